@@ -1,0 +1,1 @@
+"""The rules of authority, as pure functions: time and randomness are arguments."""

@@ -1,0 +1,35 @@
+"""What the sandbox raises. Each message is one line, written for the person who will read it."""
+
+
+class SandboxError(Exception):
+    """The sandbox failed at a step that should have worked."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+
+
+class Unenforceable(SandboxError):
+    """This host cannot enforce the spec, so nothing ran."""
+
+
+class BadInput(SandboxError):
+    """The request cannot be carried out as written."""
+
+
+class Missing(SandboxError):
+    """A file or folder that was named does not exist."""
+
+
+class Changed(SandboxError):
+    """Something is no longer as the request expects, so nothing was altered."""
+
+
+class PathRefused(SandboxError):
+    """The view does not allow this access. `path` has its links resolved as far as allowed."""
+
+    def __init__(self, message: str, path: str, *, write: bool, masked: bool = False) -> None:
+        super().__init__(message)
+        self.path = path
+        self.write = write
+        self.masked = masked
