@@ -1,0 +1,71 @@
+"""The system calls that Python does not wrap. Each raises OSError."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+
+MACHINE = os.uname().machine
+# Calls added since Linux 5.1 have one number on every architecture; these are older.
+_OLD_NUMBERS = {
+    "x86_64": {"clone": 56, "pivot_root": 155, "capset": 126, "seccomp": 317},
+    "aarch64": {"clone": 220, "pivot_root": 41, "capset": 91, "seccomp": 277},
+}
+SUPPORTED = MACHINE in _OLD_NUMBERS
+NUMBER = {
+    "open_tree": 428,
+    "move_mount": 429,
+    "openat2": 437,
+    "mount_setattr": 442,
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+    **_OLD_NUMBERS.get(MACHINE, {}),
+}
+
+AT_FDCWD = -100
+RESOLVE_NO_MAGICLINKS = 0x02
+RESOLVE_NO_SYMLINKS = 0x04
+RESOLVE_BENEATH = 0x08
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_NAME = 15
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NO_NEW_PRIVS = 38
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall.restype = ctypes.c_long
+
+
+def checked(result: int, path: str | None = None) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), path)
+    return result
+
+
+def syscall(name: str, *args: int | bytes | None, path: str | None = None) -> int:
+    wide = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
+    return checked(libc.syscall(ctypes.c_long(NUMBER[name]), *wide), path)
+
+
+def prctl(option: int, value: int | bytes) -> None:
+    zero = ctypes.c_ulong(0)
+    argument = ctypes.c_ulong(value) if isinstance(value, int) else value
+    checked(libc.prctl(option, argument, zero, zero, zero))
+
+
+def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int = 0) -> int:
+    """Opens exactly `path`: a symbolic link anywhere in it is ELOOP.
+
+    So a decision about the text of a path holds for the file that gets opened, whatever is
+    swapped meanwhile. With `beneath`, the path is relative and cannot leave that folder.
+    """
+    resolve = RESOLVE_NO_SYMLINKS | RESOLVE_NO_MAGICLINKS
+    if beneath is not None:
+        resolve |= RESOLVE_BENEATH
+    how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
+    start = AT_FDCWD if beneath is None else beneath
+    return syscall("openat2", start, os.fsencode(path), how, len(how), path=path)

@@ -1,0 +1,149 @@
+"""Safe paths: the only way that the kernel itself opens a file for a caller.
+
+Links are followed here, one at a time and only inside the view, until the path has none. The
+decision is made on that path, and `open_exact` then refuses any link, so a swap between the two
+makes the open fail and cannot redirect it.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from oxios_policies.patterns import Pattern, components, within, within_any
+from oxios_sandbox.errors import BadInput, Missing, PathRefused
+from oxios_sandbox.linux import open_exact
+from oxios_sandbox.spec import View
+
+MAX_LINKS = 40
+
+
+def with_link_targets(patterns: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
+    """Adds the real place of each pattern whose literal part leads through a link.
+
+    A hidden `.env` that is a link to `config/prod.env` has to hide that file as well.
+    """
+    targets = []
+    for pattern in patterns:
+        try:
+            os.close(open_exact(pattern.base, os.O_PATH))
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                real = os.path.realpath(pattern.base)
+                targets.append(Pattern(real, pattern.parts, pattern.folder))
+    return (*patterns, *targets)
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turns the system's errors about `path` into ours."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise Missing(f"{path} does not exist") from None
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise BadInput(f"{path} was replaced by a symbolic link") from None
+        raise BadInput(f"{path}: {error.strerror}") from None
+
+
+class Files:
+    """The files of one view, as they are now. Make one for each call."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._readable = view.read + view.write
+        self._hide = with_link_targets(view.hide)
+
+    def hidden(self, real: str) -> bool:
+        return any(pattern.covers(real) for pattern in self._hide)
+
+    def check(self, real: str, *, write: bool = False) -> None:
+        """Raises PathRefused unless the view allows this access to a path that has no links."""
+        verb = "write" if write else "read"
+        if not within_any(real, self.view.write if write else self._readable):
+            raise PathRefused(f"cannot {verb} {real}: it is not granted", real, write=write)
+        if self.hidden(real):
+            raise PathRefused(f"cannot {verb} {real}: it is hidden", real, write=write, masked=True)
+        if write and any(p.covers(real) for p in with_link_targets(self.view.protect)):
+            raise PathRefused(f"cannot write {real}: it is protected", real, write=True, masked=True)
+
+    def resolve(self, path: str, *, write: bool = False) -> str:
+        """The checked, link-free spelling of a caller's path, which need not exist.
+
+        Open the result with `open_exact` and nothing else.
+        """
+        real = self.follow(path, write=write)
+        self.check(real, write=write)
+        return real
+
+    def follow(self, path: str, *, write: bool = False) -> str:
+        """Follows the links in a caller's path as far as the view reaches. Decides nothing."""
+        if "\0" in path:
+            raise BadInput("a path cannot contain NUL")
+        if not path.startswith("/") and not self.view.workspace:
+            raise BadInput(f"{path!r} is relative, and there is no workspace")
+        pending = components(posixpath.join(self.view.workspace, path))[::-1]
+        here, links = "/", 0
+        while pending:
+            name = pending.pop()
+            step = posixpath.normpath(posixpath.join(here, name))
+            target = None if name in (".", "..") else self._link_at(step, write)
+            if target is None:
+                here = step
+                continue
+            links += 1
+            if links > MAX_LINKS:
+                raise BadInput(f"{path}: too many levels of symbolic links")
+            pending += components(target)[::-1]
+            if target.startswith("/"):
+                here = "/"
+        return here
+
+    def open(self, path: str) -> BinaryIO:
+        """Opens a regular file to read. Never blocks on a pipe or touches a device."""
+        return open_regular(self.resolve(path))
+
+    def _link_at(self, path: str, write: bool) -> str | None:
+        if not within_any(path, self._readable):
+            # Outside the view nothing is looked at, so that an error tells nothing about it.
+            return dict(self.view.aliases).get(path)
+        if self.hidden(path):
+            self.check(path, write=write)
+        try:
+            fd = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            return None
+        try:
+            if not stat.S_ISLNK(os.fstat(fd).st_mode):
+                return None
+            if any(within(root, path) for root in self._readable):
+                raise granted_link(path)
+            return os.readlink("", dir_fd=fd)
+        finally:
+            os.close(fd)
+
+
+def granted_link(path: str) -> BadInput:
+    return BadInput(
+        f"the granted path {path} leads through a symbolic link", "grant the place it points to"
+    )
+
+
+def open_regular(real: str) -> BinaryIO:
+    """Opens a resolved path to read, if it is a regular file."""
+    with explained(real):
+        handle = open_exact(real, os.O_PATH)
+        try:
+            mode = os.fstat(handle).st_mode
+            if not stat.S_ISREG(mode):
+                kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
+                raise BadInput(f"{real} is {kind}")
+            return open(f"/proc/self/fd/{handle}", "rb")
+        finally:
+            os.close(handle)

@@ -1,0 +1,72 @@
+"""What a sandbox is asked to be. All paths are absolute, normalized and free of symbolic links."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from oxios_policies.patterns import Pattern
+
+
+@dataclass(frozen=True)
+class View:
+    """The files that a guest, or a file tool, can reach. `write` implies `read`."""
+
+    workspace: str = ""
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    # Installations that commands can run from. File tools do not see them.
+    toolchains: tuple[str, ...] = ()
+    hide: tuple[Pattern, ...] = ()
+    protect: tuple[Pattern, ...] = ()
+    # (spelling, real path) for folders that were named through a symbolic link.
+    aliases: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int = 4 << 30
+    # Threads count too.
+    processes: int = 1024
+    # /tmp, /dev/shm and the home together.
+    scratch_bytes: int = 2 << 30
+    cpu_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Sends the writes to a granted folder into `upper`, leaving the folder as it is."""
+
+    folder: str
+    upper: str
+    work: str
+
+
+@dataclass(frozen=True)
+class Spec:
+    view: View
+    limits: Limits = Limits()
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Small files placed in the private home, by relative path.
+    home_files: Mapping[str, bytes] = field(default_factory=dict)
+    # (name, host path): shown read-only under layout.ASSETS, even from a hidden folder.
+    assets: tuple[tuple[str, str], ...] = ()
+    # (address, port) on the sandbox's loopback. The listening sockets are handed to the caller.
+    listeners: tuple[tuple[str, int], ...] = ()
+    # (name, address) for the sandbox's /etc/hosts.
+    hosts: tuple[tuple[str, str], ...] = ()
+    overlays: tuple[Overlay, ...] = ()
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    cwd: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Where to look for argv[0], if not in the command's own PATH.
+    search_path: str | None = None
+    timeout: float | None = None
+    # (rows, columns) runs the command on a pseudo-terminal.
+    terminal: tuple[int, int] | None = None
+    # Wasm only.
+    fuel: int | None = None
