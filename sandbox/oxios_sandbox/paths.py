@@ -8,11 +8,14 @@ makes the open fail and cannot redirect it.
 from __future__ import annotations
 
 import errno
+import fnmatch
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
@@ -21,6 +24,7 @@ from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 
 MAX_LINKS = 40
+MAX_PATH = 4095
 
 
 def with_link_targets(patterns: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
@@ -63,6 +67,13 @@ class Files:
     def hidden(self, real: str) -> bool:
         return any(pattern.covers(real) for pattern in self._hide)
 
+    def hides_entry(self, prefix: str, name: str) -> bool:
+        """A fast `hidden` for an entry of a folder that is not hidden. `prefix` ends in /."""
+        return self._hidden_names.match(name) is not None and self.hidden(prefix + name)
+
+    def readable(self, real: str) -> bool:
+        return within_any(real, self._readable) and not self.hidden(real)
+
     def check(self, real: str, *, write: bool = False) -> None:
         """Raises PathRefused unless the view allows this access to a path that has no links."""
         verb = "write" if write else "read"
@@ -70,8 +81,19 @@ class Files:
             raise PathRefused(f"cannot {verb} {real}: it is not granted", real, write=write)
         if self.hidden(real):
             raise PathRefused(f"cannot {verb} {real}: it is hidden", real, write=write, masked=True)
-        if write and any(p.covers(real) for p in with_link_targets(self.view.protect)):
-            raise PathRefused(f"cannot write {real}: it is protected", real, write=True, masked=True)
+        if write and any(p.covers(real) for p in self._protect):
+            message = f"cannot write {real}: it is protected"
+            raise PathRefused(message, real, write=True, masked=True)
+
+    def check_leaf(self, real: str) -> None:
+        """Refuses a file or link in the place of a folder above something protected.
+
+        With `.git/hooks` protected, a `.git` that points elsewhere would bring other hooks.
+        """
+        for pattern in self._protect:
+            if pattern.base != real and within(pattern.base, real):
+                message = f"cannot write {real}: {pattern} is protected"
+                raise PathRefused(message, real, write=True, masked=True)
 
     def resolve(self, path: str, *, write: bool = False) -> str:
         """The checked, link-free spelling of a caller's path, which need not exist.
@@ -86,6 +108,8 @@ class Files:
         """Follows the links in a caller's path as far as the view reaches. Decides nothing."""
         if "\0" in path:
             raise BadInput("a path cannot contain NUL")
+        if len(path) > MAX_PATH:
+            raise BadInput(f"a path cannot be longer than {MAX_PATH} bytes")
         if not path.startswith("/") and not self.view.workspace:
             raise BadInput(f"{path!r} is relative, and there is no workspace")
         pending = components(posixpath.join(self.view.workspace, path))[::-1]
@@ -108,6 +132,22 @@ class Files:
     def open(self, path: str) -> BinaryIO:
         """Opens a regular file to read. Never blocks on a pipe or touches a device."""
         return open_regular(self.resolve(path))
+
+    @cached_property
+    def _protect(self) -> tuple[Pattern, ...]:
+        return with_link_targets(self.view.protect)
+
+    @cached_property
+    def _hidden_names(self) -> re.Pattern[str]:
+        """Matches every name that could complete a hide pattern."""
+        choices = []
+        for pattern in self._hide:
+            globs = [part for part in pattern.parts if part != "**"]
+            choices.append(
+                re.escape(globs[-1] if globs else posixpath.basename(pattern.base)) + "$"
+            )
+            choices += map(fnmatch.translate, globs[-1:])
+        return re.compile("|".join(choices) or "(?!)")
 
     def _link_at(self, path: str, write: bool) -> str | None:
         if not within_any(path, self._readable):
@@ -144,6 +184,33 @@ def open_regular(real: str) -> BinaryIO:
             if not stat.S_ISREG(mode):
                 kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
                 raise BadInput(f"{real} is {kind}")
-            return open(f"/proc/self/fd/{handle}", "rb")
+            return open(by_descriptor(handle), "rb")
         finally:
             os.close(handle)
+
+
+def by_descriptor(fd: int) -> str:
+    """A path to exactly what `fd` refers to, for the calls that take no O_PATH descriptor."""
+    return f"/proc/self/fd/{fd}"
+
+
+@contextmanager
+def open_folder(real: str) -> Iterator[int]:
+    """A descriptor of a resolved folder, for use as `dir_fd` with a single name."""
+    fd = open_exact(real, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def status_of(real: str) -> os.stat_result | None:
+    """The status of what is at a resolved path, be it a link. None if nothing can be seen there."""
+    try:
+        fd = open_exact(real, os.O_PATH | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    try:
+        return os.fstat(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,147 @@
+"""Exact replacements. Each is looked up in the file as it was, and all happen or none does."""
+
+from __future__ import annotations
+
+import os
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from oxios_sandbox.errors import BadInput, Changed, Missing
+from oxios_sandbox.files import diff
+from oxios_sandbox.files.names import shown, unescape
+from oxios_sandbox.files.replace import Draft, locked
+from oxios_sandbox.files.stop import Stop, check, never
+from oxios_sandbox.files.text import SNIFF_BYTES, displayable, sniff
+from oxios_sandbox.files.write import locate_file
+from oxios_sandbox.paths import Files, explained
+
+MAX_FILE_BYTES = SNIFF_BYTES
+MAX_DIFF_CHARACTERS = 256 << 10
+_LINE_END = re.compile(r"\r?\n")
+
+
+@dataclass(frozen=True)
+class Edited:
+    diff: str
+    diff_truncated: bool
+    atomic: bool
+
+
+def edit(
+    files: Files,
+    path: str,
+    edits: Sequence[tuple[str, str]],
+    *,
+    dry_run: bool = False,
+    stopped: Stop = never,
+) -> Edited:
+    """Applies (old, new) pairs. An LF in text that has no CR stands for either line end."""
+    if not edits:
+        raise BadInput("there are no edits")
+    real = locate_file(files, path)
+    with explained(real), locked(real, stopped) as original:
+        if original is None:
+            raise Missing(f"{real} does not exist")
+        data = original.file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise BadInput(f"{real} is over {MAX_FILE_BYTES >> 20} MiB, too large to edit")
+        encoding = sniff(original.file.fileno())
+        if encoding is None:
+            raise BadInput(f"{real} is a binary file")
+        before = encoding.decode(data, real)
+        after = _apply(_Text(before), edits, real, stopped)
+        data = encoding.bom + encoding.encode(after, real)
+        mark = "\ufeff" if encoding.bom else ""
+        old, new = (displayable(mark + text).encode() for text in (before, after))
+        name = os.fsencode(unescape(shown(files, real)))
+        patch = diff.unified(name, old, new).decode()
+        atomic = True
+        check(stopped)
+        if not dry_run and after != before:
+            with Draft(files, real) as draft:
+                draft.file.write(data)
+                atomic = draft.replace(original)
+    return Edited(patch[:MAX_DIFF_CHARACTERS], len(patch) > MAX_DIFF_CHARACTERS, atomic)
+
+
+class _Text:
+    """A file's text, and the same with every line end as LF."""
+
+    def __init__(self, raw: str) -> None:
+        self.raw = raw
+        self.plain = raw.replace("\r\n", "\n")
+
+    @cached_property
+    def _shortened(self) -> array[int]:
+        ends = re.finditer("\r\n", self.raw)
+        return array("q", (end.start() - count for count, end in enumerate(ends)))
+
+    def raw_offset(self, plain_offset: int) -> int:
+        return plain_offset + bisect_left(self._shortened, plain_offset)
+
+    def line_end_near(self, raw_offset: int) -> str:
+        at = self.raw.find("\n", raw_offset)
+        if at < 0:
+            at = self.raw.rfind("\n")
+        return "\r\n" if at > 0 and self.raw[at - 1] == "\r" else "\n"
+
+
+def _apply(text: _Text, edits: Sequence[tuple[str, str]], real: str, stopped: Stop) -> str:
+    spans = []
+    for number, (old, new) in enumerate(edits, 1):
+        check(stopped)
+        label = f"edit {number} of {real}"
+        if "\r" in old:
+            start = _find_once(text.raw, old, label)
+            end = start + len(old)
+        else:
+            at = _find_once(text.plain, old, label)
+            start, end = text.raw_offset(at), text.raw_offset(at + len(old))
+            if "\r" not in new:
+                new = _with_line_ends(new, text.raw[start:end], text.line_end_near(end))
+        spans.append((start, end, number, new))
+    spans.sort()
+    for one, other in pairwise(spans):
+        if other[0] < one[1]:
+            raise BadInput(f"edits {one[2]} and {other[2]} of {real} overlap", "make them one")
+    pieces, done = [], 0
+    for start, end, _, new in spans:
+        pieces += [text.raw[done:start], new]
+        done = end
+    return "".join([*pieces, text.raw[done:]])
+
+
+def _find_once(text: str, old: str, label: str) -> int:
+    if not old:
+        raise BadInput(f"{label}: the old text is empty")
+    at = text.find(old)
+    if at < 0:
+        raise Changed(f"{label}: the old text was not found", "read the file and copy it exactly")
+    again = text.find(old, at + 1)
+    if again >= 0:
+        first, second = (text.count("\n", 0, place) + 1 for place in (at, again))
+        raise BadInput(
+            f"{label}: the old text is not unique: it is on line {first} and on line {second}",
+            "include more of the text around it",
+        )
+    return at
+
+
+def _with_line_ends(new: str, replaced: str, nearby: str) -> str:
+    """Ends each new line as the line it stands for was ended, which matters if they are mixed."""
+    ends: list[str] = _LINE_END.findall(replaced) or [nearby]
+    *lines, last = new.split("\n")
+    if len(set(ends)) == 1:
+        return ends[0].join([*lines, last])
+    out, old_at, new_at = [], 0, 0
+    for old_start, new_start, size in diff.matching(_LINE_END.split(replaced)[:-1], lines):
+        for step, line in enumerate(lines[new_at:new_start]):
+            out.append(line + ends[min(old_at + step, len(ends) - 1)])
+        out += [lines[new_start + step] + ends[old_start + step] for step in range(size)]
+        old_at, new_at = old_start + size, new_start + size
+    return "".join([*out, last])

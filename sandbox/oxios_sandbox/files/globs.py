@@ -1,0 +1,153 @@
+"""Globs and .gitignore rules. pathspec translates them and RE2 runs them, so none can be slow."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from oxios_sandbox.errors import BadInput
+from oxios_sandbox.files.names import escape
+
+_MAX_ALTERNATIVES = 256
+_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
+# pathspec's expressions also match whatever lies beneath a match. Ending both the glob and the
+# path with a character that no name has makes them match the entry itself and nothing else.
+_END = "\0"
+
+
+def expand(glob: str) -> list[str]:
+    """Spells out `{a,b}`. Raises ValueError if there are too many alternatives."""
+    done, pending = [], [glob]
+    while pending:
+        text = pending.pop()
+        found = _BRACES.search(text)
+        if found is None:
+            done.append(text)
+            continue
+        pending += [text[: found.start()] + x + text[found.end() :] for x in found[1].split(",")]
+        if len(done) + len(pending) > _MAX_ALTERNATIVES:
+            raise ValueError("too many alternatives")
+    return done
+
+
+class _GlobSet:
+    """Finds the last of several globs that matches an entry."""
+
+    def __init__(self, encoding: str) -> None:
+        import re2
+
+        options = re2.Options()
+        options.dot_nl = options.never_capture = True
+        options.log_errors = False
+        if encoding == "latin-1":
+            options.encoding = re2.Options.Encoding.LATIN1
+        self._encoding = encoding
+        self._set = re2.Set.SearchSet(options)
+        self._rules: list[tuple[bool, bool]] = []
+
+    def add(self, glob: str, verdict: bool) -> None:
+        """Raises ValueError if the text is not a glob."""
+        import re2
+        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+        for text in expand(glob):
+            folders_only = text.endswith("/")
+            text = text.removesuffix("/")
+            if text.rpartition("/")[2] == "**":
+                text += "/*"
+            if text.startswith(("!", "#")):
+                text = "\\" + text
+            expression, _ = GitIgnoreSpecPattern.pattern_to_regex(text + _END)
+            if expression is None:
+                raise ValueError("a bracket is not closed")
+            try:
+                self._set.Add(expression.encode(self._encoding))
+            except re2.error:
+                raise ValueError("a range is not valid") from None
+            self._rules.append((verdict, folders_only))
+
+    def compile(self) -> None:
+        import re2
+
+        try:
+            self._set.Compile()
+        except re2.error:
+            raise BadInput("there are too many globs or ignore rules") from None
+
+    def verdict(self, path: bytes, folder: bool) -> bool | None:
+        found: list[int] | None = self._set.Match(path + b"\0")
+        if found:
+            for index in sorted(found, reverse=True):
+                verdict, folders_only = self._rules[index]
+                if folder or not folders_only:
+                    return verdict
+        return None
+
+
+class IgnoreFile:
+    """One .gitignore. Like git, it compares bytes and passes over lines that make no sense."""
+
+    def __init__(self, folder: str, content: bytes) -> None:
+        self._prefix = len(folder.rstrip("/")) + 1
+        self._globs = _GlobSet("latin-1")
+        for raw in content.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
+            line = raw.removesuffix(b"\r").decode("latin-1")
+            if not line.endswith("\\ "):
+                line = line.rstrip(" \t")
+            if line.strip("!/") and not line.startswith("#"):
+                try:
+                    self._globs.add(line.removeprefix("!"), not line.startswith("!"))
+                except (ValueError, re.error):
+                    continue
+        self._globs.compile()
+
+    def verdict(self, real: str, folder: bool) -> bool | None:
+        return self._globs.verdict(os.fsencode(real[self._prefix :]), folder)
+
+
+def ignored(rules: Sequence[IgnoreFile], real: str, folder: bool) -> bool:
+    """`rules` run from the innermost folder outwards; the first with an opinion decides."""
+    for file in rules:
+        verdict = file.verdict(real, folder)
+        if verdict is not None:
+            return verdict
+    return False
+
+
+class Globs:
+    """A caller's choice of paths, relative to the folder searched. `!` excludes."""
+
+    def __init__(self, globs: Sequence[str] = ()) -> None:
+        if not all(glob.strip("!/") for glob in globs):
+            raise BadInput("a glob is empty")
+        wanted = [glob + "**" if glob.endswith("/") else glob for glob in globs if glob[0] != "!"]
+        self._wanted = self._compile(wanted)
+        self._unwanted = self._compile(glob[1:] for glob in globs if glob[0] == "!")
+        self.wanted = wanted
+        self.empty = not globs
+
+    def includes(self, relative: str, folder: bool) -> bool:
+        return self._wanted is None or bool(self._wanted.verdict(_comparable(relative), folder))
+
+    def excludes(self, relative: str, folder: bool) -> bool:
+        return bool(self._unwanted and self._unwanted.verdict(_comparable(relative), folder))
+
+    @staticmethod
+    def _compile(globs: Iterable[str]) -> _GlobSet | None:
+        compiled = None
+        for glob in globs:
+            compiled = compiled or _GlobSet("utf-8")
+            anchored = glob[1:] if glob.startswith("./") else glob
+            try:
+                compiled.add(unicodedata.normalize("NFC", anchored), True)
+            except ValueError as error:
+                raise BadInput(f"{glob!r} is not a glob: {error}".replace(r"\x00", "")) from None
+        if compiled:
+            compiled.compile()
+        return compiled
+
+
+def _comparable(relative: str) -> bytes:
+    return unicodedata.normalize("NFC", escape(relative)).encode()

@@ -1,0 +1,143 @@
+"""`ls` and `find`. An entry that cannot be examined is listed with the reason."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from oxios_sandbox.errors import BadInput
+from oxios_sandbox.files.globs import Globs
+from oxios_sandbox.files.names import escape, shown
+from oxios_sandbox.files.read import require_counts
+from oxios_sandbox.files.stop import Stop, check, never
+from oxios_sandbox.files.walk import Tree, is_folder, scan, starting_points
+from oxios_sandbox.paths import Files, explained, open_folder
+
+DEFAULT_ENTRIES = 1000
+# Keeps a reply well inside gRPC's default message size.
+MAX_BYTES = 2 << 20
+MAX_UNREADABLE = 100
+KINDS = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "folder",
+    stat.S_IFLNK: "link",
+    stat.S_IFIFO: "pipe",
+    stat.S_IFSOCK: "socket",
+    stat.S_IFCHR: "device",
+    stat.S_IFBLK: "device",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: str
+    kind: str = ""
+    size: int = 0
+    mode: int = 0
+    modified_ns: int = 0
+    target: str = ""
+    error: str = ""
+
+
+@dataclass
+class Listing:
+    entries: list[Entry] = field(default_factory=list)
+    truncated: bool = False
+    # Folders that could not be entered.
+    unreadable: list[str] = field(default_factory=list)
+
+
+def ls(
+    files: Files, path: str = "", *, offset: int = 0, limit: int = 0, stopped: Stop = never
+) -> Listing:
+    """One folder's entries by name, less the first `offset`; or the one file that `path` names."""
+    require_counts(offset=offset, limit=limit)
+    base, roots = starting_points(files, path)
+    if roots != [base] or not is_folder(base):
+        return _collect((_describe_path(files, root) for root in roots[offset:]), limit, stopped)
+    with explained(base):
+        fd, entries = scan(base)
+    try:
+        prefix = base.rstrip("/") + "/"
+        names = [entry.name for entry in entries if not files.hides_entry(prefix, entry.name)]
+        return _collect((_describe(files, fd, prefix + n) for n in names[offset:]), limit, stopped)
+    finally:
+        os.close(fd)
+
+
+def find(
+    files: Files,
+    path: str = "",
+    *,
+    globs: Sequence[str] = (),
+    kind: str = "",
+    max_depth: int = 0,
+    include_ignored: bool = False,
+    limit: int = 0,
+    stopped: Stop = never,
+) -> Listing:
+    require_counts(max_depth=max_depth, limit=limit)
+    if kind and kind not in KINDS.values():
+        raise BadInput(f"{kind!r} is not one of {', '.join(dict.fromkeys(KINDS.values()))}")
+    chosen = Globs(globs)
+    base, roots = starting_points(files, path)
+    trees = []
+
+    def entries() -> Iterator[Entry]:
+        for root in roots:
+            if not is_folder(root):
+                if chooses_file(chosen, base, root):
+                    yield _describe_path(files, root)
+                continue
+            trees.append(Tree(files, root, base, chosen, ignore=not include_ignored))
+            for folder in trees[-1].walk(stopped, max_depth):
+                for entry in folder.entries:
+                    yield _describe(files, folder.fd, folder.prefix + entry.name)
+
+    listing = _collect((e for e in entries() if kind in ("", e.kind)), limit, stopped)
+    unreadable = [real for tree in trees for real in tree.unreadable]
+    listing.unreadable = [shown(files, real) for real in unreadable[:MAX_UNREADABLE]]
+    return listing
+
+
+def chooses_file(globs: Globs, base: str, real: str) -> bool:
+    """Applies globs to a starting point that is a file."""
+    relative = posixpath.basename(real) if real == base else posixpath.relpath(real, base)
+    return globs.includes(relative, False) and not globs.excludes(relative, False)
+
+
+def _collect(entries: Iterator[Entry], limit: int, stopped: Stop) -> Listing:
+    listing, room = Listing(), MAX_BYTES
+    for entry in entries:
+        check(stopped)
+        room -= len((entry.name + entry.path + entry.target).encode()) + 64
+        if room < 0 or len(listing.entries) == (limit or DEFAULT_ENTRIES):
+            listing.truncated = True
+            break
+        listing.entries.append(entry)
+    return listing
+
+
+def _describe_path(files: Files, real: str) -> Entry:
+    with explained(real), open_folder(posixpath.dirname(real)) as parent:
+        return _describe(files, parent, real)
+
+
+def _describe(files: Files, parent: int, real: str) -> Entry:
+    name, path = posixpath.basename(real), shown(files, real)
+    try:
+        status = os.lstat(name, dir_fd=parent)
+    except OSError as error:
+        return Entry(escape(name), path, error=error.strerror or "cannot be examined")
+    kind, target = KINDS.get(stat.S_IFMT(status.st_mode), ""), ""
+    if kind == "link":
+        with suppress(OSError):
+            target = escape(os.readlink(name, dir_fd=parent))
+    size = status.st_size if kind == "file" else 0
+    mode = stat.S_IMODE(status.st_mode)
+    return Entry(escape(name), path, kind, size, mode, status.st_mtime_ns, target)

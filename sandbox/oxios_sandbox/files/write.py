@@ -1,0 +1,124 @@
+"""Writes text, or a stream of bytes."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from oxios_sandbox.errors import BadInput
+from oxios_sandbox.files.names import locate
+from oxios_sandbox.files.replace import Draft, Original, locked, undone_on_failure
+from oxios_sandbox.files.stop import Stop, check, never
+from oxios_sandbox.files.text import CHUNK, sniff
+from oxios_sandbox.paths import Files, by_descriptor, explained
+
+
+@dataclass(frozen=True)
+class Written:
+    size: int
+    created: bool
+    # False if the file was changed in place.
+    atomic: bool
+    sha256: str = ""
+
+
+def locate_file(files: Files, path: str) -> str:
+    """Resolves the path of a file that is to be written."""
+    real = locate(files, path, write=True)
+    if path.endswith("/"):
+        raise BadInput(f"{path} names a folder")
+    files.check_leaf(real)
+    return real
+
+
+def write(
+    files: Files,
+    path: str,
+    text: str,
+    *,
+    append: bool = False,
+    verbatim: bool = False,
+    stopped: Stop = never,
+) -> Written:
+    """Writes in the file's own encoding and line ends; with `verbatim`, as plain UTF-8."""
+    real = locate_file(files, path)
+    with explained(real):
+        while True:
+            with locked(real, stopped) as original:
+                if original is None or verbatim:
+                    data = text.encode()
+                else:
+                    data = _like(original, text, real, append)
+                if original and append:
+                    return _append(original, data)
+                with Draft(files, real) as draft:
+                    draft.file.write(data)
+                    if original:
+                        return Written(len(data), created=False, atomic=draft.replace(original))
+                    if draft.create():
+                        return Written(len(data), created=True, atomic=True)
+
+
+def upload(
+    files: Files,
+    path: str,
+    chunks: Iterable[bytes],
+    *,
+    mode: int | None = None,
+    sha256: str = "",
+    stopped: Stop = never,
+) -> Written:
+    """Stores exact bytes. If `chunks` raises, or the digest differs, nothing has changed."""
+    if mode is not None and not 0 <= mode <= 0o777:
+        raise BadInput(f"mode {mode:#o} is not between 0 and 0o777")
+    real = locate_file(files, path)
+    with explained(real):
+        # Refuses a folder or a read-only file now, and not after a gigabyte.
+        with locked(real, stopped):
+            pass
+        with Draft(files, real) as draft:
+            digest = hashlib.sha256()
+            for chunk in chunks:
+                check(stopped)
+                digest.update(chunk)
+                draft.file.write(chunk)
+            size, received = draft.file.tell(), digest.hexdigest()
+            if sha256 and sha256.lower() != received:
+                raise BadInput(f"the upload to {real} has SHA-256 {received}, not {sha256}")
+            while True:
+                with locked(real, stopped) as original:
+                    if original:
+                        return Written(size, False, draft.replace(original, mode), received)
+                    if draft.create(mode):
+                        return Written(size, True, True, received)
+
+
+def _like(original: Original, text: str, real: str, append: bool) -> bytes:
+    fd = original.file.fileno()
+    encoding = sniff(fd)
+    if encoding is None:
+        return text.encode()
+    head = encoding.decoder().decode(os.pread(fd, CHUNK, len(encoding.bom)))
+    if "\r" not in text and 2 * head.count("\r\n") > head.count("\n"):
+        text = text.replace("\n", "\r\n")
+    if encoding.bom and not append:
+        return encoding.bom + encoding.encode(text.removeprefix("\ufeff"), real)
+    return encoding.encode(text, real)
+
+
+def _append(original: Original, data: bytes) -> Written:
+    # In place, so that a program which has the file open, such as a logger, keeps writing to it.
+    fd = os.open(by_descriptor(original.file.fileno()), os.O_WRONLY | os.O_APPEND)
+    try:
+        if original.status.st_mode & (stat.S_ISUID | stat.S_ISGID):
+            os.fchmod(fd, original.status.st_mode & 0o1777)
+        with undone_on_failure(fd, os.fstat(fd).st_size):
+            while data:
+                data = data[os.write(fd, data) :]
+            os.fsync(fd)
+        return Written(os.fstat(fd).st_size, created=False, atomic=False)
+    finally:
+        os.close(fd)
