@@ -177,6 +177,12 @@ def scan(real: str) -> tuple[int, list[os.DirEntry[str]]]:
         raise
 
 
+def names_in(real: str) -> list[str]:
+    fd, entries = scan(real)
+    os.close(fd)
+    return [entry.name for entry in entries]
+
+
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir(follow_symlinks=False)

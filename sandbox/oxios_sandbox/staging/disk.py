@@ -1,0 +1,137 @@
+"""Durable records, locks, and the removal of trees that a guest has made."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import secrets
+import stat
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.files.stop import Stop, check
+from oxios_sandbox.linux import checked, libc, open_exact
+from oxios_sandbox.paths import by_descriptor, open_folder
+
+FORMAT = 1
+# Above this many, one flush of the whole file system is quicker than one for each.
+_FEW = 64
+
+
+def save(path: str, record: dict[str, Any]) -> None:
+    with open(path + ".new", "w") as file:
+        json.dump({"format": FORMAT, **record}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(path + ".new", path)
+    flush(os.path.dirname(path), [os.path.dirname(path)])
+
+
+def load(path: str) -> dict[str, Any] | None:
+    try:
+        with open(path) as file:
+            record: dict[str, Any] = json.load(file)
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise SandboxError(f"{path} is damaged") from None
+    if record.get("format") != FORMAT:
+        raise SandboxError(
+            f"{path} has format {record.get('format')}, and this oxios reads {FORMAT}",
+            "use the version of oxios that wrote it",
+        )
+    return record
+
+
+def flush(folder: str, paths: Collection[str]) -> None:
+    """Gets `paths` onto the disk. They are on the file system of `folder`."""
+    if len(paths) <= _FEW:
+        with suppress(OSError):
+            for path in paths:
+                with _reading(path) as fd:
+                    os.fsync(fd)
+            return
+    try:
+        with _reading(folder) as fd:
+            checked(libc.syncfs(fd))
+    except PermissionError:
+        os.sync()
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[int]:
+    fd = open_exact(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def exclusive(folder: str, stopped: Stop) -> Iterator[None]:
+    """Locks a folder against other threads and kernels, waiting until `stopped`."""
+    with _reading(folder) as fd:
+        while True:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                check(stopped)
+                time.sleep(0.005)
+        yield
+
+
+def set_folder_mode(real: str, mode: int) -> None:
+    with open_folder(real) as fd:
+        os.chmod(by_descriptor(fd), mode)
+
+
+def remove_tree(real: str) -> None:
+    """Removes a folder, whatever its depth and modes, following no link.
+
+    Folders are moved up to the top before they are emptied, so no path grows long.
+    """
+    with suppress(FileNotFoundError), open_folder(os.path.dirname(real)) as parent:
+        with _entered(parent, os.path.basename(real)) as top:
+            while names := os.listdir(top):
+                for name in names:
+                    if not _unlinked(top, name):
+                        _dissolve(top, name)
+        os.rmdir(os.path.basename(real), dir_fd=parent)
+
+
+def _dissolve(top: int, name: str) -> None:
+    with _entered(top, name) as folder:
+        for child in os.listdir(folder):
+            if not _unlinked(folder, child):
+                # Entered first, because moving a folder needs the right to write to it.
+                with _entered(folder, child):
+                    os.rename(child, secrets.token_hex(8), src_dir_fd=folder, dst_dir_fd=top)
+    os.rmdir(name, dir_fd=top)
+
+
+def _unlinked(folder: int, name: str) -> bool:
+    try:
+        os.unlink(name, dir_fd=folder)
+    except IsADirectoryError:
+        return False
+    return True
+
+
+@contextmanager
+def _entered(parent: int, name: str) -> Iterator[int]:
+    handle = open_exact(name, os.O_PATH | os.O_DIRECTORY, beneath=parent)
+    try:
+        if os.fstat(handle).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(by_descriptor(handle), stat.S_IRWXU)
+        fd = os.open(by_descriptor(handle), os.O_RDONLY)
+    finally:
+        os.close(handle)
+    try:
+        yield fd
+    finally:
+        os.close(fd)

@@ -1,0 +1,249 @@
+"""A stage and its folder.
+
+stage.json     the granted folders and the owner; without it the folder is rubbish
+baseline       what those folders held when the run started
+N/upper, work  the overlay of the Nth folder
+changes.json   written when the run has ended, as is `diff`
+journal.json   only while a commit is under way
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from oxios_policies.patterns import within, within_any
+from oxios_sandbox.errors import BadInput, Missing, SandboxError, Unenforceable
+from oxios_sandbox.files.stop import Stop, Stopped, check, never
+from oxios_sandbox.files.walk import is_folder
+from oxios_sandbox.paths import Files
+from oxios_sandbox.spec import Overlay, Spec, View
+from oxios_sandbox.staging import baseline, disk, patch
+from oxios_sandbox.staging.changes import Change, Reader
+from oxios_sandbox.staging.commit import Commit
+
+_ID = re.compile(r"stage_[0-9a-f]{24}")
+# A folder without stage.json may be one that another kernel has only just made.
+_RUBBISH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    changes: list[Change]
+    left_out: list[str]
+    diff: bytes
+    diff_truncated: bool
+
+
+class Stage:
+    def __init__(self, root: str, stage_id: str) -> None:
+        """An existing stage. `root` holds the stages, and no guest may be able to reach it."""
+        self.id = stage_id
+        self._root = root
+        self._home = os.path.join(root, stage_id)
+        record = disk.load(self._file("stage.json")) if _ID.fullmatch(stage_id) else None
+        if record is None:
+            raise unknown(stage_id)
+        self.owner: Mapping[str, Any] = record["owner"]
+        self.overlays = _overlays(self._home, record["folders"])
+        self._running = ExitStack()
+
+    @classmethod
+    def create(
+        cls, root: str, view: View, owner: Mapping[str, Any], stopped: Stop = never
+    ) -> Stage:
+        """Call just before the run, and `seal` or `discard` after it. `owner` is kept as is."""
+        files = Files(view)
+        folders = _folders(files)
+        os.makedirs(root, 0o700, exist_ok=True)
+        root = os.path.realpath(root)
+        home = os.path.join(root, f"stage_{secrets.token_hex(12)}")
+        if files.readable(home):
+            raise Unenforceable(f"cannot stage in {root}: the run could reach it")
+        os.mkdir(home, 0o700)
+        with ExitStack() as running:
+            running.enter_context(disk.exclusive(home, stopped))
+            try:
+                baseline.record(os.path.join(home, "baseline"), files, folders, stopped)
+                for overlay in _overlays(home, folders):
+                    os.makedirs(overlay.upper)
+                    os.mkdir(overlay.work)
+                    # The top of an overlay shows the upper folder's mode.
+                    os.chmod(overlay.upper, stat.S_IMODE(os.lstat(overlay.folder).st_mode))
+                disk.save(os.path.join(home, "stage.json"), {"folders": folders, "owner": owner})
+            except BaseException:
+                disk.remove_tree(home)
+                raise
+            stage = cls(root, os.path.basename(home))
+            # Held until the seal, so that `recover` can tell a running stage from an abandoned one.
+            stage._running = running.pop_all()
+        return stage
+
+    def confine(self, spec: Spec) -> Spec:
+        """The spec with the overlays, and without the inner grants that would cover them up."""
+        folders = tuple(overlay.folder for overlay in self.overlays)
+        view = spec.view
+        if not all(within_any(path, folders) for path in view.write):
+            raise SandboxError("the stage was made for another grant")
+        read, toolchains = (
+            tuple(path for path in paths if not within_any(path, folders))
+            for paths in (view.read, view.toolchains)
+        )
+        view = replace(view, read=read, write=folders, toolchains=toolchains)
+        return replace(spec, view=view, overlays=self.overlays)
+
+    def seal(
+        self, files: Files, stopped: Stop = never, max_diff_bytes: int = patch.MAX_BYTES
+    ) -> Outcome:
+        """Works out the changes, once nothing of the run is alive. `files` is the run's view."""
+        with self._running, open(self._file("baseline"), "rb") as file:
+            reader = Reader(files, baseline.Baseline(file), stopped)
+            diff = patch.Patch(files, max_diff_bytes)
+            for overlay in self.overlays:
+                start = len(reader.changes)
+                reader.read(overlay)
+                for change in reader.changes[start:]:
+                    check(stopped)
+                    diff.add(overlay, change)
+            Path(self._file("diff")).write_bytes(diff.content)
+            outcome = Outcome(reader.changes, reader.left_out, bytes(diff.content), diff.truncated)
+            self._save(outcome)
+        os.unlink(self._file("baseline"))
+        return outcome
+
+    def outcome(self) -> Outcome:
+        record = disk.load(self._file("changes.json"))
+        if record is None:
+            raise BadInput(f"the run of {self.id} has not ended")
+        changes = [Change.from_record(change) for change in record["changes"]]
+        diff = Path(self._file("diff")).read_bytes()
+        return Outcome(changes, record["left_out"], diff, record["diff_truncated"])
+
+    def commit(self, files: Files, stopped: Stop = never) -> Outcome:
+        """Applies every change and ends the stage; or raises, and leaves all as it was."""
+        # One commit at a time, so that two stages cannot both pass the check for one file.
+        with self._held(stopped), disk.exclusive(self._root, stopped):
+            if self._settle():
+                raise BadInput(f"{self.id} has been committed already")
+            outcome = self.outcome()
+            commit = Commit(self._home, self.overlays, outcome.changes)
+            commit.check(files, stopped)
+            try:
+                commit.apply(files, stopped)
+            finally:
+                self._settle()
+        return outcome
+
+    def discard(self, stopped: Stop = never) -> None:
+        self._running.close()
+        with self._held(stopped):
+            if not self._settle():
+                self._remove()
+
+    def recover(self) -> None:
+        """Undoes or finishes an interrupted commit, and drops a stage whose run never ended."""
+        with suppress(Stopped), self._held(stopped=lambda: True):
+            if not self._settle() and not os.path.exists(self._file("changes.json")):
+                self._remove()
+
+    def _settle(self) -> bool:
+        """Brings a commit that has begun to its end. True if it took effect."""
+        if not os.path.exists(self._file("journal.json")):
+            return False
+        outcome = self.outcome()
+        commit = Commit(self._home, self.overlays, outcome.changes)
+        if commit.journal.state == "applying":
+            commit.undo()
+            self._save(outcome)
+        commit.clear()
+        if commit.journal.state == "done":
+            self._remove()
+        return commit.journal.state == "done"
+
+    @contextmanager
+    def _held(self, stopped: Stop) -> Iterator[None]:
+        with ExitStack() as held:
+            with suppress(FileNotFoundError):
+                held.enter_context(disk.exclusive(self._home, stopped))
+            if not os.path.exists(self._file("stage.json")):
+                raise unknown(self.id)
+            yield
+
+    def _save(self, outcome: Outcome) -> None:
+        record = {"left_out": outcome.left_out, "diff_truncated": outcome.diff_truncated}
+        disk.save(self._file("changes.json"), {**record, "changes": [*map(vars, outcome.changes)]})
+
+    def _remove(self) -> None:
+        os.unlink(self._file("stage.json"))
+        disk.remove_tree(self._home)
+
+    def _file(self, name: str) -> str:
+        return os.path.join(self._home, name)
+
+
+def unknown(stage_id: str) -> Missing:
+    return Missing(f"there is no stage {stage_id[:80]!r}")
+
+
+def stages(root: str) -> Iterator[Stage]:
+    """The stages that this version can read. Clears away what a crash left of others."""
+    with suppress(FileNotFoundError):
+        for name in sorted(filter(_ID.fullmatch, os.listdir(root))):
+            home = os.path.join(root, name)
+            try:
+                stage = Stage(root, name)
+            except Missing:
+                with suppress(Stopped, OSError), disk.exclusive(home, stopped=lambda: True):
+                    old = time.time() - os.stat(home).st_mtime > _RUBBISH_SECONDS
+                    if old and not os.path.exists(os.path.join(home, "stage.json")):
+                        disk.remove_tree(home)
+            except SandboxError:
+                continue
+            else:
+                yield stage
+
+
+def _overlays(home: str, folders: list[str]) -> tuple[Overlay, ...]:
+    return tuple(
+        Overlay(folder, f"{home}/{number}/upper", f"{home}/{number}/work")
+        for number, folder in enumerate(folders)
+    )
+
+
+def _folders(files: Files) -> list[str]:
+    """The outermost writable paths. One overlay covers whatever else is granted inside it."""
+    folders: list[str] = []
+    mounts = _mount_points()
+    for path in sorted(files.view.write, key=lambda path: path.split("/")):
+        if within_any(path, folders):
+            continue
+        if not is_folder(files.resolve(path)):
+            raise Unenforceable(
+                f"cannot stage writes to the single file {path}",
+                f"grant its folder with --write {os.path.dirname(path)}",
+            )
+        for mount in mounts:
+            if mount != path and within(mount, path):
+                raise Unenforceable(
+                    f"cannot stage writes to {path}: {mount} is another mount inside it",
+                    "grant folders to write that have no mount inside",
+                )
+        folders.append(path)
+    return folders
+
+
+def _mount_points() -> list[str]:
+    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    escaped = (line.split(b" ")[4] for line in lines)
+    return [
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point))
+        for point in escaped
+    ]

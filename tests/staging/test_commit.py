@@ -1,0 +1,142 @@
+import os
+
+import pytest
+
+from oxios_sandbox.errors import BadInput, Changed, Missing, PathRefused
+from oxios_sandbox.files.stop import Stopped
+from oxios_sandbox.paths import Files
+from staging.staged import run, sh, snapshot, start, view_of
+
+BEFORE = """
+    mkdir -p gone/deep to-file locked; ln -s gone link
+    for f in a b tool to-folder gone/deep/x to-file/y locked/z; do echo 1 >$f; done
+    chmod 555 locked
+"""
+SCRIPT = """
+    echo 2 >a; mv b renamed; chmod 750 tool; rm -r gone to-file to-folder link; echo 2 >to-file
+    mkdir -p to-folder/sub link; echo 2 >to-folder/sub/f; chmod 500 to-folder/sub; echo 2 >link/f
+    chmod u+w locked; echo 2 >locked/new; chmod u-w locked; ln -s /nowhere out; chmod 700 .
+"""
+
+
+@pytest.mark.parametrize("place", ["root", "far_root"])
+def test_a_commit_gives_what_the_command_would_have_done(request, place, proj, files):
+    root, twin = request.getfixturevalue(place), proj.with_name("twin")
+    twin.mkdir()
+    sh(twin, BEFORE + SCRIPT)
+    sh(proj, BEFORE)
+    stage = run(root, proj, SCRIPT)
+    stage.commit(files)
+    assert snapshot(proj) == snapshot(twin)
+    assert (proj.stat().st_mode, os.listdir(root)) == (0o40700, [])
+    with pytest.raises(Missing):
+        stage.commit(files)
+
+
+def test_a_commit_keeps_attributes_and_holes_but_no_setuid(root, proj, files):
+    sh(proj, "echo 1 >a")
+    os.setxattr(proj / "a", "user.note", b"kept")
+    script = "echo 2 >a; chmod 6755 a; truncate -s 1G sparse; echo end >>sparse; ln sparse twin"
+    run(root, proj, script).commit(files)
+    assert (proj / "a").stat().st_mode == 0o100755
+    assert os.listxattr(proj / "a") == ["user.note"]
+    status = (proj / "sparse").stat()
+    assert (status.st_size, status.st_nlink) == ((1 << 30) + 4, 2)
+    assert status.st_blocks < 1000
+    sh(proj, "rm sparse twin")
+
+
+@pytest.mark.parametrize("ended", [False, True], ids=["during the run", "after the run"])
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        "cp -p d/a ../times; echo 3 >d/a; touch -r ../times d/a",
+        "rm d/a",
+        "chmod 600 d/a",
+        "echo 3 >gone/x",
+        "echo 3 >gone/more",
+        "echo 3 >new",
+        "mv d ../moved; ln -s ../moved d",
+        "mv e e2; mkdir e",
+    ],
+)
+def test_a_commit_is_refused_when_an_original_changed(root, proj, files, meanwhile, ended):
+    sh(proj, "mkdir d e gone; echo 1 >d/a; echo 1 >gone/x; echo 1 >0")
+    stage = start(root, proj, "echo 2 >0; echo 2 >t; mv t d/a; rm -r gone; echo 2 >new; : >e/f")
+    if ended:
+        stage.seal(files)
+    sh(proj, meanwhile)
+    if not ended:
+        stage.seal(files)
+    before, first = snapshot(proj), (proj / "0").stat()
+    with pytest.raises(Changed, match="since the run started"):
+        stage.commit(files)
+    assert snapshot(proj) == before
+    assert (proj / "0").stat().st_ctime_ns == first.st_ctime_ns
+
+
+def test_changes_to_other_files_do_not_stop_a_commit(root, proj, files):
+    sh(proj, "echo 1 >a; echo 1 >b")
+    stage = run(root, proj, "echo 2 >a; echo 2 >new")
+    sh(proj, "echo 3 >b; echo 3 >c")
+    stage.commit(files)
+    assert [(proj / name).read_text()[0] for name in ["a", "new", "b", "c"]] == list("2233")
+
+
+def test_of_two_stages_for_one_file_only_the_first_commits(root, proj, files):
+    sh(proj, "echo 1 >a")
+    first, second = run(root, proj, "echo 2 >a"), run(root, proj, "echo 3 >a")
+    first.commit(files)
+    with pytest.raises(Changed):
+        second.commit(files)
+    assert (proj / "a").read_text() == "2\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["echo x >.git/hooks/run", "rm -r .git; ln -s d .git", "rm -r d", "echo x >.env"],
+)
+def test_hidden_and_protected_paths_are_never_committed(root, proj, files, script):
+    sh(proj, "mkdir -p .git/hooks d; echo canary >d/.env")
+    before, unlimited = snapshot(proj), Files(view_of(proj, hide=[], protect=[]))
+    stage = run(root, proj, f"echo 1 >0; {script}")
+    with pytest.raises(PathRefused):
+        stage.commit(files)
+    with pytest.raises(BadInput, match=r"hidden|protected"):
+        stage.commit(unlimited)
+    assert snapshot(proj) == before
+    run(root, proj, script, hide=[], protect=[]).commit(unlimited)
+    assert snapshot(proj) != before
+
+
+def test_the_committer_needs_the_right_to_write_every_path(root, proj, files):
+    sh(proj, "mkdir sub")
+    stage = run(root, proj, "echo 1 >sub/a; echo 1 >top")
+    with pytest.raises(PathRefused, match="top"):
+        stage.commit(Files(view_of(proj, write=["sub"])))
+    assert sorted(snapshot(proj)) == ["sub"]
+    stage.commit(files)
+    assert sorted(snapshot(proj)) == ["sub", "sub/a", "top"]
+
+
+def test_a_commit_that_is_stopped_halfway_is_undone_and_can_be_repeated(root, proj, files):
+    sh(proj, BEFORE)
+    before, stage = snapshot(proj), run(root, proj, SCRIPT)
+    with pytest.raises(Stopped):
+        stage.commit(files, stopped=(proj / "renamed").exists)
+    assert snapshot(proj) == before
+    stage.commit(files)
+    assert (proj / "renamed").exists()
+
+
+def test_a_file_that_is_written_during_the_commit_is_not_lost(root, proj, files):
+    def write_once_the_commit_has_begun():
+        if (proj / "a").read_text() == "2\n":
+            (proj / "b").write_text("theirs")
+        return False
+
+    sh(proj, "echo 1 >a; echo 1 >b")
+    stage = run(root, proj, "echo 2 >a; echo 2 >b")
+    with pytest.raises(Changed, match="during the commit"):
+        stage.commit(files, stopped=write_once_the_commit_has_begun)
+    assert [(proj / name).read_text() for name in "ab"] == ["1\n", "theirs"]
