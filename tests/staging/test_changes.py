@@ -119,8 +119,8 @@ def test_nested_grants_share_one_overlay_and_separate_ones_get_their_own(root, p
     sh(proj, "mkdir -p sub ../other; echo 1 >sub/file")
     write = ["sub/file", "sub", ".", "../other"]
     stage = run(root, proj, "echo 2 >sub/file; echo 2 >../other/new", write=write)
-    view = stage.confine(Spec(view_of(proj, write=write))).view
-    assert (view.read, view.write) == ((), (str(proj.with_name("other")), str(proj)))
+    overlays = stage.confine(Spec(view_of(proj, write=write))).overlays
+    assert [overlay.folder for overlay in overlays] == [str(proj.with_name("other")), str(proj)]
     stage.commit(Files(view_of(proj, write=write)))
     assert (proj / "sub/file").read_text() == (proj / "../other/new").read_text() == "2\n"
 

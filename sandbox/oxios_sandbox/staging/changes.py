@@ -104,7 +104,7 @@ class Reader:
                 require_allowed(self._files, change)
             except PathRefused as refusal:
                 change.problem = str(refusal)
-            if unreadable or self._is_real(overlay, change, bool(children)):
+            if unreadable or self._is_real(overlay, change):
                 self.changes.append(change)
             pending += reversed(children)
             if len(self.changes) + len(pending) > MAX_CHANGES:
@@ -139,11 +139,8 @@ class Reader:
             if new or name in old:
                 yield Change(path, old.get(name), new, parent), opaque
 
-    def _is_real(self, overlay: Overlay, change: Change, has_children: bool) -> bool:
+    def _is_real(self, overlay: Overlay, change: Change) -> bool:
         before, after = change.before, change.after
-        if before is None and after and after.folder and change.problem:
-            # The sandbox makes a missing protected folder, empty, to have something to mount.
-            return has_children
         if before is None or after is None or stat.S_IFMT(before.mode ^ after.mode):
             return True
         # Overlayfs copies a file up as soon as it is opened for writing.

@@ -88,17 +88,14 @@ class Stage:
         return stage
 
     def confine(self, spec: Spec) -> Spec:
-        """The spec with the overlays, and without the inner grants that would cover them up."""
-        folders = tuple(overlay.folder for overlay in self.overlays)
-        view = spec.view
-        if not all(within_any(path, folders) for path in view.write):
+        """The spec of the staged run."""
+        folders = [overlay.folder for overlay in self.overlays]
+        if not all(within_any(path, folders) for path in spec.view.write):
             raise SandboxError("the stage was made for another grant")
-        read, toolchains = (
-            tuple(path for path in paths if not within_any(path, folders))
-            for paths in (view.read, view.toolchains)
-        )
-        view = replace(view, read=read, write=folders, toolchains=toolchains)
-        return replace(spec, view=view, overlays=self.overlays)
+        # A sandbox would make a missing protected folder, in the real one. Here there is no need:
+        # whatever the run puts in its place cannot be committed.
+        protect = tuple(replace(pattern, folder=False) for pattern in spec.view.protect)
+        return replace(spec, view=replace(spec.view, protect=protect), overlays=self.overlays)
 
     def seal(
         self, files: Files, stopped: Stop = never, max_diff_bytes: int = patch.MAX_BYTES
