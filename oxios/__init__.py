@@ -1,0 +1,49 @@
+"""The thin client of oxios: token-bearing stubs, and nothing else.
+
+What this file exports, and the generated messages in `oxios.v1`, are public.
+"""
+
+from oxios._client import AsyncKernel, Kernel, connect, connect_async, local, local_async
+from oxios._terms import Terms
+from oxios._token import Token
+from oxios.errors import (
+    BudgetExceeded,
+    Cancelled,
+    Conflict,
+    DeadlineExceeded,
+    InvalidRequest,
+    InvalidToken,
+    NotFound,
+    OxiosError,
+    PermissionDenied,
+    TokenExpired,
+    TokenRevoked,
+    Unavailable,
+    Unenforceable,
+)
+from oxios.v1.exec_pb2 import Outcome
+
+__all__ = [
+    "AsyncKernel",
+    "BudgetExceeded",
+    "Cancelled",
+    "Conflict",
+    "DeadlineExceeded",
+    "InvalidRequest",
+    "InvalidToken",
+    "Kernel",
+    "NotFound",
+    "Outcome",
+    "OxiosError",
+    "PermissionDenied",
+    "Terms",
+    "Token",
+    "TokenExpired",
+    "TokenRevoked",
+    "Unavailable",
+    "Unenforceable",
+    "connect",
+    "connect_async",
+    "local",
+    "local_async",
+]

@@ -1,0 +1,172 @@
+"""Handles on a kernel: typed stubs that carry one token."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, Unpack
+
+import grpc
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from oxios import _address
+from oxios._catalog import Rpc, catalog
+from oxios._embedded import EmbeddedKernel
+from oxios._terms import StrPath, Terms, as_list, tool_name
+from oxios._token import Token
+from oxios._transport import CHANNEL_OPTIONS, AsyncTransport, Transport
+from oxios.errors import InvalidRequest, InvalidToken
+from oxios.v1.stubs import AsyncStubs, Stubs
+
+
+class _Handle:
+    _transport: Any
+    # Only the handle that opened the channel closes it.
+    _owns_channel = False
+    _embedded: EmbeddedKernel | None = None
+
+    def __init__(self, transport: Any) -> None:
+        self._transport = transport
+
+    @property
+    def token(self) -> Token:
+        token: Token = self._transport.token
+        return token
+
+    @property
+    def address(self) -> str:
+        return str(self._transport.address)
+
+    def narrow(self, **terms: Unpack[Terms]) -> Self:
+        """The same stubs with less authority, and no round trip. See `Token.narrow`."""
+        return self.with_token(self.token.narrow(**terms))
+
+    def with_token(self, token: Token | str) -> Self:
+        """The same connection, with another token."""
+        old = self._transport
+        return type(self)(type(old)(old.channel, old.address, _as_token(token)))
+
+    def __repr__(self) -> str:
+        return f"<oxios.{type(self).__name__} {self.address} token {self.token.id}>"
+
+
+class Kernel(_Handle, Stubs):
+    """A kernel as one token sees it. Safe to share between threads."""
+
+    def call(
+        self, tool: str, arguments: Mapping[str, Any], *, deadline: float | None = None
+    ) -> Message:
+        """Calls a tool by name, with its request as proto JSON."""
+        rpc, request = _request(tool, arguments)
+        reply: Message = self._transport.unary(rpc.path, request, rpc.response, deadline)
+        return reply
+
+    def close(self) -> None:
+        if self._owns_channel:
+            self._transport.channel.close()
+        if self._embedded:
+            self._embedded.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncKernel(_Handle, AsyncStubs):
+    """A kernel as one token sees it, for asyncio. Cancelling a call kills its command."""
+
+    async def call(
+        self, tool: str, arguments: Mapping[str, Any], *, deadline: float | None = None
+    ) -> Message:
+        """Calls a tool by name, with its request as proto JSON."""
+        rpc, request = _request(tool, arguments)
+        reply: Message = await self._transport.unary(rpc.path, request, rpc.response, deadline)
+        return reply
+
+    async def close(self) -> None:
+        import asyncio
+
+        if self._owns_channel:
+            await self._transport.channel.close()
+        if self._embedded:
+            await asyncio.to_thread(self._embedded.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+def _request(tool: str, arguments: Mapping[str, Any]) -> tuple[Rpc, Message]:
+    try:
+        rpc = catalog()[tool_name(tool)]
+        if rpc.method.client_streaming or rpc.method.server_streaming:
+            raise ValueError(f"{rpc.name} streams, so it needs its stub")
+        if not isinstance(arguments, Mapping):
+            raise ValueError(f"the arguments of {rpc.name} must be a JSON object")
+        return rpc, json_format.ParseDict(dict(arguments), rpc.request())
+    except (json_format.ParseError, ValueError) as error:
+        raise InvalidRequest(" ".join(str(error).split())) from None
+
+
+def _as_token(token: Token | str | None) -> Token:
+    if token is None:
+        token = os.environ.get("OXIOS_TOKEN")
+    if not token:
+        raise InvalidToken(
+            "no token was given", remedy="set OXIOS_TOKEN to the output of: oxios token mint"
+        )
+    return token if isinstance(token, Token) else Token(token)
+
+
+def connect(address: str | None = None, token: Token | str | None = None) -> Kernel:
+    """A handle on a running kernel. The defaults are OXIOS_ADDRESS and OXIOS_TOKEN."""
+    address, token = _address.resolve(address), _as_token(token)
+    channel = grpc.insecure_channel(_address.target(address), CHANNEL_OPTIONS)
+    kernel = Kernel(Transport(channel, address, token))
+    kernel._owns_channel = True
+    return kernel
+
+
+def connect_async(address: str | None = None, token: Token | str | None = None) -> AsyncKernel:
+    """`connect` for asyncio. Call it inside the event loop."""
+    address, token = _address.resolve(address), _as_token(token)
+    channel = grpc.aio.insecure_channel(_address.target(address), CHANNEL_OPTIONS)
+    kernel = AsyncKernel(AsyncTransport(channel, address, token))
+    kernel._owns_channel = True
+    return kernel
+
+
+def local(
+    policy: StrPath = "worker",
+    *,
+    home: StrPath | None = None,
+    unmask: Iterable[str] = (),
+    **terms: Unpack[Terms],
+) -> Kernel:
+    """Starts a kernel of its own, and a handle with a new token for `policy` plus `terms`.
+
+    The workspace defaults to the current folder. Toolchains on PATH are granted read-only.
+    """
+    embedded = EmbeddedKernel({"policy": policy, "home": home, "unmask": as_list(unmask)}, terms)
+    kernel = connect(embedded.address, embedded.token)
+    kernel._embedded = embedded
+    return kernel
+
+
+def local_async(
+    policy: StrPath = "worker",
+    *,
+    home: StrPath | None = None,
+    unmask: Iterable[str] = (),
+    **terms: Unpack[Terms],
+) -> AsyncKernel:
+    """`local` for asyncio. It blocks while the kernel starts."""
+    embedded = EmbeddedKernel({"policy": policy, "home": home, "unmask": as_list(unmask)}, terms)
+    kernel = connect_async(embedded.address, embedded.token)
+    kernel._embedded = embedded
+    return kernel

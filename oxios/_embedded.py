@@ -1,0 +1,48 @@
+"""Starts a kernel as a child process, so that the client imports none of it."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from oxios import errors
+from oxios._terms import LISTS, as_list
+from oxios._token import Token
+
+
+class EmbeddedKernel:
+    """Lives until `close`, or until this process ends: it stops when its stdin closes."""
+
+    def __init__(self, options: Mapping[str, Any], terms: Mapping[str, Any]) -> None:
+        plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items() if v is not None}
+        request = json.dumps({**options, "terms": plain}, default=os.fspath)
+        # -P keeps the working folder, which guests may write, off the kernel's import path.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "oxios_server.cli.embedded"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        try:
+            print(request, file=self._process.stdin, flush=True)
+            reply = json.loads(self._process.stdout.readline() or "{}")
+            if "token" not in reply:
+                kind = errors._by_reason(reply.get("reason", "")) or errors.Unavailable
+                message = reply.get("message", "the embedded kernel did not start")
+                raise kind(message, remedy=reply.get("remedy", ""))
+        except BaseException:
+            self.close()
+            raise
+        self.address: str = reply["address"]
+        self.token = Token(reply["token"])
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            # A forked child may hold the pipe open, so closing it is not enough.
+            self._process.communicate("stop\n")

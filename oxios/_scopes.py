@@ -1,0 +1,186 @@
+"""Names of resources: their normal forms, and what two of them have in common.
+
+Each `meet` gives the widest scope inside both arguments, or None. The kernel's intersection and the
+client's check for excess are both built on these, so they cannot disagree.
+"""
+
+from __future__ import annotations
+
+import difflib
+import ipaddress
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+EXEC_MODES = ("argv", "shell", "wasm")
+RIGHTS = ("read", "write", "execute", "delegate")
+DOMAINS = (
+    *("a2a", "agent", "browser", "budget", "cron", "mcp", "memory"),
+    *("persona", "program", "resource", "security", "space", "web"),
+)
+
+
+def one_of(name: str, known: Iterable[str], what: str) -> str:
+    """Returns `name`, or raises ValueError with the nearest known name."""
+    names = sorted(known)
+    if name in names:
+        return name
+    nearest = difflib.get_close_matches(name, names, 1, 0)
+    raise ValueError(
+        f"unknown {what} {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
+    )
+
+
+def normal_path(path: str, workspace: str, aliases: Mapping[str, str]) -> str:
+    if not path or "\0" in path:
+        raise ValueError(f"{path!r} is not a path")
+    if not path.startswith("/") and not workspace:
+        raise ValueError(f"{path!r} is relative, and there is no workspace")
+    path = "/" + posixpath.normpath(posixpath.join(workspace, path)).lstrip("/")
+    for spelling in sorted(aliases, key=len, reverse=True):
+        if meet_paths(path, spelling) == path:
+            return posixpath.normpath(f"{aliases[spelling]}/{path[len(spelling) :]}").replace(
+                "//", "/"
+            )
+    return path
+
+
+def meet_paths(a: str, b: str) -> str | None:
+    short, long = (a, b) if len(a) <= len(b) else (b, a)
+    return long if long == short or long.startswith(short.rstrip("/") + "/") else None
+
+
+def split_host(scope: str) -> tuple[str, str]:
+    """The host and port of HOST[:PORT]. The port is empty for any."""
+    host, colon, port = scope.rpartition(":")
+    return (host, port) if colon and not scope.endswith("]") else (scope, "")
+
+
+def join_host(host: str, port: int | str) -> str:
+    host = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    return f"{host}:{port}" if port != "" else host
+
+
+def normal_host(text: str) -> str:
+    problem = f"{text!r} is not HOST or HOST:PORT"
+    if "/" in text:
+        raise ValueError(f"{problem}: leave out the scheme and the path")
+    bare_v6 = text.count(":") > 1 and not text.startswith("[")
+    host, port = (f"[{text}]", "") if bare_v6 else split_host(text)
+    if text.endswith(":") and not bare_v6:
+        raise ValueError(problem)
+    if port and not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536):
+        raise ValueError(f"{problem}: a port is 1 to 65535")
+    try:
+        return join_host(_normal_name(host), int(port) if port else "")
+    except ValueError:
+        raise ValueError(problem) from None
+
+
+def _normal_name(host: str) -> str:
+    if host == "*":
+        return host
+    if host.startswith("[") and host.endswith("]") and "%" not in host:
+        return str(ipaddress.IPv6Address(host[1:-1]))
+    star, name = ("*.", host[2:]) if host.startswith("*.") else ("", host)
+    name = name.removesuffix(".").encode("idna").decode().lower()
+    if _is_address(name) and not star:
+        return str(ipaddress.IPv4Address(name))
+    if _is_address(name) or not re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", name):
+        raise ValueError(host)
+    return star + name
+
+
+def _is_address(host: str) -> bool:
+    return bool(re.fullmatch(r"\[.*|(.*\.)?([0-9]+|0x[0-9a-f]*)", host))
+
+
+def _host_covers(wide: str, narrow: str) -> bool:
+    if wide == narrow:
+        return True
+    # Naming an address or localhost opens non-public addresses, so no wildcard may lead there.
+    if not wide.startswith("*") or _is_address(narrow) or f".{narrow}".endswith(".localhost"):
+        return False
+    return narrow.endswith(wide[1:])
+
+
+def meet_hosts(a: str, b: str) -> str | None:
+    (host_a, port_a), (host_b, port_b) = split_host(a), split_host(b)
+    if port_a and port_b and port_a != port_b:
+        return None
+    if _host_covers(host_a, host_b):
+        return join_host(host_b, port_a or port_b)
+    return join_host(host_a, port_a or port_b) if _host_covers(host_b, host_a) else None
+
+
+def normal_secret(text: str) -> str:
+    name, _, host = text.partition("@")
+    if not host or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+        # The text is not repeated: it may be the secret's value, typed in the wrong place.
+        raise ValueError("a secret is written NAME@HOST, where NAME is a variable's name")
+    return f"{name}@{normal_host(host)}"
+
+
+def meet_secrets(a: str, b: str) -> str | None:
+    (name_a, _, host_a), (name_b, _, host_b) = a.partition("@"), b.partition("@")
+    host = meet_hosts(host_a, host_b) if name_a == name_b else None
+    return f"{name_a}@{host}" if host else None
+
+
+def normal_name(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a name")
+    return text
+
+
+def normal_family(text: str) -> str:
+    if "*" in text.removesuffix("/*") and text != "*":
+        raise ValueError(f"{text!r}: * may only stand alone or after a last /")
+    return normal_name(text)
+
+
+def meet_families(a: str, b: str) -> str | None:
+    for wide, narrow in ((a, b), (b, a)):
+        if wide == narrow or (wide.endswith("*") and narrow.startswith(wide[:-1])):
+            return narrow
+    return None
+
+
+def meet_equal(a: str, b: str) -> str | None:
+    return a if a == b else None
+
+
+def normal_domain_right(text: str) -> str:
+    domain, colon, right = text.partition(":")
+    if not colon:
+        raise ValueError(f"{text!r} is not DOMAIN:RIGHT, such as memory:read")
+    return f"{one_of(domain, DOMAINS, 'domain')}:{one_of(right, RIGHTS, 'right')}"
+
+
+@dataclass(frozen=True)
+class Kind:
+    flag: str
+    normal: Callable[[str], str]
+    meet: Callable[[str, str], str | None]
+    # A filter that no link sets lets everything through. Other kinds start with nothing.
+    is_filter: bool = False
+
+    def covers(self, held: Iterable[str], wanted: str) -> bool:
+        return any(self.meet(scope, wanted) == wanted for scope in held)
+
+
+PATHS = Kind("--read", normal_name, meet_paths)
+# By the name of their field in Restriction.
+KINDS = {
+    "toolchains": Kind("--toolchain", normal_name, meet_paths),
+    "exec": Kind("--exec", lambda mode: one_of(mode, EXEC_MODES, "exec mode"), meet_equal),
+    "commands": Kind("--command", normal_name, meet_equal, is_filter=True),
+    "net": Kind("--net", normal_host, meet_hosts),
+    "secrets": Kind("--secret", normal_secret, meet_secrets),
+    "programs": Kind("--program", normal_family, meet_families),
+    "models": Kind("--model", normal_family, meet_families),
+    "mcp": Kind("--mcp", normal_family, meet_families),
+    "allow": Kind("--allow", normal_domain_right, meet_equal),
+    "tools": Kind("--tool", normal_name, meet_equal, is_filter=True),
+}

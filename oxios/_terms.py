@@ -1,0 +1,118 @@
+"""Terms: a grant as people write it. Flags, policy files and arguments share these names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict
+
+from oxios import _units
+from oxios._scopes import KINDS, one_of
+from oxios.errors import InvalidRequest
+from oxios.v1.grant_pb2 import Restriction
+
+StrPath = str | os.PathLike[str]
+
+
+class Terms(TypedDict, total=False):
+    """The keyword arguments of `narrow` and `local`. A kind that is left out is not changed."""
+
+    label: str
+    workspace: StrPath
+    read: Iterable[StrPath]
+    write: Iterable[StrPath]
+    toolchains: Iterable[StrPath]
+    hide: Iterable[str]
+    protect: Iterable[str]
+    exec: Iterable[str]
+    commands: Iterable[str]
+    net: Iterable[str]
+    secrets: Iterable[str]
+    programs: Iterable[str]
+    models: Iterable[str]
+    mcp: Iterable[str]
+    allow: Iterable[str]
+    tools: Iterable[str]
+    ttl: float | str
+    memory: int | str
+    timeout: float | str
+    cpu: float | str
+    processes: int
+    output: int | str
+    scratch: int | str
+    fuel: int
+    max_calls: int
+    max_cpu: float | str
+    max_model_tokens: int
+    max_concurrent_runs: int
+
+
+LISTS = ("read", "write", "hide", "protect", *KINDS)
+# term: (the part of Restriction, its field, the parser)
+AMOUNTS: dict[str, tuple[str, str, Callable[[Any], float]]] = {
+    "memory": ("limits", "memory_bytes", _units.size),
+    "timeout": ("limits", "timeout_seconds", _units.duration),
+    "cpu": ("limits", "cpu_seconds", _units.duration),
+    "processes": ("limits", "processes", _units.count),
+    "output": ("limits", "output_bytes", _units.size),
+    "scratch": ("limits", "scratch_bytes", _units.size),
+    "fuel": ("limits", "fuel", _units.count),
+    "max_calls": ("budget", "calls", _units.count),
+    "max_cpu": ("budget", "cpu_seconds", _units.duration),
+    "max_model_tokens": ("budget", "model_tokens", _units.count),
+    "max_concurrent_runs": ("budget", "concurrent_runs", _units.count),
+}
+
+
+def tool_name(name: str) -> str:
+    """The dotted name of a known tool, given in either spelling."""
+    from oxios._catalog import catalog
+
+    for rpc in catalog().values():
+        if name in (rpc.name, rpc.name.replace(".", "_")):
+            return rpc.name
+    return one_of(name, catalog(), "tool")
+
+
+def as_list(value: Any) -> list[str]:
+    # One string is one item, never a list of its letters.
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    return [os.fspath(item) for item in items]
+
+
+def restriction(terms: Mapping[str, Any], now: float) -> Restriction:
+    """The link that says what the terms say. Raises InvalidRequest, naming the term."""
+    link = Restriction()
+    for term, value in terms.items():
+        try:
+            one_of(term, Terms.__annotations__, "term")
+            if value is not None:
+                _set(link, term, value, now)
+        except (TypeError, ValueError) as error:
+            raise InvalidRequest(f"{term}: {error}") from None
+    return link
+
+
+def _set(link: Restriction, term: str, value: Any, now: float) -> None:
+    if term in ("label", "workspace"):
+        setattr(link, term, os.fspath(value))
+    elif term in ("read", "write"):
+        link.paths.SetInParent()
+        getattr(link.paths, term).extend(as_list(value))
+    elif term in ("hide", "protect"):
+        getattr(link, term).extend(as_list(value))
+    elif term == "ttl":
+        link.expires_at.FromMilliseconds(int((now + _units.duration(value)) * 1000))
+    elif term in AMOUNTS:
+        part, field, parse = AMOUNTS[term]
+        setattr(getattr(link, part), field, parse(value))
+    else:
+        normal = _filter_name if term == "tools" else KINDS[term].normal
+        getattr(link, term).SetInParent()
+        getattr(link, term).names.extend(dict.fromkeys(map(normal, as_list(value))))
+
+
+def _filter_name(name: str) -> str:
+    from oxios._catalog import catalog
+
+    return catalog()[tool_name(name)].tool

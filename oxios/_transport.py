@@ -1,0 +1,159 @@
+"""A channel and a token: all that a stub holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from oxios import _status
+from oxios._token import Token
+from oxios.errors import InvalidRequest
+
+M = TypeVar("M", bound=Message)
+
+MAX_MESSAGE_BYTES = 64 << 20
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # A bearer token must not be handed to whatever proxy the environment names.
+    ("grpc.enable_http_proxy", 0),
+    # A command must never run twice.
+    ("grpc.enable_retries", 0),
+    # Find a restarted kernel promptly.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+def build(kind: type[M], /, **fields: Any) -> M:
+    """A request from keyword arguments. Paths may be path objects."""
+    given = {name: _plain(value) for name, value in fields.items() if value is not None}
+    for name, value in given.items():
+        # Protobuf would take a string for a list of its letters.
+        if isinstance(value, str) and kind.DESCRIPTOR.fields_by_name[name].is_repeated:
+            raise InvalidRequest(f"{name} takes a list, not a string")
+    try:
+        return kind(**given)
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"bad {kind.DESCRIPTOR.name}: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Token):
+        return value.reveal()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class Replies(Generic[M]):
+    """The replies of a streaming call. Leaving a `with` block cancels the call."""
+
+    def __init__(self, call: Any, address: str) -> None:
+        self._call = call
+        self._address = address
+
+    def __iter__(self) -> Iterator[M]:
+        return self
+
+    def __next__(self) -> M:
+        try:
+            reply: M = next(self._call)
+        except grpc.RpcError as failure:
+            raise _status.unpack(failure, self._address) from None
+        return reply
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    def __enter__(self) -> Replies[M]:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cancel()
+
+
+class AsyncReplies(Generic[M]):
+    """The replies of a streaming call. Leaving an `async with` block cancels the call."""
+
+    def __init__(self, call: Any, address: str) -> None:
+        self._replies = aiter(call)
+        self._call = call
+        self._address = address
+
+    def __aiter__(self) -> AsyncIterator[M]:
+        return self
+
+    async def __anext__(self) -> M:
+        try:
+            reply: M = await anext(self._replies)
+        except grpc.RpcError as failure:
+            raise _status.unpack(failure, self._address) from None
+        return reply
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    async def __aenter__(self) -> AsyncReplies[M]:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.cancel()
+
+
+class _Base:
+    def __init__(self, channel: Any, address: str, token: Token) -> None:
+        self.channel = channel
+        self.address = address
+        self.token = token
+        self._metadata = (("authorization", f"Bearer {token.reveal()}"),)
+        self._methods: dict[str, Any] = {}
+
+    def _start(
+        self, path: str, request: Any, response: type[M], deadline: float | None, replies: str
+    ) -> Any:
+        method = self._methods.get(path)
+        if method is None:
+            shape = f"{'unary' if isinstance(request, Message) else 'stream'}_{replies}"
+            method = self._methods[path] = getattr(self.channel, shape)(
+                path, _serialize, response.FromString
+            )
+        if hasattr(request, "__iter__"):
+            request = iter(request)
+        return method(request, timeout=deadline, metadata=self._metadata)
+
+
+def _serialize(message: Message) -> bytes:
+    return message.SerializeToString()
+
+
+class Transport(_Base):
+    def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
+        try:
+            reply: M = self._start(path, request, response, deadline, "unary")
+        except grpc.RpcError as failure:
+            raise _status.unpack(failure, self.address) from None
+        return reply
+
+    def stream(
+        self, path: str, request: Any, response: type[M], deadline: float | None
+    ) -> Replies[M]:
+        return Replies(self._start(path, request, response, deadline, "stream"), self.address)
+
+
+class AsyncTransport(_Base):
+    async def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
+        try:
+            reply: M = await self._start(path, request, response, deadline, "unary")
+        except grpc.RpcError as failure:
+            raise _status.unpack(failure, self.address) from None
+        return reply
+
+    def stream(
+        self, path: str, request: Any, response: type[M], deadline: float | None
+    ) -> AsyncReplies[M]:
+        return AsyncReplies(self._start(path, request, response, deadline, "stream"), self.address)

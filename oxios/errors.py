@@ -1,0 +1,101 @@
+"""The errors of oxios. Each class is one stable `reason` in the status's ErrorInfo."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+DOMAIN = "oxios"
+
+
+class OxiosError(Exception):
+    """`missing` names the authority that was lacking, and `remedy` says the way forward."""
+
+    reason: ClassVar[str] = "INTERNAL"
+    # The name of the gRPC status code.
+    code: ClassVar[str] = "INTERNAL"
+
+    def __init__(self, message: str, *, missing: str = "", flag: str = "", remedy: str = ""):
+        super().__init__(message)
+        self.message = message
+        self.missing = missing
+        # The command-line flag that would grant what is missing.
+        self.flag = flag
+        self.remedy = remedy or (f"to allow it, mint a token with {flag}" if flag else "")
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.remedy}" if self.remedy else self.message
+
+
+class InvalidToken(OxiosError):
+    """The token is missing, malformed or forged, or has ended."""
+
+    reason = "INVALID_TOKEN"
+    code = "UNAUTHENTICATED"
+
+
+class TokenExpired(InvalidToken):
+    reason = "TOKEN_EXPIRED"
+
+
+class TokenRevoked(InvalidToken):
+    reason = "TOKEN_REVOKED"
+
+
+class PermissionDenied(OxiosError):
+    """The token is good, and does not hold what the call needs."""
+
+    reason = "PERMISSION_DENIED"
+    code = "PERMISSION_DENIED"
+
+
+class BudgetExceeded(OxiosError):
+    reason = "BUDGET_EXCEEDED"
+    code = "RESOURCE_EXHAUSTED"
+
+
+class InvalidRequest(OxiosError):
+    reason = "INVALID_REQUEST"
+    code = "INVALID_ARGUMENT"
+
+
+class NotFound(OxiosError):
+    reason = "NOT_FOUND"
+    code = "NOT_FOUND"
+
+
+class Conflict(OxiosError):
+    """Something changed since the caller last looked. Nothing was altered."""
+
+    reason = "CONFLICT"
+    code = "ABORTED"
+
+
+class Unenforceable(OxiosError):
+    """The kernel's host cannot enforce this grant, so nothing ran."""
+
+    reason = "UNENFORCEABLE"
+    code = "FAILED_PRECONDITION"
+
+
+class Unavailable(OxiosError):
+    """No kernel answers, or it cannot take work now."""
+
+    reason = "UNAVAILABLE"
+    code = "UNAVAILABLE"
+
+
+class DeadlineExceeded(OxiosError):
+    reason = "DEADLINE_EXCEEDED"
+    code = "DEADLINE_EXCEEDED"
+
+
+class Cancelled(OxiosError):
+    reason = "CANCELLED"
+    code = "CANCELLED"
+
+
+def _by_reason(reason: str) -> type[OxiosError] | None:
+    for value in globals().values():
+        if isinstance(value, type) and issubclass(value, OxiosError) and value.reason == reason:
+            return value
+    return None

@@ -1,0 +1,158 @@
+"""Generates oxios/v1 from proto/: messages, type stubs, the descriptor set and the typed client.
+
+With --check it changes nothing, and fails if the committed files have drifted.
+"""
+
+import keyword
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from google.protobuf.descriptor import FieldDescriptor
+
+ROOT = Path(__file__).resolve().parent.parent
+HEADER = "# Generated from proto/ by scripts/generate.py. Do not edit.\n"
+SCALARS = {
+    FieldDescriptor.CPPTYPE_BOOL: "bool",
+    FieldDescriptor.CPPTYPE_DOUBLE: "float",
+    FieldDescriptor.CPPTYPE_FLOAT: "float",
+}
+
+
+def compile_protos(out):
+    protos = sorted(str(p.relative_to(ROOT / "proto")) for p in (ROOT / "proto").rglob("*.proto"))
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(
+        [
+            *(sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'proto'}"),
+            *(f"--python_out={out}", f"--mypy_out=quiet:{out}", "--include_source_info"),
+            f"--descriptor_set_out={out}/oxios/v1/descriptors.binpb",
+            *protos,
+        ],
+        check=True,
+        env=env,
+    )
+    modules = [Path(proto).stem + "_pb2" for proto in protos]
+    (out / "oxios/v1/__init__.py").write_text(
+        f'{HEADER}"""The messages and stubs of protocol version 1."""\n\nMODULES = {modules!r}\n'
+    )
+
+
+def module_of(descriptor):
+    return descriptor.file.name.removesuffix(".proto").replace("/", ".") + "_pb2"
+
+
+def class_of(descriptor, modules):
+    modules.add(module_of(descriptor))
+    short = descriptor.full_name.removeprefix(descriptor.file.package + ".")
+    return f"{module_of(descriptor).rpartition('.')[2]}.{short}"
+
+
+def annotation(field, modules):
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        key, value = (annotation(f, modules) for f in field.message_type.fields)
+        return f"Mapping[{key}, {value}]"
+    if field.message_type:
+        one = f"{class_of(field.message_type, modules)} | Mapping[str, Any]"
+    elif field.enum_type:
+        one = f"{class_of(field.enum_type, modules)}.ValueType | str"
+    elif field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
+        one = "bytes" if field.type == FieldDescriptor.TYPE_BYTES else "str"
+    else:
+        one = SCALARS.get(field.cpp_type, "int")
+    return f"Iterable[{one}]" if field.is_repeated else one
+
+
+def stub_method(rpc, flavour, modules):
+    request, response = (
+        class_of(t, modules) for t in (rpc.method.input_type, rpc.method.output_type)
+    )
+    waits = flavour == "Async" and not rpc.method.server_streaming
+    if rpc.method.client_streaming:
+        source = f"Iterable[{request}]" + (f" | AsyncIterable[{request}]" if flavour else "")
+        parameters, argument = [f"requests: {source}", "*"], "requests"
+    else:
+        fields = rpc.method.input_type.fields
+        clashes = [f.name for f in fields if keyword.iskeyword(f.name) or f.name == "deadline"]
+        if clashes:
+            sys.exit(f"{rpc.name}: {clashes[0]} cannot be the name of a request field")
+        parameters = ["*", *(f"{f.name}: {annotation(f, modules)} | None = None" for f in fields)]
+        argument = f"build({', '.join([request, *(f'{f.name}={f.name}' for f in fields)])})"
+    returns = f"{flavour}Replies[{response}]" if rpc.method.server_streaming else response
+    kind = "stream" if rpc.method.server_streaming else "unary"
+    signature = ",\n    ".join(["self", *parameters, "deadline: float | None = None"])
+    return (
+        f"{'async ' if waits else ''}def {rpc.name.partition('.')[2]}(\n    {signature},\n"
+        f") -> {returns}:\n"
+        f'    """{textwrap.fill(rpc.description, 88, subsequent_indent="    ").strip()}"""\n'
+        f"    return {'await ' if waits else ''}self._transport.{kind}(\n"
+        f'        "{rpc.path}", {argument}, {response}, deadline\n    )\n'
+    )
+
+
+def stubs(rpcs):
+    modules, classes = set(), []
+    services = sorted({rpc.service for rpc in rpcs})
+    for flavour in ("", "Async"):
+        start = (
+            f"    def __init__(self, transport: {flavour}Transport) -> None:\n"
+            "        self._transport = transport\n"
+        )
+        properties = []
+        for service in services:
+            name = f"{flavour}{service.title().replace('_', '')}Stub"
+            methods = [stub_method(r, flavour, modules) for r in rpcs if r.service == service]
+            body = textwrap.indent("\n".join(methods), "    ")
+            classes.append(f"class {name}:\n{start}\n{body}")
+            properties.append(
+                f"    @property\n    def {service}(self) -> {name}:\n"
+                f"        return {name}(self._transport)\n"
+            )
+        classes.append(f"class {flavour}Stubs:\n{start}\n" + "\n".join(properties))
+    imports = "".join("from {} import {}\n".format(*m.rsplit(".", 1)) for m in sorted(modules))
+    return (
+        f"{HEADER}from __future__ import annotations\n\n"
+        "from collections.abc import AsyncIterable, Iterable, Mapping\n"
+        "from typing import Any\n\n"
+        "from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build\n"
+        f"{imports}\n\n" + "\n\n".join(classes)
+    )
+
+
+def generate(out):
+    compile_protos(out)
+    # Read the protos just compiled, with the product's own reader and none of the old output.
+    package = type(sys)("oxios")
+    package.__path__ = [str(out / "oxios"), str(ROOT / "oxios")]
+    sys.modules["oxios"] = package
+    sys.dont_write_bytecode = True
+    from oxios._catalog import catalog
+
+    (out / "oxios/v1/stubs.py").write_text(stubs(list(catalog().values())))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        generate(Path(scratch))
+        new = contents(Path(scratch) / "oxios/v1")
+    target = ROOT / "oxios/v1"
+    old = contents(target)
+    drifted = sorted(name for name in new.keys() | old.keys() if new.get(name) != old.get(name))
+    if "--check" in sys.argv and drifted:
+        sys.exit(f"generated code has drifted ({', '.join(drifted)}): run make generate")
+    for name in drifted:
+        if name in new:
+            (target / name).write_bytes(new[name])
+        else:
+            (target / name).unlink()
+
+
+if __name__ == "__main__":
+    main()
