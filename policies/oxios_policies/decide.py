@@ -1,0 +1,128 @@
+"""Decisions. Each returns None when the grant allows it, and otherwise why not."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from oxios._catalog import Rpc
+from oxios._scopes import KINDS, join_host
+from oxios.v1 import options_pb2 as options
+from oxios_policies.grant import Grant
+from oxios_policies.patterns import within, within_any
+
+# The kinds whose resources are plain names.
+NAMED = {
+    options.RESOURCE_PROGRAM: "programs",
+    options.RESOURCE_MODEL: "models",
+    options.RESOURCE_MCP: "mcp",
+}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """What was asked, what is held, and the flag that would grant it."""
+
+    asked: str
+    held: str
+    flag: str = ""
+
+    def __str__(self) -> str:
+        return f"cannot {self.asked}: {self.held}"
+
+
+def _listing(items: Iterable[str]) -> str:
+    names = list(items)
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _only(verb: str, held: Sequence[str]) -> str:
+    return (
+        f"this token may only {verb} {_listing(held)}" if held else f"this token may {verb} nothing"
+    )
+
+
+def path(grant: Grant, real: str, *, write: bool) -> Refusal | None:
+    """`real` is absolute and normalized, with its links already followed."""
+    verb = "write" if write else "read"
+    asked = f"{verb} {real}"
+    if within_any(real, grant.read + grant.toolchains):
+        masks = (("hidden", grant.hide), ("protected", grant.protect if write else ()))
+        for state, patterns in masks:
+            for pattern in patterns:
+                if pattern.covers(real):
+                    flag = f"--unmask {shlex.quote(str(pattern))}"
+                    return Refusal(asked, f"it is {state} by the pattern {pattern}", flag)
+    if within_any(real, grant.write if write else grant.read):
+        return None
+    readable = [root for root in grant.read if within(real, root)]
+    held = (
+        _only("read", readable) if readable else _only(verb, grant.write if write else grant.read)
+    )
+    return Refusal(asked, held, f"--{verb} {shlex.quote(readable[0] if readable else real)}")
+
+
+def mode_of(argv: Sequence[str]) -> str:
+    return "wasm" if argv[0].endswith(".wasm") else "argv"
+
+
+def command(grant: Grant, argv: Sequence[str]) -> Refusal | None:
+    mode, asked = mode_of(argv), f"run {argv[0]}"
+    if mode not in grant.exec:
+        return Refusal(asked, f"this token does not hold exec in {mode} mode", f"--exec {mode}")
+    if grant.commands is not None and argv[0] not in grant.commands:
+        return Refusal(asked, _only("run", grant.commands), f"--command {shlex.quote(argv[0])}")
+    return None
+
+
+def shell(grant: Grant) -> Refusal | None:
+    asked = "run a shell line"
+    if "shell" not in grant.exec:
+        return Refusal(asked, "this token does not hold exec in shell mode", "--exec shell")
+    if grant.commands is not None:
+        return Refusal(asked, f"{_only('run', grant.commands)}, and only as argv")
+    return None
+
+
+def host(grant: Grant, name: str, port: int) -> Refusal | None:
+    scope = join_host(name, port)
+    if KINDS["net"].covers(grant.net, scope):
+        return None
+    return Refusal(f"connect to {scope}", _only("reach", grant.net), f"--net {scope}")
+
+
+def named(grant: Grant, kind: str, name: str) -> Refusal | None:
+    """For a program, a model, or a tool of an MCP server."""
+    held = getattr(grant, kind)
+    if KINDS[kind].covers(held, name):
+        return None
+    return Refusal(f"use {name}", _only("use", held), f"{KINDS[kind].flag} {shlex.quote(name)}")
+
+
+def rpc(grant: Grant, called: Rpc) -> Refusal | None:
+    """Whether any call of this rpc could be allowed. Its arguments are decided apart."""
+    asked = f"call {called.name}"
+    if called.resource == options.RESOURCE_SELF:
+        return None
+    if called.resource == options.RESOURCE_OWNER:
+        return None if grant.owner else Refusal(asked, "only the owner's credential may")
+    if grant.tools is not None and called.tool not in grant.tools:
+        return Refusal(asked, _only("call", grant.tools), f"--tool {called.tool}")
+    for right in called.rights:
+        held, flag = _needs(grant, called, options.Right.Name(right).removeprefix("RIGHT_").lower())
+        if not held:
+            return Refusal(asked, f"this token holds no {flag.split()[0][2:]} grant for it", flag)
+    return None
+
+
+def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
+    """Whether the grant holds this right on some resource of the rpc's kind, and the flag."""
+    if called.resource == options.RESOURCE_PATH and right in ("read", "write"):
+        return bool(getattr(grant, right)), f"--{right} {shlex.quote(grant.workspace or 'PATH')}"
+    if called.resource == options.RESOURCE_EXEC:
+        return bool(grant.exec), "--exec argv"
+    if called.resource == options.RESOURCE_DOMAIN:
+        return f"{called.service}:{right}" in grant.allow, f"--allow {called.service}:{right}"
+    kind = NAMED[called.resource]
+    return bool(getattr(grant, kind)), f"{KINDS[kind].flag} NAME"

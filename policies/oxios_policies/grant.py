@@ -1,0 +1,186 @@
+"""What a token holds, and the one rule that changes it.
+
+The laws, which the property tests check: `narrow` never allows what its grant did not; it allows
+everything that both the grant and the link allow; and a link that says nothing changes nothing.
+A malformed link raises ValueError, which denies.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from oxios._scopes import KINDS, PATHS, Kind, normal_path
+from oxios.v1.grant_pb2 import Budget, Limits, Restriction
+from oxios_policies.patterns import Pattern, bind
+
+# Bounds the work that one hand-made token can cause.
+MAX_ENTRIES = 256
+DEFAULT_LIMITS = {
+    "memory_bytes": 4 << 30,
+    "processes": 1024,
+    "output_bytes": 16 << 20,
+    "scratch_bytes": 2 << 30,
+}
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The default holds nothing. Paths are absolute, and `read` includes what is writable."""
+
+    owner: bool = False
+    workspace: str = ""
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    toolchains: tuple[str, ...] = ()
+    hide: tuple[Pattern, ...] = ()
+    protect: tuple[Pattern, ...] = ()
+    exec: tuple[str, ...] = ()
+    net: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    mcp: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    # None is no filter.
+    commands: tuple[str, ...] | None = None
+    tools: tuple[str, ...] | None = None
+    expires_at: float | None = None
+    # By the field names of Limits.
+    limits: Mapping[str, float] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    home_files: Mapping[str, str] = field(default_factory=dict)
+
+
+def effective(links: Sequence[Restriction]) -> Grant:
+    grant = first(links[0])
+    for link in links[1:]:
+        grant = narrow(grant, link)
+    return grant
+
+
+def first(link: Restriction) -> Grant:
+    """What a minted link grants: what it names, and nothing else."""
+    grant = Grant(
+        owner=link.origin.owner,
+        aliases=dict(link.origin.aliases),
+        env=dict(link.origin.env),
+        home_files=dict(link.origin.home_files),
+    )
+    grant = _moved(grant, link)
+    named = {name: _outermost(_kind(name), held) for name, held in _named(grant, link).items()}
+    grant = replace(grant, **named, limits={**DEFAULT_LIMITS, **amounts(link.limits)})  # type: ignore[arg-type]
+    return _bounded(grant, link)
+
+
+def narrow(grant: Grant, link: Restriction) -> Grant:
+    """The intersection of a grant and one more link."""
+    if link.HasField("origin"):
+        raise ValueError("only the first link may have an origin")
+    grant = _bounded(_moved(grant, link), link)
+    common = {
+        name: _intersect(_kind(name), getattr(grant, name), wanted)
+        for name, wanted in _named(grant, link).items()
+    }
+    return replace(grant, owner=False, **common)  # type: ignore[arg-type]
+
+
+def amounts(section: Limits | Budget) -> dict[str, float]:
+    """The fields that are set, by name."""
+    found = {field.name: value for field, value in section.ListFields()}
+    for name, value in found.items():
+        if not (math.isfinite(value) and value >= 0):
+            raise ValueError(f"{name} cannot be {value}")
+    return found
+
+
+def as_restriction(grant: Grant) -> Restriction:
+    """The whole grant, written as one link."""
+    link = Restriction(
+        workspace=grant.workspace,
+        hide=map(str, grant.hide),
+        protect=map(str, grant.protect),
+        limits=Limits(**grant.limits),  # type: ignore[arg-type]
+    )
+    link.paths.SetInParent()
+    link.paths.read.extend(path for path in grant.read if path not in grant.write)
+    link.paths.write.extend(grant.write)
+    for name in KINDS:
+        if getattr(grant, name) is not None:
+            getattr(link, name).SetInParent()
+            getattr(link, name).names.extend(getattr(grant, name))
+    if grant.expires_at is not None:
+        link.expires_at.FromMilliseconds(round(grant.expires_at * 1000))
+    return link
+
+
+def _kind(name: str) -> Kind:
+    return KINDS.get(name, PATHS)
+
+
+def _moved(grant: Grant, link: Restriction) -> Grant:
+    if not link.workspace:
+        return grant
+    return replace(grant, workspace=normal_path(link.workspace, grant.workspace, grant.aliases))
+
+
+def _named(grant: Grant, link: Restriction) -> dict[str, list[str]]:
+    """The kinds that the link names, in normal form."""
+    named = {
+        field.name: [KINDS[field.name].normal(name) for name in value.names]
+        for field, value in link.ListFields()
+        if field.name in KINDS
+    }
+    if link.HasField("paths"):
+        named["read"] = [*link.paths.read, *link.paths.write]
+        named["write"] = list(link.paths.write)
+    for name in named.keys() & {"read", "write", "toolchains"}:
+        named[name] = [normal_path(path, grant.workspace, grant.aliases) for path in named[name]]
+    return named
+
+
+def _bounded(grant: Grant, link: Restriction) -> Grant:
+    """Applies the parts of a link that add up or only go down."""
+    amounts(link.budget)
+    limits = dict(grant.limits)
+    for name, value in amounts(link.limits).items():
+        limits[name] = min(value, limits.get(name, value))
+    expires_at = grant.expires_at
+    if link.HasField("expires_at"):
+        end = link.expires_at.ToNanoseconds() / 1e9
+        expires_at = end if expires_at is None else min(end, expires_at)
+    return replace(
+        grant,
+        limits=limits,
+        expires_at=expires_at,
+        hide=_with_patterns(grant, grant.hide, link.hide),
+        protect=_with_patterns(grant, grant.protect, link.protect),
+    )
+
+
+def _with_patterns(
+    grant: Grant, held: tuple[Pattern, ...], texts: Iterable[str]
+) -> tuple[Pattern, ...]:
+    patterns = dict.fromkeys(held)
+    for text in texts:
+        if text.startswith("/"):
+            text = normal_path(text, "", grant.aliases) + ("/" if text.endswith("/") else "")
+        patterns.update(dict.fromkeys(bind(text, grant.workspace, grant.read)))
+        if len(patterns) > MAX_ENTRIES:
+            raise ValueError(f"a token can hold at most {MAX_ENTRIES} patterns of one kind")
+    return tuple(patterns)
+
+
+def _intersect(kind: Kind, held: Iterable[str] | None, wanted: list[str]) -> tuple[str, ...]:
+    if held is None:
+        return _outermost(kind, wanted)
+    return _outermost(kind, filter(None, (kind.meet(a, b) for a in held for b in wanted)))
+
+
+def _outermost(kind: Kind, scopes: Iterable[str]) -> tuple[str, ...]:
+    unique = set(scopes)
+    if len(unique) > MAX_ENTRIES:
+        raise ValueError(f"a token can hold at most {MAX_ENTRIES} entries of one kind")
+    return tuple(sorted(scope for scope in unique if not kind.covers(unique - {scope}, scope)))

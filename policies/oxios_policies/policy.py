@@ -1,0 +1,110 @@
+"""Policy files and the templates: TOML whose keys are terms."""
+
+from __future__ import annotations
+
+import codecs
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from oxios._scopes import one_of
+from oxios._terms import LISTS, as_list
+from oxios.errors import InvalidRequest
+
+TEMPLATES = ("readonly", "worker", "standard", "operator", "supervisor")
+_FOLDER = Path(__file__).parent / "templates"
+# These say "only these", so a later list takes the place of an earlier one.
+_REPLACED = ("exec", "commands", "tools")
+_MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Policy:
+    terms: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    # The users' files that it was read from. Guests must not be able to change them.
+    files: tuple[Path, ...] = ()
+
+    def plus(self, terms: Mapping[str, Any]) -> Policy:
+        merged = dict(self.terms)
+        for term, value in terms.items():
+            if term in LISTS and term not in _REPLACED:
+                value = list(dict.fromkeys([*merged.get(term, ()), *as_list(value)]))
+            merged[term] = value
+        return Policy(merged, self.env, self.files)
+
+    def unmasked(self, texts: Iterable[str], workspace: str = "") -> Policy:
+        """Drops hide and protect patterns, named in any spelling. Raises ValueError."""
+
+        def plain(text: str) -> str:
+            return (
+                text.removeprefix(f"{workspace}/")
+                .removeprefix("./")
+                .removeprefix("**/")
+                .rstrip("/")
+            )
+
+        terms = dict(self.terms)
+        held = [plain(text) for kind in ("hide", "protect") for text in terms.get(kind, ())]
+        dropped = {one_of(plain(text), held, "pattern") for text in texts}
+        for kind in terms.keys() & {"hide", "protect"}:
+            terms[kind] = [text for text in terms[kind] if plain(text) not in dropped]
+        return Policy(terms, self.env, self.files)
+
+
+def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Policy:
+    """A template by name, or a file. Raises InvalidRequest with the file and the key.
+
+    A file's name has a slash or ends in .toml, so no file can stand in for a template.
+    """
+    if "/" not in name and not name.lower().endswith(".toml"):
+        try:
+            path = _FOLDER / f"{one_of(name, TEMPLATES, 'policy')}.toml"
+        except ValueError as error:
+            raise InvalidRequest(
+                f"{_seen[-1]}: extends: {error}" if _seen else str(error)
+            ) from None
+        # The templates are validated by the tests, which spares each start loading pydantic.
+        return _extend(read_toml(path), path, _seen)
+    from oxios_policies.schema import validate
+
+    path = folder / Path(name).expanduser()
+    if path.resolve() in [seen.resolve() for seen in _seen]:
+        raise InvalidRequest(f"{_seen[-1]}: extends: {name} leads back to itself")
+    policy = _extend(validate(read_toml(path), path), path, _seen)
+    return Policy(policy.terms, policy.env, (*policy.files, path.absolute()))
+
+
+def _extend(data: dict[str, Any], path: Path, seen: tuple[Path, ...]) -> Policy:
+    base = load(data["extends"], path.parent, (*seen, path)) if "extends" in data else Policy()
+    try:
+        base = base.unmasked(data.get("unmask", ()))
+    except ValueError as error:
+        raise InvalidRequest(f"{path}: unmask: {error}") from None
+    own = ("version", "description", "extends", "unmask", "env")
+    policy = base.plus({key: value for key, value in data.items() if key not in own})
+    return Policy(policy.terms, {**base.env, **data.get("env", {})}, base.files)
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors save it: UTF-8, or UTF-16 with a byte order mark, and any line ends."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise InvalidRequest(f"{path}: the file is larger than 1 MiB")
+        return tomllib.loads(decode_text(data))
+    except OSError as error:
+        raise InvalidRequest(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidRequest(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidRequest(f"{path}: {error}") from None
