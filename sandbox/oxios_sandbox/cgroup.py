@@ -1,0 +1,110 @@
+"""Control groups, v1 or v2, made beneath this process's own. No existing one is ever changed."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+# By purpose (memory, pids, cpu): the folder and the cgroup version.
+Groups = dict[str, tuple[str, int]]
+_V1_CONTROLLERS = {"memory": "memory", "pids": "pids", "cpu": "cpuacct"}
+
+
+def read(path: str) -> str:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 1 << 16).decode()
+    finally:
+        os.close(fd)
+
+
+def write(path: str, value: object) -> None:
+    fd = os.open(path, os.O_WRONLY)
+    try:
+        os.write(fd, str(value).encode())
+    finally:
+        os.close(fd)
+
+
+def own() -> Groups:
+    """This process's cgroups, for each purpose that a new group beneath them could serve."""
+    with open("/proc/self/cgroup") as listing, open("/proc/self/mountinfo") as mounts:
+        folders = own_folders(listing.read(), mounts.read())
+    usable = {name: folder for name, folder in folders.items() if os.access(folder, os.W_OK)}
+    groups: Groups = {}
+    for purpose, controller in _V1_CONTROLLERS.items():
+        if controller in usable:
+            groups[purpose] = (usable[controller], 1)
+        # Every v2 group counts CPU time. The others must have been enabled for our children.
+        elif "" in usable and (
+            purpose == "cpu" or purpose in read(f"{usable['']}/cgroup.subtree_control").split()
+        ):
+            groups[purpose] = (usable[""], 2)
+    return groups
+
+
+def own_folders(listing: str, mountinfo: str) -> dict[str, str]:
+    """The folder of each cgroup in `listing`, by controller. The v2 one has the empty name."""
+    paths = {}
+    for line in listing.splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths.update(dict.fromkeys(controllers.split(","), path))
+    folders = {}
+    for line in mountinfo.splitlines():
+        root, point = line.split()[3:5]
+        kind, *_, options = line.partition(" - ")[2].split()
+        for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, []):
+            if name in paths and ".." not in (below := os.path.relpath(paths[name], root)):
+                folders[name] = os.path.normpath(f"{point}/{below}")
+    return folders
+
+
+def beneath(parents: Groups, name: str) -> Groups:
+    return {purpose: (f"{path}/{name}", version) for purpose, (path, version) in parents.items()}
+
+
+def folders(groups: Groups) -> set[str]:
+    return {folder for folder, _ in groups.values()}
+
+
+def create(groups: Groups) -> None:
+    for folder in folders(groups):
+        os.mkdir(folder)
+
+
+def join(groups: Groups) -> None:
+    for folder, version in set(groups.values()):
+        # v1 can move a lone thread without the system-wide lock that moving a process takes.
+        write(f"{folder}/{'tasks' if version == 1 else 'cgroup.procs'}", 0)
+
+
+def limit(groups: Groups, memory_bytes: int, processes: int) -> None:
+    if "memory" in groups:
+        folder, version = groups["memory"]
+        write(f"{folder}/{'memory.limit_in_bytes' if version == 1 else 'memory.max'}", memory_bytes)
+        # Swap must not stretch the limit. These files are absent where swap is not accounted.
+        with suppress(FileNotFoundError):
+            if version == 1:
+                write(f"{folder}/memory.memsw.limit_in_bytes", memory_bytes)
+            else:
+                write(f"{folder}/memory.swap.max", 0)
+    if "pids" in groups:
+        write(f"{groups['pids'][0]}/pids.max", min(processes, 1 << 22))
+
+
+def _counter(path: str, name: str) -> int:
+    words = read(path).split()
+    return int(words[words.index(name) + 1])
+
+
+def cpu_seconds(groups: Groups) -> float:
+    folder, version = groups["cpu"]
+    if version == 1:
+        return int(read(f"{folder}/cpuacct.usage")) / 1e9
+    return _counter(f"{folder}/cpu.stat", "usage_usec") / 1e6
+
+
+def oom_kills(groups: Groups) -> int:
+    folder, version = groups["memory"]
+    name = "memory.oom_control" if version == 1 else "memory.events"
+    return _counter(f"{folder}/{name}", "oom_kill")

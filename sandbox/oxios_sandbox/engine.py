@@ -1,0 +1,164 @@
+"""Makes sandboxes, with the strongest isolation that this host proves to have."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from oxios_sandbox import cgroup, layout, linux, plan, seccomp
+from oxios_sandbox.errors import SandboxError, Unenforceable
+from oxios_sandbox.inside import landlock
+from oxios_sandbox.limits import CpuAllowance
+from oxios_sandbox.monitor import Monitor
+from oxios_sandbox.pool import Pool
+from oxios_sandbox.result import Isolation
+from oxios_sandbox.sandbox import Sandbox
+from oxios_sandbox.spec import Command, Spec, View
+
+
+@dataclass(frozen=True)
+class Host:
+    """What was found by trying."""
+
+    tier: str
+    landlock_abi: int
+    cgroups: cgroup.Groups
+    # Why the full tier is not available, if it is not.
+    shortfall: str = ""
+
+    def isolation(self, engine: str) -> Isolation:
+        # RLIMIT_NPROC counts per user namespace, and never applies to real root.
+        by_rlimit = self.tier == "full" and os.geteuid() != 0
+        return Isolation(
+            tier=self.tier,
+            engine=engine,
+            landlock_abi=self.landlock_abi,
+            memory="cgroup" if "memory" in self.cgroups else "watch",
+            processes="cgroup" if "pids" in self.cgroups else "rlimit" if by_rlimit else "watch",
+        )
+
+
+class Engine:
+    """`warm` is how many sandboxes to keep ready."""
+
+    def __init__(self, warm: int = 2) -> None:
+        self._warm = warm
+        self._lock = threading.RLock()
+        self._host: Host | None = None
+        self._pools: dict[str, Pool] = {}
+        self._monitor = Monitor()
+        self._system = [os.path.realpath(path) for path in layout.system_paths()]
+
+    @property
+    def host(self) -> Host:
+        """Raises Unenforceable on a host where nothing may run."""
+        with self._lock:
+            self._host = self._host or self._probe()
+            return self._host
+
+    def open(
+        self,
+        spec: Spec | Callable[[str], Spec],
+        *,
+        engine: str = "process",
+        shared: bool = False,
+        allowance: CpuAllowance | None = None,
+    ) -> Sandbox:
+        """A spec that depends on where the sandbox's home is can be given as a function of it."""
+        return self._open(self.host, spec, engine, shared, allowance)
+
+    def close(self) -> None:
+        self._monitor.close()
+        with self._lock:
+            for pool in self._pools.values():
+                pool.close()
+
+    def _open(
+        self,
+        host: Host,
+        spec: Spec | Callable[[str], Spec],
+        engine: str = "process",
+        shared: bool = False,
+        allowance: CpuAllowance | None = None,
+    ) -> Sandbox:
+        pool = self._pool(host, engine)
+        shell = pool.take()
+        try:
+            if not isinstance(spec, Spec):
+                spec = spec(f"{shell.scratch}/home" if shell.scratch else layout.HOME)
+            if host.tier == "full":
+                steps = plan.with_namespaces(spec, self._system)
+            else:
+                steps = plan.without_namespaces(spec, self._system, shell.scratch)
+            isolation = host.isolation(engine)
+            sandbox = Sandbox(shell, spec, steps, isolation, shared=shared, allowance=allowance)
+        except BaseException:
+            pool.release(shell)
+            raise
+
+        def release() -> None:
+            self._monitor.remove(sandbox.check)
+            pool.release(shell)
+            # Afterwards, so that making the next one does not compete with the command.
+            pool.fill(self._warm)
+
+        sandbox.on_close = release
+        self._monitor.add(sandbox.check)
+        return sandbox
+
+    def _pool(self, host: Host, engine: str) -> Pool:
+        with self._lock:
+            if engine not in self._pools:
+                full = host.tier == "full"
+                self._pools[engine] = Pool(
+                    {
+                        "tier": host.tier,
+                        "wasm": engine == "wasm",
+                        "landlock_abi": host.landlock_abi,
+                        "cgroups": host.cgroups,
+                        "scratch": "" if full else os.path.realpath(tempfile.gettempdir()),
+                        "known": seccomp.known(namespaces=full),
+                        "sealed": seccomp.sealed()
+                        if full
+                        else seccomp.sealed_without_namespaces(host.landlock_abi),
+                        "metadata_calls": seccomp.metadata_calls(),
+                    }
+                )
+            return self._pools[engine]
+
+    def _probe(self) -> Host:
+        if sys.platform != "linux" or not linux.SUPPORTED:
+            raise Unenforceable("sandboxes need Linux on x86-64 or AArch64")
+        if not (abi := landlock.abi()):
+            raise Unenforceable(
+                "this Linux has no Landlock",
+                "use Linux 5.13 or later with landlock among its security modules",
+            )
+        groups = cgroup.own()
+        failures: dict[str, str] = {}
+        for tier in ("full", "landlock"):
+            host = Host(tier, abi, groups, failures.get("full", ""))
+            for candidate in (host, replace(host, cgroups={})) if groups else (host,):
+                try:
+                    self._try(candidate)
+                except Unenforceable:
+                    raise
+                except (SandboxError, OSError) as error:
+                    failures[tier] = str(error)
+                    self._pools.pop("process").close()
+                else:
+                    return candidate
+        raise Unenforceable(
+            f"no sandbox can be made here: {failures['full']}; {failures['landlock']}",
+            plan.FULL_TIER_REMEDY,
+        )
+
+    def _try(self, host: Host) -> None:
+        with self._open(host, Spec(View())) as sandbox:
+            ended = sandbox.spawn(Command(("true",), timeout=30)).wait()
+        if ended.exit_code:
+            raise SandboxError(ended.message or f"true exited with {ended.exit_code}")

@@ -1,0 +1,180 @@
+"""A sandbox's init: takes one grant, starts commands, reaps them, and ends the tree.
+
+Limits are the kernel's business, out of the guest's reach. When the kernel closes the control
+socket, or dies, everything here is killed.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from oxios_sandbox import cgroup, linux, wire
+from oxios_sandbox.inside import privileges, spawn
+from oxios_sandbox.inside.steps import StepFailed, step
+from oxios_sandbox.inside.tiers import Full, LandlockOnly
+from oxios_sandbox.wire import Message
+
+Worker = Callable[[Message, list[int]], int]
+_SIGCHLD_SET = (1 << signal.SIGCHLD - 1).to_bytes(128, "little")
+
+
+class Init:
+    def __init__(self, control: socket.socket, tier: Full | LandlockOnly, worker: Worker | None):
+        self._control = control
+        self._tier = tier
+        self._worker = worker
+        self._poll = select.poll()
+        # Each says whether its descriptor is still of use.
+        self._handlers: dict[int, Callable[[], bool]] = {}
+        # By pid: the command's id and the socket on which its end is reported.
+        self._commands: dict[int, tuple[int, socket.socket]] = {}
+        self._open = True
+
+    def run(self, groups: cgroup.Groups, scratch: str) -> None:
+        try:
+            self._prepare(groups, scratch)
+            plan, _ = wire.receive(self._control)
+            if plan is None:
+                return
+            listeners = self._tier.seal(plan)
+        except StepFailed as failure:
+            wire.send(self._control, {"error": str(failure)})
+            return
+        self._shared = plan["shared"]
+        wire.send(self._control, {"cpu": time.process_time()}, listeners)
+        wire.close_all(listeners)
+        try:
+            while self._open:
+                for fd, _ in self._poll.poll():
+                    if self._open and not self._handlers[fd]():
+                        self._poll.unregister(fd)
+                        del self._handlers[fd]
+                        os.close(fd)
+        finally:
+            self._end()
+
+    def _prepare(self, groups: cgroup.Groups, scratch: str) -> None:
+        linux.prctl(linux.PR_SET_NAME, b"oxios-init")
+        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+        with step("join a cgroup"):
+            cgroup.join(groups)
+        # 1, unlike 0, also stops a dump from being piped to the host's crash handler.
+        privileges.lower_limit(resource.RLIMIT_CORE, 1)
+        handles = [os.pidfd_open(os.getpid()), *self._tier.prepare(scratch)]
+        # No guest may trace init, or read its memory and descriptors.
+        linux.prctl(linux.PR_SET_DUMPABLE, 0)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
+        self._watch(exits, partial(self._reap, exits))
+        self._watch(self._control.fileno(), self._obey)
+        wire.send(self._control, {"pid": os.getpid()}, handles)
+        wire.close_all(handles)
+
+    def _watch(self, fd: int, handler: Callable[[], bool]) -> None:
+        self._handlers[fd] = handler
+        self._poll.register(fd, select.POLLIN)
+
+    def _obey(self) -> bool:
+        request, fds = wire.receive(self._control)
+        if request is None:
+            self._open = False
+        elif "signal" in request:
+            for pid in [pid for pid, (id, _) in self._commands.items() if id == request["id"]]:
+                # A forked guest may not have made its group yet.
+                try:
+                    os.killpg(pid, request["signal"])
+                except OSError:
+                    os.kill(pid, request["signal"])
+        elif "discard" in request:
+            # What a finished command left running must not die of a broken pipe.
+            for fd in fds:
+                self._watch(fd, partial(_discard, fd))
+        else:
+            self._start(request, socket.socket(fileno=fds[0]), fds[1:])
+        return True
+
+    def _start(self, request: Message, status: socket.socket, fds: list[int]) -> None:
+        try:
+            pid = self._spawn(request, status, fds)
+            self._commands[pid] = (request["id"], status)
+        except spawn.CannotStart as error:
+            _report(status, {"not_started": error.exit_code, "message": str(error)})
+        except (OSError, StepFailed) as error:
+            _report(status, {"error": f"cannot start {request['argv'][0]}: {error}"})
+        finally:
+            wire.close_all(fds)
+
+    def _spawn(self, request: Message, status: socket.socket, fds: list[int]) -> int:
+        if request["terminal"]:
+            master, slave = spawn.open_terminal(*request["terminal"])
+            stdio, extra = [slave] * 3, fds[:]
+            fds += (master, slave)
+            wire.send(status, {"terminal": True}, [master])
+        else:
+            stdio, extra = fds[:3], fds[3:]
+        try:
+            os.chdir(request["cwd"])
+        except OSError as error:
+            raise spawn.CannotStart(
+                125, f"cannot enter {request['cwd']}: {error.strerror}"
+            ) from None
+        if self._worker:
+            return self._tier.call(partial(self._worker, request, extra), stdio, extra, self._watch)
+        program = spawn.find(request["argv"][0], request["search_path"])
+        return self._tier.start(program, request, stdio, self._watch)
+
+    def _reap(self, exits: int) -> bool:
+        os.read(exits, 4096)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._commands and not self._shared:
+                    self._open = False
+                    self._end(dict([ended]))
+                elif ended[0] in self._commands:
+                    self._finished(*ended, alone=False)
+        return True
+
+    def _end(self, ended: dict[int, int] | None = None) -> None:
+        """Kills the tree before reporting, so that a result means nothing is left running."""
+        ended = ended or {}
+        with suppress(ChildProcessError):
+            while True:
+                self._tier.kill_all()
+                pid, status = os.waitpid(-1, 0)
+                ended[pid] = status
+                while (more := os.waitpid(-1, os.WNOHANG))[0]:
+                    ended[more[0]] = more[1]
+        for pid in ended.keys() & self._commands.keys():
+            self._finished(pid, ended[pid], alone=True)
+
+    def _finished(self, pid: int, status: int, *, alone: bool) -> None:
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        _report(
+            self._commands.pop(pid)[1],
+            {
+                "code": os.waitstatus_to_exitcode(status),
+                "cpu": used.ru_utime + used.ru_stime,
+                "memory": used.ru_maxrss * 1024,
+                "alone": alone,
+            },
+        )
+
+
+def _report(status: socket.socket, message: Message) -> None:
+    with status, suppress(OSError):
+        wire.send(status, message)
+
+
+def _discard(fd: int) -> bool:
+    try:
+        return bool(os.read(fd, 1 << 16))
+    except OSError as error:
+        return isinstance(error, BlockingIOError)

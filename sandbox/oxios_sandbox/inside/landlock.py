@@ -1,0 +1,55 @@
+"""Landlock: everything that this ABI can restrict is denied, except by the rules added."""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+
+from oxios_sandbox import linux
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
+_ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
+# The ABI that brought each right after the first thirteen.
+_ADDED = {2: 1 << 13, 3: _TRUNCATE, 5: _IOCTL_DEV, 9: _RESOLVE_UNIX}
+_SCOPE_SOCKETS_AND_SIGNALS = 3
+
+ACCESS = {
+    "list": _READ_DIR,
+    "read": _EXECUTE | _READ_FILE | _READ_DIR,
+    "device": _READ_FILE | _WRITE_FILE | _READ_DIR | _TRUNCATE | _IOCTL_DEV,
+    "write": ~(_MAKE_DEVICES | _IOCTL_DEV),
+}
+
+
+def abi() -> int:
+    """0 where there is no Landlock."""
+    try:
+        return linux.syscall("landlock_create_ruleset", None, 0, 1)
+    except OSError:
+        return 0
+
+
+class Ruleset:
+    def __init__(self, version: int) -> None:
+        self._handled = (1 << 13) - 1 | sum(v for since, v in _ADDED.items() if version >= since)
+        attributes = struct.pack(
+            "QQQ", self._handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0
+        )
+        self._fd = linux.syscall("landlock_create_ruleset", attributes, len(attributes), 0)
+
+    def allow(self, path: str, access: str) -> None:
+        fd = linux.open_exact(path, os.O_PATH)
+        try:
+            rights = ACCESS[access] & self._handled
+            if not stat.S_ISDIR(os.fstat(fd).st_mode):
+                rights &= _ON_FILES
+            linux.syscall("landlock_add_rule", self._fd, 1, struct.pack("=Qi", rights, fd), 0)
+        finally:
+            os.close(fd)
+
+    def enforce(self) -> None:
+        linux.syscall("landlock_restrict_self", self._fd, 0)
+        os.close(self._fd)

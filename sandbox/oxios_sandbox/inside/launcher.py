@@ -1,0 +1,121 @@
+"""The launcher: a small single-threaded process whose children become sandboxes.
+
+The kernel cannot fork them itself: it has threads and holds keys. The launcher outlives the kernel
+just long enough to clear away what its sandboxes used.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+
+from oxios_sandbox import cgroup, linux, wire
+from oxios_sandbox.inside import leftovers, spawn, tiers
+from oxios_sandbox.inside.init import Init, Worker
+from oxios_sandbox.inside.steps import StepFailed, step
+from oxios_sandbox.wire import Message
+
+
+class Launcher:
+    def __init__(self, kernel: socket.socket, settings: Message) -> None:
+        self._kernel = kernel
+        self._settings = settings
+        self._tier = (tiers.Full if settings["tier"] == "full" else tiers.LandlockOnly)(settings)
+        self._worker: Worker | None = None
+        if settings["wasm"]:
+            from oxios_sandbox.inside.wasm import work
+
+            self._worker = work
+        self._poll = select.poll()
+        # The pid of each sandbox by name, and the names of released ones by pidfd.
+        self._live: dict[str, int] = {}
+        self._ending: dict[int, str] = {}
+
+    def serve(self) -> None:
+        self._poll.register(self._kernel, select.POLLIN)
+        while True:
+            for fd, _ in self._poll.poll():
+                if fd in self._ending:
+                    self._poll.unregister(fd)
+                    os.close(fd)
+                    self._clear(self._ending.pop(fd))
+                    continue
+                request, fds = wire.receive(self._kernel)
+                if request is None:
+                    return
+                if "make" in request:
+                    self._make(request["make"], socket.socket(fileno=fds[0]))
+                elif request["release"] in self._live:
+                    pidfd = os.pidfd_open(self._live[request["release"]])
+                    self._ending[pidfd] = request["release"]
+                    self._poll.register(pidfd, select.POLLIN)
+
+    def _make(self, name: str, control: socket.socket) -> None:
+        groups = cgroup.beneath(self._settings["cgroups"], name)
+        with control:
+            try:
+                with step("make a cgroup"):
+                    cgroup.create(groups)
+                pid = self._tier.fork()
+            except (OSError, StepFailed) as error:
+                leftovers.remove(groups, "")
+                with suppress(OSError):
+                    wire.send(control, {"error": str(error)})
+                return
+            if pid:
+                self._live[name] = pid
+                return
+            try:
+                spawn.close_except([control.fileno()])
+                Init(control, self._tier, self._worker).run(groups, self._scratch(name))
+            except ConnectionError:
+                pass
+            except BaseException as error:
+                wire.send(control, {"error": f"the sandbox's init failed: {error!r}"})
+            finally:
+                os._exit(0)
+
+    def _scratch(self, name: str) -> str:
+        return f"{self._settings['scratch']}/{name}" if self._settings["scratch"] else ""
+
+    def _clear(self, name: str) -> None:
+        _, status = os.waitpid(self._live.pop(name), 0)
+        if status and self._settings["tier"] != "full":
+            self._kill_strays()
+        leftovers.remove(cgroup.beneath(self._settings["cgroups"], name), self._scratch(name))
+
+    def _kill_strays(self) -> None:
+        """With no pid namespace, the guests of an init that was killed fall to us."""
+        while strays := [pid for pid in tiers.children() if pid not in self._live.values()]:
+            tiers.kill_with_groups(strays)
+            for pid in strays:
+                os.waitpid(pid, 0)
+
+    def close(self) -> None:
+        for name, pid in list(self._live.items()):
+            os.kill(pid, signal.SIGKILL)
+            self._clear(name)
+
+
+def main(fd: int) -> None:
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    linux.prctl(linux.PR_SET_NAME, b"oxios-launcher")
+    linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+    kernel = socket.socket(fileno=fd)
+    settings, _ = wire.receive(kernel)
+    if settings is None:
+        return
+    launcher = Launcher(kernel, settings)
+    leftovers.sweep(settings["cgroups"], settings["scratch"])
+    # A collection would touch, and so copy, every page that a child shares with us.
+    gc.freeze()
+    try:
+        launcher.serve()
+    finally:
+        launcher.close()

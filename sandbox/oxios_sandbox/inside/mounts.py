@@ -1,0 +1,112 @@
+"""Mounting, by descriptor: what was opened is what gets mounted, and no link is followed."""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+from contextlib import suppress
+
+from oxios_sandbox import linux
+from oxios_sandbox.layout import EMPTY, HOST
+
+READ_ONLY, NO_SUID, NO_DEV, NO_EXEC = 1, 2, 4, 8
+REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
+_AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
+_OPEN_TREE_CLONE = 1
+_MOVE_BY_DESCRIPTORS = 0x4 | 0x40
+_DETACH = 2
+
+
+def mount(kind: str, target: str, flags: int, options: str = "") -> None:
+    name = kind.encode()
+    linux.checked(linux.libc.mount(name, os.fsencode(target), name, flags, options.encode()))
+
+
+def detach(target: str) -> None:
+    linux.checked(linux.libc.umount2(os.fsencode(target), _DETACH))
+
+
+def copy_of(path: str, attributes: int, *, follow: bool = False) -> int:
+    """A detached copy of the tree at `path`, with the attributes set all the way down."""
+    source = os.open(path, os.O_PATH) if follow else linux.open_exact(path, os.O_PATH)
+    try:
+        whole = _AT_EMPTY_PATH | _AT_RECURSIVE
+        tree = linux.syscall("open_tree", source, b"", whole | _OPEN_TREE_CLONE | os.O_CLOEXEC)
+    finally:
+        os.close(source)
+    if attributes:
+        change = struct.pack("QQQQ", attributes, 0, 0, 0)
+        linux.syscall("mount_setattr", tree, b"", whole, change, len(change))
+    return tree
+
+
+def attach(tree: int, path: str, *, create: bool = False) -> None:
+    """Mounts a detached tree on `path`. If that is a link, on the link itself."""
+    try:
+        target = linux.open_exact(path, os.O_PATH | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        if not create:
+            raise
+        target = make(path, folder=stat.S_ISDIR(os.fstat(tree).st_mode))
+    linux.syscall("move_mount", tree, b"", target, b"", _MOVE_BY_DESCRIPTORS)
+    os.close(target)
+    os.close(tree)
+
+
+def make(path: str, *, folder: bool = True) -> int:
+    """Opens a mount point, making it and the folders above it as needed."""
+    with suppress(FileNotFoundError):
+        return linux.open_exact(path, os.O_PATH)
+    above, name = os.path.split(path)
+    parent = make(above)
+    try:
+        if folder:
+            os.mkdir(name, 0o755, dir_fd=parent)
+        else:
+            os.mknod(name, 0o644, dir_fd=parent)
+        return linux.open_exact(name, os.O_PATH, beneath=parent)
+    finally:
+        os.close(parent)
+
+
+def bind(source: str, target: str, writable: bool) -> None:
+    attributes = NO_SUID | NO_DEV | (0 if writable else READ_ONLY)
+    attach(copy_of(HOST + source, attributes), target, create=True)
+
+
+def overlay(folder: str, upper: str, work: str) -> None:
+    layers = [linux.open_exact(HOST + path, os.O_PATH) for path in (folder, upper, work)]
+    target = make(folder)
+    # Descriptors stand in for the paths, which may hold commas and colons.
+    lower_at, upper_at, work_at, target_at = (f"/proc/self/fd/{fd}" for fd in (*layers, target))
+    options = f"lowerdir={lower_at},upperdir={upper_at},workdir={work_at},userxattr"
+    mount("overlay", target_at, NO_SUID | NO_DEV, options)
+    for fd in (*layers, target):
+        os.close(fd)
+
+
+def hide(path: str) -> None:
+    """A folder becomes empty. A file becomes a device that cannot be opened.
+
+    Programs that look for an optional file, such as .env, then pass it over.
+    """
+    cover = EMPTY if stat.S_ISDIR(os.lstat(path).st_mode) else "/dev/null"
+    attach(copy_of(cover, READ_ONLY | NO_SUID | NO_DEV), path)
+
+
+def protect(path: str) -> None:
+    attach(copy_of(path, READ_ONLY), path)
+
+
+def pin(root: str, paths: list[str]) -> None:
+    """Keeps `paths`, deepest first, from being renamed or removed.
+
+    Linux refuses both for anything that is a mount point anywhere in the namespace. The pins go on
+    a copy of the tree that is then covered, so the guest meets no new mount boundary, where rename
+    and link would fail.
+    """
+    cover = copy_of(root, 0)
+    for path in paths:
+        hide(path)
+    attach(cover, root)

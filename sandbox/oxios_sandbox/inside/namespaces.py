@@ -1,0 +1,44 @@
+"""New namespaces, and the little that has to be set up inside them."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import signal
+import socket
+import struct
+
+from oxios_sandbox import linux
+from oxios_sandbox.cgroup import write
+
+# User, mount, pid, network, IPC and UTS.
+_FLAGS = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000
+_SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
+# Unlike CDLL, PyDLL keeps the interpreter's lock, so the child comes back holding it.
+_holding_lock = ctypes.PyDLL(None, use_errno=True).syscall
+
+
+def clone() -> int:
+    """Like fork, but the child is pid 1 of new namespaces. unshare would cost a second fork."""
+    arguments = (linux.NUMBER["clone"], _FLAGS | signal.SIGCHLD, 0, 0, 0, 0)
+    return linux.checked(_holding_lock(*map(ctypes.c_long, arguments)))
+
+
+def map_ids(inside: tuple[int, int], outside: tuple[int, int]) -> None:
+    write("/proc/self/setgroups", "deny")
+    write("/proc/self/uid_map", f"{inside[0]} {outside[0]} 1")
+    write("/proc/self/gid_map", f"{inside[1]} {outside[1]} 1")
+
+
+def start_network() -> None:
+    socket.sethostname("oxios")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
+def listen(address: str, port: int) -> int:
+    listener = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    # As bytes, which spares loading the idna codec.
+    listener.bind((address.encode(), port))
+    listener.listen(128)
+    return listener.detach()

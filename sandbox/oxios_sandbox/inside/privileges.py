@@ -1,0 +1,29 @@
+"""Giving things up, for good."""
+
+from __future__ import annotations
+
+import ctypes
+import resource
+import struct
+
+from oxios_sandbox import linux
+
+_CAPABILITY_VERSION_3 = 0x20080522
+_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+
+
+def drop_capabilities() -> None:
+    """With no_new_privs set, no later exec can bring any back."""
+    linux.syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def load_filter(program: bytes, *, listen: bool = False) -> int:
+    code = ctypes.create_string_buffer(program, len(program))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
+    return linux.syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER if listen else 0, header)
+
+
+def lower_limit(which: int, value: int) -> None:
+    hard = resource.getrlimit(which)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(which, (value, value))

@@ -1,0 +1,167 @@
+"""The two ways that an init confines its guests."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from oxios_sandbox import layout, linux, wire
+from oxios_sandbox.inside import namespaces, privileges, root, spawn
+from oxios_sandbox.inside.landlock import Ruleset
+from oxios_sandbox.inside.metadata import MetadataGuard
+from oxios_sandbox.inside.steps import step
+from oxios_sandbox.wire import Message
+
+Watch = Callable[[int, Callable[[], bool]], None]
+
+
+def children() -> list[int]:
+    with open(f"/proc/self/task/{os.getpid()}/children", "rb") as listing:
+        return [int(pid) for pid in listing.read().split()]
+
+
+def kill_with_groups(pids: Sequence[int]) -> None:
+    """Kills children of this process, each with the process group that it is in."""
+    for pid in pids:
+        with suppress(OSError):
+            if (group := os.getpgid(pid)) != os.getpgrp():
+                os.killpg(group, signal.SIGKILL)
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
+
+
+class Full:
+    """Init is pid 1 of new namespaces. It confines itself, and its guests inherit that."""
+
+    def __init__(self, settings: Message) -> None:
+        self._settings = settings
+        self._inside, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
+        self._known, self._sealed = (bytes.fromhex(settings[name]) for name in ("known", "sealed"))
+        self._etc_version = -1
+
+    def fork(self) -> int:
+        if self._etc_version != (version := os.stat("/etc").st_mtime_ns):
+            self._etc_version, self._system = version, root.survey()
+        with step("create namespaces"):
+            return namespaces.clone()
+
+    def prepare(self, scratch: str) -> list[int]:
+        """Does all that needs no grant. Returns what the kernel watches the sandbox through."""
+        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+        with step("map the user"):
+            namespaces.map_ids(self._inside, self._outside)
+        root.build(self._system, real_root=self._outside[0] == 0)
+        with step("start the loopback interface"):
+            namespaces.start_network()
+        with step("prepare Landlock"):
+            self._rules = Ruleset(self._settings["landlock_abi"])
+            self._rules.allow("/", "list")
+            self._rules.allow("/dev", "device")
+            system = [path for path, _, as_link in self._system if not as_link]
+            for path in ("/proc", "/etc", *(p for p in system if not p.startswith("/etc/"))):
+                self._rules.allow(path, "read")
+            for path in ("/tmp", "/dev/shm", layout.HOME):
+                self._rules.allow(path, "write")
+        with step("load the system call filter"):
+            privileges.load_filter(self._known)
+        return [os.open("/", os.O_PATH)]
+
+    def seal(self, plan: Message) -> list[int]:
+        """Applies a grant. Returns the listening sockets that it asked for."""
+        root.carry_out(plan["operations"])
+        root.finish()
+        listeners = []
+        for address, port in plan["listeners"]:
+            with step(f"listen on {address} port {port}"):
+                listeners.append(namespaces.listen(address, port))
+        with step("confine the sandbox"):
+            for path, access in plan["rules"]:
+                self._rules.allow(path, access)
+            privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
+            privileges.drop_capabilities()
+            self._rules.enforce()
+            privileges.load_filter(self._sealed)
+        return listeners
+
+    def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
+        return spawn.direct(program, request["argv"], request["env"], stdio)
+
+    def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
+        return spawn.forked(stdio, keep, lambda: None, run)
+
+    def kill_all(self) -> None:
+        # Outside a pid namespace, -1 would be every process of the user.
+        if os.getpid() == 1:
+            with suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+
+
+class LandlockOnly:
+    """Init stays outside, to reap the tree and decide what Landlock cannot. Each guest confines
+    itself between fork and exec."""
+
+    def __init__(self, settings: Message) -> None:
+        self._settings = settings
+
+    def fork(self) -> int:
+        return os.fork()
+
+    def prepare(self, scratch: str) -> list[int]:
+        os.setsid()
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        with step("list this process's children"):
+            children()
+        with step("make the scratch folder"):
+            for folder in (scratch, f"{scratch}/tmp", f"{scratch}/home"):
+                os.mkdir(folder, 0o700)
+        return []
+
+    def seal(self, plan: Message) -> list[int]:
+        root.carry_out(plan["operations"])
+        with step("prepare Landlock"):
+            self._rules = Ruleset(self._settings["landlock_abi"])
+        for path, access in plan["rules"]:
+            with step(f"grant {path}"):
+                self._rules.allow(path, access)
+        writable = [path for path, access in plan["rules"] if access == "write"]
+        self._guard = MetadataGuard(self._settings["metadata_calls"], writable)
+        privileges.drop_capabilities()
+        return []
+
+    def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
+        def run() -> int:
+            spawn.replace_with(program, request["argv"], request["env"])
+
+        return self.call(run, stdio, [], watch)
+
+    def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
+        ours, theirs = socket.socketpair()
+
+        def confine() -> None:
+            try:
+                self._rules.enforce()
+                privileges.load_filter(bytes.fromhex(self._settings["known"]))
+                sealed = bytes.fromhex(self._settings["sealed"])
+                wire.send(theirs, {}, [privileges.load_filter(sealed, listen=True)])
+            except OSError as error:
+                wire.send(theirs, {"errno": error.errno})
+                raise
+
+        with ours:
+            with theirs:
+                pid = spawn.forked(stdio, keep, confine, run)
+            reply, listeners = wire.receive(ours)
+        if not listeners:
+            with step("confine the guest"):
+                code = (reply or {}).get("errno", 0)
+                raise OSError(code, os.strerror(code))
+        watch(listeners[0], lambda: self._guard.answer(listeners[0]))
+        return pid
+
+    def kill_all(self) -> None:
+        # Orphans become our children, so repeating this until there are none ends the tree.
+        kill_with_groups(children())

@@ -1,0 +1,48 @@
+"""What every sandbox contains, whatever its grant."""
+
+import os
+
+# Everything of ours sits under one folder, which no grant can cover.
+PRIVATE = "/oxios"
+HOME = f"{PRIVATE}/home"
+TMP = f"{PRIVATE}/tmp"
+ASSETS = f"{PRIVATE}/assets"
+EMPTY = f"{PRIVATE}/empty"
+# Where the host's files are while the sandbox is being built.
+HOST = f"{PRIVATE}/host"
+
+USER = "oxios"
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"),
+    "/sys/devices/system/cpu",
+)
+# /etc holds credentials, so it is shown by name. A closing * matches any ending.
+ETC = (
+    *("alternatives", "ld.so.cache", "localtime", "timezone", "os-release", "debian_version"),
+    *("mime.types", "protocols", "services", "terminfo", "inputrc", "fonts", "magic"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs"),
+    *("pki/tls/cert.pem", "pki/tls/openssl.cnf", "ca-certificates", "crypto-policies"),
+    *("java*", "python3*", "maven/m2.conf", "maven/logging", "R", "chromium.d"),
+)
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+
+
+def guest_ids() -> tuple[int, int]:
+    """The user and group that a guest sees itself as.
+
+    Never 0: a guest has no privileges, and programs that think they are root fail trying to use
+    them (tar's chown) or refuse to start (PostgreSQL).
+    """
+    return os.geteuid() or 1000, os.getegid() or 1000
+
+
+def system_paths() -> list[str]:
+    """The parts of the host that every guest may read, as far as they exist."""
+    paths = list(SYSTEM)
+    names = os.listdir("/etc")
+    for entry in ETC:
+        found = [n for n in names if n.startswith(entry[:-1])] if entry.endswith("*") else [entry]
+        paths += (f"/etc/{name}" for name in found)
+    return [path for path in paths if os.path.exists(path)]

@@ -1,0 +1,136 @@
+"""Finds what the hide and protect patterns cover right now.
+
+A folder that cannot be searched is masked whole. Otherwise a guest could take away the permissions
+of the folder above a secret, and give them back in its next run.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from oxios_policies.patterns import Pattern, States, components, within, within_any
+from oxios_sandbox.linux import open_exact
+from oxios_sandbox.paths import MAX_LINKS
+from oxios_sandbox.spec import View
+
+
+@dataclass(frozen=True)
+class Masks:
+    hidden: tuple[str, ...]
+    protected: tuple[str, ...]
+    # Writable folders and links on the way to a mask. Renaming one would free what is masked.
+    pinned: tuple[str, ...]
+
+
+def outermost(paths: Sequence[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(set(paths), key=components):
+        if not (kept and within(path, kept[-1])):
+            kept.append(path)
+    return kept
+
+
+def find(view: View, visible: Sequence[str]) -> Masks:
+    """`visible` is every folder of the host that the guest will see."""
+    links: list[str] = []
+    hidden = outermost([p for each in view.hide for p in _matches(each, visible, links, view)])
+    found = [p for each in view.protect for p in _matches(each, view.write, links, view)]
+    found = [path for path in found if not within_any(path, hidden)]
+    links += (path for path in found if os.path.islink(path))
+    protected = outermost([path for path in found if path not in links])
+    pinned = set(links)
+    for path in (*hidden, *protected, *links):
+        while (path := posixpath.dirname(path)) != "/":
+            pinned.add(path)
+    movable = (p for p in pinned if within_any(p, view.write) and p not in view.write)
+    return Masks(tuple(hidden), tuple(protected), tuple(sorted(movable, reverse=True)))
+
+
+def _matches(pattern: Pattern, roots: Sequence[str], links: list[str], view: View) -> Iterator[str]:
+    base, state, passed = _locate(pattern.base)
+    links += passed
+    if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
+        state = _make_folder(base, view)
+    # A file where a folder was expected (.git, in a linked worktree) says where that folder is.
+    if state == "missing" or (state == "file" and pattern not in view.protect):
+        return
+    located = Pattern(base, pattern.parts if state == "found" else ())
+    for root in outermost(roots):
+        start = base if within(base, root) else root
+        if states := located.walk(start):
+            yield from _search(located, start, states)
+
+
+def _locate(path: str) -> tuple[str, str, list[str]]:
+    """Where a path leads, how the walk ended (found, missing, file, closed), and its links."""
+    with suppress(OSError):
+        os.close(open_exact(path, os.O_PATH))
+        return path, "found", []
+    here, pending = "/", components(path)[::-1]
+    links: list[str] = []
+    while pending and len(links) <= MAX_LINKS:
+        step = posixpath.normpath(posixpath.join(here, pending.pop()))
+        try:
+            is_link = stat.S_ISLNK(os.lstat(step).st_mode)
+        except FileNotFoundError:
+            return posixpath.join(step, *pending[::-1]), "missing", links
+        except OSError as error:
+            return here, "file" if error.errno == errno.ENOTDIR else "closed", links
+        if is_link:
+            links.append(step)
+            target = os.readlink(step)
+            pending += components(target)[::-1]
+            step = "/" if target.startswith("/") else here
+        here = step
+    return here, "missing" if pending else "found", links
+
+
+def _make_folder(path: str, view: View) -> str:
+    """Only what exists can be mounted on. An empty folder is something that git does not show."""
+    above, name = posixpath.split(path)
+    masks = (*view.hide, *view.protect)
+    if not within_any(above, view.write) or any(mask.covers(above) for mask in masks):
+        return "missing"
+    try:
+        parent = open_exact(above, os.O_PATH | os.O_DIRECTORY)
+    except OSError:
+        return "missing"
+    # If it cannot be made, mounting on it fails and says so.
+    with suppress(OSError):
+        os.mkdir(name, dir_fd=parent)
+    os.close(parent)
+    return "found"
+
+
+def _search(pattern: Pattern, start: str, states: States) -> Iterator[str]:
+    pending = [(start, states)]
+    while pending:
+        path, states = pending.pop()
+        if pattern.accepts(states):
+            yield path
+            continue
+        try:
+            entries = _entries(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                yield path
+            continue
+        for name, is_folder in entries:
+            after = pattern.step(states, name)
+            if pattern.accepts(after) or (after and is_folder):
+                pending.append((posixpath.join(path, name), after))
+
+
+def _entries(path: str) -> list[tuple[str, bool]]:
+    fd = open_exact(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(fd) as listing:
+            return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
+    finally:
+        os.close(fd)

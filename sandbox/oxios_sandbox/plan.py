@@ -1,0 +1,214 @@
+"""Turns a spec into a plan: a plain list of operations and rules for a sandbox's init to apply."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oxios_policies.patterns import components, within, within_any
+from oxios_sandbox import layout, masks
+from oxios_sandbox.errors import BadInput, Missing, Unenforceable
+from oxios_sandbox.linux import open_exact
+from oxios_sandbox.masks import Masks, outermost
+from oxios_sandbox.paths import granted_link
+from oxios_sandbox.spec import Spec, View
+
+FULL_TIER_REMEDY = "allow user namespaces (oxios doctor says how)"
+_OURS = ("/proc", "/dev", layout.PRIVATE)
+_PUBLIC_PROC = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/uptime")
+_PUBLIC_ETC = ("/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
+
+
+@dataclass(frozen=True)
+class Plan:
+    operations: list[tuple[Any, ...]]
+    # (path, access) for Landlock.
+    rules: list[tuple[str, str]]
+    masks: Masks
+    # The granted paths that the guest sees, each with whether it is writable.
+    roots: dict[str, bool]
+    home: str
+    tmp: str
+    assets: dict[str, str]
+
+
+def _roots(view: View) -> dict[str, bool]:
+    """Outer ones first. One is left out if an outer one already gives as much."""
+    write = outermost(_spread(view.write))
+    read = outermost(_spread(view.read + view.toolchains))
+    roots = dict.fromkeys((p for p in read if not within_any(p, write)), False)
+    roots.update(dict.fromkeys(write, True))
+    for path, writable in roots.items():
+        if within_any(path, _OURS) and not path.startswith("/dev/shm/"):
+            raise BadInput(f"{path} cannot be granted: each sandbox has its own")
+        if writable and within(path, "/sys"):
+            raise BadInput(f"{path} cannot be granted for writing")
+        _check_exists(path)
+    return dict(sorted(roots.items(), key=lambda root: components(root[0])))
+
+
+def _spread(paths: Sequence[str]) -> list[str]:
+    """The root cannot be mounted over the sandbox's own, so its entries stand in for it."""
+    if "/" not in paths:
+        return list(paths)
+    top = (entry.path for entry in os.scandir("/") if not entry.is_symlink())
+    return [path for path in top if path not in (*_OURS, "/sys")]
+
+
+def _check_exists(path: str) -> None:
+    try:
+        os.close(open_exact(path, os.O_PATH))
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise granted_link(path) from None
+        if error.errno in (errno.ENOENT, errno.ENOTDIR):
+            raise Missing(f"the granted path {path} does not exist") from None
+        raise BadInput(f"the granted path {path} cannot be opened: {error.strerror}") from None
+
+
+def _survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
+    roots = _roots(spec.view)
+    found = masks.find(spec.view, (*roots, *system))
+    found = Masks(
+        tuple(p for p in found.hidden if within_any(p, (*roots, *system))),
+        tuple(p for p in found.protected if within_any(p, roots)),
+        tuple(p for p in found.pinned if within_any(p, roots) and p not in roots),
+    )
+    return roots, found
+
+
+def _home_files(spec: Spec, found: Masks, home: str) -> Iterator[tuple[str, str, str]]:
+    files = dict(spec.home_files)
+    workspace = spec.view.workspace
+    names = [path[len(workspace) :] for path in found.hidden if within(path, workspace or "-")]
+    if names:
+        # Otherwise `git add -A` stops at a hidden file that is not in .gitignore.
+        lines = ("".join(f"\\{c}" if c in "*?[\\ " else c for c in name) for name in names)
+        ignore = os.fsencode("".join(f"{line}\n" for line in lines))
+        files[".config/git/ignore"] = ignore + files.get(".config/git/ignore", b"")
+    for name, content in files.items():
+        if name.startswith("/") or ".." in components(name):
+            raise BadInput(f"{name!r} is not a path inside the home")
+        yield "write", f"{home}/{name}", content.decode("latin-1")
+
+
+def _etc_files(spec: Spec) -> dict[str, str]:
+    uid, gid = layout.guest_ids()
+    user = f"{layout.USER}:x:{uid}:{gid}::{layout.HOME}:/bin/sh"
+    hosts = "".join(f"{address} {name}\n" for name, address in spec.hosts)
+    return {
+        "/etc/passwd": f"root:x:0:0::/:/bin/sh\n{user}\n",
+        "/etc/group": f"root:x:0:\n{layout.USER}:x:{gid}:\n",
+        "/etc/hosts": f"127.0.0.1 localhost oxios\n::1 localhost\n{hosts}",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+    }
+
+
+def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
+    roots, found = _survey(spec, system)
+    view = spec.view
+    aliases = [
+        (spelling, real)
+        for spelling, real in view.aliases
+        if not within_any(spelling, (*roots, *layout.SYSTEM, *_OURS))
+        and not any(other != spelling and within(spelling, other) for other, _ in view.aliases)
+    ]
+    # The workspace is there to stand in, even when only parts of it are granted.
+    bare = (
+        [view.workspace]
+        if view.workspace and not within_any(view.workspace, (*roots, *system, *_OURS))
+        else []
+    )
+    frames = {
+        "/tmp/" + components(path)[1]
+        for path in (*roots, *bare, *(spelling for spelling, _ in aliases))
+        if within(path, "/tmp") and len(components(path)) > 2
+    }
+    assets = {name: f"{layout.ASSETS}/{name}" for name, _ in spec.assets}
+    operations: list[tuple[Any, ...]] = [
+        ("size the scratch space to", spec.limits.scratch_bytes),
+        *(("write", path, text) for path, text in _etc_files(spec).items()),
+        *_home_files(spec, found, layout.HOME),
+        *(("frame", path) for path in sorted(frames) if not within_any(path, roots)),
+        *(("make", path) for path in bare),
+        *(("link", spelling, real) for spelling, real in aliases),
+        *(("mount", path, assets[name], False) for name, path in spec.assets),
+        *_mounts(spec, roots),
+    ]
+    for root in roots:
+        if pins := [path for path in found.pinned if roots[root] and within(path, root)]:
+            operations.append(("pin folders in", root, pins))
+    operations += (("protect", path) for path in found.protected)
+    operations += (("hide", path) for path in found.hidden)
+    rules = [
+        (path, "write" if writable else "read")
+        for path, writable in (*roots.items(), *((path, False) for path in assets.values()))
+        if not within_any(path, found.hidden)
+    ]
+    tmp = layout.TMP if "/tmp" in roots else "/tmp"
+    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets)
+
+
+def _mounts(spec: Spec, roots: dict[str, bool]) -> Iterator[tuple[Any, ...]]:
+    overlays = {overlay.folder: overlay for overlay in spec.overlays}
+    for path, writable in roots.items():
+        if not (writable and overlays):
+            yield "mount", path, path, writable
+        elif path in overlays:
+            yield "overlay", path, overlays[path].upper, overlays[path].work
+        else:
+            raise BadInput(f"writes to {path} cannot be staged")
+
+
+def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
+    """Landlock can only add access, so whatever needs a mount or a network is refused."""
+    if spec.listeners:
+        raise _needs_full_tier("grant the network")
+    if spec.overlays:
+        raise _needs_full_tier("stage changes")
+    roots, found = _survey(spec, system)
+    writable = [path for path in roots if roots[path]]
+    if within_any(scratch, roots):
+        raise _needs_full_tier(
+            f"grant {posixpath.dirname(scratch)}, which holds other sandboxes' files"
+        )
+    stuck = [p for p in found.hidden if within_any(p, writable) or os.path.isdir(p)]
+    if stuck := stuck + list(found.protected):
+        flags = " ".join(f"--unmask {path}" for path in stuck[:4])
+        raise _needs_full_tier(f"mask {', '.join(stuck[:4])}", f", or give that up with {flags}")
+    rules = [(f"{scratch}/{name}", "write") for name in ("home", "tmp")]
+    rules += ((path, "device") for path in layout.DEVICES if os.path.exists(path))
+    rules += ((path, "write") for path in writable)
+    public = (p for p in (*_PUBLIC_PROC, *_PUBLIC_ETC) if os.path.exists(p))
+    readable = [
+        *(path for path in roots if not roots[path]),
+        *system,
+        *map(os.path.realpath, public),
+    ]
+    for path in outermost(readable):
+        rules += _around(path, found.hidden)
+    rules += ((path, "read") for _, path in spec.assets)
+    home = f"{scratch}/home"
+    operations: list[tuple[Any, ...]] = list(_home_files(spec, found, home))
+    return Plan(operations, rules, found, roots, home, f"{scratch}/tmp", dict(spec.assets))
+
+
+def _around(path: str, hidden: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Rules to read everything at `path` but the hidden files."""
+    if not any(within(mask, path) for mask in hidden):
+        yield path, "read"
+    elif path not in hidden:
+        yield path, "list"
+        for entry in os.scandir(path):
+            if not entry.is_symlink():
+                yield from _around(entry.path, hidden)
+
+
+def _needs_full_tier(action: str, otherwise: str = "") -> Unenforceable:
+    return Unenforceable(
+        f"without user namespaces, this host cannot {action}", FULL_TIER_REMEDY + otherwise
+    )

@@ -1,0 +1,193 @@
+"""One command in a sandbox, as the kernel sees it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import signal
+import socket
+import struct
+import termios
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from oxios_sandbox import wire
+from oxios_sandbox.limits import Breach
+from oxios_sandbox.result import Exit, Outcome
+from oxios_sandbox.spec import Command
+from oxios_sandbox.wire import Message
+
+STDOUT, STDERR = 1, 2
+_CHUNK = 1 << 18
+
+
+class Home(Protocol):
+    """What a process needs of its sandbox."""
+
+    def tell(self, message: Message, fds: Sequence[int] = ()) -> None: ...
+
+    def stop(self, process: Process, outcome: Outcome, message: str) -> None: ...
+
+    def conclude(self, process: Process, report: Message | None, fds: list[int]) -> Exit: ...
+
+
+class Process:
+    """One thread reads `output` to its end. Any thread may write, signal or kill."""
+
+    def __init__(
+        self, home: Home, id: int, command: Command, request: Message, extra: Sequence[int]
+    ):
+        self.id = id
+        self.command = command
+        self.started = time.monotonic()
+        self.cpu_before = 0.0
+        # Why the kernel killed it, if it did.
+        self.cause: Breach | None = None
+        # Lets an engine reword how the process ended.
+        self.interpret: Callable[[Exit], Exit] = lambda exit: exit
+        self._home = home
+        self._exit: Exit | None = None
+        self._report: Message | None = None
+        self._writing = threading.Lock()
+        self._stdin = -1
+        self._outputs: dict[int, int] = {}
+        self._status, theirs = socket.socketpair()
+        with theirs:
+            stdio = [] if command.terminal else self._make_pipes()
+            try:
+                home.tell({**request, "id": id}, [theirs.fileno(), *stdio, *extra])
+            finally:
+                wire.close_all(stdio)
+        if command.terminal:
+            self._take_terminal()
+
+    def _make_pipes(self) -> list[int]:
+        (stdin, self._stdin), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        self._outputs = {out: STDOUT, err: STDERR}
+        for fd in (self._stdin, out, err):
+            os.set_blocking(fd, False)
+        return [stdin, stdout, stderr]
+
+    def _take_terminal(self) -> None:
+        first, fds = wire.receive(self._status)
+        if not fds:
+            self._report = first
+            return
+        os.set_blocking(fds[0], False)
+        self._outputs, self._stdin = {fds[0]: STDOUT}, os.dup(fds[0])
+
+    def write(self, data: bytes, stopped: Callable[[], bool] = lambda: False) -> bool:
+        """Blocks until the command has taken the data. False if it can take no more."""
+        rest = memoryview(data)
+        while rest and self._exit is None and not stopped():
+            with self._writing:
+                if self._stdin < 0:
+                    break
+                try:
+                    rest = rest[os.write(self._stdin, rest) :]
+                except BlockingIOError:
+                    waiting = select.poll()
+                    waiting.register(self._stdin, select.POLLOUT)
+                    waiting.register(self._status, select.POLLIN)
+                    if any(fd != self._stdin for fd, _ in waiting.poll(50)):
+                        break
+                except OSError:
+                    break
+        return not rest
+
+    def overdue(self, now: float) -> bool:
+        return self.command.timeout is not None and now > self.started + self.command.timeout
+
+    def close_stdin(self) -> None:
+        if self.command.terminal:
+            self.write(b"\x04")
+        else:
+            self._drop_stdin()
+
+    def _drop_stdin(self) -> None:
+        with self._writing:
+            if self._stdin >= 0:
+                os.close(self._stdin)
+            self._stdin = -1
+
+    def resize(self, rows: int, columns: int) -> None:
+        with self._writing, suppress(OSError):
+            fcntl.ioctl(self._stdin, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def signal(self, number: int) -> None:
+        self._home.tell({"signal": number, "id": self.id})
+
+    def kill(self, outcome: Outcome, message: str) -> None:
+        """Does not wait. The first cause given is the one reported."""
+        self._home.stop(self, outcome, message)
+
+    def output(self) -> Iterator[tuple[int, bytes]]:
+        """Yields (stream, data) until the command has ended. It does not wait for the pipes to
+        close, since something that the command left behind may hold them."""
+        if self._exit:
+            return
+        waiting = select.poll()
+        for fd in (*self._outputs, self._status.fileno()):
+            waiting.register(fd, select.POLLIN)
+        running = self._report is None
+        while running:
+            for fd, _ in waiting.poll():
+                if fd not in self._outputs:
+                    self._report, running = wire.receive(self._status)[0], False
+                elif data := self._read(fd):
+                    yield self._outputs[fd], data
+                elif data is not None:
+                    waiting.unregister(fd)
+        last = [(stream, self._read(fd, drain=True)) for fd, stream in self._outputs.items()]
+        self._finish()
+        yield from ((stream, data) for stream, data in last if data)
+
+    def wait(self) -> Exit:
+        """Drops whatever output has not been read."""
+        for _ in self.output():
+            pass
+        assert self._exit is not None
+        return self._exit
+
+    def _read(self, fd: int, *, drain: bool = False) -> bytes | None:
+        """None if there is nothing yet, and empty at the end."""
+        data = b""
+        try:
+            # Bounded, because a process left behind could write for ever. No pipe holds more.
+            while (part := os.read(fd, _CHUNK)) and len(data := data + part) < 1 << 20 and drain:
+                pass
+        except BlockingIOError:
+            return data or None
+        except OSError:
+            pass  # A terminal's way of saying that its other end has closed.
+        return data
+
+    def _finish(self) -> None:
+        try:
+            self._exit = self.interpret(self._home.conclude(self, self._report, [*self._outputs]))
+        finally:
+            self._exit = self._exit or Exit(Outcome.FAILED, Outcome.FAILED.exit_code)
+            self._drop_stdin()
+            self._status.close()
+            wire.close_all([*self._outputs])
+
+
+def describe(report: Message | None, cause: Breach | None) -> Exit:
+    """How a command ended, from init's report and what the kernel did to it."""
+    if report and "not_started" in report:
+        return Exit(Outcome.NOT_STARTED, report["not_started"], report["message"])
+    if cause:
+        return Exit(cause[0], cause[0].exit_code, cause[1])
+    if report is None or "error" in report:
+        message = report["error"] if report else "the sandbox ended unexpectedly"
+        return Exit(Outcome.FAILED, Outcome.FAILED.exit_code, message)
+    if report["code"] >= 0:
+        return Exit(Outcome.EXITED, report["code"])
+    number = -report["code"]
+    return Exit(
+        Outcome.SIGNALLED, 128 + number, f"{signal.strsignal(number)} (signal {number})", number
+    )

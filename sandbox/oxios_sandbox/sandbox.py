@@ -1,0 +1,214 @@
+"""A sandbox that has been given its grant."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from oxios_sandbox import layout, wire
+from oxios_sandbox.errors import BadInput, Changed, SandboxError
+from oxios_sandbox.limits import Breach, CpuAllowance, Meter
+from oxios_sandbox.plan import Plan
+from oxios_sandbox.pool import Shell, readable
+from oxios_sandbox.process import Process, describe
+from oxios_sandbox.result import Exit, Isolation, Outcome
+from oxios_sandbox.spec import Command, Spec
+from oxios_sandbox.wire import Message
+
+# How long init gets to end the tree and report, before it is killed with it.
+_GRACE_SECONDS = 0.3
+
+
+class Sandbox:
+    """Runs one command and ends with it or, if `shared`, runs many until it is closed."""
+
+    def __init__(
+        self,
+        shell: Shell,
+        spec: Spec,
+        plan: Plan,
+        isolation: Isolation,
+        *,
+        shared: bool,
+        allowance: CpuAllowance | None,
+    ) -> None:
+        self.spec = spec
+        self.plan = plan
+        self.isolation = isolation
+        self.shared = shared
+        # Why the sandbox was ended, once it has been.
+        self.cause: Breach | None = None
+        # Called when it is ended, perhaps by the monitor's thread. Must not block.
+        self.on_kill: Callable[[], None] = lambda: None
+        self.on_close: Callable[[], None] = lambda: None
+        self._shell = shell
+        self._lock = threading.RLock()
+        self._sending = threading.Lock()
+        self._processes: set[Process] = set()
+        self._ids = itertools.count()
+        self._killed_at = 0.0
+        self._empty = self._closed = False
+        self._meter = Meter(shell, spec.limits, plan.masks, allowance)
+        # One for each of the spec's listeners. They are the caller's to close.
+        self.listeners = self._seal()
+
+    def _seal(self) -> list[socket.socket]:
+        self.tell(
+            {
+                "operations": self.plan.operations,
+                "rules": self.plan.rules,
+                "listeners": self.spec.listeners,
+                "processes": self.spec.limits.processes + 1,
+                "shared": self.shared,
+            }
+        )
+        reply, fds = wire.receive(self._shell.control)
+        if reply is None and self._meter.out_of_memory():
+            raise BadInput(
+                f"{self.spec.limits.memory_bytes} bytes of memory is too little to start"
+            )
+        if reply is None or "error" in reply:
+            raise SandboxError(reply["error"] if reply else "the sandbox ended as it started")
+        self._meter.cpu_offset = reply["cpu"]
+        return [socket.socket(fileno=fd) for fd in fds]
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self._meter.cpu_seconds
+
+    def spawn(
+        self, command: Command, job: Message | None = None, fds: Sequence[int] = ()
+    ) -> Process:
+        """`job` and `fds` are for the Wasm worker."""
+        cwd = command.cwd or self.spec.view.workspace or self.plan.home
+        known = {"HOME": self.plan.home, "TMPDIR": self.plan.tmp, "PWD": cwd, "LANG": "C.UTF-8"}
+        known |= {"PATH": layout.PATH, "USER": layout.USER, "LOGNAME": layout.USER}
+        if command.terminal:
+            known["TERM"] = "xterm-256color"
+        env = {**known, **self.spec.env, **command.env}
+        request = {
+            "argv": command.argv,
+            "cwd": cwd,
+            "env": env,
+            "search_path": env["PATH"] if command.search_path is None else command.search_path,
+            "terminal": command.terminal,
+            "wasm": job,
+        }
+        if self.shared and self.cause:
+            raise Changed(f"the sandbox has ended: {self.cause[1]}")
+        process = Process(self, next(self._ids), command, request, fds)
+        with self._lock:
+            process.cpu_before = self._meter.cpu_seconds
+            self._processes.add(process)
+        return process
+
+    def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
+        # If init is gone, whoever waits for its answer finds that out.
+        with self._sending, suppress(ConnectionError):
+            if self._shell.control.fileno() >= 0:
+                wire.send(self._shell.control, message, fds)
+
+    def stop(self, process: Process, outcome: Outcome, message: str) -> None:
+        if not self.shared:
+            self.kill(outcome, message)
+        elif process.cause is None:
+            process.cause = (outcome, message)
+            process.signal(signal.SIGKILL)
+
+    def kill(self, outcome: Outcome, message: str) -> None:
+        """Ends everything in the sandbox. Does not wait."""
+        with self._lock:
+            if self.cause or self._closed or self._empty:
+                return
+            self.cause, self._killed_at = (outcome, message), time.monotonic()
+            with suppress(OSError):
+                self._shell.control.shutdown(socket.SHUT_WR)
+        self.on_kill()
+
+    def check(self, *, thorough: bool = False) -> None:
+        """The monitor's look at the clocks and the meter."""
+        with self._lock:
+            if self._closed or self._empty:
+                return
+            now = time.monotonic()
+            if self.cause:
+                if now > self._killed_at + _GRACE_SECONDS:
+                    self._kill_init()
+                return
+            late = [p for p in self._processes if p.overdue(now)]
+            breach = self._breach(thorough)
+        if breach:
+            self.kill(*breach)
+        for process in late:
+            process.kill(Outcome.TIMED_OUT, f"it timed out after {process.command.timeout:g} s")
+
+    def _breach(self, thorough: bool) -> Breach | None:
+        try:
+            breach = self._meter.check(thorough)
+        except Exception as error:
+            breach = (Outcome.FAILED, f"its limits could not be checked: {error}")
+        if not self._ending():
+            return breach
+        # Nothing that is seen of a sandbox that is already going away means anything.
+        lost = self._meter.out_of_memory() or (Outcome.FAILED, "the sandbox ended unexpectedly")
+        return lost if self.shared else None
+
+    def _ending(self) -> bool:
+        # Init says nothing more on this socket, so it is readable only when closed.
+        return readable(self._shell.control.fileno(), 0)
+
+    def conclude(self, process: Process, report: Message | None, fds: list[int]) -> Exit:
+        wall = time.monotonic() - process.started
+        if self.shared:
+            self.tell({"discard": True}, fds)
+        facts = report or {}
+        with self._lock:
+            self._processes.discard(process)
+            self._empty = self._empty or facts.get("alone", False)
+            cause = process.cause or (self.cause if facts.get("alone", True) else None)
+            if not self._closed:
+                self._meter.read_cpu(facts.get("cpu", 0))
+                if cause is None and facts.get("code") != 0:
+                    cause = self._meter.out_of_memory()
+        return replace(
+            describe(report, cause),
+            wall_seconds=wall,
+            cpu_seconds=self._meter.cpu_seconds - process.cpu_before,
+            peak_memory_bytes=facts.get("memory", 0),
+        )
+
+    def close(self) -> None:
+        """Returns once nothing in the sandbox is running."""
+        self.kill(Outcome.CANCELLED, "its sandbox was closed")
+        with self._lock:
+            if self._closed:
+                return
+            pidfd = os.dup(self._shell.handles[0])
+        if not self._empty and not readable(pidfd, _GRACE_SECONDS):
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            readable(pidfd, 30)
+        os.close(pidfd)
+        with self._lock, self._sending:
+            if not self._closed:
+                self._closed = True
+                with suppress(OSError):
+                    self._meter.read_cpu()
+                self.on_close()
+
+    def _kill_init(self) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._shell.handles[0], signal.SIGKILL)
+
+    def __enter__(self) -> Sandbox:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

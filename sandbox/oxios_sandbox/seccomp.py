@@ -1,0 +1,196 @@
+"""System call filters, built with libseccomp in the kernel process and loaded in each sandbox.
+
+`known` lets through a list of calls, so that whatever Linux adds later is refused until it has been
+looked at. `sealed` then takes away what only set-up needed, and the dangerous uses of the rest.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import stat
+import termios
+from typing import Any
+
+from oxios_sandbox.errors import Unenforceable
+
+_ORDINARY = """
+accept accept4 access alarm arch_prctl bind brk capget capset chdir chmod chown clock_getres
+clock_gettime clock_nanosleep clone close close_range connect copy_file_range creat dup dup2 dup3
+epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 execve
+execveat exit exit_group faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2
+fchown fchownat fcntl fdatasync fgetxattr flistxattr flock fork fremovexattr fsetxattr fstat
+fstatfs fsync ftruncate futex futex_waitv futimesat get_mempolicy get_robust_list getcpu getcwd
+getdents getdents64 getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid
+getppid getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt
+gettid gettimeofday getuid getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch
+io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit ioctl ioprio_get ioprio_set kill
+landlock_add_rule landlock_create_ruleset landlock_restrict_self lchown lgetxattr link linkat
+listen listxattr llistxattr lremovexattr lseek lsetxattr lstat madvise mbind membarrier
+memfd_create mincore mkdir mkdirat mknod mknodat mlock mlock2 mlockall mmap mprotect mremap msync
+munlock munlockall munmap nanosleep newfstatat open openat pause personality pidfd_open
+pidfd_send_signal pipe pipe2 pkey_alloc pkey_free pkey_mprotect poll ppoll prctl pread64 preadv
+preadv2 prlimit64 process_vm_readv process_vm_writev pselect6 ptrace pwrite64 pwritev pwritev2 read
+readahead readlink readlinkat readv recvfrom recvmmsg recvmsg removexattr rename renameat renameat2
+restart_syscall rmdir rseq rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn
+rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo sched_get_priority_max sched_get_priority_min
+sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval
+sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield seccomp select
+sendfile sendmmsg sendmsg sendto set_mempolicy set_robust_list set_tid_address setfsgid setfsuid
+setgid setgroups setitimer setpgid setpriority setregid setresgid setresuid setreuid setrlimit
+setsid setsockopt setuid setxattr shutdown sigaltstack signalfd signalfd4 socket socketpair splice
+stat statfs statx symlink symlinkat sync sync_file_range syncfs sysinfo tee tgkill time
+timer_create timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create
+timerfd_gettime timerfd_settime times tkill truncate umask uname unlink unlinkat unshare utime
+utimensat utimes vfork vmsplice wait4 waitid write writev
+"""
+# Private only where there is an IPC namespace.
+_IPC = """
+mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd
+semctl semget semop semtimedop shmat shmctl shmdt shmget
+"""
+_SET_UP = "mount mount_setattr move_mount open_tree umount2"
+# Newer than the libseccomp of common distributions.
+_NUMBERS = {"fchmodat2": 452}
+_NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
+_MODE_ARGUMENT = {
+    "chmod": 1,
+    "fchmod": 1,
+    "fchmodat": 2,
+    "fchmodat2": 2,
+    "creat": 1,
+    "open": 2,
+    "openat": 3,
+    "mknod": 1,
+    "mknodat": 2,
+}
+_TAKES_PID = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
+# Landlock does not cover these, so without mounts the sandbox's init decides each one.
+METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+# Linux reads an int from the low half of a register; comparing all 64 bits could be dodged.
+_INT = 0xFFFFFFFF
+
+
+class _Filter:
+    def __init__(self, *, allow: bool) -> None:
+        try:
+            import pyseccomp
+        except (ImportError, RuntimeError, OSError):
+            raise Unenforceable("libseccomp is not installed", "install libseccomp2") from None
+        self.lib = pyseccomp
+        self._rules = pyseccomp.SyscallFilter(
+            pyseccomp.ALLOW if allow else pyseccomp.ERRNO(errno.ENOSYS)
+        )
+        # Another architecture's calls have other numbers, and would slip past the rules.
+        self._rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+
+    def number(self, name: str) -> int:
+        """Negative for a call that this architecture lacks."""
+        return _NUMBERS.get(name) or int(self.lib.resolve_syscall(self.lib.Arch.NATIVE, name))
+
+    def add(self, action: int, names: str, *conditions: Any) -> None:
+        for number in map(self.number, names.split()):
+            if number >= 0:
+                self._rules.add_rule(action, number, *conditions)
+
+    def deny(self, names: str, *conditions: Any, code: int = errno.EPERM) -> None:
+        self.add(self.lib.ERRNO(code), names, *conditions)
+
+    def equal(self, index: int, value: int, mask: int = _INT) -> Any:
+        return self.lib.Arg(index, self.lib.MASKED_EQ, mask, value)
+
+    def unequal(self, index: int, value: int) -> Any:
+        return self.lib.Arg(index, self.lib.NE, value)
+
+    def program(self) -> str:
+        with open(os.memfd_create("seccomp"), "w+b") as file:
+            self._rules.export_bpf(file)
+            file.seek(0)
+            return file.read().hex()
+
+
+def known(*, namespaces: bool) -> str:
+    """Other calls get ENOSYS, so libraries fall back as on an older Linux (clone3, io_uring)."""
+    rules = _Filter(allow=False)
+    rules.add(rules.lib.ALLOW, _ORDINARY + (f"{_IPC} {_SET_UP} openat2" if namespaces else ""))
+    return rules.program()
+
+
+def _common() -> _Filter:
+    rules = _Filter(allow=True)
+    for flag in _NEW_NAMESPACES:
+        rules.deny("clone unshare", rules.equal(0, flag, flag))
+    for request in (termios.TIOCSTI, termios.TIOCLINUX, termios.TIOCSETD):
+        rules.deny("ioctl", rules.equal(1, request))
+    return rules
+
+
+def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
+    # A set-user-ID file left in a granted folder would lend the kernel's user to anyone.
+    for name, index in _MODE_ARGUMENT.items():
+        if name not in except_for.split():
+            rules.deny(name, rules.equal(index, stat.S_ISUID, stat.S_ISUID))
+
+
+def sealed() -> str:
+    rules = _common()
+    rules.deny(_SET_UP)
+    _deny_setuid(rules)
+    # Its mode is behind a pointer, where a filter cannot look.
+    rules.deny("openat2", code=errno.ENOSYS)
+    # Other families are rarely audited, and some (vsock) ignore the network namespace.
+    families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+    beyond = rules.lib.Arg(0, rules.lib.GT, max(families))
+    others = (rules.equal(0, family) for family in range(max(families)) if family not in families)
+    for condition in (beyond, *others):
+        rules.deny("socket socketpair", condition, code=errno.EAFNOSUPPORT)
+    rules.deny("socket", rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
+    # Pid 1 must stay able to end the tree: its limits and priority are not the guest's to set.
+    rules.deny(_TAKES_PID, rules.equal(0, 1))
+    for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
+        rules.deny(name, rules.unequal(0, one_process))
+        rules.deny(name, rules.equal(0, one_process), rules.equal(1, 1))
+    return rules.program()
+
+
+def sealed_without_namespaces(landlock_abi: int) -> str:
+    """Takes away everything of the host's that this Landlock version cannot keep out of reach."""
+    rules = _common()
+    _deny_setuid(rules, except_for=METADATA)
+    rules.add(rules.lib.NOTIFY, METADATA)
+    rules.deny("utime utimes futimesat inotify_add_watch", code=errno.ENOSYS)
+    for verb in ("set", "remove"):
+        rules.deny(f"{verb}xattr l{verb}xattr f{verb}xattr", code=errno.ENOTSUP)
+    # File system ioctls that write (chattr and kin) work on a descriptor opened only to read.
+    for family in (ord("f"), ord("X"), ord("v"), 0x94):
+        rules.deny("ioctl", rules.equal(1, 0x40000000 | family << 8, 0x4000FF00), code=errno.ENOTTY)
+    rules.deny(_TAKES_PID, rules.unequal(0, 0))
+    for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
+        rules.deny(name, rules.unequal(0, one_process))
+        rules.deny(name, rules.equal(0, one_process), rules.unequal(1, 0))
+    if landlock_abi >= 9:
+        rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
+    else:
+        rules.deny("socket", code=errno.EACCES)
+        rules.deny("socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
+        # One of a datagram pair can still send to any named socket. SOCK_RAW means the same here.
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+            rules.deny("socketpair", rules.equal(1, kind, 0xF), code=errno.EACCES)
+    if landlock_abi < 6:
+        rules.deny("kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal")
+        # These aim SIGIO at a process: F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP.
+        for name, request in (("fcntl", 8), ("fcntl", 15), ("ioctl", 0x8901), ("ioctl", 0x8902)):
+            rules.deny(name, rules.equal(1, request))
+    if landlock_abi < 3:
+        rules.deny("truncate")
+        for name, index in (("open", 1), ("openat", 2)):
+            for access in (os.O_RDONLY, os.O_ACCMODE):
+                flags = rules.equal(index, os.O_TRUNC | access, os.O_TRUNC | os.O_ACCMODE)
+                rules.deny(name, flags, code=errno.EACCES)
+    return rules.program()
+
+
+def metadata_calls() -> dict[str, int]:
+    rules = _Filter(allow=True)
+    return {name: rules.number(name) for name in METADATA.split()}
