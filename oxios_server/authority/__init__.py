@@ -1,0 +1,1 @@
+"""Who is calling, what they have spent, and which of their work is running."""

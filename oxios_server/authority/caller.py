@@ -1,0 +1,70 @@
+"""From a token's text to what it holds."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+from functools import cached_property
+
+from oxios._token import Token
+from oxios.errors import InvalidToken
+from oxios_policies.grant import Grant, amounts, effective
+from oxios_server.authority.keys import Keys
+from oxios_server.store import Link
+
+_CACHED_TOKENS = 1024
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A genuine token, without its secret. Whether it is still live is asked at each call."""
+
+    links: tuple[Link, ...]
+    grant: Grant
+
+    @cached_property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(link.id for link in self.links)
+
+    @property
+    def id(self) -> str:
+        return self.links[-1].id
+
+    def reaches(self, owner_ids: tuple[str, ...]) -> bool:
+        """Whether something of the token with these link ids is this caller's to use.
+
+        That goes down the tree only: a narrowed token must not gain what its parent made.
+        """
+        return self.grant.owner or self.id in owner_ids
+
+
+class Authenticator:
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self._lock = threading.Lock()
+        self._cache: OrderedDict[bytes, Caller] = OrderedDict()
+
+    def caller(self, text: str) -> Caller:
+        """Raises InvalidToken."""
+        digest = hashlib.sha256(text.encode()).digest()
+        if (caller := self._cache.get(digest)) is None:
+            caller = self._read(Token(text))
+            with self._lock:
+                self._cache[digest] = caller
+                if len(self._cache) > _CACHED_TOKENS:
+                    self._cache.popitem(last=False)
+        return caller
+
+    def _read(self, token: Token) -> Caller:
+        # First, so that no caveat of a forged token is ever parsed.
+        self._keys.verify(token)
+        try:
+            grant = effective(token._links)
+        except ValueError as error:
+            raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
+        ids = token.link_ids
+        parts = zip(ids, ("", *ids), token._macaroon.caveats, token._links, strict=False)
+        links = (Link(id, up, text.decode(), amounts(link.budget)) for id, up, text, link in parts)
+        return Caller(tuple(links), grant)

@@ -1,0 +1,91 @@
+"""The `oxios` command. Each module adds its own subcommands in `register`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
+
+# Refused, or failed in oxios. Unlike 1 and 2, a guest is unlikely to exit with it.
+FAILED = 125
+_MODULES = (
+    "run",
+    "serve",
+    "token",
+    "tools",
+    "why",
+    "secret",
+    "audit",
+    "doctor",
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        from oxios.errors import InvalidRequest
+
+        raise InvalidRequest(f"{message} (see {self.prog} --help)")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"oxios {version('oxios')}")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(
+        prog="oxios",
+        description="Runs commands in a sandbox that a capability token describes.",
+        epilog="OXIOS_HOME holds state, OXIOS_ADDRESS names a kernel, OXIOS_TOKEN is your token.",
+    )
+    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = root.add_subparsers(metavar="COMMAND", required=True)
+    for name in _MODULES:
+        importlib.import_module(f"{__name__}.{name}").register(commands)
+    return root
+
+
+def quiet_grpc() -> None:
+    """Call it before gRPC is imported. Its own log would mix with a guest's error output."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # The kernel starts its launcher by exec, so gRPC has no fork to prepare for.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    quiet_grpc()
+    from oxios.errors import OxiosError
+    from oxios_sandbox.errors import SandboxError
+    from oxios_server.cli.output import complain
+
+    try:
+        arguments = parser().parse_args(argv)
+        code = int(arguments.handler(arguments) or 0)
+        sys.stdout.flush()
+        return code
+    except OxiosError as error:
+        complain(error.message, error.remedy)
+    except SandboxError as error:
+        complain(str(error), error.remedy)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return FAILED

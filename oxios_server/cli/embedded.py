@@ -1,0 +1,36 @@
+"""The child process behind `oxios.local`: one line in, one line out, then serve until told."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from oxios_server.cli import quiet_grpc
+
+
+def main() -> None:
+    quiet_grpc()
+    from oxios import OxiosError
+    from oxios_server.cli.sessions import embedded
+    from oxios_server.kernel import raise_file_limit
+
+    raise_file_limit()
+    asked = json.loads(sys.stdin.readline())
+    try:
+        with embedded(
+            asked["policy"], asked["terms"], asked["unmask"], home=asked["home"]
+        ) as kernel:
+            print(
+                json.dumps({"address": kernel.address, "token": kernel.token.reveal()}), flush=True
+            )
+            sys.stdin.readline()
+    except OxiosError as error:
+        print(
+            json.dumps({"reason": error.reason, "message": error.message, "remedy": error.remedy})
+        )
+    except OSError as error:
+        print(json.dumps({"message": f"the embedded kernel did not start: {error}"}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""The GRANT flags, and the links that they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from oxios import InvalidRequest, Token
+from oxios._scopes import KINDS
+from oxios._terms import LISTS, Terms, restriction
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies import policy as policies
+from oxios_sandbox import layout
+
+_PATH_TERMS = ("read", "write", "toolchains", "hide", "protect")
+_COMMON = {
+    "workspace": ("DIR", "the base of relative paths, and the working folder (default: here)"),
+    "read": ("PATH", "a file or folder to read"),
+    "write": ("PATH", "a file or folder to read and write"),
+    "hide": ("PATTERN", "make matching files unreadable"),
+    "protect": ("PATTERN", "make matching files read-only"),
+    "net": ("HOST[:PORT]", "a host to reach, such as *.example.com or 127.0.0.1:5432"),
+    "secrets": ("NAME@HOST", "put the secret NAME into requests to HOST, unseen by the guest"),
+    "models": ("NAME", "a model to use"),
+    "tools": ("NAME", "allow only the tools named"),
+    "memory": ("SIZE", "memory for each run, such as 256M (default: 4G)"),
+    "ttl": ("TIME", "expire after this long, such as 10m"),
+}
+_MORE = {
+    "toolchains": ("PATH", "an installation that commands may run from; its bin joins PATH"),
+    "exec": ("MODE", "allow only these modes: argv, shell, wasm"),
+    "commands": ("NAME", "start only the commands named (an entry check, not a boundary)"),
+    "programs": ("NAME", "an installed program to run"),
+    "mcp": ("SERVER/TOOL", "a tool of an MCP server, or SERVER/* for all"),
+    "allow": ("DOMAIN:RIGHT", "a right on a kernel domain, such as memory:read"),
+    "label": ("TEXT", "a name for the link, shown in the delegation tree"),
+    "timeout": ("TIME", "wall time for each run (a run's default: 120 s)"),
+    "cpu": ("TIME", "CPU time for each run"),
+    "processes": ("N", "processes and threads in each run (default: 1024)"),
+    "output": ("SIZE", "the most that one result may carry of a stream (default: 16M)"),
+    "scratch": ("SIZE", "/tmp, /dev/shm and the home together (default: 2G)"),
+    "fuel": ("N", "Wasm instructions for each run"),
+    "max_calls": ("N", "budget: calls, shared with all derived tokens"),
+    "max_cpu": ("TIME", "budget: CPU time"),
+    "max_model_tokens": ("N", "budget: model tokens"),
+    "max_concurrent_runs": ("N", "budget: sandboxes at once"),
+}
+
+
+def flag_of(term: str) -> str:
+    return KINDS[term].flag if term in KINDS else f"--{term.replace('_', '-')}"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    common = parser.add_argument_group("grant (list flags can be repeated)")
+    common.add_argument(
+        "--policy",
+        metavar="NAME|FILE",
+        help=f"{', '.join(policies.TEMPLATES)} or a TOML file (default: worker)",
+    )
+    more = parser.add_argument_group("more of the grant")
+    more.add_argument(
+        "--unmask",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="drop one of the policy's hide or protect patterns, such as .env",
+    )
+    for group, flags in ((common, _COMMON), (more, _MORE)):
+        for term, (metavar, help) in flags.items():
+            action = "append" if term in LISTS else "store"
+            group.add_argument(flag_of(term), dest=term, metavar=metavar, action=action, help=help)
+
+
+def terms_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {term: getattr(arguments, term) for term in Terms.__annotations__}
+    return {term: value for term, value in given.items() if value is not None}
+
+
+def here() -> str:
+    """The current folder as the shell spells it, which may be through a link."""
+    try:
+        real, spelled = os.getcwd(), os.environ.get("PWD", "")
+    except FileNotFoundError:
+        raise InvalidRequest("the current folder no longer exists") from None
+    return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
+
+
+def _expanded(terms: Mapping[str, Any]) -> dict[str, Any]:
+    paths = {t: [os.path.expanduser(path) for path in terms[t]] for t in _PATH_TERMS if t in terms}
+    return {**terms, **paths}
+
+
+def first_link(
+    policy: str | None, terms: Mapping[str, Any], unmask: Iterable[str] = ()
+) -> Restriction:
+    """A new token's grant: the policy, with the terms added."""
+    given = os.path.expanduser(terms.get("workspace", "."))
+    workspace = os.path.normpath(given if os.path.isabs(given) else os.path.join(here(), given))
+    loaded = policies.load(policy or "worker")
+    try:
+        loaded = loaded.unmasked(unmask, workspace)
+    except ValueError as error:
+        raise InvalidRequest(f"--unmask: {error}") from None
+    loaded = loaded.plus({**terms, "workspace": workspace})
+    # A secret is of no use without its host.
+    hosts = [
+        secret.partition("@")[2] for secret in loaded.terms.get("secrets", ()) if "@" in secret
+    ]
+    loaded = loaded.plus({"net": hosts, "protect": map(str, loaded.files)})
+    link = restriction(
+        {"label": Path(policy or "worker").stem, **_expanded(loaded.terms)}, time.time()
+    )
+    folders = [os.path.join(workspace, path) for path in link.toolchains.names]
+    if bins := [
+        f"{p}/bin" if os.path.isdir(f"{p}/bin") else p for p in folders if os.path.isdir(p)
+    ]:
+        link.origin.env["PATH"] = ":".join([*bins, layout.PATH])
+    link.origin.env.update(loaded.env)
+    return link
+
+
+def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, Any]) -> Token:
+    """`token` under one more link. With no flags, that link only gives it an id of its own."""
+    if arguments.unmask:
+        raise InvalidRequest("--unmask would widen the token; it works only on a new one")
+    if arguments.policy:
+        loaded = policies.load(arguments.policy)
+        # A policy says all that it grants, so what it leaves out is taken away.
+        granting = [t for t in LISTS if t not in ("toolchains", "commands", "tools")]
+        nothing: dict[str, Any] = {term: [] for term in granting}
+        whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
+        terms = whole.plus({"protect": map(str, loaded.files)}).terms
+    terms = _expanded(terms)
+    if "workspace" in terms:
+        terms["workspace"] = os.path.realpath(os.path.expanduser(terms["workspace"]))
+    base = terms.get("workspace") or token._workspace
+    # The kernel follows no link in a narrowed path, so the place itself is named for it.
+    for term in terms.keys() & {"read", "write", "toolchains"}:
+        terms[term] = [os.path.realpath(os.path.join(base, path)) for path in terms[term]]
+    return token.narrow(**terms)

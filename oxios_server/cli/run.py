@@ -1,0 +1,129 @@
+"""`oxios run`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+from typing import TYPE_CHECKING
+
+import oxios
+from oxios import Outcome, _units
+from oxios._transport import build
+from oxios.v1.exec_pb2 import RunRequest, RunResponse
+from oxios_policies.patterns import within_any
+from oxios_sandbox import layout
+from oxios_server.cli import attach, grants, sessions
+from oxios_server.cli.output import complain, print_json
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+_PASSED_ON = ("LANG", "LC_ALL", "TZ", "TERM", "COLORTERM", "NO_COLOR")
+_JSON_OUTPUT_BYTES = 16 << 20
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "run",
+        help="run a command or a .wasm file in a sandbox",
+        usage="oxios run [GRANT] [--timeout S] [--json] -- CMD...",
+        description="Runs a command with its input and output passed through. With OXIOS_TOKEN set,"
+        " the grant flags narrow that token; without it, they describe a new one.",
+        epilog="Exit code: the command's own; 124 timed out; 125 refused or failed in oxios;"
+        " 126 cannot be run; 127 not found.",
+    )
+    parser.add_argument("--json", action="store_true", help="print the whole result as proto JSON")
+    parser.add_argument("--cwd", metavar="DIR", default="", help="the working folder")
+    parser.add_argument(
+        "--env",
+        metavar="NAME[=VALUE]",
+        action="append",
+        default=[],
+        help="set a variable, or pass on your own value of it",
+    )
+    parser.add_argument("--shell", action="store_true", help="CMD is a line for the shell")
+    parser.add_argument("--sandbox", metavar="ID", default="", help="run in a persistent sandbox")
+    grants.add_flags(parser)
+    parser.add_argument("argv", metavar="CMD", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(handler=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    request = _request(arguments)
+    terms = grants.terms_of(arguments)
+    # These two are asked of this run, and need no link.
+    terms.pop("timeout", None)
+    terms.pop("fuel", None)
+    program = request.argv[0] if request.argv else None
+    with sessions.granted(arguments, terms, program=program, cwd=arguments.cwd, warm=0) as kernel:
+        if sessions.has_token() and "PATH" not in request.env:
+            # The caller's order, for whatever the token lets the sandbox see of it.
+            theirs = kernel.token._links[0].origin.env.get("PATH", layout.PATH)
+            request.env["PATH"] = ":".join(filter(None, (os.environ.get("PATH"), theirs)))
+        result = _as_json(kernel, request) if arguments.json else attach.attached(kernel, request)
+    if arguments.json:
+        print_json(result)
+    else:
+        explain(result)
+        if result.outcome == Outcome.OUTCOME_NOT_STARTED and program and sessions.has_token():
+            _name_the_toolchain(program)
+    return result.exit_code
+
+
+def _request(arguments: argparse.Namespace) -> RunRequest:
+    argv = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
+    if not argv:
+        raise oxios.InvalidRequest("no command was given: oxios run [GRANT] -- CMD...")
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    for setting in arguments.env:
+        name, equals, value = setting.partition("=")
+        if not equals and name not in os.environ:
+            raise oxios.InvalidRequest(f"--env {name}: that variable is not set")
+        env[name] = value if equals else os.environ[name]
+    try:
+        timeout = arguments.timeout and _units.duration(arguments.timeout)
+        fuel = arguments.fuel and _units.count(arguments.fuel)
+        "".join([*argv, *env, *env.values(), arguments.cwd]).encode()
+    except UnicodeEncodeError:
+        raise oxios.InvalidRequest("the command and its variables must be UTF-8") from None
+    except ValueError as error:
+        raise oxios.InvalidRequest(str(error)) from None
+    return build(
+        RunRequest,
+        **({"shell": " ".join(argv)} if arguments.shell else {"argv": argv}),
+        cwd=arguments.cwd,
+        env=env,
+        timeout_seconds=timeout,
+        fuel=fuel,
+        sandbox_id=arguments.sandbox,
+        terminal=attach.terminal_size() if attach.interactive() and not arguments.json else None,
+    )
+
+
+def _as_json(kernel: oxios.Kernel, request: RunRequest) -> RunResponse:
+    from oxios_server.runs.capture import Output
+
+    output = Output(_JSON_OUTPUT_BYTES)
+    return output.around(attach.attached(kernel, request, output.add))
+
+
+def explain(result: RunResponse) -> None:
+    """Says what the command's own output cannot: why it was stopped, and what it was refused."""
+    if result.message and result.outcome != Outcome.OUTCOME_SIGNALLED:
+        complain(result.message)
+    for denial in result.denials:
+        complain(f"denied: {denial.message}", denial.flag and f"to allow it, add {denial.flag}")
+    for hint in result.hints if result.exit_code else ():
+        complain(f"hint: {hint.message}", f"if that is the cause, add {hint.flag}")
+
+
+def _name_the_toolchain(program: str) -> None:
+    found = shutil.which(program)
+    if found and not within_any(found := os.path.abspath(found), layout.SYSTEM):
+        folder = os.path.dirname(found)
+        if os.path.basename(folder) in ("bin", "shims"):
+            folder = os.path.dirname(folder)
+        complain(
+            f"your shell finds {found}", f"to allow it, mint a token with --toolchain {folder}"
+        )

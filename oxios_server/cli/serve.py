@@ -1,0 +1,80 @@
+"""`oxios serve` and `oxios status`."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from oxios import _address
+from oxios._transport import CHANNEL_OPTIONS
+from oxios_server import log
+from oxios_server.cli.output import print_json
+from oxios_server.home import Home
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+_ADDRESS_HELP = "unix:PATH, or HOST:PORT on loopback (default: OXIOS_ADDRESS, or the home's socket)"
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "serve", help="run the kernel", description="Runs the kernel until SIGTERM or Ctrl-C."
+    )
+    parser.add_argument("--address", help=_ADDRESS_HELP)
+    parser.add_argument(
+        "--sync",
+        action="store_true",
+        help="sync audit and budget records to disk, so that they survive a power cut",
+    )
+    parser.add_argument("--log-level", choices=log.LEVELS, default="info", help="default: info")
+    parser.add_argument("--json", action="store_true", help="log JSON lines")
+    parser.set_defaults(handler=serve)
+
+    parser = commands.add_parser(
+        "status", help="check that a kernel answers", description="Exits 0 if a kernel answers."
+    )
+    parser.add_argument("--address", help=_ADDRESS_HELP)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(handler=status)
+
+
+def serve(arguments: argparse.Namespace) -> None:
+    from oxios_server.kernel import Kernel, raise_file_limit
+
+    address = _address.resolve(arguments.address)
+    log.configure(arguments.log_level, as_json=arguments.json)
+    raise_file_limit()
+    # Before any thread starts, so that only the wait below takes them.
+    stop = {signal.SIGINT, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stop)
+    with Kernel(Home(), address, sync=arguments.sync) as kernel:
+        host = kernel.engine.host
+        log.info(
+            "serving", address=kernel.address, tier=host.tier, shortfall=host.shortfall or None
+        )
+        log.info("stopping", signal=signal.Signals(signal.sigwait(stop)).name)
+
+
+def status(arguments: argparse.Namespace) -> int:
+    from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+    address = _address.resolve(arguments.address)
+    with grpc.insecure_channel(_address.target(address), CHANNEL_OPTIONS) as channel:
+        try:
+            stub: Any = health_pb2_grpc.HealthStub(channel)
+            reply = stub.Check(health_pb2.HealthCheckRequest(), timeout=5)
+            serving = reply.status == health_pb2.HealthCheckResponse.SERVING
+        except grpc.RpcError:
+            serving = False
+    if arguments.json:
+        print_json({"address": address, "serving": serving})
+    elif serving:
+        print(f"a kernel is serving at {address}")
+    else:
+        print(f"oxios: no kernel answers at {address}", file=sys.stderr)
+    return 0 if serving else 1

@@ -1,0 +1,137 @@
+"""How a command gets its kernel and its token."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import oxios
+from oxios import _address
+from oxios.v1.grant_pb2 import Restriction
+from oxios_sandbox import layout
+from oxios_server import log
+from oxios_server.authority.keys import Keys
+from oxios_server.cli import git, grants
+from oxios_server.cli.toolchains import Toolchains
+from oxios_server.home import Home
+
+if TYPE_CHECKING:
+    from oxios_server.kernel import Kernel
+
+
+def has_token() -> bool:
+    """An empty OXIOS_TOKEN, as a failed mint leaves it, must not fall back to the owner."""
+    return "OXIOS_TOKEN" in os.environ
+
+
+def open_home(path: str | None = None) -> Home:
+    # Embedded kernels do without that socket, but a home must work for every command.
+    _address.resolve(home_path=path)
+    return Home(path)
+
+
+def start_embedded(home: Home, warm: int) -> Kernel:
+    from oxios_server.kernel import Kernel
+
+    if (level := os.environ.get("OXIOS_LOG")) in log.LEVELS:
+        log.configure(level, as_json=False)
+    return Kernel(home, warm=warm)
+
+
+def with_surroundings(link: Restriction, program: str | None = None, cwd: str = "") -> Restriction:
+    """Adds what the user's own commands rely on: toolchains, and git's identity and repository."""
+    workspace = link.workspace
+    writable = [os.path.normpath(os.path.join(workspace, path)) for path in link.paths.write]
+    found = Toolchains(os.environ, [workspace, *writable])
+    found.add_from_path()
+    if program:
+        found.add_program(program, os.path.join(workspace, cwd))
+    link.toolchains.names.extend(path for path in found.paths if path.isprintable())
+    if (named := link.origin.env.get("PATH", "")).endswith(f":{layout.PATH}"):
+        # What was granted by name comes first, then the user's own order.
+        link.origin.env["PATH"] = named.removesuffix(layout.PATH) + found.env["PATH"]
+    for name, value in found.env.items():
+        if name not in link.origin.env and value.isprintable():
+            link.origin.env[name] = value
+    if config := git.identity(workspace):
+        link.origin.home_files[".gitconfig"] = config
+    return with_repository(link)
+
+
+def with_repository(link: Restriction) -> Restriction:
+    """A linked worktree keeps its history elsewhere. That gets the workspace's own access."""
+    if not (shared := git.linked_repository(link.workspace)):
+        return link
+    for paths in (link.paths.read, link.paths.write):
+        if link.workspace in [os.path.normpath(os.path.join(link.workspace, p)) for p in paths]:
+            paths.append(shared)
+    # Each of these can make git, outside the sandbox, run a program or look elsewhere.
+    link.protect.extend([f"{shared}/hooks/", f"{shared}/config", f"{shared}/modules"])
+    link.protect.extend(
+        f"{shared}/worktrees/*/{name}" for name in ("commondir", "gitdir", "config.worktree")
+    )
+    return link
+
+
+@contextmanager
+def embedded(
+    policy: str | None,
+    terms: Mapping[str, Any],
+    unmask: Iterable[str] = (),
+    *,
+    home: str | None = None,
+    program: str | None = None,
+    cwd: str = "",
+    warm: int = 2,
+) -> Iterator[oxios.Kernel]:
+    """A kernel in this process, and a handle with a new token."""
+    link = with_surroundings(grants.first_link(policy, terms, unmask), program, cwd)
+    with (
+        start_embedded(open_home(home), warm) as kernel,
+        oxios.connect(kernel.address, kernel.owner) as owner,
+    ):
+        yield owner.with_token(owner.tokens.mint(grant=link).token)
+
+
+@contextmanager
+def granted(
+    arguments: argparse.Namespace, terms: Mapping[str, Any], **options: Any
+) -> Iterator[oxios.Kernel]:
+    """For a command with GRANT flags. They narrow OXIOS_TOKEN, or else describe a new token."""
+    if not has_token():
+        with embedded(arguments.policy, terms, arguments.unmask, **options) as kernel:
+            yield kernel
+        return
+    with oxios.connect() as kernel:
+        if terms or arguments.policy or arguments.unmask:
+            kernel = kernel.with_token(grants.narrowed(kernel.token, arguments, terms))
+        yield kernel
+
+
+@contextmanager
+def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
+    """For commands on the home's own state. They work with no kernel running.
+
+    The token is the one given, else OXIOS_TOKEN, else the owner's credential.
+    """
+    address = _address.resolve()
+    held = token if token is not None else os.environ.get("OXIOS_TOKEN")
+    credential = Keys(open_home()).owner() if held is None else held
+    if os.environ.get("OXIOS_ADDRESS") or _listening(address):
+        with oxios.connect(address, credential) as kernel:
+            yield kernel
+        return
+    with (
+        start_embedded(open_home(), warm=0) as own,
+        oxios.connect(own.address, credential) as kernel,
+    ):
+        yield kernel
+
+
+def _listening(address: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(_address.socket_path(address) or "") == 0

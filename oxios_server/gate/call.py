@@ -1,0 +1,76 @@
+"""What a handler gets: handles scoped to its caller, never the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from oxios.errors import PermissionDenied
+from oxios_sandbox.paths import Files
+from oxios_server.authority.account import Account
+from oxios_server.authority.caller import Authenticator
+from oxios_server.authority.keys import Keys
+from oxios_server.authority.owned import Owned
+from oxios_server.authority.peers import Peers
+from oxios_server.authority.tokens import Tokens
+from oxios_server.authority.work import Registry, Work
+from oxios_server.runs.background import Background, Processes
+from oxios_server.runs.box import Yard
+from oxios_server.runs.persistent import Persistent, Sandboxes
+from oxios_server.runs.runner import Runner
+from oxios_server.store import Record, Store
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Everything that a kernel has one of."""
+
+    store: Store
+    keys: Keys
+    authenticator: Authenticator
+    registry: Registry
+    peers: Peers
+    yard: Yard
+    processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
+    sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
+
+
+class Call:
+    def __init__(self, parts: Parts, account: Account, work: Work) -> None:
+        self._parts = parts
+        # The audit log and the budgets.
+        self.account = account
+        # Says when the call has been cancelled, or its token has ended.
+        self.work = work
+        self.caller = account.caller
+        self.grant = account.caller.grant
+
+    @cached_property
+    def files(self) -> Files:
+        return Files(self._parts.yard.reserved.view(self.grant))
+
+    @property
+    def runner(self) -> Runner:
+        return Runner(self._parts.yard, self.account, self.work, self.grant)
+
+    @property
+    def processes(self) -> Processes:
+        return Processes(self._parts.processes, self.caller, self.runner)
+
+    @property
+    def sandboxes(self) -> Sandboxes:
+        return Sandboxes(self._parts.sandboxes, self.account, self.runner)
+
+    @property
+    def tokens(self) -> Tokens:
+        parts = self._parts
+        return Tokens(self.account, parts.keys, parts.authenticator, parts.store, parts.peers)
+
+    def audit_pages(self, after: int) -> Iterator[list[Record]]:
+        if not self.grant.owner:
+            raise PermissionDenied("only the owner's credential may read the whole audit log")
+        while page := self._parts.store.records(after, 100):
+            self.work.check()
+            yield page
+            after = page[-1].sequence

@@ -1,0 +1,140 @@
+"""Authenticate, authorize, validate, reserve, audit, run. Any error on the way denies."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+
+from oxios._catalog import Rpc
+from oxios.errors import InvalidRequest, InvalidToken, OxiosError, TokenExpired
+from oxios.v1 import options_pb2 as options
+from oxios_policies import decide
+from oxios_server import log
+from oxios_server.authority.account import Account, record_body
+from oxios_server.authority.caller import Caller
+from oxios_server.authority.work import Work
+from oxios_server.gate import fields
+from oxios_server.gate.call import Call, Parts
+from oxios_server.gate.refusals import denied, translate
+from oxios_server.gate.table import Entry
+
+
+class Gate:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    @contextmanager
+    def enter(
+        self,
+        entry: Entry,
+        token: str | None,
+        data: bytes | Iterator[bytes],
+        bind: Callable[[Work], None],
+    ) -> Iterator[tuple[Call, Any]]:
+        """Yields the handler's arguments once the call is allowed and audited.
+
+        `bind` ties the call's work to its connection. Only OxiosError comes out.
+        """
+        rpc, id, started = entry.rpc, os.urandom(8).hex(), time.monotonic()
+        caller: Caller | None = None
+        work: Work | None = None
+        facts: dict[str, object] = {"tool": rpc.name}
+        event, reason = "refusal", "OK"
+        try:
+            caller = self._authenticate(token)
+            account = Account(self._parts.store, self._parts.peers, caller, id)
+            # Calls on one's own token are free and never stopped, so that a token can always
+            # revoke itself, and a revocation never waits for another.
+            free = rpc.resource == options.RESOURCE_SELF
+            work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
+            bind(work)
+            call = Call(self._parts, account, work)
+            try:
+                request = self._check(entry, call, data, facts)
+            except Exception:
+                # A revoked token learns that, and nothing about the rest.
+                account.check_live()
+                raise
+            account.admit(counted=not free, **facts)
+            event = "failure"
+            work.check()
+            yield call, request
+        except Exception as cause:
+            stopped = work.stopped.error if work and work.stopped and event == "failure" else None
+            error = translate(stopped or cause, caller.grant if caller else None, id)
+            reason = error.reason
+            self._record(event, id, caller, error, facts)
+            raise error from None
+        finally:
+            if work:
+                work.finish()
+            seconds = round(time.monotonic() - started, 4)
+            log.info(
+                "call",
+                call=id,
+                tool=rpc.name,
+                link=caller and caller.id,
+                status=reason,
+                seconds=seconds,
+            )
+
+    def _authenticate(self, token: str | None) -> Caller:
+        if not token:
+            raise InvalidToken("no token was given", remedy="send authorization: Bearer TOKEN")
+        return self._parts.authenticator.caller(token)
+
+    def _check(
+        self, entry: Entry, call: Call, data: bytes | Iterator[bytes], facts: dict[str, object]
+    ) -> Message | Iterator[Message]:
+        rpc, end = entry.rpc, call.grant.expires_at
+        if end is not None and time.time() >= end:
+            raise TokenExpired(f"the token expired {time.time() - end:.0f} s ago")
+        if refusal := decide.rpc(call.grant, rpc):
+            raise denied(refusal)
+        if not isinstance(data, bytes):
+            # Or a revoked token could hold a thread by never sending its first message.
+            call.account.check_live()
+        first = _parse(rpc, data if isinstance(data, bytes) else next(data, b""))
+        facts["request"] = fields.summary(entry.fields, first)
+        fields.check(rpc, entry.fields, call, first)
+        return first if isinstance(data, bytes) else itertools.chain([first], _rest(entry, data))
+
+    def _record(
+        self,
+        event: str,
+        id: str,
+        caller: Caller | None,
+        error: OxiosError,
+        facts: dict[str, object],
+    ) -> None:
+        links = caller.ids if caller else ()
+        body = record_body(
+            event, id, links, reason=error.reason, message=error.message[:1024], **facts
+        )
+        try:
+            self._parts.store.append(body)
+        except OxiosError:
+            log.failure("a refusal could not be audited", call=id)
+
+
+def _parse(rpc: Rpc, data: bytes) -> Message:
+    try:
+        return rpc.request.FromString(data)
+    except DecodeError:
+        raise InvalidRequest(f"the request is not a valid {rpc.method.input_type.name}") from None
+
+
+def _rest(entry: Entry, data: Iterator[bytes]) -> Iterator[Message]:
+    """Only a stream's first message is checked, so no later one may name a resource."""
+    naming = [field for field in entry.fields if field.resource]
+    for item in data:
+        message = _parse(entry.rpc, item)
+        if fields.summary(naming, message):
+            raise InvalidRequest("only a stream's first message may name a resource")
+        yield message

@@ -1,0 +1,87 @@
+"""The gate as gRPC handlers. The server has no others, but for health and reflection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NoReturn
+
+import grpc
+
+from oxios import _status
+from oxios.errors import OxiosError
+from oxios_server.authority.work import Stop, Work
+from oxios_server.gate.gate import Gate
+from oxios_server.gate.table import Entry
+
+
+class Handlers(grpc.GenericRpcHandler):
+    def __init__(self, gate: Gate, table: Mapping[str, Entry]) -> None:
+        self._handlers = {path: _handler(gate, entry) for path, entry in table.items()}
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        return self._handlers.get(handler_call_details.method)
+
+
+def _handler(gate: Gate, entry: Entry) -> Any:
+    method = entry.rpc.method
+    shape = ["stream" if s else "unary" for s in (method.client_streaming, method.server_streaming)]
+    serve = partial(_stream if method.server_streaming else _unary, gate, entry)
+    # Messages stay bytes until the gate has seen the token.
+    return getattr(grpc, "{}_{}_rpc_method_handler".format(*shape))(serve)
+
+
+def _unary(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> bytes:
+    try:
+        with gate.enter(
+            entry, _bearer(context), _received(data), partial(_bind, context)
+        ) as arguments:
+            reply: bytes = entry.handler(*arguments).SerializeToString()
+            return reply
+    except OxiosError as error:
+        _abort(context, error)
+
+
+def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
+    try:
+        with gate.enter(
+            entry, _bearer(context), _received(data), partial(_bind, context)
+        ) as arguments:
+            replies = entry.handler(*arguments)
+            try:
+                for reply in replies:
+                    yield reply.SerializeToString()
+            finally:
+                # Here, and not whenever it is collected: its clean-up is part of the work.
+                replies.close()
+    except OxiosError as error:
+        _abort(context, error)
+
+
+def _received(data: Any) -> bytes | Iterator[bytes]:
+    return data if isinstance(data, bytes) else _until_cancelled(data)
+
+
+def _until_cancelled(messages: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from messages
+    except grpc.RpcError:
+        raise Stop.CANCELLED.error from None
+
+
+def _bearer(context: grpc.ServicerContext) -> str | None:
+    values = [str(value) for key, value in context.invocation_metadata() if key == "authorization"]
+    scheme, _, token = values[0].partition(" ") if len(values) == 1 else ("", "", "")
+    return token if scheme.lower() == "bearer" else None
+
+
+def _bind(context: grpc.ServicerContext, work: Work) -> None:
+    work.cut_off = context.cancel
+    if not context.add_callback(partial(work.stop, Stop.CANCELLED)):
+        work.stop(Stop.CANCELLED)
+
+
+def _abort(context: grpc.ServicerContext, error: OxiosError) -> NoReturn:
+    code, message, details = _status.pack(error)
+    context.set_trailing_metadata(((_status.DETAILS_KEY, details),))
+    context.abort(code, message)

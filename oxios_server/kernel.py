@@ -1,0 +1,142 @@
+"""Wires a kernel together. Only this module opens the home, the keys and the sockets."""
+
+from __future__ import annotations
+
+import os
+import resource
+import socket
+import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import grpc
+
+from oxios import _address
+from oxios._catalog import catalog
+from oxios._token import MAX_LENGTH
+from oxios._transport import MAX_MESSAGE_BYTES
+from oxios.errors import Conflict, InvalidRequest
+from oxios_sandbox import wasm
+from oxios_sandbox.engine import Engine
+from oxios_server import services
+from oxios_server.authority.caller import Authenticator
+from oxios_server.authority.keys import Keys
+from oxios_server.authority.peers import Peers
+from oxios_server.authority.work import Registry
+from oxios_server.gate import table
+from oxios_server.gate.call import Parts
+from oxios_server.gate.gate import Gate
+from oxios_server.gate.wire import Handlers
+from oxios_server.home import Home
+from oxios_server.runs.box import MAX_SANDBOXES, Yard
+from oxios_server.runs.view import Reserved
+from oxios_server.secrets import Secrets
+from oxios_server.store.sqlite import SqliteStore
+
+# A call holds a thread while it runs. They are made as needed.
+_MAX_CALLS = 1024
+_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_metadata_size", 2 * MAX_LENGTH),
+    ("grpc.absolute_max_metadata_size", 4 * MAX_LENGTH),
+    # Or a second kernel could bind the same port and take half the calls.
+    ("grpc.so_reuseport", 0),
+)
+
+
+class Kernel:
+    """Serves until it is closed. With no `address` it is embedded, on a socket of its own."""
+
+    def __init__(
+        self, home: Home, address: str | None = None, *, warm: int = 2, sync: bool = False
+    ) -> None:
+        entries = table.build(catalog().values(), services.handlers(catalog().values()))
+        with ExitStack() as stack:
+            keys = Keys(home)
+            self.owner = keys.owner()
+            with home.locked():
+                store = SqliteStore(home.path / "state.db", sync=sync)
+            stack.callback(store.close)
+            self.engine = Engine(warm)
+            registry = Registry(store)
+            peers = Peers(home, registry)
+            stack.callback(peers.close)
+            stack.callback(self.engine.close)
+            peers.sweep()
+            private = [home.spelling, *filter(None, [address and _address.socket_path(address)])]
+            yard = Yard(
+                engine=self.engine,
+                reserved=Reserved.for_kernel(private),
+                secrets=Secrets(home),
+                modules=wasm.Cache(str(home.path / "cache" / "wasm")),
+                room=threading.Semaphore(MAX_SANDBOXES),
+            )
+            parts = Parts(store, keys, Authenticator(keys), registry, peers, yard)
+            threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
+            stack.callback(threads.shutdown, wait=False)
+            server = grpc.server(threads, [Handlers(Gate(parts), entries)], options=_OPTIONS)
+            if address:
+                _add_standard_services(server)
+            with home.locked():
+                self.address = _listen(server, address or peers.private_address)
+                server.start()
+            stack.callback(lambda: server.stop(0).wait())
+            # First, so that each caller is told how its command ended.
+            stack.callback(registry.close)
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Kernel:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def raise_file_limit() -> None:
+    """Each running command holds several descriptors."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
+
+
+def _add_standard_services(server: grpc.Server) -> None:
+    """These tell only that a kernel is there and what its protos are, and need no token."""
+    from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+    from grpc_reflection.v1alpha import reflection
+
+    names = sorted({rpc.method.containing_service.full_name for rpc in catalog().values()})
+    checks = health.HealthServicer()
+    for name in ("", *names):
+        checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection(
+        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+
+
+def _listen(server: grpc.Server, address: str) -> str:
+    path = _address.socket_path(address)
+    if path:
+        _check_free(path)
+    try:
+        port = server.add_insecure_port(_address.target(address))
+    except RuntimeError:
+        raise InvalidRequest(f"cannot listen on {address}: it is in use, or not ours") from None
+    if path:
+        os.chmod(path, 0o600)
+    return address if path else f"{address.rpartition(':')[0]}:{port}"
+
+
+def _check_free(path: str) -> None:
+    """gRPC would replace the socket of a live kernel without a word."""
+    if not os.path.isdir(os.path.dirname(path)):
+        raise InvalidRequest(f"cannot listen on {path}: its folder does not exist")
+    with suppress(FileNotFoundError, ConnectionRefusedError):
+        if not stat.S_ISSOCK(os.lstat(path).st_mode):
+            raise InvalidRequest(f"cannot listen on {path}: it is not a socket")
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(path)
+        raise Conflict(f"a kernel is already serving at {path}")

@@ -1,0 +1,91 @@
+"""One command from its start to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from oxios.v1 import exec_pb2
+from oxios_sandbox.process import STDERR, Process
+from oxios_sandbox.result import Exit, Isolation, Outcome
+from oxios_server.authority.account import Account
+from oxios_server.runs.box import Box
+from oxios_server.runs.hints import hints
+
+TAIL_BYTES = 8 << 10
+
+
+class Ended(Exception):
+    """A command that ended before it had a process: a Wasm file that did not compile."""
+
+    def __init__(self, result: exec_pb2.RunResponse) -> None:
+        self.result = result
+
+
+def isolation_message(isolation: Isolation) -> exec_pb2.Isolation:
+    return exec_pb2.Isolation(**vars(isolation))
+
+
+def response(exit: Exit, isolation: Isolation) -> exec_pb2.RunResponse:
+    return exec_pb2.RunResponse(
+        outcome=exec_pb2.Outcome.Value(f"OUTCOME_{exit.outcome.name}"),
+        exit_code=exit.exit_code,
+        signal=exit.signal,
+        message=exit.message.encode(errors="replace").decode(),
+        usage=exec_pb2.Usage(
+            wall_seconds=exit.wall_seconds,
+            cpu_seconds=exit.cpu_seconds,
+            peak_memory_bytes=exit.peak_memory_bytes,
+        ),
+        isolation=isolation_message(isolation),
+    )
+
+
+class Run:
+    """Read `output` to its end, then ask for the `result`. Leaving a `with` block kills it."""
+
+    def __init__(self, process: Process, box: Box, account: Account) -> None:
+        self.process = process
+        self._box = box
+        self._account = account
+        self._errors = b""
+        self._earlier_refusals = (
+            len(box.egress.refusals) if box.sandbox.shared and box.egress else 0
+        )
+        self._result: exec_pb2.RunResponse | None = None
+
+    def output(self) -> Iterator[tuple[int, bytes]]:
+        for stream, data in self.process.output():
+            if stream == STDERR or self.process.command.terminal:
+                self._errors = (self._errors + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+            yield stream, data
+
+    def result(self) -> exec_pb2.RunResponse:
+        """How it ended, with no output."""
+        if self._result is None:
+            try:
+                exit = self.process.wait()
+            finally:
+                if not self._box.sandbox.shared:
+                    self._box.close()
+            self._result = self._explained(response(exit, self._box.sandbox.isolation))
+            facts = {k: v for k, v in asdict(exit).items() if k not in ("outcome", "message")}
+            self._account.record("exit", outcome=exit.outcome.name.lower(), **facts)
+        return self._result
+
+    def _explained(self, result: exec_pb2.RunResponse) -> exec_pb2.RunResponse:
+        if self._box.egress:
+            for refusal in self._box.egress.refusals[self._earlier_refusals :]:
+                result.denials.add(message=refusal.reason, flag=refusal.flag)
+        if self._errors and not result.denials:
+            for hint in hints(self._errors, self._box.grant, self.process.command.cwd):
+                result.hints.add(message=str(hint), flag=hint.flag)
+        return result
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._result is None:
+            self.process.kill(Outcome.CANCELLED, "the call was cancelled")
+            self.result()

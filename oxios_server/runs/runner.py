@@ -1,0 +1,98 @@
+"""One caller's handle for running commands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import BinaryIO
+
+from oxios.errors import InvalidRequest
+from oxios_policies.decide import mode_of
+from oxios_policies.grant import DEFAULT_LIMITS, Grant
+from oxios_sandbox import wasm
+from oxios_sandbox.errors import Missing
+from oxios_sandbox.paths import Files
+from oxios_sandbox.result import Exit, Outcome
+from oxios_sandbox.sandbox import Sandbox
+from oxios_sandbox.spec import Command
+from oxios_server.authority.account import Account
+from oxios_server.authority.work import Work
+from oxios_server.runs.box import Box, Extras, Yard, ending
+from oxios_server.runs.run import Ended, Run, response
+
+NO_EXTRAS = Extras()
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Every sandbox is made from `grant`, which is the caller's or narrower."""
+
+    _yard: Yard
+    _account: Account
+    work: Work
+    grant: Grant
+
+    def detached(self) -> Runner:
+        """A runner whose work outlives the call. The caller must finish that work."""
+        return replace(self, work=self.work.detach())
+
+    def open(
+        self, extras: Extras = NO_EXTRAS, *, engine: str = "process", shared: bool = False
+    ) -> Box:
+        return Box(
+            self._yard, self._account, self.work, self.grant, extras, engine=engine, shared=shared
+        )
+
+    def start(self, command: Command, inside: Box | None = None, extras: Extras = NO_EXTRAS) -> Run:
+        """Starts a command in a fresh sandbox, or `inside` a persistent one. Raises Ended."""
+        if mode_of(command.argv) == "wasm":
+            if inside:
+                raise InvalidRequest("a Wasm program always gets a fresh sandbox")
+            with self._module(command) as module:
+                return self.start_wasm(command, module, extras)
+        if inside:
+            process = inside.sandbox.spawn(command)
+            self.work.on_stop(lambda why: process.kill(*ending(why)))
+            return Run(process, inside, self._account)
+        with ExitStack() as failing:
+            box = self.open(extras)
+            failing.callback(box.close)
+            run = Run(box.sandbox.spawn(command), box, self._account)
+            failing.pop_all()
+        return run
+
+    def start_wasm(self, command: Command, module: BinaryIO, extras: Extras = NO_EXTRAS) -> Run:
+        try:
+            artifact = self._yard.modules.compiled(module, command, self._compiler)
+        except wasm.NotCompiled as error:
+            raise self._ended(error.exit) from None
+        with artifact, ExitStack() as failing:
+            box = self.open(extras, engine="wasm")
+            failing.callback(box.close)
+            memory = int(self.grant.limits["memory_bytes"])
+            run = Run(wasm.spawn(box.sandbox, command, artifact, memory), box, self._account)
+            failing.pop_all()
+        return run
+
+    def _module(self, command: Command) -> BinaryIO:
+        view = self._yard.reserved.view(self.grant)
+        files = Files(replace(view, read=view.read + view.toolchains, workspace=command.cwd))
+        try:
+            return files.open(command.argv[0])
+        except Missing as error:
+            raise self._ended(Exit(Outcome.NOT_STARTED, 127, str(error))) from None
+
+    def _ended(self, exit: Exit) -> Ended:
+        self._account.record("exit", outcome=exit.outcome.name.lower(), exit_code=exit.exit_code)
+        return Ended(response(exit, self._yard.engine.host.isolation("wasm")))
+
+    @contextmanager
+    def _compiler(self) -> Iterator[Sandbox]:
+        """No files, and the usual memory: compiling takes far more than running."""
+        limits = {**self.grant.limits, "memory_bytes": DEFAULT_LIMITS["memory_bytes"]}
+        box = replace(self, grant=Grant(limits=limits)).open(engine="wasm")
+        try:
+            yield box.sandbox
+        finally:
+            box.close()

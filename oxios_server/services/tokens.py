@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from oxios._token import read_caveat
+from oxios.errors import InvalidRequest
+from oxios.v1 import tokens_pb2 as pb
+from oxios_policies.grant import as_restriction
+from oxios_server.gate import Call
+from oxios_server.store import KnownLink
+
+_PAGE = 1000
+# Keeps a page of long links under gRPC's usual limit of 4 MiB.
+_PAGE_BYTES = 3 << 20
+
+
+def mint(call: Call, request: pb.MintRequest) -> pb.MintResponse:
+    token = call.tokens.mint(request.grant)
+    return pb.MintResponse(token=token.reveal(), id=token.id)
+
+
+def inspect(call: Call, request: pb.InspectRequest) -> pb.InspectResponse:
+    grant = as_restriction(call.grant)
+    if call.grant.owner:
+        grant.origin.owner = True
+    return pb.InspectResponse(
+        id=call.caller.id, grant=grant, links=map(_link, call.tokens.own_links())
+    )
+
+
+def revoke(call: Call, request: pb.RevokeRequest) -> pb.RevokeResponse:
+    tokens = call.tokens
+    done = tokens.revoke_token(request.token) if request.token else tokens.revoke_id(request.id)
+    return pb.RevokeResponse(id=done.id, stopped=done.stopped, known=done.known)
+
+
+def tree(call: Call, request: pb.TreeRequest) -> pb.TreeResponse:
+    after = request.page_token or "0"
+    if request.page_size < 0 or not (after.isascii() and after.isdigit() and len(after) < 19):
+        raise InvalidRequest("page_size or page_token is not valid")
+    size = min(request.page_size or _PAGE, _PAGE)
+    known, page, room = call.tokens.beneath(int(after), size + 1), pb.TreeResponse(), _PAGE_BYTES
+    for link in known[:size]:
+        page.links.append(_link(link))
+        if (room := room - len(link.restriction)) < 0:
+            break
+    if len(known) > len(page.links):
+        page.next_page_token = str(known[len(page.links) - 1].position)
+    return page
+
+
+def _link(known: KnownLink) -> pb.Link:
+    restriction = read_caveat(known.restriction.encode())
+    link = pb.Link(
+        id=known.id, parent_id=known.parent, restriction=restriction, revoked=known.revoked
+    )
+    link.first_seen.FromMilliseconds(int(known.first_seen * 1000))
+    for field, allowed in restriction.budget.ListFields():
+        setattr(link.spent, field.name, type(allowed)(known.spent.get(field.name, 0)))
+    return link

@@ -1,0 +1,93 @@
+"""The store vtable: links, revocations, budgets and the audit log.
+
+Every method is one transaction, safe across threads and across kernels that share the store. A
+store that cannot be written raises Unavailable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Link:
+    id: str
+    parent: str
+    # The caveat's JSON.
+    restriction: str
+    # By the field names of Budget.
+    budget: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class KnownLink:
+    position: int
+    id: str
+    parent: str
+    restriction: str
+    first_seen: float
+    revoked: bool
+    spent: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Record:
+    sequence: int
+    body: str
+    hash: str
+
+
+class Revoked(Exception):
+    def __init__(self, link: str) -> None:
+        self.link = link
+
+
+class Exhausted(Exception):
+    def __init__(self, link: Link, kind: str) -> None:
+        self.link = link
+        self.kind = kind
+
+
+class Store(Protocol):
+    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> None:
+        """Notes the links, charges one call to each if `counted`, and appends the record.
+
+        Raises Revoked or Exhausted, and then does none of it.
+        """
+
+    def append(self, record: str) -> None: ...
+
+    def reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
+        """Takes up to `amount` from every link's budget, and returns how much. Raises Exhausted."""
+
+    def settle(self, links: Sequence[Link], kind: str, difference: float) -> None:
+        """Adds what was used beyond a reservation, or gives back what was not."""
+
+    def take_slot(self, links: Sequence[Link], run: str, kernel: str) -> None:
+        """Counts a run against every link's concurrency. Raises Exhausted."""
+
+    def free_slot(self, run: str) -> None: ...
+
+    def slot_holders(self) -> set[str]:
+        """The kernels that hold slots."""
+
+    def free_slots_of(self, kernel: str) -> None: ...
+
+    def remember(self, links: Sequence[Link]) -> None: ...
+
+    def revoke(self, link: str, record: str) -> None:
+        """Returns once the revocation is on disk."""
+
+    def revoked_among(self, links: Collection[str]) -> set[str]: ...
+
+    def lineage(self, link: str) -> list[KnownLink]:
+        """A link and those above it, first link first. Empty if it has not been seen."""
+
+    def subtree(self, link: str | None, after: int, limit: int) -> list[KnownLink]:
+        """A link and those beneath it, or with None all links, by position."""
+
+    def records(self, after: int, limit: int) -> list[Record]: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,39 @@
+"""The SQLite schema. Entry N takes a database from version N to N + 1.
+
+Released entries never change: add a new one.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+
+from oxios.errors import Unavailable
+
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        """CREATE TABLE links (
+            position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, parent TEXT NOT NULL,
+            restriction TEXT NOT NULL, first_seen REAL NOT NULL)""",
+        "CREATE INDEX links_by_parent ON links (parent)",
+        "CREATE TABLE revocations (link TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE spent (
+            link TEXT, kind TEXT, amount REAL NOT NULL, PRIMARY KEY (link, kind)) WITHOUT ROWID""",
+        """CREATE TABLE slots (
+            link TEXT, run TEXT, kernel TEXT NOT NULL, PRIMARY KEY (link, run)) WITHOUT ROWID""",
+        "CREATE TABLE audit (sequence INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL)",
+    ),
+]
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Runs inside a transaction, so a failed upgrade leaves the database as it was."""
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > len(MIGRATIONS):
+        raise Unavailable(
+            f"the home's database has format {version}, and this oxios knows {len(MIGRATIONS)}",
+            remedy="upgrade oxios",
+        )
+    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in statements:
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {number}")

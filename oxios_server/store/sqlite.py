@@ -1,0 +1,202 @@
+"""The store in SQLite. Write-ahead logging lets the kernels of one home share it."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oxios.errors import Unavailable
+from oxios_server.store import Exhausted, KnownLink, Link, Record, Revoked, chain
+from oxios_server.store.migrations import migrate
+
+_KNOWN = """SELECT position, id, parent, restriction, first_seen,
+    EXISTS (SELECT 1 FROM revocations WHERE link = id),
+    (SELECT json_group_object(kind, amount) FROM spent WHERE link = id),
+    (SELECT count(*) FROM slots WHERE link = id) FROM links"""
+
+
+class SqliteStore:
+    """A commit survives a crash of the process. With `sync` it survives a power cut too, as
+    revocations always do."""
+
+    def __init__(self, path: Path, *, sync: bool = False) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._usual_sync = "FULL" if sync else "NORMAL"
+        # Not os.open: closing any descriptor of the file would drop this process's locks on it.
+        if not path.exists():
+            os.mknod(path, 0o600)
+        with self._reading():
+            self._db = sqlite3.connect(path, 10, isolation_level=None, check_same_thread=False)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
+        with self._writing():
+            migrate(self._db)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.Error as error:
+                raise Unavailable(f"the store {self._path} cannot be used: {error}") from None
+
+    @contextmanager
+    def _writing(self, *, sync: bool = False) -> Iterator[None]:
+        with self._reading():
+            if sync:
+                self._db.execute("PRAGMA synchronous = FULL")
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+                self._db.execute("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self._db.execute("ROLLBACK")
+                if sync:
+                    self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
+
+    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> None:
+        with self._writing():
+            for link in self._revoked([link.id for link in links]):
+                raise Revoked(link)
+            if counted:
+                self._reserve(links, "calls", 1)
+            self._remember(links)
+            self._append(record)
+
+    def append(self, record: str) -> None:
+        with self._writing():
+            self._append(record)
+
+    def reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
+        with self._writing():
+            return self._reserve(links, kind, amount)
+
+    def settle(self, links: Sequence[Link], kind: str, difference: float) -> None:
+        with self._writing():
+            self._spend(links, kind, difference)
+
+    def take_slot(self, links: Sequence[Link], run: str, kernel: str) -> None:
+        with self._writing():
+            for link in (link for link in links if "concurrent_runs" in link.budget):
+                running = self._one("SELECT count(*) FROM slots WHERE link = ?", link.id)
+                if running >= link.budget["concurrent_runs"]:
+                    raise Exhausted(link, "concurrent_runs")
+                self._db.execute("INSERT INTO slots VALUES (?, ?, ?)", (link.id, run, kernel))
+
+    def free_slot(self, run: str) -> None:
+        with self._writing():
+            self._db.execute("DELETE FROM slots WHERE run = ?", (run,))
+
+    def slot_holders(self) -> set[str]:
+        with self._reading():
+            return {kernel for (kernel,) in self._db.execute("SELECT DISTINCT kernel FROM slots")}
+
+    def free_slots_of(self, kernel: str) -> None:
+        with self._writing():
+            self._db.execute("DELETE FROM slots WHERE kernel = ?", (kernel,))
+
+    def remember(self, links: Sequence[Link]) -> None:
+        with self._writing():
+            self._remember(links)
+
+    def revoke(self, link: str, record: str) -> None:
+        with self._writing(sync=True):
+            self._db.execute("INSERT OR IGNORE INTO revocations VALUES (?, ?)", (link, time.time()))
+            self._append(record)
+
+    def revoked_among(self, links: Collection[str]) -> set[str]:
+        with self._reading():
+            return set(self._revoked(list(links)))
+
+    def lineage(self, link: str) -> list[KnownLink]:
+        return self._known(
+            f"""WITH RECURSIVE above(link) AS (
+                VALUES (?) UNION SELECT parent FROM links JOIN above ON id = link)
+            {_KNOWN} WHERE id IN above ORDER BY position""",
+            link,
+        )
+
+    def subtree(self, link: str | None, after: int, limit: int) -> list[KnownLink]:
+        page = "position > ? ORDER BY position LIMIT ?"
+        if link is None:
+            return self._known(f"{_KNOWN} WHERE {page}", after, limit)
+        return self._known(
+            f"""WITH RECURSIVE below(link) AS (
+                VALUES (?) UNION SELECT id FROM links JOIN below ON parent = link)
+            {_KNOWN} WHERE id IN below AND {page}""",
+            *(link, after, limit),
+        )
+
+    def records(self, after: int, limit: int) -> list[Record]:
+        query = "SELECT * FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?"
+        with self._reading():
+            return [Record(*row) for row in self._db.execute(query, (after, limit))]
+
+    def close(self) -> None:
+        with self._reading():
+            self._db.close()
+
+    def _one(self, query: str, *values: object) -> Any:
+        rows = self._db.execute(query, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def _known(self, query: str, *values: object) -> list[KnownLink]:
+        with self._reading():
+            rows = self._db.execute(query, values).fetchall()
+        return [
+            KnownLink(
+                at,
+                id,
+                parent,
+                text,
+                seen,
+                bool(revoked),
+                {**json.loads(spent), "concurrent_runs": runs},
+            )
+            for at, id, parent, text, seen, revoked, spent, runs in rows
+        ]
+
+    def _revoked(self, links: list[str]) -> list[str]:
+        query = "SELECT link FROM json_each(?) CROSS JOIN revocations ON link = value"
+        return [link for (link,) in self._db.execute(query, (json.dumps(links),))]
+
+    def _remember(self, links: Sequence[Link]) -> None:
+        if self._one("SELECT 1 FROM links WHERE id = ?", links[-1].id) is None:
+            self._db.executemany(
+                "INSERT OR IGNORE INTO links VALUES (NULL, ?, ?, ?, ?)",
+                [(link.id, link.parent, link.restriction, time.time()) for link in links],
+            )
+
+    def _reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
+        for link in (link for link in links if kind in link.budget):
+            spent = self._one("SELECT amount FROM spent WHERE link = ? AND kind = ?", link.id, kind)
+            amount = min(amount, link.budget[kind] - (spent or 0))
+            if amount <= 0:
+                raise Exhausted(link, kind)
+        self._spend(links, kind, amount)
+        return amount
+
+    def _spend(self, links: Sequence[Link], kind: str, amount: float) -> None:
+        for link in (link for link in links if kind in link.budget):
+            self._db.execute(
+                """INSERT INTO spent VALUES (?, ?, ?)
+                ON CONFLICT (link, kind) DO UPDATE SET amount = amount + excluded.amount""",
+                (link.id, kind, amount),
+            )
+
+    def _append(self, body: str) -> None:
+        rows = self._db.execute(
+            "SELECT sequence, '', hash FROM audit ORDER BY sequence DESC LIMIT 1"
+        )
+        last = [Record(*row) for row in rows]
+        new = chain.following(last[0] if last else chain.START, body)
+        self._db.execute("INSERT INTO audit VALUES (?, ?, ?)", (new.sequence, new.body, new.hash))
