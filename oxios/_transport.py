@@ -113,15 +113,19 @@ class _Base:
         self._metadata = (("authorization", f"Bearer {token.reveal()}"),)
         self._methods: dict[str, Any] = {}
 
-    def _start(
-        self, path: str, request: Any, response: type[M], deadline: float | None, replies: str
-    ) -> Any:
+    def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:
         method = self._methods.get(path)
         if method is None:
             shape = f"{'unary' if isinstance(request, Message) else 'stream'}_{replies}"
             method = self._methods[path] = getattr(self.channel, shape)(
                 path, _serialize, response.FromString
             )
+        return method
+
+    def _start(
+        self, path: str, request: Any, response: type[M], deadline: float | None, replies: str
+    ) -> Any:
+        method = self._method(path, request, response, replies)
         if hasattr(request, "__iter__"):
             request = iter(request)
         return method(request, timeout=deadline, metadata=self._metadata)
@@ -138,6 +142,11 @@ class Transport(_Base):
         except grpc.RpcError as failure:
             raise _status.unpack(failure, self.address) from None
         return reply
+
+    def future(self, path: str, request: Message, response: type[M]) -> Any:
+        """Starts a unary call, and returns gRPC's future for it."""
+        method = self._method(path, request, response, "unary")
+        return method.future(request, metadata=self._metadata)
 
     def stream(
         self, path: str, request: Any, response: type[M], deadline: float | None

@@ -1,0 +1,87 @@
+"""Turns a model's arguments into a request. Each complaint says what to send instead."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from oxios._catalog import Rpc
+from oxios._scopes import one_of
+from oxios._toolbox.fields import WELL_KNOWN, choices, json_type, map_value
+from oxios.errors import InvalidRequest
+
+# An object, or its JSON text as some providers hand it over.
+Arguments = Mapping[str, Any] | str | None
+
+
+def as_object(arguments: Arguments) -> Mapping[str, Any]:
+    try:
+        given = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"the arguments are not JSON: {error}") from None
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidRequest("the arguments must be a JSON object")
+    return given or {}
+
+
+def request(rpc: Rpc, arguments: Mapping[str, Any]) -> Message:
+    try:
+        return json_format.ParseDict(_object(rpc.method.input_type, arguments, ""), rpc.request())
+    except (json_format.ParseError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise InvalidRequest(f"bad arguments: {' '.join(str(error).split())}") from None
+
+
+def _object(message: Any, given: Any, where: str) -> Any:
+    """The same in proto JSON."""
+    if message.full_name in WELL_KNOWN:
+        if WELL_KNOWN[message.full_name].get("type") == "object":
+            _expect(isinstance(given, Mapping), where, "an object")
+        return given
+    _expect(isinstance(given, Mapping), where, "an object")
+    converted = {}
+    for key, value in given.items():
+        field = message.fields_by_name.get(key) or message.fields_by_camelcase_name.get(key)
+        at = f"{where}.{key}" if where else key
+        if field is None:
+            known = ", ".join(each.name for each in message.fields) or "none"
+            raise ValueError(f"there is no {at!r}; {where or 'this tool'} takes: {known}")
+        if value is not None:
+            converted[field.name] = _field(field, value, at)
+    return converted
+
+
+def _field(field: Any, value: Any, where: str) -> Any:
+    if values := map_value(field):
+        _expect(isinstance(value, Mapping), where, "an object")
+        return {key: _one(values, item, f"{where}.{key}") for key, item in value.items()}
+    if field.is_repeated:
+        _expect(isinstance(value, list | tuple), where, "an array")
+        return [_one(field, item, f"{where}[{index}]") for index, item in enumerate(value)]
+    return _one(field, value, where)
+
+
+def _one(field: Any, value: Any, where: str) -> Any:
+    if field.message_type:
+        return _object(field.message_type, value, where)
+    kind = json_type(field)
+    if kind == "boolean":
+        _expect(isinstance(value, bool), where, "true or false")
+    elif kind != "string":
+        # Models often quote numbers, and proto JSON takes those.
+        _expect(type(value) in (int, float, str), where, "a number")
+    else:
+        _expect(isinstance(value, str), where, "a string")
+    if field.enum_type and value not in field.enum_type.values_by_name:
+        known = choices(field.enum_type)
+        return known[one_of(value.lower(), known, where)]
+    return base64.b64encode(value.encode()).decode() if field.type == field.TYPE_BYTES else value
+
+
+def _expect(holds: bool, where: str, kind: str) -> None:
+    if not holds:
+        raise ValueError(f"{where} must be {kind}")

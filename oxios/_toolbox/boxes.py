@@ -1,0 +1,120 @@
+"""Lists and calls a token's tools, with a blocking handle or an asyncio one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from oxios import _status
+from oxios._catalog import Rpc
+from oxios._client import AsyncKernel, Kernel
+from oxios._scopes import one_of
+from oxios._toolbox import arguments, results
+from oxios._toolbox.arguments import Arguments
+from oxios._toolbox.results import MAX_CHARS, Result
+from oxios._toolbox.tools import Tool, describe, model_name, offered
+from oxios.errors import Cancelled, NotFound, OxiosError
+from oxios.v1 import options_pb2 as options
+from oxios.v1.tools_pb2 import ListToolsResponse
+
+
+class _Box:
+    def __init__(self, max_chars: int) -> None:
+        self._max_chars = max_chars
+        self._rpcs = offered()
+
+    def _describe(self, listing: ListToolsResponse) -> list[Tool]:
+        # A newer kernel may have tools that this client has no descriptors for.
+        names = (model_name(tool.name) for tool in listing.tools)
+        return [describe(self._rpcs[name]) for name in names if name in self._rpcs]
+
+    def _prepare(self, name: str, given: Arguments) -> tuple[Rpc, Message]:
+        try:
+            rpc = self._rpcs[one_of(model_name(name), self._rpcs, "tool")]
+        except ValueError as error:
+            raise NotFound(str(error)) from None
+        request: Any = arguments.request(rpc, arguments.as_object(given))
+        pages = any(field.name.startswith("next_") for field in rpc.method.output_type.fields)
+        if pages and getattr(request, "max_bytes", None) == 0:
+            # A page that fits is better than a longer one with its middle cut out.
+            request.max_bytes = self._max_chars * 3 // 4
+        return rpc, request
+
+    def _result(self, rpc: Rpc, reply: Message) -> Result:
+        judge_exit = rpc.effect != options.EFFECT_READ_ONLY
+        return results.success(reply, self._max_chars, judge_exit=judge_exit)
+
+    def _failure(self, error: OxiosError) -> Result:
+        return results.failure(error, self._max_chars)
+
+
+class Toolbox(_Box):
+    """Safe to share between threads."""
+
+    def __init__(self, kernel: Kernel, *, max_chars: int = MAX_CHARS) -> None:
+        super().__init__(max_chars)
+        self._kernel = kernel
+
+    def tools(self) -> list[Tool]:
+        """What the token may call. Raises OxiosError."""
+        return self._describe(self._kernel.tools.list())
+
+    def call(self, name: str, arguments: Arguments = None) -> Result:
+        """Bad arguments and refusals are results too."""
+        return self.start(name, arguments).result()
+
+    def start(self, name: str, arguments: Arguments = None) -> Pending:
+        """Returns at once, so that calls can run side by side or be cancelled."""
+        try:
+            rpc, request = self._prepare(name, arguments)
+        except OxiosError as error:
+            return Pending(self, error)
+        return Pending(self, (rpc, self._kernel._transport.future(rpc.path, request, rpc.response)))
+
+
+class Pending:
+    """A call that has been started."""
+
+    def __init__(self, box: Toolbox, call: tuple[Rpc, Any] | OxiosError) -> None:
+        self._box = box
+        self._call = call
+
+    def cancel(self) -> None:
+        """Kills the call's command. Any thread may."""
+        if isinstance(self._call, tuple):
+            self._call[1].cancel()
+
+    def result(self) -> Result:
+        if isinstance(self._call, OxiosError):
+            return self._box._failure(self._call)
+        rpc, future = self._call
+        try:
+            return self._box._result(rpc, future.result())
+        except grpc.FutureCancelledError:
+            return self._box._failure(Cancelled("the call was stopped before it finished"))
+        except grpc.RpcError as failure:
+            return self._box._failure(_status.unpack(failure, self._box._kernel.address))
+        finally:
+            # An interrupt must not leave the command running.
+            future.cancel()
+
+
+class AsyncToolbox(_Box):
+    """`Toolbox` for asyncio. Cancelling a call kills its command."""
+
+    def __init__(self, kernel: AsyncKernel, *, max_chars: int = MAX_CHARS) -> None:
+        super().__init__(max_chars)
+        self._kernel = kernel
+
+    async def tools(self) -> list[Tool]:
+        return self._describe(await self._kernel.tools.list())
+
+    async def call(self, name: str, arguments: Arguments = None) -> Result:
+        try:
+            rpc, request = self._prepare(name, arguments)
+            reply = await self._kernel._transport.unary(rpc.path, request, rpc.response, None)
+        except OxiosError as error:
+            return self._failure(error)
+        return self._result(rpc, reply)

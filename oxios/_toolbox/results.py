@@ -1,0 +1,185 @@
+"""Turns a reply or a refusal into what a model reads."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from oxios._token import redact
+from oxios._toolbox.fields import WELL_KNOWN, choices, map_value
+from oxios.errors import OxiosError
+from oxios.v1.exec_pb2 import Outcome, RunResponse
+
+# Under the 25,000 tokens at which common hosts refuse a tool's result.
+MAX_CHARS = 60_000
+_STREAMS = ("stdout", "stderr")
+_PICTURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+}
+# Colours and cursor movements.
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Image:
+    mime_type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    # The call was refused or failed, or its command did not exit with 0.
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    # What the call raised. A loop should stop on InvalidToken or BudgetExceeded.
+    error: OxiosError | None = None
+
+
+def failure(error: OxiosError, max_chars: int) -> Result:
+    text = f"{error.reason.lower().replace('_', ' ')}: {error}"
+    return Result(fit(text, max_chars), is_error=True, error=error)
+
+
+def success(reply: Message, max_chars: int, *, judge_exit: bool) -> Result:
+    """With `judge_exit`, a command that the reply reports on can make it an error."""
+    writer = _Writer(max_chars)
+    text = "\n".join(writer.lines(reply)) or "done"
+    failed = judge_exit and writer.command_failed
+    return Result(fit(text, max_chars), failed, tuple(writer.images))
+
+
+def fit(text: str, max_chars: int) -> str:
+    """Keeps the start and the end. Tokens go first, since a cut could hide one's prefix."""
+    text = redact(text)
+    if len(text) <= max_chars:
+        return text
+    keep = max(1, (max_chars - 50) // 2)
+    return f"{text[:keep]}\n[... {len(text) - 2 * keep} characters cut ...]\n{text[-keep:]}"
+
+
+class _Writer:
+    def __init__(self, max_chars: int) -> None:
+        self._max_chars = max_chars
+        self.images: list[Image] = []
+        self.command_failed = False
+
+    def lines(self, reply: Any) -> Iterator[str]:
+        """Short facts come first, so that a cut in long text cannot take them."""
+        if isinstance(reply, RunResponse):
+            yield from self._run(reply)
+            return
+        long: list[str] = []
+        present = {field.name for field, _ in reply.ListFields()}
+        for field in reply.DESCRIPTOR.fields:
+            value = getattr(reply, field.name)
+            if field.name not in present:
+                # The first field is the answer, even when that is false, zero or nothing.
+                if field.index == 0 and not field.has_presence:
+                    yield f"{field.name}: {_inline(self._field(field, value))}"
+            elif isinstance(value, RunResponse):
+                yield from self._run(value)
+            elif isinstance(plain := self._field(field, value), list):
+                long += [f"{field.name}:", *(f"- {_inline(item)}" for item in plain)]
+            elif isinstance(plain, str) and "\n" in plain:
+                long += [f"{field.name}:", plain]
+            else:
+                yield f"{field.name}: {_inline(plain)}"
+        yield from long
+
+    def _run(self, run: RunResponse) -> Iterator[str]:
+        self.command_failed |= run.exit_code != 0
+        yield _ending(run)
+        room = self._max_chars * 9 // 10
+        out, err = _stream(run, "stdout"), _stream(run, "stderr")
+        # Each stream gets half, and what the other does not need.
+        for name, text, other in (("stdout", out, err), ("stderr", err, out)):
+            if text:
+                yield f"{name}:\n{fit(text, max(room // 2, room - len(other)))}"
+        yield from _denials("denied", run.denials)
+        yield from _denials("possibly denied", run.hints)
+
+    def _field(self, field: Any, value: Any) -> Any:
+        if values := map_value(field):
+            return {key: self._one(values, value[key]) for key in sorted(value)}
+        if field.is_repeated:
+            return [self._one(field, item) for item in value]
+        return self._one(field, value)
+
+    def _one(self, field: Any, value: Any) -> Any:
+        if isinstance(value, RunResponse):
+            return "\n".join([_ending(value), *filter(None, (_stream(value, s) for s in _STREAMS))])
+        if field.message_type and field.message_type.full_name in WELL_KNOWN:
+            return whole_numbers(json_format.MessageToDict(value))
+        if field.message_type:
+            return {inner.name: self._field(inner, item) for inner, item in value.ListFields()}
+        if field.enum_type:
+            return next((k for k, v in choices(field.enum_type).items() if v == value), value)
+        if isinstance(value, bytes):
+            return _output(value) if field.name in _STREAMS else self._bytes(value)
+        return whole_numbers(float(f"{value:.15g}")) if isinstance(value, float) else value
+
+    def _bytes(self, data: bytes) -> str:
+        for mime_type, magic in _PICTURES.items():
+            if re.match(magic, data, re.DOTALL):
+                self.images.append(Image(mime_type, data))
+                return f"[{mime_type}, attached]"
+        if b"\0" in data:
+            return f"[{len(data)} bytes of binary data]"
+        return data.decode(errors="replace")
+
+
+def whole_numbers(value: Any) -> Any:
+    """Protobuf's Struct has only doubles, and 3.0 is not an integer to every reader."""
+    if isinstance(value, dict):
+        return {key: whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [whole_numbers(item) for item in value]
+    exact = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    return int(value) if exact else value
+
+
+def _inline(value: Any) -> str:
+    if value in ("", [], {}):
+        return "(empty)"
+    if isinstance(value, str) and "\n" not in value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _ending(run: RunResponse) -> str:
+    line = f"exit code {run.exit_code}"
+    if run.outcome not in (Outcome.OUTCOME_EXITED, Outcome.OUTCOME_UNSPECIFIED):
+        names = {number: name for name, number in choices(Outcome.DESCRIPTOR).items()}
+        line += f" ({names.get(run.outcome, 'stopped').replace('_', ' ')})"
+    return f"{line}: {run.message}" if run.message else line
+
+
+def _output(data: bytes) -> str:
+    return _ESCAPES.sub("", data.decode(errors="replace"))
+
+
+def _stream(run: Any, name: str) -> str:
+    head = getattr(run, name)
+    text = _output(head)
+    if run.HasField(f"{name}_cut"):
+        cut = getattr(run, f"{name}_cut")
+        lost = cut.total_bytes - len(head) - len(cut.tail)
+        text += f"\n[... {lost} bytes cut ...]\n" if lost > 0 else ""
+        text += _output(cut.tail[max(0, -lost) :])
+        text = f"[cut: {cut.total_bytes} bytes in all]\n{text}"
+    return text.removesuffix("\n")
+
+
+def _denials(label: str, denials: Iterable[Any]) -> Iterator[str]:
+    for denial in denials:
+        yield f"{label}: {denial.message}" + (f" (needs {denial.flag})" if denial.flag else "")
