@@ -30,6 +30,7 @@ from oxios_server.gate.gate import Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
 from oxios_server.runs.box import MAX_SANDBOXES, Yard
+from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
 from oxios_server.store.sqlite import SqliteStore
@@ -72,7 +73,9 @@ class Kernel:
                 modules=wasm.Cache(str(home.path / "cache" / "wasm")),
                 room=threading.Semaphore(MAX_SANDBOXES),
             )
-            parts = Parts(store, keys, Authenticator(keys), registry, peers, yard)
+            shelf = Shelf(str(home.path / "stages"), store, registry)
+            shelf.recover()
+            parts = Parts(store, keys, Authenticator(keys), registry, peers, yard, shelf)
             threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
             server = grpc.server(threads, [Handlers(Gate(parts), entries)], options=_OPTIONS)

@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
+from oxios.v1 import stages_pb2 as oxios_dot_v1_dot_stages__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13oxios/v1/exec.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"\xb0\x02\n\nRunRequest\x12\x12\n\x04\x61rgv\x18\x01 \x03(\tB\x04\xa0\x9f\x19\x04\x12\x13\n\x05shell\x18\x02 \x01(\tB\x04\xa0\x9f\x19\x05\x12\x11\n\x03\x63wd\x18\x03 \x01(\tB\x04\xa8\x9f\x19\x01\x12*\n\x03\x65nv\x18\x04 \x03(\x0b\x32\x1d.oxios.v1.RunRequest.EnvEntry\x12\r\n\x05stdin\x18\x05 \x01(\x0c\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\x12\x18\n\x10max_output_bytes\x18\x07 \x01(\x05\x12\x0c\n\x04\x66uel\x18\x08 \x01(\x03\x12$\n\x08terminal\x18\t \x01(\x0b\x32\x12.oxios.v1.Terminal\x12\x18\n\nsandbox_id\x18\n \x01(\tB\x04\xa8\x9f\x19\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd7\x02\n\x0bRunResponse\x12\"\n\x07outcome\x18\x01 \x01(\x0e\x32\x11.oxios.v1.Outcome\x12\x11\n\texit_code\x18\x02 \x01(\x05\x12\x0e\n\x06stdout\x18\x03 \x01(\x0c\x12\x0e\n\x06stderr\x18\x04 \x01(\x0c\x12!\n\nstdout_cut\x18\x05 \x01(\x0b\x32\r.oxios.v1.Cut\x12!\n\nstderr_cut\x18\x06 \x01(\x0b\x32\r.oxios.v1.Cut\x12\x0e\n\x06signal\x18\x07 \x01(\x05\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x1e\n\x05usage\x18\t \x01(\x0b\x32\x0f.oxios.v1.Usage\x12&\n\tisolation\x18\n \x01(\x0b\x32\x13.oxios.v1.Isolation\x12!\n\x07\x64\x65nials\x18\x0b \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x1f\n\x05hints\x18\x0c \x03(\x0b\x32\x10.oxios.v1.Denial\"\xa7\x01\n\rStreamRequest\x12+\n\x05start\x18\x01 \x01(\x0b\x32\x14.oxios.v1.RunRequestB\x04\xb0\x9f\x19\x01H\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x63lose_stdin\x18\x03 \x01(\x08H\x00\x12\x10\n\x06signal\x18\x04 \x01(\x05H\x00\x12$\n\x06resize\x18\x05 \x01(\x0b\x32\x12.oxios.v1.TerminalH\x00\x42\t\n\x07message\"h\n\x0eStreamResponse\x12\x10\n\x06stdout\x18\x01 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x02 \x01(\x0cH\x00\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x15.oxios.v1.RunResponseH\x00\x42\t\n\x07message\")\n\x08Terminal\x12\x0c\n\x04rows\x18\x01 \x01(\x05\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\x05\"(\n\x03\x43ut\x12\x13\n\x0btotal_bytes\x18\x01 \x01(\x03\x12\x0c\n\x04tail\x18\x02 \x01(\x0c\"\'\n\x06\x44\x65nial\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0c\n\x04\x66lag\x18\x02 \x01(\t\"M\n\x05Usage\x12\x14\n\x0cwall_seconds\x18\x01 \x01(\x01\x12\x13\n\x0b\x63pu_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x03\"b\n\tIsolation\x12\x0c\n\x04tier\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x14\n\x0clandlock_abi\x18\x03 \x01(\x05\x12\x0e\n\x06memory\x18\x04 \x01(\t\x12\x11\n\tprocesses\x18\x05 \x01(\t*\xcb\x02\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_EXITED\x10\x01\x12\x15\n\x11OUTCOME_SIGNALLED\x10\x02\x12\x17\n\x13OUTCOME_NOT_STARTED\x10\x03\x12\x15\n\x11OUTCOME_TIMED_OUT\x10\x04\x12\x19\n\x15OUTCOME_OUT_OF_MEMORY\x10\x05\x12\x16\n\x12OUTCOME_OUT_OF_CPU\x10\x06\x12\x17\n\x13OUTCOME_OUT_OF_FUEL\x10\x07\x12\x16\n\x12OUTCOME_OVER_LIMIT\x10\x08\x12\x13\n\x0fOUTCOME_TRAPPED\x10\t\x12\x13\n\x0fOUTCOME_REVOKED\x10\n\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x0b\x12\x15\n\x11OUTCOME_CANCELLED\x10\x0c\x12\x12\n\x0eOUTCOME_FAILED\x10\r2\xb0\x01\n\x0b\x45xecService\x12=\n\x03Run\x12\x14.oxios.v1.RunRequest\x1a\x15.oxios.v1.RunResponse\"\t\xa2\x9f\x19\x05\n\x01\x03\x10\x03\x12T\n\x06Stream\x12\x17.oxios.v1.StreamRequest\x1a\x18.oxios.v1.StreamResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x03\x10\x03*\x08\x65xec.run(\x01\x30\x01\x1a\x0c\xa2\x9f\x19\x08\n\x04\x65xec\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13oxios/v1/exec.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\x1a\x15oxios/v1/stages.proto\"\xdc\x02\n\nRunRequest\x12\x12\n\x04\x61rgv\x18\x01 \x03(\tB\x04\xa0\x9f\x19\x04\x12\x13\n\x05shell\x18\x02 \x01(\tB\x04\xa0\x9f\x19\x05\x12\x11\n\x03\x63wd\x18\x03 \x01(\tB\x04\xa8\x9f\x19\x01\x12*\n\x03\x65nv\x18\x04 \x03(\x0b\x32\x1d.oxios.v1.RunRequest.EnvEntry\x12\r\n\x05stdin\x18\x05 \x01(\x0c\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\x12\x18\n\x10max_output_bytes\x18\x07 \x01(\x05\x12\x0c\n\x04\x66uel\x18\x08 \x01(\x03\x12$\n\x08terminal\x18\t \x01(\x0b\x32\x12.oxios.v1.Terminal\x12\x18\n\nsandbox_id\x18\n \x01(\tB\x04\xa8\x9f\x19\x01\x12\x13\n\x05stage\x18\x0b \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x15\n\x07\x64ry_run\x18\x0c \x01(\x08\x42\x04\xa8\x9f\x19\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x02\n\x0bRunResponse\x12\"\n\x07outcome\x18\x01 \x01(\x0e\x32\x11.oxios.v1.Outcome\x12\x11\n\texit_code\x18\x02 \x01(\x05\x12\x0e\n\x06stdout\x18\x03 \x01(\x0c\x12\x0e\n\x06stderr\x18\x04 \x01(\x0c\x12!\n\nstdout_cut\x18\x05 \x01(\x0b\x32\r.oxios.v1.Cut\x12!\n\nstderr_cut\x18\x06 \x01(\x0b\x32\r.oxios.v1.Cut\x12\x0e\n\x06signal\x18\x07 \x01(\x05\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x1e\n\x05usage\x18\t \x01(\x0b\x32\x0f.oxios.v1.Usage\x12&\n\tisolation\x18\n \x01(\x0b\x32\x13.oxios.v1.Isolation\x12!\n\x07\x64\x65nials\x18\x0b \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x1f\n\x05hints\x18\x0c \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x1e\n\x05stage\x18\r \x01(\x0b\x32\x0f.oxios.v1.Stage\"\xa7\x01\n\rStreamRequest\x12+\n\x05start\x18\x01 \x01(\x0b\x32\x14.oxios.v1.RunRequestB\x04\xb0\x9f\x19\x01H\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x63lose_stdin\x18\x03 \x01(\x08H\x00\x12\x10\n\x06signal\x18\x04 \x01(\x05H\x00\x12$\n\x06resize\x18\x05 \x01(\x0b\x32\x12.oxios.v1.TerminalH\x00\x42\t\n\x07message\"h\n\x0eStreamResponse\x12\x10\n\x06stdout\x18\x01 \x01(\x0cH\x00\x12\x10\n\x06stderr\x18\x02 \x01(\x0cH\x00\x12\'\n\x06result\x18\x03 \x01(\x0b\x32\x15.oxios.v1.RunResponseH\x00\x42\t\n\x07message\")\n\x08Terminal\x12\x0c\n\x04rows\x18\x01 \x01(\x05\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\x05\"(\n\x03\x43ut\x12\x13\n\x0btotal_bytes\x18\x01 \x01(\x03\x12\x0c\n\x04tail\x18\x02 \x01(\x0c\"\'\n\x06\x44\x65nial\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0c\n\x04\x66lag\x18\x02 \x01(\t\"M\n\x05Usage\x12\x14\n\x0cwall_seconds\x18\x01 \x01(\x01\x12\x13\n\x0b\x63pu_seconds\x18\x02 \x01(\x01\x12\x19\n\x11peak_memory_bytes\x18\x03 \x01(\x03\"b\n\tIsolation\x12\x0c\n\x04tier\x18\x01 \x01(\t\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x14\n\x0clandlock_abi\x18\x03 \x01(\x05\x12\x0e\n\x06memory\x18\x04 \x01(\t\x12\x11\n\tprocesses\x18\x05 \x01(\t*\xcb\x02\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_EXITED\x10\x01\x12\x15\n\x11OUTCOME_SIGNALLED\x10\x02\x12\x17\n\x13OUTCOME_NOT_STARTED\x10\x03\x12\x15\n\x11OUTCOME_TIMED_OUT\x10\x04\x12\x19\n\x15OUTCOME_OUT_OF_MEMORY\x10\x05\x12\x16\n\x12OUTCOME_OUT_OF_CPU\x10\x06\x12\x17\n\x13OUTCOME_OUT_OF_FUEL\x10\x07\x12\x16\n\x12OUTCOME_OVER_LIMIT\x10\x08\x12\x13\n\x0fOUTCOME_TRAPPED\x10\t\x12\x13\n\x0fOUTCOME_REVOKED\x10\n\x12\x13\n\x0fOUTCOME_EXPIRED\x10\x0b\x12\x15\n\x11OUTCOME_CANCELLED\x10\x0c\x12\x12\n\x0eOUTCOME_FAILED\x10\r2\xb0\x01\n\x0b\x45xecService\x12=\n\x03Run\x12\x14.oxios.v1.RunRequest\x1a\x15.oxios.v1.RunResponse\"\t\xa2\x9f\x19\x05\n\x01\x03\x10\x03\x12T\n\x06Stream\x12\x17.oxios.v1.StreamRequest\x1a\x18.oxios.v1.StreamResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x03\x10\x03*\x08\x65xec.run(\x01\x30\x01\x1a\x0c\xa2\x9f\x19\x08\n\x04\x65xec\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,6 +43,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNREQUEST'].fields_by_name['cwd']._serialized_options = b'\250\237\031\001'
   _globals['_RUNREQUEST'].fields_by_name['sandbox_id']._loaded_options = None
   _globals['_RUNREQUEST'].fields_by_name['sandbox_id']._serialized_options = b'\250\237\031\001'
+  _globals['_RUNREQUEST'].fields_by_name['stage']._loaded_options = None
+  _globals['_RUNREQUEST'].fields_by_name['stage']._serialized_options = b'\250\237\031\001'
+  _globals['_RUNREQUEST'].fields_by_name['dry_run']._loaded_options = None
+  _globals['_RUNREQUEST'].fields_by_name['dry_run']._serialized_options = b'\250\237\031\001'
   _globals['_STREAMREQUEST'].fields_by_name['start']._loaded_options = None
   _globals['_STREAMREQUEST'].fields_by_name['start']._serialized_options = b'\260\237\031\001'
   _globals['_EXECSERVICE']._loaded_options = None
@@ -50,28 +55,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXECSERVICE'].methods_by_name['Run']._serialized_options = b'\242\237\031\005\n\001\003\020\003'
   _globals['_EXECSERVICE'].methods_by_name['Stream']._loaded_options = None
   _globals['_EXECSERVICE'].methods_by_name['Stream']._serialized_options = b'\242\237\031\017\n\001\003\020\003*\010exec.run'
-  _globals['_OUTCOME']._serialized_start=1292
-  _globals['_OUTCOME']._serialized_end=1623
-  _globals['_RUNREQUEST']._serialized_start=58
-  _globals['_RUNREQUEST']._serialized_end=362
-  _globals['_RUNREQUEST_ENVENTRY']._serialized_start=320
-  _globals['_RUNREQUEST_ENVENTRY']._serialized_end=362
-  _globals['_RUNRESPONSE']._serialized_start=365
-  _globals['_RUNRESPONSE']._serialized_end=708
-  _globals['_STREAMREQUEST']._serialized_start=711
-  _globals['_STREAMREQUEST']._serialized_end=878
-  _globals['_STREAMRESPONSE']._serialized_start=880
-  _globals['_STREAMRESPONSE']._serialized_end=984
-  _globals['_TERMINAL']._serialized_start=986
-  _globals['_TERMINAL']._serialized_end=1027
-  _globals['_CUT']._serialized_start=1029
-  _globals['_CUT']._serialized_end=1069
-  _globals['_DENIAL']._serialized_start=1071
-  _globals['_DENIAL']._serialized_end=1110
-  _globals['_USAGE']._serialized_start=1112
-  _globals['_USAGE']._serialized_end=1189
-  _globals['_ISOLATION']._serialized_start=1191
-  _globals['_ISOLATION']._serialized_end=1289
-  _globals['_EXECSERVICE']._serialized_start=1626
-  _globals['_EXECSERVICE']._serialized_end=1802
+  _globals['_OUTCOME']._serialized_start=1391
+  _globals['_OUTCOME']._serialized_end=1722
+  _globals['_RUNREQUEST']._serialized_start=81
+  _globals['_RUNREQUEST']._serialized_end=429
+  _globals['_RUNREQUEST_ENVENTRY']._serialized_start=387
+  _globals['_RUNREQUEST_ENVENTRY']._serialized_end=429
+  _globals['_RUNRESPONSE']._serialized_start=432
+  _globals['_RUNRESPONSE']._serialized_end=807
+  _globals['_STREAMREQUEST']._serialized_start=810
+  _globals['_STREAMREQUEST']._serialized_end=977
+  _globals['_STREAMRESPONSE']._serialized_start=979
+  _globals['_STREAMRESPONSE']._serialized_end=1083
+  _globals['_TERMINAL']._serialized_start=1085
+  _globals['_TERMINAL']._serialized_end=1126
+  _globals['_CUT']._serialized_start=1128
+  _globals['_CUT']._serialized_end=1168
+  _globals['_DENIAL']._serialized_start=1170
+  _globals['_DENIAL']._serialized_end=1209
+  _globals['_USAGE']._serialized_start=1211
+  _globals['_USAGE']._serialized_end=1288
+  _globals['_ISOLATION']._serialized_start=1290
+  _globals['_ISOLATION']._serialized_end=1388
+  _globals['_EXECSERVICE']._serialized_start=1725
+  _globals['_EXECSERVICE']._serialized_end=1901
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from oxios.v1 import stages_pb2 as _stages_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -104,6 +105,8 @@ class RunRequest(_message.Message):
     FUEL_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
     """A command line for bash, or for sh where there is no bash."""
     cwd: _builtins.str
@@ -118,6 +121,12 @@ class RunRequest(_message.Message):
     """Wasm only: stop after about this many instructions."""
     sandbox_id: _builtins.str
     """Run in this persistent sandbox, from sandboxes.create, and not in a fresh one."""
+    stage: _builtins.bool
+    """Leave the granted folders as they are, and return the command's changes to them as a stage,
+    for stages.commit or stages.discard.
+    """
+    dry_run: _builtins.bool
+    """Like stage, but the changes are discarded once they have been listed."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its arguments, with no shell. A program whose name ends in .wasm runs in
@@ -145,10 +154,12 @@ class RunRequest(_message.Message):
         fuel: _builtins.int = ...,
         terminal: Global___Terminal | None = ...,
         sandbox_id: _builtins.str = ...,
+        stage: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cwd", b"cwd", "env", b"env", "fuel", b"fuel", "max_output_bytes", b"max_output_bytes", "sandbox_id", b"sandbox_id", "shell", b"shell", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cwd", b"cwd", "dry_run", b"dry_run", "env", b"env", "fuel", b"fuel", "max_output_bytes", b"max_output_bytes", "sandbox_id", b"sandbox_id", "shell", b"shell", "stage", b"stage", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,6 +181,7 @@ class RunResponse(_message.Message):
     ISOLATION_FIELD_NUMBER: _builtins.int
     DENIALS_FIELD_NUMBER: _builtins.int
     HINTS_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     exit_code: _builtins.int
     """As a shell would report it, and 0 only for success: the command's own code, 128 + a signal,
@@ -199,6 +211,10 @@ class RunResponse(_message.Message):
     def hints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Denial]:
         """Guesses: things named in the command's error output that the token does not cover."""
 
+    @_builtins.property
+    def stage(self) -> _stages_pb2.Stage:
+        """What the command changed, if it was run with stage or dry_run."""
+
     def __init__(
         self,
         *,
@@ -214,10 +230,11 @@ class RunResponse(_message.Message):
         isolation: Global___Isolation | None = ...,
         denials: _abc.Iterable[Global___Denial] | None = ...,
         hints: _abc.Iterable[Global___Denial] | None = ...,
+        stage: _stages_pb2.Stage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["isolation", b"isolation", "stderr_cut", b"stderr_cut", "stdout_cut", b"stdout_cut", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["isolation", b"isolation", "stage", b"stage", "stderr_cut", b"stderr_cut", "stdout_cut", b"stdout_cut", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["denials", b"denials", "exit_code", b"exit_code", "hints", b"hints", "isolation", b"isolation", "message", b"message", "outcome", b"outcome", "signal", b"signal", "stderr", b"stderr", "stderr_cut", b"stderr_cut", "stdout", b"stdout", "stdout_cut", b"stdout_cut", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["denials", b"denials", "exit_code", b"exit_code", "hints", b"hints", "isolation", b"isolation", "message", b"message", "outcome", b"outcome", "signal", b"signal", "stage", b"stage", "stderr", b"stderr", "stderr_cut", b"stderr_cut", "stdout", b"stdout", "stdout_cut", b"stdout_cut", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,9 +7,11 @@ from typing import Any
 from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build
 from oxios.v1 import audit_pb2
 from oxios.v1 import exec_pb2
+from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
 from oxios.v1 import processes_pb2
 from oxios.v1 import sandboxes_pb2
+from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
 from oxios.v1 import tools_pb2
 
@@ -58,13 +60,15 @@ class ExecStub:
         fuel: int | None = None,
         terminal: exec_pb2.Terminal | Mapping[str, Any] | None = None,
         sandbox_id: str | None = None,
+        stage: bool | None = None,
+        dry_run: bool | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a command in a sandbox and returns its exit code and output. Give either argv or
         shell. Only the granted folders are visible, and nothing that the command starts
         outlives it."""
         return self._transport.unary(
-            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -77,6 +81,129 @@ class ExecStub:
         command down, and nothing is cut. Cancelling the call kills the command."""
         return self._transport.stream(
             "/oxios.v1.ExecService/Stream", requests, exec_pb2.StreamResponse, deadline
+        )
+
+
+class FilesStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def read(
+        self,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        max_bytes: int | None = None,
+        column: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.ReadResponse:
+        """Reads a text file, or some of its lines. If the reply is truncated, go on from
+        next_offset."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column), files_pb2.ReadResponse, deadline
+        )
+
+    def write(
+        self,
+        *,
+        path: str | None = None,
+        text: str | None = None,
+        append: bool | None = None,
+        verbatim: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.WriteResponse:
+        """Creates or replaces a text file, making its folders, or appends to it. An existing file
+        keeps its mode, encoding and line ends."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim), files_pb2.WriteResponse, deadline
+        )
+
+    def edit(
+        self,
+        *,
+        path: str | None = None,
+        edits: Iterable[files_pb2.Replacement | Mapping[str, Any]] | None = None,
+        dry_run: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.EditResponse:
+        """Replaces exact pieces of a text file and returns the diff. Each old text must occur
+        exactly once in the file as it is now. If one edit fails, none is made."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run), files_pb2.EditResponse, deadline
+        )
+
+    def grep(
+        self,
+        *,
+        pattern: str | None = None,
+        path: str | None = None,
+        literal: bool | None = None,
+        ignore_case: bool | None = None,
+        context: int | None = None,
+        globs: Iterable[str] | None = None,
+        include_ignored: bool | None = None,
+        first_only: bool | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.GrepResponse:
+        """Finds the lines that match a regular expression. Skips binary files and what .gitignore
+        names."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit), files_pb2.GrepResponse, deadline
+        )
+
+    def find(
+        self,
+        *,
+        globs: Iterable[str] | None = None,
+        path: str | None = None,
+        kind: str | None = None,
+        max_depth: int | None = None,
+        include_ignored: bool | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.FindResponse:
+        """Finds files and folders by name, at any depth. Skips what .gitignore names."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Find", build(files_pb2.FindRequest, globs=globs, path=path, kind=kind, max_depth=max_depth, include_ignored=include_ignored, limit=limit), files_pb2.FindResponse, deadline
+        )
+
+    def ls(
+        self,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.LsResponse:
+        """Lists one folder."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit), files_pb2.LsResponse, deadline
+        )
+
+    def upload(
+        self,
+        requests: Iterable[files_pb2.UploadRequest],
+        *,
+        deadline: float | None = None,
+    ) -> files_pb2.UploadResponse:
+        """Stores a stream of bytes as a file. Nothing changes unless the stream reaches its
+        finish."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Upload", requests, files_pb2.UploadResponse, deadline
+        )
+
+    def download(
+        self,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        deadline: float | None = None,
+    ) -> Replies[files_pb2.DownloadResponse]:
+        """Streams the exact bytes of a file."""
+        return self._transport.stream(
+            "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
         )
 
 
@@ -228,6 +355,56 @@ class SandboxesStub:
         )
 
 
+class StagesStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> stages_pb2.ListStagesResponse:
+        """Lists the stages that wait to be committed or discarded."""
+        return self._transport.unary(
+            "/oxios.v1.StagesService/ListStages", build(stages_pb2.ListStagesRequest), stages_pb2.ListStagesResponse, deadline
+        )
+
+    def get(
+        self,
+        *,
+        id: str | None = None,
+        offset: int | None = None,
+        deadline: float | None = None,
+    ) -> stages_pb2.GetStageResponse:
+        """Shows a stage's changes and diff."""
+        return self._transport.unary(
+            "/oxios.v1.StagesService/GetStage", build(stages_pb2.GetStageRequest, id=id, offset=offset), stages_pb2.GetStageResponse, deadline
+        )
+
+    def commit(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> stages_pb2.CommitStageResponse:
+        """Makes all of a stage's changes in the real folders, or none. Refused if a file that it
+        changes has been changed by someone else since the command started."""
+        return self._transport.unary(
+            "/oxios.v1.StagesService/CommitStage", build(stages_pb2.CommitStageRequest, id=id), stages_pb2.CommitStageResponse, deadline
+        )
+
+    def discard(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> stages_pb2.DiscardStageResponse:
+        """Throws a stage's changes away."""
+        return self._transport.unary(
+            "/oxios.v1.StagesService/DiscardStage", build(stages_pb2.DiscardStageRequest, id=id), stages_pb2.DiscardStageResponse, deadline
+        )
+
+
 class TokensStub:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -309,12 +486,20 @@ class Stubs:
         return ExecStub(self._transport)
 
     @property
+    def files(self) -> FilesStub:
+        return FilesStub(self._transport)
+
+    @property
     def processes(self) -> ProcessesStub:
         return ProcessesStub(self._transport)
 
     @property
     def sandboxes(self) -> SandboxesStub:
         return SandboxesStub(self._transport)
+
+    @property
+    def stages(self) -> StagesStub:
+        return StagesStub(self._transport)
 
     @property
     def tokens(self) -> TokensStub:
@@ -369,13 +554,15 @@ class AsyncExecStub:
         fuel: int | None = None,
         terminal: exec_pb2.Terminal | Mapping[str, Any] | None = None,
         sandbox_id: str | None = None,
+        stage: bool | None = None,
+        dry_run: bool | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a command in a sandbox and returns its exit code and output. Give either argv or
         shell. Only the granted folders are visible, and nothing that the command starts
         outlives it."""
         return await self._transport.unary(
-            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -388,6 +575,129 @@ class AsyncExecStub:
         command down, and nothing is cut. Cancelling the call kills the command."""
         return self._transport.stream(
             "/oxios.v1.ExecService/Stream", requests, exec_pb2.StreamResponse, deadline
+        )
+
+
+class AsyncFilesStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def read(
+        self,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        max_bytes: int | None = None,
+        column: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.ReadResponse:
+        """Reads a text file, or some of its lines. If the reply is truncated, go on from
+        next_offset."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column), files_pb2.ReadResponse, deadline
+        )
+
+    async def write(
+        self,
+        *,
+        path: str | None = None,
+        text: str | None = None,
+        append: bool | None = None,
+        verbatim: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.WriteResponse:
+        """Creates or replaces a text file, making its folders, or appends to it. An existing file
+        keeps its mode, encoding and line ends."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim), files_pb2.WriteResponse, deadline
+        )
+
+    async def edit(
+        self,
+        *,
+        path: str | None = None,
+        edits: Iterable[files_pb2.Replacement | Mapping[str, Any]] | None = None,
+        dry_run: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.EditResponse:
+        """Replaces exact pieces of a text file and returns the diff. Each old text must occur
+        exactly once in the file as it is now. If one edit fails, none is made."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run), files_pb2.EditResponse, deadline
+        )
+
+    async def grep(
+        self,
+        *,
+        pattern: str | None = None,
+        path: str | None = None,
+        literal: bool | None = None,
+        ignore_case: bool | None = None,
+        context: int | None = None,
+        globs: Iterable[str] | None = None,
+        include_ignored: bool | None = None,
+        first_only: bool | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.GrepResponse:
+        """Finds the lines that match a regular expression. Skips binary files and what .gitignore
+        names."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit), files_pb2.GrepResponse, deadline
+        )
+
+    async def find(
+        self,
+        *,
+        globs: Iterable[str] | None = None,
+        path: str | None = None,
+        kind: str | None = None,
+        max_depth: int | None = None,
+        include_ignored: bool | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.FindResponse:
+        """Finds files and folders by name, at any depth. Skips what .gitignore names."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Find", build(files_pb2.FindRequest, globs=globs, path=path, kind=kind, max_depth=max_depth, include_ignored=include_ignored, limit=limit), files_pb2.FindResponse, deadline
+        )
+
+    async def ls(
+        self,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.LsResponse:
+        """Lists one folder."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit), files_pb2.LsResponse, deadline
+        )
+
+    async def upload(
+        self,
+        requests: Iterable[files_pb2.UploadRequest] | AsyncIterable[files_pb2.UploadRequest],
+        *,
+        deadline: float | None = None,
+    ) -> files_pb2.UploadResponse:
+        """Stores a stream of bytes as a file. Nothing changes unless the stream reaches its
+        finish."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Upload", requests, files_pb2.UploadResponse, deadline
+        )
+
+    def download(
+        self,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[files_pb2.DownloadResponse]:
+        """Streams the exact bytes of a file."""
+        return self._transport.stream(
+            "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
         )
 
 
@@ -539,6 +849,56 @@ class AsyncSandboxesStub:
         )
 
 
+class AsyncStagesStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> stages_pb2.ListStagesResponse:
+        """Lists the stages that wait to be committed or discarded."""
+        return await self._transport.unary(
+            "/oxios.v1.StagesService/ListStages", build(stages_pb2.ListStagesRequest), stages_pb2.ListStagesResponse, deadline
+        )
+
+    async def get(
+        self,
+        *,
+        id: str | None = None,
+        offset: int | None = None,
+        deadline: float | None = None,
+    ) -> stages_pb2.GetStageResponse:
+        """Shows a stage's changes and diff."""
+        return await self._transport.unary(
+            "/oxios.v1.StagesService/GetStage", build(stages_pb2.GetStageRequest, id=id, offset=offset), stages_pb2.GetStageResponse, deadline
+        )
+
+    async def commit(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> stages_pb2.CommitStageResponse:
+        """Makes all of a stage's changes in the real folders, or none. Refused if a file that it
+        changes has been changed by someone else since the command started."""
+        return await self._transport.unary(
+            "/oxios.v1.StagesService/CommitStage", build(stages_pb2.CommitStageRequest, id=id), stages_pb2.CommitStageResponse, deadline
+        )
+
+    async def discard(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> stages_pb2.DiscardStageResponse:
+        """Throws a stage's changes away."""
+        return await self._transport.unary(
+            "/oxios.v1.StagesService/DiscardStage", build(stages_pb2.DiscardStageRequest, id=id), stages_pb2.DiscardStageResponse, deadline
+        )
+
+
 class AsyncTokensStub:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -620,12 +980,20 @@ class AsyncStubs:
         return AsyncExecStub(self._transport)
 
     @property
+    def files(self) -> AsyncFilesStub:
+        return AsyncFilesStub(self._transport)
+
+    @property
     def processes(self) -> AsyncProcessesStub:
         return AsyncProcessesStub(self._transport)
 
     @property
     def sandboxes(self) -> AsyncSandboxesStub:
         return AsyncSandboxesStub(self._transport)
+
+    @property
+    def stages(self) -> AsyncStagesStub:
+        return AsyncStagesStub(self._transport)
 
     @property
     def tokens(self) -> AsyncTokensStub:

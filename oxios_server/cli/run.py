@@ -13,7 +13,7 @@ from oxios._transport import build
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
-from oxios_server.cli import attach, grants, sessions
+from oxios_server.cli import attach, grants, review, sessions
 from oxios_server.cli.output import complain, print_json
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "run",
         help="run a command or a .wasm file in a sandbox",
-        usage="oxios run [GRANT] [--timeout S] [--json] -- CMD...",
+        usage="oxios run [GRANT] [--timeout S] [--dry-run | --review] [--json] -- CMD...",
         description="Runs a command with its input and output passed through. With OXIOS_TOKEN set,"
         " the grant flags narrow that token; without it, they describe a new one.",
         epilog="Exit code: the command's own; 124 timed out; 125 refused or failed in oxios;"
@@ -44,6 +44,15 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--shell", action="store_true", help="CMD is a line for the shell")
     parser.add_argument("--sandbox", metavar="ID", default="", help="run in a persistent sandbox")
+    staging = parser.add_mutually_exclusive_group()
+    staging.add_argument(
+        "--dry-run", action="store_true", help="show the changes to files, and discard them"
+    )
+    staging.add_argument(
+        "--review",
+        action="store_true",
+        help="show the changes to files, and ask before making them",
+    )
     grants.add_flags(parser)
     parser.add_argument("argv", metavar="CMD", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.set_defaults(handler=run)
@@ -56,18 +65,28 @@ def run(arguments: argparse.Namespace) -> int:
     terms.pop("timeout", None)
     terms.pop("fuel", None)
     program = request.argv[0] if request.argv else None
-    with sessions.granted(arguments, terms, program=program, cwd=arguments.cwd, warm=0) as kernel:
+    with (
+        review.reviewer(arguments.review) as reviewer,
+        sessions.granted(arguments, terms, program=program, cwd=arguments.cwd, warm=0) as kernel,
+    ):
         if sessions.has_token() and "PATH" not in request.env:
             # The caller's order, for whatever the token lets the sandbox see of it.
             theirs = kernel.token._links[0].origin.env.get("PATH", layout.PATH)
             request.env["PATH"] = ":".join(filter(None, (os.environ.get("PATH"), theirs)))
-        result = _as_json(kernel, request) if arguments.json else attach.attached(kernel, request)
-    if arguments.json:
-        print_json(result)
-    else:
-        explain(result)
-        if result.outcome == Outcome.OUTCOME_NOT_STARTED and program and sessions.has_token():
-            _name_the_toolchain(program)
+        if arguments.json:
+            result = _as_json(kernel, request)
+            print_json(result)
+        else:
+            result = attach.attached(
+                kernel, request, reviewer.relay if reviewer else attach.write_all
+            )
+            explain(result)
+            if result.outcome == Outcome.OUTCOME_NOT_STARTED and program and sessions.has_token():
+                _name_the_toolchain(program)
+            if arguments.dry_run and result.HasField("stage"):
+                review.preview(result.stage)
+        if reviewer and result.HasField("stage"):
+            reviewer.decide(kernel, result.stage)
     return result.exit_code
 
 
@@ -89,6 +108,7 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
         raise oxios.InvalidRequest("the command and its variables must be UTF-8") from None
     except ValueError as error:
         raise oxios.InvalidRequest(str(error)) from None
+    on_terminal = attach.interactive() and not (arguments.json or arguments.review)
     return build(
         RunRequest,
         **({"shell": " ".join(argv)} if arguments.shell else {"argv": argv}),
@@ -97,7 +117,9 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
         timeout_seconds=timeout,
         fuel=fuel,
         sandbox_id=arguments.sandbox,
-        terminal=attach.terminal_size() if attach.interactive() and not arguments.json else None,
+        stage=arguments.review,
+        dry_run=arguments.dry_run,
+        terminal=attach.terminal_size() if on_terminal else None,
     )
 
 

@@ -19,6 +19,8 @@ from oxios_server.runs.background import Background, Processes
 from oxios_server.runs.box import Yard
 from oxios_server.runs.persistent import Persistent, Sandboxes
 from oxios_server.runs.runner import Runner
+from oxios_server.runs.shelf import Shelf
+from oxios_server.runs.staged import Stages
 from oxios_server.store import Record, Store
 
 
@@ -32,6 +34,7 @@ class Parts:
     registry: Registry
     peers: Peers
     yard: Yard
+    shelf: Shelf
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
 
@@ -61,6 +64,10 @@ class Call:
     @property
     def sandboxes(self) -> Sandboxes:
         return Sandboxes(self._parts.sandboxes, self.account, self.runner)
+
+    @property
+    def stages(self) -> Stages:
+        return Stages(self._parts.shelf, self.account, self.work, lambda: self.files)
 
     @property
     def tokens(self) -> Tokens:

@@ -11,7 +11,8 @@ from oxios_policies.grant import Grant
 from oxios_sandbox import wasm
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
-from oxios_sandbox.spec import Limits, Overlay, Spec
+from oxios_sandbox.spec import Limits, Spec
+from oxios_sandbox.staging.stage import Stage
 from oxios_server.authority.account import Account
 from oxios_server.authority.work import Stop, Work
 from oxios_server.runs.network import egress_for
@@ -39,7 +40,7 @@ class Yard:
 class Extras:
     """What the kernel, and not the token, adds to a sandbox. See Spec."""
 
-    overlays: tuple[Overlay, ...] = ()
+    stage: Stage | None = None
     assets: tuple[tuple[str, str], ...] = ()
 
 
@@ -110,7 +111,7 @@ class Box:
 
 def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec:
     limits = grant.limits
-    return Spec(
+    spec = Spec(
         view=reserved.view(grant),
         limits=Limits(
             memory_bytes=int(limits["memory_bytes"])
@@ -123,5 +124,5 @@ def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec
         env=grant.env,
         home_files={name: text.encode() for name, text in grant.home_files.items()},
         assets=extras.assets,
-        overlays=extras.overlays,
     )
+    return extras.stage.confine(spec) if extras.stage else spec

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from oxios.errors import InvalidRequest, OxiosError
 from oxios.v1 import exec_pb2 as pb
@@ -17,6 +18,7 @@ from oxios_server.runs.command import (
     within_limit,
 )
 from oxios_server.runs.run import Ended, Run
+from oxios_server.runs.staged import Staging
 
 _DEFAULT_OUTPUT_BYTES = 1 << 20
 # Both streams must fit in one message.
@@ -26,8 +28,9 @@ _MAX_OUTPUT_BYTES = 30 << 20
 def run(call: Call, request: pb.RunRequest) -> pb.RunResponse:
     cap = within_limit(request.max_output_bytes, call.grant, "output_bytes", _DEFAULT_OUTPUT_BYTES)
     try:
-        with _start(call, request, DEFAULT_TIMEOUT) as running:
-            return captured(running, request.stdin, min(int(cap or 0), _MAX_OUTPUT_BYTES))
+        with _start(call, request, DEFAULT_TIMEOUT) as (running, staging):
+            cap = min(int(cap or 0), _MAX_OUTPUT_BYTES)
+            return staging.finish(captured(running, request.stdin, cap))
     except Ended as ended:
         return ended.result
 
@@ -35,9 +38,8 @@ def run(call: Call, request: pb.RunRequest) -> pb.RunResponse:
 def stream(call: Call, requests: Iterator[pb.StreamRequest]) -> Iterator[pb.StreamResponse]:
     start = next(requests).start
     try:
-        with _start(
-            call, start, None if start.HasField("terminal") else DEFAULT_TIMEOUT
-        ) as running:
+        timeout = None if start.HasField("terminal") else DEFAULT_TIMEOUT
+        with _start(call, start, timeout) as (running, staging):
             relay = (running.process, start.stdin, requests)
             threading.Thread(target=_relay, args=relay, daemon=True).start()
             for source, data in running.output():
@@ -46,15 +48,22 @@ def stream(call: Call, requests: Iterator[pb.StreamRequest]) -> Iterator[pb.Stre
                     if source == STDOUT
                     else pb.StreamResponse(stderr=data)
                 )
-            result = running.result()
+            result = staging.finish(running.result())
     except Ended as ended:
         result = ended.result
     yield pb.StreamResponse(result=result)
 
 
-def _start(call: Call, request: pb.RunRequest, default_timeout: float | None) -> Run:
+@contextmanager
+def _start(
+    call: Call, request: pb.RunRequest, default_timeout: float | None
+) -> Iterator[tuple[Run, Staging]]:
     command = command_for(request, call.grant, default_timeout)
-    return call.runner.start(command, call.sandboxes.box(request.sandbox_id))
+    with (
+        call.stages.around(request) as staging,
+        call.runner.start(command, call.sandboxes.box(request.sandbox_id), staging.extras) as run,
+    ):
+        yield run, staging
 
 
 def _relay(process: Process, stdin: bytes, requests: Iterator[pb.StreamRequest]) -> None:

@@ -38,8 +38,9 @@ class Entry:
     path: str
     kind: str = ""
     size: int = 0
-    mode: int = 0
-    modified_ns: int = 0
+    mode: str = ""
+    # In seconds since 1970.
+    modified: int = 0
     target: str = ""
     error: str = ""
 
@@ -105,6 +106,10 @@ def find(
     return listing
 
 
+def octal(mode: int) -> str:
+    return f"{stat.S_IMODE(mode):03o}"
+
+
 def chooses_file(globs: Globs, base: str, real: str) -> bool:
     """Applies globs to a starting point that is a file."""
     relative = posixpath.basename(real) if real == base else posixpath.relpath(real, base)
@@ -139,5 +144,5 @@ def _describe(files: Files, parent: int, real: str) -> Entry:
         with suppress(OSError):
             target = escape(os.readlink(name, dir_fd=parent))
     size = status.st_size if kind == "file" else 0
-    mode = stat.S_IMODE(status.st_mode)
-    return Entry(escape(name), path, kind, size, mode, status.st_mtime_ns, target)
+    modified = status.st_mtime_ns // 10**9
+    return Entry(escape(name), path, kind, size, octal(status.st_mode), modified, target)

@@ -87,6 +87,10 @@ class Stage:
             stage._running = running.pop_all()
         return stage
 
+    @property
+    def sealed(self) -> bool:
+        return os.path.exists(self._file("changes.json"))
+
     def confine(self, spec: Spec) -> Spec:
         """The spec of the staged run."""
         folders = [overlay.folder for overlay in self.overlays]
@@ -113,7 +117,7 @@ class Stage:
             Path(self._file("diff")).write_bytes(diff.content)
             outcome = Outcome(reader.changes, reader.left_out, bytes(diff.content), diff.truncated)
             self._save(outcome)
-        os.unlink(self._file("baseline"))
+            os.unlink(self._file("baseline"))
         return outcome
 
     def outcome(self) -> Outcome:
@@ -148,7 +152,7 @@ class Stage:
     def recover(self) -> None:
         """Undoes or finishes an interrupted commit, and drops a stage whose run never ended."""
         with suppress(Stopped), self._held(stopped=lambda: True):
-            if not self._settle() and not os.path.exists(self._file("changes.json")):
+            if not self._settle() and not self.sealed:
                 self._remove()
 
     def _settle(self) -> bool:

@@ -1,0 +1,95 @@
+"""The home's stages, which outlive a kernel but not their token."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from oxios_policies.grant import Grant
+from oxios_sandbox.errors import Missing, SandboxError
+from oxios_sandbox.staging.stage import Stage, stages
+from oxios_server import log
+from oxios_server.authority.caller import Caller
+from oxios_server.authority.work import Registry, Stop, Work
+from oxios_server.store import Link, Store
+
+# The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
+_MAX_SECONDS = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Owner:
+    links: Sequence[str]
+    argv: Sequence[str]
+    created: float
+    expires: float
+
+    @classmethod
+    def of(cls, caller: Caller, argv: Sequence[str]) -> Owner:
+        now, end = time.time(), caller.grant.expires_at
+        expires = now + _MAX_SECONDS if end is None else min(end, now + _MAX_SECONDS)
+        return cls(caller.ids, [argument[:256] for argument in argv[:32]], now, expires)
+
+
+class Shelf:
+    """A waiting stage counts as work of its token, so revocation and expiry come to it."""
+
+    def __init__(self, root: str, store: Store, registry: Registry) -> None:
+        self.root = root
+        self._store = store
+        self._registry = registry
+        self._watched: dict[str, Work] = {}
+
+    def recover(self) -> None:
+        """At start-up: settles what a crash interrupted, and takes over the waiting stages."""
+        for stage in stages(self.root):
+            try:
+                stage.recover()
+                if self.live(stage):
+                    if stage.sealed:
+                        self.watch(stage)
+                else:
+                    stage.discard(stopped=lambda: True)
+            except (SandboxError, OSError):
+                if stage.sealed:
+                    log.failure("a stage could not be recovered", stage=stage.id)
+
+    def live(self, stage: Stage) -> bool:
+        owner = Owner(**stage.owner)
+        return time.time() < owner.expires and not self._store.revoked_among(owner.links)
+
+    def waiting(self) -> Iterator[tuple[Stage, Owner]]:
+        for stage in stages(self.root):
+            if stage.sealed and self.live(stage):
+                yield stage, Owner(**stage.owner)
+
+    def watch(self, stage: Stage) -> None:
+        owner = Owner(**stage.owner)
+        # Only its ids and its expiry are ever looked at. It holds nothing.
+        links = tuple(Link(id, "", "", {}) for id in owner.links)
+        work = self._registry.add(Caller(links, Grant(expires_at=owner.expires)))
+        self._watched[stage.id] = work
+        work.on_stop(partial(self._token_ended, stage))
+
+    def forget(self, id: str) -> None:
+        if work := self._watched.pop(id, None):
+            work.finish()
+
+    def _token_ended(self, stage: Stage, why: Stop) -> None:
+        if why is Stop.SHUTDOWN:
+            self.forget(stage.id)
+        else:
+            threading.Thread(target=self._discard, args=(stage,), daemon=True).start()
+
+    def _discard(self, stage: Stage) -> None:
+        try:
+            with suppress(Missing):
+                stage.discard()
+        except (SandboxError, OSError):
+            log.failure("a stage could not be discarded", stage=stage.id)
+        finally:
+            self.forget(stage.id)

@@ -1,0 +1,142 @@
+"""One caller's handle on staged runs and on the stages in its reach."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from oxios.errors import Conflict, InvalidRequest
+from oxios.v1 import stages_pb2 as pb
+from oxios.v1.exec_pb2 import RunRequest, RunResponse
+from oxios_sandbox.files.listing import octal
+from oxios_sandbox.files.names import escape, shown
+from oxios_sandbox.paths import Files
+from oxios_sandbox.staging.changes import Change
+from oxios_sandbox.staging.stage import Outcome, Stage, unknown
+from oxios_server.authority.account import Account
+from oxios_server.authority.work import Work
+from oxios_server.runs.box import Extras
+from oxios_server.runs.shelf import Owner, Shelf
+
+# For one minted token and all that is narrowed from it.
+MAX_WAITING = 64
+_PAGE_CHANGES, _PAGE_BYTES = 1000, 1 << 20
+_MAX_LEFT_OUT = 100
+
+
+@dataclass(frozen=True)
+class Stages:
+    _shelf: Shelf
+    _account: Account
+    _work: Work
+    # Made only when needed, since most runs are not staged.
+    _files: Callable[[], Files]
+
+    @contextmanager
+    def around(self, request: RunRequest) -> Iterator[Staging]:
+        """Stages a run if the request asks for that. A stage that is not handed on is discarded."""
+        if not (request.stage or request.dry_run):
+            yield Staging(self, None, keep=False)
+            return
+        if request.sandbox_id:
+            raise InvalidRequest("a command in a persistent sandbox cannot be staged")
+        caller = self._account.caller
+        if not request.dry_run:
+            waiting = sum(owner.links[0] == caller.ids[0] for _, owner in self._shelf.waiting())
+            if waiting >= MAX_WAITING:
+                raise Conflict(f"{waiting} stages are waiting", remedy="commit or discard some")
+        owner = Owner.of(caller, request.argv or [request.shell])
+        stage = Stage.create(self._shelf.root, self._files().view, vars(owner), self._stopped)
+        staging = Staging(self, stage, keep=not request.dry_run)
+        try:
+            yield staging
+        finally:
+            if not staging.kept:
+                stage.discard()
+
+    def list(self) -> list[tuple[str, Owner]]:
+        found = [(stage.id, owner) for stage, owner in self._shelf.waiting() if self._mine(stage)]
+        return sorted(found, key=lambda entry: entry[1].created)
+
+    def show(self, id: str, offset: int) -> pb.Stage:
+        return _message(self._files(), id, self._get(id).outcome(), offset)
+
+    def commit(self, id: str) -> int:
+        changes = self._get(id).commit(self._files(), self._stopped).changes
+        self._shelf.forget(id)
+        paths = [escape(change.path) for change in changes[:64]]
+        self._account.record("commit", stage=id, changes=len(changes), paths=paths)
+        return len(changes)
+
+    def discard(self, id: str) -> None:
+        self._get(id).discard(self._stopped)
+        self._shelf.forget(id)
+
+    def _seal(self, stage: Stage, keep: bool) -> pb.Stage:
+        outcome = stage.seal(self._files(), self._stopped)
+        keep = keep and bool(outcome.changes)
+        if keep:
+            self._account.record("stage", stage=stage.id, changes=len(outcome.changes))
+            self._shelf.watch(stage)
+        return _message(self._files(), stage.id if keep else "", outcome, 0)
+
+    def _get(self, id: str) -> Stage:
+        stage = Stage(self._shelf.root, id)
+        # The same answer as for an id that does not exist, so that none can be probed for.
+        if not (self._mine(stage) and stage.sealed and self._shelf.live(stage)):
+            raise unknown(id)
+        return stage
+
+    def _mine(self, stage: Stage) -> bool:
+        return self._account.caller.reaches(tuple(Owner(**stage.owner).links))
+
+    def _stopped(self) -> bool:
+        return self._work.stopped is not None
+
+
+class Staging:
+    """Start the command with `extras`, and pass its result through `finish`."""
+
+    def __init__(self, stages: Stages, stage: Stage | None, *, keep: bool) -> None:
+        self.extras = Extras(stage=stage)
+        self.kept = False
+        self._stages = stages
+        self._keep = keep
+
+    def finish(self, result: RunResponse) -> RunResponse:
+        """A run that was revoked or cancelled has no changes to show."""
+        if self.extras.stage and not self._stages._stopped():
+            result.stage.CopyFrom(self._stages._seal(self.extras.stage, self._keep))
+            self.kept = bool(result.stage.id)
+        return result
+
+
+def _message(files: Files, id: str, outcome: Outcome, offset: int) -> pb.Stage:
+    message = pb.Stage(id=id, total_changes=len(outcome.changes))
+    room = _PAGE_BYTES
+    for change in outcome.changes[offset : offset + _PAGE_CHANGES]:
+        message.changes.append(_change(files, change))
+        if (room := room - message.changes[-1].ByteSize()) < 0:
+            break
+    if not offset:
+        message.diff = outcome.diff.decode(errors="replace")
+        message.diff_truncated = outcome.diff_truncated
+        if message.diff.encode() != outcome.diff:
+            message.diff_bytes = outcome.diff
+        message.left_out.extend(shown(files, path) for path in outcome.left_out[:_MAX_LEFT_OUT])
+    return message
+
+
+def _change(files: Files, change: Change) -> pb.StagedChange:
+    before, after = change.before, change.after
+    return pb.StagedChange(
+        path=shown(files, change.path),
+        action=change.action,
+        kind=change.kind,
+        old_mode=octal(before.mode) if before else "",
+        new_mode=octal(after.permissions) if after else "",
+        size=after.size if after and change.kind == "file" else 0,
+        in_diff=change.in_diff,
+        problem=escape(change.problem),
+    )
