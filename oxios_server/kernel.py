@@ -29,10 +29,12 @@ from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
+from oxios_server.programs.library import Library
 from oxios_server.runs.box import MAX_SANDBOXES, Yard
 from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
+from oxios_server.store.programs import FolderPrograms
 from oxios_server.store.sqlite import SqliteStore
 
 # A call holds a thread while it runs. They are made as needed.
@@ -75,7 +77,8 @@ class Kernel:
             )
             shelf = Shelf(str(home.path / "stages"), store, registry)
             shelf.recover()
-            parts = Parts(store, keys, Authenticator(keys), registry, peers, yard, shelf)
+            library = Library(FolderPrograms(home), {})
+            parts = Parts(store, keys, Authenticator(keys), registry, peers, yard, shelf, library)
             threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
             server = grpc.server(threads, [Handlers(Gate(parts), entries)], options=_OPTIONS)

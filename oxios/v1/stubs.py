@@ -5,11 +5,13 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any
 
 from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build
+from google.protobuf import struct_pb2
 from oxios.v1 import audit_pb2
 from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
 from oxios.v1 import processes_pb2
+from oxios.v1 import programs_pb2
 from oxios.v1 import sandboxes_pb2
 from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
@@ -316,6 +318,151 @@ class ProcessesStub:
         )
 
 
+class ProgramStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def inventory(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> programs_pb2.ProgramInventoryResponse:
+        """Lists the installed programs with where each came from, disabled and damaged ones
+        included."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramAdminService/ProgramInventory", build(programs_pb2.ProgramInventoryRequest), programs_pb2.ProgramInventoryResponse, deadline
+        )
+
+    def install(
+        self,
+        *,
+        source: programs_pb2.ProgramSource | Mapping[str, Any] | None = None,
+        digest: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.InstallProgramResponse:
+        """Installs a program or an Agent Skill from a folder, an archive or a git URL. None of its
+        files is run."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramAdminService/InstallProgram", build(programs_pb2.InstallProgramRequest, source=source, digest=digest), programs_pb2.InstallProgramResponse, deadline
+        )
+
+    def upgrade(
+        self,
+        *,
+        name: str | None = None,
+        source: programs_pb2.ProgramSource | Mapping[str, Any] | None = None,
+        digest: str | None = None,
+        accept_capabilities: bool | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.UpgradeProgramResponse:
+        """Replaces an installed program, for every token that holds its name."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramAdminService/UpgradeProgram", build(programs_pb2.UpgradeProgramRequest, name=name, source=source, digest=digest, accept_capabilities=accept_capabilities), programs_pb2.UpgradeProgramResponse, deadline
+        )
+
+    def enable(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.EnableProgramResponse:
+        """Lets a disabled program be found and run again."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramAdminService/EnableProgram", build(programs_pb2.EnableProgramRequest, name=name), programs_pb2.EnableProgramResponse, deadline
+        )
+
+    def disable(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.DisableProgramResponse:
+        """Keeps a program from being found or started, without removing it."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramAdminService/DisableProgram", build(programs_pb2.DisableProgramRequest, name=name), programs_pb2.DisableProgramResponse, deadline
+        )
+
+    def remove(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.RemoveProgramResponse:
+        """Removes an installed program and its files."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramAdminService/RemoveProgram", build(programs_pb2.RemoveProgramRequest, name=name), programs_pb2.RemoveProgramResponse, deadline
+        )
+
+
+class ProgramsStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> programs_pb2.ListProgramsResponse:
+        """Lists the programs that you may run, each with its tools and their arguments."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramsService/ListPrograms", build(programs_pb2.ListProgramsRequest), programs_pb2.ListProgramsResponse, deadline
+        )
+
+    def search(
+        self,
+        *,
+        query: str | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.SearchProgramsResponse:
+        """Finds the programs that best fit a task, best first."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramsService/SearchPrograms", build(programs_pb2.SearchProgramsRequest, query=query, limit=limit), programs_pb2.SearchProgramsResponse, deadline
+        )
+
+    def show(
+        self,
+        *,
+        name: str | None = None,
+        file: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.ShowProgramResponse:
+        """Returns a program's instructions (its SKILL.md), or another of its text files."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramsService/ShowProgram", build(programs_pb2.ShowProgramRequest, name=name, file=file), programs_pb2.ShowProgramResponse, deadline
+        )
+
+    def run(
+        self,
+        *,
+        name: str | None = None,
+        tool: str | None = None,
+        arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
+        args: Iterable[str] | None = None,
+        stdin: bytes | None = None,
+        timeout_seconds: float | None = None,
+        max_output_bytes: int | None = None,
+        digest: str | None = None,
+        deadline: float | None = None,
+    ) -> exec_pb2.RunResponse:
+        """Runs a program in a sandbox and returns its exit code and output. It gets only what both
+        its manifest and your token allow."""
+        return self._transport.unary(
+            "/oxios.v1.ProgramsService/RunProgram", build(programs_pb2.RunProgramRequest, name=name, tool=tool, arguments=arguments, args=args, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, digest=digest), exec_pb2.RunResponse, deadline
+        )
+
+    def stream(
+        self,
+        requests: Iterable[programs_pb2.StreamProgramRequest],
+        *,
+        deadline: float | None = None,
+    ) -> Replies[exec_pb2.StreamResponse]:
+        """Runs a program with its input and output streamed, as exec.stream does a command."""
+        return self._transport.stream(
+            "/oxios.v1.ProgramsService/StreamProgram", requests, exec_pb2.StreamResponse, deadline
+        )
+
+
 class SandboxesStub:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -492,6 +639,14 @@ class Stubs:
     @property
     def processes(self) -> ProcessesStub:
         return ProcessesStub(self._transport)
+
+    @property
+    def program(self) -> ProgramStub:
+        return ProgramStub(self._transport)
+
+    @property
+    def programs(self) -> ProgramsStub:
+        return ProgramsStub(self._transport)
 
     @property
     def sandboxes(self) -> SandboxesStub:
@@ -810,6 +965,151 @@ class AsyncProcessesStub:
         )
 
 
+class AsyncProgramStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def inventory(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> programs_pb2.ProgramInventoryResponse:
+        """Lists the installed programs with where each came from, disabled and damaged ones
+        included."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramAdminService/ProgramInventory", build(programs_pb2.ProgramInventoryRequest), programs_pb2.ProgramInventoryResponse, deadline
+        )
+
+    async def install(
+        self,
+        *,
+        source: programs_pb2.ProgramSource | Mapping[str, Any] | None = None,
+        digest: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.InstallProgramResponse:
+        """Installs a program or an Agent Skill from a folder, an archive or a git URL. None of its
+        files is run."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramAdminService/InstallProgram", build(programs_pb2.InstallProgramRequest, source=source, digest=digest), programs_pb2.InstallProgramResponse, deadline
+        )
+
+    async def upgrade(
+        self,
+        *,
+        name: str | None = None,
+        source: programs_pb2.ProgramSource | Mapping[str, Any] | None = None,
+        digest: str | None = None,
+        accept_capabilities: bool | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.UpgradeProgramResponse:
+        """Replaces an installed program, for every token that holds its name."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramAdminService/UpgradeProgram", build(programs_pb2.UpgradeProgramRequest, name=name, source=source, digest=digest, accept_capabilities=accept_capabilities), programs_pb2.UpgradeProgramResponse, deadline
+        )
+
+    async def enable(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.EnableProgramResponse:
+        """Lets a disabled program be found and run again."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramAdminService/EnableProgram", build(programs_pb2.EnableProgramRequest, name=name), programs_pb2.EnableProgramResponse, deadline
+        )
+
+    async def disable(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.DisableProgramResponse:
+        """Keeps a program from being found or started, without removing it."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramAdminService/DisableProgram", build(programs_pb2.DisableProgramRequest, name=name), programs_pb2.DisableProgramResponse, deadline
+        )
+
+    async def remove(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.RemoveProgramResponse:
+        """Removes an installed program and its files."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramAdminService/RemoveProgram", build(programs_pb2.RemoveProgramRequest, name=name), programs_pb2.RemoveProgramResponse, deadline
+        )
+
+
+class AsyncProgramsStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> programs_pb2.ListProgramsResponse:
+        """Lists the programs that you may run, each with its tools and their arguments."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramsService/ListPrograms", build(programs_pb2.ListProgramsRequest), programs_pb2.ListProgramsResponse, deadline
+        )
+
+    async def search(
+        self,
+        *,
+        query: str | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.SearchProgramsResponse:
+        """Finds the programs that best fit a task, best first."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramsService/SearchPrograms", build(programs_pb2.SearchProgramsRequest, query=query, limit=limit), programs_pb2.SearchProgramsResponse, deadline
+        )
+
+    async def show(
+        self,
+        *,
+        name: str | None = None,
+        file: str | None = None,
+        deadline: float | None = None,
+    ) -> programs_pb2.ShowProgramResponse:
+        """Returns a program's instructions (its SKILL.md), or another of its text files."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramsService/ShowProgram", build(programs_pb2.ShowProgramRequest, name=name, file=file), programs_pb2.ShowProgramResponse, deadline
+        )
+
+    async def run(
+        self,
+        *,
+        name: str | None = None,
+        tool: str | None = None,
+        arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
+        args: Iterable[str] | None = None,
+        stdin: bytes | None = None,
+        timeout_seconds: float | None = None,
+        max_output_bytes: int | None = None,
+        digest: str | None = None,
+        deadline: float | None = None,
+    ) -> exec_pb2.RunResponse:
+        """Runs a program in a sandbox and returns its exit code and output. It gets only what both
+        its manifest and your token allow."""
+        return await self._transport.unary(
+            "/oxios.v1.ProgramsService/RunProgram", build(programs_pb2.RunProgramRequest, name=name, tool=tool, arguments=arguments, args=args, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, digest=digest), exec_pb2.RunResponse, deadline
+        )
+
+    def stream(
+        self,
+        requests: Iterable[programs_pb2.StreamProgramRequest] | AsyncIterable[programs_pb2.StreamProgramRequest],
+        *,
+        deadline: float | None = None,
+    ) -> AsyncReplies[exec_pb2.StreamResponse]:
+        """Runs a program with its input and output streamed, as exec.stream does a command."""
+        return self._transport.stream(
+            "/oxios.v1.ProgramsService/StreamProgram", requests, exec_pb2.StreamResponse, deadline
+        )
+
+
 class AsyncSandboxesStub:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -986,6 +1286,14 @@ class AsyncStubs:
     @property
     def processes(self) -> AsyncProcessesStub:
         return AsyncProcessesStub(self._transport)
+
+    @property
+    def program(self) -> AsyncProgramStub:
+        return AsyncProgramStub(self._transport)
+
+    @property
+    def programs(self) -> AsyncProgramsStub:
+        return AsyncProgramsStub(self._transport)
 
     @property
     def sandboxes(self) -> AsyncSandboxesStub:

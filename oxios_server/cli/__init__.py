@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 FAILED = 125
 _MODULES = (
     "run",
+    "program",
     "serve",
     "token",
     "tools",

@@ -9,11 +9,13 @@ import signal
 import termios
 import threading
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 
 import oxios
-from oxios.v1.exec_pb2 import RunRequest, RunResponse, StreamRequest, Terminal
+from oxios._transport import Replies
+from oxios.v1.exec_pb2 import RunRequest, RunResponse, StreamRequest, StreamResponse, Terminal
+from oxios_server.cli.output import safe
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # How long a command may ignore a request to terminate.
@@ -83,8 +85,12 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def attached(
-    kernel: oxios.Kernel, start: RunRequest, write: Callable[[int, bytes], None] = write_all
+    kernel: oxios.Kernel,
+    start: RunRequest,
+    write: Callable[[int, bytes], None] = write_all,
+    stream: Callable[[Iterable[StreamRequest]], Replies[StreamResponse]] | None = None,
 ) -> RunResponse:
+    """`stream` is for an rpc other than exec.stream."""
     requests = _Requests(start)
     received: list[int] = []
 
@@ -107,7 +113,7 @@ def attached(
             stack.callback(_restore_terminal, termios.tcgetattr(0))
             tty.setraw(0, termios.TCSADRAIN)
             handle(signal.SIGWINCH, lambda *_: requests.post(StreamRequest(resize=terminal_size())))
-        replies = stack.enter_context(kernel.exec.stream(requests))
+        replies = stack.enter_context((stream or kernel.exec.stream)(requests))
         stack.callback(requests.post, None)
         for number in _FORWARDED:
             handle(number, forward)
@@ -117,6 +123,11 @@ def attached(
             for reply in replies:
                 if reply.HasField("result"):
                     return reply.result
+                if reply.progress:
+                    # The terminal may be raw.
+                    line_end = "\r\n" if os.isatty(2) else "\n"
+                    write_all(2, f"oxios: {safe(reply.progress)}{line_end}".encode())
+                    continue
                 write(*((1, reply.stdout) if reply.stdout else (2, reply.stderr)))
         except oxios.Cancelled:
             if not received:

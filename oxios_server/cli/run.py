@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from oxios_server.cli import Commands
 
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "TERM", "COLORTERM", "NO_COLOR")
-_JSON_OUTPUT_BYTES = 16 << 20
+JSON_OUTPUT_BYTES = 16 << 20
 
 
 def register(commands: Commands) -> None:
@@ -126,7 +126,7 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
 def _as_json(kernel: oxios.Kernel, request: RunRequest) -> RunResponse:
     from oxios_server.runs.capture import Output
 
-    output = Output(_JSON_OUTPUT_BYTES)
+    output = Output(JSON_OUTPUT_BYTES)
     return output.around(attach.attached(kernel, request, output.add))
 
 

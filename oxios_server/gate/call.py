@@ -15,6 +15,9 @@ from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
+from oxios_server.programs.installer import Installer
+from oxios_server.programs.library import Library
+from oxios_server.programs.programs import Programs
 from oxios_server.runs.background import Background, Processes
 from oxios_server.runs.box import Yard
 from oxios_server.runs.persistent import Persistent, Sandboxes
@@ -35,6 +38,7 @@ class Parts:
     peers: Peers
     yard: Yard
     shelf: Shelf
+    library: Library
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
 
@@ -68,6 +72,14 @@ class Call:
     @property
     def stages(self) -> Stages:
         return Stages(self._parts.shelf, self.account, self.work, lambda: self.files)
+
+    @property
+    def programs(self) -> Programs:
+        return Programs(self._parts.library, self.account, self.runner)
+
+    @property
+    def installer(self) -> Installer:
+        return Installer(self._parts.library, self.account, self.runner, self.files)
 
     @property
     def tokens(self) -> Tokens:

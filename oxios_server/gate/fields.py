@@ -70,7 +70,7 @@ def _short(value: Any) -> object:
         return redact(value[:_MAX_TEXT]) + ("..." if len(value) > _MAX_TEXT else "")
     if isinstance(value, dict):
         return {key[:_MAX_TEXT]: _short(value[key]) for key in list(value)[:_MAX_ITEMS]}
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int | float | None):
         return value
     return [*map(_short, value[:_MAX_ITEMS]), *(["..."] if len(value) > _MAX_ITEMS else [])]
 

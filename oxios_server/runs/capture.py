@@ -5,11 +5,21 @@ from __future__ import annotations
 import threading
 
 from oxios.v1.exec_pb2 import Cut, RunResponse
+from oxios_policies.grant import Grant
 from oxios_sandbox.process import STDERR, STDOUT, Process
+from oxios_server.runs.command import within_limit
 from oxios_server.runs.run import TAIL_BYTES, Run
 
 # A pipe takes this much without blocking.
 _PIPE_BYTES = 4096
+_DEFAULT_OUTPUT_BYTES = 1 << 20
+# Both streams must fit in one message.
+_MAX_OUTPUT_BYTES = 30 << 20
+
+
+def output_cap(asked: int, grant: Grant) -> int:
+    cap = within_limit(asked, grant, "output_bytes", _DEFAULT_OUTPUT_BYTES)
+    return min(int(cap or 0), _MAX_OUTPUT_BYTES)
 
 
 class _Capped:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
 from oxios.v1 import exec_pb2
@@ -46,6 +46,9 @@ class Run:
 
     def __init__(self, process: Process, box: Box, account: Account) -> None:
         self.process = process
+        self.grant = box.grant
+        # The last word on a result, for whoever started the command.
+        self.finish: Callable[[exec_pb2.RunResponse], exec_pb2.RunResponse] = lambda result: result
         self._box = box
         self._account = account
         self._errors = b""

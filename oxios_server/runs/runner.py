@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import BinaryIO
@@ -10,7 +10,7 @@ from typing import BinaryIO
 from oxios.errors import InvalidRequest
 from oxios_policies.decide import mode_of
 from oxios_policies.grant import DEFAULT_LIMITS, Grant
-from oxios_sandbox import wasm
+from oxios_sandbox import layout, wasm
 from oxios_sandbox.errors import Missing
 from oxios_sandbox.paths import Files
 from oxios_sandbox.result import Exit, Outcome
@@ -24,6 +24,10 @@ from oxios_server.runs.run import Ended, Run, response
 NO_EXTRAS = Extras()
 
 
+def unheard(step: str) -> None:
+    """Progress has no way to a caller that waits for one reply."""
+
+
 @dataclass(frozen=True)
 class Runner:
     """Every sandbox is made from `grant`, which is the caller's or narrower."""
@@ -32,10 +36,16 @@ class Runner:
     _account: Account
     work: Work
     grant: Grant
+    # Hears of each step that may take long, before the command starts.
+    tell: Callable[[str], None] = unheard
 
     def detached(self) -> Runner:
         """A runner whose work outlives the call. The caller must finish that work."""
         return replace(self, work=self.work.detach())
+
+    def asset_path(self, name: str, path: str) -> str:
+        """Where a sandbox will see one of its `Extras.assets`."""
+        return f"{layout.ASSETS}/{name}" if self._yard.engine.host.tier == "full" else path
 
     def open(
         self, extras: Extras = NO_EXTRAS, *, engine: str = "process", shared: bool = False
@@ -64,7 +74,7 @@ class Runner:
 
     def start_wasm(self, command: Command, module: BinaryIO, extras: Extras = NO_EXTRAS) -> Run:
         try:
-            artifact = self._yard.modules.compiled(module, command, self._compiler)
+            artifact = self._yard.modules.compiled(module, command, lambda: self._compiler(command))
         except wasm.NotCompiled as error:
             raise self._ended(error.exit) from None
         with artifact, ExitStack() as failing:
@@ -88,8 +98,9 @@ class Runner:
         return Ended(response(exit, self._yard.engine.host.isolation("wasm")))
 
     @contextmanager
-    def _compiler(self) -> Iterator[Sandbox]:
+    def _compiler(self, command: Command) -> Iterator[Sandbox]:
         """No files, and the usual memory: compiling takes far more than running."""
+        self.tell(f"compiling {command.argv[0]} for its first use")
         limits = {**self.grant.limits, "memory_bytes": DEFAULT_LIMITS["memory_bytes"]}
         box = replace(self, grant=Grant(limits=limits)).open(engine="wasm")
         try:

@@ -1,0 +1,1 @@
+"""Programs: folders with a manifest and instructions, installed once and run by name."""

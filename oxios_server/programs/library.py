@@ -1,0 +1,83 @@
+"""Every program of a home, installed or bundled. It knows nothing of callers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from oxios.errors import Conflict, InvalidRequest
+from oxios_server.programs import reading
+from oxios_server.programs.digest import digest_of, fingerprint
+from oxios_server.programs.manifest import Manifest
+from oxios_server.store.programs import Installed, ProgramStore
+
+
+@dataclass(frozen=True)
+class Program:
+    manifest: Manifest
+    # On the host. No guest can change it.
+    folder: Path
+    digest: str
+    bundled: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.manifest.program.name
+
+
+class Library:
+    def __init__(self, store: ProgramStore, bundled: Mapping[str, Program]) -> None:
+        self.store = store
+        self.bundled = bundled
+        # By name: the program, and the fingerprint of its files when they were last verified.
+        self._verified: dict[str, tuple[Program, int]] = {}
+
+    def records(self) -> dict[str, Installed]:
+        found = {name: Installed(name) for name in self.bundled} | self.store.records()
+        return {n: found[n] for n in sorted(found) if found[n].digest or n in self.bundled}
+
+    def load(self, record: Installed) -> Program:
+        """Raises Conflict if its files are not those that were installed."""
+        if record.name in self.bundled:
+            return self.bundled[record.name]
+        folder = self.store.folder(record.digest)
+        try:
+            mark, known = fingerprint(folder), self._verified.get(record.name)
+            if known and (known[0].digest, known[1]) == (record.digest, mark):
+                return known[0]
+            if digest_of(folder) != record.digest:
+                raise _damaged(record, "its files have changed since it was installed")
+            program = Program(reading.read(folder), folder, record.digest)
+        except OSError as error:
+            raise _damaged(record, f"its files cannot be read ({error.strerror})") from None
+        except InvalidRequest as error:
+            raise _damaged(record, error.message) from None
+        self._verified[record.name] = program, mark
+        return program
+
+    def usable(self, records: list[Installed]) -> Iterator[Program]:
+        """One damaged program does not hide the others."""
+        for record in records:
+            try:
+                yield self.load(record)
+            except Conflict:
+                continue
+
+    @contextmanager
+    def holding(self, record: Installed) -> Iterator[Program]:
+        with ExitStack() as stack:
+            if record.name not in self.bundled:
+                try:
+                    stack.enter_context(self.store.holding(record.digest))
+                except FileNotFoundError:
+                    raise _damaged(record, "its files are gone") from None
+            yield self.load(record)
+
+
+def _damaged(record: Installed, cause: str) -> Conflict:
+    return Conflict(
+        f"the program {record.name} cannot be used: {cause}",
+        remedy=f"restore it with: oxios program upgrade {record.name} --accept-capabilities",
+    )

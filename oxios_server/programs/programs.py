@@ -1,0 +1,179 @@
+"""One caller's handle on the programs that its token names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from oxios._scopes import one_of
+from oxios.errors import Conflict, InvalidRequest, NotFound, PermissionDenied
+from oxios.v1.exec_pb2 import RunRequest
+from oxios.v1.grant_pb2 import Restriction
+from oxios.v1.programs_pb2 import RunProgramRequest
+from oxios_policies import decide
+from oxios_policies.grant import Grant, narrow
+from oxios_server.authority.account import Account
+from oxios_server.programs import arguments, needs
+from oxios_server.programs.library import Library, Program
+from oxios_server.programs.manifest import Tool
+from oxios_server.programs.reading import own_file
+from oxios_server.runs.box import Extras
+from oxios_server.runs.command import DEFAULT_TIMEOUT, command_for
+from oxios_server.runs.run import Run
+from oxios_server.runs.runner import Runner
+from oxios_server.store.programs import Installed
+
+_ASSET = "program"
+
+
+@dataclass(frozen=True)
+class ProgramServer:
+    """A program's `[[mcp]]` server. Start it with `extras`, under a grant narrowed by `link`."""
+
+    name: str
+    description: str
+    program: str
+    digest: str
+    folder: Path
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    link: Restriction
+    extras: Extras
+
+
+def narrowed(grant: Grant, program: Program) -> Grant:
+    try:
+        return narrow(grant, program.manifest.link)
+    except ValueError as error:
+        raise InvalidRequest(f"{program.name}: {error}") from None
+
+
+def check_holds(grant: Grant, name: str) -> None:
+    if refusal := decide.named(grant, "programs", name):
+        raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
+
+
+def held_records(library: Library, grant: Grant) -> dict[str, Installed]:
+    return {n: r for n, r in library.records().items() if not decide.named(grant, "programs", n)}
+
+
+def record_of(library: Library, grant: Grant, name: str) -> Installed:
+    check_holds(grant, name)
+    records = held_records(library, grant)
+    try:
+        return records[one_of(name, records, "program")]
+    except ValueError as error:
+        raise NotFound(str(error)) from None
+
+
+@dataclass(frozen=True)
+class Programs:
+    _library: Library
+    _account: Account
+    _runner: Runner
+
+    def available(self) -> list[Program]:
+        records = held_records(self._library, self._runner.grant).values()
+        return list(self._library.usable([record for record in records if record.enabled]))
+
+    def get(self, name: str) -> Program:
+        """Also a disabled one, so that it can be read before it is enabled."""
+        return self._library.load(record_of(self._library, self._runner.grant, name))
+
+    def search(self, query: str, limit: int) -> list[Program]:
+        """Only the caller's own programs are indexed, so a ranking tells nothing of the others."""
+        from oxios.agent.retrieval import Index
+
+        programs = {program.name: program for program in self.available()}
+        index = Index({name: program.manifest.summary for name, program in programs.items()})
+        return [programs[hit.key] for hit in index.search(query, limit)]
+
+    def mcp_servers(self) -> list[ProgramServer]:
+        """Of all enabled programs: a token's `mcp` grant decides which it may use."""
+        records = [record for record in self._library.records().values() if record.enabled]
+        return [
+            ProgramServer(
+                name=server.name,
+                description=server.description or program.manifest.program.description,
+                program=program.name,
+                digest=program.digest,
+                folder=program.folder,
+                argv=tuple(server.words(self._seen_at(program))),
+                env=server.variables(self._seen_at(program)),
+                link=program.manifest.link,
+                extras=_extras(program),
+            )
+            for program in self._library.usable(records)
+            for server in program.manifest.mcp
+        ]
+
+    @contextmanager
+    def start(self, request: RunProgramRequest, tell: Callable[[str], None]) -> Iterator[Run]:
+        """Raises Ended."""
+        grant = self._runner.grant
+        record = record_of(self._library, grant, request.name)
+        if not record.enabled:
+            raise Conflict(
+                f"the program {record.name} is disabled",
+                remedy=f"run: oxios program enable {record.name}",
+            )
+        with self._library.holding(record) as program:
+            if request.digest not in ("", program.digest):
+                raise Conflict(f"the program {program.name} now has the digest {program.digest}")
+            runner = replace(self._runner, grant=narrowed(grant, program), tell=tell)
+            for error in needs.unmet(program.manifest, grant, runner.grant):
+                raise error
+            with self._launch(runner, program, request) as run:
+                yield run
+
+    def _launch(self, runner: Runner, program: Program, request: RunProgramRequest) -> Run:
+        name, tool, words = _chosen(program, request)
+        try:
+            words = arguments.argv(tool, json_format.MessageToDict(request.arguments), words)
+        except (ValueError, json_format.Error) as error:
+            raise InvalidRequest(
+                f"{program.name}: {error}",
+                remedy=f"the tool {name} takes {arguments.usage(tool) or 'no arguments'}",
+            ) from None
+        folder = self._seen_at(program)
+        # The caller sets no variables: with LD_PRELOAD or PYTHONPATH, a program would be exec.
+        asked = RunRequest(
+            argv=[*([program.name] if tool.wasm else []), *tool.words(folder), *words],
+            env=tool.variables(folder),
+            timeout_seconds=request.timeout_seconds,
+        )
+        command = command_for(asked, runner.grant, DEFAULT_TIMEOUT)
+        self._account.record("program.run", program=program.name, tool=name, digest=program.digest)
+        if not tool.wasm:
+            return runner.start(command, extras=_extras(program))
+        with own_file(program.folder, tool.wasm).open("rb") as module:
+            return runner.start_wasm(command, module, _extras(program))
+
+    def _seen_at(self, program: Program) -> str:
+        return self._runner.asset_path(_ASSET, str(program.folder))
+
+
+def _extras(program: Program) -> Extras:
+    return Extras(assets=((_ASSET, str(program.folder)),))
+
+
+def _chosen(program: Program, request: RunProgramRequest) -> tuple[str, Tool, list[str]]:
+    tools, name, words = program.manifest.tools, request.tool, list(request.args)
+    if not tools:
+        raise InvalidRequest(
+            f"{program.name} is instructions, with nothing to run",
+            remedy="read them with programs.show",
+        )
+    if not name and len(tools) == 1:
+        (name,) = tools
+    elif not name and not words:
+        raise InvalidRequest(f"name one of the tools of {program.name}: {', '.join(tools)}")
+    name = name or words.pop(0)
+    try:
+        return name, tools[one_of(name, tools, "tool")], words
+    except ValueError as error:
+        raise InvalidRequest(f"{program.name}: {error}") from None

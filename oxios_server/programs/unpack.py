@@ -1,0 +1,235 @@
+"""Copies a folder or an archive into a private folder, within bounds. Nothing in it is run."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import lzma
+import os
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from oxios.errors import InvalidRequest
+from oxios_sandbox.files.walk import scan
+from oxios_sandbox.paths import Files, explained, open_regular
+
+MAX_BYTES = 256 << 20
+MAX_ENTRIES = 20_000
+MAX_DEPTH = 32
+_CHUNK = 1 << 20
+_MAX_PATH = 1024
+# What version control and archivers leave, at any depth.
+_LEFT_OUT = {".git", "__MACOSX", ".DS_Store"}
+_COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+_BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
+
+
+class Copy:
+    """Links are made last, so that nothing is ever written through one."""
+
+    def __init__(self, root: Path, check: Callable[[], None]) -> None:
+        self._root = root
+        self._check = check
+        self._bytes = self._entries = 0
+        self._links: dict[Path, str] = {}
+        self._folders = {root}
+
+    def count(self) -> None:
+        self._check()
+        self._entries += 1
+        if self._entries > MAX_ENTRIES:
+            raise InvalidRequest(f"a program can have at most {MAX_ENTRIES} files and folders")
+
+    def file(self, name: str, source: IO[bytes], mode: int) -> None:
+        if not (path := self._place(name)):
+            return
+        with _named(name), open(path, "xb") as target:
+            os.fchmod(target.fileno(), 0o755 if mode & 0o100 else 0o644)
+            while data := source.read(_CHUNK):
+                self._check()
+                self._bytes += len(data)
+                if self._bytes > MAX_BYTES:
+                    raise _too_large()
+                target.write(data)
+
+    def duplicate(self, name: str, original: str) -> None:
+        """A hard link becomes a copy of a file that came before it."""
+        path = self._place(original)
+        if not path or not path.is_file():
+            raise InvalidRequest(f"{name} is a hard link to something that is not in the archive")
+        with path.open("rb") as source:
+            self.file(name, source, path.stat().st_mode)
+
+    def link(self, name: str, target: str) -> None:
+        if path := self._place(name):
+            self._links[path] = target
+
+    def finish(self) -> None:
+        for path, target in self._links.items():
+            with _named(str(path.relative_to(self._root))):
+                os.symlink(target, path)
+
+    def _place(self, name: str) -> Path | None:
+        self.count()
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        if name.startswith("/") or ".." in parts or not parts:
+            raise InvalidRequest(f"{name!r} is not a place inside the program's folder")
+        if not name.isprintable() or len(parts) > MAX_DEPTH or len(name.encode()) > _MAX_PATH:
+            raise InvalidRequest(f"the name {name[:80]!a} is too long, too deep or not text")
+        if _LEFT_OUT.intersection(parts) or parts[-1].startswith("._"):
+            return None
+        path = self._root.joinpath(*parts)
+        for folder in reversed(path.parents[: len(parts) - 1]):
+            if folder not in self._folders:
+                self.count()
+                with _named(name):
+                    folder.mkdir()
+                self._folders.add(folder)
+        return path
+
+
+def check_links(folder: Path) -> None:
+    """Refuses a link that leaves the folder at any step, wherever the folder is later put."""
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink() and not _stays_inside(folder, path):
+                raise InvalidRequest(
+                    f"{path.relative_to(folder)} is a link that leaves the program's folder"
+                )
+
+
+def _stays_inside(folder: Path, link: Path) -> bool:
+    here, pending, followed = link.parent, [link.name], 0
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            if here == folder:
+                return False
+            here = here.parent
+        elif not os.path.islink(here / name):
+            here /= name
+        elif (target := os.readlink(here / name)).startswith("/") or (followed := followed + 1) > 8:
+            return False
+        else:
+            pending += reversed(target.split("/"))
+    return True
+
+
+def _too_large() -> InvalidRequest:
+    return InvalidRequest(f"a program can be at most {MAX_BYTES >> 20} MiB")
+
+
+@contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise InvalidRequest(f"{name} clashes with another entry of the same name") from None
+    except OSError as error:
+        raise InvalidRequest(f"{name}: {error.strerror or error}") from None
+
+
+def copy_folder(files: Files, real: str, copy: Copy, prefix: str = "") -> None:
+    """Reads through the caller's view. What that hides is left out."""
+    with explained(real):
+        fd, entries = scan(real)
+    try:
+        for entry in entries:
+            path, name = f"{real.rstrip('/')}/{entry.name}", prefix + entry.name
+            if entry.name in _LEFT_OUT or files.hidden(path):
+                continue
+            if entry.is_symlink():
+                copy.link(name, os.readlink(entry.name, dir_fd=fd))
+            elif not entry.is_dir(follow_symlinks=False):
+                with open_regular(path) as source:
+                    copy.file(name, source, os.fstat(source.fileno()).st_mode)
+            elif name.count("/") >= MAX_DEPTH:
+                raise InvalidRequest(f"{name} is more than {MAX_DEPTH} folders deep")
+            else:
+                copy.count()
+                copy_folder(files, path, copy, f"{name}/")
+    finally:
+        os.close(fd)
+
+
+def copy_archive(name: str, archive: IO[bytes], copy: Copy) -> None:
+    if archive.seek(0, os.SEEK_END) > MAX_BYTES:
+        raise _too_large()
+    archive.seek(0)
+    start = archive.read(8)
+    archive.seek(0)
+    try:
+        if start.startswith(b"PK"):
+            _copy_zip(archive, copy)
+        else:
+            opener = next((o for magic, o in _COMPRESSED.items() if start.startswith(magic)), None)
+            _copy_tar(opener(archive) if opener else archive, copy)
+    except (*_BROKEN, OSError, RecursionError, NotImplementedError) as error:
+        raise InvalidRequest(f"{name} is not a sound tar or zip archive: {error}") from None
+
+
+class _Bounded:
+    """Headers and skipped entries expand too, so the whole stream is bounded."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._left = MAX_BYTES + 2048 * MAX_ENTRIES
+        self.allowance = _CHUNK
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._left -= len(data)
+        self.allowance -= len(data)
+        if self._left < 0:
+            raise _too_large()
+        if self.allowance < 0:
+            raise ValueError("a header is larger than 1 MiB")
+        return data
+
+
+def _copy_tar(stream: IO[bytes], copy: Copy) -> None:
+    bounded: Any = _Bounded(stream)
+    with tarfile.open(fileobj=bounded, mode="r|") as archive:
+        while member := archive.next():
+            bounded.allowance = member.size + _CHUNK
+            if member.isdir():
+                copy.count()
+            elif member.issym():
+                copy.link(member.name, member.linkname)
+            elif member.islnk():
+                copy.duplicate(member.name, member.linkname)
+            elif member.isreg() and (source := archive.extractfile(member)):
+                copy.file(member.name, source, member.mode)
+            else:
+                raise InvalidRequest(f"{member.name} is not a file, a folder or a link")
+            # Or tarfile keeps every header until the end.
+            archive.members.clear()  # type: ignore[attr-defined]
+
+
+def _copy_zip(file: IO[bytes], copy: Copy) -> None:
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            # Some Windows archivers write backslashes.
+            name, mode = member.filename.replace("\\", "/"), member.external_attr >> 16
+            if name.endswith("/"):
+                copy.count()
+                continue
+            # zipfile expands the other methods without a bound.
+            plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+            if not plain or member.flag_bits & 1:
+                raise InvalidRequest(f"{name} is encrypted, or not compressed with deflate")
+            with archive.open(member) as source:
+                if stat.S_ISLNK(mode):
+                    copy.link(name, os.fsdecode(source.read(_MAX_PATH)))
+                else:
+                    copy.file(name, source, mode)
