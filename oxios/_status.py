@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 
 from oxios import errors
+from oxios._token import redact
 
 DETAILS_KEY = "grpc-status-details-bin"
 # Status text travels in HTTP/2 trailers, which most clients cap at 8 KiB.
@@ -14,7 +15,7 @@ _MAX_BYTES = 700
 
 
 def _clip(text: str) -> str:
-    data = text.encode("utf-8", "backslashreplace")
+    data = redact(text).encode("utf-8", "backslashreplace")
     return data[:_MAX_BYTES].decode("utf-8", "ignore") + ("..." if len(data) > _MAX_BYTES else "")
 
 

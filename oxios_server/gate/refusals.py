@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from oxios import errors
-from oxios._token import redact
 from oxios_policies import decide
 from oxios_policies.grant import Grant
 from oxios_sandbox import errors as sandbox
@@ -22,12 +21,6 @@ def denied(refusal: decide.Refusal) -> errors.PermissionDenied:
 
 
 def translate(error: Exception, grant: Grant | None, call: str) -> errors.OxiosError:
-    found = _translate(error, grant, call)
-    found.message = redact(found.message)
-    return found
-
-
-def _translate(error: Exception, grant: Grant | None, call: str) -> errors.OxiosError:
     if isinstance(error, errors.OxiosError):
         return error
     if isinstance(error, sandbox.PathRefused):

@@ -6,7 +6,6 @@ import threading
 import time
 from dataclasses import dataclass
 
-from oxios.errors import Conflict
 from oxios_sandbox.result import Outcome
 from oxios_server import log
 from oxios_server.authority.account import Account
@@ -74,13 +73,7 @@ class Sandboxes:
 
     def box(self, id: str) -> Box | None:
         """The sandbox to run in. An empty id means a fresh one."""
-        if not id:
-            return None
-        box = self._all.get(self._account.caller, id).box
-        box.sandbox.check(thorough=True)
-        if box.sandbox.cause:
-            raise Conflict(f"{id} has ended: {box.sandbox.cause[1]}", remedy="create another")
-        return box
+        return self._all.get(self._account.caller, id).box if id else None
 
     def close(self, id: str) -> None:
         self._all.get(self._account.caller, id).close()

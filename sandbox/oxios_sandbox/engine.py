@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from oxios_sandbox import cgroup, layout, linux, plan, seccomp
-from oxios_sandbox.errors import SandboxError, Unenforceable
+from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
 from oxios_sandbox.limits import CpuAllowance
 from oxios_sandbox.monitor import Monitor
@@ -18,6 +18,7 @@ from oxios_sandbox.pool import Pool
 from oxios_sandbox.result import Isolation
 from oxios_sandbox.sandbox import Sandbox
 from oxios_sandbox.spec import Command, Spec, View
+from oxios_sandbox.upkeep import Upkeep
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,11 @@ class Engine:
         allowance: CpuAllowance | None = None,
     ) -> Sandbox:
         """A spec that depends on where the sandbox's home is can be given as a function of it."""
-        return self._open(self.host, spec, engine, shared, allowance)
+        try:
+            return self._open(self.host, spec, engine, shared, allowance)
+        except Lost:
+            # The launcher died, and its warm sandboxes with it.
+            return self._open(self.host, spec, engine, shared, allowance, fresh=True)
 
     def close(self) -> None:
         self._monitor.close()
@@ -84,9 +89,10 @@ class Engine:
         engine: str = "process",
         shared: bool = False,
         allowance: CpuAllowance | None = None,
+        fresh: bool = False,
     ) -> Sandbox:
         pool = self._pool(host, engine)
-        shell = pool.take()
+        shell = pool.take(fresh=fresh)
         try:
             if not isinstance(spec, Spec):
                 spec = spec(f"{shell.scratch}/home" if shell.scratch else layout.HOME)
@@ -95,7 +101,10 @@ class Engine:
             else:
                 steps = plan.without_namespaces(spec, self._system, shell.scratch)
             isolation = host.isolation(engine)
-            sandbox = Sandbox(shell, spec, steps, isolation, shared=shared, allowance=allowance)
+            upkeep = Upkeep(pool, shell, spec, self._system, steps)
+            sandbox = Sandbox(
+                shell, spec, steps, isolation, upkeep, shared=shared, allowance=allowance
+            )
         except BaseException:
             pool.release(shell)
             raise

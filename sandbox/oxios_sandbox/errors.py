@@ -9,6 +9,10 @@ class SandboxError(Exception):
         self.remedy = remedy
 
 
+class Lost(SandboxError):
+    """A sandbox died before anything ran in it, so another can take its place."""
+
+
 class Unenforceable(SandboxError):
     """This host cannot enforce the spec, so nothing ran."""
 

@@ -8,6 +8,8 @@ HOME = f"{PRIVATE}/home"
 TMP = f"{PRIVATE}/tmp"
 ASSETS = f"{PRIVATE}/assets"
 EMPTY = f"{PRIVATE}/empty"
+# Inside a folder that no guest can enter.
+PINS = f"{PRIVATE}/closed/pins"
 # Where the host's files are while the sandbox is being built.
 HOST = f"{PRIVATE}/host"
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Callable
 
-from oxios_sandbox import cgroup, layout
-from oxios_sandbox.masks import Masks
+from oxios_sandbox import cgroup
 from oxios_sandbox.pool import Shell
 from oxios_sandbox.result import Outcome
 from oxios_sandbox.spec import Limits
@@ -16,19 +13,15 @@ from oxios_sandbox.watch import Watch, disk_use
 Breach = tuple[Outcome, str]
 # Given the CPU seconds used so far, says whether the sandbox may go on.
 CpuAllowance = Callable[[float], bool]
-_SLOW_CHECK_SECONDS = 0.25
 
 
 class Meter:
-    def __init__(self, shell: Shell, limits: Limits, masks: Masks, allowance: CpuAllowance | None):
+    def __init__(self, shell: Shell, limits: Limits, allowance: CpuAllowance | None):
         self._groups = shell.groups
         self._scratch = shell.scratch
         self._limits = limits
-        self._masks = masks
         self._allowance = allowance
-        self._root = f"/proc/self/fd/{shell.handles[1]}" if len(shell.handles) > 1 else ""
-        self._watch = Watch(self._root, shell.pid) if len(self._groups) < 3 else None
-        self._next_slow_check = time.monotonic() + _SLOW_CHECK_SECONDS
+        self._watch = Watch(shell.root, shell.pid) if len(self._groups) < 3 else None
         # What init used in setting up, which is not the guest's to pay for.
         self.cpu_offset = 0.0
         self.cpu_seconds = 0.0
@@ -45,7 +38,7 @@ class Meter:
         return self._memory_breach() if killed else None
 
     def check(self, thorough: bool) -> Breach | None:
-        """Only a thorough check is sure to include the slower parts."""
+        """Only a thorough check includes the slower parts."""
         limits = self._limits
         if self._watch:
             sample = self._watch.sample(limits.memory_bytes)
@@ -59,32 +52,11 @@ class Meter:
             return Outcome.OUT_OF_CPU, f"it used its {limits.cpu_seconds:g} s of CPU time"
         if self._allowance and not self._allowance(used):
             return Outcome.OUT_OF_CPU, "the token's CPU budget is spent"
-        if not thorough and time.monotonic() < self._next_slow_check:
+        if not thorough:
             return None
-        self._next_slow_check = time.monotonic() + _SLOW_CHECK_SECONDS
         if self._scratch and disk_use(self._scratch) > limits.scratch_bytes:
             return Outcome.OVER_LIMIT, f"it used more than {limits.scratch_bytes} bytes of scratch"
-        return self.out_of_memory() or self.lost_mask()
-
-    def lost_mask(self) -> Breach | None:
-        """Linux drops a mount when the file under it is replaced from outside the sandbox."""
-        if not self._root:
-            return None
-        covers = [os.lstat(self._root + path) for path in ("/dev/null", layout.EMPTY)]
-        for path in (*self._masks.hidden, *self._masks.protected):
-            try:
-                if path in self._masks.protected:
-                    holds = bool(os.statvfs(self._root + path).f_flag & os.ST_RDONLY)
-                else:
-                    found = os.lstat(self._root + path)
-                    holds = any(os.path.samestat(found, cover) for cover in covers)
-            except FileNotFoundError:
-                holds = path not in self._masks.protected
-            except PermissionError:
-                continue
-            if not holds:
-                return Outcome.FAILED, f"{path} was replaced from outside, which unmasked it"
-        return None
+        return self.out_of_memory()
 
     def _memory_breach(self) -> Breach:
         return (

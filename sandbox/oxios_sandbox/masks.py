@@ -49,6 +49,7 @@ def find(view: View, visible: Sequence[str]) -> Masks:
         while (path := posixpath.dirname(path)) != "/":
             pinned.add(path)
     movable = (p for p in pinned if within_any(p, view.write) and p not in view.write)
+    movable = (path for path in movable if not within_any(path, hidden))
     return Masks(tuple(hidden), tuple(protected), tuple(sorted(movable, reverse=True)))
 
 

@@ -70,7 +70,7 @@ def _check_exists(path: str) -> None:
         raise BadInput(f"the granted path {path} cannot be opened: {error.strerror}") from None
 
 
-def _survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
+def survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
     roots = _roots(spec.view)
     found = masks.find(spec.view, (*roots, *system))
     found = Masks(
@@ -109,7 +109,7 @@ def _etc_files(spec: Spec) -> dict[str, str]:
 
 
 def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
-    roots, found = _survey(spec, system)
+    roots, found = survey(spec, system)
     view = spec.view
     aliases = [
         (spelling, real)
@@ -123,9 +123,12 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         if view.workspace and not within_any(view.workspace, (*roots, *system, *_OURS))
         else []
     )
+    placed = (*roots, *bare, *(spelling for spelling, _ in aliases))
+    if not any(within(path, "/var/tmp") or path == "/var" for path in placed):
+        aliases.append(("/var/tmp", "/tmp"))
     frames = {
         "/tmp/" + components(path)[1]
-        for path in (*roots, *bare, *(spelling for spelling, _ in aliases))
+        for path in placed
         if within(path, "/tmp") and len(components(path)) > 2
     }
     assets = {name: f"{layout.ASSETS}/{name}" for name, _ in spec.assets}
@@ -138,12 +141,8 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *(("link", spelling, real) for spelling, real in aliases),
         *(("mount", path, assets[name], False) for name, path in spec.assets),
         *_mounts(spec, roots),
+        *masking(roots, found),
     ]
-    for root in roots:
-        if pins := [path for path in found.pinned if roots[root] and within(path, root)]:
-            operations.append(("pin folders in", root, pins))
-    operations += (("protect", path) for path in found.protected)
-    operations += (("hide", path) for path in found.hidden)
     rules = [
         (path, "write" if writable else "read")
         for path, writable in (*roots.items(), *((path, False) for path in assets.values()))
@@ -151,6 +150,14 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     ]
     tmp = layout.TMP if "/tmp" in roots else "/tmp"
     return Plan(operations, rules, found, roots, layout.HOME, tmp, assets)
+
+
+def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:
+    yield from (("protect", path) for path in found.protected)
+    yield from (("hide", path) for path in found.hidden)
+    for root in roots:
+        if pins := [path for path in found.pinned if roots[root] and within(path, root)]:
+            yield "pin folders in", root, pins
 
 
 def _mounts(spec: Spec, roots: dict[str, bool]) -> Iterator[tuple[Any, ...]]:
@@ -170,7 +177,7 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
         raise _needs_full_tier("grant the network")
     if spec.overlays:
         raise _needs_full_tier("stage changes")
-    roots, found = _survey(spec, system)
+    roots, found = survey(spec, system)
     writable = [path for path in roots if roots[path]]
     if within_any(scratch, roots):
         raise _needs_full_tier(

@@ -15,9 +15,10 @@ import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from oxios_sandbox import cgroup, wire
-from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.errors import Lost, SandboxError
 from oxios_sandbox.inside.leftovers import new_name
 from oxios_sandbox.wire import Message
 
@@ -26,6 +27,7 @@ _BOOT = (
     "from oxios_sandbox.inside.launcher import main; main(int(sys.argv[1]))"
 )
 _START_SECONDS = 60
+_AMEND_SECONDS = 5
 
 
 @dataclass
@@ -36,9 +38,14 @@ class Shell:
     control: socket.socket
     groups: cgroup.Groups
     scratch: str
-    # Init's pid as it sees it, and descriptors for it and (with namespaces) its root.
+    # Init's pid as it sees it, and descriptors for it and its root and namespaces, if any.
     pid: int = 0
     handles: list[int] = field(default_factory=list)
+
+    @property
+    def root(self) -> str:
+        """The sandbox's root as the kernel reaches it, or empty with no namespaces."""
+        return f"/proc/self/fd/{self.handles[1]}" if len(self.handles) > 1 else ""
 
 
 def _import_root(package: str) -> str:
@@ -61,20 +68,22 @@ class Pool:
         self._mounts.register(self._mountinfo, select.POLLPRI)
         self._etc_version = os.stat("/etc").st_mtime_ns
 
-    def take(self) -> Shell:
-        """A ready sandbox, which sees the host as one made this moment would."""
-        try:
-            return self._take()
-        except _Lost:
-            # The launcher died, and its sandboxes with it. Nothing has run, so try a new one.
-            with self._lock:
-                self._discard_warm()
-            return self._take()
-
     def fill(self, size: int) -> None:
         with self._lock, suppress(SandboxError):
             while len(self._warm) < size:
                 self._warm.append(self._order())
+
+    def amend(self, shell: Shell, operations: list[Any]) -> None:
+        """Carries out more of a plan's operations in a sandbox that is already running."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs, self._lock:
+                wire.send(
+                    self._channel, {"amend": operations}, [theirs.fileno(), *shell.handles[2:]]
+                )
+            reply = wire.receive(ours)[0] if readable(ours.fileno(), _AMEND_SECONDS) else None
+        if reply is None or "error" in reply:
+            raise SandboxError(reply["error"] if reply else "the launcher did not answer")
 
     def release(self, shell: Shell) -> None:
         shell.control.close()
@@ -91,10 +100,11 @@ class Pool:
             self._stop_launcher()
             os.close(self._mountinfo)
 
-    def _take(self) -> Shell:
+    def take(self, *, fresh: bool = False) -> Shell:
+        """A ready sandbox, which sees the host as one made this moment would. Raises Lost."""
         with self._lock:
             etc_version = os.stat("/etc").st_mtime_ns
-            if self._mounts.poll(0) or etc_version != self._etc_version:
+            if self._mounts.poll(0) or fresh or etc_version != self._etc_version:
                 self._etc_version = etc_version
                 self._discard_warm()
             shell = self._warm.popleft() if self._warm else self._order()
@@ -106,7 +116,7 @@ class Pool:
             raise SandboxError(ready["error"])
         if ready is None or readable(shell.handles[0], 0):
             self.release(shell)
-            raise _Lost("the launcher made no sandbox")
+            raise Lost("the launcher made no sandbox")
         shell.pid = ready["pid"]
         return shell
 
@@ -150,10 +160,6 @@ class Pool:
         if self._launcher:
             self._channel.close()
             self._launcher.wait()
-
-
-class _Lost(SandboxError):
-    pass
 
 
 def readable(fd: int, seconds: float) -> bool:

@@ -13,17 +13,19 @@ from contextlib import suppress
 from dataclasses import replace
 
 from oxios_sandbox import layout, wire
-from oxios_sandbox.errors import BadInput, Changed, SandboxError
+from oxios_sandbox.errors import BadInput, Changed, Lost, SandboxError
 from oxios_sandbox.limits import Breach, CpuAllowance, Meter
 from oxios_sandbox.plan import Plan
 from oxios_sandbox.pool import Shell, readable
 from oxios_sandbox.process import Process, describe
 from oxios_sandbox.result import Exit, Isolation, Outcome
 from oxios_sandbox.spec import Command, Spec
+from oxios_sandbox.upkeep import Upkeep
 from oxios_sandbox.wire import Message
 
 # How long init gets to end the tree and report, before it is killed with it.
 _GRACE_SECONDS = 0.3
+_THOROUGH_SECONDS = 0.25
 
 
 class Sandbox:
@@ -35,6 +37,7 @@ class Sandbox:
         spec: Spec,
         plan: Plan,
         isolation: Isolation,
+        upkeep: Upkeep,
         *,
         shared: bool,
         allowance: CpuAllowance | None,
@@ -55,7 +58,9 @@ class Sandbox:
         self._ids = itertools.count()
         self._killed_at = 0.0
         self._empty = self._closed = False
-        self._meter = Meter(shell, spec.limits, plan.masks, allowance)
+        self._meter = Meter(shell, spec.limits, allowance)
+        self._upkeep = upkeep
+        self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
         # One for each of the spec's listeners. They are the caller's to close.
         self.listeners = self._seal()
 
@@ -74,8 +79,10 @@ class Sandbox:
             raise BadInput(
                 f"{self.spec.limits.memory_bytes} bytes of memory is too little to start"
             )
-        if reply is None or "error" in reply:
-            raise SandboxError(reply["error"] if reply else "the sandbox ended as it started")
+        if reply is None:
+            raise Lost("the sandbox ended as it started")
+        if "error" in reply:
+            raise SandboxError(reply["error"])
         self._meter.cpu_offset = reply["cpu"]
         return [socket.socket(fileno=fd) for fd in fds]
 
@@ -101,8 +108,10 @@ class Sandbox:
             "terminal": command.terminal,
             "wasm": job,
         }
-        if self.shared and self.cause:
-            raise Changed(f"the sandbox has ended: {self.cause[1]}")
+        if self.shared:
+            self.check(anew=True)
+            if self.cause:
+                raise Changed(f"the sandbox has ended: {self.cause[1]}", "create another")
         process = Process(self, next(self._ids), command, request, fds)
         with self._lock:
             process.cpu_before = self._meter.cpu_seconds
@@ -132,8 +141,8 @@ class Sandbox:
                 self._shell.control.shutdown(socket.SHUT_WR)
         self.on_kill()
 
-    def check(self, *, thorough: bool = False) -> None:
-        """The monitor's look at the clocks and the meter."""
+    def check(self, *, anew: bool = False) -> None:
+        """The monitor's look at the clocks, the meter and the masks. For `anew`, see Upkeep."""
         with self._lock:
             if self._closed or self._empty:
                 return
@@ -143,17 +152,21 @@ class Sandbox:
                     self._kill_init()
                 return
             late = [p for p in self._processes if p.overdue(now)]
-            breach = self._breach(thorough)
+            breach = self._breach(now, anew)
         if breach:
             self.kill(*breach)
         for process in late:
             process.kill(Outcome.TIMED_OUT, f"it timed out after {process.command.timeout:g} s")
 
-    def _breach(self, thorough: bool) -> Breach | None:
+    def _breach(self, now: float, anew: bool) -> Breach | None:
+        if thorough := now >= self._next_thorough_check:
+            self._next_thorough_check = now + _THOROUGH_SECONDS
         try:
+            if thorough or anew:
+                self._upkeep.restore(anew=anew)
             breach = self._meter.check(thorough)
         except Exception as error:
-            breach = (Outcome.FAILED, f"its limits could not be checked: {error}")
+            breach = (Outcome.FAILED, f"its confinement could not be kept up: {error}")
         if not self._ending():
             return breach
         # Nothing that is seen of a sandbox that is already going away means anything.

@@ -14,7 +14,7 @@ import socket
 from contextlib import suppress
 
 from oxios_sandbox import cgroup, linux, wire
-from oxios_sandbox.inside import leftovers, spawn, tiers
+from oxios_sandbox.inside import leftovers, root, spawn, tiers
 from oxios_sandbox.inside.init import Init, Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
@@ -49,6 +49,8 @@ class Launcher:
                     return
                 if "make" in request:
                     self._make(request["make"], socket.socket(fileno=fds[0]))
+                elif "amend" in request:
+                    _amend(request["amend"], fds)
                 elif request["release"] in self._live:
                     pidfd = os.pidfd_open(self._live[request["release"]])
                     self._ending[pidfd] = request["release"]
@@ -99,6 +101,25 @@ class Launcher:
         for name, pid in list(self._live.items()):
             os.kill(pid, signal.SIGKILL)
             self._clear(name)
+
+
+def _amend(operations: list[list[object]], fds: list[int]) -> None:
+    """Mounts in a running sandbox, whose init no longer may. `fds`: a reply, then namespaces."""
+    if pid := os.fork():
+        wire.close_all(fds)
+        os.waitpid(pid, 0)
+        return
+    reply = socket.socket(fileno=fds[0])
+    try:
+        with step("enter the sandbox"):
+            for namespace in fds[1:]:
+                linux.checked(linux.libc.setns(namespace, 0))
+        root.carry_out(operations)
+        wire.send(reply, {})
+    except StepFailed as failure:
+        wire.send(reply, {"error": str(failure)})
+    finally:
+        os._exit(0)
 
 
 def main(fd: int) -> None:

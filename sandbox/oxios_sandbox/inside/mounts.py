@@ -8,7 +8,7 @@ import struct
 from contextlib import suppress
 
 from oxios_sandbox import linux
-from oxios_sandbox.layout import EMPTY, HOST
+from oxios_sandbox.layout import EMPTY, HOST, PINS
 
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC = 1, 2, 4, 8
 REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
@@ -103,10 +103,9 @@ def pin(root: str, paths: list[str]) -> None:
     """Keeps `paths`, deepest first, from being renamed or removed.
 
     Linux refuses both for anything that is a mount point anywhere in the namespace. The pins go on
-    a copy of the tree that is then covered, so the guest meets no new mount boundary, where rename
-    and link would fail.
+    a copy of the tree that is out of the guest's reach, so it meets no new mount boundary, where
+    rename and link would fail.
     """
-    cover = copy_of(root, 0)
+    attach(copy_of(root, 0), PINS)
     for path in paths:
-        hide(path)
-    attach(cover, root)
+        hide(PINS + path[len(root) :])

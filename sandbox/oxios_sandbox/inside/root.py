@@ -32,8 +32,10 @@ def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
         os.makedirs(f"/dev{layout.HOST}")
         linux.syscall("pivot_root", b"/dev", f"/dev{layout.HOST}".encode())
         os.chdir("/")
-        for folder in ("/proc", "/etc", "/dev", "/dev/pts", "/var", _SCRATCH, layout.EMPTY):
+        for folder in ("/proc", "/etc", "/dev", "/dev/pts", _SCRATCH, layout.EMPTY):
             os.mkdir(folder)
+        os.mkdir(os.path.dirname(layout.PINS), 0)
+        os.mkdir(layout.PINS)
     with step("mount the system's programs"):
         for path, real, as_link in system:
             link(path, real) if as_link else mounts.bind(real, path, False)
@@ -55,7 +57,6 @@ def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
             os.mkdir(f"{_SCRATCH}/{name}", 0o700)
             for target in targets:
                 mounts.attach(mounts.copy_of(f"{_SCRATCH}/{name}", 0), target, create=True)
-        os.symlink("/tmp", "/var/tmp")
 
 
 def _devices() -> None:

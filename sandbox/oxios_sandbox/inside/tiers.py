@@ -68,7 +68,8 @@ class Full:
                 self._rules.allow(path, "write")
         with step("load the system call filter"):
             privileges.load_filter(self._known)
-        return [os.open("/", os.O_PATH)]
+        spaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
+        return [os.open("/", os.O_PATH), *spaces]
 
     def seal(self, plan: Message) -> list[int]:
         """Applies a grant. Returns the listening sockets that it asked for."""
