@@ -1,5 +1,6 @@
 """Real kernels and real commands for the tests."""
 
+import contextlib
 import json
 import os
 import signal
@@ -60,6 +61,15 @@ class Sleeper:
         return found
 
 
+def _group_lives(group):
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, _, found = path.read_text().rpartition(")")[2].split()[:3]
+            if int(found) == group and state != "Z":
+                return True
+    return False
+
+
 class Server:
     """`oxios serve` in a process of its own. `wrapper` is a command to run it under."""
 
@@ -79,6 +89,12 @@ class Server:
             lambda: '"serving"' in self.log.read_text() or self.process.poll() is not None, 60
         )
         assert self.process.poll() is None, self.log.read_text()
+        self.address = next(
+            filter(
+                None,
+                (json.loads(line).get("address") for line in self.log.read_text().splitlines()),
+            )
+        )
         self.owner = oxios.connect(self.address, (self.home / "owner.token").read_text())
 
     def mint(self, policy="worker", *, unmask=(), **terms):
@@ -96,10 +112,16 @@ class Server:
         records = [json.loads(body) for body in bodies if not handle or handle.token.id in body]
         return [record for record in records if not handle or handle.token.id in record["links"]]
 
+    def children(self):
+        listings = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(pid) for listing in listings for pid in listing.read_text().split()]
+
     def stop(self, how=signal.SIGTERM):
         if self.process.poll() is None:
             os.killpg(self.process.pid, how)
             self.process.wait(30)
+            # A wrapper may exit before the kernel that it runs.
+            eventually(lambda: not _group_lives(self.process.pid))
         self.owner.close()
 
     def __enter__(self):

@@ -1,0 +1,126 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import oxios
+from harness import Server, Sleeper, eventually
+from oxios import Outcome
+from oxios.v1.exec_pb2 import RunRequest, StreamRequest
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(16) as threads:
+        yield threads
+
+
+def test_revoking_a_parent_stops_its_grandchild_and_spares_its_sibling(kernel, pool):
+    parent, sibling = kernel.narrow(), kernel.narrow()
+    doomed, spared = Sleeper(), Sleeper()
+    run = pool.submit(parent.narrow().narrow().exec.run, shell=f"setsid {doomed.shell} & wait")
+    sibling.processes.start(argv=spared.argv)
+    eventually(lambda: doomed.count() and spared.count())
+
+    assert kernel.tokens.revoke(token=parent.token).stopped == 1
+
+    assert (doomed.count(), spared.count()) == (0, 1)
+    assert (run.result().outcome, run.result().exit_code) == (Outcome.OUTCOME_REVOKED, 125)
+
+
+def test_revocation_reaches_tokens_that_the_kernel_has_never_seen(server, kernel):
+    unseen = kernel.narrow()
+    assert not server.owner.tokens.revoke(id=unseen.token.id).known
+    with pytest.raises(oxios.TokenRevoked):
+        unseen.narrow().exec.run(argv=["true"])
+    assert kernel.exec.run(argv=["true"]).exit_code == 0
+
+
+def test_a_token_revokes_only_itself_and_what_came_from_it(kernel, mint):
+    child, sibling, stranger = kernel.narrow(), kernel.narrow(), mint()
+    for other in (kernel, sibling, stranger):
+        other.tokens.inspect()
+        for target in ({"id": other.token.id}, {"token": other.token}):
+            with pytest.raises(oxios.PermissionDenied):
+                child.tokens.revoke(**target)
+    kernel.tokens.revoke(id=sibling.token.id)
+    child.tokens.revoke(id=child.token.id)
+    for ended in (child, sibling):
+        with pytest.raises(oxios.TokenRevoked):
+            ended.tokens.inspect()
+
+
+def test_no_call_slips_between_the_check_and_a_revocation(kernel, pool):
+    sleeper = Sleeper()
+
+    def start(handle):
+        try:
+            handle.processes.start(argv=sleeper.argv)
+        except oxios.TokenRevoked:
+            return False
+        return True
+
+    for _ in range(10):
+        child = kernel.narrow()
+        starts = [pool.submit(start, child) for _ in range(8)]
+        assert starts[0].result()
+        kernel.tokens.revoke(token=child.token)
+        assert sleeper.count() == 0
+        [each.result() for each in starts]
+        assert sleeper.count() == 0
+
+
+def test_a_client_that_never_reads_cannot_hold_up_its_revocation(kernel):
+    child, sleeper = kernel.narrow(), Sleeper()
+    start = RunRequest(shell=f"{sleeper.shell} & yes")
+    with child.exec.stream([StreamRequest(start=start)]):
+        eventually(sleeper.count)
+        assert kernel.tokens.revoke(token=child.token).stopped == 1
+        assert sleeper.count() == 0
+
+
+def test_expiry_stops_running_work(kernel):
+    brief, sleeper = kernel.narrow(ttl=1.5), Sleeper()
+    result = brief.exec.run(shell=f"echo started; {sleeper.shell}")
+    assert (result.outcome, result.stdout) == (Outcome.OUTCOME_EXPIRED, b"started\n")
+    assert sleeper.count() == 0
+    with pytest.raises(oxios.TokenExpired):
+        brief.exec.run(argv=["true"])
+
+
+def test_a_revocation_survives_a_crash_and_no_guest_does(home, workspace):
+    sleeper = Sleeper()
+    with Server(home) as first:
+        kept, revoked = (first.mint(workspace=workspace) for _ in range(2))
+        kept.processes.start(shell=f"setsid {sleeper.shell} & wait")
+        eventually(sleeper.count)
+        first.owner.tokens.revoke(id=revoked.token.id)
+        first.stop(signal.SIGKILL)
+    eventually(lambda: sleeper.count() == 0)
+    with Server(home) as second:
+        assert second.owner.with_token(kept.token).exec.run(argv=["true"]).exit_code == 0
+        with pytest.raises(oxios.TokenRevoked):
+            second.owner.with_token(revoked.token).exec.run(argv=["true"])
+
+
+def test_a_revocation_on_one_kernel_stops_work_on_another_of_the_same_home(server, workspace):
+    sleeper = Sleeper()
+    with oxios.local(home=server.home, workspace=workspace) as other:
+        other.processes.start(argv=sleeper.argv)
+        eventually(sleeper.count)
+        assert server.owner.tokens.revoke(id=other.token.id).stopped == 1
+        assert sleeper.count() == 0
+
+
+def test_the_tree_shows_a_token_only_its_own_branch_in_pages(kernel):
+    left, right = kernel.narrow(label="left"), kernel.narrow(label="right")
+    leaf = left.narrow(label="leaf")
+    for handle in (leaf, right):
+        handle.tokens.inspect()
+    kernel.tokens.revoke(token=leaf.token)
+
+    seen = [(k.restriction.label, k.parent_id, k.revoked) for k in left.tokens.tree().links]
+    assert seen == [("left", kernel.token.id, False), ("leaf", left.token.id, True)]
+    page = kernel.tokens.tree(page_size=3)
+    rest = kernel.tokens.tree(page_token=page.next_page_token)
+    assert (len(page.links), len(rest.links), rest.next_page_token) == (3, 1, "")

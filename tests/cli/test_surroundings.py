@@ -1,0 +1,149 @@
+"""The embedded `oxios run` finds the user's toolchains and git set-up, and no more of the home."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import PYTHON, cli
+from oxios_server.cli.git import linked_repository
+from oxios_server.cli.toolchains import Toolchains
+
+SYSTEM_PATH = "/usr/bin:/bin"
+
+
+def script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    (folder := tmp_path / "user").mkdir()
+    (folder / "private").write_text("canary")
+    (folder / ".gitconfig").write_text(
+        '[user]\nname = "A \\"Q\\" Name"\nemail = a@example.test\n[x]\ny = canary\n'
+    )
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+@pytest.fixture
+def run(home, workspace, user):
+    def call(*words, path=(), cwd=workspace, **more):
+        env = {"PATH": ":".join([*map(str, path), SYSTEM_PATH])}
+        return cli("run", *words, home=home, cwd=cwd, env=env, **more)
+
+    return call
+
+
+def test_pytest_runs_from_the_activated_environment(run, workspace):
+    (workspace / "test_it.py").write_text(
+        f"import sys\ndef test_it(tmp_path):\n    assert sys.prefix == {sys.prefix!r}\n"
+    )
+    ran = run("--", "python3", "-m", "pytest", "-q", path=[Path(sys.executable).parent])
+    assert (ran.returncode, "1 passed" in ran.stdout) == (0, True), ran.stdout + ran.stderr
+
+
+def test_a_venv_is_granted_read_only_and_the_home_is_not(run, user):
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", user / "env"], check=True)
+    line = f"python -c 'import sys; print(sys.prefix)'; cat {user}/private; touch {user}/env/bin/x"
+    ran = run("--shell", line, path=[user / "env/bin"])
+    assert (ran.stdout, "Read-only" in ran.stderr) == (f"{user}/env\n", True)
+
+
+def test_a_version_managers_shim_picks_the_version_that_it_would_outside(run, user, workspace):
+    script(user / ".pyenv/shims/python", 'exec "$PYENV_ROOT/versions/$PYENV_VERSION/bin/python"')
+    script(user / ".pyenv/versions/3.99/bin/python", "echo 3.99")
+    (workspace.parent / ".python-version").write_text("3.99\n")
+    assert run("python", path=[user / ".pyenv/shims"]).stdout == "3.99\n"
+
+
+def test_a_program_kept_in_the_home_brings_only_itself(run, user):
+    script(user / "bin/tool", f"echo ran; cat {user}/private {user}/bin/other")
+    script(user / "bin/other", "canary")
+    assert run("tool", path=[user / "bin"]).stdout == "ran\n"
+
+
+def test_a_token_without_the_toolchain_is_told_which_folder_to_grant(server, kernel, mint, user):
+    script(user / "kit/bin/tool", "echo ran")
+    env = {"PATH": f"{user}/kit/bin:{SYSTEM_PATH}"}
+    refused = server.cli("run", "tool", token=kernel.token, env=env)
+    assert (refused.returncode, f"--toolchain {user}/kit" in refused.stderr) == (127, True)
+    assert mint(toolchains=[user / "kit"]).exec.run(argv=["tool"]).stdout == b"ran\n"
+
+
+def granted(workspace, path, program=None):
+    found = Toolchains({"PATH": ":".join(map(str, path))}, [str(workspace)])
+    found.add_from_path()
+    if program:
+        found.add_program(program, str(workspace))
+    return set(map(Path, found.paths))
+
+
+def test_rustup_and_nvm_are_granted_without_their_credentials(user, workspace):
+    node = user / ".nvm/versions/node/v20"
+    for name in (".cargo/bin/rustup", ".cargo/credentials.toml", ".rustup/settings.toml"):
+        script(user / name, "")
+    script(node / "bin/node", "")
+    script(node / "include/node/node.h", "")
+    expected = {user / ".cargo/bin", user / ".rustup", node}
+    assert granted(workspace, [user / ".cargo/bin", node / "bin"]) == expected
+
+
+def test_what_a_guest_plants_in_the_workspace_grants_nothing_but_a_real_python(user, workspace):
+    script(user / "other/bin/tool", "")
+    script(user / "uv/cpython/bin/python3", "")
+    script(user / "uv/cpython/lib/python3.13/os.py", "")
+    (bin := workspace / ".venv/bin").mkdir(parents=True)
+    (workspace / ".venv/pyvenv.cfg").write_text(f"home = {user}/other/bin\n")
+    (bin / "python").symlink_to(user / "other/bin/tool")
+    (bin / "tool").write_text(f"#!{user}/other/bin/tool\n")
+    (bin / "tool").chmod(0o755)
+    (workspace / "planted.wasm").symlink_to(user / "private")
+    for program in ("python", "tool", "planted.wasm"):
+        assert granted(workspace, [bin], program) == set()
+
+    (bin / "python").unlink()
+    (bin / "python").symlink_to(user / "uv/cpython/bin/python3")
+    assert granted(workspace, [bin]) == {user / "uv/cpython/bin", user / "uv/cpython/lib"}
+
+
+def git(folder, *words):
+    return subprocess.check_output(
+        ["git", "-C", folder, *words], text=True, stderr=subprocess.DEVNULL
+    )
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_git_commits_as_the_user_and_leaves_no_stray_files(run, workspace, tmp_path, linked):
+    git(workspace, "init", "-q")
+    git(workspace, "commit", "--allow-empty", "-qm", "first")
+    shutil.rmtree(workspace / ".git/hooks")
+    folder = tmp_path / "linked" if linked else workspace
+    if linked:
+        git(workspace, "worktree", "add", str(folder))
+    (folder / ".env").write_text("canary")
+    line = "set -e; echo a > a; git add -A; git commit -qm second; git status -s; git config -l"
+    ran = run("--shell", f"{line}; ! touch {workspace}/.git/hooks/x; ! mv .git away", cwd=folder)
+    assert (ran.returncode, "canary" in ran.stdout, "??" in ran.stdout) == (0, False, False), (
+        ran.stderr
+    )
+    assert git(folder, "show", "--name-only", "--format=%an %s").split("\n")[::2] == [
+        'A "Q" Name second',
+        "a",
+    ]
+    assert (git(folder, "status", "-s"), os.path.exists(folder / "away")) == ("?? .env\n", False)
+
+
+def test_a_forged_git_file_does_not_grant_another_repository(user, workspace, tmp_path):
+    git(user, "init", "-q", "other")
+    git(user / "other", "commit", "--allow-empty", "-qm", "first")
+    git(user / "other", "worktree", "add", str(tmp_path / "real"))
+    shutil.copy(tmp_path / "real/.git", workspace / ".git")
+    assert linked_repository(str(workspace)) is None
+    assert linked_repository(str(tmp_path / "real")) == f"{user}/other/.git"

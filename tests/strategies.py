@@ -1,0 +1,49 @@
+"""Hypothesis strategies over a small world, so that random links overlap often."""
+
+from hypothesis import strategies as st
+
+from oxios._terms import restriction
+
+NAMES = ("a", "b", "ab", "a-old", ".env")
+HOSTS = ("a.test", "x.a.test", "y.x.a.test", "xa.test", "localhost", "127.0.0.1", "10.0.0.1")
+PATTERNS = ("./.env", ".env", "a*", "a/*", "**/b", "/w/a/b", "*/.env")
+
+paths = st.lists(st.sampled_from(NAMES), max_size=3).map(lambda parts: "/".join(["/w", *parts]))
+spelled_paths = paths | st.sampled_from(["a", ".", "..", "a/../b", "/", "/w//a/", "../w-old"])
+host_scopes = st.builds(
+    str.__add__,
+    st.sampled_from([*HOSTS, "*", "*.a.test", "*.x.a.test", "*.test"]),
+    st.sampled_from(["", ":80", ":443"]),
+)
+
+
+def _some(items):
+    return st.lists(
+        st.sampled_from(items) if isinstance(items, list | tuple) else items, max_size=3
+    )
+
+
+terms = st.fixed_dictionaries(
+    {},
+    optional={
+        "workspace": paths,
+        "read": _some(spelled_paths),
+        "write": _some(spelled_paths),
+        "toolchains": _some(paths),
+        "hide": _some(PATTERNS),
+        "protect": _some(PATTERNS),
+        "exec": _some(["argv", "shell", "wasm"]),
+        "commands": _some(["ls", "git", "x.wasm"]),
+        "net": _some(host_scopes),
+        "secrets": _some(st.builds("{}@{}".format, st.sampled_from("KL"), host_scopes)),
+        "models": _some(["*", "p/*", "p/m", "q/m"]),
+        "allow": _some(["memory:read", "memory:write", "cron:read"]),
+        "tools": _some(["exec.run", "processes.start"]),
+        "ttl": st.integers(1, 100),
+        "memory": st.integers(1, 1 << 33),
+        "timeout": st.integers(1, 100),
+    },
+)
+links = terms.map(lambda chosen: restriction(chosen, now=0))
+first_links = terms.map(lambda chosen: restriction({**chosen, "workspace": "/w"}, now=0))
+chains = st.builds(lambda first, rest: [first, *rest], first_links, st.lists(links, max_size=3))
