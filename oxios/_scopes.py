@@ -140,6 +140,12 @@ def normal_family(text: str) -> str:
     return normal_name(text)
 
 
+def normal_mcp(text: str) -> str:
+    """A server's bare name stands for all its tools."""
+    name = normal_family(text)
+    return name if "/" in name or name == "*" else f"{name}/*"
+
+
 def meet_families(a: str, b: str) -> str | None:
     for wide, narrow in ((a, b), (b, a)):
         if wide == narrow or (wide.endswith("*") and narrow.startswith(wide[:-1])):
@@ -180,7 +186,7 @@ KINDS = {
     "secrets": Kind("--secret", normal_secret, meet_secrets),
     "programs": Kind("--program", normal_family, meet_families),
     "models": Kind("--model", normal_family, meet_families),
-    "mcp": Kind("--mcp", normal_family, meet_families),
+    "mcp": Kind("--mcp", normal_mcp, meet_families),
     "allow": Kind("--allow", normal_domain_right, meet_equal),
     "tools": Kind("--tool", normal_name, meet_equal, is_filter=True),
 }

@@ -156,10 +156,17 @@ class Transport(_Base):
 
 class AsyncTransport(_Base):
     async def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
+        import asyncio
+
+        call = self._start(path, request, response, deadline, "unary")
         try:
-            reply: M = await self._start(path, request, response, deadline, "unary")
+            # gRPC would raise a CancelledError of its own, which an anyio scope does not know for
+            # the one that it sent, and so lets out to cancel everything around it.
+            reply: M = await asyncio.shield(call)
         except grpc.RpcError as failure:
             raise _status.unpack(failure, self.address) from None
+        finally:
+            call.cancel()
         return reply
 
     def stream(

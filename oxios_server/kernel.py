@@ -29,6 +29,7 @@ from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
+from oxios_server.mcp.gateway import Hub
 from oxios_server.programs.library import Library
 from oxios_server.runs.box import MAX_SANDBOXES, Yard
 from oxios_server.runs.shelf import Shelf
@@ -78,7 +79,9 @@ class Kernel:
             shelf = Shelf(str(home.path / "stages"), store, registry)
             shelf.recover()
             library = Library(FolderPrograms(home), {})
-            parts = Parts(store, keys, Authenticator(keys), registry, peers, yard, shelf, library)
+            parts = Parts(
+                store, keys, Authenticator(keys), registry, peers, yard, shelf, library, Hub(home)
+            )
             threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
             server = grpc.server(threads, [Handlers(Gate(parts), entries)], options=_OPTIONS)

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from oxios._catalog import Rpc
 from oxios._scopes import one_of
+from oxios._structs import MAX_EXACT
 from oxios._toolbox.fields import WELL_KNOWN, choices, json_type, map_value
 from oxios.errors import InvalidRequest
 
@@ -41,6 +42,7 @@ def _object(message: Any, given: Any, where: str) -> Any:
     if message.full_name in WELL_KNOWN:
         if WELL_KNOWN[message.full_name].get("type") == "object":
             _expect(isinstance(given, Mapping), where, "an object")
+        _check_exact(given, where)
         return given
     _expect(isinstance(given, Mapping), where, "an object")
     converted = {}
@@ -80,6 +82,15 @@ def _one(field: Any, value: Any, where: str) -> Any:
         known = choices(field.enum_type)
         return known[one_of(value.lower(), known, where)]
     return base64.b64encode(value.encode()).decode() if field.type == field.TYPE_BYTES else value
+
+
+def _check_exact(value: Any, where: str) -> None:
+    """An id that was silently rounded would name something else."""
+    if isinstance(value, int) and abs(value) > MAX_EXACT:
+        raise ValueError(f"{where} holds {value}, which is too large to pass exactly as a number")
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_exact(item, where)
 
 
 def _expect(holds: bool, where: str, kind: str) -> None:

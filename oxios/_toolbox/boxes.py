@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -11,12 +12,13 @@ from oxios import _status
 from oxios._catalog import Rpc
 from oxios._client import AsyncKernel, Kernel
 from oxios._scopes import one_of
-from oxios._toolbox import arguments, results
+from oxios._toolbox import arguments, gateway, results
 from oxios._toolbox.arguments import Arguments
 from oxios._toolbox.results import MAX_CHARS, Result
 from oxios._toolbox.tools import Tool, describe, model_name, offered
 from oxios.errors import Cancelled, NotFound, OxiosError
 from oxios.v1 import options_pb2 as options
+from oxios.v1.mcp_pb2 import ListMcpToolsResponse
 from oxios.v1.tools_pb2 import ListToolsResponse
 
 
@@ -24,13 +26,24 @@ class _Box:
     def __init__(self, max_chars: int) -> None:
         self._max_chars = max_chars
         self._rpcs = offered()
+        self._relayed: dict[str, str] = {}
 
     def _describe(self, listing: ListToolsResponse) -> list[Tool]:
         # A newer kernel may have tools that this client has no descriptors for.
         names = (model_name(tool.name) for tool in listing.tools)
         return [describe(self._rpcs[name]) for name in names if name in self._rpcs]
 
+    def _relay(self, listing: ListMcpToolsResponse) -> list[Tool]:
+        tools = {}
+        for theirs in listing.tools:
+            tool = gateway.describe(theirs)
+            tools[tool.name], self._relayed[tool.name] = tool, theirs.name
+        return list(tools.values())
+
     def _prepare(self, name: str, given: Arguments) -> tuple[Rpc, Message]:
+        if gateway.SEPARATOR in name:
+            theirs = self._relayed.get(name) or name.replace(gateway.SEPARATOR, "/", 1)
+            name, given = "mcp_call", {"tool": theirs, "arguments": arguments.as_object(given)}
         try:
             rpc = self._rpcs[one_of(model_name(name), self._rpcs, "tool")]
         except ValueError as error:
@@ -50,6 +63,10 @@ class _Box:
         return results.failure(error, self._max_chars)
 
 
+def _has_gateway(tools: list[Tool]) -> bool:
+    return {"mcp_list", "mcp_call"} <= {tool.name for tool in tools}
+
+
 class Toolbox(_Box):
     """Safe to share between threads."""
 
@@ -58,8 +75,13 @@ class Toolbox(_Box):
         self._kernel = kernel
 
     def tools(self) -> list[Tool]:
-        """What the token may call. Raises OxiosError."""
-        return self._describe(self._kernel.tools.list())
+        """What the token may call, which starts its MCP servers. Raises OxiosError."""
+        tools = self._describe(self._kernel.tools.list())
+        if _has_gateway(tools):
+            # The kernel's own tools still work, and mcp_list tells what is wrong.
+            with suppress(OxiosError):
+                tools += self._relay(self._kernel.mcp.list())
+        return tools
 
     def call(self, name: str, arguments: Arguments = None) -> Result:
         """Bad arguments and refusals are results too."""
@@ -109,7 +131,11 @@ class AsyncToolbox(_Box):
         self._kernel = kernel
 
     async def tools(self) -> list[Tool]:
-        return self._describe(await self._kernel.tools.list())
+        tools = self._describe(await self._kernel.tools.list())
+        if _has_gateway(tools):
+            with suppress(OxiosError):
+                tools += self._relay(await self._kernel.mcp.list())
+        return tools
 
     async def call(self, name: str, arguments: Arguments = None) -> Result:
         try:

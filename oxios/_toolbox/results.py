@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from oxios._structs import from_struct, tidy
 from oxios._token import redact
 from oxios._toolbox.fields import WELL_KNOWN, choices, map_value
 from oxios.errors import OxiosError
 from oxios.v1.exec_pb2 import Outcome, RunResponse
+from oxios.v1.mcp_pb2 import CallMcpToolResponse
 
 # Under the 25,000 tokens at which common hosts refuse a tool's result.
 MAX_CHARS = 60_000
@@ -54,7 +55,7 @@ def success(reply: Message, max_chars: int, *, judge_exit: bool) -> Result:
     """With `judge_exit`, a command that the reply reports on can make it an error."""
     writer = _Writer(max_chars)
     text = "\n".join(writer.lines(reply)) or "done"
-    failed = judge_exit and writer.command_failed
+    failed = judge_exit and writer.failed
     return Result(fit(text, max_chars), failed, tuple(writer.images))
 
 
@@ -71,12 +72,15 @@ class _Writer:
     def __init__(self, max_chars: int) -> None:
         self._max_chars = max_chars
         self.images: list[Image] = []
-        self.command_failed = False
+        self.failed = False
 
     def lines(self, reply: Any) -> Iterator[str]:
         """Short facts come first, so that a cut in long text cannot take them."""
         if isinstance(reply, RunResponse):
             yield from self._run(reply)
+            return
+        if isinstance(reply, CallMcpToolResponse):
+            yield from self._relayed(reply)
             return
         long: list[str] = []
         present = {field.name for field, _ in reply.ListFields()}
@@ -97,7 +101,7 @@ class _Writer:
         yield from long
 
     def _run(self, run: RunResponse) -> Iterator[str]:
-        self.command_failed |= run.exit_code != 0
+        self.failed |= run.exit_code != 0
         yield _ending(run)
         room = self._max_chars * 9 // 10
         out, err = _stream(run, "stdout"), _stream(run, "stderr")
@@ -107,6 +111,19 @@ class _Writer:
                 yield f"{name}:\n{fit(text, max(room // 2, room - len(other)))}"
         yield from _denials("denied", run.denials)
         yield from _denials("possibly denied", run.hints)
+
+    def _relayed(self, reply: CallMcpToolResponse) -> Iterator[str]:
+        """Another server's result, which was written for a model already."""
+        self.failed |= reply.is_error
+        for part in reply.content:
+            if part.uri:
+                yield f"{part.uri}:"
+            if part.text or part.data:
+                yield part.text or self._bytes(part.data)
+        if reply.HasField("structured_content") and not any(part.text for part in reply.content):
+            yield _inline(from_struct(reply.structured_content))
+        yield from _denials("denied", reply.denials)
+        yield from _denials("possibly denied", reply.hints)
 
     def _field(self, field: Any, value: Any) -> Any:
         if values := map_value(field):
@@ -119,14 +136,14 @@ class _Writer:
         if isinstance(value, RunResponse):
             return "\n".join([_ending(value), *filter(None, (_stream(value, s) for s in _STREAMS))])
         if field.message_type and field.message_type.full_name in WELL_KNOWN:
-            return whole_numbers(json_format.MessageToDict(value))
+            return from_struct(value)
         if field.message_type:
             return {inner.name: self._field(inner, item) for inner, item in value.ListFields()}
         if field.enum_type:
             return next((k for k, v in choices(field.enum_type).items() if v == value), value)
         if isinstance(value, bytes):
             return _output(value) if field.name in _STREAMS else self._bytes(value)
-        return whole_numbers(float(f"{value:.15g}")) if isinstance(value, float) else value
+        return tidy(float(f"{value:.15g}")) if isinstance(value, float) else value
 
     def _bytes(self, data: bytes) -> str:
         for mime_type, magic in _PICTURES.items():
@@ -136,16 +153,6 @@ class _Writer:
         if b"\0" in data:
             return f"[{len(data)} bytes of binary data]"
         return data.decode(errors="replace")
-
-
-def whole_numbers(value: Any) -> Any:
-    """Protobuf's Struct has only doubles, and 3.0 is not an integer to every reader."""
-    if isinstance(value, dict):
-        return {key: whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [whole_numbers(item) for item in value]
-    exact = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
-    return int(value) if exact else value
 
 
 def _inline(value: Any) -> str:

@@ -10,6 +10,7 @@ from oxios.v1 import audit_pb2
 from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
+from oxios.v1 import mcp_pb2
 from oxios.v1 import processes_pb2
 from oxios.v1 import programs_pb2
 from oxios.v1 import sandboxes_pb2
@@ -206,6 +207,35 @@ class FilesStub:
         """Streams the exact bytes of a file."""
         return self._transport.stream(
             "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
+        )
+
+
+class McpStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def list(
+        self,
+        *,
+        server: str | None = None,
+        deadline: float | None = None,
+    ) -> mcp_pb2.ListMcpToolsResponse:
+        """Lists the tools of the MCP servers that this token may use, with their schemas."""
+        return self._transport.unary(
+            "/oxios.v1.McpService/ListMcpTools", build(mcp_pb2.ListMcpToolsRequest, server=server), mcp_pb2.ListMcpToolsResponse, deadline
+        )
+
+    def call(
+        self,
+        *,
+        tool: str | None = None,
+        arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> mcp_pb2.CallMcpToolResponse:
+        """Calls a tool of an MCP server."""
+        return self._transport.unary(
+            "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds), mcp_pb2.CallMcpToolResponse, deadline
         )
 
 
@@ -637,6 +667,10 @@ class Stubs:
         return FilesStub(self._transport)
 
     @property
+    def mcp(self) -> McpStub:
+        return McpStub(self._transport)
+
+    @property
     def processes(self) -> ProcessesStub:
         return ProcessesStub(self._transport)
 
@@ -853,6 +887,35 @@ class AsyncFilesStub:
         """Streams the exact bytes of a file."""
         return self._transport.stream(
             "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
+        )
+
+
+class AsyncMcpStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def list(
+        self,
+        *,
+        server: str | None = None,
+        deadline: float | None = None,
+    ) -> mcp_pb2.ListMcpToolsResponse:
+        """Lists the tools of the MCP servers that this token may use, with their schemas."""
+        return await self._transport.unary(
+            "/oxios.v1.McpService/ListMcpTools", build(mcp_pb2.ListMcpToolsRequest, server=server), mcp_pb2.ListMcpToolsResponse, deadline
+        )
+
+    async def call(
+        self,
+        *,
+        tool: str | None = None,
+        arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> mcp_pb2.CallMcpToolResponse:
+        """Calls a tool of an MCP server."""
+        return await self._transport.unary(
+            "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds), mcp_pb2.CallMcpToolResponse, deadline
         )
 
 
@@ -1282,6 +1345,10 @@ class AsyncStubs:
     @property
     def files(self) -> AsyncFilesStub:
         return AsyncFilesStub(self._transport)
+
+    @property
+    def mcp(self) -> AsyncMcpStub:
+        return AsyncMcpStub(self._transport)
 
     @property
     def processes(self) -> AsyncProcessesStub:

@@ -21,6 +21,7 @@ _MODULES = (
     "serve",
     "token",
     "tools",
+    "mcp",
     "why",
     "secret",
     "audit",

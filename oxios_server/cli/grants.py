@@ -35,7 +35,7 @@ _MORE = {
     "exec": ("MODE", "allow only these modes: argv, shell, wasm"),
     "commands": ("NAME", "start only the commands named (an entry check, not a boundary)"),
     "programs": ("NAME", "an installed program to run"),
-    "mcp": ("SERVER/TOOL", "a tool of an MCP server, or SERVER/* for all"),
+    "mcp": ("SERVER[/TOOL]", "an MCP server behind the gateway, or one of its tools"),
     "allow": ("DOMAIN:RIGHT", "a right on a kernel domain, such as memory:read"),
     "label": ("TEXT", "a name for the link, shown in the delegation tree"),
     "timeout": ("TIME", "wall time for each run (a run's default: 120 s)"),

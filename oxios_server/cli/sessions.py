@@ -113,7 +113,7 @@ def granted(
 
 
 @contextmanager
-def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
+def operator(token: str | None = None, warm: int = 0) -> Iterator[oxios.Kernel]:
     """For commands on the home's own state. They work with no kernel running.
 
     The token is the one given, else OXIOS_TOKEN, else the owner's credential.
@@ -126,7 +126,7 @@ def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
             yield kernel
         return
     with (
-        start_embedded(open_home(), warm=0) as own,
+        start_embedded(open_home(), warm) as own,
         oxios.connect(own.address, credential) as kernel,
     ):
         yield kernel

@@ -15,6 +15,7 @@ from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
+from oxios_server.mcp.gateway import Gateway, Hub
 from oxios_server.programs.installer import Installer
 from oxios_server.programs.library import Library
 from oxios_server.programs.programs import Programs
@@ -39,6 +40,7 @@ class Parts:
     yard: Yard
     shelf: Shelf
     library: Library
+    mcp: Hub
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
 
@@ -80,6 +82,10 @@ class Call:
     @property
     def installer(self) -> Installer:
         return Installer(self._parts.library, self.account, self.runner, self.files)
+
+    @property
+    def mcp(self) -> Gateway:
+        return Gateway(self._parts.mcp, self.account, self.runner, self.programs)
 
     @property
     def tokens(self) -> Tokens:

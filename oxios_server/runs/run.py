@@ -76,10 +76,13 @@ class Run:
             self._account.record("exit", outcome=exit.outcome.name.lower(), **facts)
         return self._result
 
+    def denials(self) -> list[exec_pb2.Denial]:
+        """What the kernel has refused it so far."""
+        refusals = self._box.egress.refusals[self._earlier_refusals :] if self._box.egress else ()
+        return [exec_pb2.Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
+
     def _explained(self, result: exec_pb2.RunResponse) -> exec_pb2.RunResponse:
-        if self._box.egress:
-            for refusal in self._box.egress.refusals[self._earlier_refusals :]:
-                result.denials.add(message=refusal.reason, flag=refusal.flag)
+        result.denials.extend(self.denials())
         if self._errors and not result.denials:
             for hint in hints(self._errors, self._box.grant, self.process.command.cwd):
                 result.hints.add(message=str(hint), flag=hint.flag)

@@ -1,0 +1,93 @@
+"""`oxios mcp`: serves a token's tools to an MCP host."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import socket
+import sys
+from typing import TYPE_CHECKING
+
+from oxios import InvalidRequest
+from oxios_policies.patterns import within
+from oxios_server.cli import grants, mcp_servers, sessions
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "mcp",
+        help="serve a token's tools over MCP, or configure other MCP servers",
+        usage="oxios mcp [GRANT] | --http PORT | add | list | remove",
+        description="Serves tools over MCP on standard input and output. With OXIOS_TOKEN set, the"
+        " grant flags narrow that token; without it, they describe a new one.",
+    )
+    parser.add_argument(
+        "--http",
+        metavar="PORT",
+        type=int,
+        help="serve on 127.0.0.1 instead, with each request's bearer as its token (0: any port)",
+    )
+    grants.add_flags(parser)
+    parser.set_defaults(handler=_dispatch, action=None)
+    mcp_servers.register(parser.add_subparsers(metavar="ACTION", prog="oxios mcp"))
+
+
+def _dispatch(arguments: argparse.Namespace) -> None:
+    has_grant = bool(grants.terms_of(arguments) or arguments.policy or arguments.unmask)
+    if arguments.action:
+        if has_grant or arguments.http is not None:
+            raise InvalidRequest("an action's flags go after its name")
+        arguments.action(arguments)
+    elif arguments.http is None:
+        _serve_stdio(arguments)
+    elif has_grant:
+        raise InvalidRequest(
+            "--http takes no grant, since each request brings its own token",
+            remedy="give those flags to: oxios token mint",
+        )
+    else:
+        _serve_http(arguments.http)
+
+
+def _serve_stdio(arguments: argparse.Namespace) -> None:
+    if not (arguments.workspace or sessions.has_token()):
+        here = os.path.realpath(grants.here())
+        # Some hosts start their servers in / or the home folder, which nobody meant to grant.
+        if within(os.path.realpath(os.path.expanduser("~")), here):
+            raise InvalidRequest(
+                f"will not serve all of {here} just for being started there",
+                remedy="name the folder with --workspace DIR",
+            )
+    with sessions.granted(arguments, grants.terms_of(arguments)) as kernel:
+        # A bad token should stop the command, where a host shows why.
+        kernel.tools.list()
+        import asyncio
+
+        from oxios._bridge.server import serve_stdio
+
+        # The SDK's reader cannot be interrupted. Sandboxes die with their kernel or their call.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        asyncio.run(serve_stdio(kernel.address, kernel.token))
+
+
+def _serve_http(port: int) -> None:
+    if not 0 <= port < 1 << 16:
+        raise InvalidRequest("a port is 1 to 65535, or 0 for any")
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise InvalidRequest(f"cannot listen on 127.0.0.1:{port}: {cause}") from None
+    with listener, sessions.operator(warm=2) as kernel:
+        import asyncio
+
+        from oxios._bridge.http import PATH, serve_http
+
+        # Uvicorn raises the signal again once it has stopped, and the kernel must still close.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        print(f"serving MCP at http://127.0.0.1:{listener.getsockname()[1]}{PATH}", file=sys.stderr)
+        asyncio.run(serve_http(kernel.address, listener))

@@ -1,0 +1,111 @@
+import asyncio
+import json
+import os
+import subprocess
+
+import pytest
+from mcp import Client, MCPError, StdioServerParameters
+
+from harness import OXIOS, PYTHON, Sleeper, cli, eventually
+from mocks import mcp_stdio
+from oxios_server.home import Home
+from oxios_server.mcp.config import Configuration
+
+
+def bridge(*flags, cwd=None, **env):
+    return StdioServerParameters(
+        command=OXIOS[0], args=[*OXIOS[1:], "mcp", *flags], cwd=cwd, env=env
+    )
+
+
+async def cancelling_kills(client):
+    sleeper = Sleeper()
+    call = asyncio.create_task(client.call_tool("exec_run", {"argv": sleeper.argv}))
+    await asyncio.to_thread(eventually, sleeper.count)
+    call.cancel()
+    await asyncio.to_thread(eventually, lambda: not sleeper.count())
+    assert not (await client.call_tool("exec_run", {"argv": ["true"]})).is_error
+
+
+def test_with_no_set_up_it_serves_the_current_folder_under_worker(home, workspace, tmp_path):
+    (tmp_path / "outside").write_text("canary")
+
+    async def scene():
+        async with Client(bridge(cwd=workspace, OXIOS_HOME=str(home))) as client:
+            assert str(workspace) in client.instructions
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            assert tools["files_read"].annotations.read_only_hint
+            assert tools["files_write"].annotations.destructive_hint
+            assert tools["files_read"].input_schema["required"] == ["path"]
+            assert not [name for name in tools if name.startswith(("tokens", "audit", "mcp"))]
+            await client.call_tool("files_write", {"path": "a.txt", "text": "é\n"})
+            ran = await client.call_tool("exec_run", {"shell": "cat a.txt"})
+            assert (ran.content[0].text, ran.is_error) == ("exit code 0\nstdout:\né", False)
+            refused = await client.call_tool("files_read", {"path": "../outside"})
+            assert refused.is_error and f"--read {tmp_path}/outside" in refused.content[0].text
+            assert (await client.call_tool("tokens_inspect", {})).is_error
+            await cancelling_kills(client)
+
+    asyncio.run(scene())
+    assert not list((home / "run").iterdir())
+
+
+def test_flags_narrow_a_given_token_and_revoking_it_ends_the_service(server, mint):
+    configuration, mock = Configuration(Home(str(server.home))), mcp_stdio.__file__
+    configuration.add("relay", {"command": PYTHON, "args": [mock], "toolchains": [mock]})
+    handle = mint(mcp=["relay"])
+    env = {"OXIOS_ADDRESS": server.address, "OXIOS_TOKEN": handle.token.reveal()}
+    flags = ["--mcp", "relay/echo", "--mcp", "relay/picture"]
+    flags += ["--tool", "exec.run", "--tool", "mcp.list", "--tool", "mcp.call"]
+
+    async def scene():
+        async with Client(bridge(*flags, **env), mode="legacy") as client:
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            assert {*tools} == {"exec_run", "mcp_list", "mcp_call", "relay__echo", "relay__picture"}
+            assert tools["relay__echo"].input_schema == mcp_stdio.SCHEMA
+            assert (await client.call_tool("relay__echo", {"n": 1})).content[0].text == '{"n": 1}'
+            assert (await client.call_tool("relay__picture")).content[1].data == mcp_stdio.PNG
+            refused = await client.call_tool("relay__instance")
+            assert refused.is_error and "--mcp relay/instance" in refused.content[0].text
+            await cancelling_kills(client)
+            handle.tokens.revoke(id=handle.token.id)
+            assert "revoked" in (await client.call_tool("relay__echo")).content[0].text
+            with pytest.raises(MCPError, match="revoked"):
+                await client.list_tools()
+
+    try:
+        asyncio.run(scene())
+    finally:
+        configuration.remove("relay")
+
+
+def test_stdout_is_only_protocol_and_a_host_that_leaves_ends_its_commands(home, workspace):
+    sleeper = Sleeper()
+    about = {"name": "test", "version": "1"}
+    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": about}
+    run = {"name": "exec_run", "arguments": {"shell": f"echo noise; {sleeper.shell}"}}
+    messages = [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": run},
+    ]
+    env = {**os.environ, "OXIOS_HOME": str(home), "OXIOS_LOG": "debug"}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*OXIOS, "mcp"], cwd=workspace, env=env, text=True, **pipes) as process:
+        for message in messages:
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+        eventually(sleeper.count, 60)
+        out, errors = process.communicate(timeout=60)
+    assert (process.returncode, sleeper.count()) == (0, 0)
+    assert "tools.list" in errors
+    replies = [json.loads(line) for line in out.splitlines()]
+    assert replies[0]["result"]["protocolVersion"] == "2024-11-05"
+
+
+def test_it_does_not_start_on_a_bad_token_or_by_chance_in_the_home_folder(server, workspace):
+    stray = cli("mcp", home=server.home, cwd=workspace, env={"HOME": str(workspace)})
+    assert (stray.returncode, stray.stdout) == (125, "") and "--workspace" in stray.stderr
+    revoked = server.mint(workspace=workspace)
+    revoked.tokens.revoke(id=revoked.token.id)
+    dead = server.cli("mcp", token=revoked.token)
+    assert (dead.returncode, dead.stdout) == (125, "") and "revoked" in dead.stderr

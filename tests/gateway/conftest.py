@@ -1,0 +1,30 @@
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness import PYTHON
+from mocks import mcp_stdio
+from oxios_server.home import Home
+from oxios_server.mcp.config import Configuration
+
+MOCK = str(Path(mcp_stdio.__file__).resolve())
+
+
+@pytest.fixture
+def configure(server):
+    """`configure(**entry)` adds a server, by default the stdio mock, and returns its name."""
+    configuration, names = Configuration(Home(str(server.home))), []
+
+    def add(name=None, **entry):
+        name = name or f"s{uuid.uuid4().hex[:12]}"
+        if not entry.keys() & {"url", "command"}:
+            # Its name is an argument, so that its processes can be found.
+            entry |= {"command": PYTHON, "args": [MOCK, name], "toolchains": [MOCK]}
+        configuration.add(name, entry, replace=True)
+        names.append(name)
+        return name
+
+    yield add
+    for name in set(names):
+        configuration.remove(name)

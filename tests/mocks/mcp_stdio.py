@@ -1,0 +1,109 @@
+"""An MCP server on stdio with no dependencies, whose tools can misbehave on request."""
+
+import json
+import os
+import sys
+import threading
+import time
+import urllib.request
+import uuid
+
+INSTANCE = uuid.uuid4().hex
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"type": "integer", "maximum": 10}, "item": {"$ref": "#/$defs/item"}},
+    "required": ["n"],
+    "$defs": {"item": {"anyOf": [{"type": "string"}, {"type": "null"}]}},
+}
+PNG = "iVBORw0KGgoAAAAA"
+cancelled = []
+printing = threading.Lock()
+
+
+def flood(stream, piece):
+    # Bounded, so that it is harmless if the gateway does not stop it.
+    for _ in range((64 << 20) // len(piece)):
+        stream.write(piece)
+    return "not stopped"
+
+
+def read(path):
+    with open(path) as file:
+        return file.read()
+
+
+def write(path):
+    with open(path, "w") as file:
+        return str(file.write("x"))
+
+
+def fetch(url):
+    # Loopback too goes by the sandbox's proxy.
+    os.environ["no_proxy"] = ""
+    return urllib.request.urlopen(url).read().decode()
+
+
+def crash():
+    print("out of luck", file=sys.stderr, flush=True)
+    os._exit(3)
+
+
+def hang(marker=None):
+    if marker:
+        write(marker)
+    time.sleep(300)
+
+
+TOOLS = {
+    "echo": lambda **arguments: json.dumps(arguments),
+    "instance": lambda: INSTANCE,
+    "odd.name": lambda: "odd",
+    "read": read,
+    "write": write,
+    "fetch": fetch,
+    "crash": crash,
+    "hang": hang,
+    "cancelled": lambda: str(len(cancelled)),
+    "long_line": lambda: flood(sys.stdout, "x" * 65536),
+    "chatter": lambda: flood(sys.stdout, '{"jsonrpc":"2.0","method":"notifications/x"}\n'),
+    "errors": lambda: flood(sys.stderr, "x" * 65536),
+    "picture": lambda: {"content": [{"type": "image", "data": PNG, "mimeType": "image/png"}]},
+    "structured": lambda: {"content": [], "structuredContent": {"n": 1}},
+    "nonsense": lambda: {"content": 7},
+}
+
+
+def result(method, params):
+    if method == "initialize":
+        about = {"name": "mock", "version": "1"}
+        return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
+    if method == "tools/list":
+        hints = {"readOnlyHint": True}
+        echo = {"name": "echo", "description": "Repeats.", "inputSchema": SCHEMA}
+        if not params.get("cursor"):
+            return {"tools": [{**echo, "annotations": hints}], "nextCursor": "more"}
+        return {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in [*TOOLS][1:]]}
+    try:
+        value = TOOLS[params["name"]](**params.get("arguments", {}))
+    except OSError as error:
+        return {"content": [{"type": "text", "text": str(error)}], "isError": True}
+    return value if isinstance(value, dict) else {"content": [{"type": "text", "text": value}]}
+
+
+def answer(message):
+    try:
+        reply = {"result": result(message["method"], message.get("params", {}))}
+    except KeyError as error:
+        reply = {"error": {"code": -32602, "message": f"unknown: {error}"}}
+    with printing:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+
+
+if __name__ == "__main__":
+    print("a banner that is not JSON", flush=True)
+    for line in sys.stdin:
+        message = json.loads(line)
+        if "id" in message:
+            threading.Thread(target=answer, args=(message,), daemon=True).start()
+        elif message["method"] == "notifications/cancelled":
+            cancelled.append(message)
