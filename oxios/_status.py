@@ -25,6 +25,7 @@ def pack(error: errors.OxiosError) -> tuple[grpc.StatusCode, str, bytes]:
 
     code = grpc.StatusCode[error.code]
     facts = {"missing": error.missing, "flag": error.flag, "remedy": error.remedy}
+    facts["retry_after"] = str(error.retry_after or "")
     status = status_pb2.Status(code=code.value[0], message=_clip(error.message))
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(
@@ -49,7 +50,9 @@ def unpack(failure: Any, address: str) -> errors.OxiosError:
             if detail.Unpack(info) and info.domain == errors.DOMAIN:
                 kind = errors._by_reason(info.reason) or errors.OxiosError
                 facts = {k: info.metadata.get(k, "") for k in ("missing", "flag", "remedy")}
-                return kind(message, **facts)
+                return kind(
+                    message, retry_after=float(info.metadata.get("retry_after", 0)), **facts
+                )
     if code == grpc.StatusCode.UNAVAILABLE:
         return errors.Unavailable(
             f"no kernel answers at {address}", remedy="start one with: oxios serve"

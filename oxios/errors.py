@@ -14,13 +14,23 @@ class OxiosError(Exception):
     # The name of the gRPC status code.
     code: ClassVar[str] = "INTERNAL"
 
-    def __init__(self, message: str, *, missing: str = "", flag: str = "", remedy: str = ""):
+    def __init__(
+        self,
+        message: str,
+        *,
+        missing: str = "",
+        flag: str = "",
+        remedy: str = "",
+        retry_after: float = 0,
+    ):
         super().__init__(message)
         self.message = message
         self.missing = missing
         # The command-line flag that would grant what is missing.
         self.flag = flag
         self.remedy = remedy or (f"to allow it, mint a token with {flag}" if flag else "")
+        # Seconds to wait before trying again, if that is known.
+        self.retry_after = retry_after
 
     def __str__(self) -> str:
         return f"{self.message}; {self.remedy}" if self.remedy else self.message
@@ -56,6 +66,12 @@ class BudgetExceeded(OxiosError):
 class InvalidRequest(OxiosError):
     reason = "INVALID_REQUEST"
     code = "INVALID_ARGUMENT"
+
+
+class ContextFull(InvalidRequest):
+    """The conversation is longer than the model can take."""
+
+    reason = "CONTEXT_FULL"
 
 
 class NotFound(OxiosError):

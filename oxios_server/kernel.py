@@ -24,6 +24,7 @@ from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.work import Registry
+from oxios_server.drivers import Drivers
 from oxios_server.gate import table
 from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import Gate
@@ -79,8 +80,18 @@ class Kernel:
             shelf = Shelf(str(home.path / "stages"), store, registry)
             shelf.recover()
             library = Library(FolderPrograms(home), {})
+            drivers = Drivers(home.path / "models.toml", yard.secrets)
             parts = Parts(
-                store, keys, Authenticator(keys), registry, peers, yard, shelf, library, Hub(home)
+                store,
+                keys,
+                Authenticator(keys),
+                registry,
+                peers,
+                yard,
+                shelf,
+                library,
+                Hub(home),
+                drivers,
             )
             threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)

@@ -11,6 +11,7 @@ from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
 from oxios.v1 import mcp_pb2
+from oxios.v1 import model_pb2
 from oxios.v1 import processes_pb2
 from oxios.v1 import programs_pb2
 from oxios.v1 import sandboxes_pb2
@@ -236,6 +237,39 @@ class McpStub:
         """Calls a tool of an MCP server."""
         return self._transport.unary(
             "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds), mcp_pb2.CallMcpToolResponse, deadline
+        )
+
+
+class ModelStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def generate(
+        self,
+        *,
+        model: str | None = None,
+        system: str | None = None,
+        messages: Iterable[model_pb2.ChatMessage | Mapping[str, Any]] | None = None,
+        tools: Iterable[model_pb2.ChatTool | Mapping[str, Any]] | None = None,
+        max_output_tokens: int | None = None,
+        deadline: float | None = None,
+    ) -> Replies[model_pb2.GenerateResponse]:
+        """Streams a model's next message, and charges its tokens to every link of the caller's
+        token. UNAVAILABLE is worth retrying. CONTEXT_FULL asks for a shorter conversation."""
+        return self._transport.stream(
+            "/oxios.v1.ModelService/Generate", build(model_pb2.GenerateRequest, model=model, system=system, messages=messages, tools=tools, max_output_tokens=max_output_tokens), model_pb2.GenerateResponse, deadline
+        )
+
+    def serve(
+        self,
+        requests: Iterable[model_pb2.ServeModelRequest],
+        *,
+        deadline: float | None = None,
+    ) -> Replies[model_pb2.ServeModelResponse]:
+        """Answers as the model inline/NAME while the stream lasts, for the caller's token and
+        those derived from it."""
+        return self._transport.stream(
+            "/oxios.v1.ModelService/ServeModel", requests, model_pb2.ServeModelResponse, deadline
         )
 
 
@@ -607,6 +641,17 @@ class TokensStub:
             "/oxios.v1.TokensService/Inspect", build(tokens_pb2.InspectRequest), tokens_pb2.InspectResponse, deadline
         )
 
+    def template(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> tokens_pb2.GetTemplateResponse:
+        """Shows what a policy template says, as a link that a holder can add to its own token."""
+        return self._transport.unary(
+            "/oxios.v1.TokensService/GetTemplate", build(tokens_pb2.GetTemplateRequest, name=name), tokens_pb2.GetTemplateResponse, deadline
+        )
+
     def revoke(
         self,
         *,
@@ -669,6 +714,10 @@ class Stubs:
     @property
     def mcp(self) -> McpStub:
         return McpStub(self._transport)
+
+    @property
+    def model(self) -> ModelStub:
+        return ModelStub(self._transport)
 
     @property
     def processes(self) -> ProcessesStub:
@@ -916,6 +965,39 @@ class AsyncMcpStub:
         """Calls a tool of an MCP server."""
         return await self._transport.unary(
             "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds), mcp_pb2.CallMcpToolResponse, deadline
+        )
+
+
+class AsyncModelStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    def generate(
+        self,
+        *,
+        model: str | None = None,
+        system: str | None = None,
+        messages: Iterable[model_pb2.ChatMessage | Mapping[str, Any]] | None = None,
+        tools: Iterable[model_pb2.ChatTool | Mapping[str, Any]] | None = None,
+        max_output_tokens: int | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[model_pb2.GenerateResponse]:
+        """Streams a model's next message, and charges its tokens to every link of the caller's
+        token. UNAVAILABLE is worth retrying. CONTEXT_FULL asks for a shorter conversation."""
+        return self._transport.stream(
+            "/oxios.v1.ModelService/Generate", build(model_pb2.GenerateRequest, model=model, system=system, messages=messages, tools=tools, max_output_tokens=max_output_tokens), model_pb2.GenerateResponse, deadline
+        )
+
+    def serve(
+        self,
+        requests: Iterable[model_pb2.ServeModelRequest] | AsyncIterable[model_pb2.ServeModelRequest],
+        *,
+        deadline: float | None = None,
+    ) -> AsyncReplies[model_pb2.ServeModelResponse]:
+        """Answers as the model inline/NAME while the stream lasts, for the caller's token and
+        those derived from it."""
+        return self._transport.stream(
+            "/oxios.v1.ModelService/ServeModel", requests, model_pb2.ServeModelResponse, deadline
         )
 
 
@@ -1287,6 +1369,17 @@ class AsyncTokensStub:
             "/oxios.v1.TokensService/Inspect", build(tokens_pb2.InspectRequest), tokens_pb2.InspectResponse, deadline
         )
 
+    async def template(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> tokens_pb2.GetTemplateResponse:
+        """Shows what a policy template says, as a link that a holder can add to its own token."""
+        return await self._transport.unary(
+            "/oxios.v1.TokensService/GetTemplate", build(tokens_pb2.GetTemplateRequest, name=name), tokens_pb2.GetTemplateResponse, deadline
+        )
+
     async def revoke(
         self,
         *,
@@ -1349,6 +1442,10 @@ class AsyncStubs:
     @property
     def mcp(self) -> AsyncMcpStub:
         return AsyncMcpStub(self._transport)
+
+    @property
+    def model(self) -> AsyncModelStub:
+        return AsyncModelStub(self._transport)
 
     @property
     def processes(self) -> AsyncProcessesStub:

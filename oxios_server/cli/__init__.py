@@ -18,6 +18,7 @@ FAILED = 125
 _MODULES = (
     "run",
     "program",
+    "agent",
     "serve",
     "token",
     "tools",

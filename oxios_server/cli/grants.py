@@ -95,6 +95,13 @@ def _expanded(terms: Mapping[str, Any]) -> dict[str, Any]:
     return {**terms, **paths}
 
 
+def _with_inference(terms: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model that is named beside a list of tools is meant to be used."""
+    if terms.get("models") and terms.get("tools") is not None:
+        return {**terms, "tools": [*terms["tools"], "model.generate"]}
+    return terms
+
+
 def first_link(
     policy: str | None, terms: Mapping[str, Any], unmask: Iterable[str] = ()
 ) -> Restriction:
@@ -113,7 +120,8 @@ def first_link(
     ]
     loaded = loaded.plus({"net": hosts, "protect": map(str, loaded.files)})
     link = restriction(
-        {"label": Path(policy or "worker").stem, **_expanded(loaded.terms)}, time.time()
+        {"label": Path(policy or "worker").stem, **_expanded(_with_inference(loaded.terms))},
+        time.time(),
     )
     folders = [os.path.join(workspace, path) for path in link.toolchains.names]
     if bins := [
@@ -135,7 +143,7 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         nothing: dict[str, Any] = {term: [] for term in granting}
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
-    terms = _expanded(terms)
+    terms = _expanded(_with_inference(terms))
     if "workspace" in terms:
         terms["workspace"] = os.path.realpath(os.path.expanduser(terms["workspace"]))
     base = terms.get("workspace") or token._workspace

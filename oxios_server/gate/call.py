@@ -15,6 +15,7 @@ from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
+from oxios_server.drivers import Drivers, Models
 from oxios_server.mcp.gateway import Gateway, Hub
 from oxios_server.programs.installer import Installer
 from oxios_server.programs.library import Library
@@ -41,6 +42,7 @@ class Parts:
     shelf: Shelf
     library: Library
     mcp: Hub
+    drivers: Drivers
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
 
@@ -86,6 +88,10 @@ class Call:
     @property
     def mcp(self) -> Gateway:
         return Gateway(self._parts.mcp, self.account, self.runner, self.programs)
+
+    @property
+    def models(self) -> Models:
+        return Models(self._parts.drivers, self.account, self.work)
 
     @property
     def tokens(self) -> Tokens:

@@ -1,8 +1,11 @@
 from __future__ import annotations
 
+from oxios._scopes import one_of
+from oxios._terms import restriction
 from oxios._token import read_caveat
 from oxios.errors import InvalidRequest
 from oxios.v1 import tokens_pb2 as pb
+from oxios_policies import policy
 from oxios_policies.grant import as_restriction
 from oxios_server.gate import Call
 from oxios_server.store import KnownLink
@@ -24,6 +27,15 @@ def inspect(call: Call, request: pb.InspectRequest) -> pb.InspectResponse:
     return pb.InspectResponse(
         id=call.caller.id, grant=grant, links=map(_link, call.tokens.own_links())
     )
+
+
+def template(call: Call, request: pb.GetTemplateRequest) -> pb.GetTemplateResponse:
+    try:
+        # First, or a caller could have the kernel read a file.
+        name = one_of(request.name, policy.TEMPLATES, "template")
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    return pb.GetTemplateResponse(grant=restriction(policy.load(name).terms, now=0))
 
 
 def revoke(call: Call, request: pb.RevokeRequest) -> pb.RevokeResponse:

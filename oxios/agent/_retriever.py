@@ -1,0 +1,101 @@
+"""Finds what a token can use for a task."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from oxios._client import Kernel
+from oxios._toolbox import Toolbox
+from oxios.agent.retrieval import Embedder, Index
+from oxios.errors import BudgetExceeded, InvalidToken, OxiosError
+from oxios.v1.programs_pb2 import ProgramTool
+
+TOP = 8
+
+
+@dataclass(frozen=True)
+class Capability:
+    name: str
+    # kernel-tool, program, program-tool or mcp-tool.
+    category: str
+    description: str
+    # The call that runs it, and the one that reads its SKILL.md.
+    run: str = ""
+    skill: str = ""
+
+
+class ToolRetriever:
+    """Safe to share between threads and between tokens: it ranks only what it is handed."""
+
+    def __init__(self, embedder: Embedder | None = None) -> None:
+        self._index = Index(embedder=embedder)
+        self._lock = threading.Lock()
+        self._held: dict[str, Capability] = {}
+
+    def search(
+        self,
+        cspace: Kernel,
+        query: str,
+        limit: int = TOP,
+        on_problem: Callable[[str], object] = lambda text: None,
+    ) -> list[Capability]:
+        """Asks the kernel each time what this token may use, so installs and removals show."""
+        return self.rank(_allowed(cspace, on_problem), query, limit)
+
+    def rank(self, among: Iterable[Capability], query: str, limit: int = TOP) -> list[Capability]:
+        wanted = {f"{each.category} {each.name}": each for each in among}
+        with self._lock:
+            if wanted != self._held:
+                self._index.sync({key: f"{c.name}: {c.description}" for key, c in wanted.items()})
+                self._held = wanted
+            return [wanted[hit.key] for hit in self._index.search(query, limit)]
+
+
+def _allowed(cspace: Kernel, on_problem: Callable[[str], object]) -> Iterator[Capability]:
+    tools = {tool.name: tool for tool in Toolbox(cspace).tools()}
+    for name, tool in tools.items():
+        yield Capability(name, "kernel-tool", tool.description, f"the tool {name}")
+    for service, source in _SOURCES.items():
+        try:
+            yield from source(cspace, set(tools))
+        except (BudgetExceeded, InvalidToken):
+            raise
+        except OxiosError as error:
+            on_problem(f"cannot list {service}: {error}")
+
+
+def _programs(cspace: Kernel, tools: set[str]) -> Iterator[Capability]:
+    if not {"programs_list", "programs_run"} <= tools:
+        return
+    for program in cspace.programs.list().programs:
+        named = {"name": program.name}
+        skill = _call("programs_show", named) if "programs_show" in tools else ""
+        runs = {tool.name: _run_program(program.name, tool) for tool in program.tools}
+        run = _call("programs_run", {**named, "tool": " | ".join(runs)}) if runs else ""
+        if len(runs) == 1:
+            [run] = runs.values()
+        yield Capability(program.name, "program", program.description, run, skill)
+        for tool in program.tools:
+            name = f"{program.name}/{tool.name}"
+            yield Capability(name, "program-tool", tool.description, runs[tool.name], skill)
+
+
+def _run_program(program: str, tool: ProgramTool) -> str:
+    arguments = {
+        each.name: "({}{}{})".format(
+            "" if each.required else "optional ", "list of " if each.repeated else "", each.type
+        )
+        for each in tool.arguments
+    }
+    given = {"args": ["(word)"]} if tool.passthrough else {"arguments": arguments}
+    return _call("programs_run", {"name": program, "tool": tool.name, **given})
+
+
+def _call(tool: str, arguments: object) -> str:
+    return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
+
+
+_SOURCES = {"programs": _programs}

@@ -1,0 +1,49 @@
+"""Makes a conversation fit to send to one driver, whichever drivers wrote it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from oxios.errors import InvalidRequest
+from oxios.v1 import model_pb2 as pb
+
+_ROLES = (pb.CHAT_ROLE_USER, pb.CHAT_ROLE_ASSISTANT, pb.CHAT_ROLE_TOOL)
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text)
+        # Python reads NaN and half a surrogate pair, and no provider does.
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
+    if not asked.messages or any(message.role not in _ROLES for message in asked.messages):
+        raise InvalidRequest("model.generate needs messages, each with a role")
+    if asked.max_output_tokens < 0:
+        raise InvalidRequest("max_output_tokens cannot be negative")
+    for tool in asked.tools:
+        if json_object(tool.schema) is None:
+            raise InvalidRequest(f"the schema of the tool {tool.name!r} is not a JSON object")
+    request = pb.GenerateRequest()
+    request.CopyFrom(asked)
+    request.model = driver.partition("/")[2]
+    ids: dict[str, str] = {}
+    for at, message in enumerate(request.messages):
+        message.tool_call_id = ids.get(message.tool_call_id, message.tool_call_id)
+        if message.driver != driver:
+            message.driver_state = ""
+        for call in message.tool_calls:
+            # Nine letters and digits, never repeated, is the one form that all providers accept.
+            portable = hashlib.sha256(f"{at} {call.id}".encode()).hexdigest()[:9]
+            ids[call.id] = call.id if message.driver == driver else portable
+            call.id = ids[call.id]
+            # Or one slip of the model's would fail every later request.
+            if json_object(call.arguments) is None:
+                call.arguments = "{}"
+    return request

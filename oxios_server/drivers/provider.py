@@ -1,0 +1,77 @@
+"""The provider vtable, and the reply that a provider fills in."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from oxios.v1 import model_pb2 as pb
+
+# Few tokens are this long, and no run of them averages it.
+_CHARACTERS_PER_TOKEN = 32
+_MAX_CHARACTERS = 8 << 20
+
+
+class Overrun(Exception):
+    """The provider is going on past the limit that it was given."""
+
+
+@dataclass
+class DraftCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Draft:
+    def __init__(self, max_tokens: int, on_text: Callable[[str], None]) -> None:
+        self.calls: list[DraftCall] = []
+        # What the provider wants back with this message, as JSON values.
+        self.state: dict[str, Any] = {}
+        # Left unset, the stream counts as broken.
+        self.end = pb.REPLY_END_UNSPECIFIED
+        self.usage: pb.ModelUsage | None = None
+        # Whether the provider may have begun work that it will bill.
+        self.billable = False
+        self._text: list[str] = []
+        self._on_text = on_text
+        self._room = min(max_tokens * _CHARACTERS_PER_TOKEN or _MAX_CHARACTERS, _MAX_CHARACTERS)
+
+    def counted(self, piece: str | None) -> str:
+        """Every piece of the model's output passes through here."""
+        self._room -= len(piece or "")
+        if self._room < 0:
+            raise Overrun
+        # JSON can carry half a surrogate pair, and protobuf cannot.
+        return (piece or "").encode(errors="replace").decode()
+
+    def say(self, piece: str | None) -> None:
+        if text := self.counted(piece):
+            self._text.append(text)
+            self._on_text(text)
+
+    def report(self, input_tokens: int, output_tokens: int) -> None:
+        """No request is free, so zeros are a server's way of not counting."""
+        if 0 < input_tokens < 2**40 and 0 <= output_tokens < 2**40:
+            self.usage = pb.ModelUsage(input_tokens=input_tokens, output_tokens=output_tokens)
+
+    def reply(self, driver: str) -> pb.ModelReply:
+        message = pb.ChatMessage(
+            role=pb.CHAT_ROLE_ASSISTANT,
+            text="".join(self._text),
+            driver=driver,
+            driver_state=json.dumps(self.state) if self.state else "",
+        )
+        ids = {""}
+        for call in self.calls:
+            id = os.urandom(5).hex()[:9] if call.id in ids else call.id
+            ids.add(id)
+            message.tool_calls.add(id=id, name=call.name, arguments="".join(call.arguments))
+        return pb.ModelReply(message=message, end=self.end, usage=self.usage)
+
+
+# Fills in the draft, or raises OxiosError. It is cancelled as any asyncio task is.
+Provider = Callable[[pb.GenerateRequest, Draft], Coroutine[Any, Any, None]]
