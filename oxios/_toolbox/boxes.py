@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import grpc
@@ -34,6 +36,8 @@ class _Box:
         return [describe(self._rpcs[name]) for name in names if name in self._rpcs]
 
     def _relay(self, listing: ListMcpToolsResponse) -> list[Tool]:
+        for failure in listing.failures:
+            _warn(failure.message)
         tools = {}
         for theirs in listing.tools:
             tool = gateway.describe(theirs)
@@ -63,6 +67,20 @@ class _Box:
         return results.failure(error, self._max_chars)
 
 
+def _warn(cause: str) -> None:
+    # By default on standard error, which hosts keep. The words may be a server's, so not raw.
+    logging.getLogger("oxios").warning("oxios: some MCP tools are missing: %r", cause)
+
+
+@contextmanager
+def _optional() -> Iterator[None]:
+    """The kernel's own tools work without the gateway's."""
+    try:
+        yield
+    except OxiosError as error:
+        _warn(str(error))
+
+
 def _has_gateway(tools: list[Tool]) -> bool:
     return {"mcp_list", "mcp_call"} <= {tool.name for tool in tools}
 
@@ -78,8 +96,7 @@ class Toolbox(_Box):
         """What the token may call, which starts its MCP servers. Raises OxiosError."""
         tools = self._describe(self._kernel.tools.list())
         if _has_gateway(tools):
-            # The kernel's own tools still work, and mcp_list tells what is wrong.
-            with suppress(OxiosError):
+            with _optional():
                 tools += self._relay(self._kernel.mcp.list())
         return tools
 
@@ -133,7 +150,7 @@ class AsyncToolbox(_Box):
     async def tools(self) -> list[Tool]:
         tools = self._describe(await self._kernel.tools.list())
         if _has_gateway(tools):
-            with suppress(OxiosError):
+            with _optional():
                 tools += self._relay(await self._kernel.mcp.list())
         return tools
 

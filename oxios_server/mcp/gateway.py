@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from oxios._scopes import meet_families
+from oxios._token import redact
 from oxios.errors import InvalidRequest, NotFound, OxiosError, Unavailable
 from oxios.v1 import mcp_pb2 as pb
 from oxios_policies import decide
+from oxios_sandbox.errors import SandboxError
 from oxios_server.authority.account import Account
 from oxios_server.home import Home
 from oxios_server.mcp import messages
@@ -61,8 +63,8 @@ class Gateway:
         def attempt(name: str) -> pb.ListMcpToolsResponse:
             try:
                 return self.list(name)
-            except OxiosError as error:
-                failure = pb.McpFailure(server=name, message=error.message)
+            except (OxiosError, SandboxError) as error:
+                failure = pb.McpFailure(server=name, message=redact(str(error)))
                 return pb.ListMcpToolsResponse(failures=[failure])
 
         whole = pb.ListMcpToolsResponse()

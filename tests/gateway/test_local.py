@@ -137,15 +137,19 @@ def test_a_bad_request_or_answer_leaves_the_server_running(user, name):
     assert say(user, f"{name}/instance") == first
 
 
-def test_servers_that_do_not_start_do_not_hide_the_others(mint, name, configure):
+def test_servers_that_do_not_start_do_not_hide_the_others(mint, name, configure, caplog):
     silent = configure(command="sleep", args=["300"], start_seconds=0.3)
     missing = configure(command="/no/such/server")
-    handle = mint(mcp=[name, silent, missing, "absent"])
+    removed = configure(command="true", toolchains=["/no/such/folder"])
+    handle = mint(mcp=[name, silent, missing, removed, "absent"])
     listing = handle.mcp.list()
     failures = {failure.server: failure.message for failure in listing.failures}
-    assert len(listing.tools) == len(mcp_stdio.TOOLS) and len(failures) == 2
+    assert len(listing.tools) == len(mcp_stdio.TOOLS) and len(failures) == 3
     assert "did not start within 0.3 s" in failures[silent]
     assert "/no/such/server" in failures[missing]
+    assert "/no/such/folder" in failures[removed]
+    assert f"{name}__echo" in [tool.name for tool in Toolbox(handle).tools()]
+    assert "/no/such/server" in caplog.text
     with pytest.raises(oxios.NotFound, match="no MCP server named absent"):
         say(handle, "absent/tool")
 
