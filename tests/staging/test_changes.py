@@ -71,6 +71,19 @@ def test_a_capped_diff_still_applies_and_says_what_it_lacks(root, proj, files):
     assert os.listdir(proj) == ["small"]
 
 
+def test_an_edit_is_not_crowded_out_of_the_diff_by_new_files(root, proj, files):
+    sh(proj, "echo 1 >z")
+    stage = start(root, proj, "for n in $(seq 20); do echo >a$n; done; echo edited >z")
+    assert b"+edited" in stage.seal(files, max_diff_bytes=500).diff
+
+
+def test_the_diff_applies_when_a_binary_file_is_in_the_way(root, proj):
+    sh(proj, r"printf '\0' >a; mkdir b; printf '\0' >b/x")
+    diff = run(root, proj, "rm -r a b; mkdir a; echo 1 | tee a/x b >c").outcome().diff
+    subprocess.run(["git", "apply"], input=diff, cwd=proj, check=True)
+    assert sorted(snapshot(proj)) == ["a", "b", "b/x", "c"]
+
+
 def test_the_diff_never_shows_hidden_or_outside_content(root, proj):
     sh(proj, "echo canary >.env; echo canary >../outside; ln -s ../outside link")
     script = "echo more >>.env; rm link; echo x >link; ln -s ../outside other"

@@ -62,6 +62,8 @@ def marked(head: bytes) -> Encoding | None:
 
 def guess(sample: bytes) -> Encoding:
     """UTF-8, unless stray bytes outnumber the characters that UTF-8 would explain."""
+    if sample.isascii():
+        return Encoding()
     whole = codecs.utf_8_decode(sample, "ignore", True)[0]
     stray = len(sample) - len(whole.encode())
     explained = len(whole) - len(whole.encode("ascii", "ignore"))

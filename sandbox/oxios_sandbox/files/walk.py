@@ -140,8 +140,11 @@ class Tree:
     def _rules_in(self, folder: str, outer: Rules) -> Rules:
         if not self.ignore:
             return ()
+        path = posixpath.join(folder, ".gitignore")
+        if status_of(path) is None:
+            return outer
         try:
-            with self._files.open(posixpath.join(folder, ".gitignore")) as file:
+            with self._files.open(path) as file:
                 content = file.read(MAX_IGNORE_BYTES)
         except (Missing, PathRefused):
             return outer

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from oxios_policies.patterns import within
 from oxios_sandbox.errors import BadInput, Missing, PathRefused
 from oxios_sandbox.files.listing import KINDS
 from oxios_sandbox.files.stop import Stop, check
@@ -57,6 +58,10 @@ class Change:
     def from_record(cls, record: dict[str, Any]) -> Change:
         nodes = {side: record[side] and Node(*record[side]) for side in ("before", "after")}
         return cls(**{**record, **nodes})
+
+
+def overlay_of(overlays: Sequence[Overlay], change: Change) -> Overlay:
+    return next(overlay for overlay in overlays if within(change.path, overlay.folder))
 
 
 def staged_path(overlay: Overlay, real: str) -> str:

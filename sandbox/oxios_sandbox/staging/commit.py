@@ -28,7 +28,7 @@ from oxios_sandbox.paths import Files, explained, open_folder, status_of
 from oxios_sandbox.spec import Overlay
 from oxios_sandbox.staging import disk
 from oxios_sandbox.staging.baseline import Node
-from oxios_sandbox.staging.changes import Change, require_allowed, staged_path
+from oxios_sandbox.staging.changes import Change, overlay_of, require_allowed, staged_path
 from oxios_sandbox.staging.prepare import can_move, prepare
 
 _RUN_AGAIN = "discard the stage and run the command again"
@@ -256,7 +256,7 @@ class Commit:
                 disk.flush(hold, [hold, *standing])
 
     def _overlay(self, change: Change) -> Overlay:
-        return next(overlay for overlay in self._overlays if within(change.path, overlay.folder))
+        return overlay_of(self._overlays, change)
 
     def _held(self, number: int, change: Change, side: str) -> str:
         return f"{self.journal.holds[self._overlay(change).folder]}/{number}.{side}"

@@ -24,7 +24,7 @@ _FEW = 64
 
 def save(path: str, record: dict[str, Any]) -> None:
     with open(path + ".new", "w") as file:
-        json.dump({"format": FORMAT, **record}, file)
+        file.write(json.dumps({"format": FORMAT, **record}))
         file.flush()
         os.fsync(file.fileno())
     os.rename(path + ".new", path)

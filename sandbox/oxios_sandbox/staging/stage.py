@@ -22,7 +22,7 @@ from typing import Any
 
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox.errors import BadInput, Missing, SandboxError, Unenforceable
-from oxios_sandbox.files.stop import Stop, Stopped, check, never
+from oxios_sandbox.files.stop import Stop, Stopped, never
 from oxios_sandbox.files.walk import is_folder
 from oxios_sandbox.paths import Files
 from oxios_sandbox.spec import Overlay, Spec, View
@@ -107,15 +107,12 @@ class Stage:
         """Works out the changes, once nothing of the run is alive. `files` is the run's view."""
         with self._running, open(self._file("baseline"), "rb") as file:
             reader = Reader(files, baseline.Baseline(file), stopped)
-            diff = patch.Patch(files, max_diff_bytes)
             for overlay in self.overlays:
-                start = len(reader.changes)
                 reader.read(overlay)
-                for change in reader.changes[start:]:
-                    check(stopped)
-                    diff.add(overlay, change)
-            Path(self._file("diff")).write_bytes(diff.content)
-            outcome = Outcome(reader.changes, reader.left_out, bytes(diff.content), diff.truncated)
+            maker = patch.Patch(files, self.overlays, max_diff_bytes)
+            diff = maker.of(reader.changes, stopped)
+            Path(self._file("diff")).write_bytes(diff)
+            outcome = Outcome(reader.changes, reader.left_out, diff, maker.truncated)
             self._save(outcome)
             os.unlink(self._file("baseline"))
         return outcome
