@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -120,6 +121,17 @@ def test_a_single_writable_file_is_refused(root, proj):
 def test_a_folder_with_a_mount_inside_is_refused(root):
     with pytest.raises(Unenforceable, match="another mount inside"):
         Stage.create(str(root), View(write=("/dev",)), {})
+
+
+def test_a_file_system_without_attributes_is_refused(root, proj):
+    root.mkdir()
+    code = (
+        "from oxios_sandbox.spec import View; from oxios_sandbox.staging.stage import Stage;"
+        f"Stage.create('{root}', View(write=('{proj}',)), {{}})"
+    )
+    argv = ["unshare", "-Urm", "sh", "-c", 'mount -t ramfs none "$0" && "$@"', root]
+    done = subprocess.run([*argv, sys.executable, "-c", code], capture_output=True, text=True)
+    assert "takes no extended attributes" in done.stderr
 
 
 def test_stages_are_not_kept_where_the_run_could_reach_them(proj):

@@ -72,6 +72,7 @@ class Stage:
         with ExitStack() as running:
             running.enter_context(disk.exclusive(home, stopped))
             try:
+                _require_attributes(home)
                 baseline.record(os.path.join(home, "baseline"), files, folders, stopped)
                 for overlay in _overlays(home, folders):
                     os.makedirs(overlay.upper)
@@ -207,6 +208,17 @@ def stages(root: str) -> Iterator[Stage]:
                 continue
             else:
                 yield stage
+
+
+def _require_attributes(home: str) -> None:
+    """Overlayfs would mount without them, and then have no way to mark a replaced folder."""
+    try:
+        os.setxattr(home, "user.oxios.probe", b"")
+    except OSError as error:
+        raise Unenforceable(
+            f"cannot stage in {home}: it takes no extended attributes ({error.strerror})",
+            "set OXIOS_HOME to a folder on a local file system, such as ext4",
+        ) from None
 
 
 def _overlays(home: str, folders: list[str]) -> tuple[Overlay, ...]:
