@@ -17,7 +17,7 @@ from oxios._catalog import catalog
 from oxios._token import MAX_LENGTH
 from oxios._transport import MAX_MESSAGE_BYTES
 from oxios.errors import Conflict, InvalidRequest
-from oxios_sandbox import wasm
+from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_server import services
 from oxios_server.authority.caller import Authenticator
@@ -31,6 +31,7 @@ from oxios_server.gate.gate import Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
 from oxios_server.mcp.gateway import Hub
+from oxios_server.programs import bundled
 from oxios_server.programs.library import Library
 from oxios_server.runs.box import MAX_SANDBOXES, Yard
 from oxios_server.runs.shelf import Shelf
@@ -74,12 +75,12 @@ class Kernel:
                 engine=self.engine,
                 reserved=Reserved.for_kernel(private),
                 secrets=Secrets(home),
-                modules=wasm.Cache(str(home.path / "cache" / "wasm")),
+                modules=Cache(os.path.realpath(home.path / "cache" / "wasm")),
                 room=threading.Semaphore(MAX_SANDBOXES),
             )
             shelf = Shelf(str(home.path / "stages"), store, registry)
             shelf.recover()
-            library = Library(FolderPrograms(home), {})
+            library = Library(FolderPrograms(home), bundled.programs(yard.reserved))
             drivers = Drivers(home.path / "models.toml", yard.secrets)
             parts = Parts(
                 store,
@@ -95,7 +96,9 @@ class Kernel:
             )
             threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
-            server = grpc.server(threads, [Handlers(Gate(parts), entries)], options=_OPTIONS)
+            server = grpc.server(
+                threads, [Handlers(Gate(parts, entries), entries)], options=_OPTIONS
+            )
             if address:
                 _add_standard_services(server)
             with home.locked():

@@ -7,6 +7,7 @@ from typing import Any
 from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build
 from google.protobuf import struct_pb2
 from oxios.v1 import audit_pb2
+from oxios.v1 import components_pb2
 from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
@@ -44,6 +45,36 @@ class AuditStub:
         """Streams the records, oldest first."""
         return self._transport.stream(
             "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after), audit_pb2.ExportResponse, deadline
+        )
+
+
+class ComponentsStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def exports(
+        self,
+        *,
+        path: str | None = None,
+        deadline: float | None = None,
+    ) -> components_pb2.ComponentExportsResponse:
+        """Lists the functions that a WebAssembly component exports, with their types."""
+        return self._transport.unary(
+            "/oxios.v1.ComponentsService/ComponentExports", build(components_pb2.ComponentExportsRequest, path=path), components_pb2.ComponentExportsResponse, deadline
+        )
+
+    def call(
+        self,
+        *,
+        path: str | None = None,
+        function: str | None = None,
+        arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> components_pb2.CallComponentResponse:
+        """Calls one function of a WebAssembly component, in a fresh sandboxed instance."""
+        return self._transport.unary(
+            "/oxios.v1.ComponentsService/CallComponent", build(components_pb2.CallComponentRequest, path=path, function=function, arguments=arguments, timeout_seconds=timeout_seconds), components_pb2.CallComponentResponse, deadline
         )
 
 
@@ -704,6 +735,10 @@ class Stubs:
         return AuditStub(self._transport)
 
     @property
+    def components(self) -> ComponentsStub:
+        return ComponentsStub(self._transport)
+
+    @property
     def exec(self) -> ExecStub:
         return ExecStub(self._transport)
 
@@ -772,6 +807,36 @@ class AsyncAuditStub:
         """Streams the records, oldest first."""
         return self._transport.stream(
             "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after), audit_pb2.ExportResponse, deadline
+        )
+
+
+class AsyncComponentsStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def exports(
+        self,
+        *,
+        path: str | None = None,
+        deadline: float | None = None,
+    ) -> components_pb2.ComponentExportsResponse:
+        """Lists the functions that a WebAssembly component exports, with their types."""
+        return await self._transport.unary(
+            "/oxios.v1.ComponentsService/ComponentExports", build(components_pb2.ComponentExportsRequest, path=path), components_pb2.ComponentExportsResponse, deadline
+        )
+
+    async def call(
+        self,
+        *,
+        path: str | None = None,
+        function: str | None = None,
+        arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> components_pb2.CallComponentResponse:
+        """Calls one function of a WebAssembly component, in a fresh sandboxed instance."""
+        return await self._transport.unary(
+            "/oxios.v1.ComponentsService/CallComponent", build(components_pb2.CallComponentRequest, path=path, function=function, arguments=arguments, timeout_seconds=timeout_seconds), components_pb2.CallComponentResponse, deadline
         )
 
 
@@ -1430,6 +1495,10 @@ class AsyncStubs:
     @property
     def audit(self) -> AsyncAuditStub:
         return AsyncAuditStub(self._transport)
+
+    @property
+    def components(self) -> AsyncComponentsStub:
+        return AsyncComponentsStub(self._transport)
 
     @property
     def exec(self) -> AsyncExecStub:

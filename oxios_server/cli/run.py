@@ -137,7 +137,7 @@ def explain(result: RunResponse) -> None:
     for denial in result.denials:
         complain(f"denied: {denial.message}", denial.flag and f"to allow it, add {denial.flag}")
     for hint in result.hints if result.exit_code else ():
-        complain(f"hint: {hint.message}", f"if that is the cause, add {hint.flag}")
+        complain(f"hint: {hint.message}", hint.flag and f"if that is the cause, add {hint.flag}")
 
 
 def _name_the_toolchain(program: str) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from oxios.errors import PermissionDenied
+from oxios.v1.grant_pb2 import Restriction
 from oxios_sandbox.paths import Files
 from oxios_server.authority.account import Account
 from oxios_server.authority.caller import Authenticator
@@ -17,6 +18,7 @@ from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
 from oxios_server.drivers import Drivers, Models
 from oxios_server.mcp.gateway import Gateway, Hub
+from oxios_server.programs.host import Door
 from oxios_server.programs.installer import Installer
 from oxios_server.programs.library import Library
 from oxios_server.programs.programs import Programs
@@ -48,8 +50,11 @@ class Parts:
 
 
 class Call:
-    def __init__(self, parts: Parts, account: Account, work: Work) -> None:
+    def __init__(
+        self, parts: Parts, account: Account, work: Work, door: Callable[[Restriction], Door]
+    ) -> None:
         self._parts = parts
+        self._door = door
         # The audit log and the budgets.
         self.account = account
         # Says when the call has been cancelled, or its token has ended.
@@ -79,7 +84,7 @@ class Call:
 
     @property
     def programs(self) -> Programs:
-        return Programs(self._parts.library, self.account, self.runner)
+        return Programs(self._parts.library, self.account, self.runner, self._door)
 
     @property
     def installer(self) -> Installer:

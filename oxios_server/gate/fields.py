@@ -65,7 +65,10 @@ def summary(fields: Sequence[Marked], request: Message) -> dict[str, object]:
 
 def _short(value: Any) -> object:
     if isinstance(value, Message):
-        value = json_format.MessageToDict(value)
+        try:
+            value = json_format.MessageToDict(value)
+        except (ValueError, json_format.Error):
+            raise InvalidRequest("the request holds a value that JSON lacks, such as NaN") from None
     if isinstance(value, str):
         return redact(value[:_MAX_TEXT]) + ("..." if len(value) > _MAX_TEXT else "")
     if isinstance(value, dict):

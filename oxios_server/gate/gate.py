@@ -5,15 +5,18 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
 
 from oxios._catalog import Rpc
+from oxios._token import Token
 from oxios.errors import InvalidRequest, InvalidToken, OxiosError, TokenExpired
 from oxios.v1 import options_pb2 as options
+from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_server import log
 from oxios_server.authority.account import Account, record_body
@@ -23,11 +26,13 @@ from oxios_server.gate import fields
 from oxios_server.gate.call import Call, Parts
 from oxios_server.gate.refusals import denied, translate
 from oxios_server.gate.table import Entry
+from oxios_server.programs.host import Door
 
 
 class Gate:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, table: Mapping[str, Entry]) -> None:
         self._parts = parts
+        self._table = table
 
     @contextmanager
     def enter(
@@ -54,7 +59,7 @@ class Gate:
             free = rpc.resource == options.RESOURCE_SELF
             work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
             bind(work)
-            call = Call(self._parts, account, work)
+            call = Call(self._parts, account, work, partial(self._door, token or ""))
             try:
                 request = self._check(entry, call, data, facts)
             except Exception:
@@ -83,6 +88,22 @@ class Gate:
                 status=reason,
                 seconds=seconds,
             )
+
+    def _door(self, token: str, link: Restriction) -> Door:
+        """A way back in for a guest, as a token of its own that it never sees.
+
+        A narrower grant alone would not do: under the caller's own link, the guest would reach the
+        caller's processes and sandboxes, which hold more.
+        """
+        narrowed = cache(lambda: Token(token).restrict(link).reveal())
+
+        def call(rpc: Rpc, request: Message, bind: Callable[[Work], None]) -> Message:
+            entry = self._table[rpc.path]
+            with self.enter(entry, narrowed(), request.SerializeToString(), bind) as arguments:
+                reply: Message = entry.handler(*arguments)
+                return reply
+
+        return call
 
     def _authenticate(self, token: str | None) -> Caller:
         if not token:

@@ -12,10 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from oxios._scopes import one_of
+from oxios._structs import MAX_EXACT
 from oxios_server.programs.manifest import Argument, Scalar, Tool
-
-# Past this a JSON number is no longer exact.
-_MAX_INTEGER = 2**53
 
 
 def check_declaration(name: str, argument: Argument) -> None:
@@ -109,7 +107,7 @@ def _scalar(name: str, argument: Argument, value: object) -> Scalar:
         if argument.type == "string":
             return value
     elif isinstance(value, int | float) and argument.type in ("integer", "number"):
-        if abs(value) <= _MAX_INTEGER and value == int(value):
+        if abs(value) <= MAX_EXACT and value == int(value):
             return int(value)
         if argument.type == "number" and isinstance(value, float) and math.isfinite(value):
             return value

@@ -20,7 +20,7 @@ def describe(program: Program, grant: Grant | None) -> pb.Program:
     """With a grant, also what keeps its holder from running the program."""
     about = program.manifest.program
     try:
-        unmet = needs.unmet(program.manifest, grant, narrowed(grant, program)) if grant else ()
+        unmet = needs.unmet(program, grant, narrowed(grant, program)) if grant else ()
         problems = [error.message for error in unmet]
     except InvalidRequest as error:
         problems = [error.message]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,18 @@ from oxios.errors import Conflict, InvalidRequest
 from oxios_server.programs import reading
 from oxios_server.programs.digest import digest_of, fingerprint
 from oxios_server.programs.manifest import Manifest
+from oxios_server.runs.runner import Runner
 from oxios_server.store.programs import Installed, ProgramStore
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a bundled program's component is built. `key` changes whenever the result would."""
+
+    key: str
+    build: Callable[[Runner], bytes]
+    # Folders of the system that it reads.
+    system: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,8 @@ class Program:
     folder: Path
     digest: str
     bundled: bool = False
+    # None for a bundled program means that its extra is not installed.
+    recipe: Recipe | None = None
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from oxios_policies import decide
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
-from oxios_server.programs.manifest import Manifest
+from oxios_server.programs.library import Program
 
 
 def missing_binaries(names: Iterable[str], grant: Grant) -> list[str]:
@@ -24,8 +24,13 @@ def missing_binaries(names: Iterable[str], grant: Grant) -> list[str]:
     return [name for name in names if not shutil.which(name, path=path)]
 
 
-def unmet(manifest: Manifest, caller: Grant, narrowed: Grant) -> Iterator[OxiosError]:
-    name = manifest.program.name
+def unmet(program: Program, caller: Grant, narrowed: Grant) -> Iterator[OxiosError]:
+    name, manifest = program.name, program.manifest
+    if program.bundled and not program.recipe:
+        yield Unenforceable(
+            f"the program {name} needs the extra {name}, which is not installed",
+            remedy=f'in a clone of oxios, run: pip install ".[{name}]"',
+        )
     if missing := missing_binaries(manifest.host_requirements.required, narrowed):
         yield Unenforceable(
             f"{name} needs {', '.join(missing)}, which its sandbox does not have",

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from google.protobuf import json_format
-
-from oxios._scopes import one_of
+from oxios._scopes import PATHS, meet_hosts, one_of
+from oxios._structs import from_struct
 from oxios.errors import Conflict, InvalidRequest, NotFound, PermissionDenied
-from oxios.v1.exec_pb2 import RunRequest
+from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.programs_pb2 import RunProgramRequest
 from oxios_policies import decide
 from oxios_policies.grant import Grant, narrow
+from oxios_sandbox.spec import Command
+from oxios_sandbox.wasm import Hookup
 from oxios_server.authority.account import Account
-from oxios_server.programs import arguments, needs
+from oxios_server.programs import arguments, host, needs
 from oxios_server.programs.library import Library, Program
 from oxios_server.programs.manifest import Tool
 from oxios_server.programs.reading import own_file
@@ -75,6 +78,7 @@ class Programs:
     _library: Library
     _account: Account
     _runner: Runner
+    _door: Callable[[Restriction], host.Door]
 
     def available(self) -> list[Program]:
         records = held_records(self._library, self._runner.grant).values()
@@ -125,16 +129,19 @@ class Programs:
             if request.digest not in ("", program.digest):
                 raise Conflict(f"the program {program.name} now has the digest {program.digest}")
             runner = replace(self._runner, grant=narrowed(grant, program), tell=tell)
-            for error in needs.unmet(program.manifest, grant, runner.grant):
+            for error in needs.unmet(program, grant, runner.grant):
                 raise error
             with self._launch(runner, program, request) as run:
+                run.finish = partial(_blame, program, grant)
                 yield run
 
-    def _launch(self, runner: Runner, program: Program, request: RunProgramRequest) -> Run:
+    def _launch(
+        self, runner: Runner, program: Program, request: RunProgramRequest
+    ) -> AbstractContextManager[Run]:
         name, tool, words = _chosen(program, request)
         try:
-            words = arguments.argv(tool, json_format.MessageToDict(request.arguments), words)
-        except (ValueError, json_format.Error) as error:
+            words = arguments.argv(tool, from_struct(request.arguments), words)
+        except ValueError as error:
             raise InvalidRequest(
                 f"{program.name}: {error}",
                 remedy=f"the tool {name} takes {arguments.usage(tool) or 'no arguments'}",
@@ -143,18 +150,61 @@ class Programs:
         # The caller sets no variables: with LD_PRELOAD or PYTHONPATH, a program would be exec.
         asked = RunRequest(
             argv=[*([program.name] if tool.wasm else []), *tool.words(folder), *words],
-            env=tool.variables(folder),
+            env=tool.env if program.bundled else tool.variables(folder),
             timeout_seconds=request.timeout_seconds,
         )
         command = command_for(asked, runner.grant, DEFAULT_TIMEOUT)
         self._account.record("program.run", program=program.name, tool=name, digest=program.digest)
-        if not tool.wasm:
-            return runner.start(command, extras=_extras(program))
-        with own_file(program.folder, tool.wasm).open("rb") as module:
-            return runner.start_wasm(command, module, _extras(program))
+        if tool.wasm:
+            return self._launch_wasm(runner, program, tool, command)
+        return runner.start(command, extras=_extras(program))
+
+    @contextmanager
+    def _launch_wasm(
+        self, runner: Runner, program: Program, tool: Tool, command: Command
+    ) -> Iterator[Run]:
+        if recipe := program.recipe:
+            artifact, extras = (
+                runner.build(command, recipe.key, partial(recipe.build, runner)),
+                Extras(),
+            )
+        else:
+            artifact = runner.compile(command, own_file(program.folder, tool.wasm).open("rb"))
+            extras = _extras(program)
+        door = self._door(program.manifest.link)
+        with (
+            host.answering(door) if artifact.component else nullcontext() as tools,
+            runner.start_wasm(
+                command,
+                artifact,
+                extras,
+                Hookup(tools=tools, system=recipe.system if recipe else ()),
+            ) as run,
+        ):
+            yield run
 
     def _seen_at(self, program: Program) -> str:
         return self._runner.asset_path(_ASSET, str(program.folder))
+
+
+def _blame(program: Program, caller: Grant, result: RunResponse) -> RunResponse:
+    """Where the manifest is what falls short, no flag on the token would help."""
+    everything = replace(caller, read=("/",), write=("/",))
+    for denial in (*result.denials, *result.hints):
+        match shlex.split(denial.flag):
+            case ["--read" | "--write" as flag, path]:
+                asked = getattr(narrowed(everything, program), flag[2:])
+                # The flag may name a folder above or below the one that the manifest does.
+                allowed = any(PATHS.meet(scope, path) for scope in asked)
+            case ["--net", host] if program.manifest.link.HasField("net"):
+                allowed = any(meet_hosts(scope, host) for scope in program.manifest.link.net.names)
+            case _:
+                continue
+        if not allowed:
+            what = denial.message.partition(": ")[0]
+            denial.message = f"{what}: the manifest of {program.name} does not ask for it"
+            denial.flag = ""
+    return result
 
 
 def _extras(program: Program) -> Extras:

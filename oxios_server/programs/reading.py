@@ -156,7 +156,13 @@ def _checked(manifest: Manifest, folder: Path) -> Manifest:
         if not re.fullmatch(r"[\w.+\[-]+", name):
             raise ValueError(f"host_requirements: {name!r} is not the bare name of a binary")
     with _at("capabilities"):
-        narrow(Grant(workspace="/"), manifest.link)
+        link = manifest.link
+        narrow(Grant(workspace="/"), link)
+        for path in (*link.paths.read, *link.paths.write):
+            if path.startswith("~"):
+                raise ValueError(
+                    f"{path}: a manifest does not expand ~; / is all that a caller has"
+                )
     return manifest
 
 

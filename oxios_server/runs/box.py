@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from oxios.errors import Unavailable
 from oxios_policies.grant import Grant
 from oxios_sandbox import wasm
+from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
 from oxios_sandbox.spec import Limits, Spec
@@ -32,7 +33,7 @@ class Yard:
     engine: Engine
     reserved: Reserved
     secrets: Secrets
-    modules: wasm.Cache
+    modules: Cache
     room: threading.Semaphore
 
 

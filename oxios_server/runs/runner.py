@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import BinaryIO
 
 from oxios.errors import InvalidRequest
@@ -22,6 +24,10 @@ from oxios_server.runs.box import Box, Extras, Yard, ending
 from oxios_server.runs.run import Ended, Run, response
 
 NO_EXTRAS = Extras()
+BUILD_SECONDS = 900
+_NO_HOOKUP = wasm.Hookup()
+# Reading less than this is quicker than a mount.
+_WORTH_MAPPING = 256 << 10
 
 
 def unheard(step: str) -> None:
@@ -59,8 +65,7 @@ class Runner:
         if mode_of(command.argv) == "wasm":
             if inside:
                 raise InvalidRequest("a Wasm program always gets a fresh sandbox")
-            with self._module(command) as module:
-                return self.start_wasm(command, module, extras)
+            return self.start_wasm(command, self.compile(command), extras)
         if inside:
             process = inside.sandbox.spawn(command)
             self.work.on_stop(lambda why: process.kill(*ending(why)))
@@ -72,18 +77,53 @@ class Runner:
             failing.pop_all()
         return run
 
-    def start_wasm(self, command: Command, module: BinaryIO, extras: Extras = NO_EXTRAS) -> Run:
-        try:
-            artifact = self._yard.modules.compiled(module, command, lambda: self._compiler(command))
-        except wasm.NotCompiled as error:
-            raise self._ended(error.exit) from None
-        with artifact, ExitStack() as failing:
+    def compile(self, command: Command, module: BinaryIO | None = None) -> wasm.Artifact:
+        """`module` defaults to the caller's file that argv[0] names. Raises Ended."""
+        with module or self._module(command) as source, self._compiling(command) as compiler:
+            return compiler.compiled(source)
+
+    def build(self, command: Command, key: str, build: Callable[[], bytes]) -> wasm.Artifact:
+        """For a component of the kernel's own, which a command's own limits do not cover."""
+        unhurried = replace(self, grant=Grant(limits=DEFAULT_LIMITS))
+        with unhurried._compiling(replace(command, timeout=BUILD_SECONDS)) as compiler:
+            artifact = compiler.built(key, build)
+        self._yard.engine.preload(artifact.file.name, metered=command.fuel is not None)
+        return artifact
+
+    def start_wasm(
+        self,
+        command: Command,
+        artifact: wasm.Artifact,
+        extras: Extras = NO_EXTRAS,
+        hookup: wasm.Hookup = _NO_HOOKUP,
+    ) -> Run:
+        """Closes the artifact."""
+        with artifact.file as code, ExitStack() as failing:
+            if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
+                extras = replace(extras, assets=(*extras.assets, (wasm.CODE, code.name)))
             box = self.open(extras, engine="wasm")
             failing.callback(box.close)
             memory = int(self.grant.limits["memory_bytes"])
-            run = Run(wasm.spawn(box.sandbox, command, artifact, memory), box, self._account)
+            run = Run(
+                wasm.spawn(box.sandbox, command, artifact, memory, hookup), box, self._account
+            )
             failing.pop_all()
         return run
+
+    @contextmanager
+    def _compiling(self, command: Command) -> Iterator[wasm.Compiler]:
+        announce = cache(lambda: self.tell(f"waiting for {command.argv[0]} to be compiled"))
+
+        def waiting() -> None:
+            self.work.check()
+            announce()
+
+        try:
+            yield wasm.Compiler(
+                self._yard.modules, command, lambda: self._compiler(command), waiting
+            )
+        except wasm.NotCompiled as error:
+            raise self._ended(error.exit) from None
 
     def _module(self, command: Command) -> BinaryIO:
         view = self._yard.reserved.view(self.grant)

@@ -54,7 +54,7 @@ def run(call: Call, request: pb.RunProgramRequest) -> RunResponse:
     try:
         with call.programs.start(request, unheard) as running:
             cap = min(cap, int(running.grant.limits["output_bytes"]))
-            return captured(running, request.stdin, cap)
+            return running.finish(captured(running, request.stdin, cap))
     except Ended as ended:
         return ended.result
 

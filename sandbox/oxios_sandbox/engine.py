@@ -76,6 +76,10 @@ class Engine:
             # The launcher died, and its warm sandboxes with it.
             return self._open(self.host, spec, engine, shared, allowance, fresh=True)
 
+    def preload(self, path: str, *, metered: bool) -> None:
+        """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
+        self._pool(self.host, "wasm").preload(path, metered)
+
     def close(self) -> None:
         self._monitor.close()
         with self._lock:

@@ -61,6 +61,7 @@ class Pool:
         self._lock = threading.RLock()
         self._warm: deque[Shell] = deque()
         self._launcher: subprocess.Popen[bytes] | None = None
+        self._preloaded: set[str] = set()
         self._closed = False
         # Linux signals here when anything is mounted or unmounted.
         self._mountinfo = os.open("/proc/self/mountinfo", os.O_RDONLY)
@@ -84,6 +85,13 @@ class Pool:
             reply = wire.receive(ours)[0] if readable(ours.fileno(), _AMEND_SECONDS) else None
         if reply is None or "error" in reply:
             raise SandboxError(reply["error"] if reply else "the launcher did not answer")
+
+    def preload(self, path: str, metered: bool) -> None:
+        """Only saves time, and only for the sandboxes that a running launcher has yet to make."""
+        with self._lock, suppress(OSError):
+            if self._launcher and path not in self._preloaded:
+                self._preloaded.add(path)
+                wire.send(self._channel, {"preload": [path, metered]})
 
     def release(self, shell: Shell) -> None:
         shell.control.close()
@@ -139,6 +147,7 @@ class Pool:
 
     def _start_launcher(self) -> None:
         self._stop_launcher()
+        self._preloaded.clear()
         packages = ["oxios_sandbox", *(["wasmtime"] if self._settings["wasm"] else [])]
         self._channel, theirs = socket.socketpair()
         with theirs:

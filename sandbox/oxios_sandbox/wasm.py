@@ -6,14 +6,15 @@ import hashlib
 import json
 import os
 import posixpath
-import tempfile
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from oxios_policies.patterns import within, within_any
+from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.process import Process
 from oxios_sandbox.result import Exit, Outcome
@@ -22,7 +23,8 @@ from oxios_sandbox.spec import Command
 from oxios_sandbox.wire import Message
 
 MAX_MODULE_BYTES = 256 << 20
-MAX_CACHE_BYTES = 2 << 30
+CODE = "code"
+_COMPONENT = ".component"
 # For the worker and the guest's code, on top of the guest's own memory.
 WORKER_BYTES = 64 << 20
 _VERDICTS = ("OUT_OF_FUEL", "OUT_OF_MEMORY", "TRAPPED", "NOT_STARTED")
@@ -40,71 +42,117 @@ def _runtime() -> str:
     return version("wasmtime")
 
 
-class Cache:
-    """Compiled modules by the digest of their source. They are native code: no guest may reach
-    `folder`. Anything in it can be deleted at any time."""
+@dataclass(frozen=True)
+class Artifact:
+    """Compiled code, open. `file.name` is its place in the cache."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    file: BinaryIO
+    component: bool
 
-    def compiled(
-        self,
-        source: BinaryIO,
-        command: Command,
-        compiler: Callable[[], AbstractContextManager[Sandbox]],
-    ) -> BinaryIO:
-        """`compiler` opens a Wasm sandbox with no files. Raises NotCompiled."""
-        name = command.argv[0]
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles for one command. Its methods raise NotCompiled."""
+
+    cache: Cache
+    command: Command
+    # Opens a Wasm sandbox with no files.
+    sandbox: Callable[[], AbstractContextManager[Sandbox]]
+    # Called while someone else compiles the same thing. It may raise.
+    waiting: Callable[[], None]
+    started: float = field(default_factory=time.monotonic)
+
+    def compiled(self, source: BinaryIO) -> Artifact:
+        name, looked, status = self.command.argv[0], time.time(), os.fstat(source.fileno())
+        if (key := self.cache.recall(status)) and (file := self.cache.find(self._name(key))):
+            return Artifact(file, key.endswith(_COMPONENT))
         # Read once, so that the bytes that are hashed are the bytes that are compiled.
-        data = source.read(min(os.fstat(source.fileno()).st_size, MAX_MODULE_BYTES) + 1)
+        data = source.read(min(status.st_size, MAX_MODULE_BYTES) + 1)
         if len(data) > MAX_MODULE_BYTES:
             raise BadInput(f"{name} is larger than {MAX_MODULE_BYTES >> 20} MiB")
         if not data.startswith(b"\0asm"):
             raise NotCompiled(Exit(Outcome.NOT_STARTED, 126, f"{name}: not a WebAssembly file"))
-        metered = "plain" if command.fuel is None else "fuel"
-        path = f"{self._folder}/{hashlib.sha256(data).hexdigest()}-{_runtime()}-{metered}"
-        with suppress(FileNotFoundError):
-            os.utime(path)
-            return open(path, "rb")
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        self._trim()
-        with tempfile.NamedTemporaryFile(dir=self._folder, prefix="new-") as artifact:
-            with compiler() as sandbox:
-                _compile(sandbox, command, data, artifact.fileno())
-            os.fsync(artifact.fileno())
-            with suppress(FileExistsError):
-                os.link(artifact.name, path)
-            return open(artifact.name, "rb")
+        # After the version comes the layer, which is 0 for a core module.
+        key = hashlib.sha256(data).hexdigest() + (_COMPONENT if data[6:8] == b"\1\0" else "")
+        artifact = self._artifact(key, lambda: data)
+        self.cache.remember(status, looked, key)
+        return artifact
 
-    def _trim(self) -> None:
-        with suppress(FileNotFoundError):
-            files = [(entry.stat(), entry.path) for entry in os.scandir(self._folder)]
-            total = 0
-            for found, path in sorted(files, key=lambda file: -file[0].st_mtime):
-                total += found.st_size
-                if total > MAX_CACHE_BYTES:
-                    os.unlink(path)
+    def built(self, key: str, build: Callable[[], bytes]) -> Artifact:
+        """For a component that the kernel builds. `key` must change whenever it would."""
+
+        def source() -> bytes:
+            name = f"built-{key}.wasm"
+            with self.cache.made(name, lambda new: new.write(build()), self._wait) as file:
+                return file.read()
+
+        return self._artifact(f"built-{key}{_COMPONENT}", source)
+
+    def _name(self, key: str) -> str:
+        return f"{key}-{_runtime()}-{'plain' if self.command.fuel is None else 'fuel'}"
+
+    def _artifact(self, key: str, source: Callable[[], bytes]) -> Artifact:
+        component = key.endswith(_COMPONENT)
+
+        def make(artifact: IO[bytes]) -> None:
+            job = {"action": "compile", "fuel": self.command.fuel, "component": component}
+            bare = Command(self.command.argv[:1], timeout=self.command.timeout)
+            with open(os.memfd_create("module"), "w+b") as module:
+                module.write(source())
+                module.seek(0)
+                with self.sandbox() as sandbox:
+                    ended = _spawn(sandbox, bare, job, [module.fileno(), artifact.fileno()]).wait()
+            if ended.outcome is Outcome.TIMED_OUT:
+                raise self._too_slow()
+            if ended.exit_code:
+                raise NotCompiled(ended)
+
+        return Artifact(self.cache.made(self._name(key), make, self._wait), component)
+
+    def _wait(self) -> None:
+        self.waiting()
+        if self.command.timeout and time.monotonic() > self.started + self.command.timeout:
+            raise self._too_slow()
+
+    def _too_slow(self) -> NotCompiled:
+        message = f"compiling {self.command.argv[0]} timed out after {self.command.timeout:g} s"
+        return NotCompiled(Exit(Outcome.TIMED_OUT, Outcome.TIMED_OUT.exit_code, message))
 
 
-def _compile(sandbox: Sandbox, command: Command, data: bytes, artifact: int) -> None:
-    with open(os.memfd_create("module"), "w+b") as source:
-        source.write(data)
-        source.seek(0)
-        job = {"action": "compile", "fuel": command.fuel}
-        bare = Command(command.argv[:1], timeout=command.timeout)
-        ended = _spawn(sandbox, bare, job, [source.fileno(), artifact]).wait()
-    if ended.exit_code:
-        raise NotCompiled(ended)
+@dataclass(frozen=True)
+class Hookup:
+    """What a guest is given besides its grant."""
+
+    # A socket on which its calls of tools are answered.
+    tools: int | None = None
+    # In place of running it as a command: `{"function", "arguments"}`, or {} to list its exports.
+    query: Message | None = None
+    # The file that the answer to `query` is written to.
+    answer: int | None = None
+    # Folders of the system to read. Every sandbox has them, but WASI shows only what is opened.
+    system: tuple[str, ...] = ()
 
 
-def spawn(sandbox: Sandbox, command: Command, artifact: BinaryIO, memory_bytes: int) -> Process:
+def spawn(
+    sandbox: Sandbox, command: Command, artifact: Artifact, memory_bytes: int, hookup: Hookup
+) -> Process:
+    """If the sandbox has the artifact as the asset CODE, it is mapped and not read."""
     job = {
         "action": "run",
         "fuel": command.fuel,
         "memory_bytes": memory_bytes,
-        "folders": _folders(sandbox, command.cwd or sandbox.spec.view.workspace),
+        "folders": [
+            *_folders(sandbox, command.cwd or sandbox.spec.view.workspace),
+            *((path, path, False) for path in hookup.system),
+        ],
+        "component": artifact.component,
+        "code": sandbox.plan.assets.get(CODE),
+        "origin": artifact.file.name,
+        "query": hookup.query,
     }
-    return _spawn(sandbox, command, job, [artifact.fileno()])
+    extra = hookup.tools if hookup.query is None else hookup.answer
+    fds = [artifact.file.fileno(), *([] if extra is None else [extra])]
+    return _spawn(sandbox, command, job, fds)
 
 
 def _folders(sandbox: Sandbox, cwd: str) -> list[tuple[str, str, bool]]:
@@ -118,7 +166,8 @@ def _folders(sandbox: Sandbox, cwd: str) -> list[tuple[str, str, bool]]:
         for p in plan.roots
         if within_any(p, view.read + view.write)
     ]
-    names = {path: path for path in (*folders, *plan.assets.values()) if path}
+    folders += (path for name, path in plan.assets.items() if name != CODE)
+    names = {path: path for path in folders if path}
     names |= {spelling: real for spelling, real in view.aliases if real in names}
     if cwd and (framed or within_any(cwd, plan.roots)):
         names["."] = cwd
@@ -131,7 +180,7 @@ def _folders(sandbox: Sandbox, cwd: str) -> list[tuple[str, str, bool]]:
     return [
         (path, name, any(within(path, root) or within(root, path) for root in writable))
         for name, path in names.items()
-        if not within_any(path, plan.masks.hidden)
+        if path in plan.assets.values() or not within_any(path, plan.masks.hidden)
     ]
 
 

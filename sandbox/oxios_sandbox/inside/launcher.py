@@ -27,9 +27,10 @@ class Launcher:
         self._tier = (tiers.Full if settings["tier"] == "full" else tiers.LandlockOnly)(settings)
         self._worker: Worker | None = None
         if settings["wasm"]:
-            from oxios_sandbox.inside.wasm import work
+            from oxios_sandbox.inside import wasm
 
-            self._worker = work
+            wasm.prepare()
+            self._worker, self._preload = wasm.work, wasm.preload
         self._poll = select.poll()
         # The pid of each sandbox by name, and the names of released ones by pidfd.
         self._live: dict[str, int] = {}
@@ -51,6 +52,8 @@ class Launcher:
                     self._make(request["make"], socket.socket(fileno=fds[0]))
                 elif "amend" in request:
                     _amend(request["amend"], fds)
+                elif "preload" in request:
+                    self._preload(*request["preload"])
                 elif request["release"] in self._live:
                     pidfd = os.pidfd_open(self._live[request["release"]])
                     self._ending[pidfd] = request["release"]

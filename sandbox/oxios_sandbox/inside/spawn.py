@@ -16,6 +16,8 @@ from typing import Any, NoReturn
 from oxios_sandbox.linux import libc
 
 _SET_SIGDEF, _SET_SIGMASK, _SET_SID = 0x04, 0x08, 0x80
+# Read-only descriptors of the launcher that its Wasm workers need. No native guest has any.
+INHERITED: set[int] = set()
 
 
 class CannotStart(Exception):
@@ -145,7 +147,7 @@ def forked(
 
 def close_except(keep: Sequence[int]) -> None:
     start = 3
-    for fd in (*sorted(keep), (1 << 31) - 1):
+    for fd in (*sorted({*keep, *INHERITED}), (1 << 31) - 1):
         if start < fd:
             os.closerange(start, fd)
         start = fd + 1

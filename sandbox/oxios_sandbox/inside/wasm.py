@@ -8,87 +8,129 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
+from functools import cache
+from typing import TypeVar
 
 import wasmtime
+from wasmtime.component import Component
 
+from oxios_sandbox.inside import spawn, wasm_component
+from oxios_sandbox.inside.wasm_component import NotStarted, cause
 from oxios_sandbox.wire import Message
 
+Code = TypeVar("Code", wasmtime.Module, Component)
 _MAX_TABLE_ELEMENTS = 10_000_000
+_MODULE_COUNTS = {"instances": 1, "tables": 16, "memories": 4}
+# A component is made of many core modules.
+_COMPONENT_COUNTS = {"instances": 256, "tables": 64, "memories": 16}
+_PRELOADED: dict[str, Component] = {}
+
+
+@cache
+def _engine(metered: bool) -> wasmtime.Engine:
+    config = wasmtime.Config()
+    config.consume_fuel = metered
+    # C++ programs built with current toolchains need these.
+    config.wasm_exceptions = True
+    # Four times the default, for interpreters and compilers that recurse.
+    config.max_wasm_stack = 2 << 20
+    return wasmtime.Engine(config)
+
+
+@cache
+def _linker(engine: wasmtime.Engine) -> wasmtime.Linker:
+    linker = wasmtime.Linker(engine)
+    linker.define_wasi()
+    return linker
+
+
+def prepare() -> None:
+    """In the launcher: what every worker would do first. None of it starts a thread."""
+    _linker(_engine(False))
+    wasm_component.linker(_engine(False))
+
+
+def preload(path: str, metered: bool) -> None:
+    """In the launcher: maps a component of the kernel's own, for every later worker to inherit."""
+    before = _descriptors()
+    with suppress(wasmtime.WasmtimeError):
+        _PRELOADED[path] = Component.deserialize_file(_engine(metered), path)
+    # Wasmtime maps each instance's first memory from the file.
+    spawn.INHERITED.update(_descriptors() - before)
+
+
+def _descriptors() -> set[int]:
+    # One of the names was the listing's own.
+    return {int(n) for n in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{n}")}
 
 
 def work(request: Message, fds: list[int]) -> int:
-    """`fds` are a socket for the verdict, then the module, then the artifact when compiling."""
+    """`fds` are a pipe for the verdict, the input, and whatever else the job writes to."""
     job = request["wasm"]
-    config = wasmtime.Config()
-    config.consume_fuel = job["fuel"] is not None
-    # C++ programs built with current toolchains need these.
-    config.wasm_exceptions = True
-    engine = wasmtime.Engine(config)
+    engine = _engine(job["fuel"] is not None)
     try:
         if job["action"] == "compile":
-            return _compile(engine, fds[1], fds[2])
-        return _run(engine, request, fds[1])
+            return _compile(engine, job["component"], fds[1], fds[2])
+        return _run(engine, request, *fds[1:])
     except wasmtime.ExitTrap as exit:
         return int(exit.code)
     except wasmtime.Trap as trap:
         out_of_fuel = "all fuel consumed" in trap.message
-        verdict = ("OUT_OF_FUEL" if out_of_fuel else "TRAPPED", _cause(trap.message))
-    except _NotStarted as error:
+        verdict = ("OUT_OF_FUEL" if out_of_fuel else "TRAPPED", cause(trap.message))
+    except NotStarted as error:
         too_big = "exceeds memory limits" in str(error)
         verdict = ("OUT_OF_MEMORY" if too_big else "NOT_STARTED", str(error))
     except wasmtime.WasmtimeError as error:
-        verdict = ("TRAPPED", _cause(str(error)))
+        out_of_fuel = "all fuel consumed" in cause(str(error))
+        verdict = ("OUT_OF_FUEL" if out_of_fuel else "TRAPPED", cause(str(error)))
     os.write(fds[0], json.dumps(verdict).encode())
     return 1
 
 
-class _NotStarted(Exception):
-    pass
-
-
-def _cause(text: str) -> str:
-    """Wasmtime puts the root cause last, after a backtrace."""
-    return " ".join(text.rpartition("Caused by:")[2].split())[-500:]
-
-
-def _compile(engine: wasmtime.Engine, source: int, artifact: int) -> int:
+def _compile(engine: wasmtime.Engine, component: bool, source: int, artifact: int) -> int:
     with open(source, "rb") as file:
         data = file.read()
     try:
-        compiled = wasmtime.Module(engine, data).serialize()
+        compiled = (Component if component else wasmtime.Module)(engine, data).serialize()
     except wasmtime.WasmtimeError as error:
-        raise _NotStarted(f"not a valid WebAssembly module: {_cause(str(error))}") from None
+        kind = "component" if component else "module"
+        raise NotStarted(f"not a valid WebAssembly {kind}: {cause(str(error))}") from None
     with open(artifact, "wb") as file:
         file.write(compiled)
     return 0
 
 
-def _run(engine: wasmtime.Engine, request: Message, artifact: int) -> int:
-    job = request["wasm"]
+def _load(kind: type[Code], engine: wasmtime.Engine, path: str | None, artifact: int) -> Code:
+    """Mapping costs only the pages that are used, and shares them. A noexec home forbids it."""
+    if path:
+        with suppress(wasmtime.WasmtimeError):
+            return kind.deserialize_file(engine, path)
     with open(artifact, "rb") as file:
-        module = wasmtime.Module.deserialize(engine, file.read())
+        return kind.deserialize(engine, file.read())
+
+
+def _run(engine: wasmtime.Engine, request: Message, artifact: int, extra: int | None = None) -> int:
+    job = request["wasm"]
     store = wasmtime.Store(engine)
     # The cap is for each memory, so their number is capped too. The sandbox bounds the total.
     store.set_limits(
         memory_size=job["memory_bytes"],
         table_elements=_MAX_TABLE_ELEMENTS,
-        instances=1,
-        tables=16,
-        memories=4,
+        **(_COMPONENT_COUNTS if job["component"] else _MODULE_COUNTS),
     )
     if job["fuel"] is not None:
         store.set_fuel(job["fuel"])
-    linker = wasmtime.Linker(engine)
-    linker.define_wasi()
-    try:
+    with wasm_component.starting():
         store.set_wasi(_wasi(request))
-        start = linker.instantiate(store, module).exports(store).get("_start")
-    except wasmtime.ExitTrap:
-        raise
-    except wasmtime.WasmtimeError as error:
-        raise _NotStarted(_cause(str(error))) from None
+    if job["component"]:
+        component = _PRELOADED.get(job["origin"]) or _load(Component, engine, job["code"], artifact)
+        return wasm_component.run(engine, store, component, job["query"], extra)
+    module = _load(wasmtime.Module, engine, job["code"], artifact)
+    with wasm_component.starting():
+        start = _linker(engine).instantiate(store, module).exports(store).get("_start")
     if not isinstance(start, wasmtime.Func):
-        raise _NotStarted("not a WASI command: it exports no _start")
+        raise NotStarted("not a WASI command: it exports no _start")
     start(store)
     return 0
 
