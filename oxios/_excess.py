@@ -25,7 +25,8 @@ def _scopes(links: Sequence[Restriction], kind: str) -> list[str] | None:
     """What the last link says of one kind, or None if it leaves the kind as it was."""
     link = links[-1]
     if not link.HasField(kind if kind in KINDS else "paths"):  # type: ignore[arg-type]
-        return [] if len(links) == 1 and not KINDS.get(kind, PATHS).is_filter else None
+        rules = KINDS.get(kind, PATHS)
+        return list(rules.default) if len(links) == 1 and not rules.is_filter else None
     if kind in ("read", "write", "toolchains"):
         paths = {
             "read": [*link.paths.read, *link.paths.write],

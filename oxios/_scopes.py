@@ -19,6 +19,7 @@ DOMAINS = (
     *("a2a", "agent", "browser", "budget", "cron", "mcp", "memory"),
     *("persona", "program", "resource", "security", "space", "web"),
 )
+DEFAULT_SPACE = "default"
 
 
 def one_of(name: str, known: Iterable[str], what: str) -> str:
@@ -153,6 +154,20 @@ def meet_families(a: str, b: str) -> str | None:
     return None
 
 
+def normal_space(text: str) -> str:
+    part = "[a-z0-9][a-z0-9._-]*"
+    if text != "*" and not (len(text) <= 128 and re.fullmatch(f"{part}(/{part})*", text)):
+        raise ValueError(
+            f"{text[:128]!r} is not a space: use up to 128 of a-z, 0-9, '.', '_' and '-', "
+            "with / between levels"
+        )
+    return text
+
+
+def meet_spaces(a: str, b: str) -> str | None:
+    return b if a == "*" else a if b == "*" else meet_paths(a, b)
+
+
 def meet_equal(a: str, b: str) -> str | None:
     return a if a == b else None
 
@@ -169,8 +184,10 @@ class Kind:
     flag: str
     normal: Callable[[str], str]
     meet: Callable[[str, str], str | None]
-    # A filter that no link sets lets everything through. Other kinds start with nothing.
+    # A filter that no link sets lets everything through. Other kinds start with `default`.
     is_filter: bool = False
+    # What a first link holds if it leaves the kind out.
+    default: tuple[str, ...] = ()
 
     def covers(self, held: Iterable[str], wanted: str) -> bool:
         return any(self.meet(scope, wanted) == wanted for scope in held)
@@ -188,5 +205,6 @@ KINDS = {
     "models": Kind("--model", normal_family, meet_families),
     "mcp": Kind("--mcp", normal_mcp, meet_families),
     "allow": Kind("--allow", normal_domain_right, meet_equal),
+    "spaces": Kind("--space", normal_space, meet_spaces, default=(DEFAULT_SPACE,)),
     "tools": Kind("--tool", normal_name, meet_equal, is_filter=True),
 }

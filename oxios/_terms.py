@@ -32,6 +32,7 @@ class Terms(TypedDict, total=False):
     models: Iterable[str]
     mcp: Iterable[str]
     allow: Iterable[str]
+    spaces: Iterable[str]
     tools: Iterable[str]
     ttl: float | str
     memory: int | str

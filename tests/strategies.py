@@ -6,6 +6,7 @@ from oxios._terms import restriction
 
 NAMES = ("a", "b", "ab", "a-old", ".env")
 HOSTS = ("a.test", "x.a.test", "y.x.a.test", "xa.test", "localhost", "127.0.0.1", "10.0.0.1")
+SPACES = ("default", "default/a", "a", "a/b", "a/b/c", "a-old")
 PATTERNS = ("./.env", ".env", "a*", "a/*", "**/b", "/w/a/b", "*/.env")
 
 paths = st.lists(st.sampled_from(NAMES), max_size=3).map(lambda parts: "/".join(["/w", *parts]))
@@ -38,6 +39,7 @@ terms = st.fixed_dictionaries(
         "secrets": _some(st.builds("{}@{}".format, st.sampled_from("KL"), host_scopes)),
         "models": _some(["*", "p/*", "p/m", "q/m"]),
         "allow": _some(["memory:read", "memory:write", "cron:read"]),
+        "spaces": _some([*SPACES, "*"]),
         "tools": _some(["exec.run", "processes.start"]),
         "ttl": st.integers(1, 100),
         "memory": st.integers(1, 1 << 33),

@@ -50,6 +50,7 @@ class Restriction(_message.Message):
     LIMITS_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, so that equal restrictions have different link ids and are revoked apart."""
     label: _builtins.str
@@ -112,6 +113,12 @@ class Restriction(_message.Message):
     def origin(self) -> Global___Origin:
         """First link only."""
 
+    @_builtins.property
+    def spaces(self) -> Global___Names:
+        """Spaces, each with those beneath it (team holds team/notes), or * for all. A first link that
+        leaves this out holds the space `default`.
+        """
+
     def __init__(
         self,
         *,
@@ -135,10 +142,11 @@ class Restriction(_message.Message):
         limits: Global___Limits | None = ...,
         budget: Global___Budget | None = ...,
         origin: Global___Origin | None = ...,
+        spaces: Global___Names | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "secrets", b"secrets", "toolchains", b"toolchains", "tools", b"tools"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "secrets", b"secrets", "toolchains", b"toolchains", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,6 +37,7 @@ _MORE = {
     "programs": ("NAME", "an installed program to run"),
     "mcp": ("SERVER[/TOOL]", "an MCP server behind the gateway, or one of its tools"),
     "allow": ("DOMAIN:RIGHT", "a right on a kernel domain, such as memory:read"),
+    "spaces": ("NAME", "a space for memories and agents, with those beneath it (default: default)"),
     "label": ("TEXT", "a name for the link, shown in the delegation tree"),
     "timeout": ("TIME", "wall time for each run (a run's default: 120 s)"),
     "cpu": ("TIME", "CPU time for each run"),
@@ -139,7 +140,7 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
     if arguments.policy:
         loaded = policies.load(arguments.policy)
         # A policy says all that it grants, so what it leaves out is taken away.
-        granting = [t for t in LISTS if t not in ("toolchains", "commands", "tools")]
+        granting = [t for t in LISTS if t not in ("toolchains", "commands", "spaces", "tools")]
         nothing: dict[str, Any] = {term: [] for term in granting}
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms

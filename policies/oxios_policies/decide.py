@@ -93,7 +93,7 @@ def host(grant: Grant, name: str, port: int) -> Refusal | None:
 
 
 def named(grant: Grant, kind: str, name: str) -> Refusal | None:
-    """For a program, a model, or a tool of an MCP server."""
+    """For a program, a model, a space, or a tool of an MCP server."""
     held = getattr(grant, kind)
     if KINDS[kind].covers(held, name):
         return None

@@ -43,6 +43,7 @@ class Grant:
     models: tuple[str, ...] = ()
     mcp: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+    spaces: tuple[str, ...] = ()
     # None is no filter.
     commands: tuple[str, ...] | None = None
     tools: tuple[str, ...] | None = None
@@ -62,9 +63,10 @@ def effective(links: Sequence[Restriction]) -> Grant:
 
 
 def first(link: Restriction) -> Grant:
-    """What a minted link grants: what it names, and nothing else."""
+    """What a minted link grants: what it names, and a space if it names none."""
     grant = Grant(
         owner=link.origin.owner,
+        spaces=KINDS["spaces"].default,
         aliases=dict(link.origin.aliases),
         env=dict(link.origin.env),
         home_files=dict(link.origin.home_files),

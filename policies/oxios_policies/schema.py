@@ -34,6 +34,7 @@ class PolicyFile(BaseModel):
     models: list[str] = []
     mcp: list[str] = []
     allow: list[str] = []
+    spaces: list[str] = []
     tools: list[str] | None = None
     ttl: float | str | None = None
     memory: int | str | None = None

@@ -30,6 +30,7 @@ def allowed(grant):
         **{("net", at): decide.host(grant, *at) for at in hosts},
         **{("run", c): decide.command(grant, [c]) for c in ("ls", "git", "rm", "x.wasm")},
         **{("model", m): decide.named(grant, "models", m) for m in ("p/m", "p/n", "q/m")},
+        **{("space", s): decide.named(grant, "spaces", s) for s in strategies.SPACES},
         **{("call", name): decide.rpc(grant, rpc) for name, rpc in catalog().items()},
         ("shell", ""): decide.shell(grant),
     }
@@ -88,7 +89,8 @@ def test_the_client_reports_excess_exactly_when_the_kernel_would_drop_something(
 
 def test_the_first_link_grants_only_what_it_names():
     calls = {name for kind, name in allowed(chain({})) if kind == "call"}
-    assert allowed(chain({})) == {("call", name) for name in calls}
+    spaces = {("space", "default"), ("space", "default/a")}
+    assert allowed(chain({})) == {("call", name) for name in calls} | spaces
     assert not any(catalog()[name].listed for name in calls)
 
 
@@ -96,6 +98,19 @@ def test_an_empty_list_means_none_and_a_missing_one_means_unchanged():
     held = {"net": ["a.test"], "exec": ["argv"]}
     assert chain(held, {"net": []}).net == ()
     assert chain(held, {"net": []}).exec == ("argv",)
+
+
+def test_a_token_minted_for_a_space_is_not_in_the_default_one():
+    assert chain({"spaces": ["a"]}).spaces == ("a",)
+    assert chain({"spaces": ["a"]}, {"spaces": ["default", "a-old", "a/b"]}).spaces == ("a/b",)
+    assert chain({}, {"spaces": ["*"]}).spaces == ("default",)
+    assert chain({"spaces": []}).spaces == ()
+
+
+@pytest.mark.parametrize("text", ["", "A", "a/", "/a", "a//b", "a/..", "a/*", "a\n", "a" * 129])
+def test_a_space_has_one_spelling(text):
+    with pytest.raises(ValueError, match="is not a space"):
+        KINDS["spaces"].normal(text)
 
 
 def test_paths_compare_by_component():
