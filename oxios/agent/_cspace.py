@@ -55,8 +55,11 @@ def resolve_cspace(
 
 
 def register_tools_from_cspace(cspace: Kernel) -> list[Tool]:
-    """The tools that this handle's token may call, each with its JSON schema."""
-    return Toolbox(cspace).tools()
+    """The rpcs that this handle's token may call, each with its JSON schema.
+
+    Programs and MCP tools can be too many to register, so they are left to the retriever.
+    """
+    return Toolbox(cspace)._describe(cspace.tools.list())
 
 
 def _default(kernel: Kernel, held: Restriction) -> Restriction:

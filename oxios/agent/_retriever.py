@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from oxios._client import Kernel
-from oxios._toolbox import Toolbox
+from oxios._structs import from_struct
+from oxios.agent._cspace import register_tools_from_cspace
 from oxios.agent.retrieval import Embedder, Index
 from oxios.errors import BudgetExceeded, InvalidToken, OxiosError
 from oxios.v1.programs_pb2 import ProgramTool
 
 TOP = 8
+# What cannot be both listed and run is not offered.
+_NEEDED = {"programs": {"programs_list", "programs_run"}, "mcp": {"mcp_list", "mcp_call"}}
 
 
 @dataclass(frozen=True)
@@ -55,24 +58,27 @@ class ToolRetriever:
 
 
 def _allowed(cspace: Kernel, on_problem: Callable[[str], object]) -> Iterator[Capability]:
-    tools = {tool.name: tool for tool in Toolbox(cspace).tools()}
+    tools = {tool.name: tool for tool in register_tools_from_cspace(cspace)}
     for name, tool in tools.items():
         yield Capability(name, "kernel-tool", tool.description, f"the tool {name}")
-    for service, source in _SOURCES.items():
+    sources = {
+        "programs": _programs(cspace, shown="programs_show" in tools),
+        "mcp": _mcp_tools(cspace, on_problem),
+    }
+    for service, source in sources.items():
         try:
-            yield from source(cspace, set(tools))
+            if tools.keys() >= _NEEDED[service]:
+                yield from source
         except (BudgetExceeded, InvalidToken):
             raise
         except OxiosError as error:
             on_problem(f"cannot list {service}: {error}")
 
 
-def _programs(cspace: Kernel, tools: set[str]) -> Iterator[Capability]:
-    if not {"programs_list", "programs_run"} <= tools:
-        return
+def _programs(cspace: Kernel, *, shown: bool) -> Iterator[Capability]:
     for program in cspace.programs.list().programs:
         named = {"name": program.name}
-        skill = _call("programs_show", named) if "programs_show" in tools else ""
+        skill = _call("programs_show", named) if shown else ""
         runs = {tool.name: _run_program(program.name, tool) for tool in program.tools}
         run = _call("programs_run", {**named, "tool": " | ".join(runs)}) if runs else ""
         if len(runs) == 1:
@@ -94,8 +100,17 @@ def _run_program(program: str, tool: ProgramTool) -> str:
     return _call("programs_run", {"name": program, "tool": tool.name, **given})
 
 
+def _mcp_tools(cspace: Kernel, on_problem: Callable[[str], object]) -> Iterator[Capability]:
+    listing = cspace.mcp.list()
+    for failure in listing.failures:
+        on_problem(f"cannot list the MCP server {failure.server}: {failure.message}")
+    for tool in listing.tools:
+        schema = from_struct(tool.input_schema)
+        # Sorted, since a Struct has no order and a prompt that stays the same can be cached.
+        arguments = json.dumps(schema, ensure_ascii=False, sort_keys=True)
+        run = f"{_call('mcp_call', {'tool': tool.name})} and arguments of the schema {arguments}"
+        yield Capability(tool.name, "mcp-tool", tool.description, run)
+
+
 def _call(tool: str, arguments: object) -> str:
     return f"{tool} {json.dumps(arguments, ensure_ascii=False)}"
-
-
-_SOURCES = {"programs": _programs}

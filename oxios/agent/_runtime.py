@@ -112,7 +112,7 @@ class Run:
 
     def _revoke(self) -> OxiosError | None:
         try:
-            # As the caller: unlike the run's token, that one can wait for a second revocation.
+            # As the caller, whose token is still good after `cancel` and so can wait for the end.
             with suppress(InvalidToken):
                 token = self.kernel.token.reveal()
                 self._runtime.kernel.tokens.revoke(token=token, deadline=_REVOKE_SECONDS)

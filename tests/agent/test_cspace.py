@@ -1,8 +1,11 @@
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 import oxios
+from harness import PYTHON
+from mocks import mcp_stdio
 from oxios.agent import (
     Capability,
     Entity,
@@ -14,6 +17,8 @@ from oxios.agent import (
     resolve_cspace,
 )
 from oxios.v1.grant_pb2 import Restriction
+from oxios_server.home import Home
+from oxios_server.mcp.config import Configuration
 
 
 def resolved(kernel, hint=None, **options):
@@ -112,6 +117,22 @@ def test_retrieval_follows_installs_and_offers_only_what_is_allowed(mint, worksp
         operator.program.remove(name="previsao")
     assert found(operator) == []
     assert len(retriever.search(operator, "read, write and run files or programs")) == 8
+
+
+def test_retrieval_offers_only_granted_mcp_tools_and_survives_a_dead_server(mint, server):
+    script, problems = str(Path(mcp_stdio.__file__).resolve()), []
+    servers = Configuration(Home(str(server.home)))
+    servers.add("live", {"command": PYTHON, "args": [script], "toolchains": [script]}, replace=True)
+    servers.add("dead", {"command": "/bin/false"}, replace=True)
+    try:
+        kernel = resolved(mint(mcp=["live/echo", "dead"], tools=["mcp.list", "mcp.call"]))
+        found = ToolRetriever().search(kernel, "echo instance", on_problem=problems.append)
+    finally:
+        servers.remove("live")
+        servers.remove("dead")
+    [echo] = found
+    assert (echo.name, echo.category) == ("live/echo", "mcp-tool") and '"maximum": 10' in echo.run
+    assert len(problems) == 1 and "dead" in problems[0]
 
 
 def test_the_prompt_has_each_part_and_no_empty_section(kernel):

@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, Truncation
 
 from oxios.agent.retrieval._embedder import Embedder
+from oxios.agent.retrieval._words import spaced
 from oxios.errors import Unavailable
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -51,7 +52,7 @@ def minilm(folder: str | None) -> Embedder:
 
     def embed(texts: Sequence[str]) -> list[Any]:
         # One at a time: in a quantized batch, a text's vector depends on its neighbours.
-        return [vector(text) for text in texts]
+        return [vector(spaced(text)) for text in texts]
 
     def reads(text: str) -> bool:
         """Its vocabulary is English, so other languages fall apart into pieces."""

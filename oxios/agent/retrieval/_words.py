@@ -38,6 +38,11 @@ _FUNCTION_WORDS = """
 _STOP = frozenset(_FUNCTION_WORDS.split())
 
 
+def spaced(text: str) -> str:
+    """Identifiers as the words that they are made of: `readFile` and `read_file` as two."""
+    return _HUMP.sub(" ", text).replace("_", " ")
+
+
 def terms(text: str) -> Iterator[str]:
     for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text)):
         yield from _pairs(unspaced) if unspaced else _stems(word)
