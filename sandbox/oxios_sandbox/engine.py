@@ -12,13 +12,15 @@ from dataclasses import dataclass, replace
 from oxios_sandbox import cgroup, layout, linux, plan, seccomp
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
-from oxios_sandbox.limits import CpuAllowance
+from oxios_sandbox.launcher import Launcher
+from oxios_sandbox.limits import CpuAllowance, Meter
 from oxios_sandbox.monitor import Monitor
 from oxios_sandbox.pool import Pool
 from oxios_sandbox.result import Isolation
 from oxios_sandbox.sandbox import Sandbox
 from oxios_sandbox.spec import Command, Spec, View
 from oxios_sandbox.upkeep import Upkeep
+from oxios_sandbox.wire import Message
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,21 @@ class Host:
             memory="cgroup" if "memory" in self.cgroups else "watch",
             processes="cgroup" if "pids" in self.cgroups else "rlimit" if by_rlimit else "watch",
         )
+
+
+def _settings(host: Host, engine: str) -> Message:
+    """What a launcher needs to know."""
+    full, abi = host.tier == "full", host.landlock_abi
+    return {
+        "tier": host.tier,
+        "wasm": engine == "wasm",
+        "landlock_abi": abi,
+        "cgroups": host.cgroups,
+        "scratch": "" if full else os.path.realpath(tempfile.gettempdir()),
+        "known": seccomp.known(namespaces=full),
+        "sealed": seccomp.sealed() if full else seccomp.sealed_without_namespaces(abi),
+        "metadata_calls": seccomp.metadata_calls(),
+    }
 
 
 class Engine:
@@ -74,17 +91,18 @@ class Engine:
             return self._open(self.host, spec, engine, shared, allowance)
         except Lost:
             # The launcher died, and its warm sandboxes with it.
-            return self._open(self.host, spec, engine, shared, allowance, fresh=True)
+            self._pool(self.host, engine).drop_all()
+            return self._open(self.host, spec, engine, shared, allowance)
 
     def preload(self, path: str, *, metered: bool) -> None:
         """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
-        self._pool(self.host, "wasm").preload(path, metered)
+        self._pool(self.host, "wasm").launcher.preload(path, metered)
 
     def close(self) -> None:
         self._monitor.close()
         with self._lock:
-            for pool in self._pools.values():
-                pool.close()
+            while self._pools:
+                self._pools.popitem()[1].close()
 
     def _open(
         self,
@@ -93,54 +111,45 @@ class Engine:
         engine: str = "process",
         shared: bool = False,
         allowance: CpuAllowance | None = None,
-        fresh: bool = False,
     ) -> Sandbox:
         pool = self._pool(host, engine)
-        shell = pool.take(fresh=fresh)
+        # With no mounts, the plan depends on which sandbox it is for.
+        shell = None if host.tier == "full" else pool.take_bare()
         try:
             if not isinstance(spec, Spec):
-                spec = spec(f"{shell.scratch}/home" if shell.scratch else layout.HOME)
-            if host.tier == "full":
-                steps = plan.with_namespaces(spec, self._system)
-            else:
+                spec = spec(f"{shell.scratch}/home" if shell else layout.HOME)
+            if shell:
                 steps = plan.without_namespaces(spec, self._system, shell.scratch)
-            isolation = host.isolation(engine)
-            upkeep = Upkeep(pool, shell, spec, self._system, steps)
-            sandbox = Sandbox(
-                shell, spec, steps, isolation, upkeep, shared=shared, allowance=allowance
-            )
+            else:
+                steps = plan.with_namespaces(spec, self._system)
+            sealing = plan.sealing(spec, steps, shared=shared)
+            repeatable = not (shell or shared or spec.listeners or spec.overlays)
+            if repeatable:
+                shell = pool.take_sealed(sealing, steps)
+            shell = shell or pool.take_bare()
+            if shell.sealing is None:
+                shell.seal(sealing)
+                shell.await_sealed()
+            upkeep = Upkeep(pool.launcher, shell, spec, self._system, steps)
+            meter = Meter(shell, spec.limits, allowance)
         except BaseException:
-            pool.release(shell)
+            if shell:
+                pool.retire(shell)
             raise
+        sandbox = Sandbox(shell, spec, steps, host.isolation(engine), upkeep, meter, shared=shared)
 
-        def release() -> None:
+        def retire() -> None:
             self._monitor.remove(sandbox.check)
-            pool.release(shell)
-            # Afterwards, so that making the next one does not compete with the command.
-            pool.fill(self._warm)
+            pool.retire(shell, steps if repeatable else None)
 
-        sandbox.on_close = release
+        sandbox.on_close = retire
         self._monitor.add(sandbox.check)
         return sandbox
 
     def _pool(self, host: Host, engine: str) -> Pool:
         with self._lock:
             if engine not in self._pools:
-                full = host.tier == "full"
-                self._pools[engine] = Pool(
-                    {
-                        "tier": host.tier,
-                        "wasm": engine == "wasm",
-                        "landlock_abi": host.landlock_abi,
-                        "cgroups": host.cgroups,
-                        "scratch": "" if full else os.path.realpath(tempfile.gettempdir()),
-                        "known": seccomp.known(namespaces=full),
-                        "sealed": seccomp.sealed()
-                        if full
-                        else seccomp.sealed_without_namespaces(host.landlock_abi),
-                        "metadata_calls": seccomp.metadata_calls(),
-                    }
-                )
+                self._pools[engine] = Pool(Launcher(_settings(host, engine)), self._warm)
             return self._pools[engine]
 
     def _probe(self) -> Host:

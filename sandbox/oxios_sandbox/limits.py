@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oxios_sandbox import cgroup
-from oxios_sandbox.pool import Shell
 from oxios_sandbox.result import Outcome
+from oxios_sandbox.shell import Shell
 from oxios_sandbox.spec import Limits
 from oxios_sandbox.watch import Watch, disk_use
 
 Breach = tuple[Outcome, str]
 # Given the CPU seconds used so far, says whether the sandbox may go on.
 CpuAllowance = Callable[[float], bool]
+_INIT_BYTES = 8 << 20
 
 
 class Meter:
@@ -23,13 +24,15 @@ class Meter:
         self._allowance = allowance
         self._watch = Watch(shell.root, shell.pid) if len(self._groups) < 3 else None
         # What init used in setting up, which is not the guest's to pay for.
-        self.cpu_offset = 0.0
+        self._cpu_offset = shell.cpu_offset
         self.cpu_seconds = 0.0
-        # One more process, for init.
-        cgroup.limit(self._groups, limits.memory_bytes, limits.processes + 1)
+        # Init lives in the same groups, and is not the guest's to pay for either.
+        cgroup.limit(self._groups, limits.memory_bytes + _INIT_BYTES, limits.processes + 1)
 
     def read_cpu(self, at_least: float = 0) -> float:
-        counted = cgroup.cpu_seconds(self._groups) - self.cpu_offset if "cpu" in self._groups else 0
+        counted = (
+            cgroup.cpu_seconds(self._groups) - self._cpu_offset if "cpu" in self._groups else 0
+        )
         self.cpu_seconds = max(self.cpu_seconds, counted, at_least)
         return self.cpu_seconds
 

@@ -6,7 +6,7 @@ import errno
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
@@ -34,6 +34,19 @@ class Plan:
     home: str
     tmp: str
     assets: dict[str, str]
+    # The host's path behind each mount that the guest can see, by the guest's path.
+    sources: dict[str, str] = field(default_factory=dict)
+
+
+def sealing(spec: Spec, plan: Plan, *, shared: bool) -> dict[str, Any]:
+    """All that init is told. Two sandboxes that were told the same can stand in for each other."""
+    return {
+        "operations": plan.operations,
+        "rules": plan.rules,
+        "listeners": spec.listeners,
+        "processes": spec.limits.processes + 1,
+        "shared": shared,
+    }
 
 
 def _roots(view: View) -> dict[str, bool]:
@@ -149,7 +162,9 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         if not within_any(path, found.hidden)
     ]
     tmp = layout.TMP if "/tmp" in roots else "/tmp"
-    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets)
+    sources = {path: path for path in roots if not within_any(path, found.hidden)}
+    sources |= {assets[name]: path for name, path in spec.assets}
+    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets, sources)
 
 
 def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:

@@ -1,177 +1,128 @@
-"""The kernel's handle on one launcher, and the sandboxes that it has made ahead of need.
+"""Sandboxes made ahead of need. Each is used once, and only if it is as good as a new one.
 
-A warm sandbox has its namespaces and the system's folders, and no grant. It is used once.
+A bare one has its namespaces and the system's folders. Once a plan has been used twice, some are
+also sealed with it ahead. The plan is still worked out at each call, and compared.
 """
 
 from __future__ import annotations
 
-import importlib.util
 import os
+import queue
 import select
-import socket
-import subprocess
-import sys
 import threading
+import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
 
-from oxios_sandbox import cgroup, wire
-from oxios_sandbox.errors import Lost, SandboxError
-from oxios_sandbox.inside.leftovers import new_name
+from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.launcher import Launcher
+from oxios_sandbox.plan import Plan
+from oxios_sandbox.shell import Shell
 from oxios_sandbox.wire import Message
 
-_BOOT = (
-    "import sys; sys.path += sys.argv[2:]; "
-    "from oxios_sandbox.inside.launcher import main; main(int(sys.argv[1]))"
-)
-_START_SECONDS = 60
-_AMEND_SECONDS = 5
-
-
-@dataclass
-class Shell:
-    """A sandbox with no grant yet."""
-
-    name: str
-    control: socket.socket
-    groups: cgroup.Groups
-    scratch: str
-    # Init's pid as it sees it, and descriptors for it and its root and namespaces, if any.
-    pid: int = 0
-    handles: list[int] = field(default_factory=list)
-
-    @property
-    def root(self) -> str:
-        """The sandbox's root as the kernel reaches it, or empty with no namespaces."""
-        return f"/proc/self/fd/{self.handles[1]}" if len(self.handles) > 1 else ""
-
-
-def _import_root(package: str) -> str:
-    spec = importlib.util.find_spec(package)
-    if spec is None or spec.origin is None:
-        raise SandboxError(f"{package} is not installed")
-    return os.path.dirname(os.path.dirname(spec.origin))
+_MAX_SEALED = 8
+_MAX_PINS = 32
+# Long enough for a reply to reach its caller before the clearing up competes with it.
+_DELAY_SECONDS = 0.002
 
 
 class Pool:
-    def __init__(self, settings: Message) -> None:
-        self._settings = settings
-        self._lock = threading.RLock()
-        self._warm: deque[Shell] = deque()
-        self._launcher: subprocess.Popen[bytes] | None = None
-        self._preloaded: set[str] = set()
-        self._closed = False
+    """`warm` is how many to keep of each sort."""
+
+    def __init__(self, launcher: Launcher, warm: int) -> None:
+        self.launcher = launcher
+        self._warm = warm
+        self._lock = threading.Lock()
+        self._bare: deque[Shell] = deque()
+        self._sealed: list[Shell] = []
+        self._recent: deque[Message] = deque(maxlen=2 * _MAX_SEALED)
+        self._retired: queue.SimpleQueue[tuple[Shell, Plan | None] | None] = queue.SimpleQueue()
         # Linux signals here when anything is mounted or unmounted.
         self._mountinfo = os.open("/proc/self/mountinfo", os.O_RDONLY)
         self._mounts = select.poll()
         self._mounts.register(self._mountinfo, select.POLLPRI)
         self._etc_version = os.stat("/etc").st_mtime_ns
+        self._keeper = threading.Thread(target=self._keep, name="oxios-pool", daemon=True)
+        self._keeper.start()
 
-    def fill(self, size: int) -> None:
-        with self._lock, suppress(SandboxError):
-            while len(self._warm) < size:
-                self._warm.append(self._order())
+    def take_bare(self) -> Shell:
+        with self._lock:
+            self._drop_stale()
+            return self._bare.popleft() if self._bare else self.launcher.order()
 
-    def amend(self, shell: Shell, operations: list[Any]) -> None:
-        """Carries out more of a plan's operations in a sandbox that is already running."""
-        ours, theirs = socket.socketpair()
-        with ours:
-            with theirs, self._lock:
-                wire.send(
-                    self._channel, {"amend": operations}, [theirs.fileno(), *shell.handles[2:]]
-                )
-            reply = wire.receive(ours)[0] if readable(ours.fileno(), _AMEND_SECONDS) else None
-        if reply is None or "error" in reply:
-            raise SandboxError(reply["error"] if reply else "the launcher did not answer")
+    def take_sealed(self, sealing: Message, plan: Plan) -> Shell | None:
+        """One that is ready for a command, if there is one."""
+        while True:
+            with self._lock:
+                self._drop_stale()
+                if not (shell := next((s for s in self._sealed if s.sealing == sealing), None)):
+                    return None
+                self._sealed.remove(shell)
+            with suppress(SandboxError):
+                shell.await_sealed()
+                if shell.is_current(plan):
+                    return shell
+            self.retire(shell)
 
-    def preload(self, path: str, metered: bool) -> None:
-        """Only saves time, and only for the sandboxes that a running launcher has yet to make."""
-        with self._lock, suppress(OSError):
-            if self._launcher and path not in self._preloaded:
-                self._preloaded.add(path)
-                wire.send(self._channel, {"preload": [path, metered]})
+    def retire(self, shell: Shell, repeatable: Plan | None = None) -> None:
+        """Ends a sandbox, and makes up the numbers. Does not wait."""
+        self._retired.put((shell, repeatable))
 
-    def release(self, shell: Shell) -> None:
-        shell.control.close()
-        wire.close_all(shell.handles)
-        with self._lock, suppress(OSError):
-            wire.send(self._channel, {"release": shell.name})
+    def drop_all(self) -> None:
+        with self._lock:
+            self._drop_all()
 
     def close(self) -> None:
+        self._warm = 0
+        self._retired.put(None)
+        self._keeper.join()
+        self.drop_all()
+        self.launcher.close()
+        os.close(self._mountinfo)
+
+    def _drop_stale(self) -> None:
+        etc_version = os.stat("/etc").st_mtime_ns
+        if self._mounts.poll(0) or etc_version != self._etc_version:
+            self._etc_version = etc_version
+            self._drop_all()
+
+    def _drop_all(self) -> None:
+        for shell in (*self._bare, *self._sealed):
+            self.launcher.release(shell)
+        self._bare.clear()
+        self._sealed.clear()
+
+    def _keep(self) -> None:
+        while retired := self._retired.get():
+            if self._retired.empty():
+                time.sleep(_DELAY_SECONDS)
+            # A sandbox that cannot be made now is made, or fails aloud, when it is asked for.
+            with suppress(SandboxError, OSError):
+                self._replace(*retired)
+            self.launcher.release(retired[0])
+
+    def _replace(self, used: Shell, plan: Plan | None) -> None:
+        sealing = used.sealing
         with self._lock:
-            if self._closed:
-                return
-            self._closed = True
-            self._discard_warm()
-            self._stop_launcher()
-            os.close(self._mountinfo)
+            self._drop_stale()
+            if plan and sealing and self._warm and len(plan.masks.pinned) <= _MAX_PINS:
+                if sealing in self._recent:
+                    ready = sum(shell.sealing == sealing for shell in self._sealed)
+                    # At least one for each that was used, so that the number follows demand.
+                    for _ in range(max(1, self._warm - ready)):
+                        self._seal_one(sealing, plan)
+                else:
+                    self._recent.append(sealing)
+            while len(self._bare) < self._warm:
+                self._bare.append(self.launcher.order())
 
-    def take(self, *, fresh: bool = False) -> Shell:
-        """A ready sandbox, which sees the host as one made this moment would. Raises Lost."""
-        with self._lock:
-            etc_version = os.stat("/etc").st_mtime_ns
-            if self._mounts.poll(0) or fresh or etc_version != self._etc_version:
-                self._etc_version = etc_version
-                self._discard_warm()
-            shell = self._warm.popleft() if self._warm else self._order()
-        ready, shell.handles = None, []
-        if readable(shell.control.fileno(), _START_SECONDS):
-            ready, shell.handles = wire.receive(shell.control)
-        if ready and "error" in ready:
-            self.release(shell)
-            raise SandboxError(ready["error"])
-        if ready is None or readable(shell.handles[0], 0):
-            self.release(shell)
-            raise Lost("the launcher made no sandbox")
-        shell.pid = ready["pid"]
-        return shell
-
-    def _order(self) -> Shell:
-        if self._closed:
-            raise SandboxError("the kernel is stopping")
-        if self._launcher is None or self._launcher.poll() is not None:
-            self._start_launcher()
-        name = new_name()
-        ours, theirs = socket.socketpair()
-        # If the launcher has just died, the order is found lost when it is taken.
-        with theirs, suppress(ConnectionError):
-            wire.send(self._channel, {"make": name}, [theirs.fileno()])
-        scratch = self._settings["scratch"] and f"{self._settings['scratch']}/{name}"
-        return Shell(name, ours, cgroup.beneath(self._settings["cgroups"], name), scratch)
-
-    def _discard_warm(self) -> None:
-        while self._warm:
-            self.release(self._warm.pop())
-
-    def _start_launcher(self) -> None:
-        self._stop_launcher()
-        self._preloaded.clear()
-        packages = ["oxios_sandbox", *(["wasmtime"] if self._settings["wasm"] else [])]
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            self._launcher = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, str(theirs.fileno())]
-                + [_import_root(package) for package in packages],
-                # Every sandbox starts as a copy of this process, so it gets none of our secrets.
-                env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        wire.send(self._channel, self._settings)
-
-    def _stop_launcher(self) -> None:
-        if self._launcher:
-            self._channel.close()
-            self._launcher.wait()
-
-
-def readable(fd: int, seconds: float) -> bool:
-    waiting = select.poll()
-    waiting.register(fd, select.POLLIN)
-    return bool(waiting.poll(seconds * 1000))
+    def _seal_one(self, sealing: Message, plan: Plan) -> None:
+        shell = self.launcher.order()
+        try:
+            shell.seal_ahead(sealing, plan.masks)
+        except OSError:
+            self.launcher.release(shell)
+            raise
+        self._sealed.append(shell)
+        if len(self._sealed) > _MAX_SEALED:
+            self.launcher.release(self._sealed.pop(0))

@@ -18,6 +18,7 @@ from typing import Protocol
 from oxios_sandbox import wire
 from oxios_sandbox.limits import Breach
 from oxios_sandbox.result import Exit, Outcome
+from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command
 from oxios_sandbox.wire import Message
 
@@ -100,7 +101,9 @@ class Process:
         return not rest
 
     def overdue(self, now: float) -> bool:
-        return self.command.timeout is not None and now > self.started + self.command.timeout
+        late = self.command.timeout is not None and now > self.started + self.command.timeout
+        # One that has ended in time may still be waiting for a slow reader.
+        return late and self._report is None and not readable(self._status.fileno(), 0)
 
     def close_stdin(self) -> None:
         if self.command.terminal:

@@ -13,12 +13,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from oxios_sandbox import layout, wire
-from oxios_sandbox.errors import BadInput, Changed, Lost, SandboxError
-from oxios_sandbox.limits import Breach, CpuAllowance, Meter
+from oxios_sandbox.errors import Changed
+from oxios_sandbox.limits import Breach, Meter
 from oxios_sandbox.plan import Plan
-from oxios_sandbox.pool import Shell, readable
 from oxios_sandbox.process import Process, describe
 from oxios_sandbox.result import Exit, Isolation, Outcome
+from oxios_sandbox.shell import Shell, readable
 from oxios_sandbox.spec import Command, Spec
 from oxios_sandbox.upkeep import Upkeep
 from oxios_sandbox.wire import Message
@@ -38,9 +38,9 @@ class Sandbox:
         plan: Plan,
         isolation: Isolation,
         upkeep: Upkeep,
+        meter: Meter,
         *,
         shared: bool,
-        allowance: CpuAllowance | None,
     ) -> None:
         self.spec = spec
         self.plan = plan
@@ -58,33 +58,12 @@ class Sandbox:
         self._ids = itertools.count()
         self._killed_at = 0.0
         self._empty = self._closed = False
-        self._meter = Meter(shell, spec.limits, allowance)
+        self._meter = meter
         self._upkeep = upkeep
         self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
         # One for each of the spec's listeners. They are the caller's to close.
-        self.listeners = self._seal()
-
-    def _seal(self) -> list[socket.socket]:
-        self.tell(
-            {
-                "operations": self.plan.operations,
-                "rules": self.plan.rules,
-                "listeners": self.spec.listeners,
-                "processes": self.spec.limits.processes + 1,
-                "shared": self.shared,
-            }
-        )
-        reply, fds = wire.receive(self._shell.control)
-        if reply is None and self._meter.out_of_memory():
-            raise BadInput(
-                f"{self.spec.limits.memory_bytes} bytes of memory is too little to start"
-            )
-        if reply is None:
-            raise Lost("the sandbox ended as it started")
-        if "error" in reply:
-            raise SandboxError(reply["error"])
-        self._meter.cpu_offset = reply["cpu"]
-        return [socket.socket(fileno=fd) for fd in fds]
+        self.listeners = [socket.socket(fileno=fd) for fd in shell.listeners]
+        shell.listeners.clear()
 
     @property
     def cpu_seconds(self) -> float:
@@ -121,7 +100,7 @@ class Sandbox:
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
         # If init is gone, whoever waits for its answer finds that out.
         with self._sending, suppress(ConnectionError):
-            if self._shell.control.fileno() >= 0:
+            if not self._closed:
                 wire.send(self._shell.control, message, fds)
 
     def stop(self, process: Process, outcome: Outcome, message: str) -> None:

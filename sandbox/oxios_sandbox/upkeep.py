@@ -6,21 +6,22 @@ as editors and `git config` do, and a file that appears later has none.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
-from oxios_sandbox import layout, plan
+from oxios_sandbox import plan
 from oxios_sandbox.errors import SandboxError
-from oxios_sandbox.linux import open_exact
+from oxios_sandbox.launcher import Launcher
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.plan import Plan
-from oxios_sandbox.pool import Pool, Shell
+from oxios_sandbox.shell import Shell
 from oxios_sandbox.spec import Spec
 
 
 class Upkeep:
-    def __init__(self, pool: Pool, shell: Shell, spec: Spec, system: Sequence[str], first: Plan):
-        self._pool = pool
+    def __init__(
+        self, launcher: Launcher, shell: Shell, spec: Spec, system: Sequence[str], first: Plan
+    ):
+        self._launcher = launcher
         self._shell = shell
         self._spec = spec
         self._system = system
@@ -38,24 +39,8 @@ class Upkeep:
             if masks != self._masks:
                 raise SandboxError("a file to hide or protect has appeared")
             return
-        hidden = tuple(path for path in masks.hidden if self._exposed(path, hide=True))
-        protected = tuple(path for path in masks.protected if self._exposed(path, hide=False))
+        hidden, protected = self._shell.unmasked(masks)
         if hidden or protected:
             operations = plan.masking(self._roots, Masks(hidden, protected, masks.pinned))
-            self._pool.amend(self._shell, list(operations))
+            self._launcher.amend(self._shell, list(operations))
         self._masks = masks
-
-    def _exposed(self, path: str, *, hide: bool) -> bool:
-        root = self._shell.handles[1]
-        try:
-            fd = open_exact(path.lstrip("/"), os.O_PATH | os.O_NOFOLLOW, beneath=root)
-        except (FileNotFoundError, PermissionError):
-            # Gone, or closed off for now. It is looked at again at the next check.
-            return False
-        try:
-            if not hide:
-                return not os.fstatvfs(fd).f_flag & os.ST_RDONLY
-            covers = (os.lstat(self._shell.root + path) for path in ("/dev/null", layout.EMPTY))
-            return not any(os.path.samestat(os.fstat(fd), cover) for cover in covers)
-        finally:
-            os.close(fd)

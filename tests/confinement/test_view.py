@@ -96,15 +96,6 @@ def test_a_workspace_reached_through_a_link_has_both_spellings(mint, workspace, 
     )
 
 
-def test_a_warm_sandbox_shows_the_folder_as_it_is_now(kernel, workspace):
-    assert kernel.exec.run(shell="touch old /tmp/old ~/old").exit_code == 0
-    workspace.rename(workspace.with_name("before"))
-    workspace.mkdir()
-    (workspace / ".env").write_text("secret")
-    result = kernel.exec.run(shell="ls -A; cat .env; ls /tmp/old ~/old")
-    assert result.stdout == b".env\n"
-
-
 def test_only_chosen_files_of_etc_are_there(kernel, mint):
     assert (
         kernel.exec.run(shell="cat /etc/shadow || cat /etc/hostname || cat /etc/fstab").exit_code

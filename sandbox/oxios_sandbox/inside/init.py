@@ -60,6 +60,9 @@ class Init:
                         os.close(fd)
         finally:
             self._end()
+        # Taking the namespaces down is slow, so it waits until the result has been delivered.
+        while wire.receive(self._control)[0] is not None:
+            pass
 
     def _prepare(self, groups: cgroup.Groups, scratch: str) -> None:
         linux.prctl(linux.PR_SET_NAME, b"oxios-init")
