@@ -137,6 +137,7 @@ class Loop:
         return self._box.start(call.name, call.arguments).result
 
     def _returned(self, tool: str, result: _toolbox.Result) -> _toolbox.Result:
+        self._talk.check()
         if isinstance(result.error, InvalidToken):
             raise result.error
         self._tell(Event("result", result.text, tool, result.is_error))

@@ -113,5 +113,5 @@ def test_ctrl_c_kills_the_command_and_revokes_the_run(server, mint, mock, config
             process.send_signal(signal.SIGINT)
         complaints = process.communicate()[1]
     assert process.returncode == 130 and "cancelled" in complaints and "Traceback" not in complaints
-    assert sleeper.count() == 0
+    assert sleeper.count() == 0 and "revoked" not in complaints
     assert [link.revoked for link in kernel.tokens.tree().links] == [False, True]
