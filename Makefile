@@ -32,6 +32,7 @@ generate: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/exec_latency.py
+	$(BIN)/python benchmarks/python_start.py
 
 # Needs uv. Keeps the versions already locked; ARGS=--upgrade moves them on.
 lock:

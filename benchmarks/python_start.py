@@ -46,8 +46,8 @@ def main(folder, home):
 
         print(f"first use: {seconds(lambda: script('pass')):.1f} s")
         starts = {
-            "host python -c pass": lambda: subprocess.run([host, "-c", "pass"], check=True),
-            "host python in a sandbox, print(1)": sandboxed,
+            "python3 -c pass": lambda: subprocess.run([host, "-c", "pass"], check=True),
+            "python3 in a sandbox, print(1)": sandboxed,
             "program python, print(1)": lambda: script("print(1)"),
             "program python, import json, re": lambda: script("import json, re"),
         }
@@ -57,7 +57,7 @@ def main(folder, home):
             for name, action in starts.items():
                 time.sleep(0.02)
                 times[name].append(seconds(action))
-        base = statistics.median(times["host python -c pass"])
+        base = statistics.median(times["python3 -c pass"])
         for name, taken in times.items():
             median = statistics.median(taken)
             print(f"{name}: {median * 1000:.1f} ms, {median / base:.2f} x")

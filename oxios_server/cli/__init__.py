@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -75,6 +76,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     from oxios_sandbox.errors import SandboxError
     from oxios_server.cli.output import complain
 
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        # Descriptions and labels can be in any language, whatever the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parser().parse_args(argv)
         code = int(arguments.handler(arguments) or 0)

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios import _units
-from oxios._terms import restriction
+from oxios._terms import AMOUNTS, restriction
 from oxios._transport import build
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.grant import amounts
 from oxios_server.cli import attach, grants, sessions
 from oxios_server.cli.output import as_dict, print_json, print_table, safe
 from oxios_server.cli.run import JSON_OUTPUT_BYTES, explain
@@ -206,11 +207,17 @@ def _report(verb: str, installed: pb.InstalledProgram, as_json: bool) -> None:
 
 
 def _capabilities(link: Restriction) -> Iterator[tuple[str, str]]:
-    asked = as_dict(link)
-    kinds = {**asked.pop("paths", {}), **asked.pop("limits", {}), **asked}
+    asked = {k: v for k, v in as_dict(link).items() if k not in ("label", "limits")}
+    limits = amounts(link.limits)
+    kinds = {**asked.pop("paths", {}), **asked}
+    kinds |= {
+        term: f"{limits[field]:.12g}"
+        for term, (part, field, _) in AMOUNTS.items()
+        if part == "limits" and field in limits
+    }
     for kind, value in kinds.items():
         names = value["names"] if isinstance(value, dict) else value
-        if names and kind != "label":
+        if names:
             yield kind, ", ".join(names) if isinstance(names, list) else str(names)
     if not link.HasField("tools"):
         yield "inherits", "all else that its caller holds"

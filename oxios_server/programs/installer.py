@@ -162,8 +162,14 @@ def _program_folder(root: Path, inner: str) -> Path:
     top = list(root.iterdir())
     for base in (root, *(top if len(top) == 1 else ())):
         folder = Path(os.path.normpath(base / inner))
-        real = "\0" not in inner and folder.is_relative_to(root) and folder.resolve() == folder
-        if real and any((folder / n).exists() for n in (reading.INSTRUCTIONS, reading.MANIFEST)):
+        real = (
+            "\0" not in inner
+            and folder.is_relative_to(root)
+            and os.path.realpath(folder) == str(folder)
+        )
+        if real and any(
+            reading.spelled(folder, n) for n in (reading.INSTRUCTIONS, reading.MANIFEST)
+        ):
             return folder
     found = [name for name, _ in entries(root) if name.endswith(f"/{reading.INSTRUCTIONS}")]
     raise InvalidRequest(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from oxios._catalog import catalog
 from oxios._terms import tool_name
@@ -16,8 +16,10 @@ from oxios_sandbox import layout
 from oxios_server.programs.library import Program
 
 
-def missing_binaries(names: Iterable[str], grant: Grant) -> list[str]:
+def missing_binaries(names: list[str], grant: Grant) -> list[str]:
     """Those that a sandbox made from this grant would not find."""
+    if not names:
+        return []
     visible = (*layout.SYSTEM, *grant.toolchains, *grant.read)
     folders = grant.env.get("PATH", layout.PATH).split(":")
     path = ":".join(f for f in folders if within_any(os.path.normpath(f), visible))

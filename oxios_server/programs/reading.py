@@ -65,15 +65,25 @@ def own_file(folder: Path, name: str) -> Path:
     return Path(path)
 
 
-def read(folder: Path) -> Manifest:
-    if not (folder / INSTRUCTIONS).is_file():
+def spelled(folder: Path, name: str) -> str | None:
+    """The folder's own spelling of a name. On many people's disks, skill.md is the same file."""
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    return next((n for n in (name, *names) if n in names and n.lower() == name.lower()), None)
+
+
+def instructions(folder: Path) -> str:
+    if not (name := spelled(folder, INSTRUCTIONS)):
         raise InvalidRequest(f"there is no {INSTRUCTIONS}, so this is not a program or a skill")
-    text = read_text(folder, INSTRUCTIONS)
-    if not (folder / MANIFEST).exists():
+    return read_text(folder, name)
+
+
+def read(folder: Path) -> Manifest:
+    text = instructions(folder)
+    if not (name := spelled(folder, MANIFEST)):
         with _at(INSTRUCTIONS):
             return _checked(skill.manifest_of(text, folder), folder)
     try:
-        data = read_toml(folder / MANIFEST)
+        data = read_toml(folder / name)
     except InvalidRequest as error:
         raise InvalidRequest(error.message.removeprefix(f"{folder}/")) from None
     except RecursionError:

@@ -6,6 +6,7 @@ import bz2
 import gzip
 import lzma
 import os
+import re
 import stat
 import tarfile
 import zipfile
@@ -26,6 +27,8 @@ _CHUNK = 1 << 20
 _MAX_PATH = 1024
 # What version control and archivers leave, at any depth.
 _LEFT_OUT = {".git", "__MACOSX", ".DS_Store"}
+# Controls, and what stands for bytes that are not UTF-8.
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -84,7 +87,7 @@ class Copy:
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if name.startswith("/") or ".." in parts or not parts:
             raise InvalidRequest(f"{name!r} is not a place inside the program's folder")
-        if not name.isprintable() or len(parts) > MAX_DEPTH or len(name.encode()) > _MAX_PATH:
+        if _NOT_TEXT.search(name) or len(parts) > MAX_DEPTH or len(name.encode()) > _MAX_PATH:
             raise InvalidRequest(f"the name {name[:80]!a} is too long, too deep or not text")
         if _LEFT_OUT.intersection(parts) or parts[-1].startswith("._"):
             return None

@@ -101,7 +101,9 @@ class Runner:
         with artifact.file as code, ExitStack() as failing:
             if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
                 extras = replace(extras, assets=(*extras.assets, (wasm.CODE, code.name)))
-            box = self.open(extras, engine="wasm")
+            # WASI shows no toolchain, so mounting them would only take time.
+            bare = replace(self, grant=replace(self.grant, toolchains=()))
+            box = bare.open(extras, engine="wasm")
             failing.callback(box.close)
             memory = int(self.grant.limits["memory_bytes"])
             run = Run(

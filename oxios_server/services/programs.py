@@ -36,12 +36,11 @@ def search(call: Call, request: pb.SearchProgramsRequest) -> pb.SearchProgramsRe
 def show(call: Call, request: pb.ShowProgramRequest) -> pb.ShowProgramResponse:
     program = call.programs.get(request.name)
     manifest = program.manifest
-    text = reading.read_text(program.folder, request.file or reading.INSTRUCTIONS)
     if request.file:
-        return pb.ShowProgramResponse(text=text)
+        return pb.ShowProgramResponse(text=reading.read_text(program.folder, request.file))
     return pb.ShowProgramResponse(
         program=describe(program, call.grant),
-        text=text,
+        text=reading.instructions(program.folder),
         capabilities=manifest.link,
         files=[name for name, _ in islice(entries(program.folder), _MAX_FILES)],
         mcp_servers=[server.name for server in manifest.mcp],

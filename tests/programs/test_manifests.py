@@ -95,6 +95,15 @@ def test_a_mistake_in_a_skill_is_named(tmp_path, text, said):
         reading.read(tmp_path)
 
 
+def test_the_two_files_may_be_named_in_any_case(admin, sources):
+    write_program(sources, files={"shot\u202f1.png": "x"})
+    (sources / "program.toml").rename(sources / "Program.TOML")
+    (sources / "SKILL.md").rename(sources / "skill.md")
+    admin.program.install(source={"location": str(sources)})
+    shown = admin.programs.show(name="demo")
+    assert (shown.text, shown.program.tools[0].name) == ("# demo\n", "echo")
+
+
 def test_a_plain_skill_installs_and_its_scripts_are_its_tools(admin, sources, workspace):
     (sources / "scripts").mkdir()
     (sources / "SKILL.md").write_text("---\nname: notes\ndescription: Use when: asked\n---\nHello")

@@ -239,10 +239,11 @@ def test_the_command_line_needs_no_set_up(home, workspace, sources):
 
 
 def test_the_command_line_acts_as_the_token_that_is_set(install, admin, server, kernel):
-    install(files={"SKILL.md": "text \x1b[2J"})
+    install(files={"SKILL.md": "é \x1b[2J"})
     assert server.cli("program", "disable", "demo", token=kernel.token).returncode == 125
     listed = json.loads(server.cli("program", "list", "--json", token=kernel.token).stdout)
     assert [entry["name"] for entry in listed] == ["python"]
     assert server.cli("program", "disable", "demo", token=admin.token).returncode == 0
     assert names(admin.programs.list()) == []
-    assert server.cli("program", "show", "demo").stdout.endswith("text \\x1b[2J\n")
+    shown = server.cli("program", "show", "demo", env={"PYTHONIOENCODING": "ascii"})
+    assert shown.stdout.endswith("\\xe9 \\x1b[2J\n")
