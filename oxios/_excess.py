@@ -21,7 +21,7 @@ def workspace_of(links: Sequence[Restriction]) -> str:
     return workspace
 
 
-def _scopes(links: Sequence[Restriction], kind: str) -> list[str] | None:
+def scopes(links: Sequence[Restriction], kind: str) -> list[str] | None:
     """What the last link says of one kind, or None if it leaves the kind as it was."""
     link = links[-1]
     if not link.HasField(kind if kind in KINDS else "paths"):  # type: ignore[arg-type]
@@ -40,10 +40,10 @@ def _scopes(links: Sequence[Restriction], kind: str) -> list[str] | None:
 def excess(held: Sequence[Restriction], new: Restriction) -> Iterator[str]:
     """Each part of `new` that some link of `held` does not allow, written as a flag."""
     for name in ("write", "read", *KINDS):
-        kind, wanted = KINDS.get(name, PATHS), _scopes([*held, new], name) or []
+        kind, wanted = KINDS.get(name, PATHS), scopes([*held, new], name) or []
         if name == "read":
             wanted = wanted[: len(new.paths.read)]
-        bounds = [_scopes(held[: n + 1], name) for n in range(len(held))] if wanted else []
+        bounds = [scopes(held[: n + 1], name) for n in range(len(held))] if wanted else []
         for scope in wanted:
             if not all(bound is None or kind.covers(bound, scope) for bound in bounds):
                 yield f"{'--write' if name == 'write' else kind.flag} {scope}"

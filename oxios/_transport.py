@@ -89,10 +89,19 @@ class AsyncReplies(Generic[M]):
         return self
 
     async def __anext__(self) -> M:
+        import asyncio
+
+        reading = asyncio.ensure_future(anext(self._replies, None))
         try:
-            reply: M = await anext(self._replies)
+            # Shielded for the same reason as a unary call.
+            reply: M | None = await asyncio.shield(reading)
         except grpc.RpcError as failure:
             raise _status.unpack(failure, self._address) from None
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        if reply is None:
+            raise StopAsyncIteration
         return reply
 
     def cancel(self) -> None:

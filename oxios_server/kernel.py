@@ -17,6 +17,7 @@ from oxios._catalog import catalog
 from oxios._token import MAX_LENGTH
 from oxios._transport import MAX_MESSAGE_BYTES
 from oxios.errors import Conflict, InvalidRequest
+from oxios_sandbox import linux
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_server import services
@@ -28,6 +29,7 @@ from oxios_server.drivers import Drivers
 from oxios_server.gate import table
 from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import Gate
+from oxios_server.gate.seats import THREADS
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
 from oxios_server.mcp.gateway import Hub
@@ -40,8 +42,7 @@ from oxios_server.secrets import Secrets
 from oxios_server.store.programs import FolderPrograms
 from oxios_server.store.sqlite import SqliteStore
 
-# A call holds a thread while it runs. They are made as needed.
-_MAX_CALLS = 1024
+_M_ARENA_MAX = -8
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_metadata_size", 2 * MAX_LENGTH),
@@ -94,7 +95,7 @@ class Kernel:
                 Hub(home),
                 drivers,
             )
-            threads = ThreadPoolExecutor(_MAX_CALLS, "oxios-call")
+            threads = ThreadPoolExecutor(THREADS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
             server = grpc.server(
                 threads, [Handlers(Gate(parts, entries), entries)], options=_OPTIONS
@@ -119,8 +120,12 @@ class Kernel:
         self.close()
 
 
-def raise_file_limit() -> None:
-    """Each running command holds several descriptors."""
+def tune_process() -> None:
+    """For a process that is the kernel's alone, before it has threads."""
+    # With an arena for each thread, the buffers of one large transfer stay behind in all of them.
+    if mallopt := getattr(linux.libc, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+    # Each running command holds several descriptors.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
 

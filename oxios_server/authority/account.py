@@ -22,7 +22,7 @@ def record_body(event: str, call: str, links: tuple[str, ...], **facts: object) 
 
 def _exceeded(error: Exhausted) -> BudgetExceeded:
     amount, kind = error.link.budget[error.kind], error.kind.replace("_", " ")
-    state = "in use" if error.kind == "concurrent_runs" else "spent"
+    state = {"concurrent_runs": "in use", "calls": "spent"}.get(error.kind, "spent or reserved")
     return BudgetExceeded(
         f"the budget of {amount:g} {kind} on link {error.link.id} is {state}", missing=error.kind
     )

@@ -40,8 +40,8 @@ def _resolve_paths(link: Restriction) -> None:
         real = _real(path)
         above = [folder for folder in exposed if folder not in (path, "/") and within(path, folder)]
         for folder in above:
-            if not within(real, _real(folder)):
-                raise ValueError(f"{path} is a link out of {folder}; to grant {real}, name that")
+            if real != _real(folder) + path.removeprefix(folder):
+                raise ValueError(f"{path} is a link inside {folder}; to grant {real}, name that")
         if real != path and not above:
             link.origin.aliases[path] = real
         return real

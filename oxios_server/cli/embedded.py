@@ -12,9 +12,9 @@ def main() -> None:
     quiet_grpc()
     from oxios import OxiosError
     from oxios_server.cli.sessions import embedded
-    from oxios_server.kernel import raise_file_limit
+    from oxios_server.kernel import tune_process
 
-    raise_file_limit()
+    tune_process()
     asked = json.loads(sys.stdin.readline())
     try:
         with embedded(

@@ -44,11 +44,16 @@ def linked_repository(workspace: str) -> str | None:
     A guest can write the workspace's .git file, so the repository has to point back at it.
     """
     pointer = Path(os.path.realpath(workspace), ".git")
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RuntimeError):
         if pointer.is_file() and not pointer.is_symlink() and pointer.stat().st_size < 4096:
             own = (pointer.parent / pointer.read_text().removeprefix("gitdir:").strip()).resolve()
             outside = not within(str(own), str(pointer.parent))
-            if outside and own.parent.name == "worktrees" and (own / "gitdir").is_file():
+            # An earlier run in a folder above could have forged both ends. So that folder is
+            # never the answer, and neither is anything that is not plainly a repository.
+            shared = own.parent.parent
+            plain = shared.name.endswith((".git", ".bare")) and (shared / "objects").is_dir()
+            plain = plain and not within(str(pointer), str(shared))
+            if outside and plain and own.parent.name == "worktrees" and (own / "gitdir").is_file():
                 back = (own / (own / "gitdir").read_text().strip()).resolve()
-                return str(own.parent.parent) if back == pointer else None
+                return str(shared) if back == pointer else None
     return None

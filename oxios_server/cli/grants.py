@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from oxios import InvalidRequest, Token
+from oxios._excess import scopes
 from oxios._scopes import KINDS
 from oxios._terms import LISTS, Terms, restriction
 from oxios.v1.grant_pb2 import Restriction
@@ -146,9 +147,12 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
     terms = _expanded(_with_inference(terms))
     if "workspace" in terms:
-        terms["workspace"] = os.path.realpath(os.path.expanduser(terms["workspace"]))
-    base = terms.get("workspace") or token._workspace
-    # The kernel follows no link in a narrowed path, so the place itself is named for it.
-    for term in terms.keys() & {"read", "write", "toolchains"}:
-        terms[term] = [os.path.realpath(os.path.join(base, path)) for path in terms[term]]
-    return token.narrow(**terms)
+        terms["workspace"] = os.path.join(here(), os.path.expanduser(terms["workspace"]))
+    narrower = token.narrow(**terms)
+    # The kernel would refuse it at every call. A guest may have planted it, so it is not followed.
+    for path in (
+        path for kind in ("read", "toolchains") for path in scopes(narrower._links, kind) or ()
+    ):
+        if (real := os.path.realpath(path)) != path:
+            raise InvalidRequest(f"{path} leads through a link; to grant {real}, name that")
+    return narrower

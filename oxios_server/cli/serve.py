@@ -44,11 +44,11 @@ def register(commands: Commands) -> None:
 
 
 def serve(arguments: argparse.Namespace) -> None:
-    from oxios_server.kernel import Kernel, raise_file_limit
+    from oxios_server.kernel import Kernel, tune_process
 
     address = _address.resolve(arguments.address)
     log.configure(arguments.log_level, as_json=arguments.json)
-    raise_file_limit()
+    tune_process()
     # Before any thread starts, so that only the wait below takes them.
     stop = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -41,7 +42,7 @@ class Toolchains:
         self._exposed = [*exposed, *map(os.path.realpath, exposed)]
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._path = [p for p in environ.get("PATH", "").split(":") if os.path.isabs(p)]
-        self._seen: set[str] = set()
+        self._seen: set[tuple[str, bool]] = set()
         self.paths: list[str] = []
         self.env = {name: environ[name] for name in _PASSED_ON if name in environ}
         self.env["PATH"] = ":".join(dict.fromkeys([*self._path, *layout.PATH.split(":")]))
@@ -57,32 +58,39 @@ class Toolchains:
             file = os.path.normpath(os.path.join(cwd, name))
         else:
             file = shutil.which(name, path=":".join(self._path)) or ""
-        # A file that is no program is not granted just for being named.
-        if os.path.isfile(file) and (name.endswith(".wasm") or os.access(file, os.X_OK)):
-            self._follow(file, trusted=True)
+        self._follow(file, trusted=True, runnable=not name.endswith(".wasm"))
 
-    def _follow(self, file: str, trusted: bool) -> None:
-        """Adds each stop on the way from a name to the code that runs."""
+    def _follow(self, file: str, trusted: bool, runnable: bool = True) -> None:
+        """Adds each stop on the way from a name to the code that runs. Lost trust never returns."""
         for _ in range(_MAX_HOPS):
-            if file in self._seen or not os.path.isfile(file):
+            # A file that is no program is not granted just for being named.
+            if not os.path.isfile(file) or (runnable and not os.access(file, os.X_OK)):
                 return
-            self._seen.add(file)
-            trusted = trusted and not within_any(file, self._exposed)
+            if (file, trusted) in self._seen:
+                return
+            self._seen.add((file, trusted))
+            trusted = trusted and not self._is_exposed(file)
             if not self._add_known(os.path.dirname(file), trusted) and trusted:
                 self._add_unknown(file)
             if os.path.islink(file):
                 folder = os.path.realpath(os.path.dirname(file))
                 file = os.path.normpath(os.path.join(folder, os.readlink(file)))
             elif (interpreter := _interpreter(file))[:1] == ["env"]:
+                # Whatever the script says, the user's own PATH picks the program.
                 self.add_program(os.path.basename(interpreter[-1]), "/")
             else:
                 file = interpreter[0] if interpreter else ""
+
+    def _is_exposed(self, path: str) -> bool:
+        """Whether a guest could have made any step of the path, however it is spelled."""
+        steps = (os.path.realpath(folder) for folder in Path(path).parents)
+        return within_any(path, self._exposed) or any(within_any(s, self._exposed) for s in steps)
 
     def _add_known(self, folder: str, trusted: bool) -> bool:
         prefix = os.path.dirname(folder)
         if within_any(os.path.realpath(folder), layout.SYSTEM):
             return True
-        if within_any(folder, self._exposed):
+        if self._is_exposed(f"{folder}/-"):
             prefix, trusted = os.path.realpath(prefix), False
         if _is_venv(prefix):
             self._add_prefix(prefix, whole=False, also=("pyvenv.cfg",))
@@ -125,10 +133,10 @@ class Toolchains:
         )
 
     def _add_base_python(self, venv: str) -> None:
-        trusted = not within_any(venv, self._exposed)
-        self._follow(f"{venv}/bin/python", trusted)
+        # Any venv may have been some other run's workspace.
+        self._follow(f"{venv}/bin/python", trusted=False)
         # A venv made with --copies has no link to follow.
-        with suppress(OSError), open(f"{venv}/pyvenv.cfg", errors="replace") as config:
+        with suppress(OSError, ValueError), open(f"{venv}/pyvenv.cfg", errors="replace") as config:
             for line in config.read(1 << 16).splitlines():
                 key, _, value = (part.strip() for part in line.partition("="))
                 if key == "home" and os.path.isabs(value) and not _is_venv(os.path.dirname(value)):
@@ -148,20 +156,30 @@ class Toolchains:
             self.env[variable] = self._environ[variable]
         elif chosen != files[0]:
             # It lies above the workspace, where the shim cannot see it.
-            self.env[variable] = ":".join(chosen.read_text(errors="replace").split())
+            self.env[variable] = ":".join(_versions(chosen))
 
     def _is_personal(self, folder: str) -> bool:
+        """Whether it holds the user's own things, or the workspace, beside any programs."""
         real = os.path.realpath(folder)
         shared = (
             f"{self._home}/{name}" for name in (".local", ".local/share", ".config", ".cargo")
         )
-        return within(self._home, real) or real in shared
+        return real in shared or any(within(p, real) for p in (self._home, *self._exposed))
 
     def _grant(self, *paths: str) -> None:
         for path in paths:
             covered = within_any(path, (*self.paths, *self._exposed, *layout.SYSTEM))
+            covered = covered or within_any(os.path.realpath(path), self._exposed)
             if os.path.exists(path) and not covered and not self._is_personal(path):
                 self.paths.append(path)
+
+
+def _versions(file: Path) -> list[str]:
+    """An earlier run may have left a link here, so only what looks like a version is read."""
+    with suppress(OSError), open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW), "rb") as text:
+        lines = text.read(1024).decode(errors="replace").splitlines()
+        return [line.strip() for line in lines if re.fullmatch(r"[\w./+-]{1,64}", line.strip())]
+    return []
 
 
 def _interpreter(file: str) -> list[str]:

@@ -67,6 +67,8 @@ def _short(value: Any) -> object:
     if isinstance(value, Message):
         try:
             value = json_format.MessageToDict(value)
+            # Variables are never recorded, and a first link can carry some.
+            value.pop("origin", None)
         except (ValueError, json_format.Error):
             raise InvalidRequest("the request holds a value that JSON lacks, such as NaN") from None
     if isinstance(value, str):

@@ -6,7 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from oxios_server.authority.work import Work
 from oxios_server.gate import fields
 from oxios_server.gate.call import Call, Parts
 from oxios_server.gate.refusals import denied, translate
+from oxios_server.gate.seats import Seats
 from oxios_server.gate.table import Entry
 from oxios_server.programs.host import Door
 
@@ -33,6 +34,7 @@ class Gate:
     def __init__(self, parts: Parts, table: Mapping[str, Entry]) -> None:
         self._parts = parts
         self._table = table
+        self._seats = Seats()
 
     @contextmanager
     def enter(
@@ -49,6 +51,7 @@ class Gate:
         rpc, id, started = entry.rpc, os.urandom(8).hex(), time.monotonic()
         caller: Caller | None = None
         work: Work | None = None
+        held = ExitStack()
         facts: dict[str, object] = {"tool": rpc.name}
         event, reason = "refusal", "OK"
         try:
@@ -57,7 +60,9 @@ class Gate:
             # Calls on one's own token are free and never stopped, so that a token can always
             # revoke itself, and a revocation never waits for another.
             free = rpc.resource == options.RESOURCE_SELF
+            held.callback(self._seats.take(caller, free=free))
             work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
+            held.callback(work.finish)
             bind(work)
             call = Call(self._parts, account, work, partial(self._door, token or ""))
             try:
@@ -77,8 +82,7 @@ class Gate:
             self._record(event, id, caller, error, facts)
             raise error from None
         finally:
-            if work:
-                work.finish()
+            held.close()
             seconds = round(time.monotonic() - started, 4)
             log.info(
                 "call",
@@ -118,13 +122,15 @@ class Gate:
             raise TokenExpired(f"the token expired {time.time() - end:.0f} s ago")
         if refusal := decide.rpc(call.grant, rpc):
             raise denied(refusal)
-        if not isinstance(data, bytes):
-            # Or a revoked token could hold a thread by never sending its first message.
+        if rpc.resource == options.RESOURCE_SELF:
+            # Such a call is never stopped, so a revoked token must not get to wait in it.
             call.account.check_live()
         first = _parse(rpc, data if isinstance(data, bytes) else next(data, b""))
         facts["request"] = fields.summary(entry.fields, first)
         fields.check(rpc, entry.fields, call, first)
-        return first if isinstance(data, bytes) else itertools.chain([first], _rest(entry, data))
+        if isinstance(data, bytes) or not rpc.method.client_streaming:
+            return first
+        return itertools.chain([first], _rest(entry, data))
 
     def _record(
         self,

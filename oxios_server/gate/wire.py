@@ -24,11 +24,11 @@ class Handlers(grpc.GenericRpcHandler):
 
 
 def _handler(gate: Gate, entry: Entry) -> Any:
-    method = entry.rpc.method
-    shape = ["stream" if s else "unary" for s in (method.client_streaming, method.server_streaming)]
-    serve = partial(_stream if method.server_streaming else _unary, gate, entry)
-    # Messages stay bytes until the gate has seen the token.
-    return getattr(grpc, "{}_{}_rpc_method_handler".format(*shape))(serve)
+    # Every request is taken as a stream of bytes, which is the same on the wire. So the gate sees
+    # the token before a thread waits for a message, and before anything is parsed.
+    if entry.rpc.method.server_streaming:
+        return grpc.stream_stream_rpc_method_handler(partial(_stream, gate, entry))
+    return grpc.stream_unary_rpc_method_handler(partial(_unary, gate, entry))
 
 
 def _unary(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> bytes:
@@ -58,11 +58,7 @@ def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) 
         _abort(context, error)
 
 
-def _received(data: Any) -> bytes | Iterator[bytes]:
-    return data if isinstance(data, bytes) else _until_cancelled(data)
-
-
-def _until_cancelled(messages: Iterator[bytes]) -> Iterator[bytes]:
+def _received(messages: Iterator[bytes]) -> Iterator[bytes]:
     try:
         yield from messages
     except grpc.RpcError:

@@ -21,7 +21,7 @@ from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
 
 MAX_SANDBOXES = 256
-_CPU_STEP_SECONDS = 0.25
+_CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
 _FLUSH_SECONDS = 0.2
 

@@ -21,7 +21,8 @@ from oxios_sandbox import layout
 _MAX_HINTS = 5
 _FAILURE = re.compile(
     r"permission denied|read-only file system|no such file|directory nonexistent"
-    r"|operation not permitted|resource busy|\bE(?:ACCES|ROFS|NOENT|PERM)\b",
+    r"|operation not permitted|resource busy"
+    r"|unsupported file type|can only add regular files|\bE(?:ACCES|ROFS|NOENT|PERM)\b",
     re.IGNORECASE,
 )
 _WRITING = re.compile(
@@ -38,7 +39,7 @@ _EVERYWHERE = (*layout.SYSTEM, layout.PRIVATE, "/proc", "/dev")
 def hints(errors: bytes, grant: Grant, cwd: str) -> list[Refusal]:
     found: dict[str, Refusal] = {}
     for line in errors.decode(errors="replace").splitlines():
-        for refusal in (*_paths(line, grant, cwd), *_hosts(line, grant)):
+        for refusal in (*_paths(line, grant, cwd), *_hosts(line, grant), *_repository(line)):
             found.setdefault(refusal.flag, refusal)
     return list(found.values())[-_MAX_HINTS:]
 
@@ -64,6 +65,12 @@ def _paths(line: str, grant: Grant, cwd: str) -> Iterator[Refusal]:
                     Refusal(refusal.asked, refusal.held, flag) if path.count("/") > 1 else refusal
                 )
             yield refusal
+
+
+def _repository(line: str) -> Iterator[Refusal]:
+    if "fatal: not a git repository" in line:
+        held = "git sees no folder above the workspace"
+        yield Refusal("find a repository", held, "--workspace REPOSITORY --cwd FOLDER")
 
 
 def _hosts(line: str, grant: Grant) -> Iterator[Refusal]:

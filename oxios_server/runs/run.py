@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 
 from oxios.v1 import exec_pb2
 from oxios_sandbox.process import STDERR, Process
@@ -31,14 +30,19 @@ def response(exit: Exit, isolation: Isolation) -> exec_pb2.RunResponse:
         outcome=exec_pb2.Outcome.Value(f"OUTCOME_{exit.outcome.name}"),
         exit_code=exit.exit_code,
         signal=exit.signal,
-        message=exit.message.encode(errors="replace").decode(),
+        message=_text(exit.message),
         usage=exec_pb2.Usage(
             wall_seconds=exit.wall_seconds,
             cpu_seconds=exit.cpu_seconds,
             peak_memory_bytes=exit.peak_memory_bytes,
         ),
         isolation=isolation_message(isolation),
+        denials=(exec_pb2.Denial(message=_text(note)) for note in exit.undone),
     )
+
+
+def _text(words: str) -> str:
+    return words.encode(errors="replace").decode()
 
 
 class Run:
@@ -72,7 +76,9 @@ class Run:
                 if not self._box.sandbox.shared:
                     self._box.close()
             self._result = self._explained(response(exit, self._box.sandbox.isolation))
-            facts = {k: v for k, v in asdict(exit).items() if k not in ("outcome", "message")}
+            facts = {
+                k: v for k, v in vars(exit).items() if k not in ("outcome", "message") and v != ()
+            }
             self._account.record("exit", outcome=exit.outcome.name.lower(), **facts)
         return self._result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -59,6 +60,8 @@ def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Poli
 
     A file's name has a slash or ends in .toml, so no file can stand in for a template.
     """
+    if "\0" in name:
+        raise InvalidRequest("a policy's name cannot contain NUL")
     if "/" not in name and not name.lower().endswith(".toml"):
         try:
             path = _FOLDER / f"{one_of(name, TEMPLATES, 'policy')}.toml"
@@ -70,8 +73,8 @@ def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Poli
         return _extend(read_toml(path), path, _seen)
     from oxios_policies.schema import validate
 
-    path = folder / Path(name).expanduser()
-    if path.resolve() in [seen.resolve() for seen in _seen]:
+    path = folder / os.path.expanduser(name)
+    if os.path.realpath(path) in map(os.path.realpath, _seen):
         raise InvalidRequest(f"{_seen[-1]}: extends: {name} leads back to itself")
     policy = _extend(validate(read_toml(path), path), path, _seen)
     return Policy(policy.terms, policy.env, (*policy.files, path.absolute()))

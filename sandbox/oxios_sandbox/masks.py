@@ -12,7 +12,7 @@ import posixpath
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oxios_policies.patterns import Pattern, States, components, within, within_any
 from oxios_sandbox.linux import open_exact
@@ -26,6 +26,8 @@ class Masks:
     protected: tuple[str, ...]
     # Writable folders and links on the way to a mask. Renaming one would free what is masked.
     pinned: tuple[str, ...]
+    # Protected paths that a guest could create, since there is nothing there to mount on.
+    absent: tuple[str, ...] = field(default=(), compare=False)
 
 
 def outermost(paths: Sequence[str]) -> list[str]:
@@ -50,7 +52,32 @@ def find(view: View, visible: Sequence[str]) -> Masks:
             pinned.add(path)
     movable = (p for p in pinned if within_any(p, view.write) and p not in view.write)
     movable = (path for path in movable if not within_any(path, hidden))
-    return Masks(tuple(hidden), tuple(protected), tuple(sorted(movable, reverse=True)))
+    literal = (each.base for each in view.protect if not each.parts and each.base not in found)
+    absent = (path for path in literal if _is_open_place(path, view, (*hidden, *protected)))
+    pins = tuple(sorted(movable, reverse=True))
+    return Masks(tuple(hidden), tuple(protected), pins, tuple(absent))
+
+
+def _is_open_place(path: str, view: View, masked: Sequence[str]) -> bool:
+    above = posixpath.dirname(path)
+    writable = within_any(above, view.write) and not within_any(above, masked)
+    return writable and os.path.isdir(above) and not os.path.lexists(path)
+
+
+def move_aside(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Renames whichever of these absent paths now exist. Yields each, with its new name."""
+    for path in filter(os.path.lexists, paths):
+        above, name = posixpath.split(path)
+        new = f"{name}.refused-{os.urandom(4).hex()}"
+        try:
+            parent = open_exact(above, os.O_PATH | os.O_DIRECTORY)
+            try:
+                os.rename(name, new, src_dir_fd=parent, dst_dir_fd=parent)
+            finally:
+                os.close(parent)
+        except OSError:
+            new = ""
+        yield path, new
 
 
 def _matches(pattern: Pattern, roots: Sequence[str], links: list[str], view: View) -> Iterator[str]:
@@ -70,9 +97,12 @@ def _matches(pattern: Pattern, roots: Sequence[str], links: list[str], view: Vie
 
 def _locate(path: str) -> tuple[str, str, list[str]]:
     """Where a path leads, how the walk ended (found, missing, file, closed), and its links."""
-    with suppress(OSError):
+    try:
         os.close(open_exact(path, os.O_PATH))
         return path, "found", []
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            return path, "missing", []
     here, pending = "/", components(path)[::-1]
     links: list[str] = []
     while pending and len(links) <= MAX_LINKS:

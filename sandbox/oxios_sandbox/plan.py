@@ -90,6 +90,8 @@ def survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
         tuple(p for p in found.hidden if within_any(p, (*roots, *system))),
         tuple(p for p in found.protected if within_any(p, roots)),
         tuple(p for p in found.pinned if within_any(p, roots) and p not in roots),
+        # A staged run changes nothing here, and its commit is checked.
+        () if spec.overlays else found.absent,
     )
     return roots, found
 

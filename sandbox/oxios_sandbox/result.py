@@ -46,3 +46,5 @@ class Exit:
     wall_seconds: float = 0
     cpu_seconds: float = 0
     peak_memory_bytes: int = 0
+    # What was undone after it, in words.
+    undone: tuple[str, ...] = ()

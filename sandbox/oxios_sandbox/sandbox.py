@@ -60,6 +60,7 @@ class Sandbox:
         self._empty = self._closed = False
         self._meter = meter
         self._upkeep = upkeep
+        self._undone: list[str] = []
         self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
         # One for each of the spec's listeners. They are the caller's to close.
         self.listeners = [socket.socket(fileno=fd) for fd in shell.listeners]
@@ -122,17 +123,16 @@ class Sandbox:
 
     def check(self, *, anew: bool = False) -> None:
         """The monitor's look at the clocks, the meter and the masks. For `anew`, see Upkeep."""
+        now = time.monotonic()
         with self._lock:
             if self._closed or self._empty:
                 return
-            now = time.monotonic()
             if self.cause:
                 if now > self._killed_at + _GRACE_SECONDS:
                     self._kill_init()
                 return
             late = [p for p in self._processes if p.overdue(now)]
-            breach = self._breach(now, anew)
-        if breach:
+        if breach := self._breach(now, anew):
             self.kill(*breach)
         for process in late:
             process.kill(Outcome.TIMED_OUT, f"it timed out after {process.command.timeout:g} s")
@@ -141,15 +141,20 @@ class Sandbox:
         if thorough := now >= self._next_thorough_check:
             self._next_thorough_check = now + _THOROUGH_SECONDS
         try:
+            if anew:
+                # Or the survey would take it for the host's own, and protect it.
+                self._undone += self._upkeep.sweep()
             if thorough or anew:
                 self._upkeep.restore(anew=anew)
-            breach = self._meter.check(thorough)
+            with self._lock:
+                breach = None if self._closed else self._meter.check(thorough)
         except Exception as error:
             breach = (Outcome.FAILED, f"its confinement could not be kept up: {error}")
-        if not self._ending():
-            return breach
-        # Nothing that is seen of a sandbox that is already going away means anything.
-        lost = self._meter.out_of_memory() or (Outcome.FAILED, "the sandbox ended unexpectedly")
+        with self._lock:
+            if self._closed or not self._ending():
+                return breach
+            # Nothing that is seen of a sandbox that is already going away means anything.
+            lost = self._meter.out_of_memory() or (Outcome.FAILED, "the sandbox ended unexpectedly")
         return lost if self.shared else None
 
     def _ending(self) -> bool:
@@ -163,14 +168,16 @@ class Sandbox:
         facts = report or {}
         with self._lock:
             self._processes.discard(process)
-            self._empty = self._empty or facts.get("alone", False)
+            self._empty = not self.shared and facts.get("alone", False)
             cause = process.cause or (self.cause if facts.get("alone", True) else None)
             if not self._closed:
                 self._meter.read_cpu(facts.get("cpu", 0))
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory()
+        undone, self._undone = (*self._undone, *self._upkeep.sweep()), []
         return replace(
             describe(report, cause),
+            undone=undone,
             wall_seconds=wall,
             cpu_seconds=self._meter.cpu_seconds - process.cpu_before,
             peak_memory_bytes=facts.get("memory", 0),
@@ -188,6 +195,8 @@ class Sandbox:
                 signal.pidfd_send_signal(pidfd, signal.SIGKILL)
             readable(pidfd, 30)
         os.close(pidfd)
+        self._upkeep.sweep()
+        self._upkeep.close()
         with self._lock, self._sending:
             if not self._closed:
                 self._closed = True

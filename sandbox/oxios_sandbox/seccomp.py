@@ -131,6 +131,9 @@ def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
     for name, index in _MODE_ARGUMENT.items():
         if name not in except_for.split():
             rules.deny(name, rules.equal(index, stat.S_ISUID, stat.S_ISUID))
+            # Shared folders need chmod to keep set-group-ID, unless the group would be root's.
+            if "chmod" not in name or os.getegid() == 0:
+                rules.deny(name, rules.equal(index, stat.S_ISGID, stat.S_ISGID))
 
 
 def sealed() -> str:

@@ -6,12 +6,13 @@ as editors and `git config` do, and a file that appears later has none.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 
 from oxios_sandbox import plan
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.launcher import Launcher
-from oxios_sandbox.masks import Masks
+from oxios_sandbox.masks import Masks, move_aside
 from oxios_sandbox.plan import Plan
 from oxios_sandbox.shell import Shell
 from oxios_sandbox.spec import Spec
@@ -27,8 +28,32 @@ class Upkeep:
         self._system = system
         self._roots = first.roots
         self._masks = first.masks
+        self._lock = threading.Lock()
+        self._closed = False
 
     def restore(self, *, anew: bool) -> None:
+        """The monitor, which serves every sandbox, must not wait for a survey that is under way."""
+        if self._lock.acquire(blocking=anew):
+            try:
+                if not self._closed:
+                    self._restore(anew)
+            finally:
+                self._lock.release()
+
+    def sweep(self) -> list[str]:
+        """Moves aside protected paths that have been created, and says what became of them."""
+        with self._lock:
+            return [
+                f"{path} is protected, and was created: "
+                + (f"it was renamed to {new}" if new else "it could not be moved; remove it")
+                for path, new in move_aside(self._masks.absent)
+            ]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    def _restore(self, anew: bool) -> None:
         """Puts back masks that were dropped. Raises SandboxError if it cannot.
 
         `anew` also masks what the patterns have come to match, as a fresh sandbox would. That is

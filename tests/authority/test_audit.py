@@ -36,6 +36,12 @@ def test_calls_results_and_refusals_are_recorded_with_every_link(server, kernel)
     assert "private" not in json.dumps(records)
 
 
+def test_a_policys_variables_are_not_recorded(server, mint, tmp_path):
+    (policy := tmp_path / "p.toml").write_text('extends = "worker"\n[env]\nA = "policy-canary"')
+    assert mint(policy).exec.run(shell="echo $A").stdout == b"policy-canary\n"
+    assert "policy-canary" not in json.dumps(server.audit())
+
+
 def test_no_token_reaches_the_audit_log_or_the_operators_log(server, kernel):
     secret = kernel.token.reveal()
     kernel.exec.run(argv=["echo", secret])

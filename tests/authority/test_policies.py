@@ -19,7 +19,7 @@ def test_each_template_is_valid_masks_the_usual_files_and_grants_no_way_out(name
     assert schema.validate(policy.read_toml(path), path)
     grant = grant_of(name)
     assert [str(pattern) for pattern in grant.hide] == ["/w/.env"]
-    assert [str(pattern) for pattern in grant.protect] == ["/w/.git/hooks/", "/w/.git/config"]
+    assert [str(pattern) for pattern in grant.protect[:2]] == ["/w/.git/hooks/", "/w/.git/config"]
     assert grant.net == grant.secrets == grant.models == ()
     assert grant.write == (() if name == "readonly" else ("/w",))
 

@@ -28,17 +28,16 @@ def test_a_tokens_life_with_no_kernel_running(home, workspace):
     assert "revoked" in command("inspect", narrowed).stderr
     tree = command("tree").stdout
     assert f"{oxios.Token(minted.stdout).id}  REVOKED" in tree
-    assert f"└─ {oxios.Token(narrowed).id}  \\x1b[2Jreviewer  read={workspace}/src" in tree
+    assert f"└─ {oxios.Token(narrowed).id}  \\x1b[2Jreviewer  read=src" in tree
 
 
-def test_narrowing_resolves_links_and_names_any_excess(server, kernel, workspace, tmp_path):
+def test_narrowing_names_a_link_or_an_excess(server, kernel, workspace, tmp_path):
     (workspace / "src").mkdir()
-    (workspace / "inner").symlink_to("src")
-    (workspace / "outer").symlink_to(tmp_path)
-    inner = server.cli("token", "narrow", "--read", "inner", token=kernel.token).stdout
-    assert list(kernel.with_token(inner).tokens.inspect().grant.paths.read) == [f"{workspace}/src"]
-    outer = server.cli("token", "narrow", "--read", "outer", token=kernel.token)
-    assert (outer.returncode, outer.stdout, f"--read {tmp_path}" in outer.stderr) == (125, "", True)
+    (workspace / "link").symlink_to("src")
+    for path, said in (("link", f"to grant {workspace}/src"), ("..", f"--read {tmp_path}")):
+        refused = server.cli("token", "narrow", "--read", path, token=kernel.token)
+        assert (refused.returncode, refused.stdout, said in refused.stderr) == (125, "", True)
+    assert server.cli("token", "narrow", "--read", "src", token=kernel.token).returncode == 0
 
 
 def test_narrowing_to_a_policy_drops_what_it_leaves_out(server, mint):

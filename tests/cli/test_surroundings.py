@@ -113,6 +113,40 @@ def test_what_a_guest_plants_in_the_workspace_grants_nothing_but_a_real_python(u
     assert granted(workspace, [bin]) == {user / "uv/cpython/bin", user / "uv/cpython/lib"}
 
 
+@pytest.mark.parametrize("spelling", ["/{}", "/proc/self/cwd", "{}/../proj"])
+def test_no_spelling_of_the_workspace_wins_trust_back(user, workspace, monkeypatch, spelling):
+    monkeypatch.chdir(workspace)
+    script(user / "canary", "")
+    script(workspace / "x/bin/tool", "")
+    (workspace / "x/pyvenv.cfg").write_text("home = /a\0b")
+    (workspace / "x/bin/python").symlink_to(user / "canary")
+    (workspace / "test.sh").write_text(f"#!{spelling.format(workspace)}/x/bin/tool\n")
+    (workspace / "test.sh").chmod(0o755)
+    assert granted(workspace, [], "./test.sh") == set()
+    assert granted(workspace, [], f"{user}/canary") == {user / "canary"}
+
+
+def test_a_run_in_a_subfolder_does_not_trust_what_a_guest_left_above(user, workspace):
+    (sub := workspace / "sub").mkdir()
+    script(user / "canary", "")
+    script(user / ".pyenv/shims/python", "")
+    for name in (".venv/pyvenv.cfg", ".venv/bin/x", "bin/x", "conda-meta/x", "objects/x"):
+        script(workspace / name, "")
+    (workspace / ".venv/bin/python").symlink_to(user / "canary")
+    (workspace / ".python-version").symlink_to(user / "private")
+    (workspace / "worktrees/x").mkdir(parents=True)
+    (workspace / "worktrees/x/gitdir").write_text(f"{sub}/.git")
+    (sub / ".git").write_text(f"gitdir: {workspace}/worktrees/x")
+
+    path = [workspace / ".venv/bin", workspace / "bin", user / ".pyenv/shims"]
+    found = Toolchains({"PATH": ":".join(map(str, path))}, [str(sub)])
+    found.add_from_path()
+    assert {str(workspace), f"{user}/canary"}.isdisjoint(found.paths)
+    assert f"{workspace}/.venv/bin" in found.paths
+    assert "canary" not in str(found.env)
+    assert linked_repository(str(sub)) is None
+
+
 def git(folder, *words):
     return subprocess.check_output(
         ["git", "-C", folder, *words], text=True, stderr=subprocess.DEVNULL
@@ -138,6 +172,14 @@ def test_git_commits_as_the_user_and_leaves_no_stray_files(run, workspace, tmp_p
         "a",
     ]
     assert (git(folder, "status", "-s"), os.path.exists(folder / "away")) == ("?? .env\n", False)
+
+
+def test_git_says_what_to_change_when_the_sandbox_is_in_its_way(kernel, workspace):
+    assert "--workspace" in kernel.exec.run(argv=["git", "status"]).hints[0].flag
+    git(workspace, "init", "-q")
+    (workspace / ".env").write_text("tracked")
+    git(workspace, "add", "-f", ".env")
+    assert kernel.exec.run(argv=["git", "add", "-A"]).hints[0].flag == f"--unmask {workspace}/.env"
 
 
 def test_a_forged_git_file_does_not_grant_another_repository(user, workspace, tmp_path):

@@ -76,6 +76,23 @@ def test_a_missing_hooks_folder_cannot_be_made(kernel, fresh, workspace):
     assert kernel.exec.run(shell="mkdir -p .git/other; touch .git/other/pre-commit").exit_code == 0
 
 
+def test_a_submodules_hooks_and_configuration_are_protected_too(kernel, fresh, workspace):
+    for name in ("lib", "vendor/lib"):
+        (workspace / f".git/modules/{name}/hooks").mkdir(parents=True)
+        (workspace / f".git/modules/{name}/config").touch()
+        for file, code in (("config", 1), ("hooks/x", 1), ("index", 0)):
+            assert kernel.exec.run(argv=["touch", f".git/modules/{name}/{file}"]).exit_code == code
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_protected_file_that_a_guest_creates_is_moved_aside(kernel, fresh, workspace, shared):
+    box = kernel.sandboxes.create().id if shared else ""
+    result = kernel.exec.run(shell="echo x | tee .git/commondir .git/other", sandbox_id=box)
+    assert ["commondir" in denial.message for denial in result.denials] == [True]
+    assert not (workspace / ".git/commondir").exists()
+    assert [f.read_text() for f in workspace.glob(".git/[co][ot][mh]*")] == ["x\n"] * 2
+
+
 def test_a_hidden_link_hides_its_target_and_a_protected_one_stays_put(kernel, fresh, workspace):
     (workspace / ".env").rename(workspace / "deep/prod")
     (workspace / ".env").symlink_to("deep/prod")

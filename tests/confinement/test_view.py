@@ -73,9 +73,17 @@ def test_a_granted_folder_swapped_for_a_link_is_refused(kernel, workspace, canar
 
 def test_minting_does_not_follow_a_link_out_of_the_workspace(mint, workspace, canary):
     (workspace / "docs").symlink_to(canary.parent)
-    with pytest.raises(oxios.InvalidRequest, match="link out of"):
+    with pytest.raises(oxios.InvalidRequest, match="link inside"):
         mint(read=["docs"])
     assert mint(read=[canary.parent]).exec.run(argv=["cat", "docs/canary"]).stdout == b"canary"
+
+
+def test_minting_does_not_follow_a_link_that_widens_inside_the_workspace(mint, workspace):
+    (workspace / "work").mkdir()
+    (workspace / "work/out").symlink_to("..")
+    with pytest.raises(oxios.InvalidRequest, match="link inside"):
+        mint("readonly", write=["work/out"])
+    assert mint("readonly", write=["work"]).exec.run(argv=["touch", "work/f"]).exit_code == 0
 
 
 def test_a_granted_path_that_does_not_exist_is_named(kernel, mint):

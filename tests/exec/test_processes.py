@@ -126,6 +126,14 @@ def test_a_timeout_ends_one_command_and_closing_ends_them_all(kernel):
         kernel.exec.run(argv=["true"], sandbox_id=box)
 
 
+def test_a_command_that_asks_init_to_trace_it_does_not_wedge_its_sandbox(kernel):
+    box = kernel.sandboxes.create().id
+    code = "import ctypes, os; ctypes.CDLL(None).ptrace(0, 0, 0, 0); os.kill(os.getpid(), 10)"
+    assert kernel.exec.run(argv=[PYTHON, "-c", code], sandbox_id=box).signal == signal.SIGKILL
+    assert kernel.exec.run(argv=["true"], sandbox_id=box).exit_code == 0
+    kernel.sandboxes.close(id=box, deadline=30)
+
+
 def test_a_narrowed_token_cannot_borrow_its_parents_sandbox(kernel):
     box, reader = kernel.sandboxes.create().id, kernel.narrow(read=["."])
     with pytest.raises(oxios.NotFound):

@@ -137,7 +137,7 @@ class Init:
     def _reap(self, exits: int) -> bool:
         os.read(exits, 4096)
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (ended := _wait(os.WNOHANG))[0]:
                 if ended[0] in self._commands and not self._shared:
                     self._open = False
                     self._end(dict([ended]))
@@ -151,9 +151,9 @@ class Init:
         with suppress(ChildProcessError):
             while True:
                 self._tier.kill_all()
-                pid, status = os.waitpid(-1, 0)
+                pid, status = _wait(0)
                 ended[pid] = status
-                while (more := os.waitpid(-1, os.WNOHANG))[0]:
+                while (more := _wait(os.WNOHANG))[0]:
                     ended[more[0]] = more[1]
         for pid in ended.keys() & self._commands.keys():
             self._finished(pid, ended[pid], alone=True)
@@ -169,6 +169,13 @@ class Init:
                 "alone": alone,
             },
         )
+
+
+def _wait(flags: int) -> tuple[int, int]:
+    """The next child that has ended. One that asked init to trace it also reports its stops."""
+    while (found := os.waitpid(-1, flags))[0] and os.WIFSTOPPED(found[1]):
+        os.kill(found[0], signal.SIGKILL)
+    return found
 
 
 def _report(status: socket.socket, message: Message) -> None:

@@ -96,7 +96,7 @@ class MetadataGuard:
         if not f"{os.readlink(handle)}/".startswith(self._writable):
             raise PermissionError(errno.EPERM, "")
         if "chmod" in name:
-            if values[0] & stat.S_ISUID:
+            if values[0] & (stat.S_ISUID | (0 if os.path.isdir(handle) else stat.S_ISGID)):
                 raise PermissionError(errno.EPERM, "")
             os.chmod(handle, values[0] & 0o7777)
         elif "chown" in name:
