@@ -6,7 +6,7 @@ import os
 import resource
 import socket
 import stat
-import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -24,18 +24,18 @@ from oxios_server import services
 from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
+from oxios_server.authority.quota import Quota
 from oxios_server.authority.work import Registry
 from oxios_server.drivers import Drivers
 from oxios_server.gate import table
 from oxios_server.gate.call import Parts
-from oxios_server.gate.gate import Gate
-from oxios_server.gate.seats import THREADS
+from oxios_server.gate.gate import THREADS, Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
 from oxios_server.mcp.gateway import Hub
 from oxios_server.programs import bundled
 from oxios_server.programs.library import Library
-from oxios_server.runs.box import MAX_SANDBOXES, Yard
+from oxios_server.runs.box import Yard
 from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
@@ -77,7 +77,7 @@ class Kernel:
                 reserved=Reserved.for_kernel(private),
                 secrets=Secrets(home),
                 modules=Cache(os.path.realpath(home.path / "cache" / "wasm")),
-                room=threading.Semaphore(MAX_SANDBOXES),
+                room=Quota("sandboxes", per_tree=128, in_all=256),
             )
             shelf = Shelf(str(home.path / "stages"), store, registry)
             shelf.recover()
@@ -97,11 +97,10 @@ class Kernel:
             )
             threads = ThreadPoolExecutor(THREADS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
-            server = grpc.server(
-                threads, [Handlers(Gate(parts, entries), entries)], options=_OPTIONS
-            )
-            if address:
-                _add_standard_services(server)
+            self._gate = Gate(parts, entries)
+            stack.callback(self._gate.close)
+            server = grpc.server(threads, [Handlers(self._gate, entries)], options=_OPTIONS)
+            self._stop_health = _add_standard_services(server) if address else lambda: None
             with home.locked():
                 self.address = _listen(server, address or peers.private_address)
                 server.start()
@@ -109,6 +108,11 @@ class Kernel:
             # First, so that each caller is told how its command ended.
             stack.callback(registry.close)
             self._stack = stack.pop_all()
+
+    def drain(self, seconds: float) -> bool:
+        """Refuses new work and waits for the calls in progress. Revoking still works."""
+        self._stop_health()
+        return self._gate.calls.drain(seconds)
 
     def close(self) -> None:
         self._stack.close()
@@ -130,8 +134,11 @@ def tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
 
 
-def _add_standard_services(server: grpc.Server) -> None:
-    """These tell only that a kernel is there and what its protos are, and need no token."""
+def _add_standard_services(server: grpc.Server) -> Callable[[], None]:
+    """These tell only that a kernel is there and what its protos are, and need no token.
+
+    Returns what turns its health to not serving.
+    """
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
     from grpc_reflection.v1alpha import reflection
 
@@ -143,6 +150,7 @@ def _add_standard_services(server: grpc.Server) -> None:
     reflection.enable_server_reflection(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
+    return checks.enter_graceful_shutdown
 
 
 def _listen(server: grpc.Server, address: str) -> str:

@@ -73,7 +73,9 @@ def _group_lives(group):
 class Server:
     """`oxios serve` in a process of its own. `wrapper` is a command to run it under."""
 
-    def __init__(self, home, *, address=None, env=None, wrapper=(), command=OXIOS):
+    def __init__(
+        self, home, *, address=None, env=None, wrapper=(), command=OXIOS, own_mounts=False
+    ):
         self.home = Path(home)
         self.address = address or f"unix:{self.home}/kernel.sock"
         self.log = self.home.parent / f"log-{uuid.uuid4().hex}"
@@ -95,7 +97,11 @@ class Server:
                 (json.loads(line).get("address") for line in self.log.read_text().splitlines()),
             )
         )
-        self.owner = oxios.connect(self.address, (self.home / "owner.token").read_text())
+        # As the kernel sees it, which differs if the wrapper mounts something there.
+        self.seen_home = (
+            Path(f"/proc/{self.process.pid}/root{self.home}") if own_mounts else self.home
+        )
+        self.owner = oxios.connect(self.address, (self.seen_home / "owner.token").read_text())
 
     def mint(self, policy="worker", *, unmask=(), **terms):
         plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items()}

@@ -47,6 +47,18 @@ class AuditStub:
             "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after), audit_pb2.ExportResponse, deadline
         )
 
+    def trim(
+        self,
+        *,
+        checkpoint: str | None = None,
+        deadline: float | None = None,
+    ) -> audit_pb2.TrimResponse:
+        """Removes the records up to a checkpoint, once they are kept elsewhere. The removal is
+        itself recorded, so the rest still verifies."""
+        return self._transport.unary(
+            "/oxios.v1.AuditService/Trim", build(audit_pb2.TrimRequest, checkpoint=checkpoint), audit_pb2.TrimResponse, deadline
+        )
+
 
 class ComponentsStub:
     def __init__(self, transport: Transport) -> None:
@@ -807,6 +819,18 @@ class AsyncAuditStub:
         """Streams the records, oldest first."""
         return self._transport.stream(
             "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after), audit_pb2.ExportResponse, deadline
+        )
+
+    async def trim(
+        self,
+        *,
+        checkpoint: str | None = None,
+        deadline: float | None = None,
+    ) -> audit_pb2.TrimResponse:
+        """Removes the records up to a checkpoint, once they are kept elsewhere. The removal is
+        itself recorded, so the rest still verifies."""
+        return await self._transport.unary(
+            "/oxios.v1.AuditService/Trim", build(audit_pb2.TrimRequest, checkpoint=checkpoint), audit_pb2.TrimResponse, deadline
         )
 
 

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
+from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from oxios_server.cli import sessions
+import oxios
+from oxios import _units
+from oxios.v1.audit_pb2 import VerifyResponse
+from oxios_server.cli import archives, sessions
 from oxios_server.cli.output import complain, print_json
+from oxios_server.store import Record, chain
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("audit", help="verify or export the audit log")
+    group = commands.add_parser("audit", help="verify, export or archive the audit log")
     actions = group.add_subparsers(metavar="ACTION", required=True)
 
     text = "check the hash chain; exits 1 if it is broken"
@@ -24,6 +31,12 @@ def register(commands: Commands) -> None:
         metavar="SEQUENCE:HASH",
         help="from an earlier check; shows up a log that was cut short or written anew",
     )
+    parser.add_argument(
+        "--archive",
+        metavar="FILE",
+        action="append",
+        help="check the archived records too; give every archive, oldest first",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(handler=verify)
 
@@ -32,10 +45,55 @@ def register(commands: Commands) -> None:
     parser.add_argument("--after", metavar="SEQUENCE", type=int, help="start after this record")
     parser.set_defaults(handler=export)
 
+    text = "move old records to a new file, without breaking the chain"
+    parser = actions.add_parser("archive", help=text, description=text)
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument(
+        "--keep", metavar="N", type=_units.count, default=0, help="leave the newest N records"
+    )
+    parser.set_defaults(handler=archive)
+
+
+def _live(kernel: oxios.Kernel) -> Iterator[Record]:
+    with kernel.audit.export() as pages:
+        for page in pages:
+            yield from (Record(r.sequence, r.body, r.hash) for r in page.records)
+
+
+def _verify_whole(kernel: oxios.Kernel, files: list[str], checkpoint: str | None) -> VerifyResponse:
+    try:
+        wanted = chain.read_checkpoint(checkpoint) if checkpoint else chain.START
+    except ValueError as error:
+        raise oxios.InvalidRequest(str(error)) from None
+    verdict = chain.verify(itertools.chain(*map(archives.read, files), _live(kernel)), wanted)
+    last, problem = verdict.last_sound, verdict.problem
+    mark = chain.checkpoint_of(last)
+    return VerifyResponse(ok=not problem, records=last.sequence, checkpoint=mark, problem=problem)
+
+
+def archive(arguments: argparse.Namespace) -> None:
+    with sessions.operator() as kernel:
+        verdict = kernel.audit.verify()
+        if not verdict.ok:
+            raise oxios.Conflict(f"the audit log is broken, so it is left alone: {verdict.problem}")
+        through = verdict.records - arguments.keep
+        if next(_live(kernel)).sequence > through:
+            raise oxios.InvalidRequest("there is nothing that old to archive")
+        archives.write(
+            arguments.file, itertools.takewhile(lambda r: r.sequence <= through, _live(kernel))
+        )
+        # From the file, so that only what can be read back is removed.
+        (last,) = deque(archives.read(arguments.file), maxlen=1)
+        kernel.audit.trim(checkpoint=chain.checkpoint_of(last))
+    print(f"archived the records up to {last.sequence} in {arguments.file}")
+
 
 def verify(arguments: argparse.Namespace) -> int:
     with sessions.operator() as kernel:
-        verdict = kernel.audit.verify(checkpoint=arguments.checkpoint)
+        if arguments.archive:
+            verdict = _verify_whole(kernel, arguments.archive, arguments.checkpoint)
+        else:
+            verdict = kernel.audit.verify(checkpoint=arguments.checkpoint)
     if arguments.json:
         print_json(verdict)
     elif verdict.ok:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import signal
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -30,6 +31,13 @@ def register(commands: Commands) -> None:
         "--sync",
         action="store_true",
         help="sync audit and budget records to disk, so that they survive a power cut",
+    )
+    parser.add_argument(
+        "--drain",
+        metavar="SECONDS",
+        type=float,
+        default=20,
+        help="on stopping, let calls in progress finish for this long (default: 20)",
     )
     parser.add_argument("--log-level", choices=log.LEVELS, default="info", help="default: info")
     parser.add_argument("--json", action="store_true", help="log JSON lines")
@@ -58,6 +66,10 @@ def serve(arguments: argparse.Namespace) -> None:
             "serving", address=kernel.address, tier=host.tier, shortfall=host.shortfall or None
         )
         log.info("stopping", signal=signal.Signals(signal.sigwait(stop)).name)
+        end = time.monotonic() + arguments.drain
+        # A second signal cuts the wait short.
+        while not kernel.drain(0.1) and time.monotonic() < end and not stop & signal.sigpending():
+            pass
 
 
 def status(arguments: argparse.Namespace) -> int:

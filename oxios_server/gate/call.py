@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from oxios_sandbox.paths import Files
 from oxios_server.authority.account import Account
 from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.keys import Keys
+from oxios_server.authority.log_book import LogBook
 from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.tokens import Tokens
@@ -28,7 +29,7 @@ from oxios_server.runs.persistent import Persistent, Sandboxes
 from oxios_server.runs.runner import Runner
 from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.staged import Stages
-from oxios_server.store import Record, Store
+from oxios_server.store import Store
 
 
 @dataclass(frozen=True)
@@ -103,10 +104,8 @@ class Call:
         parts = self._parts
         return Tokens(self.account, parts.keys, parts.authenticator, parts.store, parts.peers)
 
-    def audit_pages(self, after: int) -> Iterator[list[Record]]:
+    @property
+    def log_book(self) -> LogBook:
         if not self.grant.owner:
             raise PermissionDenied("only the owner's credential may read the whole audit log")
-        while page := self._parts.store.records(after, 100):
-            self.work.check()
-            yield page
-            after = page[-1].sequence
+        return LogBook(self._parts.store, self.account, self.work)

@@ -6,7 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -21,20 +21,28 @@ from oxios_policies import decide
 from oxios_server import log
 from oxios_server.authority.account import Account, record_body
 from oxios_server.authority.caller import Caller
+from oxios_server.authority.quota import Quota
 from oxios_server.authority.work import Work
 from oxios_server.gate import fields
 from oxios_server.gate.call import Call, Parts
+from oxios_server.gate.rationing import Rationing
 from oxios_server.gate.refusals import denied, translate
-from oxios_server.gate.seats import Seats
 from oxios_server.gate.table import Entry
 from oxios_server.programs.host import Door
+
+# Each call holds a thread. The quotas add up to fewer, so that the owner can always be heard.
+THREADS = 1024
+CALLS_PER_TREE = 256
 
 
 class Gate:
     def __init__(self, parts: Parts, table: Mapping[str, Entry]) -> None:
         self._parts = parts
         self._table = table
-        self._seats = Seats()
+        self.calls = Quota("calls in progress", per_tree=CALLS_PER_TREE, in_all=768)
+        # Apart, so that a token that has used up its calls can still be revoked by its parent.
+        self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192)
+        self._rationing = Rationing()
 
     @contextmanager
     def enter(
@@ -60,7 +68,7 @@ class Gate:
             # Calls on one's own token are free and never stopped, so that a token can always
             # revoke itself, and a revocation never waits for another.
             free = rpc.resource == options.RESOURCE_SELF
-            held.callback(self._seats.take(caller, free=free))
+            held.callback((self._free_calls if free else self.calls).take(caller))
             work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
             held.callback(work.finish)
             bind(work)
@@ -78,20 +86,19 @@ class Gate:
         except Exception as cause:
             stopped = work.stopped.error if work and work.stopped and event == "failure" else None
             error = translate(stopped or cause, caller.grant if caller else None, id)
-            reason = error.reason
-            self._record(event, id, caller, error, facts)
+            reason = error.reason if self._record(event, id, caller, error, facts) else ""
             raise error from None
         finally:
             held.close()
-            seconds = round(time.monotonic() - started, 4)
-            log.info(
-                "call",
-                call=id,
-                tool=rpc.name,
-                link=caller and caller.id,
-                status=reason,
-                seconds=seconds,
-            )
+            if reason:
+                seconds, link = round(time.monotonic() - started, 4), caller and caller.id
+                log.info("call", call=id, tool=rpc.name, link=link, status=reason, seconds=seconds)
+
+    def close(self) -> None:
+        for tree, count in self._rationing.unreported().items():
+            with suppress(OxiosError):
+                links = (tree,) if tree else ()
+                self._parts.store.append(record_body("refusal", "", links, unrecorded=count))
 
     def _door(self, token: str, link: Restriction) -> Door:
         """A way back in for a guest, as a token of its own that it never sees.
@@ -139,8 +146,14 @@ class Gate:
         caller: Caller | None,
         error: OxiosError,
         facts: dict[str, object],
-    ) -> None:
+    ) -> bool:
+        """False if the call was only counted."""
         links = caller.ids if caller else ()
+        if isinstance(error, InvalidToken) and event == "refusal":
+            count = self._rationing.allow(links[0] if links else "", time.monotonic())
+            if count is None:
+                return False
+            facts = {**facts, "unrecorded": count} if count else facts
         body = record_body(
             event, id, links, reason=error.reason, message=error.message[:1024], **facts
         )
@@ -148,6 +161,7 @@ class Gate:
             self._parts.store.append(body)
         except OxiosError:
             log.failure("a refusal could not be audited", call=id)
+        return True
 
 
 def _parse(rpc: Rpc, data: bytes) -> Message:

@@ -6,7 +6,6 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from oxios.errors import Unavailable
 from oxios_policies.grant import Grant
 from oxios_sandbox import wasm
 from oxios_sandbox.artifacts import Cache
@@ -15,12 +14,12 @@ from oxios_sandbox.result import Outcome
 from oxios_sandbox.spec import Limits, Spec
 from oxios_sandbox.staging.stage import Stage
 from oxios_server.authority.account import Account
+from oxios_server.authority.quota import Quota
 from oxios_server.authority.work import Stop, Work
 from oxios_server.runs.network import egress_for
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
 
-MAX_SANDBOXES = 256
 _CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
 _FLUSH_SECONDS = 0.2
@@ -34,7 +33,7 @@ class Yard:
     reserved: Reserved
     secrets: Secrets
     modules: Cache
-    room: threading.Semaphore
+    room: Quota
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,7 @@ class Box:
         self.grant = grant
         self._lock = threading.Lock()
         with ExitStack() as held:
-            if not yard.room.acquire(blocking=False):
-                raise Unavailable(f"this kernel already runs {MAX_SANDBOXES} sandboxes")
-            held.callback(yard.room.release)
+            held.callback(yard.room.take(account.caller))
             held.callback(account.take_slot())
             cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
             held.callback(lambda: cpu.settle(self.sandbox.cpu_seconds if opened else 0))

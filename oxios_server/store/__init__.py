@@ -90,4 +90,10 @@ class Store(Protocol):
 
     def records(self, after: int, limit: int) -> list[Record]: ...
 
+    def log_start(self) -> Record:
+        """The last record that was trimmed away, without its body."""
+
+    def trim(self, through: Record, record: str) -> bool:
+        """Removes the records up to one that has this sequence and hash, if there is one."""
+
     def close(self) -> None: ...

@@ -21,6 +21,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE slots (
             link TEXT, run TEXT, kernel TEXT NOT NULL, PRIMARY KEY (link, run)) WITHOUT ROWID""",
         "CREATE TABLE audit (sequence INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL)",
+        "CREATE TABLE audit_start (sequence INTEGER NOT NULL, hash TEXT NOT NULL)",
     ),
 ]
 

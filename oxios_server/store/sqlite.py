@@ -141,6 +141,22 @@ class SqliteStore:
         with self._reading():
             return [Record(*row) for row in self._db.execute(query, (after, limit))]
 
+    def log_start(self) -> Record:
+        with self._reading():
+            rows = self._db.execute("SELECT sequence, '', hash FROM audit_start").fetchall()
+        return Record(*rows[0]) if rows else chain.START
+
+    def trim(self, through: Record, record: str) -> bool:
+        place = (through.sequence, through.hash)
+        with self._writing(sync=True):
+            if not self._one("SELECT 1 FROM audit WHERE sequence = ? AND hash = ?", *place):
+                return False
+            self._append(record)
+            self._db.execute("DELETE FROM audit WHERE sequence <= ?", place[:1])
+            self._db.execute("DELETE FROM audit_start")
+            self._db.execute("INSERT INTO audit_start VALUES (?, ?)", place)
+        return True
+
     def close(self) -> None:
         with self._reading():
             self._db.close()

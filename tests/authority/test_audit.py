@@ -4,11 +4,13 @@ import sqlite3
 import stat
 from contextlib import closing
 
+import grpc
 import pytest
 
 import oxios
 from harness import Server, cli
 from oxios._token import PREFIX
+from oxios_server.gate.rationing import BURST
 from oxios_server.store import migrations
 from oxios_server.store.sqlite import SqliteStore
 
@@ -93,6 +95,51 @@ def test_verify_finds_each_kind_of_tampering(home, workspace):
             sql(home, script)
             assert problem in server.owner.audit.verify(checkpoint=sound.checkpoint).problem
         assert server.cli("audit", "verify", "--checkpoint", sound.checkpoint).returncode == 1
+
+
+def test_old_records_are_archived_without_breaking_the_chain(home, workspace, tmp_path):
+    def verify(*words):
+        ran = server.cli("audit", "verify", *words)
+        return ran.returncode, ran.stderr
+
+    with Server(home) as server:
+        server.mint(workspace=workspace)
+        early = server.owner.audit.verify().checkpoint
+        files = [tmp_path / "one", tmp_path / "two"]
+        for file in files:
+            server.mint(workspace=workspace)
+            assert server.cli("audit", "archive", file).returncode == 0
+        assert "File exists" in server.cli("audit", "archive", files[0]).stderr
+        assert "mint" not in {record["event"] for record in server.audit()}
+        assert server.owner.audit.verify().ok
+        assert "archived" in server.owner.audit.verify(checkpoint=early).problem
+        both = ["--archive", files[0], "--archive", files[1], "--checkpoint", early]
+        assert verify(*both) == (0, "")
+        files[1].write_text(files[1].read_text().replace("tokens.mint", "tokens.mend"))
+        assert "was changed" in verify(*both)[1]
+
+        # Removing more in the same way, with no record of it.
+        newest = "SELECT sequence, hash FROM audit ORDER BY sequence DESC LIMIT 1"
+        sql(home, f"DELETE FROM audit_start; INSERT INTO audit_start {newest}")
+        server.mint(workspace=workspace)
+        sql(home, "DELETE FROM audit WHERE sequence <= (SELECT sequence FROM audit_start)")
+        assert "were not archived" in server.owner.audit.verify().problem
+
+
+def test_callers_with_no_token_cannot_fill_the_disk(home, workspace):
+    with Server(home) as server, grpc.insecure_channel(server.address) as channel:
+        ended = server.mint(workspace=workspace)
+        ended.tokens.revoke(id=ended.token.id)
+        for _ in range(BURST * 4):
+            with pytest.raises(grpc.RpcError):
+                channel.unary_unary("/oxios.v1.ExecService/Run")(b"")
+        with pytest.raises(oxios.TokenRevoked):
+            ended.exec.run(argv=["true"])
+        assert server.audit(ended)[-1]["reason"] == "TOKEN_REVOKED"
+    records = [json.loads(line) for line in cli("audit", "export", home=home).stdout.splitlines()]
+    strangers = [record for record in records if not record["links"]]
+    assert len(strangers) < BURST + 5 > server.log.read_text().count("INVALID_TOKEN")
+    assert sum(("tool" in r) + r.get("unrecorded", 0) for r in strangers) == BURST * 4
 
 
 def test_the_home_is_private(server):

@@ -8,7 +8,7 @@ from harness import Server, Sleeper, eventually
 from oxios import Outcome
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.processes_pb2 import WaitProcessRequest, WaitProcessResponse
-from oxios_server.gate.seats import MAX_PER_TREE, THREADS
+from oxios_server.gate.gate import CALLS_PER_TREE, THREADS
 
 
 @pytest.fixture
@@ -87,9 +87,9 @@ def test_a_token_that_floods_the_kernel_starves_nobody_and_can_be_revoked(kernel
     request = WaitProcessRequest(id=id)
     path = "/oxios.v1.ProcessesService/WaitProcess"
     calls = [child._transport.future(path, request, WaitProcessResponse) for _ in range(THREADS)]
-    eventually(lambda: sum(call.done() for call in calls) == THREADS - MAX_PER_TREE, 60)
+    eventually(lambda: sum(call.done() for call in calls) == THREADS - CALLS_PER_TREE, 60)
     assert mint().exec.run(argv=["true"], deadline=30).exit_code == 0
-    assert kernel.tokens.revoke(token=child.token, deadline=30).stopped == MAX_PER_TREE + 1
+    assert kernel.tokens.revoke(token=child.token, deadline=30).stopped == CALLS_PER_TREE + 1
     assert sleeper.count() == 0
 
 
