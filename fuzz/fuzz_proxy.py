@@ -1,0 +1,95 @@
+"""What a guest sends to the proxy, through a whole session whose two ends are bytes in memory.
+
+The dialer is replaced, so no name is looked up and no socket is connected.
+"""
+
+import asyncio
+from contextlib import suppress
+
+import h11
+
+from oxios_sandbox.egress.dialer import Dialer, Upstream
+from oxios_sandbox.egress.rules import Caps, Failure, Rules, Secret
+from oxios_sandbox.egress.session import Session, Shared
+from oxios_sandbox.egress.streams import Stream
+from oxios_sandbox.egress.vault import Vault
+
+VALUE = "canary-value-0123456789"
+_secret = Secret("KEY", VALUE, lambda host, port: host == "secret.test")
+_rules = Rules((), lambda host, port: host in ("plain.test", "secret.test"), (_secret,))
+_vault = Vault([_secret])
+_loop = asyncio.new_event_loop()
+
+SEEDS = [
+    b"GET http://plain.test/a?b HTTP/1.1\r\nHost: x\r\nConnection: te, a\r\nA: $KEY\r\n\r\n",
+    b"POST http://secret.test:80 HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer $KEY\r\n"
+    b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nT: v\r\n\r\n",
+    b"CONNECT secret.test:80 HTTP/1.1\r\nHost: x\r\nContent-Length: 0\r\n\r\n"
+    b"GET / HTTP/1.1\r\nHost: secret.test\r\nUpgrade: websocket\r\nA: $KEY\r\n\r\n",
+    b"CONNECT plain.test:1 HTTP/1.0\r\n\r\nbytes",
+    b"GET http://[2001:db8::1]:8/ HTTP/1.1\r\nHost: x\r\n\r\n",
+]
+WORDS = ["\r\n", "$KEY", "plain.test", "secret.test", "https://", "HEAD", "@", "%", "0x7f.1", "::"]
+WORDS += ["Content-Length: ", "Expect: 100-continue\r\n", "Connection: ", "Upgrade: ", "Host: "]
+
+
+class Memory(Stream):
+    def __init__(self, data):
+        self.data, self.written = data, b""
+
+    async def _receive(self):
+        await asyncio.sleep(0)
+        piece, self.data = self.data[:61], self.data[61:]
+        return piece
+
+    async def write(self, data):
+        self.written += data
+
+    async def finish(self):
+        pass
+
+    def is_quiet(self):
+        return True
+
+    def close(self, *, reset=False):
+        pass
+
+
+class Server(Memory):
+    """Lets the guest speak first, and then sends its value back."""
+
+    async def _receive(self):
+        for _ in range(8):
+            await asyncio.sleep(0)
+        return await super()._receive()
+
+
+class MemoryDialer(Dialer):
+    def __init__(self):
+        super().__init__(_rules, _vault, lambda event: None, lambda host, port: [], Caps())
+        self.dialled = []
+
+    async def connect(self, host, port):
+        self.check(host, port)
+        body = VALUE.encode() if host == "secret.test" else b"plain"
+        server = Server(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        self.dialled.append((host, server))
+        return Upstream(host, port, "127.0.0.1", server, _vault.secrets_for(host, port, host))
+
+
+def _no_tls(host):
+    raise ConnectionError("TLS is OpenSSL's to parse")
+
+
+def check(data):
+    if VALUE.encode() in data:
+        return
+    guest = Memory(data.replace(b"$KEY", _vault.placeholders["KEY"].encode()))
+    dialer = MemoryDialer()
+    session = Session(Shared(dialer, _vault, Caps(), b"", _no_tls), guest)
+    # What the proxy's server expects a session to end with.
+    with suppress(OSError, Failure, h11.ProtocolError):
+        _loop.run_until_complete(session.run(None))
+    assert VALUE.encode() not in guest.written
+    for host, server in dialer.dialled:
+        assert host == "secret.test" or VALUE.encode() not in server.written
