@@ -66,7 +66,7 @@ class Kernel:
                 store = SqliteStore(home.path / "state.db", sync=sync)
             stack.callback(store.close)
             self.engine = Engine(warm)
-            registry = Registry(store)
+            registry = Registry(store, keys)
             peers = Peers(home, registry)
             stack.callback(peers.close)
             stack.callback(self.engine.close)

@@ -674,6 +674,18 @@ class TokensStub:
             "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant), tokens_pb2.MintResponse, deadline
         )
 
+    def rotate(
+        self,
+        *,
+        grace_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> tokens_pb2.RotateKeyResponse:
+        """Makes a new root key current, and ends all tokens under older keys after a grace. Needs
+        the owner's credential, which is reissued."""
+        return self._transport.unary(
+            "/oxios.v1.TokensService/RotateKey", build(tokens_pb2.RotateKeyRequest, grace_seconds=grace_seconds), tokens_pb2.RotateKeyResponse, deadline
+        )
+
     def inspect(
         self,
         *,
@@ -1446,6 +1458,18 @@ class AsyncTokensStub:
         """Issues a new token. Needs the owner's credential."""
         return await self._transport.unary(
             "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant), tokens_pb2.MintResponse, deadline
+        )
+
+    async def rotate(
+        self,
+        *,
+        grace_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> tokens_pb2.RotateKeyResponse:
+        """Makes a new root key current, and ends all tokens under older keys after a grace. Needs
+        the owner's credential, which is reissued."""
+        return await self._transport.unary(
+            "/oxios.v1.TokensService/RotateKey", build(tokens_pb2.RotateKeyRequest, grace_seconds=grace_seconds), tokens_pb2.RotateKeyResponse, deadline
         )
 
     async def inspect(

@@ -11,7 +11,7 @@ from functools import cached_property
 from oxios._token import Token
 from oxios.errors import InvalidToken
 from oxios_policies.grant import Grant, amounts, effective
-from oxios_server.authority.keys import Keys
+from oxios_server.authority.keys import Keys, key_of
 from oxios_server.store import Link
 
 _CACHED_TOKENS = 1024
@@ -23,6 +23,8 @@ class Caller:
 
     links: tuple[Link, ...]
     grant: Grant
+    # The root key's name. The token ends when that key does.
+    key: str = ""
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
@@ -55,6 +57,7 @@ class Authenticator:
                 self._cache[digest] = caller
                 if len(self._cache) > _CACHED_TOKENS:
                     self._cache.popitem(last=False)
+        self._keys.check(caller.key)
         return caller
 
     def _read(self, token: Token) -> Caller:
@@ -67,4 +70,4 @@ class Authenticator:
         ids = token.link_ids
         parts = zip(ids, ("", *ids), token._macaroon.caveats, token._links, strict=False)
         links = (Link(id, up, text.decode(), amounts(link.budget)) for id, up, text, link in parts)
-        return Caller(tuple(links), grant)
+        return Caller(tuple(links), grant, key_of(token))

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from oxios._token import Token
-from oxios.errors import InvalidRequest, InvalidToken, PermissionDenied
+from oxios.errors import InvalidRequest, InvalidToken, PermissionDenied, Unavailable
 from oxios.v1.grant_pb2 import Restriction
 from oxios_server.authority import minting
 from oxios_server.authority.account import Account
@@ -24,6 +24,13 @@ class Revocation:
 
 
 @dataclass(frozen=True)
+class Rotation:
+    key: str
+    owner: Token
+    stopped: int
+
+
+@dataclass(frozen=True)
 class Tokens:
     _account: Account
     _keys: Keys
@@ -34,10 +41,29 @@ class Tokens:
     def mint(self, grant: Restriction) -> Token:
         if not self._account.caller.grant.owner:
             raise PermissionDenied("only the owner's credential may mint")
-        token = self._keys.issue(minting.exact(grant))
+        # Under the minter's own key, so that nothing made with an old key outlives its grace.
+        token = self._keys.issue(minting.exact(grant), self._account.caller.key)
         self._store.remember(self._authenticator.caller(token.reveal()).links)
         self._account.record("mint", minted=token.id)
         return token
+
+    def rotate(self, grace: float) -> Rotation:
+        caller = self._account.caller
+        if not caller.grant.owner:
+            raise PermissionDenied("only the owner's credential may rotate the key")
+        key = self._keys.rotate(caller.key, grace)
+        owner = self._keys.owner()
+        self._account.record("rotate", key=key, grace_seconds=grace, owner=owner.id)
+        try:
+            return Rotation(key, owner, self._peers.stop_revoked())
+        except Unavailable:
+            raise Unavailable(
+                "the key is rotated, but some work under older keys has not stopped yet",
+                remedy="the owner's new credential is in the home's owner.token",
+            ) from None
+
+    def key_end(self) -> float:
+        return self._keys.end_of(self._account.caller.key)
 
     def own_links(self) -> list[KnownLink]:
         return self._store.lineage(self._account.caller.id)

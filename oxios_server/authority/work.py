@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection
 from oxios.errors import Cancelled, OxiosError, TokenExpired, TokenRevoked, Unavailable
 from oxios_server import log
 from oxios_server.authority.caller import Caller
+from oxios_server.authority.keys import Keys
 from oxios_server.store import Store
 
 # How long a stopped call may take to send its last message, before it is cut off.
@@ -84,14 +85,20 @@ class Work:
 
 
 class Registry:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, keys: Keys) -> None:
         self.lock = threading.RLock()
         self._store = store
+        self._keys = keys
         self._changed = threading.Condition(self.lock)
         self._live: set[Work] = set()
         self._wake_at = float("inf")
         self._closed = False
         threading.Thread(target=self._keep_time, name="oxios-expiry", daemon=True).start()
+
+    def end_of(self, caller: Caller) -> float:
+        """When a token ends: at its own expiry, or with its key."""
+        own = caller.grant.expires_at
+        return min(float("inf") if own is None else own, self._keys.end_of(caller.key))
 
     def add(self, caller: Caller) -> Work:
         work = Work(self, caller)
@@ -99,7 +106,7 @@ class Registry:
             if self._closed:
                 raise Stop.SHUTDOWN.error
             self._live.add(work)
-            self._wake_by(min(_expiry(work), time.time() + _RECHECK_SECONDS))
+            self._wake_by(min(self.end_of(caller), time.time() + _RECHECK_SECONDS))
         return work
 
     def remove(self, work: Work) -> None:
@@ -123,10 +130,15 @@ class Registry:
         return works
 
     def stop_revoked(self) -> list[Work]:
+        """Stops what another kernel may have ended: revoked links, and keys rotated out."""
         with self.lock:
             links = {id for work in self._live for id in work.caller.ids}
         revoked = self._store.revoked_among(links) if links else set()
-        return self.stop(lambda work: not revoked.isdisjoint(work.caller.ids), Stop.REVOKED)
+        works = self.stop(lambda work: not revoked.isdisjoint(work.caller.ids), Stop.REVOKED)
+        self._keys.refresh()
+        now = time.time()
+        keyless = self.stop(lambda work: self._keys.end_of(work.caller.key) <= now, Stop.EXPIRED)
+        return list({*works, *keyless})
 
     def close(self) -> None:
         with self.lock:
@@ -142,7 +154,7 @@ class Registry:
 
     def _keep_time(self) -> None:
         while self._sleep():
-            self.stop(lambda work: _expiry(work) <= time.time(), Stop.EXPIRED)
+            self.stop(lambda work: self.end_of(work.caller) <= time.time(), Stop.EXPIRED)
             try:
                 self.stop_revoked()
             except OxiosError:
@@ -151,7 +163,8 @@ class Registry:
             with self.lock:
                 works = list(self._live)
                 for work in works:
-                    due = work.stopped_at + _GRACE_SECONDS if work.stopped else _expiry(work)
+                    end = self.end_of(work.caller)
+                    due = work.stopped_at + _GRACE_SECONDS if work.stopped else end
                     self._wake_by(min(max(due, now + 0.02), now + _RECHECK_SECONDS))
             for work in works:
                 if work.stopped and now >= work.stopped_at + _GRACE_SECONDS:
@@ -166,11 +179,6 @@ class Registry:
                 self._changed.wait(min(left, _RECHECK_SECONDS) if left < float("inf") else None)
             self._wake_at = float("inf")
         return True
-
-
-def _expiry(work: Work) -> float:
-    end = work.caller.grant.expires_at
-    return float("inf") if end is None else end
 
 
 def wait_for(works: Collection[Work]) -> bool:

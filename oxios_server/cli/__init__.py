@@ -22,6 +22,7 @@ _MODULES = (
     "agent",
     "serve",
     "token",
+    "key",
     "tools",
     "mcp",
     "why",

@@ -127,6 +127,8 @@ class Gate:
         rpc, end = entry.rpc, call.grant.expires_at
         if end is not None and time.time() >= end:
             raise TokenExpired(f"the token expired {time.time() - end:.0f} s ago")
+        # Again, now that the work is registered: a rotation either shows here or finds the work.
+        self._parts.keys.check(call.caller.key)
         if refusal := decide.rpc(call.grant, rpc):
             raise denied(refusal)
         if rpc.resource == options.RESOURCE_SELF:

@@ -27,12 +27,18 @@ class Owner:
     argv: Sequence[str]
     created: float
     expires: float
+    key: str = ""
 
     @classmethod
     def of(cls, caller: Caller, argv: Sequence[str]) -> Owner:
         now, end = time.time(), caller.grant.expires_at
         expires = now + _MAX_SECONDS if end is None else min(end, now + _MAX_SECONDS)
-        return cls(caller.ids, [argument[:256] for argument in argv[:32]], now, expires)
+        return cls(caller.ids, [argument[:256] for argument in argv[:32]], now, expires, caller.key)
+
+    def stand_in(self) -> Caller:
+        """Only its ids and its end are ever looked at. It holds nothing."""
+        links = tuple(Link(id, "", "", {}) for id in self.links)
+        return Caller(links, Grant(expires_at=self.expires), self.key)
 
 
 class Shelf:
@@ -60,7 +66,8 @@ class Shelf:
 
     def live(self, stage: Stage) -> bool:
         owner = Owner(**stage.owner)
-        return time.time() < owner.expires and not self._store.revoked_among(owner.links)
+        end = self._registry.end_of(owner.stand_in())
+        return time.time() < end and not self._store.revoked_among(owner.links)
 
     def waiting(self) -> Iterator[tuple[Stage, Owner]]:
         for stage in stages(self.root):
@@ -68,10 +75,7 @@ class Shelf:
                 yield stage, Owner(**stage.owner)
 
     def watch(self, stage: Stage) -> None:
-        owner = Owner(**stage.owner)
-        # Only its ids and its expiry are ever looked at. It holds nothing.
-        links = tuple(Link(id, "", "", {}) for id in owner.links)
-        work = self._registry.add(Caller(links, Grant(expires_at=owner.expires)))
+        work = self._registry.add(Owner(**stage.owner).stand_in())
         self._watched[stage.id] = work
         work.on_stop(partial(self._token_ended, stage))
 

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+from dataclasses import replace
+from math import inf
+
 from oxios._scopes import one_of
 from oxios._terms import restriction
 from oxios._token import read_caveat
@@ -10,6 +13,7 @@ from oxios_policies.grant import as_restriction
 from oxios_server.gate import Call
 from oxios_server.store import KnownLink
 
+_MAX_GRACE = 366 * 86_400
 _PAGE = 1000
 # Keeps a page of long links under gRPC's usual limit of 4 MiB.
 _PAGE_BYTES = 3 << 20
@@ -20,8 +24,18 @@ def mint(call: Call, request: pb.MintRequest) -> pb.MintResponse:
     return pb.MintResponse(token=token.reveal(), id=token.id)
 
 
+def rotate(call: Call, request: pb.RotateKeyRequest) -> pb.RotateKeyResponse:
+    if not (request.HasField("grace_seconds") and 0 <= request.grace_seconds <= _MAX_GRACE):
+        raise InvalidRequest("tokens.rotate needs a grace, from 0 seconds to a year")
+    # This call is itself work under the old key, and must not wait for itself to stop.
+    call.work.finish()
+    done = call.tokens.rotate(request.grace_seconds)
+    return pb.RotateKeyResponse(key=done.key, token=done.owner.reveal(), stopped=done.stopped)
+
+
 def inspect(call: Call, request: pb.InspectRequest) -> pb.InspectResponse:
-    grant = as_restriction(call.grant)
+    ends = [end for end in (call.grant.expires_at, call.tokens.key_end()) if end and end < inf]
+    grant = as_restriction(replace(call.grant, expires_at=min(ends, default=None)))
     if call.grant.owner:
         grant.origin.owner = True
     return pb.InspectResponse(

@@ -1,0 +1,49 @@
+"""`oxios key`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import TYPE_CHECKING
+
+from oxios import InvalidRequest, _units
+from oxios_server.cli import sessions
+from oxios_server.cli.output import print_json
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+
+def register(commands: Commands) -> None:
+    group = commands.add_parser("key", help="rotate the root key that signs tokens")
+    parser = group.add_subparsers(metavar="ACTION", required=True).add_parser(
+        "rotate", help="make a new root key current", description=rotate.__doc__
+    )
+    parser.add_argument(
+        "--grace",
+        metavar="TIME",
+        default="1h",
+        help="how long existing tokens go on working; 0 ends them now (default: 1h)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(handler=rotate)
+
+
+def rotate(arguments: argparse.Namespace) -> None:
+    """Make a new root key current. Every existing token ends after the grace."""
+    text = arguments.grace.strip()
+    try:
+        grace = 0 if re.fullmatch("0+(ms|s|m|h|d)?", text) else _units.duration(text)
+    except ValueError as error:
+        raise InvalidRequest(f"--grace: {error}") from None
+    with sessions.operator() as kernel:
+        reply = kernel.tokens.rotate(grace_seconds=grace)
+    # Whoever gave the old credential by hand may have no way to read the home.
+    token = {"token": reply.token} if sessions.has_token() else {}
+    if arguments.json:
+        print_json({"key": reply.key, "stopped": reply.stopped, **token})
+        return
+    ending = f"end in {text}" if grace else f"have ended; stopped {reply.stopped} running"
+    print(f"the current key is {reply.key}; older tokens {ending}")
+    if token:
+        print(f"the owner's new credential: {reply.token}")
