@@ -22,6 +22,7 @@ from oxios_policies.patterns import Pattern, components, within, within_any
 from oxios_sandbox.errors import BadInput, Missing, PathRefused
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
+from oxios_sandbox.spelling import as_stored, folded, ignores_case
 
 MAX_LINKS = 40
 MAX_PATH = 4095
@@ -62,7 +63,8 @@ class Files:
     def __init__(self, view: View) -> None:
         self.view = view
         self._readable = view.read + view.write
-        self._hide = with_link_targets(view.hide)
+        self._host_only = _host_only(self._readable)
+        self._hide = (*with_link_targets(view.hide), *map(Pattern, self._host_only))
 
     def hidden(self, real: str) -> bool:
         return any(pattern.covers(real) for pattern in self._hide)
@@ -79,9 +81,11 @@ class Files:
         verb = "write" if write else "read"
         if not within_any(real, self.view.write if write else self._readable):
             raise PathRefused(f"cannot {verb} {real}: it is not granted", real, write=write)
+        if within_any(real, self._host_only) or (write and within(real, "/sys")):
+            raise BadInput(f"cannot {verb} {real}: it is the host's own, whatever is granted")
         if self.hidden(real):
             raise PathRefused(f"cannot {verb} {real}: it is hidden", real, write=write, masked=True)
-        if write and any(p.covers(real) for p in self._protect):
+        if write and any(p.covers(real) or _would_be(real, p) for p in self._protect):
             message = f"cannot write {real}: it is protected"
             raise PathRefused(message, real, write=True, masked=True)
 
@@ -117,7 +121,11 @@ class Files:
         while pending:
             name = pending.pop()
             step = posixpath.normpath(posixpath.join(here, name))
-            target = None if name in (".", "..") else self._link_at(step, write)
+            target = None
+            if name not in (".", ".."):
+                if within_any(here, self._readable) and not self.hidden(step):
+                    step = as_stored(step)
+                target = self._link_at(step, write)
             if target is None:
                 here = step
                 continue
@@ -167,6 +175,19 @@ class Files:
             return os.readlink("", dir_fd=fd)
         finally:
             os.close(fd)
+
+
+def _host_only(roots: tuple[str, ...]) -> tuple[str, ...]:
+    """A sandbox has its own of these. The host's show the kernel and other programs' memory."""
+    in_memory = any(root.startswith("/dev/shm/") for root in roots)
+    return ("/proc",) if in_memory else ("/proc", "/dev")
+
+
+def _would_be(real: str, pattern: Pattern) -> bool:
+    """Whether making `real` would make a missing protected path, where case is ignored."""
+    if pattern.parts or not within(folded(real), folded(pattern.base)):
+        return False
+    return ignores_case(posixpath.dirname(pattern.base))
 
 
 def granted_link(path: str) -> BadInput:

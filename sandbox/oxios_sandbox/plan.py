@@ -16,6 +16,7 @@ from oxios_sandbox.linux import open_exact
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
 from oxios_sandbox.spec import Spec, View
+from oxios_sandbox.spelling import evades_mounts
 
 FULL_TIER_REMEDY = "allow user namespaces (oxios doctor says how)"
 _OURS = ("/proc", "/dev", layout.PRIVATE)
@@ -93,6 +94,12 @@ def survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
         # A staged run changes nothing here, and its commit is checked.
         () if spec.overlays else found.absent,
     )
+    for path in (*found.hidden, *found.protected):
+        if path not in roots and evades_mounts(path):
+            raise Unenforceable(
+                f"cannot mask {path}: its file system also finds it under other spellings",
+                f"work on a Linux file system, or give that up with --unmask {path}",
+            )
     return roots, found
 
 

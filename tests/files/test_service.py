@@ -185,3 +185,13 @@ def test_revocation_ends_a_download(kernel, workspace):
     with pytest.raises((oxios.TokenRevoked, oxios.Cancelled)):
         for _ in replies:
             pass
+
+
+def test_granting_everything_does_not_show_the_kernels_own_process(server, mint, workspace):
+    reader = mint(read=["/"])
+    (workspace / "maps").symlink_to(f"/proc/{server.process.pid}/maps")
+    for path in (f"/proc/{server.process.pid}/maps", "/proc/self/maps", "maps"):
+        with pytest.raises(oxios.InvalidRequest, match="the host's own"):
+            reader.files.read(path=path)
+    listed = {entry.name for entry in reader.files.ls(path="/").entries}
+    assert "usr" in listed and not listed & {"proc", "dev"}

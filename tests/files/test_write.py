@@ -172,3 +172,9 @@ def test_an_upload_that_does_not_finish_changes_nothing(files, proj, put, path):
     with pytest.raises(BadInput, match="mode"):
         upload(files, path, [b"x"], mode=0o4755)
     assert (os.listdir(proj), (proj / "a").read_text()) == (["a"], "old")
+
+
+def test_a_path_that_ends_in_a_dot_makes_no_file(files, proj):
+    with pytest.raises(BadInput, match="names a folder"):
+        write(files, "new/.", "x")
+    assert not (proj / "new").exists()

@@ -28,7 +28,7 @@ class Written:
 def locate_file(files: Files, path: str) -> str:
     """Resolves the path of a file that is to be written."""
     real = locate(files, path, write=True)
-    if path.endswith("/"):
+    if path.endswith(("/", "/.")):
         raise BadInput(f"{path} names a folder")
     files.check_leaf(real)
     return real
