@@ -16,7 +16,7 @@ from oxios.errors import BudgetExceeded, Unavailable
 from oxios.v1 import model_pb2 as pb
 from oxios_server.authority.account import Account, Lease
 from oxios_server.authority.work import Work
-from oxios_server.drivers import history
+from oxios_server.drivers import config, history
 from oxios_server.drivers.provider import Draft, Overrun, Provider
 from oxios_server.drivers.routes import Route
 
@@ -50,7 +50,10 @@ def generate(
     finally:
         task.close()
         if usage:
-            lease.settle(usage.input_tokens + usage.output_tokens)
+            used = usage.input_tokens + usage.output_tokens
+            # A client's own figure must not spend its ancestors' budgets beyond its own.
+            own = route.driver.startswith(f"{config.INLINE}/")
+            lease.settle(min(used, lease.reserved) if own else used)
         elif not (draft.billable or work.stopped):
             lease.settle(0)
         account.record(

@@ -268,3 +268,13 @@ def test_what_an_inline_model_raises_reaches_its_test(mint):
         pytest.raises(oxios.OxiosError, match="inline/bot failed"),
     ):
         ask(kernel, "inline/bot")
+
+
+def test_an_inline_model_cannot_report_away_its_parents_budget(mint):
+    parent = mint(models="inline/bot", max_model_tokens=1_000_000)
+    child = parent.narrow(max_model_tokens=1000)
+    claims = [["hi", pb.ModelUsage(input_tokens=count)] for count in (10, 10**9)]
+    with inline_model(child, "inline/bot", scripted(*claims)):
+        for total in (10, 1000):
+            ask(child, "inline/bot")
+            assert spent(parent) == [total]
