@@ -47,7 +47,9 @@ def _object(message: Any, given: Any, where: str) -> Any:
     _expect(isinstance(given, Mapping), where, "an object")
     converted = {}
     for key, value in given.items():
-        field = message.fields_by_name.get(key) or message.fields_by_camelcase_name.get(key)
+        # Protobuf's look-up fails hard on half a surrogate pair.
+        name = key if key.isascii() else ""
+        field = message.fields_by_name.get(name) or message.fields_by_camelcase_name.get(name)
         at = f"{where}.{key}" if where else key
         if field is None:
             known = ", ".join(each.name for each in message.fields) or "none"

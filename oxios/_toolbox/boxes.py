@@ -61,7 +61,10 @@ class _Box:
 
     def _result(self, rpc: Rpc, reply: Message) -> Result:
         judge_exit = rpc.effect != options.EFFECT_READ_ONLY
-        return results.success(reply, self._max_chars, judge_exit=judge_exit)
+        try:
+            return results.success(reply, self._max_chars, judge_exit=judge_exit)
+        except OxiosError as error:
+            return self._failure(OxiosError(f"the call ran, but its reply is unreadable: {error}"))
 
     def _failure(self, error: OxiosError) -> Result:
         return results.failure(error, self._max_chars)

@@ -16,6 +16,7 @@ from oxios._toolbox.fields import WELL_KNOWN, choices, map_value
 from oxios.errors import OxiosError
 from oxios.v1.exec_pb2 import Outcome, RunResponse
 from oxios.v1.mcp_pb2 import CallMcpToolResponse
+from oxios.v1.stages_pb2 import GetStageResponse, Stage
 
 # Under the 25,000 tokens at which common hosts refuse a tool's result.
 MAX_CHARS = 60_000
@@ -61,7 +62,8 @@ def success(reply: Message, max_chars: int, *, judge_exit: bool) -> Result:
 
 def fit(text: str, max_chars: int) -> str:
     """Keeps the start and the end. Tokens go first, since a cut could hide one's prefix."""
-    text = redact(text)
+    # A complaint may quote half a surrogate pair, which JSON can spell and no message can carry.
+    text = redact(text.encode(errors="backslashreplace").decode())
     if len(text) <= max_chars:
         return text
     keep = max(1, (max_chars - 50) // 2)
@@ -81,6 +83,9 @@ class _Writer:
             return
         if isinstance(reply, CallMcpToolResponse):
             yield from self._relayed(reply)
+            return
+        if isinstance(reply, GetStageResponse):
+            yield from _staged(reply.stage)
             return
         long: list[str] = []
         present = {field.name for field, _ in reply.ListFields()}
@@ -104,6 +109,10 @@ class _Writer:
         self.failed |= run.exit_code != 0
         yield _ending(run)
         room = self._max_chars * 9 // 10
+        if run.HasField("stage"):
+            staged = fit("\n".join(_staged(run.stage)), room // 2)
+            room -= len(staged)
+            yield staged
         out, err = _stream(run, "stdout"), _stream(run, "stderr")
         # Each stream gets half, and what the other does not need.
         for name, text, other in (("stdout", out, err), ("stderr", err, out)):
@@ -169,6 +178,24 @@ def _ending(run: RunResponse) -> str:
         names = {number: name for name, number in choices(Outcome.DESCRIPTOR).items()}
         line += f" ({names.get(run.outcome, 'stopped').replace('_', ' ')})"
     return f"{line}: {run.message}" if run.message else line
+
+
+def _staged(stage: Stage) -> Iterator[str]:
+    if not stage.total_changes:
+        yield "changes: none"
+        return
+    fate = f"not made until you commit {stage.id}" if stage.id else "not made: this was a dry run"
+    yield f"changes: {stage.total_changes}, {fate}"
+    for change in stage.changes:
+        problem = f" (cannot be committed: {change.problem})" if change.problem else ""
+        yield f"- {change.action} {_inline(change.path)}{problem}"
+    if len(stage.changes) < stage.total_changes:
+        yield f"[{len(stage.changes)} of them are listed]"
+    if stage.left_out:
+        yield f"left out: {_inline(list(stage.left_out))}"
+    if stage.diff or stage.diff_truncated:
+        yield "diff, without the largest files:" if stage.diff_truncated else "diff:"
+        yield stage.diff.removesuffix("\n")
 
 
 def _output(data: bytes) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,14 +22,21 @@ def plain(model: Any, scrub: Scrub) -> Any:
 
     def clean(value: Any) -> Any:
         if isinstance(value, dict):
-            return {clean(key): clean(item) for key, item in value.items()}
+            return {clean(key): clean(item) for key, item in value.items() if _in_json(item)}
         if isinstance(value, list):
             return [clean(item) for item in value]
+        if not _in_json(value):
+            return None
         if isinstance(value, str):
             return scrub(value.encode(errors="replace")).decode(errors="replace")
         return value
 
     return clean(model.model_dump(by_alias=True))
+
+
+def _in_json(value: Any) -> bool:
+    """Python servers write Infinity and NaN, as in a schema's `maximum`, and JSON has neither."""
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def tool(server: str, listed: dict[str, Any]) -> pb.McpTool:

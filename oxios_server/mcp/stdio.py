@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 import threading
 from collections.abc import AsyncIterator
@@ -112,6 +113,10 @@ class Stdio:
     def _deliver(self, line: str) -> None:
         # Many servers print a banner or their log among their messages.
         with suppress(ValueError, RuntimeError):
+            if "\\ud" in line.lower():
+                # JavaScript that cuts text inside an emoji writes half a surrogate pair.
+                text = json.dumps(json.loads(line), ensure_ascii=False)
+                line = text.encode(errors="replace").decode()
             message = jsonrpc_message_adapter.validate_json(line, by_name=False)
             self._loop.call_soon_threadsafe(self._post, SessionMessage(message))
 

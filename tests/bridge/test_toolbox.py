@@ -136,3 +136,21 @@ def test_cancelling_a_task_kills_the_command(kernel):
             await asyncio.to_thread(eventually, lambda: not sleeper.count())
 
     asyncio.run(scene())
+
+
+def test_a_model_is_told_what_a_staged_command_changed_and_can_commit_it(box, workspace):
+    dry = box.call("exec_run", {"shell": "echo hi >new", "dry_run": True}).text
+    assert "dry run" in dry and "- added new" in dry and "\n+hi" in dry
+    text = box.call("exec_run", {"shell": "echo hi >new; seq 99999", "stage": True}).text
+    stage = {"id": re.search(r"stage_\w+", text)[0]}
+    assert "\n+hi" in text and text.endswith("\n99999")
+    assert "\n+hi" in box.call("stages_get", stage).text
+    assert not (workspace / "new").exists()
+    assert not box.call("stages_commit", stage).is_error
+    assert (workspace / "new").read_text() == "hi\n"
+
+
+@pytest.mark.parametrize("arguments", [r'{"\ud800": 1}', r'{"env": {"\ud800": 1}}'])
+def test_half_a_surrogate_pair_in_a_key_is_a_complaint_that_can_be_sent(box, arguments):
+    result = box.call("exec_run", arguments)
+    assert result.is_error and rb"\ud800" in result.text.encode()

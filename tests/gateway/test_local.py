@@ -228,3 +228,12 @@ def test_a_programs_server_runs_under_its_manifest(mint, workspace):
     finally:
         operator.program.remove(name="gateway-notes")
     assert not user.mcp.list().tools
+
+
+def test_what_servers_write_beyond_json_costs_no_tool_and_no_answer(user, name):
+    box = Toolbox(user)
+    schemas = {tool.name: tool.schema for tool in box.tools()}
+    assert schemas[f"{name}__infinite"]["properties"] == {"n": {}}
+    assert box.call(f"{name}__infinite").text == '{"n": 1}'
+    assert user.mcp.call(tool=f"{name}/half_emoji", timeout_seconds=20).content[0].text == "cut ?"
+    assert say(user, f"{name}/echo", whole="😀") == json.dumps({"whole": "😀"})

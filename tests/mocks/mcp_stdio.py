@@ -69,6 +69,8 @@ TOOLS = {
     "errors": lambda: flood(sys.stderr, "x" * 65536),
     "picture": lambda: {"content": [{"type": "image", "data": PNG, "mimeType": "image/png"}]},
     "structured": lambda: {"content": [], "structuredContent": {"n": 1}},
+    "half_emoji": lambda: "cut \ud83d",
+    "infinite": lambda: {"content": [], "structuredContent": {"n": 1, "most": float("inf")}},
     "nonsense": lambda: {"content": 7},
 }
 
@@ -82,7 +84,8 @@ def result(method, params):
         echo = {"name": "echo", "description": "Repeats.", "inputSchema": SCHEMA}
         if not params.get("cursor"):
             return {"tools": [{**echo, "annotations": hints}], "nextCursor": "more"}
-        return {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in [*TOOLS][1:]]}
+        loose = {"type": "object", "properties": {"n": {"maximum": float("inf")}}}
+        return {"tools": [{"name": n, "inputSchema": loose} for n in [*TOOLS][1:]]}
     try:
         value = TOOLS[params["name"]](**params.get("arguments", {}))
     except OSError as error:
