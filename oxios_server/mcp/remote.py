@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -13,13 +13,12 @@ from oxios.v1.exec_pb2 import Denial
 from oxios_sandbox.egress.scrub import Scrubber, spellings
 from oxios_server.mcp.config import SECRET, Remote
 from oxios_server.mcp.link import Fail
-from oxios_server.secrets import Secrets
 
 
 class Http:
-    def __init__(self, server: Remote, secrets: Secrets, max_bytes: int, fail: Fail) -> None:
-        names = {name for value in server.headers.values() for name in SECRET.findall(value)}
-        values = {name: secrets.value(name) for name in names}
+    def __init__(
+        self, server: Remote, values: Mapping[str, str], max_bytes: int, fail: Fail
+    ) -> None:
         self._server = server
         self._headers = {
             name: SECRET.sub(lambda found: values[found[1]], value).encode()

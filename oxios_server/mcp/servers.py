@@ -69,7 +69,8 @@ class Packaged:
 class Distant:
     sandboxed: ClassVar[bool] = False
     settings: config.Remote
-    secrets: Secrets = field(compare=False)
+    # By name. Part of the definition, so that a new value makes a new connection.
+    secrets: Mapping[str, str] = field(repr=False)
 
     def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Link:
         from oxios_server.mcp.remote import Http
@@ -125,5 +126,6 @@ class Servers:
             return Packaged(self._packaged[name]) if name in self._packaged else None
         server = config.parse(name, self._entries[name])
         if isinstance(server, config.Remote):
-            return Distant(server, Secrets(self._home))
+            names = config.SECRET.findall(" ".join(server.headers.values()))
+            return Distant(server, {each: Secrets(self._home).value(each) for each in names})
         return Configured(server)

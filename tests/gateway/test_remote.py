@@ -113,3 +113,17 @@ def test_a_remote_server_that_floods_or_hangs_is_connected_afresh(remote):
     with pytest.raises(oxios.DeadlineExceeded):
         call("slow", timeout_seconds=0.2)
     assert call("echo").content[0].text == "{}"
+
+
+def test_a_secret_that_is_replaced_or_removed_is_not_sent_again(server, configure, mint, web):
+    secrets, secret = Secrets(Home(str(server.home))), f"KEY_{uuid.uuid4().hex}"
+    name = configure(url=web.url(path="/mcp"), headers={"Authorization": f"Bearer ${{{secret}}}"})
+    user, echo = mint(mcp=[name]), f"{name}/echo"
+    secrets.put(secret, KEY)
+    assert not user.mcp.call(tool=echo).is_error
+    secrets.remove(secret)
+    with pytest.raises(oxios.NotFound, match=secret):
+        user.mcp.call(tool=echo)
+    secrets.put(secret, "dummy-other")
+    with pytest.raises(oxios.Unavailable, match="401"):
+        user.mcp.call(tool=echo)
