@@ -94,6 +94,7 @@ class Kernel:
                 library,
                 Hub(home),
                 drivers,
+                home.path / "web.json",
             )
             threads = ThreadPoolExecutor(THREADS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)

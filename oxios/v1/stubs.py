@@ -7,6 +7,7 @@ from typing import Any
 from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build
 from google.protobuf import struct_pb2
 from oxios.v1 import audit_pb2
+from oxios.v1 import browser_pb2
 from oxios.v1 import components_pb2
 from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
@@ -19,6 +20,7 @@ from oxios.v1 import sandboxes_pb2
 from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
 from oxios.v1 import tools_pb2
+from oxios.v1 import web_pb2
 
 
 class AuditStub:
@@ -57,6 +59,128 @@ class AuditStub:
         itself recorded, so the rest still verifies."""
         return self._transport.unary(
             "/oxios.v1.AuditService/Trim", build(audit_pb2.TrimRequest, checkpoint=checkpoint), audit_pb2.TrimResponse, deadline
+        )
+
+
+class BrowserStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def navigate(
+        self,
+        *,
+        url: str | None = None,
+        wait_for: str | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.NavigateBrowserResponse:
+        """Opens a web page or a local file in this token's browser, and waits for it to load."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/NavigateBrowser", build(browser_pb2.NavigateBrowserRequest, url=url, wait_for=wait_for, timeout_seconds=timeout_seconds), browser_pb2.NavigateBrowserResponse, deadline
+        )
+
+    def click(
+        self,
+        *,
+        selector: str | None = None,
+        accept_dialog: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.ClickInBrowserResponse:
+        """Clicks an element of the open page."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/ClickInBrowser", build(browser_pb2.ClickInBrowserRequest, selector=selector, accept_dialog=accept_dialog, timeout_seconds=timeout_seconds), browser_pb2.ClickInBrowserResponse, deadline
+        )
+
+    def type(
+        self,
+        *,
+        selector: str | None = None,
+        text: str | None = None,
+        submit: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.TypeInBrowserResponse:
+        """Replaces the text in a field of the open page, or chooses an option of a select element."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/TypeInBrowser", build(browser_pb2.TypeInBrowserRequest, selector=selector, text=text, submit=submit, timeout_seconds=timeout_seconds), browser_pb2.TypeInBrowserResponse, deadline
+        )
+
+    def evaluate(
+        self,
+        *,
+        script: str | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.EvaluateInBrowserResponse:
+        """Runs JavaScript in the open page, and returns its value as JSON."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/EvaluateInBrowser", build(browser_pb2.EvaluateInBrowserRequest, script=script, timeout_seconds=timeout_seconds), browser_pb2.EvaluateInBrowserResponse, deadline
+        )
+
+    def text(
+        self,
+        *,
+        selector: str | None = None,
+        offset: int | None = None,
+        max_chars: int | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.GetBrowserTextResponse:
+        """Reads the visible text of the page that is open in the browser, or of one element."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/GetBrowserText", build(browser_pb2.GetBrowserTextRequest, selector=selector, offset=offset, max_chars=max_chars, timeout_seconds=timeout_seconds), browser_pb2.GetBrowserTextResponse, deadline
+        )
+
+    def html(
+        self,
+        *,
+        selector: str | None = None,
+        offset: int | None = None,
+        max_chars: int | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.GetBrowserHtmlResponse:
+        """Reads the current HTML of the page that is open in the browser, or of one element."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/GetBrowserHtml", build(browser_pb2.GetBrowserHtmlRequest, selector=selector, offset=offset, max_chars=max_chars, timeout_seconds=timeout_seconds), browser_pb2.GetBrowserHtmlResponse, deadline
+        )
+
+    def query_all(
+        self,
+        *,
+        selector: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.QueryBrowserResponse:
+        """Lists the open page's elements that match a selector, with their text and attributes."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/QueryBrowser", build(browser_pb2.QueryBrowserRequest, selector=selector, offset=offset, limit=limit, timeout_seconds=timeout_seconds), browser_pb2.QueryBrowserResponse, deadline
+        )
+
+    def screenshot(
+        self,
+        *,
+        selector: str | None = None,
+        full_page: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.CaptureBrowserResponse:
+        """Takes a screenshot of the page that is open in the browser, or of one element."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/CaptureBrowser", build(browser_pb2.CaptureBrowserRequest, selector=selector, full_page=full_page, timeout_seconds=timeout_seconds), browser_pb2.CaptureBrowserResponse, deadline
+        )
+
+    def close(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> browser_pb2.CloseBrowserResponse:
+        """Closes this token's browser, and forgets its cookies and storage."""
+        return self._transport.unary(
+            "/oxios.v1.BrowserService/CloseBrowser", build(browser_pb2.CloseBrowserRequest), browser_pb2.CloseBrowserResponse, deadline
         )
 
 
@@ -750,6 +874,52 @@ class ToolsStub:
         )
 
 
+class WebStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def search(
+        self,
+        *,
+        query: str | None = None,
+        limit: int | None = None,
+        within: str | None = None,
+        deadline: float | None = None,
+    ) -> web_pb2.SearchWebResponse:
+        """Searches the web, and returns the best results with their addresses."""
+        return self._transport.unary(
+            "/oxios.v1.WebService/SearchWeb", build(web_pb2.SearchWebRequest, query=query, limit=limit, within=within), web_pb2.SearchWebResponse, deadline
+        )
+
+    def results(
+        self,
+        *,
+        search_id: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> web_pb2.GetWebResultsResponse:
+        """Returns more results of an earlier web search, without searching again."""
+        return self._transport.unary(
+            "/oxios.v1.WebService/GetWebResults", build(web_pb2.GetWebResultsRequest, search_id=search_id, offset=offset, limit=limit), web_pb2.GetWebResultsResponse, deadline
+        )
+
+    def fetch(
+        self,
+        *,
+        url: str | None = None,
+        offset: int | None = None,
+        max_chars: int | None = None,
+        raw: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> web_pb2.FetchWebPageResponse:
+        """Downloads a web page from a granted host, and returns it as readable text."""
+        return self._transport.unary(
+            "/oxios.v1.WebService/FetchWebPage", build(web_pb2.FetchWebPageRequest, url=url, offset=offset, max_chars=max_chars, raw=raw, timeout_seconds=timeout_seconds), web_pb2.FetchWebPageResponse, deadline
+        )
+
+
 class Stubs:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -757,6 +927,10 @@ class Stubs:
     @property
     def audit(self) -> AuditStub:
         return AuditStub(self._transport)
+
+    @property
+    def browser(self) -> BrowserStub:
+        return BrowserStub(self._transport)
 
     @property
     def components(self) -> ComponentsStub:
@@ -806,6 +980,10 @@ class Stubs:
     def tools(self) -> ToolsStub:
         return ToolsStub(self._transport)
 
+    @property
+    def web(self) -> WebStub:
+        return WebStub(self._transport)
+
 
 class AsyncAuditStub:
     def __init__(self, transport: AsyncTransport) -> None:
@@ -843,6 +1021,128 @@ class AsyncAuditStub:
         itself recorded, so the rest still verifies."""
         return await self._transport.unary(
             "/oxios.v1.AuditService/Trim", build(audit_pb2.TrimRequest, checkpoint=checkpoint), audit_pb2.TrimResponse, deadline
+        )
+
+
+class AsyncBrowserStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def navigate(
+        self,
+        *,
+        url: str | None = None,
+        wait_for: str | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.NavigateBrowserResponse:
+        """Opens a web page or a local file in this token's browser, and waits for it to load."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/NavigateBrowser", build(browser_pb2.NavigateBrowserRequest, url=url, wait_for=wait_for, timeout_seconds=timeout_seconds), browser_pb2.NavigateBrowserResponse, deadline
+        )
+
+    async def click(
+        self,
+        *,
+        selector: str | None = None,
+        accept_dialog: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.ClickInBrowserResponse:
+        """Clicks an element of the open page."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/ClickInBrowser", build(browser_pb2.ClickInBrowserRequest, selector=selector, accept_dialog=accept_dialog, timeout_seconds=timeout_seconds), browser_pb2.ClickInBrowserResponse, deadline
+        )
+
+    async def type(
+        self,
+        *,
+        selector: str | None = None,
+        text: str | None = None,
+        submit: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.TypeInBrowserResponse:
+        """Replaces the text in a field of the open page, or chooses an option of a select element."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/TypeInBrowser", build(browser_pb2.TypeInBrowserRequest, selector=selector, text=text, submit=submit, timeout_seconds=timeout_seconds), browser_pb2.TypeInBrowserResponse, deadline
+        )
+
+    async def evaluate(
+        self,
+        *,
+        script: str | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.EvaluateInBrowserResponse:
+        """Runs JavaScript in the open page, and returns its value as JSON."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/EvaluateInBrowser", build(browser_pb2.EvaluateInBrowserRequest, script=script, timeout_seconds=timeout_seconds), browser_pb2.EvaluateInBrowserResponse, deadline
+        )
+
+    async def text(
+        self,
+        *,
+        selector: str | None = None,
+        offset: int | None = None,
+        max_chars: int | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.GetBrowserTextResponse:
+        """Reads the visible text of the page that is open in the browser, or of one element."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/GetBrowserText", build(browser_pb2.GetBrowserTextRequest, selector=selector, offset=offset, max_chars=max_chars, timeout_seconds=timeout_seconds), browser_pb2.GetBrowserTextResponse, deadline
+        )
+
+    async def html(
+        self,
+        *,
+        selector: str | None = None,
+        offset: int | None = None,
+        max_chars: int | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.GetBrowserHtmlResponse:
+        """Reads the current HTML of the page that is open in the browser, or of one element."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/GetBrowserHtml", build(browser_pb2.GetBrowserHtmlRequest, selector=selector, offset=offset, max_chars=max_chars, timeout_seconds=timeout_seconds), browser_pb2.GetBrowserHtmlResponse, deadline
+        )
+
+    async def query_all(
+        self,
+        *,
+        selector: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.QueryBrowserResponse:
+        """Lists the open page's elements that match a selector, with their text and attributes."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/QueryBrowser", build(browser_pb2.QueryBrowserRequest, selector=selector, offset=offset, limit=limit, timeout_seconds=timeout_seconds), browser_pb2.QueryBrowserResponse, deadline
+        )
+
+    async def screenshot(
+        self,
+        *,
+        selector: str | None = None,
+        full_page: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> browser_pb2.CaptureBrowserResponse:
+        """Takes a screenshot of the page that is open in the browser, or of one element."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/CaptureBrowser", build(browser_pb2.CaptureBrowserRequest, selector=selector, full_page=full_page, timeout_seconds=timeout_seconds), browser_pb2.CaptureBrowserResponse, deadline
+        )
+
+    async def close(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> browser_pb2.CloseBrowserResponse:
+        """Closes this token's browser, and forgets its cookies and storage."""
+        return await self._transport.unary(
+            "/oxios.v1.BrowserService/CloseBrowser", build(browser_pb2.CloseBrowserRequest), browser_pb2.CloseBrowserResponse, deadline
         )
 
 
@@ -1536,6 +1836,52 @@ class AsyncToolsStub:
         )
 
 
+class AsyncWebStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def search(
+        self,
+        *,
+        query: str | None = None,
+        limit: int | None = None,
+        within: str | None = None,
+        deadline: float | None = None,
+    ) -> web_pb2.SearchWebResponse:
+        """Searches the web, and returns the best results with their addresses."""
+        return await self._transport.unary(
+            "/oxios.v1.WebService/SearchWeb", build(web_pb2.SearchWebRequest, query=query, limit=limit, within=within), web_pb2.SearchWebResponse, deadline
+        )
+
+    async def results(
+        self,
+        *,
+        search_id: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> web_pb2.GetWebResultsResponse:
+        """Returns more results of an earlier web search, without searching again."""
+        return await self._transport.unary(
+            "/oxios.v1.WebService/GetWebResults", build(web_pb2.GetWebResultsRequest, search_id=search_id, offset=offset, limit=limit), web_pb2.GetWebResultsResponse, deadline
+        )
+
+    async def fetch(
+        self,
+        *,
+        url: str | None = None,
+        offset: int | None = None,
+        max_chars: int | None = None,
+        raw: bool | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> web_pb2.FetchWebPageResponse:
+        """Downloads a web page from a granted host, and returns it as readable text."""
+        return await self._transport.unary(
+            "/oxios.v1.WebService/FetchWebPage", build(web_pb2.FetchWebPageRequest, url=url, offset=offset, max_chars=max_chars, raw=raw, timeout_seconds=timeout_seconds), web_pb2.FetchWebPageResponse, deadline
+        )
+
+
 class AsyncStubs:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -1543,6 +1889,10 @@ class AsyncStubs:
     @property
     def audit(self) -> AsyncAuditStub:
         return AsyncAuditStub(self._transport)
+
+    @property
+    def browser(self) -> AsyncBrowserStub:
+        return AsyncBrowserStub(self._transport)
 
     @property
     def components(self) -> AsyncComponentsStub:
@@ -1591,3 +1941,7 @@ class AsyncStubs:
     @property
     def tools(self) -> AsyncToolsStub:
         return AsyncToolsStub(self._transport)
+
+    @property
+    def web(self) -> AsyncWebStub:
+        return AsyncWebStub(self._transport)

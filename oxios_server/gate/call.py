@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from oxios.errors import PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
@@ -17,6 +18,8 @@ from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
+from oxios_server.browser.handle import Browser
+from oxios_server.browser.pool import Browsers
 from oxios_server.drivers import Drivers, Models
 from oxios_server.mcp.gateway import Gateway, Hub
 from oxios_server.programs.host import Door
@@ -30,6 +33,8 @@ from oxios_server.runs.runner import Runner
 from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.staged import Stages
 from oxios_server.store import Store
+from oxios_server.web.cache import Cache
+from oxios_server.web.handle import Web
 
 
 @dataclass(frozen=True)
@@ -46,8 +51,11 @@ class Parts:
     library: Library
     mcp: Hub
     drivers: Drivers
+    web_settings: Path
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
+    browsers: Browsers = field(default_factory=Browsers)
+    web_cache: Cache = field(default_factory=Cache)
 
 
 class Call:
@@ -94,6 +102,15 @@ class Call:
     @property
     def mcp(self) -> Gateway:
         return Gateway(self._parts.mcp, self.account, self.runner, self.programs)
+
+    @property
+    def browser(self) -> Browser:
+        return Browser(self._parts.web_settings, self._parts.browsers, self.account, self.runner)
+
+    @property
+    def web(self) -> Web:
+        parts = self._parts
+        return Web(parts.web_settings, parts.yard.secrets, parts.web_cache, self.runner)
 
     @property
     def models(self) -> Models:

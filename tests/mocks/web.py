@@ -135,3 +135,20 @@ class Handler(SimpleHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def page(body, kind="text/html; charset=utf-8", status=200, **headers):
+    """A route that always gives this answer. In a header's name, _ stands for -."""
+    data = body.encode() if isinstance(body, str) else body
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return lambda handler: handler.reply(data, {"Content-Type": kind, **named}, status)
+
+
+def redirect(to):
+    return page("", status=302, Location=to)
+
+
+def silence(handler):
+    """A route that says nothing until the client hangs up."""
+    handler.rfile.read(1)
+    handler.close_connection = True

@@ -7,6 +7,7 @@ import contextlib
 import os
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -50,6 +51,8 @@ class Dialer:
         self._refused = 0
         # Replaced whole, because other threads read it.
         self.refusals: tuple[Refusal, ...] = ()
+        # For a sandbox that serves many calls, each of which should hear of its own.
+        self.recent: deque[Refusal] = deque(maxlen=caps.refusals)
 
     @property
     def unrecorded(self) -> int:
@@ -60,6 +63,7 @@ class Dialer:
         refusal = Refusal(host, port, reason, flag)
         if refusal not in self.refusals and len(self.refusals) < self._caps.refusals:
             self.refusals += (refusal,)
+        self.recent.append(refusal)
         self._refused += 1
         if not self.unrecorded:
             self._recorded(Event("refuse", host, port, reason=reason))

@@ -95,6 +95,11 @@ class Egress:
         """The distinct refusals so far, up to the cap."""
         return list(self._shared.dialer.refusals)
 
+    def take_refusals(self) -> list[Refusal]:
+        """The latest distinct refusals since this was last called, from one thread at a time."""
+        recent = self._shared.dialer.recent
+        return list(dict.fromkeys(recent.popleft() for _ in range(len(recent))))
+
     @property
     def unrecorded_refusals(self) -> int:
         return self._shared.dialer.unrecorded

@@ -1,0 +1,1 @@
+"""Chromium in a sandbox, one for each token."""

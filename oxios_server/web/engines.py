@@ -1,0 +1,101 @@
+"""Search engines: how each is asked, and how its answer is read. No I/O."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from oxios.v1.web_pb2 import WebResult
+
+PERIODS = ("day", "month", "year")
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    # One of PERIODS, or empty.
+    within: str
+
+
+@dataclass(frozen=True)
+class Engine:
+    default_url: str
+    path: str
+    parameters: Callable[[Query], dict[str, str]]
+    # Takes the key.
+    credentials: Callable[[str], dict[str, str]]
+    # Takes the parsed JSON. Raises Failed, or any error of a look-up if its shape is wrong.
+    results: Callable[[Any], Iterator[WebResult]]
+    # What an HTTP status means to this engine.
+    remedies: Mapping[int, str]
+
+
+class Failed(Exception):
+    """A well-formed answer that says the search did not happen."""
+
+
+def _result(title: object, url: object, snippet: object, published: object) -> Iterator[WebResult]:
+    if isinstance(url, str) and re.fullmatch(r"https?://\S{1,2048}", url) and url.isprintable():
+        yield WebResult(
+            title=_line(title, 300),
+            url=url,
+            snippet=_line(snippet, 1000),
+            published=_line(published, 40),
+        )
+
+
+def _line(text: object, most: int) -> str:
+    line = " ".join(text.split())[:most] if isinstance(text, str) else ""
+    return line.encode(errors="replace").decode()
+
+
+def _searxng_parameters(query: Query) -> dict[str, str]:
+    period = {"time_range": query.within} if query.within else {}
+    return {"q": query.text, "format": "json", **period}
+
+
+def _searxng_results(answer: Any) -> Iterator[WebResult]:
+    if not answer["results"] and (silent := answer.get("unresponsive_engines")):
+        causes = ", ".join(f"{name} ({why})" for name, why, *_ in silent)
+        raise Failed(f"its sources did not answer: {_line(causes, 300)}")
+    for item in answer["results"]:
+        yield from _result(*map(item.get, ("title", "url", "content", "publishedDate")))
+
+
+def _brave_parameters(query: Query) -> dict[str, str]:
+    period = {"freshness": f"p{query.within[0]}"} if query.within else {}
+    return {"q": query.text, "count": "20", "text_decorations": "false", **period}
+
+
+def _brave_results(answer: Any) -> Iterator[WebResult]:
+    if answer["type"] != "search":
+        raise KeyError("type")
+    # It leaves "web" out when nothing was found.
+    for item in (answer.get("web") or {}).get("results", ()):
+        title, snippet = (html.unescape(item.get(name) or "") for name in ("title", "description"))
+        yield from _result(title, item.get("url"), snippet, item.get("page_age"))
+
+
+ENGINES = {
+    "searxng": Engine(
+        default_url="",
+        path="/search",
+        parameters=_searxng_parameters,
+        # SearXNG has no keys. This is for a reverse proxy in front of it.
+        credentials=lambda key: {"Authorization": f"Bearer {key}"},
+        results=_searxng_results,
+        remedies={403: "add json to search.formats in the instance's settings.yml"},
+    ),
+    "brave": Engine(
+        default_url="https://api.search.brave.com",
+        path="/res/v1/web/search",
+        parameters=_brave_parameters,
+        credentials=lambda key: {"X-Subscription-Token": key},
+        results=_brave_results,
+        remedies=dict.fromkeys((401, 403), "check the key")
+        | {422: "check the key, and keep the query to 50 words"},
+    ),
+}
