@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test check generate lock bench
+.PHONY: install demo test promises check generate lock bench
 
 install: $(READY)
 
@@ -18,6 +18,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 $(ARGS)
+
+promises: $(READY)
+	$(BIN)/pytest -n 2 -m promise
 
 check: $(READY)
 	$(BIN)/ruff check .

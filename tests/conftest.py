@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness import Server
+from promises import PROMISES
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=deep searches at random, for longer.
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -61,6 +62,14 @@ def mint(server, workspace):
 def kernel(mint):
     """A handle under the default policy."""
     return mint()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    named = {test for tests in PROMISES.values() for test in tests}
+    for item in items:
+        if f"{item.path.parent.name}/{item.path.name}::{item.originalname}" in named:
+            item.add_marker("promise")
 
 
 @pytest.hookimpl(wrapper=True)

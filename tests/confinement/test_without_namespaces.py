@@ -190,7 +190,7 @@ def test_no_guest_or_scratch_folder_survives_a_killed_kernel(home, workspace):
     eventually(lambda: sleeper.count() == 0 and not scratch.parent.exists())
 
 
-def test_doctor_names_the_tier_and_a_host_without_landlock_runs_nothing(home, workspace):
+def test_doctor_names_the_tier_and_nothing_runs_without_landlock(home, workspace):
     report = json.loads(cli("doctor", "--json", home=home, wrapper=NO_USERNS).stdout)
     assert (report["tier"], "namespaces" in report["shortfall"]) == ("landlock", True)
     env = {**os.environ, "OXIOS_HOME": str(home)}

@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 
 from egress.rig import fetch, grant, read_all, read_until, secret
+from harness import eventually
 from oxios_sandbox.egress import Caps, Event
 
 with_and_without_secrets = pytest.mark.parametrize(
@@ -277,4 +278,4 @@ def test_closing_with_grace_delivers_a_guests_last_words(start, tcp):
     with rig.connect(("127.0.0.1", mock.port)) as sock:
         sock.sendall(b"bye")
     rig.egress.close(grace=10)
-    assert heard == [b"bye"]
+    assert eventually(lambda: heard) == [b"bye"]

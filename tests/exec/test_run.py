@@ -158,18 +158,20 @@ def test_a_stream_ends_with_its_command_though_its_input_is_open(kernel):
 
 
 def test_a_stream_carries_a_conversation_and_a_signal(kernel):
-    heard = threading.Event()
+    heard, over = threading.Event(), threading.Event()
 
     def requests():
         yield StreamRequest(start=RunRequest(argv=["cat"]))
         yield StreamRequest(stdin=b"ping")
         heard.wait()
         yield StreamRequest(signal=signal.SIGINT)
+        over.wait()
 
     replies = kernel.exec.stream(requests())
     assert next(replies).stdout == b"ping"
     heard.set()
     assert next(replies).result.signal == signal.SIGINT
+    over.set()
 
 
 def test_a_character_split_over_writes_arrives_as_its_exact_bytes(kernel):

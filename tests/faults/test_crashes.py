@@ -1,0 +1,98 @@
+"""kill -9 under load. CRASHES=200 is the full run."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import oxios
+from harness import Server, Sleeper, eventually
+from oxios_sandbox import cgroup
+
+CRASHES = int(os.environ.get("CRASHES", "2"))
+
+
+class Load:
+    """Each method does one thing, and returns what must then outlive the kernel."""
+
+    def __init__(self, handle, sleeper):
+        self.handle = handle
+        self.sleeper = sleeper
+
+    def revocation(self):
+        token = self.handle.narrow().token
+        self.handle.tokens.revoke(token=token)
+        return token
+
+    def audit(self):
+        self.handle.exec.run(argv=["true", mark := uuid.uuid4().hex])
+        return mark
+
+    def guest(self):
+        time.sleep(0.05)
+        return self.handle.processes.start(shell=f"setsid {self.sleeper.shell} & wait").id
+
+
+KINDS = [name for name in vars(Load) if not name.startswith("_")]
+
+
+def keep_going(action, acknowledged):
+    with contextlib.suppress(oxios.Unavailable, oxios.Cancelled):
+        while True:
+            acknowledged.append(action())
+
+
+def lost(server, handles, acknowledged):
+    revoked, page = set(), None
+    while page is None or page.next_page_token:
+        page = server.owner.tokens.tree(page_token=page and page.next_page_token)
+        revoked |= {link.id for link in page.links if link.revoked}
+    audited = {r.get("request", {}).get("argv", [""])[-1] for r in server.audit()}
+    return [
+        *(token for token in acknowledged["revocation"] if token.id not in revoked),
+        *(mark for mark in acknowledged["audit"] if mark not in audited),
+    ]
+
+
+def leftovers(pids):
+    folders = cgroup.folders(cgroup.own())
+    names = [name for folder in folders for name in os.listdir(folder)]
+    return [name for name in names if any(f"-{pid}-" in name for pid in pids)]
+
+
+@pytest.mark.timeout(120 + 20 * CRASHES)
+def test_a_killed_kernel_loses_nothing_that_it_acknowledged_and_leaves_nothing(home, workspace):
+    chance, sleeper, pids, rounds = random.Random(0), Sleeper(), set(), []
+    mounts = Path("/proc/self/mountinfo").read_text()
+    for round in range(CRASHES):
+        with Server(home) as server, ThreadPoolExecutor(len(KINDS)) as pool:
+            handle = server.mint("supervisor", workspace=workspace)
+            load, acknowledged = Load(handle, sleeper), {kind: [] for kind in KINDS}
+            rounds.append((handle, acknowledged))
+            work = [pool.submit(keep_going, getattr(load, k), acknowledged[k]) for k in KINDS]
+            try:
+                eventually(lambda done=acknowledged: all(done.values()), 60)
+                time.sleep(chance.random() / 4)
+            finally:
+                # Every other time the launcher goes too, and cannot clear up.
+                for pid in (server.process.pid, *(server.children() if round % 2 else ())):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+            pids.add(server.process.pid)
+            [each.result() for each in work]
+        eventually(lambda: sleeper.count() == 0)
+
+    with Server(home) as server:
+        everything = {kind: [x for _, done in rounds for x in done[kind]] for kind in KINDS}
+        assert lost(server, [handle for handle, _ in rounds], everything) == []
+        assert server.owner.audit.verify().ok
+        assert not leftovers(pids)
+    assert Path("/proc/self/mountinfo").read_text() == mounts
+    assert os.listdir(home / "run") == []
+    print({kind: len(items) for kind, items in everything.items()})
