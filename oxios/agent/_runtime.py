@@ -5,10 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from oxios._client import Kernel
 from oxios._terms import Terms
+from oxios.agent._context import active_persona, recall_memories
 from oxios.agent._conversation import Conversation
 from oxios.agent._cspace import register_tools_from_cspace, resolve_cspace
 from oxios.agent._loop import Loop
@@ -28,9 +29,12 @@ class AgentRuntime:
     kernel: Kernel
     model: str
     retriever: ToolRetriever = field(default_factory=ToolRetriever, kw_only=True)
+    # Default: the caller's active persona.
     persona: Persona | None = field(default=None, kw_only=True)
     # Texts to put before the model at the start. It gets the run's own handle, not the caller's.
-    recall: Callable[[Kernel, Seed], Sequence[str]] | None = field(default=None, kw_only=True)
+    recall: Callable[[Kernel, Seed], Sequence[str]] | None = field(
+        default=recall_memories, kw_only=True
+    )
     # What stays granted whatever a seed's hint says.
     keep: Terms | None = field(default=None, kw_only=True)
     max_steps: int = field(default=50, kw_only=True)
@@ -43,8 +47,9 @@ class AgentRuntime:
     def prepare(self, seed: Seed | str) -> Run:
         """Gives the run its link. Raises OxiosError for a bad hint or a bad token."""
         seed = Seed(seed) if isinstance(seed, str) else seed
-        cspace = resolve_cspace(self.kernel, seed, self.persona, model=self.model, keep=self.keep)
-        return Run(self, seed, cspace)
+        persona = self.persona or active_persona(self.kernel)
+        cspace = resolve_cspace(self.kernel, seed, persona, model=self.model, keep=self.keep)
+        return Run(replace(self, persona=persona), seed, cspace)
 
     def run(self, seed: Seed | str, on_event: Listener | None = None) -> Result:
         return self.prepare(seed).execute(on_event)

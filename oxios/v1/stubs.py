@@ -8,15 +8,20 @@ from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, b
 from google.protobuf import struct_pb2
 from oxios.v1 import audit_pb2
 from oxios.v1 import browser_pb2
+from oxios.v1 import budget_pb2
 from oxios.v1 import components_pb2
 from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
 from oxios.v1 import mcp_pb2
+from oxios.v1 import memory_pb2
 from oxios.v1 import model_pb2
+from oxios.v1 import persona_pb2
 from oxios.v1 import processes_pb2
 from oxios.v1 import programs_pb2
+from oxios.v1 import resource_pb2
 from oxios.v1 import sandboxes_pb2
+from oxios.v1 import space_pb2
 from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
 from oxios.v1 import tools_pb2
@@ -181,6 +186,74 @@ class BrowserStub:
         """Closes this token's browser, and forgets its cookies and storage."""
         return self._transport.unary(
             "/oxios.v1.BrowserService/CloseBrowser", build(browser_pb2.CloseBrowserRequest), browser_pb2.CloseBrowserResponse, deadline
+        )
+
+
+class BudgetStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def check(
+        self,
+        *,
+        token_id: str | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.CheckBudgetResponse:
+        """Shows how much budget is left to you, or to a token derived from yours."""
+        return self._transport.unary(
+            "/oxios.v1.BudgetService/CheckBudget", build(budget_pb2.CheckBudgetRequest, token_id=token_id), budget_pb2.CheckBudgetResponse, deadline
+        )
+
+    def set(
+        self,
+        *,
+        token_id: str | None = None,
+        budget: grant_pb2.Budget | Mapping[str, Any] | None = None,
+        window_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.SetBudgetResponse:
+        """Limits the spending of a token derived from yours. It replaces what you set there
+        before, and what has been spent still counts."""
+        return self._transport.unary(
+            "/oxios.v1.BudgetService/SetBudget", build(budget_pb2.SetBudgetRequest, token_id=token_id, budget=budget, window_seconds=window_seconds), budget_pb2.SetBudgetResponse, deadline
+        )
+
+    def reserve(
+        self,
+        *,
+        token_id: str | None = None,
+        amount: grant_pb2.Budget | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.ReserveBudgetResponse:
+        """Charges budget for work done outside the kernel, all of it or nothing. It is not given
+        back."""
+        return self._transport.unary(
+            "/oxios.v1.BudgetService/ReserveBudget", build(budget_pb2.ReserveBudgetRequest, token_id=token_id, amount=amount), budget_pb2.ReserveBudgetResponse, deadline
+        )
+
+    def reset(
+        self,
+        *,
+        token_id: str | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.ResetBudgetResponse:
+        """Clears what a token derived from yours has spent of the budgets that you, or tokens
+        beneath you, set on it."""
+        return self._transport.unary(
+            "/oxios.v1.BudgetService/ResetBudget", build(budget_pb2.ResetBudgetRequest, token_id=token_id), budget_pb2.ResetBudgetResponse, deadline
+        )
+
+    def administer(
+        self,
+        *,
+        check: budget_pb2.CheckBudgetRequest | Mapping[str, Any] | None = None,
+        set: budget_pb2.SetBudgetRequest | Mapping[str, Any] | None = None,
+        reset: budget_pb2.ResetBudgetRequest | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.AdministerBudgetResponse:
+        """Checks, sets or resets the budget of any link, as the owner."""
+        return self._transport.unary(
+            "/oxios.v1.BudgetService/AdministerBudget", build(budget_pb2.AdministerBudgetRequest, check=check, set=set, reset=reset), budget_pb2.AdministerBudgetResponse, deadline
         )
 
 
@@ -407,6 +480,78 @@ class McpStub:
         )
 
 
+class MemoryStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def write(
+        self,
+        *,
+        text: str | None = None,
+        type: str | None = None,
+        tags: Iterable[str] | None = None,
+        importance: float | None = None,
+        space: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.WriteMemoryResponse:
+        """Stores a note that later runs can find by searching."""
+        return self._transport.unary(
+            "/oxios.v1.MemoryService/WriteMemory", build(memory_pb2.WriteMemoryRequest, text=text, type=type, tags=tags, importance=importance, space=space), memory_pb2.WriteMemoryResponse, deadline
+        )
+
+    def read(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.ReadMemoryResponse:
+        """Reads one stored memory by its id."""
+        return self._transport.unary(
+            "/oxios.v1.MemoryService/ReadMemory", build(memory_pb2.ReadMemoryRequest, id=id), memory_pb2.ReadMemoryResponse, deadline
+        )
+
+    def list(
+        self,
+        *,
+        space: str | None = None,
+        type: str | None = None,
+        tags: Iterable[str] | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.ListMemoriesResponse:
+        """Lists the memories of a space, the latest first."""
+        return self._transport.unary(
+            "/oxios.v1.MemoryService/ListMemories", build(memory_pb2.ListMemoriesRequest, space=space, type=type, tags=tags, page_size=page_size, page_token=page_token), memory_pb2.ListMemoriesResponse, deadline
+        )
+
+    def search(
+        self,
+        *,
+        query: str | None = None,
+        space: str | None = None,
+        type: str | None = None,
+        tags: Iterable[str] | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.SearchMemoriesResponse:
+        """Recalls the stored memories that best match some words, the best first."""
+        return self._transport.unary(
+            "/oxios.v1.MemoryService/SearchMemories", build(memory_pb2.SearchMemoriesRequest, query=query, space=space, type=type, tags=tags, limit=limit), memory_pb2.SearchMemoriesResponse, deadline
+        )
+
+    def forget(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.ForgetMemoryResponse:
+        """Deletes a stored memory for good."""
+        return self._transport.unary(
+            "/oxios.v1.MemoryService/ForgetMemory", build(memory_pb2.ForgetMemoryRequest, id=id), memory_pb2.ForgetMemoryResponse, deadline
+        )
+
+
 class ModelStub:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -437,6 +582,87 @@ class ModelStub:
         those derived from it."""
         return self._transport.stream(
             "/oxios.v1.ModelService/ServeModel", requests, model_pb2.ServeModelResponse, deadline
+        )
+
+
+class PersonaStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def create(
+        self,
+        *,
+        name: str | None = None,
+        prompt: str | None = None,
+        role: str | None = None,
+        description: str | None = None,
+        shared: bool | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.CreatePersonaResponse:
+        """Defines a persona, a prompt and a role, for your agents."""
+        return self._transport.unary(
+            "/oxios.v1.PersonaService/CreatePersona", build(persona_pb2.CreatePersonaRequest, name=name, prompt=prompt, role=role, description=description, shared=shared), persona_pb2.CreatePersonaResponse, deadline
+        )
+
+    def update(
+        self,
+        *,
+        name: str | None = None,
+        prompt: str | None = None,
+        role: str | None = None,
+        description: str | None = None,
+        shared: bool | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.UpdatePersonaResponse:
+        """Changes the given fields of a persona that you made."""
+        return self._transport.unary(
+            "/oxios.v1.PersonaService/UpdatePersona", build(persona_pb2.UpdatePersonaRequest, name=name, prompt=prompt, role=role, description=description, shared=shared), persona_pb2.UpdatePersonaResponse, deadline
+        )
+
+    def delete(
+        self,
+        *,
+        name: str | None = None,
+        shared: bool | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.DeletePersonaResponse:
+        """Deletes a persona that you made."""
+        return self._transport.unary(
+            "/oxios.v1.PersonaService/DeletePersona", build(persona_pb2.DeletePersonaRequest, name=name, shared=shared), persona_pb2.DeletePersonaResponse, deadline
+        )
+
+    def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.ListPersonasResponse:
+        """Lists the personas that you can use, by name."""
+        return self._transport.unary(
+            "/oxios.v1.PersonaService/ListPersonas", build(persona_pb2.ListPersonasRequest, page_size=page_size, page_token=page_token), persona_pb2.ListPersonasResponse, deadline
+        )
+
+    def get(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.GetPersonaResponse:
+        """Shows a persona, or with no name your active one."""
+        return self._transport.unary(
+            "/oxios.v1.PersonaService/GetPersona", build(persona_pb2.GetPersonaRequest, name=name), persona_pb2.GetPersonaResponse, deadline
+        )
+
+    def set_active(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.SetActivePersonaResponse:
+        """Chooses the persona of the agents that you start. It holds for this very token alone."""
+        return self._transport.unary(
+            "/oxios.v1.PersonaService/SetActivePersona", build(persona_pb2.SetActivePersonaRequest, name=name), persona_pb2.SetActivePersonaResponse, deadline
         )
 
 
@@ -694,6 +920,43 @@ class ProgramsStub:
         )
 
 
+class ResourceStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def snapshot(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> resource_pb2.ResourceSnapshotResponse:
+        """Measures the host's CPU, memory and disk use now."""
+        return self._transport.unary(
+            "/oxios.v1.ResourceService/ResourceSnapshot", build(resource_pb2.ResourceSnapshotRequest), resource_pb2.ResourceSnapshotResponse, deadline
+        )
+
+    def history(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> resource_pb2.ResourceHistoryResponse:
+        """Lists earlier readings of the host's load, the latest first. An idle kernel takes none."""
+        return self._transport.unary(
+            "/oxios.v1.ResourceService/ResourceHistory", build(resource_pb2.ResourceHistoryRequest, page_size=page_size, page_token=page_token), resource_pb2.ResourceHistoryResponse, deadline
+        )
+
+    def overloaded(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> resource_pb2.ResourceOverloadedResponse:
+        """Tells whether the host is too loaded to start commands, and why."""
+        return self._transport.unary(
+            "/oxios.v1.ResourceService/ResourceOverloaded", build(resource_pb2.ResourceOverloadedRequest), resource_pb2.ResourceOverloadedResponse, deadline
+        )
+
+
 class SandboxesStub:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -730,6 +993,81 @@ class SandboxesStub:
         """Ends a persistent sandbox, with everything that runs in it."""
         return self._transport.unary(
             "/oxios.v1.SandboxesService/CloseSandbox", build(sandboxes_pb2.CloseSandboxRequest, id=id), sandboxes_pb2.CloseSandboxResponse, deadline
+        )
+
+
+class SpaceStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def create(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.CreateSpaceResponse:
+        """Makes a space for memories beneath one that you hold, such as default/research."""
+        return self._transport.unary(
+            "/oxios.v1.SpaceService/CreateSpace", build(space_pb2.CreateSpaceRequest, name=name, description=description), space_pb2.CreateSpaceResponse, deadline
+        )
+
+    def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.ListSpacesResponse:
+        """Lists the spaces that you hold, by name."""
+        return self._transport.unary(
+            "/oxios.v1.SpaceService/ListSpaces", build(space_pb2.ListSpacesRequest, page_size=page_size, page_token=page_token), space_pb2.ListSpacesResponse, deadline
+        )
+
+    def get(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.GetSpaceResponse:
+        """Describes one space."""
+        return self._transport.unary(
+            "/oxios.v1.SpaceService/GetSpace", build(space_pb2.GetSpaceRequest, name=name), space_pb2.GetSpaceResponse, deadline
+        )
+
+    def archive(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.ArchiveSpaceResponse:
+        """Makes a space and those beneath it read-only. Nothing is deleted."""
+        return self._transport.unary(
+            "/oxios.v1.SpaceService/ArchiveSpace", build(space_pb2.ArchiveSpaceRequest, name=name), space_pb2.ArchiveSpaceResponse, deadline
+        )
+
+    def restore(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.RestoreSpaceResponse:
+        """Makes an archived space writable again."""
+        return self._transport.unary(
+            "/oxios.v1.SpaceService/RestoreSpace", build(space_pb2.RestoreSpaceRequest, name=name), space_pb2.RestoreSpaceResponse, deadline
+        )
+
+    def merge(
+        self,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.MergeSpacesResponse:
+        """Moves all memories of one space into another, and archives the first. It needs
+        memory:read and memory:write too."""
+        return self._transport.unary(
+            "/oxios.v1.SpaceService/MergeSpaces", build(space_pb2.MergeSpacesRequest, source=source, target=target), space_pb2.MergeSpacesResponse, deadline
         )
 
 
@@ -933,6 +1271,10 @@ class Stubs:
         return BrowserStub(self._transport)
 
     @property
+    def budget(self) -> BudgetStub:
+        return BudgetStub(self._transport)
+
+    @property
     def components(self) -> ComponentsStub:
         return ComponentsStub(self._transport)
 
@@ -949,8 +1291,16 @@ class Stubs:
         return McpStub(self._transport)
 
     @property
+    def memory(self) -> MemoryStub:
+        return MemoryStub(self._transport)
+
+    @property
     def model(self) -> ModelStub:
         return ModelStub(self._transport)
+
+    @property
+    def persona(self) -> PersonaStub:
+        return PersonaStub(self._transport)
 
     @property
     def processes(self) -> ProcessesStub:
@@ -965,8 +1315,16 @@ class Stubs:
         return ProgramsStub(self._transport)
 
     @property
+    def resource(self) -> ResourceStub:
+        return ResourceStub(self._transport)
+
+    @property
     def sandboxes(self) -> SandboxesStub:
         return SandboxesStub(self._transport)
+
+    @property
+    def space(self) -> SpaceStub:
+        return SpaceStub(self._transport)
 
     @property
     def stages(self) -> StagesStub:
@@ -1143,6 +1501,74 @@ class AsyncBrowserStub:
         """Closes this token's browser, and forgets its cookies and storage."""
         return await self._transport.unary(
             "/oxios.v1.BrowserService/CloseBrowser", build(browser_pb2.CloseBrowserRequest), browser_pb2.CloseBrowserResponse, deadline
+        )
+
+
+class AsyncBudgetStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def check(
+        self,
+        *,
+        token_id: str | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.CheckBudgetResponse:
+        """Shows how much budget is left to you, or to a token derived from yours."""
+        return await self._transport.unary(
+            "/oxios.v1.BudgetService/CheckBudget", build(budget_pb2.CheckBudgetRequest, token_id=token_id), budget_pb2.CheckBudgetResponse, deadline
+        )
+
+    async def set(
+        self,
+        *,
+        token_id: str | None = None,
+        budget: grant_pb2.Budget | Mapping[str, Any] | None = None,
+        window_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.SetBudgetResponse:
+        """Limits the spending of a token derived from yours. It replaces what you set there
+        before, and what has been spent still counts."""
+        return await self._transport.unary(
+            "/oxios.v1.BudgetService/SetBudget", build(budget_pb2.SetBudgetRequest, token_id=token_id, budget=budget, window_seconds=window_seconds), budget_pb2.SetBudgetResponse, deadline
+        )
+
+    async def reserve(
+        self,
+        *,
+        token_id: str | None = None,
+        amount: grant_pb2.Budget | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.ReserveBudgetResponse:
+        """Charges budget for work done outside the kernel, all of it or nothing. It is not given
+        back."""
+        return await self._transport.unary(
+            "/oxios.v1.BudgetService/ReserveBudget", build(budget_pb2.ReserveBudgetRequest, token_id=token_id, amount=amount), budget_pb2.ReserveBudgetResponse, deadline
+        )
+
+    async def reset(
+        self,
+        *,
+        token_id: str | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.ResetBudgetResponse:
+        """Clears what a token derived from yours has spent of the budgets that you, or tokens
+        beneath you, set on it."""
+        return await self._transport.unary(
+            "/oxios.v1.BudgetService/ResetBudget", build(budget_pb2.ResetBudgetRequest, token_id=token_id), budget_pb2.ResetBudgetResponse, deadline
+        )
+
+    async def administer(
+        self,
+        *,
+        check: budget_pb2.CheckBudgetRequest | Mapping[str, Any] | None = None,
+        set: budget_pb2.SetBudgetRequest | Mapping[str, Any] | None = None,
+        reset: budget_pb2.ResetBudgetRequest | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.AdministerBudgetResponse:
+        """Checks, sets or resets the budget of any link, as the owner."""
+        return await self._transport.unary(
+            "/oxios.v1.BudgetService/AdministerBudget", build(budget_pb2.AdministerBudgetRequest, check=check, set=set, reset=reset), budget_pb2.AdministerBudgetResponse, deadline
         )
 
 
@@ -1369,6 +1795,78 @@ class AsyncMcpStub:
         )
 
 
+class AsyncMemoryStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def write(
+        self,
+        *,
+        text: str | None = None,
+        type: str | None = None,
+        tags: Iterable[str] | None = None,
+        importance: float | None = None,
+        space: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.WriteMemoryResponse:
+        """Stores a note that later runs can find by searching."""
+        return await self._transport.unary(
+            "/oxios.v1.MemoryService/WriteMemory", build(memory_pb2.WriteMemoryRequest, text=text, type=type, tags=tags, importance=importance, space=space), memory_pb2.WriteMemoryResponse, deadline
+        )
+
+    async def read(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.ReadMemoryResponse:
+        """Reads one stored memory by its id."""
+        return await self._transport.unary(
+            "/oxios.v1.MemoryService/ReadMemory", build(memory_pb2.ReadMemoryRequest, id=id), memory_pb2.ReadMemoryResponse, deadline
+        )
+
+    async def list(
+        self,
+        *,
+        space: str | None = None,
+        type: str | None = None,
+        tags: Iterable[str] | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.ListMemoriesResponse:
+        """Lists the memories of a space, the latest first."""
+        return await self._transport.unary(
+            "/oxios.v1.MemoryService/ListMemories", build(memory_pb2.ListMemoriesRequest, space=space, type=type, tags=tags, page_size=page_size, page_token=page_token), memory_pb2.ListMemoriesResponse, deadline
+        )
+
+    async def search(
+        self,
+        *,
+        query: str | None = None,
+        space: str | None = None,
+        type: str | None = None,
+        tags: Iterable[str] | None = None,
+        limit: int | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.SearchMemoriesResponse:
+        """Recalls the stored memories that best match some words, the best first."""
+        return await self._transport.unary(
+            "/oxios.v1.MemoryService/SearchMemories", build(memory_pb2.SearchMemoriesRequest, query=query, space=space, type=type, tags=tags, limit=limit), memory_pb2.SearchMemoriesResponse, deadline
+        )
+
+    async def forget(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> memory_pb2.ForgetMemoryResponse:
+        """Deletes a stored memory for good."""
+        return await self._transport.unary(
+            "/oxios.v1.MemoryService/ForgetMemory", build(memory_pb2.ForgetMemoryRequest, id=id), memory_pb2.ForgetMemoryResponse, deadline
+        )
+
+
 class AsyncModelStub:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -1399,6 +1897,87 @@ class AsyncModelStub:
         those derived from it."""
         return self._transport.stream(
             "/oxios.v1.ModelService/ServeModel", requests, model_pb2.ServeModelResponse, deadline
+        )
+
+
+class AsyncPersonaStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def create(
+        self,
+        *,
+        name: str | None = None,
+        prompt: str | None = None,
+        role: str | None = None,
+        description: str | None = None,
+        shared: bool | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.CreatePersonaResponse:
+        """Defines a persona, a prompt and a role, for your agents."""
+        return await self._transport.unary(
+            "/oxios.v1.PersonaService/CreatePersona", build(persona_pb2.CreatePersonaRequest, name=name, prompt=prompt, role=role, description=description, shared=shared), persona_pb2.CreatePersonaResponse, deadline
+        )
+
+    async def update(
+        self,
+        *,
+        name: str | None = None,
+        prompt: str | None = None,
+        role: str | None = None,
+        description: str | None = None,
+        shared: bool | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.UpdatePersonaResponse:
+        """Changes the given fields of a persona that you made."""
+        return await self._transport.unary(
+            "/oxios.v1.PersonaService/UpdatePersona", build(persona_pb2.UpdatePersonaRequest, name=name, prompt=prompt, role=role, description=description, shared=shared), persona_pb2.UpdatePersonaResponse, deadline
+        )
+
+    async def delete(
+        self,
+        *,
+        name: str | None = None,
+        shared: bool | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.DeletePersonaResponse:
+        """Deletes a persona that you made."""
+        return await self._transport.unary(
+            "/oxios.v1.PersonaService/DeletePersona", build(persona_pb2.DeletePersonaRequest, name=name, shared=shared), persona_pb2.DeletePersonaResponse, deadline
+        )
+
+    async def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.ListPersonasResponse:
+        """Lists the personas that you can use, by name."""
+        return await self._transport.unary(
+            "/oxios.v1.PersonaService/ListPersonas", build(persona_pb2.ListPersonasRequest, page_size=page_size, page_token=page_token), persona_pb2.ListPersonasResponse, deadline
+        )
+
+    async def get(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.GetPersonaResponse:
+        """Shows a persona, or with no name your active one."""
+        return await self._transport.unary(
+            "/oxios.v1.PersonaService/GetPersona", build(persona_pb2.GetPersonaRequest, name=name), persona_pb2.GetPersonaResponse, deadline
+        )
+
+    async def set_active(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> persona_pb2.SetActivePersonaResponse:
+        """Chooses the persona of the agents that you start. It holds for this very token alone."""
+        return await self._transport.unary(
+            "/oxios.v1.PersonaService/SetActivePersona", build(persona_pb2.SetActivePersonaRequest, name=name), persona_pb2.SetActivePersonaResponse, deadline
         )
 
 
@@ -1656,6 +2235,43 @@ class AsyncProgramsStub:
         )
 
 
+class AsyncResourceStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def snapshot(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> resource_pb2.ResourceSnapshotResponse:
+        """Measures the host's CPU, memory and disk use now."""
+        return await self._transport.unary(
+            "/oxios.v1.ResourceService/ResourceSnapshot", build(resource_pb2.ResourceSnapshotRequest), resource_pb2.ResourceSnapshotResponse, deadline
+        )
+
+    async def history(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> resource_pb2.ResourceHistoryResponse:
+        """Lists earlier readings of the host's load, the latest first. An idle kernel takes none."""
+        return await self._transport.unary(
+            "/oxios.v1.ResourceService/ResourceHistory", build(resource_pb2.ResourceHistoryRequest, page_size=page_size, page_token=page_token), resource_pb2.ResourceHistoryResponse, deadline
+        )
+
+    async def overloaded(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> resource_pb2.ResourceOverloadedResponse:
+        """Tells whether the host is too loaded to start commands, and why."""
+        return await self._transport.unary(
+            "/oxios.v1.ResourceService/ResourceOverloaded", build(resource_pb2.ResourceOverloadedRequest), resource_pb2.ResourceOverloadedResponse, deadline
+        )
+
+
 class AsyncSandboxesStub:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -1692,6 +2308,81 @@ class AsyncSandboxesStub:
         """Ends a persistent sandbox, with everything that runs in it."""
         return await self._transport.unary(
             "/oxios.v1.SandboxesService/CloseSandbox", build(sandboxes_pb2.CloseSandboxRequest, id=id), sandboxes_pb2.CloseSandboxResponse, deadline
+        )
+
+
+class AsyncSpaceStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def create(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.CreateSpaceResponse:
+        """Makes a space for memories beneath one that you hold, such as default/research."""
+        return await self._transport.unary(
+            "/oxios.v1.SpaceService/CreateSpace", build(space_pb2.CreateSpaceRequest, name=name, description=description), space_pb2.CreateSpaceResponse, deadline
+        )
+
+    async def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.ListSpacesResponse:
+        """Lists the spaces that you hold, by name."""
+        return await self._transport.unary(
+            "/oxios.v1.SpaceService/ListSpaces", build(space_pb2.ListSpacesRequest, page_size=page_size, page_token=page_token), space_pb2.ListSpacesResponse, deadline
+        )
+
+    async def get(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.GetSpaceResponse:
+        """Describes one space."""
+        return await self._transport.unary(
+            "/oxios.v1.SpaceService/GetSpace", build(space_pb2.GetSpaceRequest, name=name), space_pb2.GetSpaceResponse, deadline
+        )
+
+    async def archive(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.ArchiveSpaceResponse:
+        """Makes a space and those beneath it read-only. Nothing is deleted."""
+        return await self._transport.unary(
+            "/oxios.v1.SpaceService/ArchiveSpace", build(space_pb2.ArchiveSpaceRequest, name=name), space_pb2.ArchiveSpaceResponse, deadline
+        )
+
+    async def restore(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.RestoreSpaceResponse:
+        """Makes an archived space writable again."""
+        return await self._transport.unary(
+            "/oxios.v1.SpaceService/RestoreSpace", build(space_pb2.RestoreSpaceRequest, name=name), space_pb2.RestoreSpaceResponse, deadline
+        )
+
+    async def merge(
+        self,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        deadline: float | None = None,
+    ) -> space_pb2.MergeSpacesResponse:
+        """Moves all memories of one space into another, and archives the first. It needs
+        memory:read and memory:write too."""
+        return await self._transport.unary(
+            "/oxios.v1.SpaceService/MergeSpaces", build(space_pb2.MergeSpacesRequest, source=source, target=target), space_pb2.MergeSpacesResponse, deadline
         )
 
 
@@ -1895,6 +2586,10 @@ class AsyncStubs:
         return AsyncBrowserStub(self._transport)
 
     @property
+    def budget(self) -> AsyncBudgetStub:
+        return AsyncBudgetStub(self._transport)
+
+    @property
     def components(self) -> AsyncComponentsStub:
         return AsyncComponentsStub(self._transport)
 
@@ -1911,8 +2606,16 @@ class AsyncStubs:
         return AsyncMcpStub(self._transport)
 
     @property
+    def memory(self) -> AsyncMemoryStub:
+        return AsyncMemoryStub(self._transport)
+
+    @property
     def model(self) -> AsyncModelStub:
         return AsyncModelStub(self._transport)
+
+    @property
+    def persona(self) -> AsyncPersonaStub:
+        return AsyncPersonaStub(self._transport)
 
     @property
     def processes(self) -> AsyncProcessesStub:
@@ -1927,8 +2630,16 @@ class AsyncStubs:
         return AsyncProgramsStub(self._transport)
 
     @property
+    def resource(self) -> AsyncResourceStub:
+        return AsyncResourceStub(self._transport)
+
+    @property
     def sandboxes(self) -> AsyncSandboxesStub:
         return AsyncSandboxesStub(self._transport)
+
+    @property
+    def space(self) -> AsyncSpaceStub:
+        return AsyncSpaceStub(self._transport)
 
     @property
     def stages(self) -> AsyncStagesStub:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -15,16 +16,20 @@ from oxios_server.store import Exhausted, Revoked, Store
 
 
 def record_body(event: str, call: str, links: tuple[str, ...], **facts: object) -> str:
-    time = datetime.now(UTC).isoformat(timespec="microseconds")
-    body = {"version": 1, "time": time, "event": event, "call": call, "links": links, **facts}
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    body = {"version": 1, "time": now, "event": event, "call": call, "links": links, **facts}
     return redact(json.dumps(body, sort_keys=True, separators=(",", ":")))
 
 
-def _exceeded(error: Exhausted) -> BudgetExceeded:
-    amount, kind = error.link.budget[error.kind], error.kind.replace("_", " ")
-    state = {"concurrent_runs": "in use", "calls": "spent"}.get(error.kind, "spent or reserved")
+def exceeded(error: Exhausted) -> BudgetExceeded:
+    limit = error.allowance
+    state = "is in use" if limit.kind == "concurrent_runs" else "is spent"
+    state = f"has only {limit.left:g} left" if limit.left > 0 else state
+    kind = limit.kind.replace("_", " ") + (f" every {limit.window:g} s" if limit.window else "")
     return BudgetExceeded(
-        f"the budget of {amount:g} {kind} on link {error.link.id} is {state}", missing=error.kind
+        f"the budget of {limit.amount:g} {kind} on link {limit.link} {state}",
+        missing=limit.kind,
+        retry_after=limit.window and max(limit.since + limit.window - time.time(), 0.001),
     )
 
 
@@ -49,14 +54,15 @@ class Account:
         except Revoked as error:
             raise _revoked(error.link) from None
         except Exhausted as error:
-            raise _exceeded(error) from None
+            raise exceeded(error) from None
 
     def check_live(self) -> None:
         for link in self._store.revoked_among(self.caller.ids):
             raise _revoked(link)
 
     def limits(self, kind: str) -> bool:
-        return any(kind in link.budget for link in self.caller.links)
+        links = self.caller.links
+        return any(kind in link.budget for link in links) or self._store.has_set_budget(links, kind)
 
     def lease(self, kind: str, step: float) -> Lease:
         """Raises BudgetExceeded if nothing is left."""
@@ -74,7 +80,7 @@ class Account:
         try:
             self._store.take_slot(self.caller.links, run, self._peers.id)
         except Exhausted as error:
-            raise _exceeded(error) from None
+            raise exceeded(error) from None
         return lambda: self._store.free_slot(run)
 
 
@@ -91,15 +97,20 @@ class Lease:
     def __init__(self, account: Account, kind: str, step: float) -> None:
         self._store, self._links = account._store, account.caller.links
         self._kind, self._step = kind, step
-        self._limited = account.limits(kind)
-        self.reserved = 0.0
+        self.limited = account.limits(kind)
+        self.reserved = self._reserved_at = self._looked_at = 0.0
         try:
             self._extend(0)
         except Exhausted as error:
-            raise _exceeded(error) from None
+            raise exceeded(error) from None
 
     def covers(self, used: float) -> bool:
         """Whether the work may go on, having used this much in all."""
+        if not self.limited and used >= self._looked_at + self._step:
+            # A budget that is set while the work runs binds it from here on.
+            self._looked_at = used
+            if self._store.has_set_budget(self._links, self._kind):
+                self.limited, self.reserved = True, used
         try:
             self._extend(used)
         except Exhausted:
@@ -107,11 +118,12 @@ class Lease:
         return True
 
     def settle(self, used: float) -> None:
-        if self._limited:
-            self._store.settle(self._links, self._kind, used - self.reserved)
+        if self.limited:
+            self._store.settle(self._links, self._kind, used - self.reserved, self._reserved_at)
             self.reserved = used
 
     def _extend(self, used: float) -> None:
-        while self._limited and used >= self.reserved:
-            wanted = used - self.reserved + self._step
+        while self.limited and used >= self.reserved:
+            wanted, now = used - self.reserved + self._step, time.time()
             self.reserved += self._store.reserve(self._links, self._kind, wanted)
+            self._reserved_at = now

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, cast
 import oxios
 from oxios._token import redact
 from oxios_policies.policy import read_toml
-from oxios_server.cli import FAILED, grants, sessions
+from oxios_server.cli import FAILED, domains, grants, sessions
 from oxios_server.cli.output import complain, print_json, safe
 
 if TYPE_CHECKING:
-    from oxios.agent import Event, Result, Run, Seed
+    from oxios.agent import Event, Persona, Result, Run, Seed
     from oxios_server.cli import Commands
 
 # Controls but for tab and newline, and the marks that reorder text. Joiners and spaces are prose.
@@ -40,6 +40,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("goal", metavar="GOAL", nargs="?", help="what to do")
     parser.add_argument("--seed", metavar="FILE", help="a TOML file with the task")
+    parser.add_argument("--persona", metavar="NAME", help="default: OXIOS_TOKEN's active one")
     for flag, metavar, text in (
         ("--constraint", "TEXT", "a rule to keep to"),
         ("--accept", "TEXT", "an acceptance criterion"),
@@ -61,9 +62,10 @@ def agent(arguments: argparse.Namespace) -> int:
     from oxios.agent.retrieval import load_embedder
 
     seed, terms = _seed(arguments), grants.terms_of(arguments)
-    # A policy, or a new token, is the user's own choice of CSpace.
+    persona = _persona(arguments.persona)
+    # A policy, or a new token, is the user's own choice of CSpace. A role narrows even that.
     if seed.cspace_hint is None and (arguments.policy or not sessions.has_token()):
-        seed = replace(seed, cspace_hint="inherit")
+        seed = replace(seed, cspace_hint=(persona and persona.role) or "inherit")
     if "tools" in terms:
         terms["tools"].append("model.generate")
     retriever = ToolRetriever(load_embedder(arguments.embedder))
@@ -72,6 +74,7 @@ def agent(arguments: argparse.Namespace) -> int:
             kernel,
             _model(kernel, terms),
             retriever=retriever,
+            persona=persona,
             keep=_named(terms, kernel.token._workspace),
             max_steps=arguments.max_steps,
             retries=arguments.retries,
@@ -106,6 +109,21 @@ def _seed(arguments: argparse.Namespace) -> Seed:
         acceptance_criteria=[*seed.acceptance_criteria, *arguments.accept],
         checks=[*seed.checks, *arguments.check],
     )
+
+
+def _persona(name: str | None) -> Persona | None:
+    """Asked of OXIOS_TOKEN itself: the link that the flags add to it has no active persona."""
+    from oxios.agent._context import active_persona
+    from oxios.agent._seed import Persona
+
+    if name:
+        with domains.session("persona") as kernel:
+            found = kernel.persona.get(name=name).persona
+        return Persona(found.name, found.prompt, found.role)
+    if not sessions.has_token():
+        return None
+    with oxios.connect() as kernel:
+        return active_persona(kernel)
 
 
 def _model(kernel: oxios.Kernel, terms: dict[str, Any]) -> str:

@@ -77,7 +77,7 @@ def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:
     size, wanted = request.ByteSize(), request.max_output_tokens or _OUTPUT_TOKENS
     frame = _FRAME_TOKENS + _PART_TOKENS * (len(request.messages) + len(request.tools))
     lease = account.lease(_KIND, size + frame + wanted)
-    if account.limits(_KIND):
+    if lease.limited:
         left, prompt = int(lease.reserved), size // _BYTES_PER_TOKEN
         if left <= prompt:
             lease.settle(0)

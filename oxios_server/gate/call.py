@@ -11,6 +11,7 @@ from oxios.errors import PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 from oxios_sandbox.paths import Files
 from oxios_server.authority.account import Account
+from oxios_server.authority.budgets import Budgets
 from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.log_book import LogBook
@@ -21,6 +22,10 @@ from oxios_server.authority.work import Registry, Work
 from oxios_server.browser.handle import Browser
 from oxios_server.browser.pool import Browsers
 from oxios_server.drivers import Drivers, Models
+from oxios_server.knowledge import Knowledge
+from oxios_server.knowledge.memories import Memories
+from oxios_server.knowledge.personas import Personas
+from oxios_server.knowledge.spaces import Spaces
 from oxios_server.mcp.gateway import Gateway, Hub
 from oxios_server.programs.host import Door
 from oxios_server.programs.installer import Installer
@@ -28,6 +33,7 @@ from oxios_server.programs.library import Library
 from oxios_server.programs.programs import Programs
 from oxios_server.runs.background import Background, Processes
 from oxios_server.runs.box import Yard
+from oxios_server.runs.load import Gauge
 from oxios_server.runs.persistent import Persistent, Sandboxes
 from oxios_server.runs.runner import Runner
 from oxios_server.runs.shelf import Shelf
@@ -52,6 +58,7 @@ class Parts:
     mcp: Hub
     drivers: Drivers
     web_settings: Path
+    knowledge: Knowledge
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
     browsers: Browsers = field(default_factory=Browsers)
@@ -115,6 +122,26 @@ class Call:
     @property
     def models(self) -> Models:
         return Models(self._parts.drivers, self.account, self.work)
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(self._parts.knowledge, self.caller, self.work)
+
+    @property
+    def memories(self) -> Memories:
+        return Memories(self._parts.knowledge, self.caller, self.work, self.spaces)
+
+    @property
+    def personas(self) -> Personas:
+        return Personas(self._parts.knowledge.personas, self.caller)
+
+    @property
+    def budgets(self) -> Budgets:
+        return Budgets(self._parts.store, self.caller)
+
+    @property
+    def gauge(self) -> Gauge:
+        return self._parts.yard.gauge
 
     @property
     def tokens(self) -> Tokens:

@@ -16,6 +16,7 @@ from oxios_sandbox.staging.stage import Stage
 from oxios_server.authority.account import Account
 from oxios_server.authority.quota import Quota
 from oxios_server.authority.work import Stop, Work
+from oxios_server.runs.load import Gauge
 from oxios_server.runs.network import egress_for
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
@@ -34,6 +35,7 @@ class Yard:
     secrets: Secrets
     modules: Cache
     room: Quota
+    gauge: Gauge
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Box:
         self._lock = threading.Lock()
         with ExitStack() as held:
             held.callback(yard.room.take(account.caller))
+            held.enter_context(yard.gauge.sandbox())
             held.callback(account.take_slot())
             cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
             held.callback(lambda: cpu.settle(self.sandbox.cpu_seconds if opened else 0))

@@ -67,6 +67,7 @@ class Runner:
                 raise InvalidRequest("a Wasm program always gets a fresh sandbox")
             return self.start_wasm(command, self.compile(command), extras)
         if inside:
+            self._yard.gauge.admit()
             process = inside.sandbox.spawn(command)
             self.work.on_stop(lambda why: process.kill(*ending(why)))
             return Run(process, inside, self._account)

@@ -7,7 +7,7 @@ store that cannot be written raises Unavailable.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 
@@ -33,6 +33,31 @@ class KnownLink:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """One kind of budget on one link."""
+
+    link: str
+    # Who set it by rpc. Empty if it is written in the link.
+    setter: str
+    kind: str
+    amount: float
+    spent: float = 0
+    # Seconds. With 0 it never renews.
+    window: float = 0
+    # When `spent` was last 0.
+    since: float = 0
+
+    @property
+    def left(self) -> float:
+        return self.amount - self.spent
+
+    def at(self, now: float) -> Allowance:
+        if not self.window or now < self.since + self.window:
+            return self
+        return replace(self, spent=0, since=now - (now - self.since) % self.window)
+
+
+@dataclass(frozen=True)
 class Record:
     sequence: int
     body: str
@@ -45,9 +70,8 @@ class Revoked(Exception):
 
 
 class Exhausted(Exception):
-    def __init__(self, link: Link, kind: str) -> None:
-        self.link = link
-        self.kind = kind
+    def __init__(self, allowance: Allowance) -> None:
+        self.allowance = allowance
 
 
 class Store(Protocol):
@@ -62,8 +86,28 @@ class Store(Protocol):
     def reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
         """Takes up to `amount` from every link's budget, and returns how much. Raises Exhausted."""
 
-    def settle(self, links: Sequence[Link], kind: str, difference: float) -> None:
-        """Adds what was used beyond a reservation, or gives back what was not."""
+    def settle(self, links: Sequence[Link], kind: str, difference: float, reserved: float) -> None:
+        """Adds what was used beyond a reservation, or gives back what was not.
+
+        `reserved` is when it was made. A budget that has started afresh since gets nothing back.
+        """
+
+    def charge(self, links: Sequence[Link], amounts: Mapping[str, float]) -> None:
+        """Takes all of these, or raises Exhausted and takes none."""
+
+    def budgets(self, links: Sequence[Link]) -> list[Allowance]:
+        """Those written in the links, and those set on them."""
+
+    def has_set_budget(self, links: Sequence[Link], kind: str) -> bool:
+        """It never waits for a writer."""
+
+    def set_budget(
+        self, link: Link, setter: str, amounts: Mapping[str, float], window: float
+    ) -> None:
+        """Replaces what `setter` had set on the link, and keeps what was spent of it."""
+
+    def reset_budget(self, link: str, spared: Collection[str]) -> int:
+        """Clears the spending of budgets set on the link, but for those of `spared` setters."""
 
     def take_slot(self, links: Sequence[Link], run: str, kernel: str) -> None:
         """Counts a run against every link's concurrency. Raises Exhausted."""

@@ -23,18 +23,24 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE TABLE audit (sequence INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL)",
         "CREATE TABLE audit_start (sequence INTEGER NOT NULL, hash TEXT NOT NULL)",
     ),
+    (
+        """CREATE TABLE allowances (
+            link TEXT, setter TEXT, kind TEXT, amount REAL NOT NULL, spent REAL NOT NULL,
+            seconds REAL NOT NULL, since REAL NOT NULL,
+            PRIMARY KEY (link, setter, kind)) WITHOUT ROWID""",
+    ),
 ]
 
 
-def migrate(db: sqlite3.Connection) -> None:
+def migrate(db: sqlite3.Connection, migrations: list[tuple[str, ...]] = MIGRATIONS) -> None:
     """Runs inside a transaction, so a failed upgrade leaves the database as it was."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > len(MIGRATIONS):
+    if version > len(migrations):
         raise Unavailable(
-            f"the home's database has format {version}, and this oxios knows {len(MIGRATIONS)}",
+            f"the home's database has format {version}, and this oxios knows {len(migrations)}",
             remedy="upgrade oxios",
         )
-    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+    for number, statements in enumerate(migrations[version:], version + 1):
         for statement in statements:
             db.execute(statement)
         db.execute(f"PRAGMA user_version = {number}")

@@ -7,13 +7,23 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from oxios.errors import Unavailable
-from oxios_server.store import Exhausted, KnownLink, Link, Record, Revoked, chain
+from oxios_server.store import (
+    Allowance,
+    Exhausted,
+    KnownLink,
+    Link,
+    Record,
+    Revoked,
+    allowances,
+    chain,
+)
 from oxios_server.store.migrations import migrate
 
 _KNOWN = """SELECT position, id, parent, restriction, first_seen,
@@ -39,10 +49,14 @@ class SqliteStore:
             self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
         with self._writing():
             migrate(self._db)
+        # For the thread that enforces limits, which must not queue behind writers.
+        self._glance_lock = threading.Lock()
+        with self._reading():
+            self._glance = sqlite3.connect(path, 10, isolation_level=None, check_same_thread=False)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with self._lock:
+    def _reading(self, lock: threading.Lock | None = None) -> Iterator[None]:
+        with lock or self._lock:
             try:
                 yield
             except sqlite3.Error as error:
@@ -80,17 +94,48 @@ class SqliteStore:
         with self._writing():
             return self._reserve(links, kind, amount)
 
-    def settle(self, links: Sequence[Link], kind: str, difference: float) -> None:
+    def settle(self, links: Sequence[Link], kind: str, difference: float, reserved: float) -> None:
         with self._writing():
             self._spend(links, kind, difference)
+            set_on = allowances.on(self._db, links, kind)
+            charged = (each for each in set_on if difference > 0 or each.since <= reserved)
+            allowances.spend(self._db, charged, difference)
+
+    def charge(self, links: Sequence[Link], amounts: Mapping[str, float]) -> None:
+        with self._writing():
+            for kind, amount in amounts.items():
+                if amount:
+                    self._reserve(links, kind, amount, least=amount)
+
+    def budgets(self, links: Sequence[Link]) -> list[Allowance]:
+        with self._reading():
+            written = [self._written(link, kind) for link in links for kind in link.budget]
+            return [self._counted(each) for each in written + allowances.on(self._db, links)]
+
+    def has_set_budget(self, links: Sequence[Link], kind: str) -> bool:
+        with self._reading(self._glance_lock):
+            return bool(allowances.on(self._glance, links, kind))
+
+    def set_budget(
+        self, link: Link, setter: str, amounts: Mapping[str, float], window: float
+    ) -> None:
+        with self._writing():
+            allowances.put(self._db, link, setter, amounts, window)
+
+    def reset_budget(self, link: str, spared: Collection[str]) -> int:
+        with self._writing():
+            return allowances.reset(self._db, link, spared)
 
     def take_slot(self, links: Sequence[Link], run: str, kernel: str) -> None:
+        kind = "concurrent_runs"
         with self._writing():
-            for link in (link for link in links if "concurrent_runs" in link.budget):
-                running = self._one("SELECT count(*) FROM slots WHERE link = ?", link.id)
-                if running >= link.budget["concurrent_runs"]:
-                    raise Exhausted(link, "concurrent_runs")
-                self._db.execute("INSERT INTO slots VALUES (?, ?, ?)", (link.id, run, kernel))
+            limits = [self._written(link, kind) for link in links if kind in link.budget]
+            limits += allowances.on(self._db, links, kind)
+            for limit in map(self._counted, limits):
+                if limit.left < 1:
+                    raise Exhausted(limit)
+            for link in {limit.link for limit in limits}:
+                self._db.execute("INSERT INTO slots VALUES (?, ?, ?)", (link, run, kernel))
 
     def free_slot(self, run: str) -> None:
         with self._writing():
@@ -158,6 +203,8 @@ class SqliteStore:
         return True
 
     def close(self) -> None:
+        with self._reading(self._glance_lock):
+            self._glance.close()
         with self._reading():
             self._db.close()
 
@@ -192,13 +239,25 @@ class SqliteStore:
                 [(link.id, link.parent, link.restriction, time.time()) for link in links],
             )
 
-    def _reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
-        for link in (link for link in links if kind in link.budget):
-            spent = self._one("SELECT amount FROM spent WHERE link = ? AND kind = ?", link.id, kind)
-            amount = min(amount, link.budget[kind] - (spent or 0))
-            if amount <= 0:
-                raise Exhausted(link, kind)
+    def _written(self, link: Link, kind: str) -> Allowance:
+        spent = self._one("SELECT amount FROM spent WHERE link = ? AND kind = ?", link.id, kind)
+        return Allowance(link.id, "", kind, link.budget[kind], spent or 0)
+
+    def _counted(self, limit: Allowance) -> Allowance:
+        if limit.kind != "concurrent_runs":
+            return limit
+        running = self._one("SELECT count(*) FROM slots WHERE link = ?", limit.link)
+        return replace(limit, spent=running)
+
+    def _reserve(self, links: Sequence[Link], kind: str, amount: float, least: float = 0) -> float:
+        written = [self._written(link, kind) for link in links if kind in link.budget]
+        set_on = allowances.on(self._db, links, kind)
+        for limit in written + set_on:
+            if limit.left <= 0 or limit.left < least:
+                raise Exhausted(limit)
+            amount = min(amount, limit.left)
         self._spend(links, kind, amount)
+        allowances.spend(self._db, set_on, amount)
         return amount
 
     def _spend(self, links: Sequence[Link], kind: str, amount: float) -> None:

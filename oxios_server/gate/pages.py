@@ -1,0 +1,31 @@
+"""Paging, as the list rpcs do it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from oxios.errors import InvalidRequest
+
+T = TypeVar("T")
+
+
+def size(asked: int, default: int = 20, most: int = 100) -> int:
+    if asked < 0:
+        raise InvalidRequest(f"cannot return {asked} results")
+    return min(asked or default, most)
+
+
+def number(token: str) -> int | None:
+    """A page token that is a number. None for the first page."""
+    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+        raise InvalidRequest("page_token is not one that an earlier page gave")
+    return int(token) if token else None
+
+
+def page(
+    fetch: Callable[[int], list[T]], size: int, token: Callable[[T], object]
+) -> tuple[list[T], str]:
+    """The items, and the next page's token. It fetches one more, to learn if there is a next."""
+    items = fetch(size + 1)
+    return items[:size], str(token(items[size - 1])) if len(items) > size else ""

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from oxios.v1 import resource_pb2 as pb
+from oxios_server.gate import Call, pages
+from oxios_server.runs.load import Sample
+
+_CPU_SECONDS = 0.1
+
+
+def snapshot(call: Call, request: pb.ResourceSnapshotRequest) -> pb.ResourceSnapshotResponse:
+    import psutil
+
+    sample = call.gauge.sample()
+    return pb.ResourceSnapshotResponse(
+        sample=_shown(sample),
+        cpu_percent=psutil.cpu_percent(_CPU_SECONDS),
+        cores=psutil.cpu_count() or 1,
+        memory_total_bytes=psutil.virtual_memory().total,
+        disk_total_bytes=sample.disk_total,
+        kernel_memory_bytes=psutil.Process().memory_info().rss,
+    )
+
+
+def history(call: Call, request: pb.ResourceHistoryRequest) -> pb.ResourceHistoryResponse:
+    before = pages.number(request.page_token)
+    earlier = [s for s in call.gauge.history() if before is None or s.milliseconds < before]
+    samples, token = pages.page(
+        lambda limit: earlier[:limit], pages.size(request.page_size), lambda s: s.milliseconds
+    )
+    return pb.ResourceHistoryResponse(samples=map(_shown, samples), next_page_token=token)
+
+
+def overloaded(call: Call, request: pb.ResourceOverloadedRequest) -> pb.ResourceOverloadedResponse:
+    reasons = call.gauge.overloads()
+    return pb.ResourceOverloadedResponse(overloaded=bool(reasons), reasons=reasons)
+
+
+def _shown(sample: Sample) -> pb.ResourceSample:
+    shown = pb.ResourceSample(
+        load=sample.load,
+        memory_available_bytes=sample.memory_available,
+        disk_free_bytes=sample.disk_free,
+        sandboxes=sample.sandboxes,
+    )
+    shown.time.FromMilliseconds(sample.milliseconds)
+    return shown

@@ -1,0 +1,124 @@
+"""What takes a small quota, a large space or a chosen embedder, and so no kernel."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import oxios
+from oxios.agent.retrieval import Embedder
+from oxios_policies.grant import Grant
+from oxios_server.authority.caller import Caller
+from oxios_server.authority.work import Work
+from oxios_server.home import Home
+from oxios_server.knowledge import Knowledge, search
+from oxios_server.knowledge.memories import Memories, new_memory
+from oxios_server.knowledge.personas import Personas
+from oxios_server.knowledge.spaces import Spaces
+from oxios_server.store import Link
+from oxios_server.store.knowledge import Capacity, Filter
+from oxios_server.store.knowledge.database import Database
+
+ANY = Filter()
+
+
+@pytest.fixture
+def database(home):
+    with closing(Database(Home(str(home)))) as opened:
+        yield opened
+
+
+@pytest.fixture
+def knowledge(database):
+    return Knowledge.in_sqlite(database)
+
+
+def caller(*ids, space="s"):
+    return Caller(tuple(Link(id, "", "", {}) for id in ids), Grant(spaces=(space,)))
+
+
+def memories(knowledge, *ids, space="s"):
+    who = caller(*ids, space=space)
+    work = Work(None, who)
+    return Memories(knowledge, who, work, Spaces(knowledge, who, work))
+
+
+def fill(knowledge, texts, space="s"):
+    knowledge.memories.add([new_memory(space, text, ANY, 0.5, "a") for text in texts], "a")
+
+
+def found(knowledge, query, only=ANY):
+    return [memory.text for memory in memories(knowledge, "a").search("", query, only, 10)]
+
+
+@pytest.mark.parametrize("quota", [Capacity(memories=2), Capacity(bytes=9)])
+def test_narrowing_does_not_multiply_a_quota_and_forgetting_frees_it(database, knowledge, quota):
+    database.capacity = quota
+    first, _ = (memories(knowledge, "root", id).write("", "note", ANY, 0) for id in "ab")
+    with pytest.raises(oxios.BudgetExceeded, match="at most"):
+        memories(knowledge, "root", "c").write("", "note", ANY, 0)
+    memories(knowledge, "other").write("", "note", ANY, 0)
+    memories(knowledge, "other").forget(first.id)
+    memories(knowledge, "root", "c").write("", "note", ANY, 0)
+
+
+def test_spaces_and_personas_are_bounded_too(database, knowledge):
+    database.capacity = Capacity(spaces=1, personas=1)
+    memories(knowledge, "root", "a", space="s/a").write("", "note", ANY, 0)
+    with pytest.raises(oxios.BudgetExceeded, match="1 spaces"):
+        memories(knowledge, "root", "b", space="s/b").write("", "note", ANY, 0)
+    first, second = (Personas(knowledge.personas, caller("root", id)) for id in "ab")
+    first.create("p", {}, shared=False)
+    with pytest.raises(oxios.BudgetExceeded, match="1 personas"):
+        second.create("p", {}, shared=False)
+    first.delete("p", shared=False)
+    second.create("p", {}, shared=False)
+
+
+def test_a_merge_that_fails_half_way_moves_nothing(database, knowledge):
+    database.capacity = Capacity(memories_in_a_space=3)
+    fill(knowledge, ["one", "two"])
+    fill(knowledge, ["three", "four"], "target")
+    with pytest.raises(oxios.BudgetExceeded, match="at most 3"):
+        knowledge.memories.move("s", "target", "a", lambda: None)
+    assert sorted(found(knowledge, "one two")) == ["one", "two"]
+    assert not knowledge.spaces.get("s").archived
+    assert knowledge.spaces.get("target").memories == 2
+
+
+def test_scores_tell_nothing_of_other_spaces(knowledge):
+    fill(knowledge, ["red apple", "green pear"])
+    before = search.scored(knowledge, "s", "apple pear", ANY)
+    fill(knowledge, ["apple pie and more"] * 20, "other")
+    assert search.scored(knowledge, "s", "apple pear", ANY) == before != []
+
+
+def test_an_old_match_is_found_among_more_than_a_search_reads(knowledge, monkeypatch):
+    monkeypatch.setattr(search, "_POSTINGS", 50)
+    fill(knowledge, ["red door", "rare red", *["red wall", "blue door"] * 300])
+    assert found(knowledge, "red door")[0] == "red door"
+    assert found(knowledge, "rare red door")[0] == "rare red"
+
+
+def test_an_embedder_finds_by_meaning_also_what_was_stored_without_it(knowledge):
+    def embed(texts):
+        return [[1, 0] if {"cat", "kitten"} & {*text.split()} else [0, 1] for text in texts]
+
+    fill(knowledge, ["a cat sleeps", "taxes are due"])
+    fill(knowledge, ["a cat elsewhere"], "other")
+    assert found(knowledge, "kitten") == []
+    knowledge.meaning.embedder = Embedder("pets", embed)
+    assert found(knowledge, "kitten") == ["a cat sleeps"]
+    new = memories(knowledge, "a").write("", "that cat purrs", Filter("episode"), 1)
+    assert found(knowledge, "kitten") == ["that cat purrs", "a cat sleeps"]
+    assert found(knowledge, "kitten", Filter("fact")) == ["a cat sleeps"]
+    memories(knowledge, "a").forget(new.id)
+    knowledge.memories.move("other", "s", "a", lambda: None)
+    assert sorted(found(knowledge, "kitten")) == ["a cat elsewhere", "a cat sleeps"]
+
+
+def test_a_file_of_a_later_format_is_refused(home, knowledge):
+    with closing(sqlite3.connect(home / "knowledge.db")) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(oxios.Unavailable, match="format 99"):
+        found(knowledge, "note")
