@@ -9,9 +9,10 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from oxios_policies.grant import Grant
-from oxios_policies.patterns import Pattern, within_any
+from oxios_policies.patterns import Pattern, within, within_any
 from oxios_sandbox.masks import outermost
 from oxios_sandbox.spec import View
 
@@ -44,7 +45,6 @@ class Reserved:
         return cls(_spellings(private), _spellings(_own_code()))
 
     def view(self, grant: Grant) -> View:
-        visible = grant.read + grant.toolchains
         return View(
             workspace=grant.workspace,
             read=grant.read,
@@ -52,7 +52,7 @@ class Reserved:
             toolchains=grant.toolchains,
             hide=(*self.hide, *grant.hide),
             # Only what overlaps the grant, since each pattern costs a look-up at every call.
-            protect=(*(p for p in self.protect if _overlaps(p.base, visible)), *grant.protect),
+            protect=(*_overlapping(self.protect, grant.write), *grant.protect),
             aliases=tuple(grant.aliases.items()),
         )
 
@@ -63,5 +63,7 @@ def _spellings(paths: Iterable[str]) -> tuple[Pattern, ...]:
     return tuple(map(Pattern, outermost(both)))
 
 
-def _overlaps(path: str, roots: tuple[str, ...]) -> bool:
-    return within_any(path, roots) or any(within_any(root, [path]) for root in roots)
+@lru_cache(256)
+def _overlapping(patterns: tuple[Pattern, ...], roots: tuple[str, ...]) -> tuple[Pattern, ...]:
+    above = (p for p in patterns if any(within(root, p.base) for root in roots))
+    return tuple(dict.fromkeys([*above, *(p for p in patterns if within_any(p.base, roots))]))

@@ -21,7 +21,11 @@ def within(path: str, root: str) -> bool:
 
 
 def within_any(path: str, roots: Iterable[str]) -> bool:
-    return any(within(path, root) for root in roots)
+    # A plain loop with a cheap first test, since each call of a command comes here dozens of times.
+    for root in roots:  # noqa: SIM110
+        if path.startswith(root) and within(path, root):
+            return True
+    return False
 
 
 def components(path: str) -> list[str]:

@@ -89,8 +89,8 @@ def _matches(pattern: Pattern, roots: Sequence[str], links: list[str], view: Vie
     if state == "missing" or (state == "file" and pattern not in view.protect):
         return
     located = Pattern(base, pattern.parts if state == "found" else ())
-    for root in outermost(roots):
-        start = base if within(base, root) else root
+    inside = within_any(base, roots)
+    for start in [base] if inside else outermost([r for r in roots if r.startswith(base)]):
         if states := located.walk(start):
             yield from _search(located, start, states)
 
