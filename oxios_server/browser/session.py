@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_REPLY_BYTES = 8 << 20
 _START_SECONDS = 60
 # For the worker to notice a hung page and replace it, before the whole browser is killed.
-_RECOVERY_SECONDS = 8
+_RECOVERY_SECONDS = 10
 _POLL_SECONDS = 0.05
 _TAIL_BYTES = 400
 _AGAIN = "navigate again to start a new one"
@@ -72,6 +72,8 @@ class Session:
         if not self._ready:
             self._await(time.monotonic() + _START_SECONDS, work)
             self._ready = True
+        # A file that should be hidden may have appeared since the last call.
+        self._box.sandbox.check(anew=True)
         deadline = time.monotonic() + seconds + _RECOVERY_SECONDS
         self._answered.clear()
         self._reply, self._expected = None, True

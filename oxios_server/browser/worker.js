@@ -17,7 +17,13 @@ const MAX_JSON_CHARS = 1_000_000;
 const MAX_PIXELS = 8000;
 const MAX_IMAGE_BYTES = 3_500_000;
 // How long a page that has missed a deadline gets to show that it is alive.
-const PROBE_MS = 1500;
+const PROBE_MS = 3000;
+const LOAD_MS = 10_000;
+const KNOWN_ERRORS = [
+  ["net::ERR_FILE_NOT_FOUND", "missing", "there is no such file"],
+  ["net::ERR_TUNNEL_CONNECTION_FAILED", "failed", "the host cannot be resolved or reached"],
+  ["Download is starting", "invalid", "it is a file to download, which the browser does not do"],
+];
 
 class Failure extends Error {
   constructor(kind, message) {
@@ -37,6 +43,9 @@ const failed = new Set();
 function note(set, text, most) {
   if (set.size < MAX_NOTES) set.add(text.slice(0, most));
 }
+
+// To Playwright, 0 is no limit.
+const left = (deadline) => Math.max(1, deadline - Date.now());
 
 function within(ms, promise) {
   let timer;
@@ -171,11 +180,11 @@ function describe(all, { offset, limit }) {
 }
 
 const actions = {
-  async navigate(tab, { url, wait_for }) {
+  async navigate(tab, { url, wait_for }, deadline) {
     await Promise.all(tabs.filter((other) => other !== tab).map((other) => other.page.close()));
     tab.target = url;
     try {
-      await tab.page.goto(url);
+      await tab.page.goto(url, { waitUntil: "domcontentloaded" });
     } catch (error) {
       // Chromium shows its error page a moment later, which would interrupt the next navigation.
       if (/net::ERR_(?!ABORTED)/.test(error.message)) {
@@ -183,7 +192,12 @@ const actions = {
       }
       throw error;
     }
-    if (wait_for) await tab.page.locator(wait_for).first().waitFor();
+    // One slow picture should not make the whole page an error.
+    const timeout = Math.min(LOAD_MS, left(deadline) / 2);
+    await tab.page.waitForLoadState("load", { timeout }).catch(() => {
+      note(messages, "parts of the page are still loading", 300);
+    });
+    if (wait_for) await tab.page.locator(wait_for).first().waitFor({ timeout: left(deadline) });
   },
 
   click: (tab, { selector }) => acting(tab, () => tab.page.locator(selector).click()),
@@ -252,7 +266,7 @@ async function perform({ action, request, seconds }) {
   if (!tab) throw new Failure("missing", "the page closed itself: navigate again");
   context.setDefaultTimeout(seconds * 1000);
   acceptDialog = Boolean(request.accept_dialog);
-  const result = await actions[action](tab, request);
+  const result = await actions[action](tab, request, Date.now() + seconds * 1000);
   const now = tabs.at(-1);
   if (!now) return result ?? {};
   const title = (await now.page.title().catch(() => "")).slice(0, 300);
@@ -281,6 +295,11 @@ async function explain(error, { request, seconds }) {
   const [head, log = ""] = stripVTControlCharacters(error.message).split("Call log:");
   const message = head.replace(/^\w+\.\w+: (Error: )?/, "").replace(/\n\s+at .*/g, "");
   if (late) {
+    // Or the caller would send the form twice.
+    if (log.includes("waiting for scheduled navigations")) {
+      const what = `it was done, but the page that it opens did not load in ${seconds} s`;
+      return { kind: "timeout", message: what };
+    }
     const selector = request.selector || request.wait_for;
     const count = selector && tab && (await tab.page.locator(selector).count().catch(() => 1));
     if (count === 0) {
@@ -290,7 +309,9 @@ async function explain(error, { request, seconds }) {
     const cause = obstacle?.[0] ?? "the page did not finish";
     return { kind: "timeout", message: `timed out after ${seconds} s: ${cause}` };
   }
-  if (message.includes("net::ERR_FILE_NOT_FOUND")) return { kind: "missing", message };
+  for (const [sign, kind, meaning] of KNOWN_ERRORS) {
+    if (message.includes(sign)) return { kind, message: `${meaning} (${message.trim()})` };
+  }
   return { kind: error.kind ?? (message.includes("net::ERR_") ? "failed" : "invalid"), message };
 }
 

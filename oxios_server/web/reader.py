@@ -28,7 +28,8 @@ _HEADERS = {
 _HTML = ("text/html", "application/xhtml+xml")
 _TEXT = re.compile(r"text/.*|.*[/+](json|x-ndjson|xml|javascript|yaml|x-yaml|toml|x-sh)")
 _UNTYPED = ("", "application/octet-stream")
-_UNSEEN = "head, title, script, style, template, svg, iframe, [hidden]:not([hidden=until-found])"
+_UNSEEN = {"head", "title", "script", "style", "template", "svg", "iframe"}
+_LINKS = {"a": "href", "img": "src"}
 _URL_SAFE = "%/?:@!$&'()*+,;=[]~"
 
 
@@ -132,14 +133,13 @@ def _markdown(html: str, url: str) -> tuple[str, str]:
 
     page = BeautifulSoup(html, "lxml")
     title = " ".join(page.title.get_text().split()) if page.title else ""
-    if base := page.select_one("base[href]"):
+    if base := page.find("base", href=True):
         url = _absolute(url, str(base["href"])) or url
-    for unseen in page.select(_UNSEEN):
-        unseen.extract()
-    for name, attribute in (("a", "href"), ("img", "src")):
-        for tag in page.find_all(name):
-            if attribute in tag.attrs:
-                tag[attribute] = _absolute(url, str(tag[attribute]))
+    for tag in page.find_all():
+        if tag.name in _UNSEEN or tag.get("hidden") not in (None, "until-found"):
+            tag.extract()
+        elif (attribute := _LINKS.get(tag.name, "")) in tag.attrs:
+            tag[attribute] = _absolute(url, str(tag[attribute]))
     converter = MarkdownConverter(
         heading_style="atx", bullets="-", escape_underscores=False, escape_asterisks=False
     )

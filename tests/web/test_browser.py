@@ -109,6 +109,12 @@ def test_a_mistake_is_named_and_costs_no_page(browser, site):
     assert browser.text(selector="h1").text == "Café 😀"
 
 
+def test_a_picture_that_never_comes_does_not_fail_its_page(shared, site):
+    site.routes["/slow"] = page("<title>Slow</title><img src=/silent>")
+    opened = shared.navigate(url=site.url(path="/slow"), timeout_seconds=3).page
+    assert (opened.title, opened.messages) == ("Slow", ["parts of the page are still loading"])
+
+
 def test_after_a_page_hangs_the_next_call_works_with_its_cookies(browser, site):
     browser.evaluate(script="document.cookie = 'kept=1'")
     with pytest.raises(errors.Unavailable, match="the page stopped responding"):

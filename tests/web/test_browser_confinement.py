@@ -47,7 +47,10 @@ def test_pages_reach_the_tokens_hosts_and_files_and_no_others(
             secrets=[f"SEARCH_KEY@localhost:{api.port}"],
         )
         narrow = wide.narrow(
-            net=[f"127.0.0.1:{site.port}"], read=["."], hide=[scripts["hidden"]], secrets=[]
+            net=[f"127.0.0.1:{site.port}"],
+            read=["."],
+            hide=[scripts["hidden"], "late-*"],
+            secrets=[],
         )
 
         browser = narrow.browser
@@ -72,7 +75,9 @@ def test_pages_reach_the_tokens_hosts_and_files_and_no_others(
         with pytest.raises(NotFound):
             browser.navigate(url=(workspace / "absent").as_uri())
         # A script's own navigation is not looked at by the kernel, so only the sandbox stops it.
-        for path in (scripts["hidden"], scripts["far"]):
+        late = workspace / "late-made.js"
+        late.write_text("document.title += ' made after the browser started'")
+        for path in (scripts["hidden"], scripts["far"], late):
             browser.navigate(url=local.as_uri())
             browser.evaluate(script=f"document.body.innerHTML = '<a href={path.as_uri()}>go</a>'")
             browser.click(selector="a")
