@@ -81,6 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
                 kernel, request, reviewer.relay if reviewer else attach.write_all
             )
             explain(result)
+            if result.exit_code and not sessions.has_token():
+                _name_the_owner(arguments.workspace or ".")
             if result.outcome == Outcome.OUTCOME_NOT_STARTED and program and sessions.has_token():
                 _name_the_toolchain(program)
             if arguments.dry_run and result.HasField("stage"):
@@ -138,6 +140,14 @@ def explain(result: RunResponse) -> None:
         complain(f"denied: {denial.message}", denial.flag and f"to allow it, add {denial.flag}")
     for hint in result.hints if result.exit_code else ():
         complain(f"hint: {hint.message}", hint.flag and f"if that is the cause, add {hint.flag}")
+
+
+def _name_the_owner(workspace: str) -> None:
+    if os.geteuid() == 0 and (owner := os.stat(os.path.expanduser(workspace)).st_uid) != 0:
+        complain(
+            f"hint: the workspace belongs to user {owner}, and commands have none of root's powers",
+            "if that is the cause, run oxios as that user",
+        )
 
 
 def _name_the_toolchain(program: str) -> None:

@@ -50,7 +50,7 @@ _IPC = """
 mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd
 semctl semget semop semtimedop shmat shmctl shmdt shmget
 """
-_SET_UP = "mount mount_setattr move_mount open_tree umount2"
+_SET_UP = "mount mount_setattr move_mount open_tree pivot_root sethostname setns umount2"
 # Newer than the libseccomp of common distributions.
 _NUMBERS = {"fchmodat2": 452}
 _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)

@@ -27,9 +27,9 @@ def detach(target: str) -> None:
     linux.checked(linux.libc.umount2(os.fsencode(target), _DETACH))
 
 
-def copy_of(path: str, attributes: int, *, follow: bool = False) -> int:
+def copy_of(path: str, attributes: int) -> int:
     """A detached copy of the tree at `path`, with the attributes set all the way down."""
-    source = os.open(path, os.O_PATH) if follow else linux.open_exact(path, os.O_PATH)
+    source = linux.open_exact(path, os.O_PATH)
     try:
         whole = _AT_EMPTY_PATH | _AT_RECURSIVE
         tree = linux.syscall("open_tree", source, b"", whole | _OPEN_TREE_CLONE | os.O_CLOEXEC)
@@ -73,6 +73,18 @@ def make(path: str, *, folder: bool = True) -> int:
 def bind(source: str, target: str, writable: bool) -> None:
     attributes = NO_SUID | NO_DEV | (0 if writable else READ_ONLY)
     attach(copy_of(HOST + source, attributes), target, create=True)
+
+
+def bind_trusted(source: str, target: str, attributes: int) -> None:
+    """By name, which is a third of the work. Only for the system's own paths, and ours."""
+    folder = os.path.isdir(source)
+    try:
+        os.mkdir(target) if folder else os.mknod(target)
+    except FileNotFoundError:
+        os.close(make(target, folder=folder))
+    name, change = os.fsencode(target), struct.pack("QQQQ", attributes, 0, 0, 0)
+    linux.checked(linux.libc.mount(os.fsencode(source), name, None, BIND | RECURSIVE, None))
+    linux.syscall("mount_setattr", linux.AT_FDCWD, name, _AT_RECURSIVE, change, len(change))
 
 
 def overlay(folder: str, upper: str, work: str) -> None:

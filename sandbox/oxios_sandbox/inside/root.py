@@ -38,7 +38,10 @@ def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
         os.mkdir(layout.PINS)
     with step("mount the system's programs"):
         for path, real, as_link in system:
-            link(path, real) if as_link else mounts.bind(real, path, False)
+            if as_link:
+                link(path, real)
+            else:
+                mounts.bind_trusted(layout.HOST + real, path, READ_ONLY | NO_SUID | NO_DEV)
     with step("mount /dev"):
         _devices()
     with step("mount /proc"):
@@ -56,16 +59,14 @@ def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
         ):
             os.mkdir(f"{_SCRATCH}/{name}", 0o700)
             for target in targets:
-                mounts.attach(mounts.copy_of(f"{_SCRATCH}/{name}", 0), target, create=True)
+                mounts.bind_trusted(f"{_SCRATCH}/{name}", target, NO_SUID | NO_DEV)
 
 
 def _devices() -> None:
     for path in layout.DEVICES:
         if os.path.exists(layout.HOST + path):
             # A device works on a read-only mount, and its owner cannot chmod the host's node.
-            mounts.attach(
-                mounts.copy_of(layout.HOST + path, READ_ONLY | NO_SUID), path, create=True
-            )
+            mounts.bind_trusted(layout.HOST + path, path, READ_ONLY | NO_SUID)
     mounts.mount(
         "devpts", "/dev/pts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=666,mode=620,max=64"
     )

@@ -40,7 +40,10 @@ class Full:
     def __init__(self, settings: Message) -> None:
         self._settings = settings
         self._inside, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
-        self._known, self._sealed = (bytes.fromhex(settings[name]) for name in ("known", "sealed"))
+        self._sealed = bytes.fromhex(settings["sealed"])
+        # Once, in the launcher, since compiling it is slow. Every sandbox inherits it.
+        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+        privileges.load_filter(bytes.fromhex(settings["known"]))
         self._etc_version = -1
 
     def fork(self) -> int:
@@ -66,8 +69,6 @@ class Full:
                 self._rules.allow(path, "read")
             for path in ("/tmp", "/dev/shm", layout.HOME):
                 self._rules.allow(path, "write")
-        with step("load the system call filter"):
-            privileges.load_filter(self._known)
         spaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
         return [os.open("/", os.O_PATH), *spaces]
 
