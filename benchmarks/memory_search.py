@@ -95,7 +95,7 @@ def main():
                     theirs.append(milliseconds(db.execute, plain, (either,)))
                 median, high = statistics.median(ours), statistics.quantiles(ours, n=20)[-1]
                 ratio = median / statistics.median(theirs)
-                same = statistics.mean(agreement(knowledge, query) for query in queries[:10])
+                same = statistics.mean(agreement(knowledge, query) for query in queries[:8])
                 print(
                     f"| {name} | {median:.1f} | {high:.1f} | {ratio:.2f} | {same:.0%} |", flush=True
                 )

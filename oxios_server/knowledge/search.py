@@ -9,14 +9,15 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from oxios_server.knowledge import Knowledge
 from oxios_server.knowledge.text import terms_of
 from oxios_server.store.knowledge import Filter, Frequencies, Memory, MemoryStore
 
 _ASKED_TERMS, _USED_TERMS = 256, 32
-_POSTINGS = 20_000
-_SHORTLIST = 200
+_POSTINGS = 12_000
+_SHORTLIST = 128
 _K1, _B = 1.2, 0.75
 # The embedder's share of a score, for a query in a language that it reads.
 _MEANING = 0.6
@@ -68,11 +69,17 @@ def _shortlist(
             room -= len(numbers)
             for number in numbers:
                 sums[number] = sums.get(number, 0) + weight
-    best = {
-        number for _, number in heapq.nlargest(_SHORTLIST, zip(sums.values(), sums, strict=True))
-    }
-    # A memory with all the words is found however common each of them is.
-    return best.union(store.having(space, weights, only, _SHORTLIST) if cut else ())
+    # Of equals, the latest.
+    best = heapq.nlargest(_SHORTLIST, zip(sums.values(), sums, strict=True))
+    chosen = {number for _, number in best}
+    if cut:
+        # A memory with all the words is found however common each of them is.
+        chosen.update(store.having(space, weights, only, _SHORTLIST))
+    if cut or len(sums) > _SHORTLIST:
+        # Or an important memory would drown in later ones with the same word.
+        rarest = [next(iter(weights))]
+        chosen.update(store.having(space, rarest, replace(only, important=True), _SHORTLIST // 2))
+    return chosen
 
 
 def _bm25(memory: Memory, weights: Mapping[str, float], counts: Frequencies) -> float:

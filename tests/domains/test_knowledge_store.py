@@ -100,6 +100,12 @@ def test_an_old_match_is_found_among_more_than_a_search_reads(knowledge, monkeyp
     assert found(knowledge, "rare red door")[0] == "rare red"
 
 
+def test_an_important_memory_does_not_drown_in_later_ones(knowledge):
+    memories(knowledge, "a").write("", "red alert", ANY, 0.9)
+    fill(knowledge, ["red wall"] * 300)
+    assert found(knowledge, "red")[0] == "red alert"
+
+
 def test_an_embedder_finds_by_meaning_also_what_was_stored_without_it(knowledge):
     def embed(texts):
         return [[1, 0] if {"cat", "kitten"} & {*text.split()} else [0, 1] for text in texts]

@@ -55,6 +55,8 @@ class Memory:
 class Filter:
     type: str = ""
     tags: tuple[str, ...] = ()
+    # Only those whose importance is above 0.5.
+    important: bool = False
 
 
 @dataclass(frozen=True)

@@ -31,12 +31,13 @@ def _select(db: sqlite3.Connection, condition: str, *values: object) -> list[Mem
 def _words(key: int, terms: Iterable[str], only: Filter) -> list[str]:
     words = [f"{key}w{term}" for term in terms]
     words += [f"{key}g{tag.encode().hex()}" for tag in only.tags]
+    words += [f"{key}i"] if only.important else []
     return [*words, f"{key}t{only.type}"] if only.type else words
 
 
 def _indexed(key: int, memory: Memory) -> str:
     terms = dict.fromkeys(memory.terms.split())
-    return " ".join(_words(key, terms, Filter(memory.type, memory.tags)))
+    return " ".join(_words(key, terms, Filter(memory.type, memory.tags, memory.importance > 0.5)))
 
 
 def _matching(
