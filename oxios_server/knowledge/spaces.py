@@ -6,6 +6,7 @@ A space that the grant names is there without being made.
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 
 from oxios._scopes import DEFAULT_SPACE, meet_spaces, normal_space
@@ -16,6 +17,8 @@ from oxios_server.authority.work import Work
 from oxios_server.knowledge import Knowledge
 from oxios_server.knowledge.text import SHORT, storable
 from oxios_server.store.knowledge import Space
+
+_BATCH, _PAUSE_SECONDS = 250, 0.005
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,15 @@ class Spaces:
         source, target = self._beneath(source, "merge away"), self.get(target).name
         if meet_spaces(source, target) == target:
             raise InvalidRequest(f"cannot merge {source} into itself, or into a space beneath it")
-        return self._knowledge.memories.move(source, target, self._caller.ids[0], self._work.check)
+        total = 0
+        # In batches with pauses, or a large merge would keep everyone else from their memories.
+        while True:
+            moved = self._knowledge.memories.move(source, target, self._caller.ids[0], _BATCH)
+            total += moved
+            if moved < _BATCH:
+                return total
+            time.sleep(_PAUSE_SECONDS)
+            self._work.check()
 
     def _only(self) -> str:
         if len(self.own) > 1:

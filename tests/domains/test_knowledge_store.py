@@ -9,7 +9,7 @@ import oxios
 from oxios.agent.retrieval import Embedder
 from oxios_policies.grant import Grant
 from oxios_server.authority.caller import Caller
-from oxios_server.authority.work import Work
+from oxios_server.authority.work import Stop, Work
 from oxios_server.home import Home
 from oxios_server.knowledge import Knowledge, search
 from oxios_server.knowledge.memories import Memories, new_memory
@@ -75,15 +75,27 @@ def test_spaces_and_personas_are_bounded_too(database, knowledge):
     second.create("p", {}, shared=False)
 
 
-def test_a_merge_that_fails_half_way_moves_nothing(database, knowledge):
+def test_a_merge_that_would_not_fit_moves_nothing(database, knowledge):
     database.capacity = Capacity(memories_in_a_space=3)
     fill(knowledge, ["one", "two"])
     fill(knowledge, ["three", "four"], "target")
     with pytest.raises(oxios.BudgetExceeded, match="at most 3"):
-        knowledge.memories.move("s", "target", "a", lambda: None)
+        knowledge.memories.move("s", "target", "a", 1)
     assert sorted(found(knowledge, "one two")) == ["one", "two"]
     assert not knowledge.spaces.get("s").archived
     assert knowledge.spaces.get("target").memories == 2
+
+
+def test_a_stopped_merge_loses_nothing_and_a_second_one_finishes_it(knowledge):
+    fill(knowledge, [f"note {n}" for n in range(600)], "s/a")
+    who = Caller(caller("a").links, Grant(spaces=("s",), allow=("memory:read", "memory:write")))
+    work = Work(None, who)
+    spaces, work.stopped = Spaces(knowledge, who, work), Stop.REVOKED
+    with pytest.raises(oxios.TokenRevoked):
+        spaces.merge("s/a", "s")
+    left, work.stopped = spaces.get("s/a").memories, None
+    assert 0 < left == spaces.merge("s/a", "s") < 600
+    assert (spaces.get("s").memories, spaces.get("s/a").archived) == (600, True)
 
 
 def test_scores_tell_nothing_of_other_spaces(knowledge):
@@ -119,7 +131,7 @@ def test_an_embedder_finds_by_meaning_also_what_was_stored_without_it(knowledge)
     assert found(knowledge, "kitten") == ["that cat purrs", "a cat sleeps"]
     assert found(knowledge, "kitten", Filter("fact")) == ["a cat sleeps"]
     memories(knowledge, "a").forget(new.id)
-    knowledge.memories.move("other", "s", "a", lambda: None)
+    knowledge.memories.move("other", "s", "a", 10)
     assert sorted(found(knowledge, "kitten")) == ["a cat elsewhere", "a cat sleeps"]
 
 

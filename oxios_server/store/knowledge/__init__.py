@@ -7,7 +7,7 @@ Conflict, and a passed quota raises BudgetExceeded.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -102,8 +102,8 @@ class MemoryStore(Protocol):
     def remove(self, id: str, space: str) -> bool:
         """False if it is not in that space."""
 
-    def move(self, source: str, target: str, payer: str, check: Callable[[], None]) -> int:
-        """Moves all, and archives the source. If `check` raises, nothing has moved."""
+    def move(self, source: str, target: str, payer: str, limit: int) -> int:
+        """Moves the oldest, if the target has room for all. Moving fewer archives the source."""
 
     def latest(self, space: str, only: Filter, before: int | None, limit: int) -> list[Memory]: ...
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from oxios.errors import BudgetExceeded
@@ -89,20 +89,21 @@ class SqliteMemories:
                 return True
         return False
 
-    def move(self, source: str, target: str, payer: str, check: Callable[[], None]) -> int:
+    def move(self, source: str, target: str, payer: str, limit: int) -> int:
         with self._database.writing() as db:
             check_writable(db, source)
             old, new = key_of(db, source), writable_key(self._database, db, target, payer)
-            moved, rest = 0, "place > ? AND place < ? ORDER BY place LIMIT 1000"
-            while batch := _select(db, rest, old * _SPAN, (old + 1) * _SPAN):
-                check()
-                # Not in turns: FTS5 writes out its buffer whenever the row ids step back.
-                payers = [self._delete(db, old, memory) for memory in batch]
-                for memory, paid in zip(batch, payers, strict=True):
-                    self._insert(db, new, replace(memory, space=target), paid)
-                moved += len(batch)
-            db.execute("UPDATE spaces SET archived = 1 WHERE key = ?", (old,))
-        return moved
+            query = "SELECT sum(memories) FROM spaces WHERE key IN (?, ?)"
+            self._check_room(target, db.execute(query, (old, new)).fetchone()[0])
+            oldest = "place > ? AND place < ? ORDER BY place LIMIT ?"
+            batch = _select(db, oldest, old * _SPAN, (old + 1) * _SPAN, limit)
+            # Not in turns: FTS5 writes out its buffer whenever the row ids step back.
+            payers = [self._delete(db, old, memory) for memory in batch]
+            for memory, paid in zip(batch, payers, strict=True):
+                self._insert(db, new, replace(memory, space=target), paid)
+            if len(batch) < limit:
+                db.execute("UPDATE spaces SET archived = 1 WHERE key = ?", (old,))
+        return len(batch)
 
     def latest(self, space: str, only: Filter, before: int | None, limit: int) -> list[Memory]:
         before = _SPAN if before is None else min(before, _SPAN)
@@ -160,6 +161,12 @@ class SqliteMemories:
             start = key_of(db, space) * _SPAN
             return dict(db.execute(query, (start + after, start + _SPAN, embedder, limit)))
 
+    def _check_room(self, space: str, count: int) -> None:
+        if count > (most := self._database.capacity.memories_in_a_space):
+            raise BudgetExceeded(
+                f"the space {space} can hold at most {most} memories", missing="memories"
+            )
+
     def _insert(self, db: sqlite3.Connection, key: int, memory: Memory, payer: str) -> None:
         db.execute(
             """UPDATE spaces SET last_number = last_number + 1, memories = memories + 1,
@@ -169,10 +176,7 @@ class SqliteMemories:
         [(number, count)] = db.execute(
             "SELECT last_number, memories FROM spaces WHERE key = ?", (key,)
         )
-        if count > (most := self._database.capacity.memories_in_a_space):
-            raise BudgetExceeded(
-                f"the space {memory.space} can hold at most {most} memories", missing="memories"
-            )
+        self._check_room(memory.space, count)
         place = key * _SPAN + number
         db.execute(
             """INSERT INTO memories VALUES (
