@@ -49,7 +49,7 @@ class Stdio:
             async for item in outbox:
                 line = item.message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
                 await anyio.to_thread.run_sync(
-                    self._run.process.write, line.encode(), abandon_on_cancel=True
+                    self._run.instruct, line.encode(), abandon_on_cancel=True
                 )
 
         with send, outbox, self._inbox, self._received:

@@ -67,6 +67,11 @@ class Run:
                 self._errors = (self._errors + data[-TAIL_BYTES:])[-TAIL_BYTES:]
             yield stream, data
 
+    def instruct(self, data: bytes, stopped: Callable[[], bool] = lambda: False) -> bool:
+        """Writes a new request to a long-lived command, masking first as a new command would."""
+        self._box.sandbox.check(anew=True)
+        return self._box.sandbox.cause is None and self.process.write(data, stopped)
+
     def result(self) -> exec_pb2.RunResponse:
         """How it ended, with no output."""
         if self._result is None:

@@ -65,13 +65,13 @@ def attach(call: Call, request: pb.AttachProcessRequest) -> Iterator[pb.AttachPr
 
 
 def write(call: Call, request: pb.WriteProcessRequest) -> pb.WriteProcessResponse:
-    process = _running(call, request.id).process
-    taken = process.write(request.stdin, lambda: call.work.stopped is not None)
+    found = _running(call, request.id)
+    taken = found.instruct(request.stdin, lambda: call.work.stopped is not None)
     call.work.check()
     if not taken:
         raise Conflict(f"the standard input of {request.id} is closed")
     if request.close:
-        process.close_stdin()
+        found.process.close_stdin()
     return pb.WriteProcessResponse()
 
 

@@ -170,13 +170,23 @@ def test_a_later_command_never_sees_a_hidden_file_that_was_saved_meanwhile(
     assert (result.stdout, result.exit_code) == (b"new note", 1)
 
 
+def test_a_running_shell_does_not_see_a_hidden_file_made_before_its_next_line(kernel, workspace):
+    id = kernel.processes.start(argv=["sh"]).id
+    for file in (".env", "note"):
+        (workspace / file).write_text(f"new {file}")
+    kernel.processes.write(id=id, stdin=b"cat .env note", close=True)
+    kernel.processes.wait(id=id)
+    assert kernel.processes.read(id=id).stdout == b"new note"
+
+
 def test_a_running_command_gets_a_dropped_mask_back(kernel, workspace):
     (workspace / ".git").mkdir()
     (workspace / ".git/config").write_text("old")
-    script = "echo ready; read; while test -w .git/config; do sleep 0.05; done; cat .git/config"
+    script = "echo ready; until test -e go; do sleep 0.02; done;"
+    script += "while test -w .git/config; do sleep 0.02; done; cat .git/config"
     id = kernel.processes.start(shell=script).id
     read_until(kernel, id, b"ready")
     (workspace / "saved").write_text("new")
     (workspace / "saved").rename(workspace / ".git/config")
-    kernel.processes.write(id=id, close=True)
+    (workspace / "go").touch()
     read_until(kernel, id, b"new")

@@ -34,6 +34,9 @@ class Load:
         self.handle.exec.run(argv=["true", mark := uuid.uuid4().hex])
         return mark
 
+    def memory(self):
+        return self.handle.memory.write(text=uuid.uuid4().hex).id
+
     def guest(self):
         time.sleep(0.05)
         return self.handle.processes.start(shell=f"setsid {self.sleeper.shell} & wait").id
@@ -48,13 +51,20 @@ def keep_going(action, acknowledged):
             acknowledged.append(action())
 
 
-def lost(server, handles, acknowledged):
-    revoked, page = set(), None
+def listed(rpc, field):
+    page = None
     while page is None or page.next_page_token:
-        page = server.owner.tokens.tree(page_token=page and page.next_page_token)
-        revoked |= {link.id for link in page.links if link.revoked}
+        page = rpc(page_token=page and page.next_page_token)
+        yield from getattr(page, field)
+
+
+def lost(server, handles, acknowledged):
+    revoked = {link.id for link in listed(server.owner.tokens.tree, "links") if link.revoked}
     audited = {r.get("request", {}).get("argv", [""])[-1] for r in server.audit()}
+    reader = server.owner.with_token(handles[0].token)
+    remembered = {each.id for each in listed(reader.memory.list, "memories")}
     return [
+        *(id for id in acknowledged["memory"] if id not in remembered),
         *(token for token in acknowledged["revocation"] if token.id not in revoked),
         *(mark for mark in acknowledged["audit"] if mark not in audited),
     ]

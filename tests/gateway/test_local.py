@@ -92,6 +92,16 @@ def test_a_servers_own_terms_only_take_away(user, name, configure, workspace, tm
     eventually(lambda: running(name) == 1)
 
 
+def test_a_hidden_file_made_after_the_server_started_stays_hidden(user, name, workspace):
+    say(user, f"{name}/instance")
+    for file in (".env", "note"):
+        (workspace / file).write_text("new")
+    assert [say(user, f"{name}/read", path=file) == "new" for file in (".env", "note")] == [
+        False,
+        True,
+    ]
+
+
 def test_a_server_reaches_only_its_callers_hosts(mint, name):
     with WebMock() as granted, WebMock() as other:
         handle = mint(mcp=[name], net=[f"127.0.0.1:{granted.port}"])
