@@ -32,7 +32,7 @@ from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import THREADS, Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
-from oxios_server.knowledge import Knowledge
+from oxios_server.knowledge import knowledge_on_demand
 from oxios_server.mcp.gateway import Hub
 from oxios_server.programs import bundled
 from oxios_server.programs.library import Library
@@ -41,7 +41,6 @@ from oxios_server.runs.load import Gauge
 from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
-from oxios_server.store.knowledge.database import Database
 from oxios_server.store.programs import FolderPrograms
 from oxios_server.store.sqlite import SqliteStore
 
@@ -87,8 +86,6 @@ class Kernel:
             shelf.recover()
             library = Library(FolderPrograms(home), bundled.programs(yard.reserved))
             drivers = Drivers(home.path / "models.toml", yard.secrets)
-            knowledge = Database(home)
-            stack.callback(knowledge.close)
             parts = Parts(
                 store,
                 keys,
@@ -101,7 +98,7 @@ class Kernel:
                 Hub(home),
                 drivers,
                 home.path / "web.json",
-                Knowledge.in_sqlite(knowledge),
+                stack.enter_context(knowledge_on_demand(home)),
             )
             threads = ThreadPoolExecutor(THREADS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)

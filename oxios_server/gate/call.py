@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oxios.errors import PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
@@ -23,9 +24,6 @@ from oxios_server.browser.handle import Browser
 from oxios_server.browser.pool import Browsers
 from oxios_server.drivers import Drivers, Models
 from oxios_server.knowledge import Knowledge
-from oxios_server.knowledge.memories import Memories
-from oxios_server.knowledge.personas import Personas
-from oxios_server.knowledge.spaces import Spaces
 from oxios_server.mcp.gateway import Gateway, Hub
 from oxios_server.programs.host import Door
 from oxios_server.programs.installer import Installer
@@ -41,6 +39,11 @@ from oxios_server.runs.staged import Stages
 from oxios_server.store import Store
 from oxios_server.web.cache import Cache
 from oxios_server.web.handle import Web
+
+if TYPE_CHECKING:
+    from oxios_server.knowledge.memories import Memories
+    from oxios_server.knowledge.personas import Personas
+    from oxios_server.knowledge.spaces import Spaces
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Parts:
     mcp: Hub
     drivers: Drivers
     web_settings: Path
-    knowledge: Knowledge
+    knowledge: Callable[[], Knowledge]
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
     browsers: Browsers = field(default_factory=Browsers)
@@ -125,15 +128,21 @@ class Call:
 
     @property
     def spaces(self) -> Spaces:
-        return Spaces(self._parts.knowledge, self.caller, self.work)
+        from oxios_server.knowledge.spaces import Spaces
+
+        return Spaces(self._parts.knowledge(), self.caller, self.work)
 
     @property
     def memories(self) -> Memories:
-        return Memories(self._parts.knowledge, self.caller, self.work, self.spaces)
+        from oxios_server.knowledge.memories import Memories
+
+        return Memories(self._parts.knowledge(), self.caller, self.work, self.spaces)
 
     @property
     def personas(self) -> Personas:
-        return Personas(self._parts.knowledge.personas, self.caller)
+        from oxios_server.knowledge.personas import Personas
+
+        return Personas(self._parts.knowledge().personas, self.caller)
 
     @property
     def budgets(self) -> Budgets:

@@ -1,15 +1,21 @@
-"""Spaces, memories and personas: who may reach which, and how memories are ranked."""
+"""Spaces, memories and personas: who may reach which, and how memories are ranked.
+
+Every start of a kernel imports this file, so it leaves the rest until one of them is used.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
 
-from oxios_server.knowledge.meaning import Meaning
-from oxios_server.store.knowledge import MemoryStore, PersonaStore, SpaceStore
-from oxios_server.store.knowledge.database import Database
-from oxios_server.store.knowledge.memories import SqliteMemories
-from oxios_server.store.knowledge.personas import SqlitePersonas
-from oxios_server.store.knowledge.spaces import SqliteSpaces
+if TYPE_CHECKING:
+    from oxios_server.home import Home
+    from oxios_server.knowledge.meaning import Meaning
+    from oxios_server.store.knowledge import MemoryStore, PersonaStore, SpaceStore
+    from oxios_server.store.knowledge.database import Database
 
 
 @dataclass(frozen=True)
@@ -23,5 +29,22 @@ class Knowledge:
 
     @classmethod
     def in_sqlite(cls, database: Database) -> Knowledge:
+        from oxios_server.knowledge.meaning import Meaning
+        from oxios_server.store.knowledge.memories import SqliteMemories
+        from oxios_server.store.knowledge.personas import SqlitePersonas
+        from oxios_server.store.knowledge.spaces import SqliteSpaces
+
         memories = SqliteMemories(database)
         return cls(SqliteSpaces(database), memories, SqlitePersonas(database), Meaning(memories))
+
+
+@contextmanager
+def knowledge_on_demand(home: Home) -> Iterator[Callable[[], Knowledge]]:
+    @cache
+    def knowledge() -> Knowledge:
+        from oxios_server.store.knowledge.database import Database
+
+        return Knowledge.in_sqlite(opened.enter_context(closing(Database(home))))
+
+    with ExitStack() as opened:
+        yield knowledge

@@ -21,16 +21,6 @@ TYPES = ("fact", "episode", "knowledge")
 _MAX_TAGS, _TAG_BYTES = 16, 64
 
 
-def labels(type: str, tags: Sequence[str]) -> Filter:
-    try:
-        type = type and one_of(type[:64], TYPES, "type")
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None
-    if len(tags) > _MAX_TAGS or not all(tags):
-        raise InvalidRequest(f"give at most {_MAX_TAGS} tags, and no empty one")
-    return Filter(type, tuple(dict.fromkeys(storable(tag, "a tag", _TAG_BYTES) for tag in tags)))
-
-
 def new_memory(space: str, text: str, kind: Filter, importance: float, author: str) -> Memory:
     if not text.strip():
         raise InvalidRequest("the text is blank")
@@ -48,6 +38,18 @@ class Memories:
     _caller: Caller
     _work: Work
     _spaces: Spaces
+
+    @staticmethod
+    def labels(type: str, tags: Sequence[str]) -> Filter:
+        try:
+            type = type and one_of(type[:64], TYPES, "type")
+        except ValueError as error:
+            raise InvalidRequest(str(error)) from None
+        if len(tags) > _MAX_TAGS or not all(tags):
+            raise InvalidRequest(f"give at most {_MAX_TAGS} tags, and no empty one")
+        return Filter(
+            type, tuple(dict.fromkeys(storable(tag, "a tag", _TAG_BYTES) for tag in tags))
+        )
 
     def write(self, space: str, text: str, kind: Filter, importance: float) -> Memory:
         memory = new_memory(self._spaces.get(space).name, text, kind, importance, self._caller.id)

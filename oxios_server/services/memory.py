@@ -1,14 +1,17 @@
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from oxios.v1 import memory_pb2 as pb
 from oxios_server.gate import Call, pages
-from oxios_server.knowledge.memories import labels
-from oxios_server.store.knowledge import Memory
+
+if TYPE_CHECKING:
+    from oxios_server.store.knowledge import Memory
 
 
 def write(call: Call, request: pb.WriteMemoryRequest) -> pb.WriteMemoryResponse:
     importance = request.importance if request.HasField("importance") else 0.5
-    kind = labels(request.type, request.tags)
+    kind = call.memories.labels(request.type, request.tags)
     memory = call.memories.write(request.space, request.text, kind, importance)
     return pb.WriteMemoryResponse(id=memory.id, space=memory.space)
 
@@ -18,7 +21,10 @@ def read(call: Call, request: pb.ReadMemoryRequest) -> pb.ReadMemoryResponse:
 
 
 def list_(call: Call, request: pb.ListMemoriesRequest) -> pb.ListMemoriesResponse:
-    only, before = labels(request.type, request.tags), pages.number(request.page_token)
+    only, before = (
+        call.memories.labels(request.type, request.tags),
+        pages.number(request.page_token),
+    )
     memories, token = pages.page(
         lambda limit: call.memories.latest(request.space, only, before, limit),
         pages.size(request.page_size),
@@ -28,7 +34,7 @@ def list_(call: Call, request: pb.ListMemoriesRequest) -> pb.ListMemoriesRespons
 
 
 def search(call: Call, request: pb.SearchMemoriesRequest) -> pb.SearchMemoriesResponse:
-    only, limit = labels(request.type, request.tags), pages.size(request.limit, 10)
+    only, limit = call.memories.labels(request.type, request.tags), pages.size(request.limit, 10)
     found = call.memories.search(request.space, request.query, only, limit)
     return pb.SearchMemoriesResponse(memories=map(_shown, found))
 

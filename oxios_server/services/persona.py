@@ -1,8 +1,12 @@
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from oxios.v1 import persona_pb2 as pb
 from oxios_server.gate import Call, pages
-from oxios_server.store.knowledge import Persona
+
+if TYPE_CHECKING:
+    from oxios_server.store.knowledge import Persona
 
 
 def create(call: Call, request: pb.CreatePersonaRequest) -> pb.CreatePersonaResponse:

@@ -6,6 +6,7 @@ import pytest
 import oxios
 from harness import Sleeper, eventually
 from oxios import Outcome
+from oxios.agent import AgentRuntime, Stop, inline_model, scripted
 from oxios_server.store import Allowance, Link
 from oxios_server.store.sqlite import SqliteStore
 
@@ -154,6 +155,17 @@ def test_a_cpu_budget_stops_a_command_that_was_already_running(boss):
     assert boss.processes.wait(id=id).result.outcome == Outcome.OUTCOME_OUT_OF_CPU
     with pytest.raises(oxios.BudgetExceeded, match="cpu"):
         child.exec.run(argv=["true"])
+
+
+def test_a_set_budget_of_model_tokens_stops_an_agent(mint):
+    boss = mint("supervisor", models="inline/bot")
+    child = derived(boss)
+    with inline_model(boss, "inline/bot", scripted("done")) as model:
+        limit(boss, child, model_tokens=10)
+        assert AgentRuntime(child, model).run("g").stop == Stop.BUDGET
+        limit(boss, child, model_tokens=10**6)
+        assert AgentRuntime(child, model).run("g").stop == Stop.ANSWERED
+    assert 0 < child.budget.check().status.remaining.model_tokens < 10**6
 
 
 def test_a_set_limit_on_concurrent_runs_holds(boss):
