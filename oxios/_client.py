@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
 
@@ -46,6 +47,13 @@ class _Handle:
         """The same connection, with another token."""
         old = self._transport
         return type(self)(type(old)(old.channel, old.address, _as_token(token)))
+
+    def with_alias(self, alias: str) -> Self:
+        """The same token, calling under an alias from an approval or a delegated task."""
+        if not re.fullmatch("[a-z0-9-]{1,64}", alias):
+            raise InvalidRequest(f"{alias[:64]!r} is not an alias")
+        old = self._transport
+        return type(self)(type(old)(old.channel, old.address, old.token, alias))
 
     def __repr__(self) -> str:
         return f"<oxios.{type(self).__name__} {self.address} token {self.token.id}>"

@@ -9,6 +9,7 @@ import os
 import re
 import time
 from functools import cached_property
+from itertools import accumulate
 from typing import Unpack
 
 from google.protobuf import json_format
@@ -26,6 +27,10 @@ MAX_LINKS = 64
 
 def redact(text: str) -> str:
     return re.sub(PREFIX + r"[A-Za-z0-9_=-]+", PREFIX + "[redacted]", text)
+
+
+def link_id(parent: str, caveat: bytes) -> str:
+    return hashlib.sha256(bytes.fromhex(parent) + caveat).hexdigest()[:32]
 
 
 def write_caveat(link: Restriction) -> bytes:
@@ -70,10 +75,8 @@ class Token:
     @cached_property
     def link_ids(self) -> tuple[str, ...]:
         """The public id of each link, first link first."""
-        ids = [hashlib.sha256(self._macaroon.identifier).digest()[:16]]
-        for caveat in self._macaroon.caveats:
-            ids.append(hashlib.sha256(ids[-1] + caveat).digest()[:16])
-        return tuple(link.hex() for link in ids[1:])
+        start = link_id("", self._macaroon.identifier)
+        return tuple(accumulate(self._macaroon.caveats, link_id, initial=start))[1:]
 
     @property
     def id(self) -> str:

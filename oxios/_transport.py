@@ -15,6 +15,7 @@ from oxios.errors import InvalidRequest
 
 M = TypeVar("M", bound=Message)
 
+ALIAS_KEY = "oxios-alias"
 MAX_MESSAGE_BYTES = 64 << 20
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -115,11 +116,12 @@ class AsyncReplies(Generic[M]):
 
 
 class _Base:
-    def __init__(self, channel: Any, address: str, token: Token) -> None:
+    def __init__(self, channel: Any, address: str, token: Token, alias: str = "") -> None:
         self.channel = channel
         self.address = address
         self.token = token
-        self._metadata = (("authorization", f"Bearer {token.reveal()}"),)
+        under = [(ALIAS_KEY, alias)] if alias else []
+        self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under)
         self._methods: dict[str, Any] = {}
 
     def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:

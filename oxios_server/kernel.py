@@ -22,10 +22,15 @@ from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_server import services
 from oxios_server.authority.caller import Authenticator
+from oxios_server.authority.deeds import Deeds
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.quota import Quota
 from oxios_server.authority.work import Registry
+from oxios_server.channels import Channels
+from oxios_server.delegation.agents import Roster
+from oxios_server.delegation.board import Board
+from oxios_server.delegation.cron import Clock
 from oxios_server.drivers import Drivers
 from oxios_server.gate import table
 from oxios_server.gate.call import Parts
@@ -43,6 +48,7 @@ from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
 from oxios_server.store.programs import FolderPrograms
 from oxios_server.store.sqlite import SqliteStore
+from oxios_server.store.sqlite_ledger import SqliteLedger
 
 _M_ARENA_MAX = -8
 _OPTIONS = (
@@ -86,10 +92,17 @@ class Kernel:
             shelf.recover()
             library = Library(FolderPrograms(home), bundled.programs(yard.reserved))
             drivers = Drivers(home.path / "models.toml", yard.secrets)
+            authenticator, channels = Authenticator(keys), Channels(home, yard.secrets)
+            stack.callback(channels.close)
+            deeds = Deeds(keys, authenticator)
+            board = Board(store, SqliteLedger(store), registry, peers, deeds, channels)
+            stack.callback(board.close)
+            peers.on_nudge = board.bell.ring
+            Roster(board).sweep()
             parts = Parts(
                 store,
                 keys,
-                Authenticator(keys),
+                authenticator,
                 registry,
                 peers,
                 yard,
@@ -99,6 +112,7 @@ class Kernel:
                 drivers,
                 home.path / "web.json",
                 stack.enter_context(knowledge_on_demand(home)),
+                board,
             )
             threads = ThreadPoolExecutor(THREADS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
@@ -108,15 +122,22 @@ class Kernel:
             self._stop_health = _add_standard_services(server) if address else lambda: None
             with home.locked():
                 self.address = _listen(server, address or peers.private_address)
+                if address:
+                    # For its own agents and jobs.
+                    _listen(server, peers.private_address)
                 server.start()
             stack.callback(lambda: server.stop(0).wait())
             # First, so that each caller is told how its command ended.
             stack.callback(registry.close)
+            # An embedded kernel may be gone in a moment, so it leaves jobs to one that serves.
+            self._stop_clock = Clock(board).close if address else lambda: None
+            stack.callback(self._stop_clock)
             self._stack = stack.pop_all()
 
     def drain(self, seconds: float) -> bool:
         """Refuses new work and waits for the calls in progress. Revoking still works."""
         self._stop_health()
+        self._stop_clock()
         return self._gate.calls.drain(seconds)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The operator's log. It holds ids and never tokens, and is silent until `configure`."""
+"""The operator's log. It holds ids and never tokens. Until `configure`, only `warn` is heard."""
 
 from __future__ import annotations
 
@@ -40,6 +40,14 @@ def configure(level: str, *, as_json: bool) -> None:
 def info(event: str, **facts: object) -> None:
     if _logger:
         _logger.info(event, **facts)
+
+
+def warn(event: str, *lines: str) -> None:
+    """For a person. With no log it goes to standard error, so the text must be safe to print."""
+    if _logger:
+        _logger.warning(event, **({"details": lines} if lines else {}))
+    else:
+        print("\n       ".join([f"oxios: {event}", *lines]), file=sys.stderr, flush=True)
 
 
 def failure(event: str, **facts: object) -> None:

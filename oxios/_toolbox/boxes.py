@@ -14,7 +14,7 @@ from oxios import _status
 from oxios._catalog import Rpc
 from oxios._client import AsyncKernel, Kernel
 from oxios._scopes import one_of
-from oxios._toolbox import arguments, gateway, results
+from oxios._toolbox import aliases, arguments, gateway, results
 from oxios._toolbox.arguments import Arguments
 from oxios._toolbox.results import MAX_CHARS, Result
 from oxios._toolbox.tools import Tool, describe, model_name, offered
@@ -32,8 +32,9 @@ class _Box:
 
     def _describe(self, listing: ListToolsResponse) -> list[Tool]:
         # A newer kernel may have tools that this client has no descriptors for.
-        names = (model_name(tool.name) for tool in listing.tools)
-        return [describe(self._rpcs[name]) for name in names if name in self._rpcs]
+        names = [model_name(tool.name) for tool in listing.tools]
+        known = [describe(self._rpcs[name]) for name in names if name in self._rpcs]
+        return known + aliases.beside(names)
 
     def _relay(self, listing: ListMcpToolsResponse) -> list[Tool]:
         for failure in listing.failures:
@@ -110,10 +111,12 @@ class Toolbox(_Box):
     def start(self, name: str, arguments: Arguments = None) -> Pending:
         """Returns at once, so that calls can run side by side or be cancelled."""
         try:
+            alias, name, arguments = aliases.unwrap(name, arguments)
+            kernel = self._kernel.with_alias(alias) if alias else self._kernel
             rpc, request = self._prepare(name, arguments)
         except OxiosError as error:
             return Pending(self, error)
-        return Pending(self, (rpc, self._kernel._transport.future(rpc.path, request, rpc.response)))
+        return Pending(self, (rpc, kernel._transport.future(rpc.path, request, rpc.response)))
 
 
 class Pending:
@@ -159,8 +162,10 @@ class AsyncToolbox(_Box):
 
     async def call(self, name: str, arguments: Arguments = None) -> Result:
         try:
+            alias, name, arguments = aliases.unwrap(name, arguments)
+            kernel = self._kernel.with_alias(alias) if alias else self._kernel
             rpc, request = self._prepare(name, arguments)
-            reply = await self._kernel._transport.unary(rpc.path, request, rpc.response, None)
+            reply = await kernel._transport.unary(rpc.path, request, rpc.response, None)
         except OxiosError as error:
             return self._failure(error)
         return self._result(rpc, reply)

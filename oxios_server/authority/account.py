@@ -43,7 +43,8 @@ class Account:
         self._call = call
 
     def body(self, event: str, **facts: object) -> str:
-        return record_body(event, self._call, self.caller.ids, **facts)
+        under = {"under_alias": self.caller.alias} if self.caller.alias else {}
+        return record_body(event, self._call, self.caller.ids, **{**facts, **under})
 
     def record(self, event: str, **facts: object) -> None:
         self._store.append(self.body(event, **facts))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from oxios._token import Token
+from oxios._token import Token, link_id, write_caveat
 from oxios.errors import InvalidToken
-from oxios_policies.grant import Grant, amounts, effective
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.grant import Grant, amounts, effective, narrow
 from oxios_server.authority.keys import Keys, key_of
 from oxios_server.store import Link
 
@@ -25,6 +26,9 @@ class Caller:
     grant: Grant
     # The root key's name. The token ends when that key does.
     key: str = ""
+    # The macaroon's. Empty under an alias, where the links are those of two tokens.
+    identifier: bytes = b""
+    alias: str = ""
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
@@ -33,6 +37,15 @@ class Caller:
     @property
     def id(self) -> str:
         return self.links[-1].id
+
+    def under(self, link: Restriction) -> Caller:
+        """The caller that this one's token would give with one more link."""
+        caveat = write_caveat(link)
+        added = Link(link_id(self.id, caveat), self.id, caveat.decode(), amounts(link.budget))
+        try:
+            return replace(self, links=(*self.links, added), grant=narrow(self.grant, link))
+        except ValueError as error:
+            raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
 
     def reaches(self, owner_ids: tuple[str, ...]) -> bool:
         """Whether something of the token with these link ids is this caller's to use.
@@ -70,4 +83,4 @@ class Authenticator:
         ids = token.link_ids
         parts = zip(ids, ("", *ids), token._macaroon.caveats, token._links, strict=False)
         links = (Link(id, up, text.decode(), amounts(link.budget)) for id, up, text, link in parts)
-        return Caller(tuple(links), grant, key_of(token))
+        return Caller(tuple(links), grant, key_of(token), token._macaroon.identifier)

@@ -2,6 +2,7 @@
 
 Each listens on a socket in `run/`. Connecting is the whole request: look for revoked work, stop it,
 and say how much there was. It carries no authority, since the revocations are read from the store.
+Sending a byte also says that the ledger has changed.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import os
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from oxios.errors import OxiosError, Unavailable
@@ -22,6 +24,7 @@ _ANSWER_SECONDS = 15
 class Peers:
     def __init__(self, home: Home, registry: Registry) -> None:
         self.id = os.urandom(8).hex()
+        self.on_nudge: Callable[[], object] = lambda: None
         self._registry = registry
         self._fd = os.open(home.folder("run"), os.O_RDONLY)
         # Short enough for a socket's path, however long the home's is.
@@ -49,6 +52,12 @@ class Peers:
     def sweep(self) -> None:
         for kernel in self._others():
             self.alive(kernel)
+
+    def nudge(self) -> None:
+        """Does not wait."""
+        for connection in filter(None, map(self._connect, self._others())):
+            with connection, suppress(OSError):
+                connection.sendall(b"!")
 
     def stop_revoked(self) -> int:
         """Stops revoked work on every kernel of the home, and waits. Returns how much."""
@@ -103,12 +112,17 @@ class Peers:
                 threading.Thread(target=self._respond, args=(connection,), daemon=True).start()
 
     def _respond(self, connection: socket.socket) -> None:
+        try:
+            works = self._registry.stop_revoked()
+            answer = b"%d" % len(works) if wait_for(works) else b"?"
+        except OxiosError:
+            answer = b"?"
         with connection, suppress(OSError):
-            try:
-                works = self._registry.stop_revoked()
-                connection.sendall(b"%d" % len(works) if wait_for(works) else b"?")
-            except OxiosError:
-                connection.sendall(b"?")
+            with suppress(OSError):
+                connection.sendall(answer)
+            connection.settimeout(_ANSWER_SECONDS)
+            if connection.recv(1):
+                self.on_nudge()
 
 
 def _answer(connection: socket.socket) -> int | None:

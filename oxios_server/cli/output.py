@@ -10,11 +10,7 @@ from typing import Any
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from oxios._token import redact
-
-
-def safe(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in redact(text))
+from oxios_server.text import safe as safe
 
 
 def complain(message: str, remedy: str = "") -> None:

@@ -31,6 +31,7 @@ def register(commands: Commands) -> None:
         default="{}",
         help="the request; - reads standard input",
     )
+    parser.add_argument("--alias", help="make the call under an approved or delegated alias")
     parser.set_defaults(handler=call)
 
 
@@ -55,4 +56,5 @@ def call(arguments: argparse.Namespace) -> None:
     except (ValueError, RecursionError) as error:
         raise oxios.InvalidRequest(f"the request is not JSON: {error}") from None
     with oxios.connect() as kernel:
-        print_json(kernel.call(arguments.tool, request))
+        handle = kernel if arguments.alias is None else kernel.with_alias(arguments.alias)
+        print_json(handle.call(arguments.tool, request))

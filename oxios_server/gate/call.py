@@ -22,6 +22,12 @@ from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
 from oxios_server.browser.handle import Browser
 from oxios_server.browser.pool import Browsers
+from oxios_server.delegation.a2a import A2a
+from oxios_server.delegation.agents import Agents
+from oxios_server.delegation.approvals import Approvals
+from oxios_server.delegation.board import Board
+from oxios_server.delegation.cron import Cron
+from oxios_server.delegation.trail import Trail
 from oxios_server.drivers import Drivers, Models
 from oxios_server.knowledge import Knowledge
 from oxios_server.mcp.gateway import Gateway, Hub
@@ -62,6 +68,7 @@ class Parts:
     drivers: Drivers
     web_settings: Path
     knowledge: Callable[[], Knowledge]
+    board: Board
     processes: Owned[Background] = field(default_factory=lambda: Owned("process"))
     sandboxes: Owned[Persistent] = field(default_factory=lambda: Owned("sandbox"))
     browsers: Browsers = field(default_factory=Browsers)
@@ -151,6 +158,26 @@ class Call:
     @property
     def gauge(self) -> Gauge:
         return self._parts.yard.gauge
+
+    @property
+    def agents(self) -> Agents:
+        return Agents(self._parts.board, self.account, self.work)
+
+    @property
+    def a2a(self) -> A2a:
+        return A2a(self._parts.board, self.account, self.work)
+
+    @property
+    def cron(self) -> Cron:
+        return Cron(self._parts.board, self.account, self.work)
+
+    @property
+    def approvals(self) -> Approvals:
+        return Approvals(self._parts.board, self.account, self.work)
+
+    @property
+    def trail(self) -> Trail:
+        return Trail(self._parts.board, self.account, self.work)
 
     @property
     def tokens(self) -> Tokens:

@@ -13,7 +13,6 @@ from typing import Any
 from google.protobuf.message import DecodeError, Message
 
 from oxios._catalog import Rpc
-from oxios._token import Token
 from oxios.errors import InvalidRequest, InvalidToken, OxiosError, TokenExpired
 from oxios.v1 import options_pb2 as options
 from oxios.v1.grant_pb2 import Restriction
@@ -23,6 +22,7 @@ from oxios_server.authority.account import Account, record_body
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.quota import Quota
 from oxios_server.authority.work import Work
+from oxios_server.delegation import aliases
 from oxios_server.gate import fields
 from oxios_server.gate.call import Call, Parts
 from oxios_server.gate.rationing import Rationing
@@ -43,27 +43,34 @@ class Gate:
         # Apart, so that a token that has used up its calls can still be revoked by its parent.
         self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192)
         self._rationing = Rationing()
+        self._aliases = aliases.Aliases(parts.board)
 
     @contextmanager
     def enter(
         self,
         entry: Entry,
-        token: str | None,
+        token: str | Caller | None,
         data: bytes | Iterator[bytes],
         bind: Callable[[Work], None],
+        alias: str = "",
     ) -> Iterator[tuple[Call, Any]]:
         """Yields the handler's arguments once the call is allowed and audited.
 
         `bind` ties the call's work to its connection. Only OxiosError comes out.
         """
         rpc, id, started = entry.rpc, os.urandom(8).hex(), time.monotonic()
+        holder: Caller | None = None
         caller: Caller | None = None
         work: Work | None = None
         held = ExitStack()
         facts: dict[str, object] = {"tool": rpc.name}
         event, reason = "refusal", "OK"
         try:
-            caller = self._authenticate(token)
+            holder = caller = token if isinstance(token, Caller) else self._authenticate(token)
+            if alias:
+                caller = self._aliases.resolve(holder, alias)
+            if caller.alias:
+                facts["under_alias"] = caller.alias
             account = Account(self._parts.store, self._parts.peers, caller, id)
             # Calls on one's own token are free and never stopped, so that a token can always
             # revoke itself, and a revocation never waits for another.
@@ -72,7 +79,7 @@ class Gate:
             work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
             held.callback(work.finish)
             bind(work)
-            call = Call(self._parts, account, work, partial(self._door, token or ""))
+            call = Call(self._parts, account, work, partial(self._door, caller))
             try:
                 request = self._check(entry, call, data, facts)
             except Exception:
@@ -86,6 +93,8 @@ class Gate:
         except Exception as cause:
             stopped = work.stopped.error if work and work.stopped and event == "failure" else None
             error = translate(stopped or cause, caller.grant if caller else None, id)
+            if alias and holder:
+                error = self._aliases.explain(holder, alias, error)
             reason = error.reason if self._record(event, id, caller, error, facts) else ""
             raise error from None
         finally:
@@ -100,13 +109,13 @@ class Gate:
                 links = (tree,) if tree else ()
                 self._parts.store.append(record_body("refusal", "", links, unrecorded=count))
 
-    def _door(self, token: str, link: Restriction) -> Door:
+    def _door(self, caller: Caller, link: Restriction) -> Door:
         """A way back in for a guest, as a token of its own that it never sees.
 
         A narrower grant alone would not do: under the caller's own link, the guest would reach the
         caller's processes and sandboxes, which hold more.
         """
-        narrowed = cache(lambda: Token(token).restrict(link).reveal())
+        narrowed = cache(lambda: caller.under(link))
 
         def call(rpc: Rpc, request: Message, bind: Callable[[Work], None]) -> Message:
             entry = self._table[rpc.path]
@@ -131,6 +140,8 @@ class Gate:
         self._parts.keys.check(call.caller.key)
         if refusal := decide.rpc(call.grant, rpc):
             raise denied(refusal)
+        if call.caller.alias:
+            aliases.check_allowed(rpc)
         if rpc.resource == options.RESOURCE_SELF:
             # Such a call is never stopped, so a revoked token must not get to wait in it.
             call.account.check_live()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 
 from oxios import _status
+from oxios._transport import ALIAS_KEY
 from oxios.errors import OxiosError
 from oxios_server.authority.work import Stop, Work
 from oxios_server.gate.gate import Gate
@@ -33,9 +35,7 @@ def _handler(gate: Gate, entry: Entry) -> Any:
 
 def _unary(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> bytes:
     try:
-        with gate.enter(
-            entry, _bearer(context), _received(data), partial(_bind, context)
-        ) as arguments:
+        with _enter(gate, entry, data, context) as arguments:
             reply: bytes = entry.handler(*arguments).SerializeToString()
             return reply
     except OxiosError as error:
@@ -44,9 +44,7 @@ def _unary(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -
 
 def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
     try:
-        with gate.enter(
-            entry, _bearer(context), _received(data), partial(_bind, context)
-        ) as arguments:
+        with _enter(gate, entry, data, context) as arguments:
             replies = entry.handler(*arguments)
             try:
                 for reply in replies:
@@ -56,6 +54,14 @@ def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) 
                 replies.close()
     except OxiosError as error:
         _abort(context, error)
+
+
+def _enter(
+    gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext
+) -> AbstractContextManager[tuple[Any, Any]]:
+    # Several are joined into a name that no alias has.
+    alias = ",".join(str(value) for key, value in context.invocation_metadata() if key == ALIAS_KEY)
+    return gate.enter(entry, _bearer(context), _received(data), partial(_bind, context), alias)
 
 
 def _received(messages: Iterator[bytes]) -> Iterator[bytes]:

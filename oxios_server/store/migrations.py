@@ -29,6 +29,17 @@ MIGRATIONS: list[tuple[str, ...]] = [
             seconds REAL NOT NULL, since REAL NOT NULL,
             PRIMARY KEY (link, setter, kind)) WITHOUT ROWID""",
     ),
+    (
+        """CREATE TABLE ledger (
+            position INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, id TEXT NOT NULL,
+            tree TEXT NOT NULL, links TEXT NOT NULL, key TEXT NOT NULL, open INTEGER NOT NULL,
+            rank REAL NOT NULL, expires REAL, kernel TEXT NOT NULL,
+            revision INTEGER NOT NULL DEFAULT 0, deed TEXT NOT NULL, body BLOB NOT NULL,
+            UNIQUE (kind, id))""",
+        "CREATE INDEX ledger_by_tree ON ledger (kind, tree, key)",
+        "CREATE INDEX ledger_by_key ON ledger (kind, key, open)",
+        "CREATE INDEX ledger_by_rank ON ledger (kind, open, rank)",
+    ),
 ]
 
 

@@ -18,6 +18,8 @@ NAMED = {
     options.RESOURCE_MODEL: "models",
     options.RESOURCE_MCP: "mcp",
 }
+# The owner holds these, since no token that it could mint would reach what others have in them.
+_OVERSEEN = ("a2a", "agent", "cron", "security")
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,9 @@ def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
     if called.resource == options.RESOURCE_EXEC:
         return bool(grant.exec), "--exec argv"
     if called.resource == options.RESOURCE_DOMAIN:
-        return f"{called.service}:{right}" in grant.allow, f"--allow {called.service}:{right}"
+        name = f"{called.service}:{right}"
+        return name in grant.allow or (
+            grant.owner and called.service in _OVERSEEN
+        ), f"--allow {name}"
     kind = NAMED[called.resource]
     return bool(getattr(grant, kind)), f"{KINDS[kind].flag} NAME"

@@ -1,0 +1,1 @@
+"""What acts apart from a token's holder: agents, jobs, tasks and approved authority."""

@@ -1,0 +1,84 @@
+"""Aliases: names for authority that one link may use, and nobody ever holds as a token.
+
+A call under an alias carries the links of both its holder and its giver. So it is charged to both,
+audited under both, and stopped when either ends.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from google.protobuf.wrappers_pb2 import BoolValue
+
+from oxios._catalog import Rpc
+from oxios._token import Token, read_caveat
+from oxios.errors import InvalidToken, OxiosError, PermissionDenied
+from oxios.v1.options_pb2 import RIGHT_DELEGATE
+from oxios_policies import aliases as rules
+from oxios_server.authority.caller import Caller
+from oxios_server.authority.work import Stop
+from oxios_server.delegation.table import Table
+from oxios_server.store.ledger import Bounds
+
+
+class Aliases(Table[BoolValue]):
+    """The value says whether the alias adds to its holder's own grant, or stands in its place."""
+
+    kind = "alias"
+    message = BoolValue
+    bounds = Bounds(live=512, kept=512)
+    full = "too many aliases are live under this minted token"
+
+    def give(self, token: Token, holder: tuple[str, ...], *, adds: bool) -> str:
+        """`token` is the giver's with one more link, which says what is given and until when."""
+        board, name = self._board, self.new_id()
+        given = board.deeds.caller_of(token)
+        self.put(
+            name,
+            tuple(dict.fromkeys([*holder, *given.ids])),
+            BoolValue(value=adds),
+            key=holder[-1],
+            expires=given.grant.expires_at,
+            deed=board.deeds.write(token),
+        )
+        *above, last = given.links
+        # The tree draws an approval under the token that it adds to.
+        board.store.remember([*above, replace(last, parent=holder[-1]) if adds else last])
+        return name
+
+    def resolve(self, holder: Caller, name: str) -> Caller:
+        item = self.get(name)
+        # Not those derived from the holder: narrowing must be able to leave an alias behind.
+        if item is None or item.row.key != holder.id:
+            raise PermissionDenied(f"this token has no alias {name[:64]!r}")
+        given = self._board.deeds.caller_of(self._board.deeds.read(item.row.deed))
+        own = [read_caveat(link.restriction.encode()) for link in holder.links]
+        lent = given.grant
+        if item.value.value:
+            lent = rules.widened(holder.grant, read_caveat(given.links[-1].restriction.encode()))
+        links = {link.id: link for link in (*holder.links, *given.links)}
+        # An older key never outlasts a newer one, so the first to end stays the first.
+        key = min(holder.key, given.key, key=self._board.deeds.end_of)
+        grant = rules.bounded(lent, holder.grant, own)
+        return Caller(tuple(links.values()), grant, key, alias=name)
+
+    def explain(self, holder: Caller, name: str, error: OxiosError) -> OxiosError:
+        """A client stops for good when its token has ended, so an alias's end must not look so."""
+        try:
+            if self._board.store.revoked_among(holder.ids):
+                return Stop.REVOKED.error
+        except OxiosError:
+            return error
+        if self._board.registry.end_of(holder) <= time.time():
+            return Stop.EXPIRED.error
+        if isinstance(error, InvalidToken):
+            return PermissionDenied(f"the alias {name} has ended: {error.message}")
+        return error
+
+
+def check_allowed(rpc: Rpc) -> None:
+    if RIGHT_DELEGATE in rpc.rights or rpc.name == "security.request":
+        raise PermissionDenied(
+            f"cannot call {rpc.name} under an alias: it can be neither passed on nor added to"
+        )

@@ -1,0 +1,187 @@
+"""Jobs, and the clock that fires them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+from oxios._catalog import catalog
+from oxios._token import Token
+from oxios.errors import (
+    Conflict,
+    InvalidRequest,
+    InvalidToken,
+    OxiosError,
+    PermissionDenied,
+    TokenExpired,
+)
+from oxios.v1 import cron_pb2 as pb
+from oxios.v1.exec_pb2 import RunRequest
+from oxios_policies import decide
+from oxios_server import log
+from oxios_server.delegation import checks, seeds
+from oxios_server.delegation.board import Board, Handle
+from oxios_server.delegation.firing import Firings, fire
+from oxios_server.delegation.schedule import NEVER, Schedule
+from oxios_server.delegation.table import Item, Paged, Table
+from oxios_server.runs.command import command_for
+from oxios_server.store.ledger import Bounds, Row, Where
+
+# A sleep does not notice a suspended machine or a clock that was set.
+_LONGEST_SLEEP = 30
+_RETRY_SECONDS = 5
+
+
+class Jobs(Table[pb.Job]):
+    """The rank is when it is next due."""
+
+    kind = "job"
+    message = pb.Job
+    bounds = Bounds(live=64, kept=64)
+    full = "64 jobs are already scheduled under this minted token"
+
+    def abandoned(self, row: Row) -> bool:
+        try:
+            self._board.deeds.read(row.deed)
+        except InvalidToken as error:
+            # Its key was rotated out. A damaged deed is left for each firing to report.
+            return row.lapsed or isinstance(error, TokenExpired)
+        return row.lapsed
+
+    def wind_up(self, item: Item[pb.Job]) -> None:
+        item.value.ended = True
+        item.value.ClearField("next_at")
+
+
+def _schedule(job: pb.AddJobRequest) -> Schedule:
+    return Schedule(job.expression, job.time_zone, job.catch_up)
+
+
+class Cron(Handle):
+    def add(self, request: pb.AddJobRequest) -> pb.Job:
+        if (due := _schedule(request).after(time.time())) == NEVER:
+            raise InvalidRequest(f"{request.expression!r} never comes")
+        board, jobs = self._board, Jobs(self._board)
+        id = jobs.new_id()
+        token = self._token(request, f"job {checks.name(request.name) or id}")
+        own = board.deeds.caller_of(token)
+        rpc = catalog()["agent.spawn" if request.HasField("agent") else "exec.run"]
+        # Better now than at every firing.
+        if refusal := (
+            decide.rpc(own.grant, rpc)
+            or (request.argv and decide.command(own.grant, request.argv))
+            or (request.shell and decide.shell(own.grant))
+        ):
+            raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
+        job = pb.Job(id=id, definition=request, link=own.id, next_at=checks.moment(due))
+        deed = board.deeds.write(token)
+        jobs.put(id, own.ids, job, rank=due, expires=own.grant.expires_at, deed=deed)
+        board.store.remember(own.links)
+        self._account.record("schedule", job=id, link=own.id)
+        return job
+
+    def page(self, request: Paged) -> tuple[list[pb.Job], str]:
+        items, token = Jobs(self._board).page(self._caller, request)
+        return [item.value for item in items], token
+
+    def remove(self, id: str) -> None:
+        jobs = Jobs(self._board)
+        self._revoke(jobs.reach(self._caller, id).value.link)
+        jobs.delete(id)
+
+    def trigger(self, request: pb.TriggerJobRequest) -> pb.Firing:
+        wait = checks.seconds("wait_seconds", request.wait_seconds, 0, 86_400)
+        job, firings = Jobs(self._board).reach(self._caller, request.id), Firings(self._board)
+        if not job.row.open:
+            raise Conflict(f"{request.id} has ended with its token")
+        firing = fire(self._board, job, None)
+        return firings.wait(self._work, firings.reach(self._caller, firing.id), wait)
+
+    def history(self, request: pb.ListFiringsRequest) -> tuple[list[pb.Firing], str]:
+        Jobs(self._board).reach(self._caller, request.id)
+        items, token = Firings(self._board).page(self._caller, request, key=request.id)
+        return [item.value for item in items], token
+
+    def _token(self, request: pb.AddJobRequest, label: str) -> Token:
+        grant, token = self._caller.grant, self._board.deeds.token_of(self._caller)
+        if sum(map(bool, (request.argv, request.shell, request.HasField("agent")))) != 1:
+            raise InvalidRequest("give one of argv, shell and agent")
+        terms: dict[str, Any] = {}
+        if request.HasField("agent"):
+            if request.HasField("access") or request.cwd or request.timeout_seconds:
+                raise InvalidRequest("access, cwd and timeout_seconds are for a command")
+            seeds.sowing(request.agent, token, grant)
+        else:
+            command = RunRequest(
+                argv=request.argv,
+                shell=request.shell,
+                cwd=request.cwd,
+                timeout_seconds=request.timeout_seconds,
+            )
+            command_for(command, grant, None)
+            if request.HasField("access"):
+                terms = {**checks.NOTHING, "exec": None, **checks.terms(request.access, grant)}
+        return token.narrow(**terms, label=label)
+
+
+def tick(board: Board, now: float) -> float:
+    """Fires what is due at `now`, and returns when to look again."""
+    jobs = Jobs(board)
+    while found := jobs.find(Where(open=True, lapsed=False, ranked=True), 1):
+        (job,) = found
+        if job.row.rank > now:
+            return job.row.rank
+        _advance(board, job, now)
+    return NEVER
+
+
+def _advance(board: Board, job: Item[pb.Job], now: float) -> None:
+    jobs, firings = Jobs(board), Firings(board)
+    try:
+        step = _schedule(job.value.definition).step(job.row.rank, now)
+    except InvalidRequest as error:
+        # Such as a time zone that this machine lacks. It must not hold up the other jobs.
+        if jobs.swap(job, rank=now + 3600):
+            firings.note(job, pb.Firing(state=pb.FIRING_STATE_REFUSED, message=error.message))
+        return
+    job.value.ClearField("next_at")
+    if step.next != NEVER:
+        job.value.next_at.CopyFrom(checks.moment(step.next))
+    # Of the kernels that saw it due, one wins this. It comes first, so nothing ever fires twice.
+    if not jobs.swap(job, rank=step.next):
+        return
+    if step.missed is not None:
+        due, why = checks.moment(step.missed), "no kernel was serving"
+        firings.note(job, pb.Firing(state=pb.FIRING_STATE_MISSED, due_at=due, message=why))
+    if step.fire is not None:
+        fire(board, job, step.fire)
+
+
+class Clock:
+    """Sleeps until a job is due or something changes. With no jobs it never wakes by itself."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._closed = False
+        self._thread = threading.Thread(target=self._keep_time, name="oxios-cron", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed = True
+        self._board.bell.ring()
+        self._thread.join()
+
+    def _keep_time(self) -> None:
+        bell = self._board.bell
+        while True:
+            seen = bell.rung
+            if self._closed:
+                return
+            try:
+                left = tick(self._board, time.time()) - time.time()
+            except (OxiosError, OSError, RuntimeError):
+                log.failure("jobs could not be fired")
+                seen, left = bell.rung, _RETRY_SECONDS
+            if not self._closed:
+                bell.wait(seen, None if left == NEVER else min(left, _LONGEST_SLEEP))

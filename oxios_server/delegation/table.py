@@ -1,0 +1,159 @@
+"""One kind of row in the ledger, as proto messages. Knowing an id is not a permission."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+from google.protobuf.message import Message
+
+from oxios.errors import BudgetExceeded, InvalidRequest, NotFound
+from oxios_server.authority.caller import Caller
+from oxios_server.authority.work import Work
+from oxios_server.delegation.board import Board
+from oxios_server.store.ledger import Bounds, Full, Row, Where
+
+M = TypeVar("M", bound=Message)
+_PAGE, _MAX_PAGE = 20, 100
+# Keeps a page under gRPC's usual limit of 4 MiB.
+PAGE_BYTES = 3 << 20
+
+
+class Paged(Protocol):
+    page_size: int
+    page_token: str
+
+
+def paging(request: Paged) -> tuple[int, int | None]:
+    """The page's size, and the position that its token names."""
+    token = request.page_token
+    if request.page_size < 0 or not (token.isascii() and f"0{token}".isdigit() and len(token) < 19):
+        raise InvalidRequest("page_size or page_token is not valid")
+    return min(request.page_size or _PAGE, _MAX_PAGE), int(token) if token else None
+
+
+@dataclass(frozen=True)
+class Item(Generic[M]):
+    row: Row
+    value: M
+
+
+class Table(Generic[M]):
+    """A subclass names the kind, and says what becomes of a row that nobody will finish."""
+
+    kind: str
+    message: type[M]
+    bounds: Bounds
+    # Why there is no room, in the tree and under one key.
+    full: str
+    full_key = ""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._ledger = board.ledger
+
+    def abandoned(self, row: Row) -> bool:
+        """A kernel that lives writes the end of its own rows, unless that write has failed."""
+        board = self._board
+        if row.kernel == board.peers.id:
+            return row.id not in board.attended
+        return not board.peers.alive(row.kernel) if row.kernel else row.lapsed
+
+    @contextmanager
+    def attending(self, id: str) -> Iterator[str]:
+        """Yields the `kernel` for a row that is abandoned if it is still open afterwards."""
+        self._board.attended.add(id)
+        try:
+            yield self._board.peers.id
+        finally:
+            self._board.attended.discard(id)
+
+    def wind_up(self, item: Item[M]) -> None:
+        """Makes the value of an abandoned row say so."""
+
+    def new_id(self) -> str:
+        return f"{self.kind}-{os.urandom(6).hex()}"
+
+    def put(self, id: str, links: tuple[str, ...], value: M, **more: Any) -> None:
+        """`more` is the other fields of Row. Raises BudgetExceeded."""
+        row = Row(self.kind, id, links, value.SerializeToString(), **more)
+        try:
+            try:
+                self._ledger.put(row, self.bounds)
+            except Full:
+                self.sweep(links[0])
+                self._ledger.put(row, self.bounds)
+        except Full as full:
+            raise BudgetExceeded(self.full_key if full.per_key else self.full) from None
+        self._board.announce()
+
+    def sweep(self, tree: str | None = None) -> None:
+        """Closes the abandoned rows, as reading them does."""
+        self.find(Where(tree=tree, open=True), 10_000)
+
+    def get(self, id: str) -> Item[M] | None:
+        row = self._ledger.get(self.kind, id)
+        return self._item(row) if row else None
+
+    def reach(self, caller: Caller, id: str) -> Item[M]:
+        row = self._ledger.get(self.kind, id)
+        # The same answer either way, so that an id cannot be probed for.
+        if row is None or not caller.reaches(row.links):
+            raise NotFound(f"this token has no {self.kind} {id!r}")
+        return self._item(row)
+
+    def find(self, where: Where, limit: int) -> list[Item[M]]:
+        items = map(self._item, self._ledger.find(self.kind, where, limit))
+        return [item for item in items if where.open in (None, item.row.open)]
+
+    def page(self, caller: Caller, request: Paged, **tests: Any) -> tuple[list[Item[M]], str]:
+        """Of the rows that the caller reaches."""
+        size, before = paging(request)
+        where = Where(under=None if caller.grant.owner else caller.id, before=before, **tests)
+        rows, room = self._ledger.find(self.kind, where, size + 1), PAGE_BYTES
+        fitting = [row for row in rows[:size] if (room := room - len(row.body)) >= 0]
+        items = [item for item in map(self._item, fitting) if where.open in (None, item.row.open)]
+        return items, str(fitting[-1].position) if len(rows) > len(fitting) else ""
+
+    def swap(self, item: Item[M], record: str = "", **changes: Any) -> bool:
+        """Stores the item's value as it now is. False if another writer came first."""
+        row = replace(item.row, body=item.value.SerializeToString(), **changes)
+        if (swapped := self._ledger.swap(row, record)) and not row.open:
+            self._board.announce()
+        return swapped
+
+    def update(self, id: str, change: Callable[[M], object], **changes: Any) -> M | None:
+        """Changes an open row, whoever else is writing. Returns the value that it then has."""
+        while (item := self.get(id)) and item.row.open:
+            change(item.value)
+            if self.swap(item, **changes):
+                break
+        return item.value if item else None
+
+    def delete(self, id: str) -> None:
+        self._ledger.delete(self.kind, id)
+
+    def wait(self, work: Work, item: Item[M], seconds: float) -> M:
+        """The value once the row is closed, or as it is when the time is up."""
+        latest = [item]
+
+        def closed() -> bool | None:
+            if (found := self.get(item.row.id)) is None:
+                raise NotFound(f"the {self.kind} {item.row.id} is gone")
+            latest[0] = found
+            return None if found.row.open else True
+
+        if item.row.open:
+            self._board.until(work, seconds, closed)
+        return latest[0].value
+
+    def _item(self, row: Row) -> Item[M]:
+        item = Item(row, self.message.FromString(row.body))
+        if not (row.open and self.abandoned(row)):
+            return item
+        self.wind_up(item)
+        self.swap(item, open=False)
+        return self.get(row.id) or Item(replace(row, open=False), item.value)

@@ -1,0 +1,43 @@
+"""The audit records of one caller's subtree."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from oxios.v1 import security_pb2 as pb
+from oxios_server.authority.log_book import LogBook
+from oxios_server.delegation.board import Handle
+from oxios_server.store import Record
+
+
+class Trail(Handle):
+    @property
+    def _book(self) -> LogBook:
+        return LogBook(self._board.store, self._account, self._work)
+
+    def problem(self) -> str:
+        """What is wrong with the whole chain, since a part of one proves nothing."""
+        return self._book.verify().problem
+
+    def matching(self, wanted: pb.AuditFilter, after: int) -> Iterator[tuple[Record, Any]]:
+        """Each record with its parsed body."""
+        own = "" if self._caller.grant.owner else self._caller.id
+        links = [link for link in (own, wanted.link) if link]
+        since = wanted.since.ToNanoseconds() / 1e9
+        until = wanted.until.ToNanoseconds() / 1e9 if wanted.HasField("until") else float("inf")
+        for record in itertools.chain.from_iterable(self._book.pages(after)):
+            # A search of the text spares parsing most of them.
+            if not all(link in record.body for link in links):
+                continue
+            body = json.loads(record.body)
+            if (
+                all(link in body["links"] for link in links)
+                and wanted.event in ("", body["event"])
+                and wanted.tool in ("", body.get("tool"))
+                and since <= datetime.fromisoformat(body["time"]).timestamp() < until
+            ):
+                yield record, body

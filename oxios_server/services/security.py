@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime
+
+from oxios.v1 import security_pb2 as pb
+from oxios_server.delegation import checks
+from oxios_server.delegation.table import PAGE_BYTES, paging
+from oxios_server.gate import Call
+
+
+def request(call: Call, request: pb.RequestApprovalRequest) -> pb.RequestApprovalResponse:
+    answer = call.approvals.request(checks.storable(request))
+    return pb.RequestApprovalResponse(
+        id=answer.id,
+        state=answer.state,
+        alias=answer.alias,
+        expires_at=answer.expires_at if answer.alias else None,
+        note=answer.note,
+    )
+
+
+def list_(call: Call, request: pb.ListApprovalsRequest) -> pb.ListApprovalsResponse:
+    approvals, token = call.approvals.page(request)
+    return pb.ListApprovalsResponse(approvals=approvals, next_page_token=token)
+
+
+def get(call: Call, request: pb.GetApprovalRequest) -> pb.GetApprovalResponse:
+    approval, held = call.approvals.get(request.id)
+    return pb.GetApprovalResponse(approval=approval, held=held)
+
+
+def approve(call: Call, request: pb.ApproveRequestRequest) -> pb.ApproveRequestResponse:
+    return pb.ApproveRequestResponse(approval=call.approvals.approve(checks.storable(request)))
+
+
+def deny(call: Call, request: pb.DenyRequestRequest) -> pb.DenyRequestResponse:
+    return pb.DenyRequestResponse(approval=call.approvals.deny(checks.storable(request)))
+
+
+def verify(call: Call, request: pb.VerifyAuditChainRequest) -> pb.VerifyAuditChainResponse:
+    problem = call.trail.problem()
+    return pb.VerifyAuditChainResponse(ok=not problem, problem=problem)
+
+
+def query(call: Call, request: pb.QueryAuditRequest) -> pb.QueryAuditResponse:
+    size, after = paging(request)
+    page, room = pb.QueryAuditResponse(), PAGE_BYTES
+    for record, body in call.trail.matching(request.filter, after or 0):
+        room -= len(record.body)
+        if page.records and (len(page.records) == size or room < 0):
+            page.next_page_token = str(page.records[-1].sequence)
+            break
+        links = body.pop("links")
+        event = page.records.add(
+            sequence=record.sequence,
+            event=body.pop("event"),
+            tool=body.pop("tool", ""),
+            link=links[-1] if links else "",
+        )
+        event.time.FromDatetime(datetime.fromisoformat(body.pop("time")))
+        del body["version"]
+        event.facts.update(body)
+    return page
+
+
+def count(call: Call, request: pb.CountAuditRequest) -> pb.CountAuditResponse:
+    events: Counter[str] = Counter()
+    tools: Counter[str] = Counter()
+    for _, body in call.trail.matching(request.filter, 0):
+        events[body["event"]] += 1
+        tools[body.get("tool", "")] += 1
+    del tools[""]
+    return pb.CountAuditResponse(count=events.total(), by_event=events, by_tool=tools)

@@ -1,0 +1,55 @@
+"""What a call under an alias holds.
+
+This is the one place where a holder gets more than its own links allow. It never sheds what holds
+it back: its patterns, limits and expiry apply to the added authority too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from oxios._scopes import KINDS
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.grant import Grant, as_restriction, first, narrow
+from oxios_policies.patterns import Pattern, bind, within_any
+
+_ADDED = ("read", "write", *(name for name, kind in KINDS.items() if not kind.is_filter))
+
+
+def widened(held: Grant, approved: Restriction) -> Grant:
+    """`held` plus what an approval names, until the approval expires."""
+    both = as_restriction(replace(held, hide=(), protect=()))
+    both.MergeFrom(approved)
+    union = first(both)
+    grant = replace(held, **{name: getattr(union, name) for name in _ADDED})
+    return narrow(grant, Restriction(expires_at=approved.expires_at))
+
+
+def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
+    """`lent` as the holder of `held`, whose token has these links, may use it."""
+    new = [root for root in lent.read if not within_any(root, held.read)]
+    hide = _floating((text for link in links for text in link.hide), new)
+    protect = _floating((text for link in links for text in link.protect), new)
+    limits = {
+        name: min(grant.limits[name] for grant in (lent, held) if name in grant.limits)
+        for name in {*lent.limits, *held.limits}
+    }
+    ends = [grant.expires_at for grant in (lent, held) if grant.expires_at is not None]
+    return replace(
+        lent,
+        owner=False,
+        hide=tuple(dict.fromkeys([*lent.hide, *held.hide, *hide])),
+        protect=tuple(dict.fromkeys([*lent.protect, *held.protect, *protect])),
+        limits=limits,
+        expires_at=min(ends, default=None),
+    )
+
+
+def _floating(texts: Iterable[str], roots: Sequence[str]) -> Iterator[Pattern]:
+    """A pattern that matches at any depth was bound to the holder's folders. These are new."""
+    for text in texts:
+        if not bind(text, "/", ()):
+            (anywhere,) = bind(text, "/", ["/"])
+            for root in roots:
+                yield Pattern(root) if anywhere.covers(root) else replace(anywhere, base=root)

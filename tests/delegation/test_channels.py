@@ -1,0 +1,137 @@
+import base64
+import hmac
+import json
+import queue
+import threading
+
+import pytest
+
+from harness import cli, eventually
+from mocks.web import WebMock
+from oxios import InvalidRequest, Unavailable
+from oxios_server.channels import Channels, Notice, config, senders
+from oxios_server.home import Home
+from oxios_server.secrets import Secrets
+
+KEY = b"a dummy key of at least 24 bytes"
+NOTICE = Notice("approval", "a title", ["one\x1b[2J", "two"])
+
+
+@pytest.fixture
+def hook():
+    """A receiver that answers with `hook.statuses` in turn, and then with 200."""
+
+    def receive(handler):
+        mock.posts.put((handler.headers, b"".join(handler.body())))
+        status = mock.statuses.pop(0) if mock.statuses else 200
+        handler.reply(b"", {"Location": "/elsewhere"}, status)
+
+    with WebMock(routes={"/": receive}) as mock:
+        mock.posts, mock.statuses = queue.Queue(), []
+        yield mock
+
+
+def channels_of(home, **entries):
+    home = Home(str(home))
+    config.write(home, entries)
+    return Channels(home, Secrets(home))
+
+
+def test_a_webhook_hears_of_requests_and_jobs_with_a_signature(server, boss, ask, hook):
+    secrets = Secrets(Home(str(server.home)))
+    secrets.put("HOOK_KEY", f"whsec_{base64.b64encode(KEY).decode()}")
+    flags = ("--url", hook.url(), "--secret", "HOOK_KEY")
+    assert server.cli("channel", "add", "ops", "webhook", *flags).returncode == 0
+    try:
+        id, _ = ask(boss, net=["a.test"])
+        job = boss.cron.add(expression="0 0 1 1 *", shell="echo private").job
+        boss.cron.trigger(id=job.id)
+        posts = [hook.posts.get(timeout=20) for _ in range(2)]
+    finally:
+        assert server.cli("channel", "remove", "ops").returncode == 0
+        secrets.remove("HOOK_KEY")
+    for headers, body in posts:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        digest = base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
+        assert headers["webhook-signature"] == f"v1,{digest}"
+        assert b"private" not in body
+    events = {event["type"]: event for event in (json.loads(body) for _, body in posts)}
+    assert events["approval"]["data"]["access"] == {"net": ["a.test"]}
+    assert f"oxios approve {id}" in events["approval"]["text"]
+    assert events["job"]["data"]["state"] == "FIRING_STATE_SUCCEEDED"
+
+
+def test_a_webhook_retries_with_the_same_id_and_follows_no_redirect(hook):
+    hook.statuses = [503]
+    senders.webhook(hook.url(), "key", NOTICE)
+    assert [hook.posts.get_nowait()[0]["webhook-id"] for _ in range(2)] == [NOTICE.id] * 2
+    hook.statuses = [307]
+    with pytest.raises(Unavailable, match="answered 307"):
+        senders.webhook(hook.url(), "key", NOTICE)
+    assert [seen.path for seen in hook.requests] == ["/"] * 3
+
+
+def test_apprise_delivers_to_the_url_in_a_secret(home, hook):
+    channels_of(home, chat={"kind": "apprise", "secret": "CHAT_URL"})
+    url = f"json://127.0.0.1:{hook.port}/"
+    done = cli("channel", "test", "chat", home=home, env={"CHAT_URL": url})
+    assert done.stdout == "delivered\n", done.stderr
+    assert json.loads(hook.posts.get_nowait()[1])["message"] == "chat works"
+
+
+def test_with_no_channel_a_request_goes_to_the_kernels_log(server, boss, ask):
+    id, _ = ask(boss, net=["a.test"])
+    eventually(lambda: f"oxios approve {id}" in server.log.read_text())
+
+
+def test_a_broken_channel_spoils_no_other_and_says_why(home, capsys):
+    channels = channels_of(
+        home,
+        typo={"kind": "terminal", "evnets": []},
+        unset={"kind": "apprise", "secret": "OXIOS_TEST_UNSET"},
+        quiet={"kind": "terminal", "events": ["job"]},
+        here={"kind": "terminal"},
+    )
+    channels.tell(NOTICE)
+    channels.close()
+    said = capsys.readouterr().err
+    assert said.count("one\\x1b[2J") == 1
+    assert "typo: evnets" in said and "OXIOS_TEST_UNSET has no value" in said
+
+
+def test_a_slow_channel_holds_up_nobody_and_its_backlog_is_bounded(home, capsys):
+    released, channels = threading.Event(), channels_of(home)
+    channels._listeners = lambda event: {"slow": lambda notice: released.wait(20)}
+    for _ in range(33):
+        channels.tell(NOTICE)
+    released.set()
+    channels.close()
+    assert capsys.readouterr().err.count("too far behind") == 1
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"kind": "dummy-value"}, "its kind must be"),
+        ("dummy-value", "its kind must be"),
+        ({"kind": "webhook", "url": "https://a.test"}, "secret: Field required"),
+        ({"kind": "webhook", "url": "http://a.test/dummy-value", "secret": "K"}, "must be https"),
+        ({"kind": "webhook", "url": "https://u:dummy-value@a.test", "secret": "K"}, "credential"),
+        ({"kind": "apprise", "secret": "slack://dummy-value"}, "oxios secret set"),
+        ({"kind": "terminal", "events": ["dummy-value"]}, "events"),
+    ],
+)
+def test_a_bad_entry_names_its_cause_and_not_its_value(entry, cause):
+    with pytest.raises(InvalidRequest, match=cause) as raised:
+        config.parse("x", entry)
+    assert "dummy-value" not in str(raised.value)
+
+
+@pytest.mark.parametrize("text", ["{", '{"version": 2, "channels": {}}', "[]"])
+def test_a_bad_file_is_named_and_requests_still_reach_the_terminal(home, capsys, text):
+    channels = channels_of(home)
+    (home / "channels.json").write_text(text)
+    channels.tell(NOTICE)
+    channels.close()
+    said = capsys.readouterr().err
+    assert "channels.json" in said and "a title" in said
