@@ -48,10 +48,17 @@ def fill(knowledge, texts):
     return db
 
 
-def milliseconds(function, *arguments, **options):
-    started = time.perf_counter()
+def milliseconds(function, *arguments, clock=time.perf_counter, **options):
+    started = clock()
     function(*arguments, **options)
-    return (time.perf_counter() - started) * 1000
+    return (clock() - started) * 1000
+
+
+def cpu_milliseconds(knowledge, query):
+    """The search alone, which other work on the machine does not lengthen."""
+    return milliseconds(
+        search.scored, knowledge, "default", query, Filter(), clock=time.thread_time
+    )
 
 
 def agreement(knowledge, query):
@@ -82,8 +89,8 @@ def main():
         texts = [" ".join(choose.sample(lines, 3)) for _ in range(arguments.memories)]
         db = fill(knowledge, texts)
         plain = "SELECT rowid FROM plain WHERE plain MATCH ? ORDER BY rank LIMIT 10"
-        print("| Query | Median, ms | 95th percentile | × FTS5's ranking | Agreement |")
-        print("|---|---|---|---|---|")
+        print("| Query | Median, ms | 95th percentile | CPU, ms | × FTS5 | Agreement |")
+        print("|---|---|---|---|---|---|")
         with oxios.local("standard", workspace=scratch, home=f"{scratch}/home") as kernel:
             assert kernel.memory.search(query=texts[0]).memories[0].text == texts[0]
             for name, make in kinds.items():
@@ -96,9 +103,9 @@ def main():
                 median, high = statistics.median(ours), statistics.quantiles(ours, n=20)[-1]
                 ratio = median / statistics.median(theirs)
                 same = statistics.mean(agreement(knowledge, query) for query in queries[:8])
-                print(
-                    f"| {name} | {median:.1f} | {high:.1f} | {ratio:.2f} | {same:.0%} |", flush=True
-                )
+                cpu = statistics.median(cpu_milliseconds(knowledge, query) for query in queries)
+                times = f"{median:.0f} | {high:.0f} | {cpu:.0f}"
+                print(f"| {name} | {times} | {ratio:.2f} | {same:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

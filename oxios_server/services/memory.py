@@ -21,10 +21,8 @@ def read(call: Call, request: pb.ReadMemoryRequest) -> pb.ReadMemoryResponse:
 
 
 def list_(call: Call, request: pb.ListMemoriesRequest) -> pb.ListMemoriesResponse:
-    only, before = (
-        call.memories.labels(request.type, request.tags),
-        pages.number(request.page_token),
-    )
+    only = call.memories.labels(request.type, request.tags)
+    before = pages.number(request.page_token)
     memories, token = pages.page(
         lambda limit: call.memories.latest(request.space, only, before, limit),
         pages.size(request.page_size),
