@@ -30,7 +30,6 @@ from oxios_server.authority.work import Registry
 from oxios_server.channels import Channels
 from oxios_server.delegation.agents import Roster
 from oxios_server.delegation.board import Board
-from oxios_server.delegation.cron import Clock
 from oxios_server.drivers import Drivers
 from oxios_server.gate import table
 from oxios_server.gate.call import Parts
@@ -130,7 +129,7 @@ class Kernel:
             # First, so that each caller is told how its command ended.
             stack.callback(registry.close)
             # An embedded kernel may be gone in a moment, so it leaves jobs to one that serves.
-            self._stop_clock = Clock(board).close if address else lambda: None
+            self._stop_clock = _start_clock(board) if address else lambda: None
             stack.callback(self._stop_clock)
             self._stack = stack.pop_all()
 
@@ -158,6 +157,12 @@ def tune_process() -> None:
     # Each running command holds several descriptors.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
+
+
+def _start_clock(board: Board) -> Callable[[], None]:
+    from oxios_server.delegation.cron import Clock
+
+    return Clock(board).close
 
 
 def _add_standard_services(server: grpc.Server) -> Callable[[], None]:

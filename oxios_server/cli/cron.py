@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -134,8 +135,7 @@ def trigger(arguments: argparse.Namespace) -> int:
         print_json(firing)
     else:
         listing.print_text(firing.output)
-        for line in firing.errors.splitlines():
-            complain(line)
+        listing.print_text(firing.errors, sys.stderr)
         complain(": ".join(filter(None, (listing.state(firing), firing.message))))
     return int(listing.state(firing) != "succeeded")
 

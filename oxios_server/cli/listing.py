@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -57,6 +57,6 @@ def seconds(flag: str, text: str | None) -> float | None:
         raise InvalidRequest(f"{flag}: {error}") from None
 
 
-def print_text(text: str) -> None:
+def print_text(text: str, file: TextIO | None = None) -> None:
     for line in text.splitlines():
-        print(safe(line.expandtabs()))
+        print(safe(line.expandtabs()), file=file)

@@ -22,12 +22,8 @@ from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
 from oxios_server.browser.handle import Browser
 from oxios_server.browser.pool import Browsers
-from oxios_server.delegation.a2a import A2a
 from oxios_server.delegation.agents import Agents
-from oxios_server.delegation.approvals import Approvals
 from oxios_server.delegation.board import Board
-from oxios_server.delegation.cron import Cron
-from oxios_server.delegation.trail import Trail
 from oxios_server.drivers import Drivers, Models
 from oxios_server.knowledge import Knowledge
 from oxios_server.mcp.gateway import Gateway, Hub
@@ -47,6 +43,10 @@ from oxios_server.web.cache import Cache
 from oxios_server.web.handle import Web
 
 if TYPE_CHECKING:
+    from oxios_server.delegation.a2a import A2a
+    from oxios_server.delegation.approvals import Approvals
+    from oxios_server.delegation.cron import Cron
+    from oxios_server.delegation.trail import Trail
     from oxios_server.knowledge.memories import Memories
     from oxios_server.knowledge.personas import Personas
     from oxios_server.knowledge.spaces import Spaces
@@ -165,18 +165,26 @@ class Call:
 
     @property
     def a2a(self) -> A2a:
+        from oxios_server.delegation.a2a import A2a
+
         return A2a(self._parts.board, self.account, self.work)
 
     @property
     def cron(self) -> Cron:
+        from oxios_server.delegation.cron import Cron
+
         return Cron(self._parts.board, self.account, self.work)
 
     @property
     def approvals(self) -> Approvals:
+        from oxios_server.delegation.approvals import Approvals
+
         return Approvals(self._parts.board, self.account, self.work)
 
     @property
     def trail(self) -> Trail:
+        from oxios_server.delegation.trail import Trail
+
         return Trail(self._parts.board, self.account, self.work)
 
     @property
