@@ -79,9 +79,9 @@ class Runner:
         return run
 
     def compile(self, command: Command, module: BinaryIO | None = None) -> wasm.Artifact:
-        """`module` defaults to the caller's file that argv[0] names. Raises Ended."""
+        """`module` is a file of the home. Default: the caller's argv[0]. Raises Ended."""
         with module or self._module(command) as source, self._compiling(command) as compiler:
-            return compiler.compiled(source)
+            return compiler.compiled(source, sealed=module is not None)
 
     def build(self, command: Command, key: str, build: Callable[[], bytes]) -> wasm.Artifact:
         """For a component of the kernel's own, which a command's own limits do not cover."""

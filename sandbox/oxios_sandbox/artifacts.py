@@ -63,7 +63,6 @@ class Cache:
                 os.symlink(key, self._note(status))
 
     def _note(self, status: os.stat_result) -> str:
-        # Unlike the time of modification, no guest can set the time of the last change.
         facts = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
         return f"{self._folder}/seen-{hashlib.sha256(repr(facts).encode()).hexdigest()}"
 

@@ -62,9 +62,14 @@ class Compiler:
     waiting: Callable[[], None]
     started: float = field(default_factory=time.monotonic)
 
-    def compiled(self, source: BinaryIO) -> Artifact:
+    def compiled(self, source: BinaryIO, *, sealed: bool) -> Artifact:
+        """Only a `sealed` file, which no guest can ever have written, is known by its status.
+
+        Any other is hashed each time: a write through a shared mapping changes no timestamp.
+        """
         name, looked, status = self.command.argv[0], time.time(), os.fstat(source.fileno())
-        if (key := self.cache.recall(status)) and (file := self.cache.find(self._name(key))):
+        key = self.cache.recall(status) if sealed else None
+        if key and (file := self.cache.find(self._name(key))):
             return Artifact(file, key.endswith(_COMPONENT))
         # Read once, so that the bytes that are hashed are the bytes that are compiled.
         data = source.read(min(status.st_size, MAX_MODULE_BYTES) + 1)
@@ -75,7 +80,8 @@ class Compiler:
         # After the version comes the layer, which is 0 for a core module.
         key = hashlib.sha256(data).hexdigest() + (_COMPONENT if data[6:8] == b"\1\0" else "")
         artifact = self._artifact(key, lambda: data)
-        self.cache.remember(status, looked, key)
+        if sealed:
+            self.cache.remember(status, looked, key)
         return artifact
 
     def built(self, key: str, build: Callable[[], bytes]) -> Artifact:

@@ -1,3 +1,4 @@
+import mmap
 import os
 import time
 
@@ -192,3 +193,20 @@ def test_a_large_files_digest_is_remembered_only_until_it_changes(tmp_path):
     file.write_bytes(b"\1" * (2 << 20))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert cache.recall(file.stat()) is None
+
+
+def test_a_file_changed_through_a_mapping_does_not_run_its_old_code(kernel, workspace):
+    def module(code):
+        return wasmtime.wat2wasm(f"""(module
+          (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+          (memory (export "memory") 32) (data (i32.const 0) "{"x" * (1 << 20)}")
+          (func (export "_start") (call $exit (i32.const {code}))))""")
+
+    (path := workspace / "a.wasm").write_bytes(old := module(7))
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:] = old
+        # Long enough for its timestamps to look settled.
+        time.sleep(2.1)
+        assert kernel.exec.run(argv=["a.wasm"]).exit_code == 7
+        mapped[:] = module(8)
+    assert kernel.exec.run(argv=["a.wasm"]).exit_code == 8
