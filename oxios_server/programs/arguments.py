@@ -28,7 +28,9 @@ def check_declaration(name: str, argument: Argument) -> None:
     for choice in argument.choices:
         _scalar("a choice", argument, choice)
     if argument.default is not None:
-        _values("the default", argument, argument.default)
+        for value in _values("the default", argument, argument.default):
+            if argument.positional:
+                _operand("the default", value)
 
 
 def check_together(tool: Tool) -> None:
@@ -86,9 +88,11 @@ def _option(name: str, argument: Argument, value: Scalar) -> list[str]:
 
 
 def _operand(name: str, value: Scalar) -> str:
-    if isinstance(value, str) and value.startswith("-") and value != "-":
-        raise ValueError(f"{name} cannot start with -, like an option; for a file, write ./{value}")
-    return str(value)
+    # Numbers too: -9 is an option to kill and gzip.
+    if (word := str(value)).startswith("-") and word != "-":
+        advice = f"; for a file, write ./{word}" if isinstance(value, str) else ""
+        raise ValueError(f"{name} cannot start with -, like an option{advice}")
+    return word
 
 
 def _values(name: str, argument: Argument, value: object) -> list[Scalar]:

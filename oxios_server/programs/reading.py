@@ -29,6 +29,7 @@ MAX_TEXT_BYTES = 1 << 20
 # ASCII, so that no name can pass for another.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MAX_DESCRIPTION = 4096
+_MAX_LISTED = 256
 # Each table by the key that leads to it, for the nearest name to a misspelled one.
 _TABLES: dict[str, Any] = {
     "program": shape.About,
@@ -86,8 +87,6 @@ def read(folder: Path) -> Manifest:
         data = read_toml(folder / name)
     except InvalidRequest as error:
         raise InvalidRequest(error.message.removeprefix(f"{folder}/")) from None
-    except RecursionError:
-        raise InvalidRequest(f"{MANIFEST}: it is nested too deeply") from None
     with _at(MANIFEST):
         return _checked(_shaped(data), folder)
 
@@ -153,6 +152,10 @@ def _checked(manifest: Manifest, folder: Path) -> Manifest:
             _check_name("the name", name)
             _check_tool(tool, folder)
     names = [server.name for server in manifest.mcp]
+    binaries = [*manifest.host_requirements.required, *manifest.host_requirements.optional]
+    for key, listed in (("mcp", names), ("host_requirements", binaries)):
+        if len(listed) > _MAX_LISTED:
+            raise ValueError(f"{key}: it can have at most {_MAX_LISTED} entries")
     for server in manifest.mcp:
         with _at("mcp"):
             _check_name("a server's name", server.name)
@@ -162,7 +165,7 @@ def _checked(manifest: Manifest, folder: Path) -> Manifest:
     with _at("requires_tools"):
         for name in manifest.requires_tools.names:
             tool_name(name)
-    for name in (*manifest.host_requirements.required, *manifest.host_requirements.optional):
+    for name in binaries:
         if not re.fullmatch(r"[\w.+\[-]+", name):
             raise ValueError(f"host_requirements: {name!r} is not the bare name of a binary")
     with _at("capabilities"):

@@ -58,7 +58,7 @@ def _front_matter(text: str) -> dict[str, Any]:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problems.append(f"line {line}: {error.problem}")
-        except (yaml.YAMLError, RecursionError):
+        except (yaml.YAMLError, RecursionError, OverflowError, ValueError):
             problems.append("the front matter is not YAML")
         else:
             return keys if isinstance(keys, dict) else {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ _FOLDER = Path(__file__).parent / "templates"
 # These say "only these", so a later list takes the place of an earlier one.
 _REPLACED = ("exec", "commands", "tools")
 _MAX_BYTES = 1 << 20
+# tomllib takes memory by the square of the number of parts in a dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,15 @@ def read_toml(path: Path) -> dict[str, Any]:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise InvalidRequest(f"{path}: the file is larger than 1 MiB")
-        return tomllib.loads(decode_text(data))
+        if _DEEP_KEY.search(text := decode_text(data)):
+            raise InvalidRequest(f"{path}: a dotted name is nested too deeply")
+        return tomllib.loads(text)
     except OSError as error:
         raise InvalidRequest(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequest(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InvalidRequest(f"{path}: it is nested too deeply") from None
+    except ValueError as error:
         raise InvalidRequest(f"{path}: {error}") from None

@@ -69,6 +69,12 @@ def test_files_as_people_save_them_give_the_same_program(tmp_path, save):
         ('[[mcp]]\nname = "a"\ncomand = "x"', "mcp.0: unknown key"),
         ("[program]", "line 5"),
         ("x = " + "[" * 5000, "nested too deeply"),
+        ("a." * 20 + "b = 1", "dotted name is nested too deeply"),
+        ("""'=' . "\\"".""" * 10 + "c = 1", "dotted name is nested too deeply"),
+        ("x = " + "9" * 5000, "digits"),
+        ('[[mcp]]\ncommand = "y"\n' * 257, "mcp: .*at most 256"),
+        (f"[host_requirements]\noptional = {['z'] * 257}", "at most 256"),
+        (ECHO + 'arguments.n = {positional = true, default = "-x"}', "cannot start with -"),
     ],
     ids=lambda text: text[-20:],
 )
@@ -83,6 +89,7 @@ def test_a_mistake_in_a_manifest_is_named(tmp_path, body, said):
     [
         (b"# Title\n", "front matter between"),
         (b"---\nname: a\n---\n", "has no description"),
+        (b'---\nname: "\\UFFFFFFFF"\n---\n', "not YAML"),
         (b"---\nname: pyth\xd0\xben\ndescription: x\n---\n", "must be 1 to 64"),
         (b"---\nname: ../a\ndescription: x\n---\n", "must be 1 to 64"),
         (b"---\nname: a\ndescription: x\n\tbad: [\n---\n", "line 4"),

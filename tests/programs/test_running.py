@@ -247,3 +247,11 @@ def test_the_command_line_acts_as_the_token_that_is_set(install, admin, server, 
     assert names(admin.programs.list()) == []
     shown = server.cli("program", "show", "demo", env={"PYTHONIOENCODING": "ascii"})
     assert shown.stdout.endswith("\\xe9 \\x1b[2J\n")
+
+
+def test_a_negative_number_cannot_pass_for_an_option(install, admin):
+    install(ECHO + 'arguments.pid = {type = "integer", positional = true}')
+    assert admin.programs.run(name="demo", arguments={"pid": 9}).stdout == b"[9]"
+    for given in ({"arguments": {"pid": -9}}, {"args": ["-9"]}):
+        with pytest.raises(oxios.InvalidRequest, match="cannot start with -"):
+            admin.programs.run(name="demo", **given)
