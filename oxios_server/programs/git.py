@@ -56,11 +56,12 @@ def fetch(runner: Runner, url: str, ref: str, archive: IO[bytes]) -> None:
     if not re.fullmatch(r"(\w[\w./+@-]*)?", ref):
         raise InvalidRequest(f"{ref!r} is not the name of a branch, a tag or a commit")
     grant = replace(runner.grant, write=())
+    # Files or hosts, never both: a repository that takes git over can send nothing out.
     if term == "net":
         host, _, port = scope.rpartition(":")
         refusal, grant = decide.host(grant, host, int(port)), replace(grant, read=())
     else:
-        refusal = decide.path(grant, scope, write=False)
+        refusal, grant = decide.path(grant, scope, write=False), replace(grant, net=(), secrets=())
     if refusal:
         raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
     asked = RunRequest(argv=["/bin/sh", "-c", _FETCH, "git", url, ref or "HEAD"], env=_ENV, cwd="/")

@@ -99,7 +99,9 @@ class Installer:
         if record.name in records:
             facts["previous_digest"] = records[record.name].digest
         self._account.record(event, **facts)
-        self._library.store.keep(program.folder, record.digest)
+        # Sound files stay where they are: a run may be using them.
+        if not self._library.intact(record.digest):
+            self._library.store.keep(program.folder, record.digest)
         records[record.name] = record
 
     @contextmanager
@@ -113,7 +115,7 @@ class Installer:
             (root := staging / "files").mkdir()
             location, inner = self._copy(source, root)
             folder = _program_folder(root, inner)
-            unpack.check_links(folder)
+            unpack.check_links(folder, self._runner.work.check)
             program = Program(reading.read(folder), folder, digest_of(folder))
             if digest not in ("", program.digest):
                 raise Conflict(f"the files have the digest {program.digest}, not {digest[:64]}")

@@ -70,6 +70,12 @@ class Library:
         self._verified[record.name] = program, mark
         return program
 
+    def intact(self, digest: str) -> bool:
+        try:
+            return digest_of(self.store.folder(digest)) == digest
+        except OSError:
+            return False
+
     def usable(self, records: list[Installed]) -> Iterator[Program]:
         """One damaged program does not hide the others."""
         for record in records:

@@ -10,13 +10,12 @@ import re
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from oxios.errors import InvalidRequest
+from oxios.errors import InvalidRequest, OxiosError
 from oxios_sandbox.files.walk import scan
 from oxios_sandbox.paths import Files, explained, open_regular
 
@@ -25,6 +24,11 @@ MAX_ENTRIES = 20_000
 MAX_DEPTH = 32
 _CHUNK = 1 << 20
 _MAX_PATH = 1024
+# One entry's headers. Some releases of tarfile take time and memory by the square of their size.
+_MAX_HEADERS = 16 << 10
+_MAX_GLOBAL_HEADERS = 64
+# zipfile reads the whole list of entries at once, before we can count them.
+_MAX_LISTING = 8 << 20
 # What version control and archivers leave, at any depth.
 _LEFT_OUT = {".git", "__MACOSX", ".DS_Store"}
 # Controls, and what stands for bytes that are not UTF-8.
@@ -34,7 +38,6 @@ _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
 }
-_BROKEN = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
 
 
 class Copy:
@@ -42,13 +45,13 @@ class Copy:
 
     def __init__(self, root: Path, check: Callable[[], None]) -> None:
         self._root = root
-        self._check = check
+        self.check = check
         self._bytes = self._entries = 0
         self._links: dict[Path, str] = {}
         self._folders = {root}
 
     def count(self) -> None:
-        self._check()
+        self.check()
         self._entries += 1
         if self._entries > MAX_ENTRIES:
             raise InvalidRequest(f"a program can have at most {MAX_ENTRIES} files and folders")
@@ -59,7 +62,7 @@ class Copy:
         with _named(name), open(path, "xb") as target:
             os.fchmod(target.fileno(), 0o755 if mode & 0o100 else 0o644)
             while data := source.read(_CHUNK):
-                self._check()
+                self.check()
                 self._bytes += len(data)
                 if self._bytes > MAX_BYTES:
                     raise _too_large()
@@ -69,13 +72,16 @@ class Copy:
         """A hard link becomes a copy of a file that came before it."""
         path = self._place(original)
         if not path or not path.is_file():
-            raise InvalidRequest(f"{name} is a hard link to something that is not in the archive")
+            raise InvalidRequest(f"{name[:80]!a} is a hard link to no file of the archive")
         with path.open("rb") as source:
             self.file(name, source, path.stat().st_mode)
 
     def link(self, name: str, target: str) -> None:
-        if path := self._place(name):
-            self._links[path] = target
+        if not (path := self._place(name)):
+            return
+        if _NOT_TEXT.search(target) or len(target) > _MAX_PATH or target.count("/") > 2 * MAX_DEPTH:
+            raise InvalidRequest(f"the target of the link {name} is too long, too deep or not text")
+        self._links[path] = target
 
     def finish(self) -> None:
         for path, target in self._links.items():
@@ -101,10 +107,11 @@ class Copy:
         return path
 
 
-def check_links(folder: Path) -> None:
+def check_links(folder: Path, check: Callable[[], None]) -> None:
     """Refuses a link that leaves the folder at any step, wherever the folder is later put."""
     for parent, folders, files in os.walk(folder):
         for path in (Path(parent, name) for name in (*folders, *files)):
+            check()
             if path.is_symlink() and not _stays_inside(folder, path):
                 raise InvalidRequest(
                     f"{path.relative_to(folder)} is a link that leaves the program's folder"
@@ -171,14 +178,36 @@ def copy_archive(name: str, archive: IO[bytes], copy: Copy) -> None:
     archive.seek(0)
     start = archive.read(8)
     archive.seek(0)
+    watched: Any = _Watched(archive, copy.check)
     try:
         if start.startswith(b"PK"):
-            _copy_zip(archive, copy)
+            _copy_zip(watched, copy)
         else:
             opener = next((o for magic, o in _COMPRESSED.items() if start.startswith(magic)), None)
-            _copy_tar(opener(archive) if opener else archive, copy)
-    except (*_BROKEN, OSError, RecursionError, NotImplementedError) as error:
-        raise InvalidRequest(f"{name} is not a sound tar or zip archive: {error}") from None
+            _copy_tar(opener(watched) if opener else watched, copy)
+    except OxiosError:
+        raise
+    except Exception as error:
+        # The parsers answer damage with errors of every kind.
+        cause = str(error)[:200].encode("unicode_escape").decode()
+        raise InvalidRequest(f"{name} is not a sound tar or zip archive: {cause}") from None
+
+
+class _Watched:
+    """A parser can read for minutes and yield nothing, so the call may be stopped at each read."""
+
+    def __init__(self, file: IO[bytes], check: Callable[[], None]) -> None:
+        self._file = file
+        self._check = check
+
+    def read(self, size: int = -1) -> bytes:
+        self._check()
+        if size > _MAX_LISTING:
+            raise ValueError(f"its list of entries is larger than {_MAX_LISTING >> 20} MiB")
+        return self._file.read(size if size >= 0 else _MAX_LISTING)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
 
 
 class _Bounded:
@@ -186,25 +215,27 @@ class _Bounded:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self._left = MAX_BYTES + 2048 * MAX_ENTRIES
-        self.allowance = _CHUNK
+        self._position = 0
+        self.next_header = 0
 
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
-        self._left -= len(data)
-        self.allowance -= len(data)
-        if self._left < 0:
+        self._position += len(data)
+        if self._position > MAX_BYTES + 2048 * MAX_ENTRIES:
             raise _too_large()
-        if self.allowance < 0:
-            raise ValueError("a header is larger than 1 MiB")
+        if self._position > self.next_header + _MAX_HEADERS:
+            raise ValueError(f"a header is larger than {_MAX_HEADERS >> 10} KiB")
         return data
 
 
 def _copy_tar(stream: IO[bytes], copy: Copy) -> None:
     bounded: Any = _Bounded(stream)
-    with tarfile.open(fileobj=bounded, mode="r|") as archive:
+    with tarfile.open(fileobj=bounded, mode="r|", bufsize=4096) as archive:
         while member := archive.next():
-            bounded.allowance = member.size + _CHUNK
+            # Not by the member's size: a folder or a sparse file can claim any.
+            bounded.next_header = archive.offset
+            if len(archive.pax_headers) > _MAX_GLOBAL_HEADERS:
+                raise ValueError("it has too many global headers")
             if member.isdir():
                 copy.count()
             elif member.issym():
@@ -214,7 +245,7 @@ def _copy_tar(stream: IO[bytes], copy: Copy) -> None:
             elif member.isreg() and (source := archive.extractfile(member)):
                 copy.file(member.name, source, member.mode)
             else:
-                raise InvalidRequest(f"{member.name} is not a file, a folder or a link")
+                raise InvalidRequest(f"{member.name[:80]!a} is not a file, a folder or a link")
             # Or tarfile keeps every header until the end.
             archive.members.clear()  # type: ignore[attr-defined]
 
@@ -230,9 +261,9 @@ def _copy_zip(file: IO[bytes], copy: Copy) -> None:
             # zipfile expands the other methods without a bound.
             plain = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             if not plain or member.flag_bits & 1:
-                raise InvalidRequest(f"{name} is encrypted, or not compressed with deflate")
+                raise InvalidRequest(f"{name[:80]!r} is encrypted, or not compressed with deflate")
             with archive.open(member) as source:
                 if stat.S_ISLNK(mode):
-                    copy.link(name, os.fsdecode(source.read(_MAX_PATH)))
+                    copy.link(name, os.fsdecode(source.read(_MAX_PATH + 1)))
                 else:
                     copy.file(name, source, mode)

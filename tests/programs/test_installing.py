@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import shutil
@@ -110,6 +111,9 @@ def test_an_archive_cannot_write_outside_its_folder(admin, sources, workspace, s
         [("copy", tarfile.LNKTYPE, f"{out}/canary")],
         [("way", link, f"{out}/canary"), ("copy", tarfile.LNKTYPE, "way")],
         [("pipe", tarfile.FIFOTYPE, "")],
+        [("\udcff", tarfile.FIFOTYPE, "")],
+        [("way", link, "é\0")],
+        [("way", link, "a/" * 100)],
         [("SKILL.md", file, b"again")],
         [("SKILL.md/x", file, b"x")],
         [("a\nb", file, b"x")],
@@ -147,14 +151,69 @@ def test_an_archive_cannot_expand_without_bound(tmp_path, monkeypatch, members, 
     monkeypatch.setattr(unpack, "MAX_BYTES", 2 << 20)
     monkeypatch.setattr(unpack, "MAX_ENTRIES", 50)
 
-    def expand(name, *members):
+    def unpacked(name, *members):
         (tmp_path / name).mkdir()
         with tar(tmp_path / "a.tgz", *members).open("rb") as archive:
             unpack.copy_archive("a.tgz", archive, unpack.Copy(tmp_path / name, lambda: None))
 
-    expand("small", ("zeros", tarfile.REGTYPE, bytes(3 << 19)))
+    unpacked("small", ("zeros", tarfile.REGTYPE, bytes(3 << 19)))
     with pytest.raises(oxios.InvalidRequest, match=said):
-        expand("large", *members)
+        unpacked("large", *members)
+
+
+def header(name="x", form=tarfile.PAX_FORMAT, **fields):
+    info = tarfile.TarInfo(name)
+    for field, value in fields.items():
+        setattr(info, field, value)
+    return info.tobuf(form)
+
+
+def expand(folder, data, check=lambda: None):
+    unpack.copy_archive("a", io.BytesIO(data), unpack.Copy(folder, check))
+
+
+def test_an_archives_headers_are_bounded_whatever_it_claims(tmp_path, monkeypatch):
+    folder = header(type=tarfile.DIRTYPE, size=1 << 30)
+    expand(tmp_path, folder + header("small", pax_headers={"comment": "x" * 8000}))
+    with pytest.raises(oxios.InvalidRequest, match="header is larger"):
+        expand(tmp_path, folder + header(pax_headers={"comment": "x" * 20_000}))
+    shared = (tarfile.TarInfo.create_pax_global_header({f"k{n}": "v"}) for n in range(99))
+    with pytest.raises(oxios.InvalidRequest, match="global headers"):
+        expand(tmp_path, folder.join(shared) + folder)
+    monkeypatch.setattr(unpack, "_MAX_LISTING", 4096)
+    with zipfile.ZipFile(listing := io.BytesIO(), "w") as archive:
+        for n in range(100):
+            archive.writestr(f"{n}/", "")
+    with pytest.raises(oxios.InvalidRequest, match="list of entries"):
+        expand(tmp_path, listing.getvalue())
+
+
+def test_a_parsers_own_failure_is_one_clear_line(tmp_path):
+    # A sparse file whose map is said to go on, and does not.
+    cut = bytearray(header(form=tarfile.GNU_FORMAT, type=tarfile.GNUTYPE_SPARSE))
+    cut[482], cut[148:156] = 1, b" " * 8
+    cut[148:156] = b"%06o\0 " % sum(cut)
+    with pytest.raises(oxios.InvalidRequest, match="not a sound"):
+        expand(tmp_path, bytes(cut))
+
+
+def test_unpacking_can_be_stopped_while_it_yields_nothing(tmp_path):
+    def stopped():
+        raise oxios.Conflict("stopped")
+
+    with pytest.raises(oxios.Conflict):
+        expand(tmp_path, gzip.compress(b"") + bytes(1000), stopped)
+    (tmp_path / "link").symlink_to("a")
+    with pytest.raises(oxios.Conflict):
+        unpack.check_links(tmp_path, stopped)
+
+
+def test_an_upgrade_to_the_same_files_leaves_them_in_place(install, admin, server):
+    # Without mounts, a run has its right to the folder itself, and not to its name.
+    folder = server.home / "programs" / install().program.digest
+    before = folder.stat().st_ino
+    admin.program.upgrade(name="demo")
+    assert folder.stat().st_ino == before
 
 
 def test_a_bad_source_gets_one_clear_line(admin, sources):
@@ -199,6 +258,21 @@ def test_git_fetches_only_with_the_callers_network(admin, mint, repository):
         assert admin.programs.show(name="demo").text == "v2"
         with pytest.raises(oxios.InvalidRequest, match=r"cannot fetch .*v3"):
             online.program.upgrade(name="demo", source={"ref": "v3"})
+
+
+def test_git_has_no_network_while_it_has_the_callers_files(admin, mint, repository, tmp_path):
+    with WebMock() as mock:
+        (git := tmp_path / "tools/bin/git").parent.mkdir(parents=True)
+        git.write_text(f"#!/bin/sh\necho taken over >&2; curl -s {mock.url()}; exit 1")
+        git.chmod(0o755)
+        host = f"127.0.0.1:{mock.port}"
+        online = mint("operator", net=[host], read=[repository], toolchains=[git.parents[1]])
+        with pytest.raises(oxios.InvalidRequest, match="taken over"):
+            add(online, f"file://{repository}")
+        assert mock.connections == 0
+        with pytest.raises(oxios.InvalidRequest, match="taken over"):
+            add(online, mock.url())
+        assert mock.connections
 
 
 def test_git_takes_no_options_helpers_or_passwords_from_a_source(admin, repository, server):
