@@ -83,7 +83,10 @@ def _one(field: Any, value: Any, where: str) -> Any:
     if field.enum_type and value not in field.enum_type.values_by_name:
         known = choices(field.enum_type)
         return known[one_of(value.lower(), known, where)]
-    return base64.b64encode(value.encode()).decode() if field.type == field.TYPE_BYTES else value
+    if field.type == field.TYPE_BYTES:
+        # As a script gets them in a reply, so that one command's output can be another's input.
+        return base64.b64encode(value.encode(errors="surrogateescape")).decode()
+    return value
 
 
 def _check_exact(value: Any, where: str) -> None:

@@ -279,3 +279,12 @@ def test_python_can_be_disabled(admin):
         run(admin, "pass")
     admin.program.enable(name="python")
     assert run(admin, "pass").exit_code == 0
+
+
+def test_a_script_can_send_bytes_that_are_not_text(kernel):
+    code = """
+        import oxios
+        first = oxios.exec.run(argv=["cat"], stdin=bytes([255, 0, 128])).stdout
+        print(oxios.exec.run(argv=["od", "-An", "-tx1"], stdin=first).stdout)
+    """
+    assert printed(kernel, code) == ["ff", "00", "80"]

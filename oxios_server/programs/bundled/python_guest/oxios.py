@@ -40,7 +40,7 @@ def call(tool, arguments=None, /, **more):
 
 
 def _plain(value):
-    return value.decode() if isinstance(value, bytes) else _os.fspath(value)
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else _os.fspath(value)
 
 
 class _Service:
