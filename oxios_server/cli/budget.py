@@ -23,7 +23,8 @@ def register(commands: Commands) -> None:
     action(check, prints=True).add_argument("token_or_id", metavar="TOKEN_OR_ID", nargs="?")
     parser = action(set_, "token_or_id", prints=True)
     for term in _TERMS:
-        parser.add_argument(grants.flag_of(term), metavar="TIME" if term == "max_cpu" else "N")
+        metavar, text = grants._MORE[term]
+        parser.add_argument(grants.flag_of(term), metavar=metavar, help=text)
     parser.add_argument("--window", metavar="TIME", help="start counting afresh this often")
     action(reset, "token_or_id", prints=True)
 

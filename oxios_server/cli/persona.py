@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     action = domains.group(commands, "persona", "manage the prompts and roles that agents take on")
     for parser in (action(create, "name"), action(update, "name")):
-        parser.add_argument("--prompt", metavar="TEXT")
+        parser.add_argument("--prompt", metavar="TEXT", help="what its agents are told")
         parser.add_argument("--role", metavar="TEMPLATE", help="what its agents are narrowed to")
-        parser.add_argument("--description", metavar="TEXT")
+        parser.add_argument("--description", metavar="TEXT", help="what it is for")
     action(delete, "name")
     action(list_, prints=True)
     action(show, "name", prints=True)

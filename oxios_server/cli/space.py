@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def register(commands: Commands) -> None:
     action = domains.group(commands, "space", "manage the spaces that keep memories apart")
-    action(create, "name").add_argument("--description", metavar="TEXT")
+    action(create, "name").add_argument("--description", metavar="TEXT", help="what it is for")
     action(list_, prints=True)
     action(archive, "name")
     action(restore, "name")
