@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test promises check generate lock bench
+.PHONY: install demo test promises check generate lock bench soak fuzz
 
 install: $(READY)
 
@@ -36,6 +36,19 @@ generate: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/exec_latency.py
 	$(BIN)/python benchmarks/python_start.py
+
+# The tests of tests/model at full size. SOAK_SEED=N takes another walk.
+SOAK = $(BIN)/pytest -q -s --timeout 0
+soak: $(READY)
+	SOAK_STEPS=100000 $(SOAK) tests/model/test_agreement.py
+	SOAK_TREES=1000 $(SOAK) tests/model/test_enforcers.py
+	SOAK_RACES=10000 $(SOAK) tests/model/test_races.py
+
+# Ten minutes for each parser. atheris is not in the lock file, since it has few wheels.
+fuzz: $(READY)
+	$(BIN)/pip install --quiet atheris
+	failed=0; for name in token caveats paths manifests proxy; do \
+		$(BIN)/python fuzz/run.py $$name 600 || failed=1; done; exit $$failed
 
 # Needs uv. Keeps the versions already locked; ARGS=--upgrade moves them on.
 lock:

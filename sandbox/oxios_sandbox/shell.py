@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from oxios_sandbox import cgroup, layout, wire
-from oxios_sandbox.errors import Lost, SandboxError
+from oxios_sandbox.errors import Changed, Lost, SandboxError
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.plan import Plan
@@ -71,7 +71,7 @@ class Shell:
         if reply is None:
             raise Lost("the launcher made no sandbox")
         if "error" in reply:
-            raise SandboxError(reply["error"])
+            raise (Changed if reply.get("changed") else SandboxError)(reply["error"])
         return reply
 
     def is_current(self, plan: Plan) -> bool:

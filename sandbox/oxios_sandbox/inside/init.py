@@ -46,7 +46,7 @@ class Init:
                 return
             listeners = self._tier.seal(plan)
         except StepFailed as failure:
-            wire.send(self._control, {"error": str(failure)})
+            wire.send(self._control, failure.reply)
             return
         self._shared = plan["shared"]
         wire.send(self._control, {"cpu": time.process_time()}, listeners)

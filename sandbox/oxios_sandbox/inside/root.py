@@ -120,11 +120,12 @@ OPERATIONS: dict[str, Callable[..., None]] = {
     "protect": mounts.protect,
     "hide": mounts.hide,
 }
+_ON_HOST = ("mount", "pin folders in", "protect", "hide")
 
 
 def carry_out(operations: list[list[Any]]) -> None:
     for name, *arguments in operations:
-        with step(f"{name} {arguments[0]}"):
+        with step(f"{name} {arguments[0]}", on_host=name in _ON_HOST):
             OPERATIONS[name](*arguments)
 
 

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MOVED = (errno.ELOOP, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+
 
 class StepFailed(Exception):
-    pass
+    def __init__(self, message: str, *, changed: bool = False) -> None:
+        super().__init__(message)
+        self.reply = {"error": message, "changed": changed}
 
 
 @contextmanager
-def step(name: str) -> Iterator[None]:
+def step(name: str, *, on_host: bool = False) -> Iterator[None]:
+    """`on_host` is for a step on files that others can move after they were planned for."""
     try:
         yield
     except OSError as error:
+        if on_host and error.errno in _MOVED:
+            message = f"cannot {name}: it was moved or replaced while the sandbox was being made"
+            raise StepFailed(message, changed=True) from None
         raise StepFailed(f"cannot {name}: {error.strerror}") from None

@@ -127,7 +127,7 @@ class LandlockOnly:
         with step("prepare Landlock"):
             self._rules = Ruleset(self._settings["landlock_abi"])
         for path, access in plan["rules"]:
-            with step(f"grant {path}"):
+            with step(f"grant {path}", on_host=True):
                 self._rules.allow(path, access)
         writable = [path for path, access in plan["rules"] if access == "write"]
         self._guard = MetadataGuard(self._settings["metadata_calls"], writable)
