@@ -20,6 +20,8 @@ SEEDS = [
     b"---\nname: p\ndescription: Use when: asked\nmetadata:\n  version: &v 1.10\n  a: [*v]\n---\n",
     b'extends="worker"\nunmask=[".env"]\nhide=["*.pem"]\nttl="1h30m"\nmax_calls=5\n[env]\nA="b"\n',
     'net=["*.é.test:443"]\r\ntools=["exec_run"]\r\n'.encode("utf-16"),
+    b"a=" + b"[" * 2000,
+    b"processes=" + b"9" * 5000,
 ]
 WORDS = [f"{field.name}=" for table in reading._TABLES.values() for field in fields(table)]
 WORDS += [f"{key}=" for key in PolicyFile.model_fields]

@@ -27,6 +27,7 @@ _MODULES = (
     "serve",
     "token",
     "key",
+    "policy",
     "tools",
     "mcp",
     "memory",

@@ -105,7 +105,10 @@ def _with_inference(terms: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def first_link(
-    policy: str | None, terms: Mapping[str, Any], unmask: Iterable[str] = ()
+    policy: str | None,
+    terms: Mapping[str, Any],
+    unmask: Iterable[str] = (),
+    now: float | None = None,
 ) -> Restriction:
     """A new token's grant: the policy, with the terms added."""
     given = os.path.expanduser(terms.get("workspace", "."))
@@ -123,7 +126,7 @@ def first_link(
     loaded = loaded.plus({"net": hosts, "protect": map(str, loaded.files)})
     link = restriction(
         {"label": Path(policy or "worker").stem, **_expanded(_with_inference(loaded.terms))},
-        time.time(),
+        time.time() if now is None else now,
     )
     folders = [os.path.join(workspace, path) for path in link.toolchains.names]
     if bins := [

@@ -118,3 +118,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InvalidRequest(f"{path}: it is nested too deeply") from None
     except ValueError as error:
         raise InvalidRequest(f"{path}: {error}") from None
+    except ValueError:
+        raise InvalidRequest(f"{path}: a number has too many digits") from None
+    except RecursionError:
+        raise InvalidRequest(f"{path}: it is nested too deeply") from None

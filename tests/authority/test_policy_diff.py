@@ -1,0 +1,178 @@
+import itertools
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import strategies
+from oxios._catalog import catalog
+from oxios._scopes import KINDS, split_host
+from oxios._terms import AMOUNTS, LISTS, restriction
+from oxios_policies import decide
+from oxios_policies.diff import gains
+from oxios_policies.grant import first
+from oxios_policies.schema import PolicyFile
+from oxios_server.cli import main
+
+NAMES = ("a", "b", "ab", ".env", "[ab]")
+PATHS = [
+    "/".join(["/w", *parts]) for n in range(4) for parts in itertools.product(NAMES, repeat=n)
+] + ["/", "/w-old"]
+globs = st.sampled_from(["a", "b", "*", "**", "a*", "*b", "?", "[ab]", "[!a]*", "a?", "*]"])
+patterns = st.lists(st.lists(globs, min_size=1, max_size=3).map("/".join), max_size=3)
+files = st.fixed_dictionaries(
+    {"write": st.just(["."]), "hide": patterns, "protect": patterns},
+    optional={"read": st.lists(strategies.paths, max_size=2)},
+)
+
+
+def grant_of(terms):
+    return first(restriction({**terms, "workspace": "/w"}, now=0))
+
+
+def as_commands(grant):
+    return replace(grant, read=grant.read + grant.toolchains)
+
+
+def questions():
+    for path in PATHS:
+        yield lambda g, path=path: decide.path(g, path, write=False)
+        yield lambda g, path=path: decide.path(g, path, write=True)
+        yield lambda g, path=path: decide.path(as_commands(g), path, write=False)
+    for host, port in itertools.product(strategies.HOSTS, (80, 443, 22)):
+        yield lambda g, host=host, port=port: decide.host(g, host, port)
+        for secret in (f"K@{host}:{port}", f"L@{host}:{port}"):
+            yield lambda g, secret=secret: decide.named(g, "secrets", secret)
+    for name in ("ls", "git", "x.wasm", "other"):
+        yield lambda g, name=name: decide.command(g, [name])
+    for kind, names in {"models": ["p/m", "p/n", "q/m", "r"], "spaces": strategies.SPACES}.items():
+        for name in names:
+            yield lambda g, kind=kind, name=name: decide.named(g, kind, name)
+    for rpc in catalog().values():
+        yield lambda g, rpc=rpc: decide.rpc(g, rpc)
+    yield decide.shell
+
+
+def refusal(grant, gain):
+    if gain.action in ("read", "write"):
+        seen = as_commands(grant) if gain.action == "read" else grant
+        plain = decide.path(grant, gain.example, write=gain.action == "write")
+        return plain, decide.path(seen, gain.example, write=gain.action == "write")
+    if gain.term == "net":
+        host, port = split_host(gain.example)
+        return (decide.host(grant, host, int(port)),)
+    return (decide.named(grant, gain.term, gain.example),)
+
+
+@st.composite
+def pairs(draw, terms):
+    """Mostly alike, or some gain would always be found and hide a missed one."""
+    old, other = draw(terms), draw(terms)
+    new = dict(old)
+    for term in draw(st.lists(st.sampled_from(sorted({*old, *other, "hide"})), max_size=2)):
+        new.pop(term, None)
+        new |= {term: other[term]} if term in other else {}
+    return grant_of(old), grant_of(new)
+
+
+@pytest.mark.parametrize("terms", [strategies.terms, files], ids=["any", "patterns"])
+@given(data=st.data())
+def test_nothing_more_is_said_only_when_it_is_so_and_each_example_is_real(terms, data):
+    old, new = data.draw(pairs(terms))
+    assert not list(gains(new, new))
+    found = list(gains(old, new))
+    if not found:
+        assert not any(ask(old) and not ask(new) for ask in questions())
+    for gain in found:
+        named = gain.term in ("net", "secrets", "models", "spaces")
+        if gain.certain and (named or gain.action in ("read", "write")):
+            both = zip(refusal(old, gain), refusal(new, gain), strict=True)
+            assert any(before and not after for before, after in both), gain
+
+
+@pytest.fixture
+def policy(workspace, capsys, monkeypatch):
+    """Runs `oxios policy` on files with these texts."""
+    monkeypatch.chdir(workspace)
+
+    def run(action, *texts, flags=("--json",)):
+        for number, text in enumerate(texts):
+            (workspace / f"{number}.toml").write_text(text)
+        code = main(["policy", action, *(f"{n}.toml" for n in range(len(texts))), *flags])
+        out, err = capsys.readouterr()
+        return code, json.loads(out) if flags and out else out, err
+
+    return run
+
+
+# For each key: a policy, and one that grants more.
+WIDER = {
+    "read": ('read=["src"]', 'read=["src-old", "src"]'),
+    "write": ('read=["."]', 'write=["."]'),
+    "toolchains": ('env={PATH="/"}', 'toolchains=["/opt"]\nenv={PATH="/"}'),
+    "hide": ('read=["."]\nhide=["*.pem"]', 'read=["."]\nhide=["key*.pem"]'),
+    "protect": ('write=["."]\nprotect=["./a"]', 'write=["."]\nprotect=["./a/b"]'),
+    "exec": ("", 'exec=["wasm"]'),
+    "commands": ('commands=["sh"]', ""),
+    "net": ('net=["a.test:443"]', 'net=["a.test"]'),
+    "secrets": ('net=["a.test"]', 'secrets=["K@a.test"]'),
+    "programs": ('programs=["python"]', 'programs=["*"]'),
+    "models": ('models=["p/m"]', 'models=["p/*"]'),
+    "mcp": ('mcp=["s/t"]', 'mcp=["s"]'),
+    "allow": ("", 'allow=["cron:read"]'),
+    "spaces": ('spaces=["default/a"]', ""),
+    "tools": ('read=["."]\ntools=["files.read"]', 'read=["."]'),
+    "ttl": ('ttl="1h"', 'ttl="61m"'),
+    **{term: (f"{term}=100", f"{term}=101") for term in AMOUNTS},
+}
+
+
+def test_every_key_of_a_policy_is_compared():
+    inert = {"version", "description", "label", "extends", "unmask", "env"}
+    assert WIDER.keys() == PolicyFile.model_fields.keys() - inert >= {*KINDS, *LISTS}
+
+
+@pytest.mark.parametrize("term", WIDER)
+def test_a_wider_policy_is_told_from_a_narrower_one(policy, term):
+    narrow, wide = WIDER[term]
+    code, found, _ = policy("diff", narrow, wide)
+    assert code == 1 and term in {gain["term"] for gain in found if gain["certain"]}
+    assert policy("diff", wide, narrow)[:2] == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('extends="worker"', 'extends="worker"\nunmask=[".env"]', "can read {}/.env"),
+        ("max_calls=5", "", "more than 5 calls, with no bound"),
+        ("ttl=5", "", "longer than 5 s"),
+        ('env={A="1"}', 'env={A="2"}', "with A=2"),
+        ('env={A="1"}', "", "without A"),
+        ('read=["."]', 'read=["link"]', "can read /usr"),
+        ('read=["."]\nhide=["./alias"]', 'read=["."]\nhide=["alias"]', "can read {}/target"),
+        ('write=["."]\nprotect=["./x"]', 'write=["."]\nprotect=["x"]', "create the missing {}/x"),
+        ('read=["."]\nhide=["[ab]"]', 'read=["."]\nhide=["a","b"]', "may be able to read"),
+    ],
+)
+def test_what_is_dropped_or_reached_through_a_link_counts(policy, workspace, old, new, said):
+    (workspace / "link").symlink_to("/usr")
+    (workspace / "alias").symlink_to("target")
+    code, out, _ = policy("diff", old, new, flags=())
+    assert code == 1 and said.format(workspace) in out
+
+
+def test_check_shows_the_grant_or_names_the_mistake(policy):
+    text = 'extends="readonly"\nttl="1m"\nmax_calls=3\ntools=["files.write"]'
+    code, out, err = policy("check", text, flags=())
+    assert code == 0 and "60s" in out and "max_calls" in out and "tools names files.write" in err
+    mistakes = {
+        'reed=["."]': "did you mean 'read'",
+        'read=["missing"]': "does not exist",
+        "a=" + "[" * 2000: "nested too deeply",
+        "processes=" + "9" * 5000: "too many digits",
+    }
+    for text, said in mistakes.items():
+        code, _, err = policy("check", text)
+        assert code == 125 and "0.toml" in err and said in err
