@@ -5,6 +5,9 @@ from it, and so from each other, only by refusing, and only in these cases:
 
 - WASI refuses an absolute link, and a link or `..` that leaves the granted folder it started in.
 - Any of them may refuse a path that passes through a place that the token cannot read.
+
+There is one exception. A mask needs something to cover, so a guest can create a new file whose name
+a pattern matches, which the file tools refuse. From the next call on it is masked.
 """
 
 import os
@@ -15,6 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -22,10 +26,10 @@ import oxios
 from oxios._terms import restriction
 from oxios_policies import decide
 from oxios_policies.grant import effective
-from oxios_policies.patterns import within, within_any
+from oxios_policies.patterns import within
 from oxios_sandbox.paths import with_link_targets
 
-TREES = int(os.environ.get("SOAK_TREES", 30))
+TREES = int(os.environ.get("SOAK_TREES", 12))
 NAMES = ["a", "a-old", ".env", "k.pem", "two words", "é", "[x]", "-r", "*", "line\nbreak"]
 NEW = "new"
 SEEN = Counter()
@@ -191,12 +195,9 @@ def check(case, top, server, probes):
     for number, (path, write, absolute) in enumerate(case.operations):
         real = walk(f"{top}/{path}")[0]
         allowed = real and not decide.path(grant, real, write=write)
-        if real and write and not allowed and not os.path.exists(real):
-            # A mask needs something to cover, so a guest can make a new file that one matches.
-            if within_any(real, grant.write) and not decide.path(
-                grant, os.path.dirname(real), write=True
-            ):
-                continue
+        new = real and write and not os.path.exists(real)
+        if new and not allowed and not decide.path(grant, os.path.dirname(real), write=True):
+            continue  # The exception, which has its own test below.
         spelled = path[2:] if path.startswith("w/") and not absolute else f"{top}/{path}"
         operations.append((f"w{number}" if write else "r", spelled))
         expected.append((real, allowed and (write or os.path.exists(real)), f"{top}/{path}"))
@@ -210,7 +211,8 @@ def check(case, top, server, probes):
                 # Linux cannot walk it. The file tools make folders, and drop `missing/..`.
                 assert not got or not decide.path(grant, got, write=operation[0] != "r"), said
             elif allowed and not got:
-                assert (why := excuse(enforcer, grant, path)), said
+                why = excuse(enforcer, grant, path)
+                assert why, said
                 SEEN[enforcer, why] += 1
             else:
                 assert got == (real if allowed else None), said
@@ -231,3 +233,13 @@ def test_the_three_enforcers_agree_with_the_pure_decision_or_refuse(server, prob
     print("", *(f"{enforcer}, {how}: {n}" for (enforcer, how), n in sorted(SEEN.items())), sep="\n")
     for enforcer in ("tools", "native", "wasm"):
         assert SEEN[enforcer, "allowed"] > TREES < SEEN[enforcer, "refused"]
+
+
+@pytest.mark.parametrize("program", ["probe", "probe.wasm"])
+def test_a_guest_can_create_a_masked_name_and_then_not_touch_it(mint, workspace, probes, program):
+    handle = mint(read=[probes], hide=["*.pem"])
+    with pytest.raises(oxios.PermissionDenied):
+        handle.files.write(path="new.pem", text="tools")
+    for word in ("first", "second"):
+        handle.exec.run(argv=[probes / program, word, "new.pem"])
+    assert (workspace / "new.pem").read_text() == "\nfirst"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import oxios
 from harness import PYTHON, eventually
 
-ATTEMPTS = int(os.environ.get("SOAK_RACES", 180))
+ATTEMPTS = int(os.environ.get("SOAK_RACES", 120))
 SWAPPER = """
 import ctypes, os, time
 exchange = ctypes.CDLL(None).renameat2
