@@ -129,7 +129,7 @@ def excuse(enforcer, grant, path):
     if enforcer == "wasm" and absolute:
         return "an absolute link"
     if enforcer == "wasm":
-        for root in (*grant.read, grant.workspace):
+        for root in (*grant.read, *grant.write, grant.workspace):
             after = passed[passed.index(root) :] if root in passed else []
             if not all(within(place, root) for place in after):
                 return "leaves a granted folder"
