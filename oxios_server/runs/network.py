@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,27 +13,41 @@ from oxios_server.authority.account import Account
 from oxios_server.secrets import Secrets
 
 if TYPE_CHECKING:
-    from oxios_sandbox.egress import Egress, Event
+    from oxios_sandbox.egress import Egress, Event, Secret
 
 
 def egress_for(grant: Grant, account: Account, secrets: Secrets) -> Egress | None:
     if not grant.net:
         return None
-    from oxios_sandbox.egress import Egress, Rules, Secret
+    from oxios_sandbox.egress import Egress, Rules
 
     def record(event: Event) -> None:
         facts = {"host": event.host, "port": event.port, "addresses": event.addresses}
         facts |= {"secrets": event.secrets, "reason": event.reason, "count": event.count}
         account.record(f"net.{event.kind}", **{name: fact for name, fact in facts.items() if fact})
 
-    held = [scope.split("@") for scope in grant.secrets]
     rules = Rules(
         hosts=grant.net,
         allows=lambda host, port: decide.host(grant, host, port) is None,
-        secrets=tuple(Secret(name, secrets.value(name), partial(_covers, at)) for name, at in held),
+        secrets=secrets_of(grant, secrets.value),
     )
     return Egress(rules, record)
 
 
-def _covers(scope: str, host: str, port: int) -> bool:
-    return KINDS["net"].covers([scope], join_host(host, port))
+def secrets_of(grant: Grant, value: Callable[[str], str]) -> tuple[Secret, ...]:
+    from oxios_sandbox.egress import Secret
+
+    held = ((scope.partition("@")[0], scope) for scope in grant.secrets)
+    return tuple(
+        Secret(
+            name,
+            value(name),
+            partial(_covers, (scope,), name),
+            partial(_covers, grant.minted_secrets or (scope,), name),
+        )
+        for name, scope in held
+    )
+
+
+def _covers(scopes: tuple[str, ...], name: str, host: str, port: int) -> bool:
+    return KINDS["secrets"].covers(scopes, f"{name}@{join_host(host, port)}")

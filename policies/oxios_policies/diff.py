@@ -57,6 +57,7 @@ def gains(old: Grant, new: Grant) -> Iterator[Gain]:
     for kind in KINDS:
         if kind != "toolchains":
             yield from _names(old, new, kind)
+    yield from _in_clear(old, new)
     yield from raised("limits", old.limits, new.limits)
     if old.expires_at is not None and (new.expires_at is None or new.expires_at > old.expires_at):
         yield Gain("ttl", "last", f"longer than {old.expires_at:.12g} s")
@@ -118,6 +119,19 @@ def _creatable(old: Grant, new: Grant) -> Iterator[Gain]:
         )
         if not kept and decide.path(new, path, write=True):
             yield Gain("protect", "have a command create the missing", path)
+
+
+def _in_clear(old: Grant, new: Grant) -> Iterator[Gain]:
+    """A secret goes over plain HTTP only where its scope names the port, so that is a gain."""
+    for scope in new.secrets:
+        host, port = split_host(scope)
+        if port in ("80", "8080") and KINDS["secrets"].covers(old.secrets, scope):
+            # The old grant allowed it only if none of its scopes for any port reaches these hosts.
+            portless = (held for held in old.secrets if not split_host(held)[1])
+            still = [held for held in new.secrets if not split_host(held)[1]]
+            shared = filter(None, (KINDS["secrets"].meet(held, host) for held in portless))
+            for each in (each for each in shared if not KINDS["secrets"].covers(still, each)):
+                yield Gain("secrets", "send in clear text", f"{each}:{port}")
 
 
 def _names(old: Grant, new: Grant, kind: str) -> Iterator[Gain]:

@@ -44,6 +44,8 @@ class Grant:
     mcp: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     spaces: tuple[str, ...] = ()
+    # As the first link named them. Only there can naming a port allow clear text.
+    minted_secrets: tuple[str, ...] = field(default=(), compare=False)
     # None is no filter.
     commands: tuple[str, ...] | None = None
     tools: tuple[str, ...] | None = None
@@ -74,7 +76,7 @@ def first(link: Restriction) -> Grant:
     grant = _moved(grant, link)
     named = {name: _outermost(_kind(name), held) for name, held in _named(grant, link).items()}
     grant = replace(grant, **named, limits={**DEFAULT_LIMITS, **amounts(link.limits)})  # type: ignore[arg-type]
-    return _bounded(grant, link)
+    return _bounded(replace(grant, minted_secrets=grant.secrets), link)
 
 
 def narrow(grant: Grant, link: Restriction) -> Grant:

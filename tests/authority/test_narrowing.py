@@ -13,6 +13,8 @@ from oxios._terms import restriction
 from oxios.v1.grant_pb2 import Origin, Restriction
 from oxios_policies import decide
 from oxios_policies.grant import effective, first, narrow
+from oxios_sandbox.egress.vault import may_send_in_clear
+from oxios_server.runs.network import secrets_of
 
 PATHS = ["/", "/w", "/w-old"] + [
     "/".join(["/w", *parts])
@@ -154,3 +156,13 @@ def test_hosts_have_one_spelling(text, normal):
 def test_what_is_not_a_host_is_refused(text):
     with pytest.raises(ValueError, match="HOST"):
         normal_host(text)
+
+
+def test_narrowing_a_secret_to_port_80_does_not_let_it_travel_in_clear_text():
+    def in_clear(*scopes):
+        grant = effective([restriction({"secrets": [scope]}, now=0) for scope in scopes])
+        (secret,) = secrets_of(grant, lambda name: "value")
+        return may_send_in_clear(secret, "a.test", 80, "192.0.2.1")
+
+    assert not in_clear("K@a.test", "K@a.test:80")
+    assert in_clear("K@a.test:80") and in_clear("K@*.test:80", "K@a.test")

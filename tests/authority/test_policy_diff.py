@@ -87,7 +87,11 @@ def test_nothing_more_is_said_only_when_it_is_so_and_each_example_is_real(terms,
         assert not any(ask(old) and not ask(new) for ask in questions())
     for gain in found:
         named = gain.term in ("net", "secrets", "models", "spaces")
-        if gain.certain and (named or gain.action in ("read", "write")):
+        if (
+            gain.certain
+            and "clear" not in gain.action
+            and (named or gain.action in ("read", "write"))
+        ):
             both = zip(refusal(old, gain), refusal(new, gain), strict=True)
             assert any(before and not after for before, after in both), gain
 
@@ -147,6 +151,7 @@ def test_a_wider_policy_is_told_from_a_narrower_one(policy, term):
     [
         ('extends="worker"', 'extends="worker"\nunmask=[".env"]', "can read {}/.env"),
         ("max_calls=5", "", "more than 5 calls, with no bound"),
+        ('secrets=["K@a.test"]', 'secrets=["K@a.test:80"]', "in clear text K@a.test:80"),
         ("ttl=5", "", "longer than 5 s"),
         ('env={A="1"}', 'env={A="2"}', "with A=2"),
         ('env={A="1"}', "", "without A"),

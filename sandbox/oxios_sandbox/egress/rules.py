@@ -14,6 +14,8 @@ class Secret:
     name: str
     value: str = field(repr=False)
     applies: Callable[[str, int], bool] = field(repr=False)
+    # Where it applied before the grant was narrowed, if that is wider.
+    minted: Callable[[str, int], bool] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,9 @@ def may_send_in_clear(secret: Secret, host: str, port: int, address: str) -> boo
     """
     if is_loopback(address):
         return True
-    # A grant that also covers port 1 named no port.
-    return port in _PLAIN_HTTP_PORTS and secret.applies(host, port) and not secret.applies(host, 1)
+    # A grant that also covers port 1 named no port, and narrowing it to one must not add anything.
+    any_port = (secret.minted or secret.applies)(host, 1)
+    return port in _PLAIN_HTTP_PORTS and secret.applies(host, port) and not any_port
 
 
 class Vault:
