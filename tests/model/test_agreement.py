@@ -311,3 +311,17 @@ def test_the_kernel_always_agrees_with_the_reference_model():
     assert {step for step, answer in SEEN if answer == "OK"} == steps
     refusals = {"PERMISSION_DENIED", "BUDGET_EXCEEDED", "TOKEN_REVOKED", "TOKEN_EXPIRED"}
     assert {answer for _, answer in SEEN} >= refusals
+
+
+def test_they_agree_when_a_narrowed_token_asks_for_everything_back():
+    """A walk that matters most, and that a short random one can miss."""
+    machine = Agreement()
+    try:
+        machine.begin({})
+        machine.narrow(0, {"paths": ([("a",)], [("a", "b")]), "exec": []})
+        machine.narrow_by_hand(0, everything, spoil=0)
+        for file in FILES:
+            machine.call(0, file)
+        machine.run(0, stay=False)
+    finally:
+        machine.teardown()
