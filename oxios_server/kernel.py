@@ -63,7 +63,12 @@ class Kernel:
     """Serves until it is closed. With no `address` it is embedded, on a socket of its own."""
 
     def __init__(
-        self, home: Home, address: str | None = None, *, warm: int = 2, sync: bool = False
+        self,
+        home: Home,
+        address: str | None = None,
+        *,
+        engine: Engine | None = None,
+        sync: bool = False,
     ) -> None:
         entries = table.build(catalog().values(), services.handlers(catalog().values()))
         with ExitStack() as stack:
@@ -72,7 +77,7 @@ class Kernel:
             with home.locked():
                 store = SqliteStore(home.path / "state.db", sync=sync)
             stack.callback(store.close)
-            self.engine = Engine(warm)
+            self.engine = engine or Engine()
             registry = Registry(store, keys)
             peers = Peers(home, registry)
             stack.callback(peers.close)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -83,6 +84,8 @@ def quiet_grpc() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     quiet_grpc()
+    # Most of a short command's time is imports, which make many objects and no garbage.
+    gc.set_threshold(20_000)
     from oxios.errors import OxiosError
     from oxios_sandbox.errors import SandboxError
     from oxios_server.cli.output import complain

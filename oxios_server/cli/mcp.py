@@ -82,7 +82,7 @@ def _serve_http(port: int) -> None:
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise InvalidRequest(f"cannot listen on 127.0.0.1:{port}: {cause}") from None
-    with listener, sessions.operator(warm=2) as kernel:
+    with listener, sessions.operator() as kernel:
         import asyncio
 
         from oxios._bridge.http import PATH, serve_http

@@ -6,7 +6,7 @@ import argparse
 import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import oxios
@@ -20,6 +20,7 @@ from oxios_server.cli.toolchains import Toolchains
 from oxios_server.home import Home
 
 if TYPE_CHECKING:
+    from oxios_sandbox.engine import Engine
     from oxios_server.kernel import Kernel
 
 
@@ -34,12 +35,12 @@ def open_home(path: str | None = None) -> Home:
     return Home(path)
 
 
-def start_embedded(home: Home, warm: int) -> Kernel:
+def start_embedded(home: Home, engine: Engine | None = None) -> Kernel:
     from oxios_server.kernel import Kernel
 
     if (level := os.environ.get("OXIOS_LOG")) in log.LEVELS:
         log.configure(level, as_json=False)
-    return Kernel(home, warm=warm)
+    return Kernel(home, engine=engine)
 
 
 def with_surroundings(link: Restriction, program: str | None = None, cwd: str = "") -> Restriction:
@@ -89,9 +90,14 @@ def embedded(
     warm: int = 2,
 ) -> Iterator[oxios.Kernel]:
     """A kernel in this process, and a handle with a new token."""
+    from oxios_sandbox.engine import Engine
+
     link = with_surroundings(grants.first_link(policy, terms, unmask), program, cwd)
+    engine = Engine(warm)
+    engine.start_early()
     with (
-        start_embedded(open_home(home), warm) as kernel,
+        closing(engine),
+        start_embedded(open_home(home), engine) as kernel,
         oxios.connect(kernel.address, kernel.owner) as owner,
     ):
         yield owner.with_token(owner.tokens.mint(grant=link).token)
@@ -113,7 +119,7 @@ def granted(
 
 
 @contextmanager
-def operator(token: str | None = None, warm: int = 0) -> Iterator[oxios.Kernel]:
+def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
     """For commands on the home's own state. They work with no kernel running.
 
     The token is the one given, else OXIOS_TOKEN, else the owner's credential.
@@ -126,7 +132,7 @@ def operator(token: str | None = None, warm: int = 0) -> Iterator[oxios.Kernel]:
             yield kernel
         return
     with (
-        start_embedded(open_home(), warm) as own,
+        start_embedded(open_home()) as own,
         oxios.connect(own.address, credential) as kernel,
     ):
         yield kernel

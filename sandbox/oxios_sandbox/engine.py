@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from oxios_sandbox import cgroup, layout, linux, plan, seccomp
@@ -77,6 +78,15 @@ class Engine:
         with self._lock:
             self._host = self._host or self._probe()
             return self._host
+
+    def start_early(self) -> None:
+        """Probes while the kernel is still loading. A failure comes up again at first use."""
+
+        def probe() -> None:
+            with suppress(SandboxError):
+                _ = self.host
+
+        threading.Thread(target=probe, name="oxios-probe", daemon=True).start()
 
     def open(
         self,

@@ -20,7 +20,7 @@ def rotate(server, grace):
 
 
 def test_rotating_ends_old_tokens_and_their_work_on_every_kernel_of_the_home(home, workspace):
-    with Server(home) as server, Kernel(Home(str(home)), warm=0) as other:
+    with Server(home) as server, Kernel(Home(str(home))) as other:
         old, sleeper = server.mint(workspace=workspace), Sleeper()
         with oxios.connect(other.address, old.token) as there, ThreadPoolExecutor() as pool:
             old.exec.run(shell="echo > new", stage=True)

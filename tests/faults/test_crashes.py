@@ -37,6 +37,10 @@ class Load:
     def memory(self):
         return self.handle.memory.write(text=uuid.uuid4().hex).id
 
+    def job(self):
+        time.sleep(0.05)
+        return self.handle.cron.add(expression="0 0 1 1 *", argv=["true"]).id
+
     def guest(self):
         time.sleep(0.05)
         return self.handle.processes.start(shell=f"setsid {self.sleeper.shell} & wait").id
@@ -47,7 +51,8 @@ KINDS = [name for name in vars(Load) if not name.startswith("_")]
 
 def keep_going(action, acknowledged):
     with contextlib.suppress(oxios.Unavailable, oxios.Cancelled):
-        while True:
+        # Bounded, to stay within what one token may store.
+        for _ in range(40):
             acknowledged.append(action())
 
 
@@ -63,7 +68,10 @@ def lost(server, handles, acknowledged):
     audited = {r.get("request", {}).get("argv", [""])[-1] for r in server.audit()}
     reader = server.owner.with_token(handles[0].token)
     remembered = {each.id for each in listed(reader.memory.list, "memories")}
+    holders = (server.owner.with_token(handle.token) for handle in handles)
+    scheduled = {job.id for holder in holders for job in listed(holder.cron.list, "jobs")}
     return [
+        *(id for id in acknowledged["job"] if id not in scheduled),
         *(id for id in acknowledged["memory"] if id not in remembered),
         *(token for token in acknowledged["revocation"] if token.id not in revoked),
         *(mark for mark in acknowledged["audit"] if mark not in audited),

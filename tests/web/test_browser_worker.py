@@ -26,7 +26,7 @@ def local(monkeypatch, tmp_path, workspace, home):
     (tmp_path / "worker.js").write_text(STAND_IN)
     monkeypatch.setattr(installation, "_WORKER", str(tmp_path / "worker.js"))
     with (
-        Kernel(Home(str(home)), warm=0) as kernel,
+        Kernel(Home(str(home))) as kernel,
         oxios.connect(kernel.address, kernel.owner) as owner,
     ):
         link = first_link("worker", {"workspace": workspace}, ())
