@@ -114,9 +114,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequest(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    except RecursionError:
-        raise InvalidRequest(f"{path}: it is nested too deeply") from None
-    except ValueError as error:
+    except tomllib.TOMLDecodeError as error:
         raise InvalidRequest(f"{path}: {error}") from None
     except ValueError:
         raise InvalidRequest(f"{path}: a number has too many digits") from None
