@@ -105,7 +105,7 @@ class Agreement(RuleBasedStateMachine):
     def boot(self):
         self.booted = self.steps
         self.stack = ExitStack()
-        kernel = self.stack.enter_context(Kernel(Home(str(self.root / "home")), warm=0))
+        kernel = self.stack.enter_context(Kernel(Home(str(self.root / "home"))))
         self.client = self.stack.enter_context(oxios.connect(kernel.address, kernel.owner))
 
     def teardown(self):
