@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness import Server
+from needs import lacking
 from promises import PROMISES
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=deep searches at random, for longer.
@@ -70,6 +71,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if f"{item.path.parent.name}/{item.path.name}::{item.originalname}" in named:
             item.add_marker("promise")
+        if programs := lacking(item):
+            item.add_marker(pytest.mark.skip(f"needs {', '.join(programs)}"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,7 +20,6 @@ from mocks.web import WebMock
 from oxios import Outcome
 
 NO_USERNS = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/", "--"]
-pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 
 
 def with_abi(abi):

@@ -1,0 +1,30 @@
+"""Which tests need which of the host's programs, so that a bare machine skips them."""
+
+import inspect
+import re
+import shutil
+
+# A test needs each program that its own source or parameters name, and those listed for its id.
+INDIRECT = {
+    "chromium": r"web/test_browser",
+    "rg": r"files/test_grep|ripgrep",
+    "cc": r"model/test_(enforcers|races)|\[compiling\]",
+    "node": r"\[node|node\]",
+    "git": r"staging/test_changes|cli/test_surroundings.*git",
+    "curl": r"egress/|exec/test_network|starts_a_server",
+    "npm": r"a_days_work",
+    "bwrap": r"test_without_namespaces",
+    "ps": r"looking around",
+}
+MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
+
+
+def lacking(item):
+    if not MISSING:
+        return []
+    text = inspect.getsource(item.function) + item.name
+    return [
+        name
+        for name in MISSING
+        if re.search(INDIRECT[name], item.nodeid) or re.search(rf"(?<![\w./]){name}\b(?!/)", text)
+    ]
