@@ -1,4 +1,4 @@
-"""Generates oxios/v1 from proto/: messages, type stubs, the descriptor set and the typed client.
+"""Generates oxios/v1 and docs/tools.md from proto/.
 
 With --check it changes nothing, and fails if the committed files have drifted.
 """
@@ -122,6 +122,25 @@ def stubs(rpcs):
     )
 
 
+def reference(rpcs, comment):
+    from oxios.v1.options_pb2 import Resource, Right
+
+    lines = ["# Tools", "", "Generated from `proto/`, which describes each field and reply."]
+    for service in sorted({rpc.service for rpc in rpcs}):
+        own = [rpc for rpc in rpcs if rpc.service == service]
+        lines += ["", f"## {service}", "", comment(own[0].method.containing_service.full_name), ""]
+        lines += ["| Tool | Needs | Takes | Does |", "|---|---|---|---|"]
+        for rpc in own:
+            rights = " and ".join(Right.Name(right).partition("_")[2] for right in rpc.rights)
+            needs = f"{rights} on {Resource.Name(rpc.resource).partition('_')[2]}".lower()
+            fields = ", ".join(f"`{field.name}`" for field in rpc.method.input_type.fields)
+            does = rpc.description.replace("|", "\\|") + (
+                "" if rpc.listed else " Not offered to models."
+            )
+            lines.append(f"| `{rpc.name}` | {needs} | {fields} | {does} |")
+    return "\n".join(lines) + "\n"
+
+
 def generate(out):
     compile_protos(out)
     # Read the protos just compiled, with the product's own reader and none of the old output.
@@ -129,29 +148,32 @@ def generate(out):
     package.__path__ = [str(out / "oxios"), str(ROOT / "oxios")]
     sys.modules["oxios"] = package
     sys.dont_write_bytecode = True
-    from oxios._catalog import catalog
+    from oxios._catalog import catalog, comment
 
-    (out / "oxios/v1/stubs.py").write_text(stubs(list(catalog().values())))
+    rpcs = list(catalog().values())
+    (out / "oxios/v1/stubs.py").write_text(stubs(rpcs))
+    (out / "docs").mkdir()
+    (out / "docs/tools.md").write_text(reference(rpcs, comment))
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
+def contents(root):
+    paths = (*root.glob("oxios/v1/*"), root / "docs/tools.md")
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths if path.is_file()}
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch))
-        new = contents(Path(scratch) / "oxios/v1")
-    target = ROOT / "oxios/v1"
-    old = contents(target)
+        new = contents(Path(scratch))
+    old = contents(ROOT)
     drifted = sorted(name for name in new.keys() | old.keys() if new.get(name) != old.get(name))
     if "--check" in sys.argv and drifted:
         sys.exit(f"generated code has drifted ({', '.join(drifted)}): run make generate")
     for name in drifted:
         if name in new:
-            (target / name).write_bytes(new[name])
+            (ROOT / name).write_bytes(new[name])
         else:
-            (target / name).unlink()
+            (ROOT / name).unlink()
 
 
 if __name__ == "__main__":
