@@ -8,8 +8,8 @@ from collections import OrderedDict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from oxios._token import Token, link_id, write_caveat
-from oxios.errors import InvalidToken
+from oxios._token import Token, link_id, redact, write_caveat
+from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, amounts, effective, narrow
 from oxios_server.authority.keys import Keys, key_of
@@ -47,6 +47,14 @@ class Caller:
         except ValueError as error:
             raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
 
+    def check_alias(self, id: str, alias: str) -> None:
+        """What was started under an alias takes instructions only under it.
+
+        Or the giver's filters, budgets and audit would not bind what runs with its authority.
+        """
+        if alias not in ("", self.alias):
+            raise PermissionDenied(f"{id} takes instructions only under the alias {alias}")
+
     def reaches(self, owner_ids: tuple[str, ...]) -> bool:
         """Whether something of the token with these link ids is this caller's to use.
 
@@ -80,6 +88,8 @@ class Authenticator:
             grant = effective(token._links)
         except ValueError as error:
             raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
+        if any(redact(link.label) != link.label for link in token._links):
+            raise InvalidToken("a label of the token holds a token, which is never stored")
         ids = token.link_ids
         parts = zip(ids, ("", *ids), token._macaroon.caveats, token._links, strict=False)
         links = (Link(id, up, text.decode(), amounts(link.budget)) for id, up, text, link in parts)

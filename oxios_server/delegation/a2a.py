@@ -210,6 +210,9 @@ class A2a(Handle):
         return taken if taken.tasks or taken.messages else None
 
     def _lend(self, task: pb.AgentTask, terms: dict[str, Any], to: _Recipient) -> None:
+        spaces = self._caller.grant.spaces
+        if "allow" in terms and "spaces" not in terms and (len(spaces) > 1 or "*" in spaces):
+            raise InvalidRequest("name access.spaces: this token holds more than one space")
         token = self._board.deeds.token_of(self._caller)
         # For its refusal, which names the excess.
         token.narrow(**terms)

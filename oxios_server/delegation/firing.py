@@ -52,6 +52,8 @@ class Firings(Table[pb.Firing]):
 
 def fire(board: Board, job: Item[pb.Job], due: float | None) -> pb.Firing:
     """Returns at once."""
+    # An agent whose kernel died is revoked only when its row is read, and its jobs end with it.
+    Roster(board).sweep(job.row.links[0])
     firings = Firings(board)
     firing = pb.Firing(
         id=firings.new_id(),

@@ -37,6 +37,7 @@ class Background:
     def __init__(self, run: Run, work: Work, sandbox_id: str) -> None:
         self.process = run.process
         self.instruct = run.instruct
+        self.alias = work.caller.alias
         self.sandbox_id = sandbox_id
         self.started = time.time()
         self.result: RunResponse | None = None

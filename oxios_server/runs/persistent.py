@@ -21,6 +21,7 @@ _ENDED_IN_ALL = 256
 class Persistent:
     def __init__(self, box: Box, work: Work, account: Account, seconds: float | None) -> None:
         self.box = box
+        self.alias = account.caller.alias
         self.created = time.time()
         self._work = work
         self._killed = threading.Event()
@@ -73,7 +74,11 @@ class Sandboxes:
 
     def box(self, id: str) -> Box | None:
         """The sandbox to run in. An empty id means a fresh one."""
-        return self._all.get(self._account.caller, id).box if id else None
+        if not id:
+            return None
+        found = self._all.get(self._account.caller, id)
+        self._account.caller.check_alias(id, found.alias)
+        return found.box
 
     def close(self, id: str) -> None:
         self._all.get(self._account.caller, id).close()

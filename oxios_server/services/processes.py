@@ -66,6 +66,7 @@ def attach(call: Call, request: pb.AttachProcessRequest) -> Iterator[pb.AttachPr
 
 def write(call: Call, request: pb.WriteProcessRequest) -> pb.WriteProcessResponse:
     found = _running(call, request.id)
+    call.caller.check_alias(request.id, found.alias)
     taken = found.instruct(request.stdin, lambda: call.work.stopped is not None)
     call.work.check()
     if not taken:

@@ -43,7 +43,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
-def migrate(db: sqlite3.Connection, migrations: list[tuple[str, ...]] = MIGRATIONS) -> None:
+def migrate(db: sqlite3.Connection, migrations: list[tuple[str, ...]]) -> None:
     """Runs inside a transaction, so a failed upgrade leaves the database as it was."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > len(migrations):

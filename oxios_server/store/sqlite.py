@@ -23,8 +23,8 @@ from oxios_server.store import (
     Revoked,
     allowances,
     chain,
+    migrations,
 )
-from oxios_server.store.migrations import migrate
 
 _KNOWN = """SELECT position, id, parent, restriction, first_seen,
     EXISTS (SELECT 1 FROM revocations WHERE link = id),
@@ -48,7 +48,7 @@ class SqliteStore:
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
         with self._writing():
-            migrate(self._db)
+            migrations.migrate(self._db, migrations.MIGRATIONS)
         # For the thread that enforces limits, which must not queue behind writers.
         self._glance_lock = threading.Lock()
         with self._reading():

@@ -125,6 +125,12 @@ def test_a_caveat_that_is_not_understood_denies(kernel, caveat):
         with_caveat(kernel, caveat).tokens.inspect()
 
 
+def test_a_token_used_as_a_label_is_never_stored(kernel):
+    assert kernel.narrow(label="plain").tokens.inspect().id
+    with pytest.raises(oxios.InvalidToken, match="label"):
+        kernel.narrow(label=kernel.token.reveal()).tokens.inspect()
+
+
 def test_a_third_party_caveat_is_refused(token):
     macaroon = foreign(token)
     macaroon.add_third_party_caveat("elsewhere", "key", "id")

@@ -176,6 +176,28 @@ def test_a_wasm_guests_own_calls_stay_under_the_alias(boss, bob, server, workspa
     assert (write["links"][-2], write["under_alias"]) == (task.alias_link, task.alias)
 
 
+def test_what_was_started_under_an_alias_takes_instructions_only_under_it(boss, bob):
+    access = {"read": ["."], "exec": ["argv"]}
+    lent = bob.with_alias(boss.a2a.delegate(to="bob", text="t", access=access).task.alias)
+    box, process = lent.sandboxes.create().id, lent.processes.start(argv=["cat"]).id
+    for attempt in (
+        lambda handle: handle.exec.run(argv=["true"], sandbox_id=box),
+        lambda handle: handle.processes.write(id=process, stdin=b"x"),
+    ):
+        with pytest.raises(oxios.PermissionDenied, match="only under the alias"):
+            attempt(bob)
+        attempt(lent)
+
+
+def test_lending_a_right_does_not_lend_every_space(mint):
+    lender = mint("operator", spaces=["a", "b"])
+    lender.narrow(spaces=["a"]).a2a.publish(name="helper")
+    with pytest.raises(oxios.InvalidRequest, match="spaces"):
+        lender.a2a.delegate(to="helper", text="t", access={"allow": ["memory:read"]})
+    access = {"allow": ["memory:read"], "spaces": ["a"]}
+    assert lender.a2a.delegate(to="helper", text="t", access=access).task.alias
+
+
 def test_a_task_that_runs_out_of_time_is_void(alice, bob):
     task = alice.a2a.delegate(to="bob", text="t", ttl_seconds=0.05, wait_seconds=60).task
     assert task.state == pb.TASK_STATE_VOID

@@ -1,10 +1,10 @@
 import asyncio
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -265,6 +265,8 @@ def test_a_dead_launcher_is_replaced(home, workspace):
         handle = server.mint(workspace=workspace)
         assert python(handle, "print(1)").stdout == b"1\n"
         (launcher,) = server.children()
+        ended = os.pidfd_open(launcher)
         os.kill(launcher, signal.SIGKILL)
-        eventually(lambda: ") Z" in Path(f"/proc/{launcher}/stat").read_text())
+        assert select.select([ended], [], [], 30)[0]
+        os.close(ended)
         assert python(handle, "print(2)").stdout == b"2\n"

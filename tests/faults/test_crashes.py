@@ -39,7 +39,7 @@ class Load:
 
     def job(self):
         time.sleep(0.05)
-        return self.handle.cron.add(expression="0 0 1 1 *", argv=["true"]).id
+        return self.handle.cron.add(expression="0 0 1 1 *", argv=["true"]).job.id
 
     def guest(self):
         time.sleep(0.05)

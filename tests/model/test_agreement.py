@@ -300,17 +300,19 @@ def test_the_kernel_always_agrees_with_the_reference_model():
     if not os.environ.get("SOAK_SHRINK"):
         limits = settings(limits, phases=[Phase.generate])
     SEEN.clear()
-    for round in range(first, first + STEPS):
+    # Or the two could agree by refusing everything.
+    steps = {"mint", "narrow", "read", "write", "run", "revoke", "rotate", "restart", "inspect"}
+    refusals = {"PERMISSION_DENIED", "BUDGET_EXCEEDED", "TOKEN_REVOKED", "TOKEN_EXPIRED"}
+    for round in range(first, first + max(STEPS // 100, 50)):
         run_state_machine_as_test(seed(round)(lambda: Agreement()), settings=limits)
-        if SEEN.total() - SEEN["work", "stopped"] >= STEPS:
+        unseen = steps - {step for step, answer in SEEN if answer == "OK"}
+        unseen |= refusals - {answer for _, answer in SEEN}
+        if not unseen and SEEN.total() - SEEN["work", "stopped"] >= STEPS:
             break
     print(f"\nseed {first}, {SEEN.total() - SEEN['work', 'stopped']} steps:")
     print(*(f"  {step} {answer}: {n}" for (step, answer), n in sorted(SEEN.items())), sep="\n")
-    # Or the two could agree by refusing everything.
-    steps = {"mint", "narrow", "read", "write", "run", "revoke", "rotate", "restart", "inspect"}
-    assert {step for step, answer in SEEN if answer == "OK"} == steps
-    refusals = {"PERMISSION_DENIED", "BUDGET_EXCEEDED", "TOKEN_REVOKED", "TOKEN_EXPIRED"}
-    assert {answer for _, answer in SEEN} >= refusals
+    assert not unseen
+    assert SEEN.total() >= STEPS
 
 
 def test_they_agree_when_a_narrowed_token_asks_for_everything_back():

@@ -120,7 +120,7 @@ def test_a_single_writable_file_is_refused(root, proj):
 
 def test_a_folder_with_a_mount_inside_is_refused(root):
     with pytest.raises(Unenforceable, match="another mount inside"):
-        Stage.create(str(root), View(write=("/dev",)), {})
+        Stage.create(str(root), View(write=("/",)), {})
 
 
 def test_a_file_system_without_attributes_is_refused(root, proj):
