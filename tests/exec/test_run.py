@@ -9,7 +9,8 @@ import threading
 import pytest
 
 import oxios
-from harness import PYTHON, Server, Sleeper, eventually, python
+from guests import wat
+from harness import PYTHON, Server, Sleeper, eventually
 from oxios import Outcome
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 
@@ -260,13 +261,15 @@ def test_importing_the_client_loads_nothing_heavy():
     assert not loaded & {*heavy, "oxios_server", "oxios_sandbox", "oxios_policies"}
 
 
-def test_a_dead_launcher_is_replaced(home, workspace):
+def test_dead_launchers_are_replaced_for_both_engines(home, workspace):
+    programs = ["true", wat(workspace / "ok.wasm", '(func (export "_start"))')]
     with Server(home, address="127.0.0.1:0") as server:
         handle = server.mint(workspace=workspace)
-        assert python(handle, "print(1)").stdout == b"1\n"
-        (launcher,) = server.children()
-        ended = os.pidfd_open(launcher)
-        os.kill(launcher, signal.SIGKILL)
-        assert select.select([ended], [], [], 30)[0]
-        os.close(ended)
-        assert python(handle, "print(2)").stdout == b"2\n"
+        assert [handle.exec.run(argv=[name]).exit_code for name in programs] == [0, 0]
+        launchers = [os.pidfd_open(pid) for pid in server.children()]
+        assert len(launchers) == 2
+        for launcher in launchers:
+            signal.pidfd_send_signal(launcher, signal.SIGKILL)
+            assert select.select([launcher], [], [], 30)[0]
+            os.close(launcher)
+        assert [handle.exec.run(argv=[name]).exit_code for name in programs] == [0, 0]
