@@ -24,9 +24,7 @@ from oxios_server import services
 from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.deeds import Deeds
 from oxios_server.authority.keys import Keys
-from oxios_server.authority.peers import Peers
 from oxios_server.authority.quota import Quota
-from oxios_server.authority.work import Registry
 from oxios_server.channels import Channels
 from oxios_server.delegation.agents import Roster
 from oxios_server.delegation.board import Board
@@ -36,7 +34,6 @@ from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import THREADS, Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.home import Home
-from oxios_server.knowledge import knowledge_on_demand
 from oxios_server.mcp.gateway import Hub
 from oxios_server.programs import bundled
 from oxios_server.programs.library import Library
@@ -45,9 +42,7 @@ from oxios_server.runs.load import Gauge
 from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
-from oxios_server.store.programs import FolderPrograms
-from oxios_server.store.sqlite import SqliteStore
-from oxios_server.store.sqlite_ledger import SqliteLedger
+from oxios_server.state import open_state
 
 _M_ARENA_MAX = -8
 _OPTIONS = (
@@ -74,15 +69,10 @@ class Kernel:
         with ExitStack() as stack:
             keys = Keys(home)
             self.owner = keys.owner()
-            with home.locked():
-                store = SqliteStore(home.path / "state.db", sync=sync)
-            stack.callback(store.close)
+            state = stack.enter_context(open_state(home, keys, sync=sync))
+            store, registry, peers = state.store, state.registry, state.peers
             self.engine = engine or Engine()
-            registry = Registry(store, keys)
-            peers = Peers(home, registry)
-            stack.callback(peers.close)
             stack.callback(self.engine.close)
-            peers.sweep()
             private = [home.spelling, *filter(None, [address and _address.socket_path(address)])]
             yard = Yard(
                 engine=self.engine,
@@ -94,12 +84,12 @@ class Kernel:
             )
             shelf = Shelf(str(home.path / "stages"), store, registry)
             shelf.recover()
-            library = Library(FolderPrograms(home), bundled.programs(yard.reserved))
+            library = Library(state.programs, bundled.programs(yard.reserved))
             drivers = Drivers(home.path / "models.toml", yard.secrets)
             authenticator, channels = Authenticator(keys), Channels(home, yard.secrets)
             stack.callback(channels.close)
             deeds = Deeds(keys, authenticator)
-            board = Board(store, SqliteLedger(store), registry, peers, deeds, channels)
+            board = Board(store, state.ledger, registry, peers, deeds, channels)
             stack.callback(board.close)
             peers.on_nudge = board.bell.ring
             Roster(board).sweep()
@@ -115,7 +105,7 @@ class Kernel:
                 Hub(home),
                 drivers,
                 home.path / "web.json",
-                stack.enter_context(knowledge_on_demand(home)),
+                state.knowledge,
                 board,
             )
             threads = ThreadPoolExecutor(THREADS, "oxios-call")

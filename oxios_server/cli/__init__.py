@@ -26,6 +26,7 @@ _MODULES = (
     "approvals",
     "channel",
     "serve",
+    "ps",
     "token",
     "key",
     "policy",

@@ -1,0 +1,1 @@
+"""Kernels that share a PostgreSQL database."""
