@@ -26,6 +26,7 @@ from oxios_server.authority.deeds import Deeds
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.quota import Quota
 from oxios_server.channels import Channels
+from oxios_server.config import Config, load
 from oxios_server.delegation.agents import Roster
 from oxios_server.delegation.board import Board
 from oxios_server.drivers import Drivers
@@ -33,6 +34,7 @@ from oxios_server.gate import table
 from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import THREADS, Gate
 from oxios_server.gate.wire import Handlers
+from oxios_server.health import Health
 from oxios_server.home import Home
 from oxios_server.mcp.gateway import Hub
 from oxios_server.programs import bundled
@@ -55,25 +57,35 @@ _OPTIONS = (
 
 
 class Kernel:
-    """Serves until it is closed. With no `address` it is embedded, on a socket of its own."""
+    """Serves until it is closed. With no `addresses` it is embedded, on a socket of its own."""
 
     def __init__(
         self,
         home: Home,
-        address: str | None = None,
-        *,
+        *addresses: str,
         engine: Engine | None = None,
-        sync: bool = False,
+        config: Config | None = None,
     ) -> None:
+        config = config or load(home)
+        self.health = Health()
         entries = table.build(catalog().values(), services.handlers(catalog().values()))
         with ExitStack() as stack:
             keys = Keys(home)
             self.owner = keys.owner()
-            state = stack.enter_context(open_state(home, keys, sync=sync))
+            state = stack.enter_context(
+                open_state(
+                    home,
+                    keys,
+                    sync=config.sync,
+                    database=config.database,
+                    on_health=self.health.report_store,
+                )
+            )
             store, registry, peers = state.store, state.registry, state.peers
             self.engine = engine or Engine()
             stack.callback(self.engine.close)
-            private = [home.spelling, *filter(None, [address and _address.socket_path(address)])]
+            private = [home.spelling, *config.private]
+            private += filter(None, map(_address.socket_path, (*addresses, *config.listen)))
             yard = Yard(
                 engine=self.engine,
                 reserved=Reserved.for_kernel(private),
@@ -113,24 +125,25 @@ class Kernel:
             self._gate = Gate(parts, entries)
             stack.callback(self._gate.close)
             server = grpc.server(threads, [Handlers(self._gate, entries)], options=_OPTIONS)
-            self._stop_health = _add_standard_services(server) if address else lambda: None
+            if addresses:
+                self.health.add_services(server)
             with home.locked():
-                self.address = _listen(server, address or peers.private_address)
-                if address:
-                    # For its own agents and jobs.
-                    _listen(server, peers.private_address)
+                self.addresses = [_listen(server, address) for address in addresses]
+                # For its own agents and jobs.
+                own = _listen(server, peers.private_address)
+                self.address = self.addresses[0] if addresses else own
                 server.start()
             stack.callback(lambda: server.stop(0).wait())
             # First, so that each caller is told how its command ended.
             stack.callback(registry.close)
             # An embedded kernel may be gone in a moment, so it leaves jobs to one that serves.
-            self._stop_clock = _start_clock(board) if address else lambda: None
+            self._stop_clock = _start_clock(board) if addresses else lambda: None
             stack.callback(self._stop_clock)
             self._stack = stack.pop_all()
 
     def drain(self, seconds: float) -> bool:
         """Refuses new work and waits for the calls in progress. Revoking still works."""
-        self._stop_health()
+        self.health.stop()
         self._stop_clock()
         return self._gate.calls.drain(seconds)
 
@@ -158,25 +171,6 @@ def _start_clock(board: Board) -> Callable[[], None]:
     from oxios_server.delegation.cron import Clock
 
     return Clock(board).close
-
-
-def _add_standard_services(server: grpc.Server) -> Callable[[], None]:
-    """These tell only that a kernel is there and what its protos are, and need no token.
-
-    Returns what turns its health to not serving.
-    """
-    from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-    from grpc_reflection.v1alpha import reflection
-
-    names = sorted({rpc.method.containing_service.full_name for rpc in catalog().values()})
-    checks = health.HealthServicer()
-    for name in ("", *names):
-        checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection(
-        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    return checks.enter_graceful_shutdown
 
 
 def _listen(server: grpc.Server, address: str) -> str:

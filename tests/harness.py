@@ -71,17 +71,21 @@ def _group_lives(group):
 
 
 class Server:
-    """`oxios serve` in a process of its own. `wrapper` is a command to run it under."""
+    """`oxios serve` in a process of its own. `wrapper` is a command to run it under.
+
+    `flags` are more of its flags. With `address=False` the configuration says where it listens.
+    """
 
     def __init__(
-        self, home, *, address=None, env=None, wrapper=(), command=OXIOS, own_mounts=False
+        self, home, *, address=None, env=None, wrapper=(), command=OXIOS, own_mounts=False, flags=()
     ):
         self.home = Path(home)
-        self.address = address or f"unix:{self.home}/kernel.sock"
+        if address is not False:
+            flags = ["--address", address or f"unix:{self.home}/kernel.sock", *flags]
         self.log = self.home.parent / f"log-{uuid.uuid4().hex}"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*wrapper, *command, "serve", "--json", "--address", self.address],
+                [*wrapper, *command, "serve", "--json", *map(str, flags)],
                 env={**os.environ, "OXIOS_HOME": str(home), **(env or {})},
                 stdin=subprocess.DEVNULL,
                 stderr=log,
@@ -91,17 +95,17 @@ class Server:
             lambda: '"serving"' in self.log.read_text() or self.process.poll() is not None, 60
         )
         assert self.process.poll() is None, self.log.read_text()
-        self.address = next(
-            filter(
-                None,
-                (json.loads(line).get("address") for line in self.log.read_text().splitlines()),
-            )
-        )
+        self.serving = next(line for line in self.logged() if line["event"] == "serving")
+        self.address = self.serving["address"]
         # As the kernel sees it, which differs if the wrapper mounts something there.
         self.seen_home = (
             Path(f"/proc/{self.process.pid}/root{self.home}") if own_mounts else self.home
         )
         self.owner = oxios.connect(self.address, (self.seen_home / "owner.token").read_text())
+
+    def logged(self):
+        """The whole lines of its log so far."""
+        return [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
 
     def mint(self, policy="worker", *, unmask=(), **terms):
         plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items()}

@@ -6,6 +6,7 @@ import argparse
 import signal
 import sys
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -14,6 +15,7 @@ from oxios import _address
 from oxios._transport import CHANNEL_OPTIONS
 from oxios_server import log
 from oxios_server.cli.output import print_json
+from oxios_server.config import Config, load
 from oxios_server.home import Home
 
 if TYPE_CHECKING:
@@ -26,21 +28,37 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "serve", help="run the kernel", description="Runs the kernel until SIGTERM or Ctrl-C."
     )
-    parser.add_argument("--address", help=_ADDRESS_HELP)
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="the configuration, which the other flags override"
+        " (default: OXIOS_CONFIG, or config.toml in the home)",
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="check the configuration, and exit without serving"
+    )
+    parser.add_argument(
+        "--address",
+        dest="listen",
+        metavar="ADDRESS",
+        action="append",
+        help=f"{_ADDRESS_HELP}; can be repeated",
+    )
     parser.add_argument(
         "--sync",
-        action="store_true",
+        action=argparse.BooleanOptionalAction,
         help="sync audit and budget records to disk, so that they survive a power cut",
     )
     parser.add_argument(
         "--drain",
         metavar="SECONDS",
         type=float,
-        default=20,
         help="on stopping, let calls in progress finish for this long (default: 20)",
     )
-    parser.add_argument("--log-level", choices=log.LEVELS, default="info", help="default: info")
-    parser.add_argument("--json", action="store_true", help="log JSON lines")
+    parser.add_argument("--log-level", choices=log.LEVELS, help="default: info")
+    parser.add_argument(
+        "--json", dest="log_json", action=argparse.BooleanOptionalAction, help="log JSON lines"
+    )
     parser.set_defaults(handler=serve)
 
     parser = commands.add_parser(
@@ -51,22 +69,40 @@ def register(commands: Commands) -> None:
     parser.set_defaults(handler=status)
 
 
+def _configured(home: Home, arguments: argparse.Namespace) -> Config:
+    config = load(home, arguments.config)
+    flags = {name: getattr(arguments, name) for name in ("sync", "drain", "log_level", "log_json")}
+    return replace(
+        config,
+        listen=tuple(map(_address.resolve, arguments.listen or config.listen or [None])),
+        **{name: value for name, value in flags.items() if value is not None},
+    )
+
+
 def serve(arguments: argparse.Namespace) -> None:
     from oxios_server.kernel import Kernel, tune_process
 
-    address = _address.resolve(arguments.address)
-    log.configure(arguments.log_level, as_json=arguments.json)
+    home = Home()
+    config = _configured(home, arguments)
+    if arguments.check:
+        print(f"{config.file or 'the default configuration'} is valid")
+        return
+    log.configure(config.log_level, as_json=config.log_json)
     tune_process()
     # Before any thread starts, so that only the wait below takes them.
     stop = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stop)
-    with Kernel(Home(), address, sync=arguments.sync) as kernel:
+    with Kernel(home, *config.listen, config=config) as kernel:
         host = kernel.engine.host
         log.info(
-            "serving", address=kernel.address, tier=host.tier, shortfall=host.shortfall or None
+            "serving",
+            address=kernel.address,
+            addresses=kernel.addresses,
+            tier=host.tier,
+            shortfall=host.shortfall or None,
         )
         log.info("stopping", signal=signal.Signals(signal.sigwait(stop)).name)
-        end = time.monotonic() + arguments.drain
+        end = time.monotonic() + config.drain
         # A second signal cuts the wait short.
         while not kernel.drain(0.1) and time.monotonic() < end and not stop & signal.sigpending():
             pass
