@@ -34,8 +34,7 @@ generate: $(READY)
 	$(BIN)/python scripts/generate.py
 
 bench: $(READY)
-	$(BIN)/python benchmarks/exec_latency.py
-	$(BIN)/python benchmarks/python_start.py
+	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 # The tests of tests/model at full size. SOAK_SEED=N takes another walk.
 SOAK = $(BIN)/pytest -q -s --timeout 0

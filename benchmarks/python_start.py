@@ -1,6 +1,8 @@
-"""What the program `python` costs: its first use, a warm start, and a script's call of a tool."""
+"""What the program `python` costs: its first use, a script's call of a tool, and arithmetic.
 
-import statistics
+compare.py measures a warm start.
+"""
+
 import subprocess
 import sys
 import tempfile
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import oxios
 
-ROUNDS, CALLS = 100, 200
+CALLS = 200
 LOOP = """
 import time
 began = time.perf_counter()
@@ -41,26 +43,7 @@ def main(folder, home):
             assert result.exit_code == 0, result
             return result.stdout
 
-        def sandboxed():
-            assert kernel.exec.run(argv=[host, "-c", "print(1)"]).exit_code == 0
-
         print(f"first use: {seconds(lambda: script('pass')):.1f} s")
-        starts = {
-            "python3 -c pass": lambda: subprocess.run([host, "-c", "pass"], check=True),
-            "python3 in a sandbox, print(1)": sandboxed,
-            "program python, print(1)": lambda: script("print(1)"),
-            "program python, import json, re": lambda: script("import json, re"),
-        }
-        times = {name: [] for name in starts}
-        # In turns, so that all meet the same load. The pause lets the next sandbox be made.
-        for _ in range(ROUNDS):
-            for name, action in starts.items():
-                time.sleep(0.02)
-                times[name].append(seconds(action))
-        base = statistics.median(times["python3 -c pass"])
-        for name, taken in times.items():
-            median = statistics.median(taken)
-            print(f"{name}: {median * 1000:.1f} ms, {median / base:.2f} x")
         outside = sum(seconds(lambda: kernel.files.read(path="a.txt")) for _ in range(CALLS))
         inside = float(script(READS))
         print(f"files.read from a script: {inside * 1000:.2f} ms,", end=" ")

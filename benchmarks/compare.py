@@ -1,0 +1,87 @@
+"""oxios beside each peer that is installed, shuffled and interleaved in one run.
+
+oxios is measured whole, against `oxios serve`: client, gRPC, token check, budget, audit, and the
+full tier under the default policy, in a workspace that has a .env and a .git. To add the peers:
+
+    .venv/bin/pip install nono-py sandlock
+    npm install --prefix .venv/peers @anthropic-ai/sandbox-runtime
+"""
+
+import argparse
+from contextlib import contextmanager
+from pathlib import Path
+
+from rig import chart, idling, kernels, report, revoking, speed, streaming
+from rig.client import Failed
+from rig.options import positive
+
+LATENCY = ("exec", "wasm", "python", "read")
+GROUPS = (*LATENCY, "throughput", "cli", "stream", "revoke", "idle")
+
+
+def parse():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: all)")
+    add("--rounds", type=positive(int), default=300, help="latency samples; slow rows take fewer")
+    add("--seconds", type=positive(float), default=5, help="of a throughput round, and of idling")
+    add("--mebibytes", type=positive(int), default=1024, help="how much to stream")
+    add("--commands", type=positive(int), default=50, help="how many run when a token is revoked")
+    add("--cache", type=Path, metavar="DIR", help="keep compiled Wasm here between runs")
+    add("--markdown", type=Path, metavar="FILE", help="write the table")
+    add("--chart", type=Path, metavar="FILE", help="write an SVG chart")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"no group is named {min(unknown)}; choose from {', '.join(GROUPS)}")
+    for path in filter(None, (options.markdown, options.chart)):
+        if not path.parent.is_dir():
+            parser.error(f"{path.parent} is not a folder")
+    return options
+
+
+def measure(options, scratch):
+    groups, rounds, seconds = options.groups or GROUPS, options.rounds, options.seconds
+
+    def one_in(share):
+        return max(1, rounds // share)
+
+    @contextmanager
+    def new_kernel():
+        cache = options.cache or scratch
+        with kernels.scratch() as folder, kernels.serving(folder, cache=cache) as kernel:
+            yield kernel
+
+    if set(groups) & set(LATENCY):
+        with new_kernel() as kernel:
+            yield from speed.latency(kernel, groups, rounds)
+    others = {
+        "throughput": lambda kernel: speed.throughput(kernel, min(3, rounds), seconds),
+        "cli": lambda kernel: speed.command_line(kernel, one_in(10)),
+        "stream": lambda kernel: streaming.measure(kernel, options.mebibytes, one_in(100)),
+        "revoke": lambda kernel: revoking.measure(kernel, options.commands, one_in(30)),
+        "idle": lambda kernel: idling.measure(kernel, groups, one_in(6), seconds),
+    }
+    for group in filter(groups.__contains__, others):
+        with new_kernel() as kernel:
+            yield others[group](kernel)
+
+
+def main():
+    options, tables = parse(), []
+    with kernels.scratch() as scratch:
+        try:
+            for table in measure(options, scratch):
+                tables.append(table)
+                print(report.as_text(table), flush=True)
+        except Failed as failure:
+            raise SystemExit(f"a measurement failed, in {failure}") from None
+    if options.markdown:
+        options.markdown.write_text(report.as_markdown(tables))
+    if options.chart:
+        options.chart.write_text(chart.as_svg(tables))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""A real `oxios serve`, and the workspace that everything runs in."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+OXIOS = str(Path(sys.executable).with_name("oxios"))
+NOTE = "A small file.\n" * 10
+
+
+def environment(**more):
+    """The user's, with no kernel or token of theirs, and with bytecode cached as when installed."""
+    unwanted = ("OXIOS_", "PYTHONDONTWRITEBYTECODE")
+    return {k: v for k, v in os.environ.items() if not k.startswith(unwanted)} | more
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        yield Path(folder).resolve()
+
+
+def make_workspace(path):
+    (path / ".git/hooks").mkdir(parents=True)
+    (path / ".git/config").write_text("[core]\n")
+    (path / ".env").write_text("KEY=hidden\n")
+    (path / "note.txt").write_text(NOTE)
+    (path.parent / "outside.txt").write_text("not granted\n")
+    return path
+
+
+@dataclass(frozen=True)
+class Kernel:
+    pid: int
+    home: str
+    address: str
+    # For the default policy, with a budget so that every call is charged.
+    token: str
+    workspace: str
+
+
+@contextmanager
+def serving(folder, workspace=None, cache=None):
+    """`cache` is a folder in which compiled Wasm outlives the home."""
+    workspace = workspace or make_workspace(folder / "project")
+    home = folder / "home"
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    if cache:
+        cache.mkdir(0o700, parents=True, exist_ok=True)
+        (home / "cache").symlink_to(cache.resolve())
+    address, log = f"unix:{home}/kernel.sock", folder / "kernel.log"
+    env = environment(OXIOS_HOME=str(home), OXIOS_ADDRESS=address)
+    with (
+        log.open("w") as errors,
+        subprocess.Popen([OXIOS, "serve"], env=env, stdin=subprocess.DEVNULL, stderr=errors) as own,
+    ):
+        try:
+            while "serving" not in log.read_text():
+                if own.poll() is not None:
+                    raise SystemExit(f"the kernel did not start: {log.read_text()}")
+                time.sleep(0.02)
+            mint = [OXIOS, "token", "mint", "--workspace", workspace, "--max-calls", "1000000000"]
+            token = subprocess.check_output(mint, env=env, text=True).strip()
+            yield Kernel(own.pid, str(home), address, token, str(workspace))
+        finally:
+            own.terminate()

@@ -1,0 +1,71 @@
+"""The rows that compare oxios with a peer."""
+
+from rig import calls, peers, sampling
+from rig.report import Table, at_least, at_most
+
+
+def latency(kernel, groups, rounds):
+    """All the chosen groups are interleaved in one run."""
+    workspace, parts = kernel.workspace, {}
+    if "exec" in groups:
+        parts["/bin/true"] = (
+            "bubblewrap",
+            peers.libraries(workspace),
+            {
+                "oxios, fresh sandbox": ((calls.fresh, kernel), 0.6),
+                "oxios, fresh sandbox and new token": ((calls.narrowed, kernel), 0.7),
+                "oxios, persistent sandbox": ((calls.persistent, kernel), 0.4),
+            },
+        )
+    if "wasm" in groups:
+        parts["Wasm hello world, beside /bin/true"] = (
+            "bubblewrap",
+            {"bubblewrap": (peers.bubblewrap, workspace)},
+            {"oxios, cached module, fresh instance": ((calls.wasm, kernel), 0.4)},
+        )
+    if "python" in groups:
+        parts["Starting Python"] = (
+            "the host's python3 -c pass",
+            {"the host's python3 -c pass": (peers.host_python,)},
+            {"oxios, print(1) in Wasm": ((calls.python, kernel), 0.6)},
+        )
+    if "read" in groups:
+        parts["A small call"] = (
+            "an empty gRPC call",
+            {"an empty gRPC call": (calls.empty_grpc, f"{workspace}.sock")},
+            {"oxios, files.read with 8 links": ((calls.read, kernel), 1.8)},
+        )
+    subjects = {}
+    for _, theirs, ours in parts.values():
+        subjects |= theirs | {name: subject for name, (subject, _) in ours.items()}
+    samples = sampling.latencies(subjects, rounds)
+    for title, (base, theirs, ours) in parts.items():
+        targets = dict.fromkeys(theirs) | {name: at_most(n) for name, (_, n) in ours.items()}
+        yield Table.against(title, "ms", samples, base, targets)
+
+
+def throughput(kernel, rounds, seconds):
+    subjects = peers.libraries(kernel.workspace)
+    targets = dict.fromkeys(subjects)
+    for name, job, least in (
+        ("oxios, fresh sandboxes", calls.fresh, 1.1),
+        ("oxios, persistent sandboxes", calls.persistent, 3),
+    ):
+        subjects[name], targets[name] = (job, kernel), at_least(least)
+    samples = sampling.rates(subjects, rounds, seconds)
+    title = f"/bin/true from {sampling.CLIENTS} clients"
+    return Table.against(title, "calls/s", samples, "bubblewrap", targets, tails=False)
+
+
+def command_line(kernel, rounds):
+    workspace = kernel.workspace
+    embedded, served = "oxios run, embedded", "oxios run, with a running kernel"
+    variables = {"OXIOS_ADDRESS": kernel.address, "OXIOS_TOKEN": kernel.token}
+    subjects = {
+        "sandbox-runtime": (peers.sandbox_runtime, workspace),
+        embedded: (peers.oxios_run, workspace, {"OXIOS_HOME": f"{workspace}.home"}),
+        served: (peers.oxios_run, workspace, variables),
+    }
+    targets = {"sandbox-runtime": None, embedded: at_most(0.9), served: at_most(0.4)}
+    samples = sampling.latencies(subjects, rounds)
+    return Table.against("true, from the command line", "ms", samples, "sandbox-runtime", targets)

@@ -1,0 +1,26 @@
+"""The benchmarks run and check their own results. Their figures are not judged here."""
+
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+def benchmark(name, words, *more):
+    command = [sys.executable, BENCHMARKS / name, *words.split(), *more]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_comparison_writes_a_table_and_a_chart(tmp_path):
+    table, chart = tmp_path / "table.md", tmp_path / "chart.svg"
+    small = "exec read stream revoke --rounds 2 --mebibytes 1 --commands 2"
+    printed = benchmark("compare.py", small, "--markdown", table, "--chart", chart)
+    rows = [line for line in table.read_text().splitlines() if line.startswith("| oxios")]
+    assert sum(row.endswith(("| met |", "| missed |")) for row in rows) == 7
+    # Whether or not they are installed.
+    assert "nono-py" in printed and "sandlock" in printed
+    assert "oxios, fresh sandbox" in ElementTree.parse(chart).getroot().itertext()
