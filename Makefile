@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test promises check generate lock bench soak fuzz
+.PHONY: install demo test promises check generate lock bench bench-peers soak fuzz
 
 install: $(READY)
 
@@ -35,6 +35,11 @@ generate: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+# The other sandboxes that `make bench` measures, if they are there. Needs npm.
+bench-peers: $(READY)
+	$(BIN)/pip install --quiet nono-py sandlock
+	npm install --silent --no-save --prefix $(VENV)/peers @anthropic-ai/sandbox-runtime
 
 # The tests of tests/model at full size. SOAK_SEED=N takes another walk.
 SOAK = $(BIN)/pytest -q -s --timeout 0
