@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
@@ -93,6 +92,8 @@ def comment(full_name: str) -> str:
 
 @cache
 def _comments() -> dict[str, str]:
+    from importlib import resources
+
     data = (resources.files(v1) / "descriptors.binpb").read_bytes()
     found = {}
     for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:

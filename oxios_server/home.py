@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +43,8 @@ class Home:
 
 def write_private(path: Path, data: bytes) -> None:
     """Replaces a file whole, with mode 0600, and returns once it is on disk."""
+    import tempfile
+
     fd, temporary = tempfile.mkstemp(dir=path.parent, prefix=".new-")
     try:
         with open(fd, "wb") as file:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import importlib
 import io
 import os
@@ -11,6 +10,8 @@ import signal
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from oxios_server.cli import startup
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -63,7 +64,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(command: str = "") -> argparse.ArgumentParser:
+    """For every command, or for `command` alone if a module has its name."""
     root = _Parser(
         prog="oxios",
         description="Runs commands in a sandbox that a capability token describes.",
@@ -71,22 +73,14 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
-    for name in _MODULES:
+    for name in [command] if command in _MODULES else _MODULES:
         importlib.import_module(f"{__name__}.{name}").register(commands)
     return root
 
 
-def quiet_grpc() -> None:
-    """Call it before gRPC is imported. Its own log would mix with a guest's error output."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # The kernel starts its launcher by exec, so gRPC has no fork to prepare for.
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    quiet_grpc()
-    # Most of a short command's time is imports, which make many objects and no garbage.
-    gc.set_threshold(20_000)
+    startup.prepare()
+    words = sys.argv[1:] if argv is None else argv
     from oxios.errors import OxiosError
     from oxios_sandbox.errors import SandboxError
     from oxios_server.cli.output import complain
@@ -95,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Descriptions and labels can be in any language, whatever the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = parser().parse_args(argv)
+        arguments = parser(words[0] if words else "").parse_args(words)
         code = int(arguments.handler(arguments) or 0)
         sys.stdout.flush()
         return code

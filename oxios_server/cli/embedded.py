@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import sys
 
-from oxios_server.cli import quiet_grpc
+from oxios_server.cli import startup
 
 
 def main() -> None:
-    quiet_grpc()
+    startup.prepare()
     from oxios import OxiosError
     from oxios_server.cli.sessions import embedded
     from oxios_server.kernel import tune_process

@@ -1,0 +1,40 @@
+"""What a short command loads. Start-up time itself is shown by benchmarks/compare.py."""
+
+import subprocess
+import sys
+
+from harness import cli
+
+HEAVY = {"asyncio", "pydantic", "structlog", "argcomplete", "wasmtime", "psycopg", "cryptography"}
+
+
+def imported(done):
+    assert done.returncode == 0, done.stderr
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_run_loads_no_heavy_library_and_no_other_command(server, tmp_path, home):
+    (work := tmp_path / "work").mkdir()
+    options = {"env": {"PYTHONPROFILEIMPORTTIME": "1"}, "cwd": work}
+    embedded = imported(cli("run", "--", "true", home=home, **options))
+    token = server.mint(workspace=str(work)).token
+    served = imported(server.cli("run", "--", "true", token=token, **options))
+    assert "oxios_server.kernel" in embedded - served
+    assert not (embedded | served) & {*HEAVY, "oxios_server.cli.listing"}
+
+
+def test_grpc_still_works_with_asyncio(server):
+    code = """
+import sys
+from oxios_server.cli import startup
+startup.prepare()
+assert "asyncio" not in sys.modules
+import asyncio, oxios
+async def main():
+    async with oxios.connect_async(*sys.argv[1:]) as kernel:
+        print((await kernel.tokens.inspect()).id)
+asyncio.run(main())
+"""
+    token = server.owner.token
+    command = [sys.executable, "-c", code, server.address, token.reveal()]
+    assert subprocess.check_output(command, text=True).strip() == token.id
