@@ -28,6 +28,7 @@ check: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	$(BIN)/python scripts/breaking.py
 	$(BIN)/python scripts/generate.py --check
 
 generate: $(READY)
