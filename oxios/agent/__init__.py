@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from oxios.agent._retriever import Capability, ToolRetriever
     from oxios.agent._runtime import AgentRuntime, Run
     from oxios.agent._seed import Entity, Persona, Seed
+    from oxios.agent._tools import AsyncToolbox, Tool, Toolbox, ToolResult
 
 __all__ = [
     "AgentRuntime",
+    "AsyncToolbox",
     "Capability",
     "Entity",
     "Event",
@@ -27,7 +29,10 @@ __all__ = [
     "Run",
     "Seed",
     "Stop",
+    "Tool",
+    "ToolResult",
     "ToolRetriever",
+    "Toolbox",
     "build_system_prompt",
     "inline_model",
     "register_tools_from_cspace",
@@ -35,7 +40,16 @@ __all__ = [
     "scripted",
     "tool_call",
 ]
-_MODULES = ("_seed", "_outcome", "_cspace", "_inline", "_retriever", "_prompt", "_runtime")
+_MODULES = (
+    "_tools",
+    "_seed",
+    "_outcome",
+    "_cspace",
+    "_inline",
+    "_retriever",
+    "_prompt",
+    "_runtime",
+)
 
 
 def __getattr__(name: str) -> Any:
