@@ -18,6 +18,11 @@ class EmbeddedKernel:
     """Lives until `close`, or until this process ends: it stops when its stdin closes."""
 
     def __init__(self, options: Mapping[str, Any], terms: Mapping[str, Any]) -> None:
+        if sys.platform != "linux":
+            raise errors.Unenforceable(
+                f"a kernel needs Linux, and this is {sys.platform}",
+                remedy="run oxios serve on a Linux machine, and reach it with oxios.connect",
+            )
         plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items() if v is not None}
         request = json.dumps({**options, "terms": plain}, default=os.fspath)
         # -P keeps the working folder, which guests may write, off the kernel's import path.

@@ -33,6 +33,7 @@ def load_embedder(name: str | None = None) -> Embedder | None:
         from oxios.agent.retrieval._minilm import minilm
     except ImportError as error:
         raise InvalidRequest(
-            f"the MiniLM embedder needs {error.name}", remedy='run: pip install ".[embeddings]"'
+            f"the MiniLM embedder needs {error.name}",
+            remedy='in a clone of oxios, run: pip install ".[embeddings]"',
         ) from None
     return minilm(None if name == "minilm" else name)
