@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rig import chart, idling, kernels, report, revoking, speed, streaming
-from rig.client import Failed
-from rig.options import positive
+from rig.options import new_file, positive
 
 LATENCY = ("exec", "wasm", "python", "read")
 GROUPS = (*LATENCY, "throughput", "cli", "stream", "revoke", "idle")
@@ -30,14 +29,11 @@ def parse():
     add("--mebibytes", type=positive(int), default=1024, help="how much to stream")
     add("--commands", type=positive(int), default=50, help="how many run when a token is revoked")
     add("--cache", type=Path, metavar="DIR", help="keep compiled Wasm here between runs")
-    add("--markdown", type=Path, metavar="FILE", help="write the table")
-    add("--chart", type=Path, metavar="FILE", help="write an SVG chart")
+    add("--markdown", type=new_file, metavar="FILE", help="write the table")
+    add("--chart", type=new_file, metavar="FILE", help="write an SVG chart")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no group is named {min(unknown)}; choose from {', '.join(GROUPS)}")
-    for path in filter(None, (options.markdown, options.chart)):
-        if not path.parent.is_dir():
-            parser.error(f"{path.parent} is not a folder")
     return options
 
 
@@ -69,16 +65,9 @@ def measure(options, scratch):
 
 
 def main():
-    options, tables = parse(), []
+    options = parse()
     with kernels.scratch() as scratch:
-        try:
-            for table in measure(options, scratch):
-                tables.append(table)
-                print(report.as_text(table), flush=True)
-        except Failed as failure:
-            raise SystemExit(f"a measurement failed, in {failure}") from None
-    if options.markdown:
-        options.markdown.write_text(report.as_markdown(tables))
+        tables = report.publish(measure(options, scratch), options.markdown)
     if options.chart:
         options.chart.write_text(chart.as_svg(tables))
 

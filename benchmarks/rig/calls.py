@@ -86,6 +86,16 @@ def read(kernel):
     return lambda: expect(handle.files.read(path="note.txt").text, NOTE)
 
 
+def revoke(kernel):
+    handle = connect(kernel)
+
+    def action():
+        token = handle.token.narrow(ttl=60)
+        expect(handle.tokens.revoke(token=token).id, token.id)
+
+    return action
+
+
 def empty_grpc(path):
     import grpc
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from pathlib import Path
 
 
 def positive(kind):
@@ -11,3 +12,10 @@ def positive(kind):
         return value
 
     return number
+
+
+def new_file(text):
+    """Found out now, and not after minutes of measuring."""
+    if not (path := Path(text)).parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{path.parent} is not a folder")
+    return path

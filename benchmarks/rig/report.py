@@ -4,6 +4,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
+from rig.client import Failed
+
 
 @dataclass(frozen=True)
 class Target:
@@ -89,3 +91,17 @@ def as_markdown(tables):
     for table in tables:
         lines += [[f"**{table.title}**", *[""] * len(_HEADINGS)], *table.cells()]
     return "".join(f"| {' | '.join(c.replace('|', '/') for c in line)} |\n" for line in lines)
+
+
+def publish(measuring, markdown=None):
+    """Prints each table as it comes, and returns them all."""
+    tables = []
+    try:
+        for table in measuring:
+            tables.append(table)
+            print(as_text(table), flush=True)
+    except Failed as failure:
+        raise SystemExit(f"a measurement failed, in {failure}") from None
+    if markdown:
+        markdown.write_text(as_markdown(tables))
+    return tables

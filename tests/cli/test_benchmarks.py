@@ -24,3 +24,8 @@ def test_the_comparison_writes_a_table_and_a_chart(tmp_path):
     # Whether or not they are installed.
     assert "nono-py" in printed and "sandlock" in printed
     assert "oxios, fresh sandbox" in ElementTree.parse(chart).getroot().itertext()
+
+
+def test_growth_fills_homes_that_a_kernel_accepts():
+    printed = benchmark("growth.py", "--rounds 1 --records 100 --steps 1 --files 50")
+    assert printed.count("100 records") == printed.count("50 files") == 4
