@@ -290,11 +290,13 @@ class AuditStub:
         self,
         *,
         after: int | None = None,
+        last: int | None = None,
+        follow: bool | None = None,
         deadline: float | None = None,
     ) -> Replies[audit_pb2.ExportResponse]:
         """Streams the records, oldest first."""
         return self._transport.stream(
-            "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after), audit_pb2.ExportResponse, deadline
+            "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after, last=last, follow=follow), audit_pb2.ExportResponse, deadline
         )
 
     def trim(
@@ -2039,11 +2041,13 @@ class AsyncAuditStub:
         self,
         *,
         after: int | None = None,
+        last: int | None = None,
+        follow: bool | None = None,
         deadline: float | None = None,
     ) -> AsyncReplies[audit_pb2.ExportResponse]:
         """Streams the records, oldest first."""
         return self._transport.stream(
-            "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after), audit_pb2.ExportResponse, deadline
+            "/oxios.v1.AuditService/Export", build(audit_pb2.ExportRequest, after=after, last=last, follow=follow), audit_pb2.ExportResponse, deadline
         )
 
     async def trim(

@@ -7,13 +7,13 @@ import itertools
 import json
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios import _units
-from oxios.v1.audit_pb2 import VerifyResponse
+from oxios.v1.audit_pb2 import AuditRecord, VerifyResponse
 from oxios_server.cli import archives, sessions
-from oxios_server.cli.output import complain, print_json
+from oxios_server.cli.output import complain, print_json, safe
 from oxios_server.store import Record, chain
 
 if TYPE_CHECKING:
@@ -21,8 +21,17 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("audit", help="verify, export or archive the audit log")
+    group = commands.add_parser("audit", help="follow, verify, export or archive the audit log")
     actions = group.add_subparsers(metavar="ACTION", required=True)
+
+    text = "print the newest records, and then each new one, until Ctrl-C"
+    parser = actions.add_parser("tail", help=text, description=text)
+    parser.add_argument(
+        "-n", "--last", metavar="N", type=int, default=10, help="start with N records (default: 10)"
+    )
+    parser.add_argument("--no-follow", action="store_true", help="do not wait for new records")
+    parser.add_argument("--json", action="store_true", help="print JSON lines, as export does")
+    parser.set_defaults(handler=tail)
 
     text = "check the hash chain; exits 1 if it is broken"
     parser = actions.add_parser("verify", help=text, description=text)
@@ -105,9 +114,41 @@ def verify(arguments: argparse.Namespace) -> int:
 
 def export(arguments: argparse.Namespace) -> None:
     with sessions.operator() as kernel, kernel.audit.export(after=arguments.after) as pages:
-        for record in (record for page in pages for record in page.records):
-            try:
-                body = dict(json.loads(record.body))
-            except (ValueError, TypeError):
-                body = {"damaged": record.body}
-            print(json.dumps({"sequence": record.sequence, **body, "hash": record.hash}))
+        for page in pages:
+            for record in page.records:
+                print(json.dumps(_fields(record)))
+
+
+def tail(arguments: argparse.Namespace) -> None:
+    if not 0 <= arguments.last < 1 << 63:
+        raise oxios.InvalidRequest("--last takes a number of records, from 0 up")
+    show = json.dumps if arguments.json else _line
+    with (
+        sessions.operator() as kernel,
+        kernel.audit.export(last=arguments.last, follow=not arguments.no_follow) as pages,
+    ):
+        for page in pages:
+            print(*(show(_fields(record)) for record in page.records), sep="\n", flush=True)
+
+
+def _fields(record: AuditRecord) -> dict[str, Any]:
+    try:
+        body = dict(json.loads(record.body))
+    except (ValueError, TypeError):
+        body = {"damaged": record.body}
+    return {"sequence": record.sequence, **body, "hash": record.hash}
+
+
+def _line(fields: dict[str, Any]) -> str:
+    """Values are quoted, so that none can pass for another field."""
+    when = str(fields.pop("time", "-")).partition(".")[0]
+    links = fields.pop("links", None)
+    link = links[-1] if links and isinstance(links, list) else "-"
+    words = [fields.pop("sequence"), f"{when}Z", link, fields.pop("event", "-")]
+    words += [fields.pop("tool")] if "tool" in fields else []
+    if isinstance(fields.get("request"), dict):
+        fields = {f"request.{k}": v for k, v in fields.pop("request").items()} | fields
+    for name, value in fields.items():
+        if name not in ("version", "call", "hash"):
+            words.append(f"{name}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}")
+    return safe(" ".join(map(str, words)))

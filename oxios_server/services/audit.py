@@ -1,10 +1,16 @@
 from __future__ import annotations
 
+import bisect
+import threading
 from collections.abc import Iterator
 
+from oxios.errors import InvalidRequest
 from oxios.v1 import audit_pb2 as pb
+from oxios_server.authority.log_book import LogBook
 from oxios_server.gate import Call
 from oxios_server.store.chain import checkpoint_of
+
+_POLL_SECONDS = 0.2
 
 
 def verify(call: Call, request: pb.VerifyRequest) -> pb.VerifyResponse:
@@ -18,8 +24,26 @@ def verify(call: Call, request: pb.VerifyRequest) -> pb.VerifyResponse:
 
 
 def export(call: Call, request: pb.ExportRequest) -> Iterator[pb.ExportResponse]:
-    for page in call.log_book.pages(request.after):
-        yield pb.ExportResponse(records=(pb.AuditRecord(**vars(record)) for record in page))
+    book, after, stopped = call.log_book, request.after, threading.Event()
+    if request.last < 0:
+        raise InvalidRequest("last cannot be negative")
+    if request.HasField("last"):
+        after = max(after, _newest(book) - request.last)
+    call.work.on_stop(lambda why: stopped.set())
+    while True:
+        for page in book.pages(after):
+            after = page[-1].sequence
+            yield pb.ExportResponse(records=(pb.AuditRecord(**vars(record)) for record in page))
+        if not request.follow:
+            return
+        # Other kernels write to the log too, so only the store knows what is new.
+        stopped.wait(_POLL_SECONDS)
+        call.work.check()
+
+
+def _newest(book: LogBook) -> int:
+    """The last sequence number, found by halving."""
+    return bisect.bisect_left(range(1 << 48), True, key=lambda n: not next(book.pages(n), None))
 
 
 def trim(call: Call, request: pb.TrimRequest) -> pb.TrimResponse:
