@@ -41,7 +41,9 @@ _MODULES = (
     "why",
     "secret",
     "audit",
+    "backup",
     "doctor",
+    "completion",
 )
 
 
@@ -85,6 +87,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     from oxios_sandbox.errors import SandboxError
     from oxios_server.cli.output import complain
 
+    if "_ARGCOMPLETE" in os.environ:
+        from oxios_server.cli import completion
+
+        completion.answer(parser())
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         # Descriptions and labels can be in any language, whatever the locale.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from oxios import InvalidRequest
+from oxios_server.home import sync_folder
 from oxios_server.store import Record
 
 _HEADER = {"oxios_audit_archive": 1}
@@ -23,9 +25,7 @@ def write(path: str, records: Iterable[Record]) -> None:
         except BaseException:
             os.unlink(path)
             raise
-    folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
+    sync_folder(Path(path).parent)
 
 
 def read(path: str) -> Iterator[Record]:

@@ -1,0 +1,41 @@
+"""Whether a copy of a home is one that a kernel could open."""
+
+from __future__ import annotations
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from oxios.errors import InvalidRequest, OxiosError
+from oxios_server.authority.keys import Keys
+from oxios_server.backup.contents import DATABASES, KEYS, STATE, uses_postgres
+from oxios_server.home import Home
+from oxios_server.store.sqlite import SqliteStore
+
+
+def check(copy: Path, whose: str) -> None:
+    """It also brings the copy's store up to this version's format."""
+    try:
+        # The keys with no store would bring back every token that was ever revoked.
+        for name in [KEYS] if uses_postgres(copy) else [KEYS, STATE]:
+            if not (copy / name).is_file():
+                raise InvalidRequest(f"{name} is missing")
+        Keys(Home(str(copy)))
+        for name in DATABASES:
+            if (copy / name).exists():
+                _check_database(copy / name)
+        if (copy / STATE).exists():
+            SqliteStore(copy / STATE).close()
+    except OxiosError as error:
+        cause = error.message.replace(f"{copy}/", "")
+        raise InvalidRequest(f"{whose} is not sound: {cause}") from None
+
+
+def _check_database(path: Path) -> None:
+    try:
+        with closing(sqlite3.connect(path)) as db:
+            (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    except sqlite3.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise InvalidRequest(f"{path} is damaged ({verdict})")
