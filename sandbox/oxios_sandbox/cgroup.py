@@ -92,19 +92,46 @@ def limit(groups: Groups, memory_bytes: int, processes: int) -> None:
         write(f"{groups['pids'][0]}/pids.max", min(processes, 1 << 22))
 
 
-def _counter(path: str, name: str) -> int:
-    words = read(path).split()
-    return int(words[words.index(name) + 1])
+_COUNTERS = {
+    # By version: the file, and the word that the number follows.
+    "cpu": ("cpu", {1: ("cpuacct.usage", b""), 2: ("cpu.stat", b"usage_usec")}),
+    "bytes": ("memory", {1: ("memory.usage_in_bytes", b""), 2: ("memory.current", b"")}),
+    "oom": ("memory", {1: ("memory.oom_control", b"oom_kill"), 2: ("memory.events", b"oom_kill")}),
+}
 
 
-def cpu_seconds(groups: Groups) -> float:
-    folder, version = groups["cpu"]
-    if version == 1:
-        return int(read(f"{folder}/cpuacct.usage")) / 1e9
-    return _counter(f"{folder}/cpu.stat", "usage_usec") / 1e6
+class Counters:
+    """What a sandbox's groups have counted: 0 where it has no such group.
 
+    Each file stays open from its first reading on.
+    """
 
-def oom_kills(groups: Groups) -> int:
-    folder, version = groups["memory"]
-    name = "memory.oom_control" if version == 1 else "memory.events"
-    return _counter(f"{folder}/{name}", "oom_kill")
+    def __init__(self, groups: Groups) -> None:
+        self._groups = groups
+        self.files: dict[str, int] = {}
+
+    def cpu_seconds(self) -> float:
+        count = self._read("cpu")
+        return count and count / (1e9 if self._groups["cpu"][1] == 1 else 1e6)
+
+    def memory_bytes(self) -> int:
+        return self._read("bytes")
+
+    def oom_kills(self) -> int:
+        return self._read("oom")
+
+    def close(self) -> None:
+        self._groups = {}
+        while self.files:
+            os.close(self.files.popitem()[1])
+
+    def _read(self, name: str) -> int:
+        purpose, places = _COUNTERS[name]
+        if purpose not in self._groups:
+            return 0
+        folder, version = self._groups[purpose]
+        file, word = places[version]
+        if name not in self.files:
+            self.files[name] = os.open(f"{folder}/{file}", os.O_RDONLY)
+        words = os.pread(self.files[name], 4096, 0).split()
+        return int(words[words.index(word) + 1] if word else words[0])

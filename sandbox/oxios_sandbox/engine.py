@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from oxios_sandbox import cgroup, layout, linux, plan, seccomp
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
@@ -16,6 +17,7 @@ from oxios_sandbox.inside import landlock
 from oxios_sandbox.launcher import Launcher
 from oxios_sandbox.limits import CpuAllowance, Meter
 from oxios_sandbox.monitor import Monitor
+from oxios_sandbox.planner import Planner
 from oxios_sandbox.pool import Pool
 from oxios_sandbox.result import Isolation
 from oxios_sandbox.sandbox import Sandbox
@@ -33,6 +35,10 @@ class Host:
     cgroups: cgroup.Groups
     # Why the full tier is not available, if it is not.
     shortfall: str = ""
+
+    @cached_property
+    def isolations(self) -> dict[str, Isolation]:
+        return {engine: self.isolation(engine) for engine in ("process", "wasm")}
 
     def isolation(self, engine: str) -> Isolation:
         # RLIMIT_NPROC counts per user namespace, and never applies to real root.
@@ -70,7 +76,7 @@ class Engine:
         self._host: Host | None = None
         self._pools: dict[str, Pool] = {}
         self._monitor = Monitor()
-        self._system = [os.path.realpath(path) for path in layout.system_paths()]
+        self._planner = Planner()
 
     @property
     def host(self) -> Host:
@@ -129,28 +135,27 @@ class Engine:
             if not isinstance(spec, Spec):
                 spec = spec(f"{shell.scratch}/home" if shell else layout.HOME)
             if shell:
-                steps = plan.without_namespaces(spec, self._system, shell.scratch)
+                recipe = self._planner.without_namespaces(spec, shell.scratch, shared=shared)
             else:
-                steps = plan.with_namespaces(spec, self._system)
-            sealing = plan.sealing(spec, steps, shared=shared)
-            repeatable = not (shell or shared or spec.listeners or spec.overlays)
-            if repeatable:
-                shell = pool.take_sealed(sealing, steps)
-            shell = shell or pool.take_bare()
-            if shell.sealing is None:
-                shell.seal(sealing)
+                recipe = self._planner.with_namespaces(spec, shared=shared)
+            if recipe.key:
+                shell = pool.take_sealed(recipe)
+            if not (shell and recipe.key):
+                shell = shell or pool.take_bare()
+                shell.tell(recipe.sealing)
                 shell.await_sealed()
-            upkeep = Upkeep(pool.launcher, shell, spec, self._system, steps)
+            upkeep = Upkeep(pool.launcher, shell, spec, self._planner.system, recipe.plan)
             meter = Meter(shell, spec.limits, allowance)
         except BaseException:
             if shell:
                 pool.retire(shell)
             raise
-        sandbox = Sandbox(shell, spec, steps, host.isolation(engine), upkeep, meter, shared=shared)
+        isolation = host.isolations[engine]
+        sandbox = Sandbox(shell, spec, recipe.plan, isolation, upkeep, meter, shared=shared)
 
-        def retire() -> None:
+        def retire(finished: bool) -> None:
             self._monitor.remove(sandbox.check)
-            pool.retire(shell, steps if repeatable else None)
+            pool.retire(shell, recipe, finished=finished)
 
         sandbox.on_close = retire
         self._monitor.add(sandbox.check)
@@ -159,7 +164,10 @@ class Engine:
     def _pool(self, host: Host, engine: str) -> Pool:
         with self._lock:
             if engine not in self._pools:
-                self._pools[engine] = Pool(Launcher(_settings(host, engine)), self._warm)
+                # A Wasm worker is a copy of its init, so that init must have served no one else.
+                moulds = engine == "process"
+                launcher = Launcher(_settings(host, engine))
+                self._pools[engine] = Pool(launcher, self._warm, moulds=moulds)
             return self._pools[engine]
 
     def _probe(self) -> Host:

@@ -1,6 +1,7 @@
 """What every sandbox contains, whatever its grant."""
 
 import os
+from functools import cache
 
 # Everything of ours sits under one folder, which no grant can cover.
 PRIVATE = "/oxios"
@@ -13,6 +14,8 @@ PINS = f"{PRIVATE}/closed/pins"
 # Where the host's files are while the sandbox is being built.
 HOST = f"{PRIVATE}/host"
 
+# The memory that a sandbox is given for its init, on top of the guest's.
+INIT_BYTES = 8 << 20
 USER = "oxios"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -38,6 +41,21 @@ def guest_ids() -> tuple[int, int]:
     them (tar's chown) or refuse to start (PostgreSQL).
     """
     return os.geteuid() or 1000, os.getegid() or 1000
+
+
+@cache
+def _system_folders() -> list[str]:
+    above = {os.path.dirname(f"/etc/{entry}") for entry in ETC}
+    return ["/", *filter(os.path.isdir, sorted(above))]
+
+
+def system_version() -> list[int]:
+    """Changes when one of the system's paths is added, replaced or removed."""
+    try:
+        return [os.stat(folder).st_mtime_ns for folder in _system_folders()]
+    except OSError:
+        _system_folders.cache_clear()
+        return []
 
 
 def system_paths() -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from oxios_sandbox import cgroup
+from oxios_sandbox import cgroup, layout
 from oxios_sandbox.result import Outcome
 from oxios_sandbox.shell import Shell
 from oxios_sandbox.spec import Limits
@@ -13,32 +13,32 @@ from oxios_sandbox.watch import Watch, disk_use
 Breach = tuple[Outcome, str]
 # Given the CPU seconds used so far, says whether the sandbox may go on.
 CpuAllowance = Callable[[float], bool]
-_INIT_BYTES = 8 << 20
 
 
 class Meter:
     def __init__(self, shell: Shell, limits: Limits, allowance: CpuAllowance | None):
         self._groups = shell.groups
+        self._counters = shell.counters
         self._scratch = shell.scratch
         self._limits = limits
         self._allowance = allowance
         self._watch = Watch(shell.root, shell.pid) if len(self._groups) < 3 else None
         # What init used in setting up, which is not the guest's to pay for.
-        self._cpu_offset = shell.cpu_offset
+        self._cpu_offset = self._counters.cpu_seconds()
         self.cpu_seconds = 0.0
-        # Init lives in the same groups, and is not the guest's to pay for either.
-        cgroup.limit(self._groups, limits.memory_bytes + _INIT_BYTES, limits.processes + 1)
+        if not shell.limited:
+            # Init and its mould live in the same groups, and are not the guest's to pay for either.
+            processes = limits.processes + 1 + shell.mould
+            cgroup.limit(self._groups, limits.memory_bytes + layout.INIT_BYTES, processes)
+            shell.limited = True
 
     def read_cpu(self, at_least: float = 0) -> float:
-        counted = (
-            cgroup.cpu_seconds(self._groups) - self._cpu_offset if "cpu" in self._groups else 0
-        )
+        counted = self._counters.cpu_seconds() - self._cpu_offset
         self.cpu_seconds = max(self.cpu_seconds, counted, at_least)
         return self.cpu_seconds
 
     def out_of_memory(self) -> Breach | None:
-        killed = "memory" in self._groups and cgroup.oom_kills(self._groups)
-        return self._memory_breach() if killed else None
+        return self._memory_breach() if self._counters.oom_kills() else None
 
     def check(self, thorough: bool) -> Breach | None:
         """Only a thorough check includes the slower parts."""

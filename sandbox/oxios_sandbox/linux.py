@@ -37,6 +37,9 @@ PR_SET_NO_NEW_PRIVS = 38
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
+# A pointer is as wide as a register, and ctypes makes one from a number, bytes or None.
+libc.syscall.argtypes = (ctypes.c_void_p,) * 6
+_UNUSED = (None,) * 5
 
 
 def checked(result: int, path: str | None = None) -> int:
@@ -47,8 +50,7 @@ def checked(result: int, path: str | None = None) -> int:
 
 
 def syscall(name: str, *args: int | bytes | None, path: str | None = None) -> int:
-    wide = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
-    return checked(libc.syscall(ctypes.c_long(NUMBER[name]), *wide), path)
+    return checked(libc.syscall(NUMBER[name], *args, *_UNUSED[len(args) :]), path)
 
 
 def prctl(option: int, value: int | bytes) -> None:
@@ -68,4 +70,4 @@ def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int =
         resolve |= RESOLVE_BENEATH
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
     start = AT_FDCWD if beneath is None else beneath
-    return syscall("openat2", start, os.fsencode(path), how, len(how), path=path)
+    return checked(libc.syscall(NUMBER["openat2"], start, os.fsencode(path), how, 24, None), path)

@@ -9,12 +9,13 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from oxios_policies.patterns import Pattern, States, components, within, within_any
+from oxios_sandbox.errors import Changed
+from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import MAX_LINKS
 from oxios_sandbox.spec import View
@@ -38,13 +39,16 @@ def outermost(paths: Sequence[str]) -> list[str]:
     return kept
 
 
-def find(view: View, visible: Sequence[str]) -> Masks:
+def find(view: View, visible: Sequence[str], evidence: Evidence) -> Masks:
     """`visible` is every folder of the host that the guest will see."""
     links: list[str] = []
-    hidden = outermost([p for each in view.hide for p in _matches(each, visible, links, view)])
-    found = [p for each in view.protect for p in _matches(each, view.write, links, view)]
-    found = [path for path in found if not within_any(path, hidden)]
-    links += (path for path in found if os.path.islink(path))
+
+    def matches(patterns: Sequence[Pattern], roots: Sequence[str]) -> list[str]:
+        return [p for each in patterns for p in _matches(each, roots, links, view, evidence)]
+
+    hidden = outermost(matches(view.hide, visible))
+    found = [path for path in matches(view.protect, view.write) if not within_any(path, hidden)]
+    links += filter(evidence.is_link, found)
     protected = outermost([path for path in found if path not in links])
     pinned = set(links)
     for path in (*hidden, *protected, *links):
@@ -53,20 +57,25 @@ def find(view: View, visible: Sequence[str]) -> Masks:
     movable = (p for p in pinned if within_any(p, view.write) and p not in view.write)
     movable = (path for path in movable if not within_any(path, hidden))
     literal = (each.base for each in view.protect if not each.parts and each.base not in found)
-    absent = (path for path in literal if _is_open_place(path, view, (*hidden, *protected)))
+    absent = (p for p in literal if _is_open_place(p, view, (*hidden, *protected), evidence))
     pins = tuple(sorted(movable, reverse=True))
     return Masks(tuple(hidden), tuple(protected), pins, tuple(absent))
 
 
-def _is_open_place(path: str, view: View, masked: Sequence[str]) -> bool:
+def _is_open_place(path: str, view: View, masked: Sequence[str], evidence: Evidence) -> bool:
     above = posixpath.dirname(path)
-    writable = within_any(above, view.write) and not within_any(above, masked)
-    return writable and os.path.isdir(above) and not os.path.lexists(path)
+    if not within_any(above, view.write) or within_any(above, masked):
+        return False
+    if (error := evidence.error(above)) == errno.ELOOP:
+        return evidence.ask(os.path.isdir, above) and not evidence.ask(os.path.lexists, path)
+    return not error and evidence.status(path) in (errno.ENOENT, errno.EACCES)
 
 
 def move_aside(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Renames whichever of these absent paths now exist. Yields each, with its new name."""
-    for path in filter(os.path.lexists, paths):
+    for path in paths:
+        if not os.access(path, os.F_OK, follow_symlinks=False):
+            continue
         above, name = posixpath.split(path)
         new = f"{name}.refused-{os.urandom(4).hex()}"
         try:
@@ -80,8 +89,10 @@ def move_aside(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield path, new
 
 
-def _matches(pattern: Pattern, roots: Sequence[str], links: list[str], view: View) -> Iterator[str]:
-    base, state, passed = _locate(pattern.base)
+def _matches(
+    pattern: Pattern, roots: Sequence[str], links: list[str], view: View, evidence: Evidence
+) -> Iterator[str]:
+    base, state, passed = _locate(pattern.base, evidence)
     links += passed
     if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
         state = _make_folder(base, view)
@@ -92,34 +103,37 @@ def _matches(pattern: Pattern, roots: Sequence[str], links: list[str], view: Vie
     inside = within_any(base, roots)
     for start in [base] if inside else outermost([r for r in roots if r.startswith(base)]):
         if states := located.walk(start):
-            yield from _search(located, start, states)
+            yield from _search(located, start, states, evidence)
 
 
-def _locate(path: str) -> tuple[str, str, list[str]]:
+def _locate(path: str, evidence: Evidence) -> tuple[str, str, list[str]]:
     """Where a path leads, how the walk ended (found, missing, file, closed), and its links."""
-    try:
-        os.close(open_exact(path, os.O_PATH))
-        return path, "found", []
-    except OSError as error:
-        if error.errno == errno.ENOENT:
-            return path, "missing", []
+    if (error := evidence.error(path)) in (0, errno.ENOENT):
+        return path, "missing" if error else "found", []
     here, pending = "/", components(path)[::-1]
     links: list[str] = []
     while pending and len(links) <= MAX_LINKS:
         step = posixpath.normpath(posixpath.join(here, pending.pop()))
-        try:
-            is_link = stat.S_ISLNK(os.lstat(step).st_mode)
-        except FileNotFoundError:
+        status = evidence.status(step)
+        if status == errno.ENOENT:
             return posixpath.join(step, *pending[::-1]), "missing", links
-        except OSError as error:
-            return here, "file" if error.errno == errno.ENOTDIR else "closed", links
-        if is_link:
+        if isinstance(status, int):
+            return here, "file" if status == errno.ENOTDIR else "closed", links
+        if evidence.is_link(step):
             links.append(step)
-            target = os.readlink(step)
+            if not (target := evidence.ask(_target, step)):
+                raise Changed(f"{step} was replaced while the sandbox was being made")
             pending += components(target)[::-1]
             step = "/" if target.startswith("/") else here
         here = step
     return here, "missing" if pending else "found", links
+
+
+def _target(link: str) -> str:
+    try:
+        return os.readlink(link)
+    except OSError:
+        return ""
 
 
 def _make_folder(path: str, view: View) -> str:
@@ -139,18 +153,15 @@ def _make_folder(path: str, view: View) -> str:
     return "found"
 
 
-def _search(pattern: Pattern, start: str, states: States) -> Iterator[str]:
+def _search(pattern: Pattern, start: str, states: States, evidence: Evidence) -> Iterator[str]:
     pending = [(start, states)]
     while pending:
         path, states = pending.pop()
         if pattern.accepts(states):
             yield path
             continue
-        try:
-            entries = _entries(path)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-                yield path
+        if (entries := evidence.ask(_entries, path)) is None:
+            yield path
             continue
         for name, is_folder in entries:
             after = pattern.step(states, name)
@@ -158,10 +169,14 @@ def _search(pattern: Pattern, start: str, states: States) -> Iterator[str]:
                 pending.append((posixpath.join(path, name), after))
 
 
-def _entries(path: str) -> list[tuple[str, bool]]:
-    fd = open_exact(path, os.O_RDONLY | os.O_DIRECTORY)
+def _entries(path: str) -> list[tuple[str, bool]] | None:
+    """None for a folder that cannot be searched."""
     try:
-        with os.scandir(fd) as listing:
-            return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
-    finally:
-        os.close(fd)
+        fd = open_exact(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            with os.scandir(fd) as listing:
+                return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
+        finally:
+            os.close(fd)
+    except OSError as error:
+        return [] if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP) else None

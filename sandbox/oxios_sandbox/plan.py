@@ -12,7 +12,7 @@ from typing import Any
 from oxios_policies.patterns import components, within, within_any
 from oxios_sandbox import layout, masks
 from oxios_sandbox.errors import BadInput, Missing, Unenforceable
-from oxios_sandbox.linux import open_exact
+from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
 from oxios_sandbox.spec import Spec, View
@@ -35,25 +35,15 @@ class Plan:
     home: str
     tmp: str
     assets: dict[str, str]
+    evidence: Evidence
     # The host's path behind each mount that the guest can see, by the guest's path.
     sources: dict[str, str] = field(default_factory=dict)
 
 
-def sealing(spec: Spec, plan: Plan, *, shared: bool) -> dict[str, Any]:
-    """All that init is told. Two sandboxes that were told the same can stand in for each other."""
-    return {
-        "operations": plan.operations,
-        "rules": plan.rules,
-        "listeners": spec.listeners,
-        "processes": spec.limits.processes + 1,
-        "shared": shared,
-    }
-
-
-def _roots(view: View) -> dict[str, bool]:
+def _roots(view: View, evidence: Evidence) -> dict[str, bool]:
     """Outer ones first. One is left out if an outer one already gives as much."""
-    write = outermost(_spread(view.write))
-    read = outermost(_spread(view.read + view.toolchains))
+    write = outermost(_spread(view.write, evidence))
+    read = outermost(_spread(view.read + view.toolchains, evidence))
     roots = dict.fromkeys((p for p in read if not within_any(p, write)), False)
     roots.update(dict.fromkeys(write, True))
     for path, writable in roots.items():
@@ -61,32 +51,31 @@ def _roots(view: View) -> dict[str, bool]:
             raise BadInput(f"{path} cannot be granted: each sandbox has its own")
         if writable and within(path, "/sys"):
             raise BadInput(f"{path} cannot be granted for writing")
-        _check_exists(path)
+        _check_exists(path, evidence)
     return dict(sorted(roots.items(), key=lambda root: components(root[0])))
 
 
-def _spread(paths: Sequence[str]) -> list[str]:
+def _spread(paths: Sequence[str], evidence: Evidence) -> list[str]:
     """The root cannot be mounted over the sandbox's own, so its entries stand in for it."""
     if "/" not in paths:
         return list(paths)
-    top = (entry.path for entry in os.scandir("/") if not entry.is_symlink())
-    return [path for path in top if path not in (*_OURS, "/sys")]
+    top = (f"/{name}" for name in evidence.ask(os.listdir, "/"))
+    return [path for path in top if path not in (*_OURS, "/sys") and not evidence.is_link(path)]
 
 
-def _check_exists(path: str) -> None:
-    try:
-        os.close(open_exact(path, os.O_PATH))
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            raise granted_link(path) from None
-        if error.errno in (errno.ENOENT, errno.ENOTDIR):
-            raise Missing(f"the granted path {path} does not exist") from None
-        raise BadInput(f"the granted path {path} cannot be opened: {error.strerror}") from None
+def _check_exists(path: str, evidence: Evidence) -> None:
+    error = evidence.error(path)
+    if error == errno.ELOOP:
+        raise granted_link(path)
+    if error in (errno.ENOENT, errno.ENOTDIR):
+        raise Missing(f"the granted path {path} does not exist")
+    if error:
+        raise BadInput(f"the granted path {path} cannot be opened: {os.strerror(error)}")
 
 
-def survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
-    roots = _roots(spec.view)
-    found = masks.find(spec.view, (*roots, *system))
+def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[str, bool], Masks]:
+    roots = _roots(spec.view, evidence)
+    found = masks.find(spec.view, (*roots, *system), evidence)
     found = Masks(
         tuple(p for p in found.hidden if within_any(p, (*roots, *system))),
         tuple(p for p in found.protected if within_any(p, roots)),
@@ -95,6 +84,8 @@ def survey(spec: Spec, system: Sequence[str]) -> tuple[dict[str, bool], Masks]:
         () if spec.overlays else found.absent,
     )
     for path in (*found.hidden, *found.protected):
+        # The answer goes with the file system, which the status names.
+        evidence.status(path)
         if path not in roots and evades_mounts(path):
             raise Unenforceable(
                 f"cannot mask {path}: its file system also finds it under other spellings",
@@ -131,7 +122,8 @@ def _etc_files(spec: Spec) -> dict[str, str]:
 
 
 def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
-    roots, found = survey(spec, system)
+    evidence = Evidence()
+    roots, found = survey(spec, system, evidence)
     view = spec.view
     aliases = [
         (spelling, real)
@@ -173,7 +165,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     tmp = layout.TMP if "/tmp" in roots else "/tmp"
     sources = {path: path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}
-    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets, sources)
+    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets, evidence, sources)
 
 
 def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:
@@ -201,7 +193,8 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
         raise _needs_full_tier("grant the network")
     if spec.overlays:
         raise _needs_full_tier("stage changes")
-    roots, found = survey(spec, system)
+    evidence = Evidence()
+    roots, found = survey(spec, system, evidence)
     writable = [path for path in roots if roots[path]]
     if within_any(scratch, roots):
         raise _needs_full_tier(
@@ -225,7 +218,9 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
     rules += ((path, "read") for _, path in spec.assets)
     home = f"{scratch}/home"
     operations: list[tuple[Any, ...]] = list(_home_files(spec, found, home))
-    return Plan(operations, rules, found, roots, home, f"{scratch}/tmp", dict(spec.assets))
+    return Plan(
+        operations, rules, found, roots, home, f"{scratch}/tmp", dict(spec.assets), evidence
+    )
 
 
 def _around(path: str, hidden: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,8 @@
 """Sandboxes made ahead of need. Each is used once, and only if it is as good as a new one.
 
-A bare one has its namespaces and the system's folders. Once a plan has been used twice, some are
-also sealed with it ahead. The plan is still worked out at each call, and compared.
+A bare one has its namespaces and the system's folders. Once a recipe has been used twice, a stock
+is sealed with it ahead. The stock grows whenever a call finds it short, and shrinks when some of it
+goes unused.
 """
 
 from __future__ import annotations
@@ -12,36 +13,52 @@ import select
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 
-from oxios_sandbox.errors import SandboxError
+from oxios_sandbox import layout
+from oxios_sandbox.errors import Changed, Lost, SandboxError
 from oxios_sandbox.launcher import Launcher
-from oxios_sandbox.plan import Plan
+from oxios_sandbox.planner import Recipe
 from oxios_sandbox.shell import Shell
-from oxios_sandbox.wire import Message
 
-_MAX_SEALED = 8
-_MAX_PINS = 32
+_MAX_SEALED = 16
+_MAX_RECIPES = 16
+# With this many on their way, a call that waits is short of CPU and not of sandboxes.
+_ENOUGH_UNDER_WAY = 4
+_TRIM_SECONDS = 2
 # Long enough for a reply to reach its caller before the clearing up competes with it.
 _DELAY_SECONDS = 0.002
 
 
-class Pool:
-    """`warm` is how many to keep of each sort."""
+@dataclass
+class _Stock:
+    shells: deque[Shell] = field(default_factory=deque)
+    # The fewest that were waiting since the last trim.
+    least: int = 0
+    uses: int = 0
 
-    def __init__(self, launcher: Launcher, warm: int) -> None:
+
+class Pool:
+    """`warm` is how many of each sort an idle pool keeps. With `moulds`, stocks are cast."""
+
+    def __init__(self, launcher: Launcher, warm: int, *, moulds: bool) -> None:
         self.launcher = launcher
         self._warm = warm
+        self._moulds = moulds
         self._lock = threading.Lock()
         self._bare: deque[Shell] = deque()
-        self._sealed: list[Shell] = []
-        self._recent: deque[Message] = deque(maxlen=2 * _MAX_SEALED)
-        self._retired: queue.SimpleQueue[tuple[Shell, Plan | None] | None] = queue.SimpleQueue()
+        # By recipe's key, the one used longest ago first.
+        self._stocks: dict[str, _Stock] = {}
+        self._chores: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         # Linux signals here when anything is mounted or unmounted.
         self._mountinfo = os.open("/proc/self/mountinfo", os.O_RDONLY)
         self._mounts = select.poll()
         self._mounts.register(self._mountinfo, select.POLLPRI)
-        self._etc_version = os.stat("/etc").st_mtime_ns
+        self._system_version = layout.system_version()
+        self._era = 0
         self._keeper = threading.Thread(target=self._keep, name="oxios-pool", daemon=True)
         self._keeper.start()
 
@@ -50,23 +67,40 @@ class Pool:
             self._drop_stale()
             return self._bare.popleft() if self._bare else self.launcher.order()
 
-    def take_sealed(self, sealing: Message, plan: Plan) -> Shell | None:
+    def take_sealed(self, recipe: Recipe) -> Shell | None:
         """One that is ready for a command, if there is one."""
         while True:
             with self._lock:
                 self._drop_stale()
-                if not (shell := next((s for s in self._sealed if s.sealing == sealing), None)):
+                if not ((stock := self._stocks.get(recipe.key)) and stock.shells):
                     return None
-                self._sealed.remove(shell)
-            with suppress(SandboxError):
-                shell.await_sealed()
-                if shell.is_current(plan):
+                shell = stock.shells.popleft()
+                stock.least = min(stock.least, left := len(stock.shells))
+            try:
+                if not shell.await_sealed() and left + 1 < _ENOUGH_UNDER_WAY:
+                    self._chores.put(partial(self._stock_up, recipe))
+                if shell.is_current(recipe.plan):
                     return shell
+            except (Changed, Lost):
+                pass
+            except SandboxError:
+                # Such as a host that allows no nested namespaces. Forking gives the same sandbox.
+                self._moulds = self._moulds and not shell.mould
             self.retire(shell)
 
-    def retire(self, shell: Shell, repeatable: Plan | None = None) -> None:
-        """Ends a sandbox, and makes up the numbers. Does not wait."""
-        self._retired.put((shell, repeatable))
+    def retire(self, shell: Shell, recipe: Recipe | None = None, *, finished: bool = False) -> None:
+        """Ends a sandbox, and makes up the numbers. Does not wait.
+
+        `finished` says that its command ended by itself, and that nothing in it is left running.
+        """
+        if recipe and finished and shell.mould:
+            with self._lock:
+                if shell.era == self._era and (stock := self._stocks.pop(recipe.key, None)):
+                    self._stocks[recipe.key] = stock
+                    shell.cast_again()
+                    stock.shells.append(shell)
+                    return
+        self._chores.put(partial(self._replace, shell, recipe))
 
     def drop_all(self) -> None:
         with self._lock:
@@ -74,55 +108,89 @@ class Pool:
 
     def close(self) -> None:
         self._warm = 0
-        self._retired.put(None)
+        self._chores.put(None)
         self._keeper.join()
         self.drop_all()
         self.launcher.close()
         os.close(self._mountinfo)
 
     def _drop_stale(self) -> None:
-        etc_version = os.stat("/etc").st_mtime_ns
-        if self._mounts.poll(0) or etc_version != self._etc_version:
-            self._etc_version = etc_version
+        version = layout.system_version()
+        if self._mounts.poll(0) or version != self._system_version:
+            self._system_version = version
             self._drop_all()
 
     def _drop_all(self) -> None:
-        for shell in (*self._bare, *self._sealed):
-            self.launcher.release(shell)
-        self._bare.clear()
-        self._sealed.clear()
+        # Moulds that are in use are as stale as the rest.
+        self._era += 1
+        for shells in (self._bare, *(stock.shells for stock in self._stocks.values())):
+            self._release(shells, len(shells))
+
+    def _release(self, shells: deque[Shell], count: int) -> None:
+        for _ in range(min(count, len(shells))):
+            self.launcher.release(shells.pop())
 
     def _keep(self) -> None:
-        while retired := self._retired.get():
-            if self._retired.empty():
-                time.sleep(_DELAY_SECONDS)
-            # A sandbox that cannot be made now is made, or fails aloud, when it is asked for.
-            with suppress(SandboxError, OSError):
-                self._replace(*retired)
-            self.launcher.release(retired[0])
+        trim_at: float | None = None
+        while True:
+            with suppress(queue.Empty):
+                wait = trim_at and max(trim_at - time.monotonic(), 0)
+                if not (chore := self._chores.get(timeout=wait)):
+                    return
+                if self._chores.empty():
+                    time.sleep(_DELAY_SECONDS)
+                # A sandbox that cannot be made now is made, or fails aloud, when it is asked for.
+                with suppress(SandboxError, OSError):
+                    chore()
+                trim_at = trim_at or time.monotonic() + _TRIM_SECONDS
+            if trim_at and time.monotonic() >= trim_at:
+                trim_at = time.monotonic() + _TRIM_SECONDS if self._trim() else None
 
-    def _replace(self, used: Shell, plan: Plan | None) -> None:
-        sealing = used.sealing
+    def _trim(self) -> bool:
+        """Says whether there may be more to trim later."""
+        with self._lock:
+            for stock in self._stocks.values():
+                self._release(stock.shells, stock.least - self._warm)
+                stock.least = len(stock.shells)
+            self._make_room()
+            return any(len(stock.shells) != self._warm for stock in self._used_stocks())
+
+    def _used_stocks(self) -> list[_Stock]:
+        return [stock for stock in self._stocks.values() if stock.shells]
+
+    def _replace(self, used: Shell, recipe: Recipe | None) -> None:
+        try:
+            if recipe and recipe.key:
+                self._stock_up(recipe)
+            with self._lock:
+                self._drop_stale()
+                while len(self._bare) < self._warm:
+                    self._bare.append(self.launcher.order())
+        finally:
+            self.launcher.release(used)
+
+    def _stock_up(self, recipe: Recipe) -> None:
         with self._lock:
             self._drop_stale()
-            if plan and sealing and self._warm and len(plan.masks.pinned) <= _MAX_PINS:
-                if sealing in self._recent:
-                    ready = sum(shell.sealing == sealing for shell in self._sealed)
-                    # At least one for each that was used, so that the number follows demand.
-                    for _ in range(max(1, self._warm - ready)):
-                        self._seal_one(sealing, plan)
-                else:
-                    self._recent.append(sealing)
-            while len(self._bare) < self._warm:
-                self._bare.append(self.launcher.order())
+            stock = self._stocks[recipe.key] = self._stocks.pop(recipe.key, None) or _Stock()
+            stock.uses += 1
+            if self._warm and stock.uses > 1:
+                for _ in range(max(1, self._warm - len(stock.shells))):
+                    stock.shells.append(self._seal_one(recipe))
+            self._make_room()
 
-    def _seal_one(self, sealing: Message, plan: Plan) -> None:
+    def _seal_one(self, recipe: Recipe) -> Shell:
         shell = self.launcher.order()
+        shell.era = self._era
         try:
-            shell.seal_ahead(sealing, plan.masks)
+            shell.seal_ahead(recipe, mould=self._moulds)
         except OSError:
             self.launcher.release(shell)
             raise
-        self._sealed.append(shell)
-        if len(self._sealed) > _MAX_SEALED:
-            self.launcher.release(self._sealed.pop(0))
+        return shell
+
+    def _make_room(self) -> None:
+        if len(self._stocks) > _MAX_RECIPES:
+            self._release(self._stocks.pop(next(iter(self._stocks))).shells, _MAX_SEALED)
+        for stock in (stocks := list(self._stocks.values())):
+            self._release(stock.shells, sum(len(each.shells) for each in stocks) - _MAX_SEALED)

@@ -145,6 +145,8 @@ class Process:
                     yield self._outputs[fd], data
                 elif data is not None:
                     waiting.unregister(fd)
+                    del self._outputs[fd]
+                    os.close(fd)
         last = [(stream, self._read(fd, drain=True)) for fd, stream in self._outputs.items()]
         self._finish()
         yield from ((stream, data) for stream, data in last if data)
@@ -179,18 +181,16 @@ class Process:
             wire.close_all([*self._outputs])
 
 
-def describe(report: Message | None, cause: Breach | None) -> Exit:
-    """How a command ended, from init's report and what the kernel did to it."""
+def describe(report: Message | None, cause: Breach | None) -> tuple[Outcome, int, str, int]:
+    """The outcome, exit code, message and signal, from init's report and what the kernel did."""
     if report and "not_started" in report:
-        return Exit(Outcome.NOT_STARTED, report["not_started"], report["message"])
+        return Outcome.NOT_STARTED, report["not_started"], report["message"], 0
     if cause:
-        return Exit(cause[0], cause[0].exit_code, cause[1])
+        return cause[0], cause[0].exit_code, cause[1], 0
     if report is None or "error" in report:
         message = report["error"] if report else "the sandbox ended unexpectedly"
-        return Exit(Outcome.FAILED, Outcome.FAILED.exit_code, message)
+        return Outcome.FAILED, Outcome.FAILED.exit_code, message, 0
     if report["code"] >= 0:
-        return Exit(Outcome.EXITED, report["code"])
+        return Outcome.EXITED, report["code"], "", 0
     number = -report["code"]
-    return Exit(
-        Outcome.SIGNALLED, 128 + number, f"{signal.strsignal(number)} (signal {number})", number
-    )
+    return Outcome.SIGNALLED, 128 + number, f"{signal.strsignal(number)} (signal {number})", number

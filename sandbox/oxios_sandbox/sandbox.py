@@ -10,9 +10,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
-from oxios_sandbox import layout, wire
+from oxios_sandbox import layout
 from oxios_sandbox.errors import Changed
 from oxios_sandbox.limits import Breach, Meter
 from oxios_sandbox.plan import Plan
@@ -50,7 +49,8 @@ class Sandbox:
         self.cause: Breach | None = None
         # Called when it is ended, perhaps by the monitor's thread. Must not block.
         self.on_kill: Callable[[], None] = lambda: None
-        self.on_close: Callable[[], None] = lambda: None
+        # Called with whether its one command ended by itself.
+        self.on_close: Callable[[bool], None] = lambda finished: None
         self._shell = shell
         self._lock = threading.RLock()
         self._sending = threading.Lock()
@@ -60,7 +60,6 @@ class Sandbox:
         self._empty = self._closed = False
         self._meter = meter
         self._upkeep = upkeep
-        self._undone: list[str] = []
         self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
         # One for each of the spec's listeners. They are the caller's to close.
         self.listeners = [socket.socket(fileno=fd) for fd in shell.listeners]
@@ -99,10 +98,9 @@ class Sandbox:
         return process
 
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
-        # If init is gone, whoever waits for its answer finds that out.
-        with self._sending, suppress(ConnectionError):
+        with self._sending:
             if not self._closed:
-                wire.send(self._shell.control, message, fds)
+                self._shell.tell(message, fds)
 
     def stop(self, process: Process, outcome: Outcome, message: str) -> None:
         if not self.shared:
@@ -141,9 +139,6 @@ class Sandbox:
         if thorough := now >= self._next_thorough_check:
             self._next_thorough_check = now + _THOROUGH_SECONDS
         try:
-            if anew:
-                # Or the survey would take it for the host's own, and protect it.
-                self._undone += self._upkeep.sweep()
             if thorough or anew:
                 self._upkeep.restore(anew=anew)
             with self._lock:
@@ -162,8 +157,9 @@ class Sandbox:
         return readable(self._shell.control.fileno(), 0)
 
     def conclude(self, process: Process, report: Message | None, fds: list[int]) -> Exit:
+        """`fds` are the outputs that something still holds open."""
         wall = time.monotonic() - process.started
-        if self.shared:
+        if self.shared and fds:
             self.tell({"discard": True}, fds)
         facts = report or {}
         with self._lock:
@@ -174,17 +170,23 @@ class Sandbox:
                 self._meter.read_cpu(facts.get("cpu", 0))
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory()
-        undone, self._undone = (*self._undone, *self._upkeep.sweep()), []
-        return replace(
-            describe(report, cause),
-            undone=undone,
-            wall_seconds=wall,
-            cpu_seconds=self._meter.cpu_seconds - process.cpu_before,
-            peak_memory_bytes=facts.get("memory", 0),
-        )
+        cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
+        return Exit(*describe(report, cause), wall, cpu, memory, self._upkeep.sweep())
 
     def close(self) -> None:
         """Returns once nothing in the sandbox is running."""
+        if not (empty := self._empty):
+            self._end()
+        self._upkeep.close()
+        with self._lock, self._sending:
+            if not self._closed:
+                self._closed = True
+                if not empty:
+                    with suppress(OSError):
+                        self._meter.read_cpu()
+                self.on_close(empty and self.cause is None)
+
+    def _end(self) -> None:
         self.kill(Outcome.CANCELLED, "its sandbox was closed")
         with self._lock:
             if self._closed:
@@ -196,13 +198,6 @@ class Sandbox:
             readable(pidfd, 30)
         os.close(pidfd)
         self._upkeep.sweep()
-        self._upkeep.close()
-        with self._lock, self._sending:
-            if not self._closed:
-                self._closed = True
-                with suppress(OSError):
-                    self._meter.read_cpu()
-                self.on_close()
 
     def _kill_init(self) -> None:
         with suppress(ProcessLookupError):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from oxios_sandbox import plan
 from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.launcher import Launcher
 from oxios_sandbox.masks import Masks, move_aside
 from oxios_sandbox.plan import Plan
@@ -28,6 +29,8 @@ class Upkeep:
         self._system = system
         self._roots = first.roots
         self._masks = first.masks
+        self._evidence = first.evidence
+        self._undone: list[str] = []
         self._lock = threading.Lock()
         self._closed = False
 
@@ -40,14 +43,17 @@ class Upkeep:
             finally:
                 self._lock.release()
 
-    def sweep(self) -> list[str]:
+    def sweep(self) -> tuple[str, ...]:
         """Moves aside protected paths that have been created, and says what became of them."""
         with self._lock:
-            return [
-                f"{path} is protected, and was created: "
-                + (f"it was renamed to {new}" if new else "it could not be moved; remove it")
-                for path, new in move_aside(self._masks.absent)
-            ]
+            self._move_aside()
+            undone, self._undone = tuple(self._undone), []
+            return undone
+
+    def _move_aside(self) -> None:
+        for path, new in move_aside(self._masks.absent):
+            fate = f"it was renamed to {new}" if new else "it could not be moved; remove it"
+            self._undone.append(f"{path} is protected, and was created: {fate}")
 
     def close(self) -> None:
         with self._lock:
@@ -59,13 +65,18 @@ class Upkeep:
         `anew` also masks what the patterns have come to match, as a fresh sandbox would. That is
         for the start of a command: one that is running may make its own `.git` and fill it.
         """
-        masks = plan.survey(self._spec, self._system)[1] if anew else self._masks
+        masks, evidence = self._masks, self._evidence
+        if anew and not evidence.holds():
+            # Or the survey would take it for the host's own, and protect it.
+            self._move_aside()
+            masks = plan.survey(self._spec, self._system, evidence := Evidence())[1]
         if not self._shell.root:
             if masks != self._masks:
                 raise SandboxError("a file to hide or protect has appeared")
+            self._evidence = evidence
             return
         hidden, protected = self._shell.unmasked(masks)
         if hidden or protected:
             operations = plan.masking(self._roots, Masks(hidden, protected, masks.pinned))
             self._launcher.amend(self._shell, list(operations))
-        self._masks = masks
+        self._masks, self._evidence = masks, evidence

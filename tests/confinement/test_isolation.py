@@ -11,6 +11,8 @@ from harness import PYTHON, Server, Sleeper, python
 from mocks.web import WebMock
 from oxios_sandbox import linux
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 SYSCALL = """
 import ctypes, os, socket, resource
 libc = ctypes.CDLL(None, use_errno=True)
@@ -92,6 +94,13 @@ def test_the_hosts_processes_are_out_of_sight_and_reach(kernel):
 def test_a_guest_cannot_meddle_with_its_init(kernel, statement):
     assert outcome(kernel, f"PID = 1; {statement}") in (errno.EPERM, errno.EACCES)
     assert outcome(kernel, f"PID = os.getpid(); {statement}") == 0
+
+
+def test_the_filter_alone_keeps_a_guest_out_of_its_inits_memory(kernel):
+    # With nothing to copy, Linux would say 0 before asking whether the target is dumpable.
+    write = f"call({311 if linux.MACHINE == 'x86_64' else 271}, PID, 0, 0, 0, 0, 0)"
+    assert outcome(kernel, f"PID = 1; {write}") == errno.EPERM
+    assert outcome(kernel, f"PID = os.getpid(); {write}") == 0
 
 
 def test_init_survives_every_signal(kernel):

@@ -10,6 +10,8 @@ from harness import Server, python
 from oxios import Outcome
 from oxios_sandbox import cgroup
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 WITHOUT_CGROUPS = [
     *(sys.executable, "-c"),
     "from oxios_sandbox import cgroup; cgroup.own = dict; import oxios_server.__main__",

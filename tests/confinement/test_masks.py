@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 UNMASKED = [".env", ".git/hooks", ".git/config"]
 
 

@@ -15,6 +15,8 @@ from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.paths import Files
 from oxios_sandbox.spec import View
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 
 @pytest.fixture
 def canary(tmp_path):

@@ -1,4 +1,4 @@
-"""A sandbox's init: takes one grant, starts commands, reaps them, and ends the tree.
+"""A sandbox's init: starts commands, reaps them, and ends the tree.
 
 Limits are the kernel's business, out of the guest's reach. When the kernel closes the control
 socket, or dies, everything here is killed.
@@ -11,23 +11,22 @@ import resource
 import select
 import signal
 import socket
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from oxios_sandbox import cgroup, linux, wire
-from oxios_sandbox.inside import privileges, spawn
-from oxios_sandbox.inside.steps import StepFailed, step
+from oxios_sandbox import linux, wire
+from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside.steps import StepFailed
 from oxios_sandbox.inside.tiers import Full, LandlockOnly
 from oxios_sandbox.wire import Message
 
-Worker = Callable[[Message, list[int]], int]
+Engine = Callable[[Message, list[int]], int]
 _SIGCHLD_SET = (1 << signal.SIGCHLD - 1).to_bytes(128, "little")
 
 
 class Init:
-    def __init__(self, control: socket.socket, tier: Full | LandlockOnly, worker: Worker | None):
+    def __init__(self, control: socket.socket, tier: Full | LandlockOnly, worker: Engine | None):
         self._control = control
         self._tier = tier
         self._worker = worker
@@ -38,19 +37,15 @@ class Init:
         self._commands: dict[int, tuple[int, socket.socket]] = {}
         self._open = True
 
-    def run(self, groups: cgroup.Groups, scratch: str) -> None:
-        try:
-            self._prepare(groups, scratch)
-            plan, _ = wire.receive(self._control)
-            if plan is None:
-                return
-            listeners = self._tier.seal(plan)
-        except StepFailed as failure:
-            wire.send(self._control, failure.reply)
-            return
+    def serve(self, plan: Message, handles: list[int]) -> bool:
+        """Says that the sandbox is ready, and serves it. True if the kernel then wants another."""
         self._shared = plan["shared"]
-        wire.send(self._control, {"cpu": time.process_time()}, listeners)
-        wire.close_all(listeners)
+        linux.checked(linux.libc.sigprocmask(signal.SIG_BLOCK, _SIGCHLD_SET, None))
+        exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
+        self._watch(exits, partial(self._reap, exits))
+        self._watch(self._control.fileno(), self._obey)
+        wire.send(self._control, {"pid": os.getpid()}, handles)
+        wire.close_all(handles)
         try:
             while self._open:
                 for fd, _ in self._poll.poll():
@@ -60,26 +55,12 @@ class Init:
                         os.close(fd)
         finally:
             self._end()
+            self._handlers.clear()
         # Taking the namespaces down is slow, so it waits until the result has been delivered.
-        while wire.receive(self._control)[0] is not None:
-            pass
-
-    def _prepare(self, groups: cgroup.Groups, scratch: str) -> None:
-        linux.prctl(linux.PR_SET_NAME, b"oxios-init")
-        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-        with step("join a cgroup"):
-            cgroup.join(groups)
-        # 1, unlike 0, also stops a dump from being piped to the host's crash handler.
-        privileges.lower_limit(resource.RLIMIT_CORE, 1)
-        handles = [os.pidfd_open(os.getpid()), *self._tier.prepare(scratch)]
-        # No guest may trace init, or read its memory and descriptors.
-        linux.prctl(linux.PR_SET_DUMPABLE, 0)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
-        self._watch(exits, partial(self._reap, exits))
-        self._watch(self._control.fileno(), self._obey)
-        wire.send(self._control, {"pid": os.getpid()}, handles)
-        wire.close_all(handles)
+        while (message := wire.receive(self._control)[0]) is not None:
+            if "again" in message:
+                return True
+        return False
 
     def _watch(self, fd: int, handler: Callable[[], bool]) -> None:
         self._handlers[fd] = handler

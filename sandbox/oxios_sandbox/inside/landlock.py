@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import struct
+from functools import cache
 
 from oxios_sandbox import linux
 
@@ -32,23 +33,35 @@ def abi() -> int:
         return 0
 
 
+@cache
+def _handled(version: int) -> int:
+    return (1 << 13) - 1 | sum(right for since, right in _ADDED.items() if version >= since)
+
+
+def rule(version: int, path: str, access: str) -> tuple[int, int]:
+    """The rights, and a descriptor of the file, which is the caller's to close."""
+    fd = linux.open_exact(path, os.O_PATH)
+    rights = ACCESS[access] & _handled(version)
+    return rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & _ON_FILES, fd
+
+
 class Ruleset:
     def __init__(self, version: int) -> None:
-        self._handled = (1 << 13) - 1 | sum(v for since, v in _ADDED.items() if version >= since)
+        self._version = version
         attributes = struct.pack(
-            "QQQ", self._handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0
+            "QQQ", _handled(version), 0, _SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0
         )
         self._fd = linux.syscall("landlock_create_ruleset", attributes, len(attributes), 0)
 
+    def add(self, made: tuple[int, int]) -> None:
+        linux.syscall("landlock_add_rule", self._fd, 1, struct.pack("=Qi", *made), 0)
+
     def allow(self, path: str, access: str) -> None:
-        fd = linux.open_exact(path, os.O_PATH)
+        made = rule(self._version, path, access)
         try:
-            rights = ACCESS[access] & self._handled
-            if not stat.S_ISDIR(os.fstat(fd).st_mode):
-                rights &= _ON_FILES
-            linux.syscall("landlock_add_rule", self._fd, 1, struct.pack("=Qi", rights, fd), 0)
+            self.add(made)
         finally:
-            os.close(fd)
+            os.close(made[1])
 
     def enforce(self) -> None:
         linux.syscall("landlock_restrict_self", self._fd, 0)

@@ -6,6 +6,7 @@ just long enough to clear away what its sandboxes used.
 
 from __future__ import annotations
 
+import fcntl
 import gc
 import os
 import select
@@ -15,9 +16,12 @@ from contextlib import suppress
 
 from oxios_sandbox import cgroup, linux, wire
 from oxios_sandbox.inside import leftovers, root, spawn, tiers
-from oxios_sandbox.inside.init import Init, Worker
+from oxios_sandbox.inside.init import Engine
+from oxios_sandbox.inside.prepare import become_init
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
+
+_NS_GET_USERNS = 0xB701
 
 
 class Launcher:
@@ -25,7 +29,7 @@ class Launcher:
         self._kernel = kernel
         self._settings = settings
         self._tier = (tiers.Full if settings["tier"] == "full" else tiers.LandlockOnly)(settings)
-        self._worker: Worker | None = None
+        self._worker: Engine | None = None
         if settings["wasm"]:
             from oxios_sandbox.inside import wasm
 
@@ -56,6 +60,9 @@ class Launcher:
                     self._preload(*request["preload"])
                 elif request["release"] in self._live:
                     pidfd = os.pidfd_open(self._live[request["release"]])
+                    if isinstance(self._tier, tiers.Full):
+                        # Or a mould that is about to cast would finish that first.
+                        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
                     self._ending[pidfd] = request["release"]
                     self._poll.register(pidfd, select.POLLIN)
 
@@ -76,7 +83,7 @@ class Launcher:
                 return
             try:
                 spawn.close_except([control.fileno()])
-                Init(control, self._tier, self._worker).run(groups, self._scratch(name))
+                become_init(control, self._tier, self._worker, groups, self._scratch(name))
             except ConnectionError:
                 pass
             except BaseException as error:
@@ -107,7 +114,7 @@ class Launcher:
 
 
 def _amend(operations: list[list[object]], fds: list[int]) -> None:
-    """Mounts in a running sandbox, whose init no longer may. `fds`: a reply, then namespaces."""
+    """Mounts in a running sandbox, whose init no longer may. `fds`: a reply, and its mounts."""
     if pid := os.fork():
         wire.close_all(fds)
         os.waitpid(pid, 0)
@@ -115,7 +122,7 @@ def _amend(operations: list[list[object]], fds: list[int]) -> None:
     reply = socket.socket(fileno=fds[0])
     try:
         with step("enter the sandbox"):
-            for namespace in fds[1:]:
+            for namespace in (fcntl.ioctl(fds[1], _NS_GET_USERNS), fds[1]):
                 linux.checked(linux.libc.setns(namespace, 0))
         root.carry_out(operations)
         wire.send(reply, {})

@@ -87,6 +87,11 @@ def bind_trusted(source: str, target: str, attributes: int) -> None:
     linux.syscall("mount_setattr", linux.AT_FDCWD, name, _AT_RECURSIVE, change, len(change))
 
 
+def show(source: str, target: str) -> None:
+    """Mounts one of our own files or folders elsewhere, with the attributes that it has."""
+    linux.checked(linux.libc.mount(source.encode(), target.encode(), None, BIND, None))
+
+
 def overlay(folder: str, upper: str, work: str) -> None:
     layers = [linux.open_exact(HOST + path, os.O_PATH) for path in (folder, upper, work)]
     target = make(folder)

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from oxios_sandbox import layout, linux
-from oxios_sandbox.inside import mounts
+from oxios_sandbox.inside import mounts, scratch
 from oxios_sandbox.inside.mounts import NO_DEV, NO_EXEC, NO_SUID, READ_ONLY
 from oxios_sandbox.inside.steps import step
 
-_SCRATCH = f"{layout.PRIVATE}/scratch"
+# A device that cannot be opened, to cover files with.
+_COVER = f"{os.path.dirname(layout.PINS)}/cover"
 # Real root may read these with no privilege, and they describe the whole machine.
 _ROOT_ONLY = ("slabinfo", "vmallocinfo", "timer_list", "pagetypeinfo", "kpageflags", "kpagecount")
 
@@ -24,7 +25,12 @@ def survey() -> list[tuple[str, str, bool]]:
     return [(p, real[p], os.path.islink(p) and real[p].startswith(inside)) for p in paths]
 
 
-def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
+def secret_in_proc(real_root: bool) -> list[str]:
+    paths = (f"/proc/{name}" for name in ("keys", *(_ROOT_ONLY if real_root else ())))
+    return list(filter(os.path.exists, paths))
+
+
+def build(system: list[tuple[str, str, bool]]) -> None:
     with step("make a private root"):
         mounts.mount("", "/", mounts.RECURSIVE | mounts.PRIVATE)
         # Any folder will do: the pivot takes the new root away from it again.
@@ -32,7 +38,7 @@ def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
         os.makedirs(f"/dev{layout.HOST}")
         linux.syscall("pivot_root", b"/dev", f"/dev{layout.HOST}".encode())
         os.chdir("/")
-        for folder in ("/proc", "/etc", "/dev", "/dev/pts", _SCRATCH, layout.EMPTY):
+        for folder in ("/proc", "/etc", "/dev", "/dev/pts", layout.EMPTY):
             os.mkdir(folder)
         os.mkdir(os.path.dirname(layout.PINS), 0)
         os.mkdir(layout.PINS)
@@ -44,22 +50,37 @@ def build(system: list[tuple[str, str, bool]], real_root: bool) -> None:
                 mounts.bind_trusted(layout.HOST + real, path, READ_ONLY | NO_SUID | NO_DEV)
     with step("mount /dev"):
         _devices()
-    with step("mount /proc"):
-        # Read-only, since many files in /proc/sys ask only whether the writer's uid is 0.
-        mounts.mount("proc", "/proc", READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
-        for name in ("keys", *(_ROOT_ONLY if real_root else ())):
-            if os.path.exists(f"/proc/{name}"):
-                mounts.hide(f"/proc/{name}")
     with step("mount the scratch space"):
-        mounts.mount("tmpfs", _SCRATCH, NO_SUID | NO_DEV, "mode=755")
-        for name, targets in (
-            ("tmp", ("/tmp", layout.TMP)),
-            ("shm", ("/dev/shm",)),
-            ("home", (layout.HOME,)),
-        ):
-            os.mkdir(f"{_SCRATCH}/{name}", 0o700)
-            for target in targets:
-                mounts.bind_trusted(f"{_SCRATCH}/{name}", target, NO_SUID | NO_DEV)
+        scratch.make()
+
+
+def mount_own(secrets: list[str]) -> None:
+    """What no two sandboxes may share, but for the scratch space."""
+    with step("mount /proc"):
+        _mount_proc()
+        for path in secrets:
+            mounts.show(_COVER, path)
+    with step("mount /dev/pts"):
+        options = "newinstance,ptmxmode=666,mode=620,max=64"
+        mounts.mount("devpts", "/dev/pts", NO_SUID | NO_EXEC, options)
+
+
+def _mount_proc() -> None:
+    # Read-only, since many files in /proc/sys ask only whether the writer's uid is 0.
+    mounts.mount("proc", "/proc", READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
+
+
+def proc_for_casts() -> int:
+    """In a mould. Returns a writable /proc that is mounted nowhere, for casts to map their ids in.
+
+    Linux lets a cast mount its own /proc only where one with nothing covered is mounted already.
+    """
+    mounts.detach("/proc")
+    mounts.mount("proc", "/proc", NO_SUID | NO_DEV | NO_EXEC)
+    writable = os.open("/proc", os.O_PATH)
+    mounts.detach("/proc")
+    _mount_proc()
+    return writable
 
 
 def _devices() -> None:
@@ -67,9 +88,7 @@ def _devices() -> None:
         if os.path.exists(layout.HOST + path):
             # A device works on a read-only mount, and its owner cannot chmod the host's node.
             mounts.bind_trusted(layout.HOST + path, path, READ_ONLY | NO_SUID)
-    mounts.mount(
-        "devpts", "/dev/pts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=666,mode=620,max=64"
-    )
+    mounts.bind_trusted("/dev/null", _COVER, READ_ONLY | NO_SUID | NO_DEV)
     os.symlink("pts/ptmx", "/dev/ptmx")
     os.symlink("/proc/self/fd", "/dev/fd")
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
@@ -103,13 +122,8 @@ def _frame(path: str) -> None:
     mounts.attach(mounts.copy_of(source, 0), path, create=True)
 
 
-def _size_scratch(size: int) -> None:
-    options = f"size={max(size, 4096)},nr_inodes={max(size // 4096, 1024)}"
-    mounts.mount("", _SCRATCH, mounts.REMOUNT | NO_SUID | NO_DEV, options)
-
-
 OPERATIONS: dict[str, Callable[..., None]] = {
-    "size the scratch space to": _size_scratch,
+    "size the scratch space to": scratch.resize,
     "write": put,
     "frame": _frame,
     "make": _folder,

@@ -39,55 +39,67 @@ class Full:
 
     def __init__(self, settings: Message) -> None:
         self._settings = settings
-        self._inside, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
+        self.abi: int = settings["landlock_abi"]
+        self.ids, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
+        self._secrets = root.secret_in_proc(real_root=self._outside[0] == 0)
         self._sealed = bytes.fromhex(settings["sealed"])
         # Once, in the launcher, since compiling it is slow. Every sandbox inherits it.
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         privileges.load_filter(bytes.fromhex(settings["known"]))
-        self._etc_version = -1
+        self._system_version: list[int] | None = None
 
     def fork(self) -> int:
-        if self._etc_version != (version := os.stat("/etc").st_mtime_ns):
-            self._etc_version, self._system = version, root.survey()
+        if self._system_version != (version := layout.system_version()):
+            self._system_version, self._system = version, root.survey()
+            mounted = [
+                p for p, _, as_link in self._system if not (as_link or p.startswith("/etc/"))
+            ]
+            # Landlock's rules for what every sandbox has.
+            self.rules = [
+                *(("/", "list"), ("/dev", "device")),
+                *((path, "read") for path in ("/proc", "/etc", *mounted)),
+                *((path, "write") for path in (layout.TMP, "/dev/shm", layout.HOME)),
+            ]
         with step("create namespaces"):
             return namespaces.clone()
 
-    def prepare(self, scratch: str) -> list[int]:
-        """Does all that needs no grant. Returns what the kernel watches the sandbox through."""
+    def prepare(self, scratch: str) -> None:
+        """Does all that needs no grant."""
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         with step("map the user"):
-            namespaces.map_ids(self._inside, self._outside)
-        root.build(self._system, real_root=self._outside[0] == 0)
+            namespaces.map_ids(self.ids, self._outside)
+        root.build(self._system)
+        self.mount_own()
         with step("start the loopback interface"):
             namespaces.start_network()
         with step("prepare Landlock"):
-            self._rules = Ruleset(self._settings["landlock_abi"])
-            self._rules.allow("/", "list")
-            self._rules.allow("/dev", "device")
-            system = [path for path, _, as_link in self._system if not as_link]
-            for path in ("/proc", "/etc", *(p for p in system if not p.startswith("/etc/"))):
-                self._rules.allow(path, "read")
-            for path in ("/tmp", "/dev/shm", layout.HOME):
-                self._rules.allow(path, "write")
-        spaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
-        return [os.open("/", os.O_PATH), *spaces]
+            self._ruleset = Ruleset(self.abi)
+            for path, access in self.rules:
+                self._ruleset.allow(path, access)
+
+    def mount_own(self) -> None:
+        root.mount_own(self._secrets)
 
     def seal(self, plan: Message) -> list[int]:
-        """Applies a grant. Returns the listening sockets that it asked for."""
+        """Applies a grant. Returns what `confine` does."""
         root.carry_out(plan["operations"])
         root.finish()
-        listeners = []
-        for address, port in plan["listeners"]:
-            with step(f"listen on {address} port {port}"):
-                listeners.append(namespaces.listen(address, port))
         with step("confine the sandbox"):
             for path, access in plan["rules"]:
-                self._rules.allow(path, access)
-            privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
-            privileges.drop_capabilities()
-            self._rules.enforce()
-            privileges.load_filter(self._sealed)
-        return listeners
+                self._ruleset.allow(path, access)
+            return self.confine(self._ruleset, plan)
+
+    def confine(self, ruleset: Ruleset, plan: Message) -> list[int]:
+        """Returns the root, the mount namespace and the listening sockets, for the kernel."""
+        handles = [os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)]
+        for address, port in plan["listeners"]:
+            with step(f"listen on {address} port {port}"):
+                handles.append(namespaces.listen(address, port))
+        privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
+        privileges.drop_capabilities()
+        ruleset.enforce()
+        privileges.load_filter(self._sealed)
+        return handles
 
     def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
         return spawn.direct(program, request["argv"], request["env"], stdio)
@@ -112,7 +124,7 @@ class LandlockOnly:
     def fork(self) -> int:
         return os.fork()
 
-    def prepare(self, scratch: str) -> list[int]:
+    def prepare(self, scratch: str) -> None:
         os.setsid()
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         with step("list this process's children"):
@@ -120,7 +132,6 @@ class LandlockOnly:
         with step("make the scratch folder"):
             for folder in (scratch, f"{scratch}/tmp", f"{scratch}/home"):
                 os.mkdir(folder, 0o700)
-        return []
 
     def seal(self, plan: Message) -> list[int]:
         root.carry_out(plan["operations"])

@@ -1,0 +1,46 @@
+"""A new sandbox, from the clone until it takes commands."""
+
+from __future__ import annotations
+
+import os
+import resource
+import socket
+
+from oxios_sandbox import cgroup, linux, wire
+from oxios_sandbox.inside import privileges
+from oxios_sandbox.inside.init import Engine, Init
+from oxios_sandbox.inside.mould import Mould
+from oxios_sandbox.inside.steps import StepFailed, step
+from oxios_sandbox.inside.tiers import Full, LandlockOnly
+
+
+def become_init(
+    control: socket.socket,
+    tier: Full | LandlockOnly,
+    engine: Engine | None,
+    groups: cgroup.Groups,
+    scratch: str,
+) -> None:
+    """Does all that needs no grant, waits for one, and serves until the sandbox ends."""
+    try:
+        linux.prctl(linux.PR_SET_NAME, b"oxios-init")
+        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+        with step("join a cgroup"):
+            cgroup.join(groups)
+        # 1, unlike 0, also stops a dump from being piped to the host's crash handler.
+        privileges.lower_limit(resource.RLIMIT_CORE, 1)
+        pidfd = os.pidfd_open(os.getpid())
+        tier.prepare(scratch)
+        # No guest may trace init, or read its memory and descriptors.
+        linux.prctl(linux.PR_SET_DUMPABLE, 0)
+        plan, _ = wire.receive(control)
+        if plan is None:
+            return
+        if plan.get("mould") and isinstance(tier, Full):
+            Mould(control, tier, plan, pidfd, groups).serve()
+            return
+        handles = [pidfd, *tier.seal(plan)]
+    except StepFailed as failure:
+        wire.send(control, failure.reply)
+        return
+    Init(control, tier, engine).serve(plan, handles)

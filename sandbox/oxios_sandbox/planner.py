@@ -1,0 +1,72 @@
+"""Gives each spec its plan, and works a plan out again only when its evidence has changed."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from oxios_sandbox import layout, plan
+from oxios_sandbox.plan import Plan
+from oxios_sandbox.spec import Spec
+from oxios_sandbox.wire import Message
+
+_REMEMBERED = 128
+# Each pin is held open by the kernel while a sandbox waits.
+_MAX_PINS = 32
+
+
+@dataclass(frozen=True)
+class Recipe:
+    plan: Plan
+    # All that init is told.
+    sealing: Message
+    # Sandboxes with the same key can stand in for each other. Empty if none can be made ahead.
+    key: str = ""
+
+
+class Planner:
+    def __init__(self) -> None:
+        self.system = [os.path.realpath(path) for path in layout.system_paths()]
+        self._lock = threading.Lock()
+        self._known: dict[Hashable, Recipe] = {}
+
+    def without_namespaces(self, spec: Spec, scratch: str, *, shared: bool) -> Recipe:
+        steps = plan.without_namespaces(spec, self.system, scratch)
+        return Recipe(steps, _sealing(spec, steps, shared))
+
+    def with_namespaces(self, spec: Spec, *, shared: bool) -> Recipe:
+        if shared or spec.listeners or spec.overlays:
+            steps = plan.with_namespaces(spec, self.system)
+            return Recipe(steps, _sealing(spec, steps, shared))
+        asked = (spec.view, spec.limits, spec.assets, spec.hosts, *spec.home_files.items())
+        if (known := self._known.get(asked)) and known.plan.evidence.holds():
+            return known
+        recipe = self._repeatable(spec)
+        with self._lock:
+            self._known[asked] = recipe
+            if len(self._known) > _REMEMBERED:
+                del self._known[next(iter(self._known))]
+        return recipe
+
+    def _repeatable(self, spec: Spec) -> Recipe:
+        steps = plan.with_namespaces(spec, self.system)
+        sealing = _sealing(spec, steps, False)
+        if len(steps.masks.pinned) > _MAX_PINS:
+            return Recipe(steps, sealing)
+        files = [*map(steps.evidence.status, (*steps.sources.values(), *steps.masks.pinned))]
+        return Recipe(steps, sealing, json.dumps([sealing, spec.limits.memory_bytes, files]))
+
+
+def _sealing(spec: Spec, steps: Plan, shared: bool) -> Message:
+    return {
+        "operations": steps.operations,
+        "rules": steps.rules,
+        "listeners": spec.listeners,
+        "processes": spec.limits.processes + 1,
+        "shared": shared,
+        # What earlier guests of a mould may have left charged to it, mostly as cached files.
+        "leftover_bytes": layout.INIT_BYTES + spec.limits.memory_bytes // 32,
+    }
