@@ -22,7 +22,7 @@ _MAX_ANSWERS = 512
 
 def _status(path: str) -> Status:
     try:
-        return os.lstat(path)[:3]  # type: ignore[return-value]
+        return os.lstat(path)[:3]
     except OSError as error:
         return error.errno or errno.EIO
 

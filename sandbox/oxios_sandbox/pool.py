@@ -172,7 +172,7 @@ class Pool:
     def _stock_up(self, recipe: Recipe) -> None:
         with self._lock:
             self._drop_stale()
-            stock = self._stocks[recipe.key] = self._stocks.pop(recipe.key, None) or _Stock()
+            stock = self._stocks[recipe.key] = self._stocks.pop(recipe.key, _Stock())
             stock.uses += 1
             if self._warm and stock.uses > 1:
                 for _ in range(max(1, self._warm - len(stock.shells))):
