@@ -5,6 +5,7 @@ What this file exports, and the generated messages in `oxios.v1`, are public.
 
 from oxios._client import AsyncKernel, Kernel, connect, connect_async, local, local_async
 from oxios._terms import Terms
+from oxios._tls import fingerprint
 from oxios._token import Token
 from oxios.errors import (
     BudgetExceeded,
@@ -46,6 +47,7 @@ __all__ = [
     "Unenforceable",
     "connect",
     "connect_async",
+    "fingerprint",
     "local",
     "local_async",
 ]

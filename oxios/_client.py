@@ -13,10 +13,11 @@ from google.protobuf.message import Message
 
 from oxios import _address
 from oxios._catalog import Rpc, catalog
+from oxios._channel import Connection, open_channel
 from oxios._embedded import EmbeddedKernel
 from oxios._terms import StrPath, Terms, as_list, tool_name
 from oxios._token import Token
-from oxios._transport import CHANNEL_OPTIONS, AsyncTransport, Transport
+from oxios._transport import AsyncTransport, Transport
 from oxios.errors import InvalidRequest, InvalidToken
 from oxios.v1.stubs import AsyncStubs, Stubs
 
@@ -131,19 +132,28 @@ def _as_token(token: Token | str | None) -> Token:
     return token if isinstance(token, Token) else Token(token)
 
 
-def connect(address: str | None = None, token: Token | str | None = None) -> Kernel:
-    """A handle on a running kernel. The defaults are OXIOS_ADDRESS and OXIOS_TOKEN."""
+def connect(
+    address: str | None = None, token: Token | str | None = None, **connection: Unpack[Connection]
+) -> Kernel:
+    """A handle on a running kernel. The defaults are OXIOS_ADDRESS and OXIOS_TOKEN.
+
+    For a tls:// address, `ca` is the file of the authority to trust (OXIOS_TLS_CA), `cert` and
+    `key` are the client's own (OXIOS_TLS_CERT, OXIOS_TLS_KEY), and `server_name` is the name to
+    expect, if not the address's (OXIOS_TLS_NAME). Over TCP, the kernel is pinged after `keepalive`
+    seconds of silence (OXIOS_KEEPALIVE).
+    """
     address, token = _address.resolve(address), _as_token(token)
-    channel = grpc.insecure_channel(_address.target(address), CHANNEL_OPTIONS)
-    kernel = Kernel(Transport(channel, address, token))
+    kernel = Kernel(Transport(open_channel(address, **connection), address, token))
     kernel._owns_channel = True
     return kernel
 
 
-def connect_async(address: str | None = None, token: Token | str | None = None) -> AsyncKernel:
+def connect_async(
+    address: str | None = None, token: Token | str | None = None, **connection: Unpack[Connection]
+) -> AsyncKernel:
     """`connect` for asyncio. Call it inside the event loop."""
     address, token = _address.resolve(address), _as_token(token)
-    channel = grpc.aio.insecure_channel(_address.target(address), CHANNEL_OPTIONS)
+    channel = open_channel(address, grpc.aio, **connection)
     kernel = AsyncKernel(AsyncTransport(channel, address, token))
     kernel._owns_channel = True
     return kernel

@@ -179,6 +179,16 @@ def normal_domain_right(text: str) -> str:
     return f"{one_of(domain, DOMAINS, 'domain')}:{one_of(right, RIGHTS, 'right')}"
 
 
+def normal_certificate(text: str) -> str:
+    """Also as openssl prints a fingerprint, in capitals and with colons."""
+    digits = text.lower().removeprefix("sha256:").replace(":", "")
+    if not re.fullmatch("[0-9a-f]{64}", digits):
+        raise ValueError(
+            f"{text[:128]!r} is not a certificate's fingerprint: sha256: and 64 hexadecimal digits"
+        )
+    return f"sha256:{digits}"
+
+
 @dataclass(frozen=True)
 class Kind:
     flag: str
@@ -207,4 +217,5 @@ KINDS = {
     "allow": Kind("--allow", normal_domain_right, meet_equal),
     "spaces": Kind("--space", normal_space, meet_spaces, default=(DEFAULT_SPACE,)),
     "tools": Kind("--tool", normal_name, meet_equal, is_filter=True),
+    "certificates": Kind("--certificate", normal_certificate, meet_equal, is_filter=True),
 }

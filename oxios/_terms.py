@@ -34,6 +34,7 @@ class Terms(TypedDict, total=False):
     allow: Iterable[str]
     spaces: Iterable[str]
     tools: Iterable[str]
+    certificates: Iterable[str]
     ttl: float | str
     memory: int | str
     timeout: float | str

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -10,18 +12,22 @@ import grpc
 from google.protobuf.message import Message
 
 from oxios import _status
+from oxios._patience import Retries, default_deadline
 from oxios._token import Token
 from oxios.errors import InvalidRequest
 
 M = TypeVar("M", bound=Message)
 
 ALIAS_KEY = "oxios-alias"
+# Says that the token is someone else's, so the connection's certificate must not count for it.
+RELAYED_KEY = "oxios-relayed"
+_FOREVER = float("inf")
 MAX_MESSAGE_BYTES = 64 << 20
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # A bearer token must not be handed to whatever proxy the environment names.
     ("grpc.enable_http_proxy", 0),
-    # A command must never run twice.
+    # A command must never run twice, so _patience alone decides what is sent again.
     ("grpc.enable_retries", 0),
     # Find a restarted kernel promptly.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -116,12 +122,14 @@ class AsyncReplies(Generic[M]):
 
 
 class _Base:
+    _marks: tuple[tuple[str, str], ...] = ()
+
     def __init__(self, channel: Any, address: str, token: Token, alias: str = "") -> None:
         self.channel = channel
         self.address = address
         self.token = token
         under = [(ALIAS_KEY, alias)] if alias else []
-        self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under)
+        self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under, *self._marks)
         self._methods: dict[str, Any] = {}
 
     def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:
@@ -139,7 +147,16 @@ class _Base:
         method = self._method(path, request, response, replies)
         if hasattr(request, "__iter__"):
             request = iter(request)
-        return method(request, timeout=deadline, metadata=self._metadata)
+        timeout = None if deadline == _FOREVER else deadline
+        return method(request, timeout=timeout, metadata=self._metadata + _trace())
+
+
+def _trace() -> tuple[tuple[str, str], ...]:
+    """The caller's place in a trace, if its program has loaded OpenTelemetry."""
+    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if current is None or not (at := current().get_span_context()).is_valid:
+        return ()
+    return (("traceparent", f"00-{at.trace_id:032x}-{at.span_id:016x}-{at.trace_flags:02x}"),)
 
 
 def _serialize(message: Message) -> bytes:
@@ -148,16 +165,21 @@ def _serialize(message: Message) -> bytes:
 
 class Transport(_Base):
     def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
-        try:
-            reply: M = self._start(path, request, response, deadline, "unary")
-        except grpc.RpcError as failure:
-            raise _status.unpack(failure, self.address) from None
-        return reply
+        left = default_deadline(path, request) if deadline is None else deadline
+        end, retries = left and time.monotonic() + left, None
+        while True:
+            try:
+                reply: M = self._start(path, request, response, left, "unary")
+                return reply
+            except grpc.RpcError as failure:
+                retries = retries or Retries(path, request, self.address, end)
+                time.sleep(retries.pause_after(failure))
+            left = retries.left()
 
     def future(self, path: str, request: Message, response: type[M]) -> Any:
         """Starts a unary call, and returns gRPC's future for it."""
         method = self._method(path, request, response, "unary")
-        return method.future(request, metadata=self._metadata)
+        return method.future(request, default_deadline(path, request), self._metadata + _trace())
 
     def stream(
         self, path: str, request: Any, response: type[M], deadline: float | None
@@ -169,16 +191,21 @@ class AsyncTransport(_Base):
     async def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
         import asyncio
 
-        call = self._start(path, request, response, deadline, "unary")
-        try:
-            # gRPC would raise a CancelledError of its own, which an anyio scope does not know for
-            # the one that it sent, and so lets out to cancel everything around it.
-            reply: M = await asyncio.shield(call)
-        except grpc.RpcError as failure:
-            raise _status.unpack(failure, self.address) from None
-        finally:
-            call.cancel()
-        return reply
+        left = default_deadline(path, request) if deadline is None else deadline
+        end, retries = left and time.monotonic() + left, None
+        while True:
+            call = self._start(path, request, response, left, "unary")
+            try:
+                # gRPC would raise a CancelledError of its own, which an anyio scope does not know
+                # for the one that it sent, and so lets out to cancel everything around it.
+                reply: M = await asyncio.shield(call)
+                return reply
+            except grpc.RpcError as failure:
+                retries = retries or Retries(path, request, self.address, end)
+                await asyncio.sleep(retries.pause_after(failure))
+            finally:
+                call.cancel()
+            left = retries.left()
 
     def stream(
         self, path: str, request: Any, response: type[M], deadline: float | None

@@ -4,39 +4,49 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import grpc
 
 from oxios._catalog import catalog
 
+_THREADS = 32
+
 
 class Health:
-    """Ready while its store answers, until it starts to stop."""
+    """Ready from `start` to `stop`, while the store answers."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._store_answers = True
-        self._stopping = False
+        self._serving = False
         self._publish: Callable[[], None] = lambda: None
 
     @property
     def ready(self) -> bool:
-        return self._store_answers and not self._stopping
+        return self._store_answers and self._serving
 
     def report_store(self, answers: bool) -> None:
         with self._lock:
             self._store_answers = answers
             self._publish()
 
+    def start(self) -> None:
+        with self._lock:
+            self._serving = True
+            self._publish()
+
     def stop(self) -> None:
         with self._lock:
-            self._stopping = True
+            self._serving = False
             self._publish()
 
     def add_services(self, server: grpc.Server) -> None:
         """Health and reflection tell only that a kernel is there, and what its protos are."""
         from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-        from grpc_reflection.v1alpha import reflection
+        from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
         names = sorted({rpc.method.containing_service.full_name for rpc in catalog().values()})
         checks, statuses = health.HealthServicer(), health_pb2.HealthCheckResponse
@@ -52,7 +62,19 @@ class Health:
         with self._lock:
             self._publish = publish
             publish()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        mirror = reflection.ReflectionServicer(
+            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
         )
+        _set_apart(checks, "Check", "Watch")
+        _set_apart(mirror, "ServerReflectionInfo")
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(mirror, server)  # type: ignore[no-untyped-call]
+
+
+def _set_apart(servicer: object, *methods: str) -> None:
+    """Gives them threads of their own, or strangers could hold all those that calls need."""
+    threads = ThreadPoolExecutor(_THREADS, "oxios-open")
+    for name in methods:
+        method: Any = partial(getattr(servicer, name))
+        vars(method).update(vars(method.func), experimental_thread_pool=threads)
+        setattr(servicer, name, method)

@@ -1,26 +1,25 @@
-"""Wires a kernel together. Only this module opens the home, the keys and the sockets."""
+"""Wires a kernel together. No other opens the home, the keys and the sockets."""
 
 from __future__ import annotations
 
+import importlib
 import os
 import resource
-import socket
-import stat
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import grpc
 
 from oxios import _address
 from oxios._catalog import catalog
-from oxios._token import MAX_LENGTH
-from oxios._transport import MAX_MESSAGE_BYTES
-from oxios.errors import Conflict, InvalidRequest
+from oxios.errors import InvalidRequest
 from oxios_sandbox import linux
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
-from oxios_server import services
+from oxios_server import listening, services
 from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.deeds import Deeds
 from oxios_server.authority.keys import Keys
@@ -37,6 +36,7 @@ from oxios_server.gate.wire import Handlers
 from oxios_server.health import Health
 from oxios_server.home import Home
 from oxios_server.mcp.gateway import Hub
+from oxios_server.observe import setup as observe
 from oxios_server.programs import bundled
 from oxios_server.programs.library import Library
 from oxios_server.runs.box import Yard
@@ -46,14 +46,10 @@ from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
 from oxios_server.state import open_state
 
+if TYPE_CHECKING:
+    from oxios_server.certificates import Certificates
+
 _M_ARENA_MAX = -8
-_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.max_metadata_size", 2 * MAX_LENGTH),
-    ("grpc.absolute_max_metadata_size", 4 * MAX_LENGTH),
-    # Or a second kernel could bind the same port and take half the calls.
-    ("grpc.so_reuseport", 0),
-)
 
 
 class Kernel:
@@ -68,6 +64,7 @@ class Kernel:
     ) -> None:
         config = config or load(home)
         self.health = Health()
+        certificates = check(config, addresses) if addresses else None
         entries = table.build(catalog().values(), services.handlers(catalog().values()))
         with ExitStack() as stack:
             keys = Keys(home)
@@ -84,11 +81,9 @@ class Kernel:
             store, registry, peers = state.store, state.registry, state.peers
             self.engine = engine or Engine()
             stack.callback(self.engine.close)
-            private = [home.spelling, *config.private]
-            private += filter(None, map(_address.socket_path, (*addresses, *config.listen)))
             yard = Yard(
                 engine=self.engine,
-                reserved=Reserved.for_kernel(private),
+                reserved=_reserved(home, config, addresses),
                 secrets=Secrets(home),
                 modules=Cache(os.path.realpath(home.path / "cache" / "wasm")),
                 room=Quota("sandboxes", per_tree=128, in_all=256),
@@ -122,16 +117,24 @@ class Kernel:
             )
             threads = ThreadPoolExecutor(THREADS, "oxios-call")
             stack.callback(threads.shutdown, wait=False)
-            self._gate = Gate(parts, entries)
+            observers = observe.Observers()
+            if addresses:
+                observers = observe.start(stack, config, self.health, yard.gauge, certificates)
+            self.metrics_address = observers.metrics_address
+            self._gate = Gate(parts, entries, observers.watchers)
             stack.callback(self._gate.close)
-            server = grpc.server(threads, [Handlers(self._gate, entries)], options=_OPTIONS)
+            options = listening.options(addresses, config.keepalive)
+            server = grpc.server(threads, [Handlers(self._gate, entries)], options=options)
             if addresses:
                 self.health.add_services(server)
             with home.locked():
-                self.addresses = [_listen(server, address) for address in addresses]
+                self.addresses = [
+                    listening.listen(server, address, certificates) for address in addresses
+                ]
                 # For its own agents and jobs.
-                own = _listen(server, peers.private_address)
+                own = listening.listen(server, peers.private_address)
                 self.address = self.addresses[0] if addresses else own
+                self.health.start()
                 server.start()
             stack.callback(lambda: server.stop(0).wait())
             # First, so that each caller is told how its command ended.
@@ -157,6 +160,31 @@ class Kernel:
         self.close()
 
 
+def check(config: Config, addresses: tuple[str, ...]) -> Certificates | None:
+    """Raises InvalidRequest for what would stop a kernel from serving, short of a busy port."""
+    if config.traces:
+        importlib.import_module("oxios_server.observe.traces")
+    if not config.tls:
+        if secure := next(filter(_address.is_tls, addresses), None):
+            raise listening.no_certificate(secure)
+        return None
+    from oxios_server.certificates import Certificates
+
+    try:
+        return Certificates(config.tls)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{config.file}: {error}") from None
+
+
+def _reserved(home: Home, config: Config, addresses: tuple[str, ...]) -> Reserved:
+    sockets = filter(None, map(_address.socket_path, (*addresses, *config.listen)))
+    reserved = Reserved.for_kernel([home.spelling, *config.private, *sockets])
+    if not config.trusted:
+        return reserved
+    # Not hidden, since they are no secret and guests may need the same authority's certificate.
+    return replace(reserved, protect=(*reserved.protect, *Reserved.for_kernel(config.trusted).hide))
+
+
 def tune_process() -> None:
     """For a process that is the kernel's alone, before it has threads."""
     # With an arena for each thread, the buffers of one large transfer stay behind in all of them.
@@ -171,28 +199,3 @@ def _start_clock(board: Board) -> Callable[[], None]:
     from oxios_server.delegation.cron import Clock
 
     return Clock(board).close
-
-
-def _listen(server: grpc.Server, address: str) -> str:
-    path = _address.socket_path(address)
-    if path:
-        _check_free(path)
-    try:
-        port = server.add_insecure_port(_address.target(address))
-    except RuntimeError:
-        raise InvalidRequest(f"cannot listen on {address}: it is in use, or not ours") from None
-    if path:
-        os.chmod(path, 0o600)
-    return address if path else f"{address.rpartition(':')[0]}:{port}"
-
-
-def _check_free(path: str) -> None:
-    """gRPC would replace the socket of a live kernel without a word."""
-    if not os.path.isdir(os.path.dirname(path)):
-        raise InvalidRequest(f"cannot listen on {path}: its folder does not exist")
-    with suppress(FileNotFoundError, ConnectionRefusedError):
-        if not stat.S_ISSOCK(os.lstat(path).st_mode):
-            raise InvalidRequest(f"cannot listen on {path}: it is not a socket")
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.connect(path)
-        raise Conflict(f"a kernel is already serving at {path}")

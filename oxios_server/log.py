@@ -7,17 +7,24 @@ from collections.abc import MutableMapping
 from typing import Any
 
 from oxios._token import redact
+from oxios_server.text import safe
 
 LEVELS = ("debug", "info", "warning", "error")
 _logger: Any = None
+_hears_info = False
 
 
 def configure(level: str, *, as_json: bool) -> None:
-    global _logger
+    global _logger, _hears_info
     import structlog
 
+    _hears_info = level in ("debug", "info")
+
     def render(logger: Any, name: str, event: MutableMapping[str, Any]) -> str:
-        return redact(str(renderer(logger, name, event)))
+        if as_json:
+            return redact(str(renderer(logger, name, event)))
+        # Only a record's first line starts at the margin, so no text can pass for a record.
+        return "\n    ".join(map(safe, str(renderer(logger, name, event)).split("\n")))
 
     renderer: Any = (
         structlog.processors.JSONRenderer()
@@ -37,6 +44,34 @@ def configure(level: str, *, as_json: bool) -> None:
     ).bind()
 
 
+def capture_the_rest() -> None:
+    """For a process that is the kernel's alone: libraries and dying threads log here too."""
+    import logging
+    import threading
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say = _logger.error if record.levelno >= logging.ERROR else _logger.warning
+            try:
+                text = record.getMessage()
+            except (TypeError, ValueError):
+                text = str(record.msg)
+            say("a library reports", source=record.name, text=text, exc_info=record.exc_info)
+
+    def uncaught(error: BaseException | None) -> None:
+        _logger.error("an exception was not handled", exc_info=error)
+
+    logging.basicConfig(handlers=[Forward()], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    sys.excepthook = lambda kind, error, trace: uncaught(error)
+    threading.excepthook = lambda what: uncaught(what.exc_value)
+    sys.unraisablehook = lambda what: uncaught(what.exc_value)
+
+
+def hears_info() -> bool:
+    return _hears_info
+
+
 def info(event: str, **facts: object) -> None:
     if _logger:
         _logger.info(event, **facts)
@@ -48,6 +83,11 @@ def warn(event: str, *lines: str) -> None:
         _logger.warning(event, **({"details": lines} if lines else {}))
     else:
         print("\n       ".join([f"oxios: {event}", *lines]), file=sys.stderr, flush=True)
+
+
+def error(event: str, **facts: object) -> None:
+    if _logger:
+        _logger.error(event, **facts)
 
 
 def failure(event: str, **facts: object) -> None:

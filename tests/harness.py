@@ -74,10 +74,20 @@ class Server:
     """`oxios serve` in a process of its own. `wrapper` is a command to run it under.
 
     `flags` are more of its flags. With `address=False` the configuration says where it listens.
+    `connection` is the owner's keyword arguments to `oxios.connect`.
     """
 
     def __init__(
-        self, home, *, address=None, env=None, wrapper=(), command=OXIOS, own_mounts=False, flags=()
+        self,
+        home,
+        *,
+        address=None,
+        env=None,
+        wrapper=(),
+        command=OXIOS,
+        own_mounts=False,
+        connection=None,
+        flags=(),
     ):
         self.home = Path(home)
         if address is not False:
@@ -101,7 +111,9 @@ class Server:
         self.seen_home = (
             Path(f"/proc/{self.process.pid}/root{self.home}") if own_mounts else self.home
         )
-        self.owner = oxios.connect(self.address, (self.seen_home / "owner.token").read_text())
+        self.owner = oxios.connect(
+            self.address, (self.seen_home / "owner.token").read_text(), **(connection or {})
+        )
 
     def logged(self):
         """The whole lines of its log so far."""

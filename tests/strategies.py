@@ -41,6 +41,7 @@ terms = st.fixed_dictionaries(
         "allow": _some(["memory:read", "memory:write", "cron:read"]),
         "spaces": _some([*SPACES, "*"]),
         "tools": _some(["exec.run", "processes.start"]),
+        "certificates": _some([f"sha256:{digit * 64}" for digit in "abc"]),
         "ttl": st.integers(1, 100),
         "memory": st.integers(1, 1 << 33),
         "timeout": st.integers(1, 100),

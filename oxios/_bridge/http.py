@@ -15,12 +15,12 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from oxios import _address
 from oxios._bridge.server import Context, build
+from oxios._channel import open_channel
 from oxios._client import AsyncKernel
 from oxios._token import MAX_LENGTH, Token, redact
 from oxios._toolbox import AsyncToolbox
-from oxios._transport import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, AsyncTransport
+from oxios._transport import MAX_MESSAGE_BYTES, RELAYED_KEY, AsyncTransport
 from oxios.errors import InvalidToken, OxiosError
 
 PATH = "/mcp"
@@ -30,6 +30,12 @@ _SECURITY = TransportSecuritySettings(
     allowed_origins=[f"http://{host}{port}" for host in _HOSTS for port in ("", ":*")],
 )
 _CACHED_TOKENS = 256
+
+
+class _Relay(AsyncTransport):
+    """Anyone on this host can reach the bridge, so its certificate must vouch for none of them."""
+
+    _marks = ((RELAYED_KEY, "1"),)
 
 
 class _App:
@@ -44,7 +50,7 @@ class _App:
         )
 
     def _open(self, bearer: str) -> tuple[AsyncKernel, AsyncToolbox]:
-        kernel = AsyncKernel(AsyncTransport(self._channel, self._address, Token(bearer)))
+        kernel = AsyncKernel(_Relay(self._channel, self._address, Token(bearer)))
         return kernel, AsyncToolbox(kernel)
 
     def _toolbox(self, context: Context) -> AsyncToolbox:
@@ -84,7 +90,7 @@ def _bearer(request: Request) -> str:
 
 async def serve_http(address: str, listener: socket.socket) -> None:
     """Until SIGINT or SIGTERM."""
-    async with grpc.aio.insecure_channel(_address.target(address), CHANNEL_OPTIONS) as channel:
+    async with open_channel(address, grpc.aio) as channel:
         app = _App(channel, address)
         settings = uvicorn.Config(
             app,

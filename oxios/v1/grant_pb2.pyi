@@ -51,6 +51,7 @@ class Restriction(_message.Message):
     BUDGET_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     SPACES_FIELD_NUMBER: _builtins.int
+    CERTIFICATES_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, so that equal restrictions have different link ids and are revoked apart."""
     label: _builtins.str
@@ -119,6 +120,13 @@ class Restriction(_message.Message):
         leaves this out holds the space `default`.
         """
 
+    @_builtins.property
+    def certificates(self) -> Global___Names:
+        """A filter on who may present the token: a call must come with one of these TLS client
+        certificates, each named as sha256: and the hexadecimal SHA-256 of its DER form. Every link
+        that has a list must list it. If no link has one, the token works for any bearer.
+        """
+
     def __init__(
         self,
         *,
@@ -143,10 +151,11 @@ class Restriction(_message.Message):
         budget: Global___Budget | None = ...,
         origin: Global___Origin | None = ...,
         spaces: Global___Names | None = ...,
+        certificates: Global___Names | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

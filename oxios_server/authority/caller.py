@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from oxios._macaroon import Macaroon
 from oxios._token import Token, link_id, redact, write_caveat
 from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
@@ -29,6 +31,8 @@ class Caller:
     # The macaroon's. Empty under an alias, where the links are those of two tokens.
     identifier: bytes = b""
     alias: str = ""
+    # Signed by `Authenticator.keep`, so this is the kernel acting for the token's holder.
+    kept: bool = False
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
@@ -66,6 +70,7 @@ class Caller:
 class Authenticator:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        self._own_key = os.urandom(32)
         self._lock = threading.Lock()
         self._cache: OrderedDict[bytes, Caller] = OrderedDict()
 
@@ -81,9 +86,24 @@ class Authenticator:
         self._keys.check(caller.key)
         return caller
 
+    def keep(self, caller: Caller) -> Token:
+        """The same links, under a key that never leaves this process.
+
+        A bound token's agents and jobs call the gate with this, having no certificate to show.
+        """
+        macaroon = Macaroon.issue(self._own_key, caller.identifier)
+        for link in caller.links:
+            macaroon = macaroon.add(link.restriction.encode())
+        return Token._wrap(macaroon)
+
     def _read(self, token: Token) -> Caller:
         # First, so that no caveat of a forged token is ever parsed.
-        self._keys.verify(token)
+        try:
+            self._keys.verify(token)
+            kept = False
+        except InvalidToken:
+            if not (kept := token._macaroon.signed_by(self._own_key)):
+                raise
         try:
             grant = effective(token._links)
         except ValueError as error:
@@ -93,4 +113,4 @@ class Authenticator:
         ids = token.link_ids
         parts = zip(ids, ("", *ids), token._macaroon.caveats, token._links, strict=False)
         links = (Link(id, up, text.decode(), amounts(link.budget)) for id, up, text, link in parts)
-        return Caller(tuple(links), grant, key_of(token), token._macaroon.identifier)
+        return Caller(tuple(links), grant, key_of(token), token._macaroon.identifier, kept=kept)

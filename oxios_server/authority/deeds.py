@@ -14,7 +14,7 @@ import json
 from oxios._token import Token
 from oxios.errors import InvalidToken
 from oxios_server.authority.caller import Authenticator, Caller
-from oxios_server.authority.keys import Keys, key_of
+from oxios_server.authority.keys import Keys
 
 
 class Deeds:
@@ -25,7 +25,8 @@ class Deeds:
     def token_of(self, caller: Caller) -> Token:
         """Raises InvalidToken under an alias, whose authority is no single token's."""
         caveats = tuple(link.restriction.encode() for link in caller.links)
-        return self._keys.sign(caller.identifier, caveats)
+        token = self._keys.sign(caller.identifier, caveats)
+        return token if caller.grant.certificates is None else self._authenticator.keep(caller)
 
     def caller_of(self, token: Token) -> Caller:
         return self._authenticator.caller(token.reveal())
@@ -35,6 +36,9 @@ class Deeds:
 
     def write(self, token: Token) -> str:
         macaroon = token._macaroon
+        if self.caller_of(token).kept:
+            # Another kernel, or this one after a restart, must be able to read the deed.
+            token = self._keys.sign(macaroon.identifier, macaroon.caveats)
         return json.dumps(
             {
                 "version": 1,
@@ -51,8 +55,7 @@ class Deeds:
             caveats = tuple(caveat.encode() for caveat in stored["caveats"])
             token = self._keys.sign(stored["identifier"].encode(), caveats)
             if stored["version"] == 1 and hmac.compare_digest(stored["seal"], _seal(token)):
-                self._keys.check(key_of(token))
-                return token
+                return self.token_of(self.caller_of(token))
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise InvalidToken("the stored authority is not as the kernel wrote it")

@@ -56,7 +56,7 @@ def _summary(link: Link) -> str:
         said = [
             (term, values)
             for term, values in said
-            if term in ("workspace", "net", "expires") and values
+            if term in ("workspace", "net", "certificates", "expires") and values
         ]
     terms = (
         f"{term}={','.join(values) or 'none'}"

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from oxios import InvalidRequest, Token
+from oxios import InvalidRequest, Token, _address, fingerprint
 from oxios._excess import scopes
-from oxios._scopes import KINDS
+from oxios._scopes import KINDS, normal_certificate
 from oxios._terms import LISTS, Terms, restriction
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
@@ -39,6 +39,7 @@ _MORE = {
     "mcp": ("SERVER[/TOOL]", "an MCP server behind the gateway, or one of its tools"),
     "allow": ("DOMAIN:RIGHT", "a right on a kernel domain, such as memory:read"),
     "spaces": ("NAME", "a space for memories and agents, with those beneath it (default: default)"),
+    "certificates": ("FILE|SHA256", "work only for a client that has this TLS certificate"),
     "label": ("TEXT", "a name for the link, shown in the delegation tree"),
     "timeout": ("TIME", "wall time for each run (a run's default: 120 s)"),
     "cpu": ("TIME", "CPU time for each run"),
@@ -80,7 +81,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def terms_of(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {term: getattr(arguments, term) for term in Terms.__annotations__}
+    if given["certificates"]:
+        given["certificates"] = list(map(_certificate, given["certificates"]))
     return {term: value for term, value in given.items() if value is not None}
+
+
+def _certificate(text: str) -> str:
+    try:
+        return normal_certificate(text)
+    except ValueError:
+        return text if text.startswith("sha256:") else fingerprint(text)
 
 
 def here() -> str:
@@ -144,11 +154,15 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
     if arguments.policy:
         loaded = policies.load(arguments.policy)
         # A policy says all that it grants, so what it leaves out is taken away.
-        granting = [t for t in LISTS if t not in ("toolchains", "commands", "spaces", "tools")]
+        kept = ("toolchains", "commands", "spaces", "tools", "certificates")
+        granting = [t for t in LISTS if t not in kept]
         nothing: dict[str, Any] = {term: [] for term in granting}
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
     terms = _expanded(_with_inference(terms))
+    if _address.is_remote():
+        # This machine's folders and links say nothing of the kernel's.
+        return token.narrow(**terms)
     if "workspace" in terms:
         terms["workspace"] = os.path.join(here(), os.path.expanduser(terms["workspace"]))
     narrower = token.narrow(**terms)

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import argparse
 import signal
-import sys
 import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from oxios import _address
-from oxios._transport import CHANNEL_OPTIONS
+from oxios import _address, _status
+from oxios._channel import open_channel
+from oxios.errors import OxiosError, Unavailable
+from oxios_sandbox.errors import SandboxError
 from oxios_server import log
-from oxios_server.cli.output import print_json
+from oxios_server.cli import FAILED
+from oxios_server.cli.output import complain, print_json
 from oxios_server.config import Config, load
 from oxios_server.home import Home
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
 
-_ADDRESS_HELP = "unix:PATH, or HOST:PORT on loopback (default: OXIOS_ADDRESS, or the home's socket)"
+_ADDRESS_HELP = (
+    "unix:PATH, tls://HOST:PORT, or HOST:PORT on loopback"
+    " (default: OXIOS_ADDRESS, or the home's socket)"
+)
 
 
 def register(commands: Commands) -> None:
@@ -79,15 +84,30 @@ def _configured(home: Home, arguments: argparse.Namespace) -> Config:
     )
 
 
-def serve(arguments: argparse.Namespace) -> None:
-    from oxios_server.kernel import Kernel, tune_process
+def serve(arguments: argparse.Namespace) -> int:
+    from oxios_server.kernel import check
 
     home = Home()
     config = _configured(home, arguments)
     if arguments.check:
+        check(config, config.listen)
         print(f"{config.file or 'the default configuration'} is valid")
-        return
+        return 0
     log.configure(config.log_level, as_json=config.log_json)
+    log.capture_the_rest()
+    try:
+        _serve(home, config)
+    except (OxiosError, SandboxError, OSError) as error:
+        if not config.log_json:
+            raise
+        log.error("cannot serve", cause=str(error))
+        return FAILED
+    return 0
+
+
+def _serve(home: Home, config: Config) -> None:
+    from oxios_server.kernel import Kernel, tune_process
+
     tune_process()
     # Before any thread starts, so that only the wait below takes them.
     stop = {signal.SIGINT, signal.SIGTERM}
@@ -98,6 +118,7 @@ def serve(arguments: argparse.Namespace) -> None:
             "serving",
             address=kernel.address,
             addresses=kernel.addresses,
+            metrics=kernel.metrics_address,
             tier=host.tier,
             shortfall=host.shortfall or None,
         )
@@ -112,17 +133,22 @@ def status(arguments: argparse.Namespace) -> int:
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
     address = _address.resolve(arguments.address)
-    with grpc.insecure_channel(_address.target(address), CHANNEL_OPTIONS) as channel:
+    problem: OxiosError | None = None
+    with open_channel(address) as channel:
         try:
             stub: Any = health_pb2_grpc.HealthStub(channel)
             reply = stub.Check(health_pb2.HealthCheckRequest(), timeout=5)
-            serving = reply.status == health_pb2.HealthCheckResponse.SERVING
-        except grpc.RpcError:
-            serving = False
+            if reply.status != health_pb2.HealthCheckResponse.SERVING:
+                problem = Unavailable(f"the kernel at {address} is stopping, or has lost its store")
+        except grpc.RpcError as failure:
+            problem = _status.unpack(failure, address)
+            if not isinstance(problem, Unavailable):
+                problem = Unavailable(f"no kernel answers at {address}: {problem}")
     if arguments.json:
-        print_json({"address": address, "serving": serving})
-    elif serving:
-        print(f"a kernel is serving at {address}")
+        cause = {"cause": problem.message} if problem else {}
+        print_json({"address": address, "serving": not problem, **cause})
+    elif problem:
+        complain(problem.message, problem.remedy)
     else:
-        print(f"oxios: no kernel answers at {address}", file=sys.stderr)
-    return 0 if serving else 1
+        print(f"a kernel is serving at {address}")
+    return 1 if problem else 0

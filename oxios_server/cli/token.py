@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from typing import TYPE_CHECKING
 
 import oxios
+from oxios import _address
 from oxios._client import _as_token
 from oxios._token import PREFIX
 from oxios_server.cli import describe, grants, sessions
@@ -48,10 +50,16 @@ def _argument(text: str) -> str:
 
 def mint(arguments: argparse.Namespace) -> None:
     """Print a new token. The flags add to the policy; --tool, --exec and --command limit it."""
+    remote = _address.is_remote()
+    if remote and not os.path.isabs(arguments.workspace or ""):
+        raise oxios.InvalidRequest(
+            "the current folder means nothing to a remote kernel",
+            remedy="give --workspace an absolute path on the kernel's host",
+        )
     link = grants.first_link(arguments.policy, grants.terms_of(arguments), arguments.unmask)
     with sessions.operator() as kernel:
         try:
-            minted = kernel.tokens.mint(grant=sessions.with_repository(link))
+            minted = kernel.tokens.mint(grant=link if remote else sessions.with_repository(link))
         except oxios.PermissionDenied as error:
             error.remedy = "use oxios token narrow, or unset OXIOS_TOKEN to act as the owner"
             raise
@@ -75,7 +83,7 @@ def inspect(arguments: argparse.Namespace) -> None:
         return
     rows = [("id", reply.id)]
     for term, values in describe.facts(reply.grant):
-        if values or term in ("commands", "tools"):
+        if values or term in ("commands", "tools", "certificates"):
             rows += ((term if n == 0 else "", value) for n, value in enumerate(values or ["none"]))
     rows += (
         ("budget", f"{describe.spending(k)} (link {k.id})")

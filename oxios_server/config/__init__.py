@@ -7,10 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oxios._channel import KEEPALIVE_SECONDS
 from oxios_server.home import Home
 
 if TYPE_CHECKING:
     from oxios_server.nodes.settings import DatabaseSettings
+
+
+@dataclass(frozen=True)
+class Tls:
+    certificate: str
+    key: str
+    client_ca: str | None = None
+
+
+@dataclass(frozen=True)
+class Traces:
+    endpoint: str
+    sample: float = 1
 
 
 @dataclass(frozen=True)
@@ -21,14 +35,24 @@ class Config:
     listen: tuple[str, ...] = ()
     sync: bool = False
     drain: float = 20
+    keepalive: float = KEEPALIVE_SECONDS
+    tls: Tls | None = None
     log_level: str = "info"
     log_json: bool = False
+    # The HOST:PORT of the metrics and probes.
+    metrics: str | None = None
+    traces: Traces | None = None
     database: DatabaseSettings | None = None
 
     @property
     def private(self) -> list[str]:
         """The files that no guest may see."""
-        return [str(self.file)] if self.file else []
+        return [str(path) for path in (self.file, self.tls and self.tls.key) if path]
+
+    @property
+    def trusted(self) -> list[str]:
+        """The files that no guest may change."""
+        return list(filter(None, (self.tls.certificate, self.tls.client_ca))) if self.tls else []
 
 
 def load(home: Home, path: str | None = None) -> Config:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -17,10 +18,11 @@ from pydantic import (
 )
 
 from oxios import _address, _units
+from oxios._channel import keepalive_seconds
 from oxios._scopes import one_of
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import read_toml
-from oxios_server.config import Config
+from oxios_server.config import Config, Tls, Traces
 from oxios_server.nodes.settings import DatabaseSettings
 
 
@@ -46,6 +48,20 @@ def _seconds(value: Any) -> float:
     return 0 if value == 0 and value is not False else _units.duration(value)
 
 
+def _host_and_port(text: str) -> str:
+    _address.host_of(text)
+    return text
+
+
+def _endpoint(text: str) -> str:
+    scheme, _, rest = text.removesuffix("/").partition("://")
+    with suppress(ValueError):
+        if scheme in ("http", "https") and _address.host_of(rest):
+            return f"{scheme}://{rest}"
+    raise ValueError("it must be http://HOST:PORT or https://HOST:PORT, for OTLP over gRPC")
+
+
+_Path = Annotated[str, AfterValidator(_path)]
 _Address = Annotated[str, AfterValidator(_listen_address)]
 _Seconds = Annotated[float, BeforeValidator(_seconds)]
 
@@ -59,12 +75,31 @@ class _Log(_Table):
     format: Literal["text", "json"] = "text"
 
 
+class _Tls(_Table):
+    certificate: _Path
+    key: _Path
+    client_ca: _Path | None = None
+
+
+class _Metrics(_Table):
+    listen: Annotated[str, AfterValidator(_host_and_port)]
+
+
+class _Traces(_Table):
+    endpoint: Annotated[str, AfterValidator(_endpoint)]
+    sample: Annotated[float, Field(ge=0, le=1)] = Traces.sample
+
+
 class _File(_Table):
     version: Literal[1]
     listen: Annotated[list[_Address], Field(min_length=1)] = []
     sync: bool = Config.sync
     drain: _Seconds = Config.drain
+    keepalive: Annotated[float, BeforeValidator(keepalive_seconds)] = Config.keepalive
+    tls: _Tls | None = None
     log: _Log = _Log()
+    metrics: _Metrics | None = None
+    traces: _Traces | None = None
     database: DatabaseSettings | None = None
 
 
@@ -82,8 +117,12 @@ def read(path: Path) -> Config:
         listen=tuple(file.listen),
         sync=file.sync,
         drain=file.drain,
+        keepalive=file.keepalive,
+        tls=Tls(**dict(file.tls)) if file.tls else None,
         log_level=file.log.level,
         log_json=file.log.format == "json",
+        metrics=file.metrics.listen if file.metrics else None,
+        traces=Traces(**dict(file.traces)) if file.traces else None,
         database=file.database,
     )
 

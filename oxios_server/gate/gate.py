@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError, Message
 
@@ -21,13 +21,14 @@ from oxios_server import log
 from oxios_server.authority.account import Account, record_body
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.quota import Quota
-from oxios_server.authority.work import Work
+from oxios_server.authority.work import Stop, Work
 from oxios_server.delegation import aliases
-from oxios_server.gate import fields
+from oxios_server.gate import binding, fields
 from oxios_server.gate.call import Call, Parts
 from oxios_server.gate.rationing import Rationing
 from oxios_server.gate.refusals import denied, translate
 from oxios_server.gate.table import Entry
+from oxios_server.gate.watching import Ending, Watcher
 from oxios_server.programs.host import Door
 
 # Each call holds a thread. The quotas add up to fewer, so that the owner can always be heard.
@@ -35,8 +36,19 @@ THREADS = 1024
 CALLS_PER_TREE = 256
 
 
+class Peer(Protocol):
+    """The other end of a call's connection. Most calls ask nothing of it."""
+
+    def certificate(self) -> str: ...
+
+    def address(self) -> str: ...
+
+
 class Gate:
-    def __init__(self, parts: Parts, table: Mapping[str, Entry]) -> None:
+    def __init__(
+        self, parts: Parts, table: Mapping[str, Entry], watchers: Sequence[Watcher] = ()
+    ) -> None:
+        self._watchers = watchers
         self._parts = parts
         self._table = table
         self.calls = Quota("calls in progress", per_tree=CALLS_PER_TREE, in_all=768)
@@ -53,6 +65,8 @@ class Gate:
         data: bytes | Iterator[bytes],
         bind: Callable[[Work], None],
         alias: str = "",
+        peer: Peer | None = None,
+        traceparent: str = "",
     ) -> Iterator[tuple[Call, Any]]:
         """Yields the handler's arguments once the call is allowed and audited.
 
@@ -64,11 +78,22 @@ class Gate:
         work: Work | None = None
         held = ExitStack()
         facts: dict[str, object] = {"tool": rpc.name}
-        event, reason = "refusal", "OK"
+        event, status, logged = "refusal", "OK", True
+        watches = [watch(rpc.name, traceparent) for watch in self._watchers]
+        span = watches[0].traceparent if watches else ""
+        # Without a peer, that is no certificate.
+        presented = peer.certificate if peer else str
         try:
-            holder = caller = token if isinstance(token, Caller) else self._authenticate(token)
+            if isinstance(token, Caller):
+                # A guest's call from within a call that has passed the gate.
+                caller = token
+            else:
+                caller = self._authenticate(token)
+                binding.check_holder(caller, presented)
+            holder = caller
             if alias:
                 caller = self._aliases.resolve(holder, alias)
+                binding.check_alias(holder, caller, presented)
             if caller.alias:
                 facts["under_alias"] = caller.alias
             account = Account(self._parts.store, self._parts.peers, caller, id)
@@ -79,7 +104,7 @@ class Gate:
             work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
             held.callback(work.finish)
             bind(work)
-            call = Call(self._parts, account, work, partial(self._door, caller))
+            call = Call(self._parts, account, work, partial(self._door, caller, span))
             try:
                 request = self._check(entry, call, data, facts)
             except Exception:
@@ -90,18 +115,25 @@ class Gate:
             event = "failure"
             work.check()
             yield call, request
+            if work.stopped:
+                status = work.stopped.error.reason
+        except GeneratorExit:
+            status = (work.stopped if work and work.stopped else Stop.CANCELLED).error.reason
+            raise
         except Exception as cause:
             stopped = work.stopped.error if work and work.stopped and event == "failure" else None
             error = translate(stopped or cause, caller.grant if caller else None, id)
             if alias and holder:
                 error = self._aliases.explain(holder, alias, error)
-            reason = error.reason if self._record(event, id, caller, error, facts) else ""
+            status, logged = error.reason, self._record(event, id, caller, error, facts)
             raise error from None
         finally:
             held.close()
-            if reason:
-                seconds, link = round(time.monotonic() - started, 4), caller and caller.id
-                log.info("call", call=id, tool=rpc.name, link=link, status=reason, seconds=seconds)
+            seconds = time.monotonic() - started
+            for watch in watches:
+                watch.end(Ending(id, caller.id if caller else "", status, seconds))
+            if logged and log.hears_info():
+                _log(rpc, Ending(id, caller.id if caller else "", status, seconds), peer, span)
 
     def close(self) -> None:
         for tree, count in self._rationing.unreported().items():
@@ -109,7 +141,7 @@ class Gate:
                 links = (tree,) if tree else ()
                 self._parts.store.append(record_body("refusal", "", links, unrecorded=count))
 
-    def _door(self, caller: Caller, link: Restriction) -> Door:
+    def _door(self, caller: Caller, span: str, link: Restriction) -> Door:
         """A way back in for a guest, as a token of its own that it never sees.
 
         A narrower grant alone would not do: under the caller's own link, the guest would reach the
@@ -119,7 +151,8 @@ class Gate:
 
         def call(rpc: Rpc, request: Message, bind: Callable[[Work], None]) -> Message:
             entry = self._table[rpc.path]
-            with self.enter(entry, narrowed(), request.SerializeToString(), bind) as arguments:
+            data = request.SerializeToString()
+            with self.enter(entry, narrowed(), data, bind, traceparent=span) as arguments:
                 reply: Message = entry.handler(*arguments)
                 return reply
 
@@ -175,6 +208,19 @@ class Gate:
         except OxiosError:
             log.failure("a refusal could not be audited", call=id)
         return True
+
+
+def _log(rpc: Rpc, ending: Ending, peer: Peer | None, span: str) -> None:
+    more = {"peer": peer and peer.address(), "trace": span and span.split("-")[1]}
+    log.info(
+        "call",
+        call=ending.call,
+        tool=rpc.name,
+        link=ending.link or None,
+        status=ending.status,
+        seconds=round(ending.seconds, 4),
+        **{name: value for name, value in more.items() if value},
+    )
 
 
 def _parse(rpc: Rpc, data: bytes) -> Message:

@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 import grpc
 
 from oxios import _status
-from oxios._transport import ALIAS_KEY
+from oxios._tls import fingerprint_of
+from oxios._transport import ALIAS_KEY, RELAYED_KEY
 from oxios.errors import OxiosError
 from oxios_server.authority.work import Stop, Work
 from oxios_server.gate.gate import Gate
@@ -59,9 +60,35 @@ def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) 
 def _enter(
     gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext
 ) -> AbstractContextManager[tuple[Any, Any]]:
+    bearers, aliases, traceparent, relayed = [], [], "", False
+    for key, value in context.invocation_metadata():
+        if key == "authorization":
+            bearers.append(str(value))
+        elif key == ALIAS_KEY:
+            aliases.append(str(value))
+        elif key == "traceparent":
+            traceparent = str(value)
+        elif key == RELAYED_KEY:
+            relayed = True
     # Several are joined into a name that no alias has.
-    alias = ",".join(str(value) for key, value in context.invocation_metadata() if key == ALIAS_KEY)
-    return gate.enter(entry, _bearer(context), _received(data), partial(_bind, context), alias)
+    alias, peer, bind = ",".join(aliases), _Peer(context, relayed), partial(_bind, context)
+    return gate.enter(entry, _bearer(bearers), _received(data), bind, alias, peer, traceparent)
+
+
+class _Peer:
+    def __init__(self, context: grpc.ServicerContext, relayed: bool) -> None:
+        self._context = context
+        self._relayed = relayed
+
+    def certificate(self) -> str:
+        """gRPC gives one only after its authority and its key have been checked."""
+        shown: Any = () if self._relayed else self._context.auth_context().get("x509_pem_cert", ())
+        return next(map(fingerprint_of, shown), "")
+
+    def address(self) -> str:
+        """Nothing for a Unix socket."""
+        kind, _, address = self._context.peer().partition(":")
+        return address.replace("%5B", "[").replace("%5D", "]") if kind.startswith("ip") else ""
 
 
 def _received(messages: Iterator[bytes]) -> Iterator[bytes]:
@@ -71,8 +98,7 @@ def _received(messages: Iterator[bytes]) -> Iterator[bytes]:
         raise Stop.CANCELLED.error from None
 
 
-def _bearer(context: grpc.ServicerContext) -> str | None:
-    values = [str(value) for key, value in context.invocation_metadata() if key == "authorization"]
+def _bearer(values: list[str]) -> str | None:
     scheme, _, token = values[0].partition(" ") if len(values) == 1 else ("", "", "")
     return token if scheme.lower() == "bearer" else None
 

@@ -1,7 +1,7 @@
 """What a call under an alias holds.
 
 This is the one place where a holder gets more than its own links allow. It never sheds what holds
-it back: its patterns, limits and expiry apply to the added authority too.
+it back: its patterns, limits, expiry and binding apply to the added authority too.
 """
 
 from __future__ import annotations
@@ -36,8 +36,10 @@ def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
         for name in {*lent.limits, *held.limits}
     }
     ends = [grant.expires_at for grant in (lent, held) if grant.expires_at is not None]
+    bindings = [set(grant.certificates) for grant in (lent, held) if grant.certificates is not None]
     return replace(
         lent,
+        certificates=tuple(sorted(set.intersection(*bindings))) if bindings else None,
         owner=False,
         hide=tuple(dict.fromkeys([*lent.hide, *held.hide, *hide])),
         protect=tuple(dict.fromkeys([*lent.protect, *held.protect, *protect])),

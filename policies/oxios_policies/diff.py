@@ -31,6 +31,7 @@ _VERBS = {
     "allow": "use the right",
     "spaces": "use the space",
     "tools": "call",
+    "certificates": "be used with",
 }
 _FILLERS = ("example", "z9", "0")
 
@@ -153,7 +154,7 @@ def _unfiltered(grant: Grant, kind: str) -> Iterator[str]:
     if kind == "tools":
         yield from (r.tool for r in catalog().values() if r.listed and not decide.rpc(grant, r))
     else:
-        yield "sh"
+        yield "no certificate" if kind == "certificates" else "sh"
     yield from (f"other-{number}" for number in itertools.count(1))
 
 

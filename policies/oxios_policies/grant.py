@@ -49,6 +49,7 @@ class Grant:
     # None is no filter.
     commands: tuple[str, ...] | None = None
     tools: tuple[str, ...] | None = None
+    certificates: tuple[str, ...] | None = None
     expires_at: float | None = None
     # By the field names of Limits.
     limits: Mapping[str, float] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from oxios.errors import InvalidRequest
 TEMPLATES = ("readonly", "worker", "standard", "operator", "supervisor")
 _FOLDER = Path(__file__).parent / "templates"
 # These say "only these", so a later list takes the place of an earlier one.
-_REPLACED = ("exec", "commands", "tools")
+_REPLACED = ("exec", "commands", "tools", "certificates")
 _MAX_BYTES = 1 << 20
 # tomllib takes memory by the square of the number of parts in a dotted key.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")

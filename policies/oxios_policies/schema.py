@@ -36,6 +36,7 @@ class PolicyFile(BaseModel):
     allow: list[str] = []
     spaces: list[str] = []
     tools: list[str] | None = None
+    certificates: list[str] | None = None
     ttl: float | str | None = None
     memory: int | str | None = None
     timeout: float | str | None = None

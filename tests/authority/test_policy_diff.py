@@ -128,6 +128,7 @@ WIDER = {
     "allow": ("", 'allow=["cron:read"]'),
     "spaces": ('spaces=["default/a"]', ""),
     "tools": ('read=["."]\ntools=["files.read"]', 'read=["."]'),
+    "certificates": (f'certificates=["sha256:{"a" * 64}"]', ""),
     "ttl": ('ttl="1h"', 'ttl="61m"'),
     **{term: (f"{term}=100", f"{term}=101") for term in AMOUNTS},
 }
