@@ -85,7 +85,7 @@ def main():
         "a paragraph": lambda: " ".join(choose.sample(lines, 8)),
     }
     with tempfile.TemporaryDirectory() as scratch:
-        knowledge = Knowledge.in_sqlite(Database(Home(f"{scratch}/home")))
+        knowledge = Knowledge.on(Database(Home(f"{scratch}/home")))
         texts = [" ".join(choose.sample(lines, 3)) for _ in range(arguments.memories)]
         db = fill(knowledge, texts)
         plain = "SELECT rowid FROM plain WHERE plain MATCH ? ORDER BY rank LIMIT 10"

@@ -7,19 +7,22 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from oxios.errors import Unavailable
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.work import Registry
 from oxios_server.home import Home
 from oxios_server.knowledge import Knowledge, knowledge_on_demand
+from oxios_server.nodes import marker
 from oxios_server.store import Store
 from oxios_server.store.ledger import Ledger
 from oxios_server.store.programs import FolderPrograms
+from oxios_server.store.sql_ledger import SqlLedger
 from oxios_server.store.sqlite import SqliteStore
-from oxios_server.store.sqlite_ledger import SqliteLedger
 
 if TYPE_CHECKING:
     from oxios_server.nodes.settings import DatabaseSettings
+    from oxios_server.store.postgres.store import PostgresStore
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,40 @@ def open_state(
 ) -> Iterator[State]:
     """`on_health` hears when the store is lost, and when it is back."""
     with ExitStack() as stack:
-        with home.locked():
-            store = SqliteStore(home.path / "state.db", sync=sync)
-        stack.callback(store.close)
-        registry = Registry(store, keys)
-        peers = Peers(home, registry)
-        stack.callback(peers.close)
+        opened: tuple[SqliteStore | PostgresStore, Registry, Peers, Callable[[], Knowledge]]
+        if database is None:
+            opened = stack.enter_context(_in_home(home, keys, sync))
+        else:
+            _check_extra()
+            from oxios_server.nodes.joining import joined
+
+            opened = stack.enter_context(joined(home, keys, database, sync, on_health))
+        store, registry, peers, knowledge = opened
         peers.sweep()
-        knowledge = stack.enter_context(knowledge_on_demand(home))
-        yield State(store, SqliteLedger(store), registry, peers, knowledge, FolderPrograms(home))
+        yield State(store, SqlLedger(store), registry, peers, knowledge, FolderPrograms(home))
+
+
+@contextmanager
+def _in_home(
+    home: Home, keys: Keys, sync: bool
+) -> Iterator[tuple[SqliteStore, Registry, Peers, Callable[[], Knowledge]]]:
+    with ExitStack() as stack:
+        # All under the lock, so that a kernel which joins a database sees this one or stops it.
+        with home.locked():
+            marker.check_absent(home)
+            store = SqliteStore(home.path / "state.db", sync=sync)
+            stack.callback(store.close)
+            registry = Registry(store, keys)
+            peers = Peers(home, registry)
+            stack.callback(peers.close)
+        yield store, registry, peers, stack.enter_context(knowledge_on_demand(home))
+
+
+def _check_extra() -> None:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError:
+        raise Unavailable(
+            "a database needs the extra postgres, which is not installed",
+            remedy='in a clone of oxios, run: pip install ".[postgres]"',
+        ) from None

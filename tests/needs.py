@@ -1,12 +1,13 @@
 """Which tests need which of the host's programs, so that a bare machine skips them."""
 
+import glob
 import inspect
 import re
 import shutil
 
 # A test needs each program that its own source or parameters name, and those listed for its id.
 INDIRECT = {
-    "chromium": r"web/test_browser",
+    "chromium": r"web/test_browser|its_chromium",
     "rg": r"files/test_grep|ripgrep",
     "cc": r"model/test_(enforcers|races)|\[compiling\]",
     "node": r"\[node|node\]",
@@ -17,9 +18,13 @@ INDIRECT = {
     "ps": r"looking around",
 }
 MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
+# Debian keeps the server's programs off the PATH.
+POSTGRES = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb"))
 
 
 def lacking(item):
+    if not POSTGRES and ("postgres" in item.fixturenames or "[postgres" in item.name):
+        return ["postgresql"]
     if not MISSING:
         return []
     text = inspect.getsource(item.function) + item.name

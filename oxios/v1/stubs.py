@@ -31,6 +31,7 @@ from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
 from oxios.v1 import tools_pb2
 from oxios.v1 import web_pb2
+from oxios.v1 import work_pb2
 
 
 class A2AStub:
@@ -1683,6 +1684,22 @@ class WebStub:
         )
 
 
+class WorkStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> work_pb2.ListWorkResponse:
+        """Lists the running work of the caller's token and those derived from it, on every kernel
+        that shares the home or the database. The owner sees all."""
+        return self._transport.unary(
+            "/oxios.v1.WorkService/ListWork", build(work_pb2.ListWorkRequest), work_pb2.ListWorkResponse, deadline
+        )
+
+
 class Stubs:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -1782,6 +1799,10 @@ class Stubs:
     @property
     def web(self) -> WebStub:
         return WebStub(self._transport)
+
+    @property
+    def work(self) -> WorkStub:
+        return WorkStub(self._transport)
 
 
 class AsyncA2AStub:
@@ -3434,6 +3455,22 @@ class AsyncWebStub:
         )
 
 
+class AsyncWorkStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> work_pb2.ListWorkResponse:
+        """Lists the running work of the caller's token and those derived from it, on every kernel
+        that shares the home or the database. The owner sees all."""
+        return await self._transport.unary(
+            "/oxios.v1.WorkService/ListWork", build(work_pb2.ListWorkRequest), work_pb2.ListWorkResponse, deadline
+        )
+
+
 class AsyncStubs:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -3533,3 +3570,7 @@ class AsyncStubs:
     @property
     def web(self) -> AsyncWebStub:
         return AsyncWebStub(self._transport)
+
+    @property
+    def work(self) -> AsyncWorkStub:
+        return AsyncWorkStub(self._transport)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from oxios._token import redact
-from oxios.errors import BudgetExceeded, TokenRevoked
+from oxios.errors import BudgetExceeded, TokenRevoked, Unavailable
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.peers import Peers
 from oxios_server.store import Exhausted, Revoked, Store
@@ -41,6 +44,8 @@ class Account:
         self._store = store
         self._peers = peers
         self._call = call
+        # What the call was admitted as. See `Work.about`.
+        self.about: dict[str, Any] = {}
 
     def body(self, event: str, **facts: object) -> str:
         under = {"under_alias": self.caller.alias} if self.caller.alias else {}
@@ -56,6 +61,7 @@ class Account:
             raise _revoked(error.link) from None
         except Exhausted as error:
             raise exceeded(error) from None
+        self.about.update(facts)
 
     def check_live(self) -> None:
         for link in self._store.revoked_among(self.caller.ids):
@@ -67,7 +73,7 @@ class Account:
 
     def lease(self, kind: str, step: float) -> Lease:
         """Raises BudgetExceeded if nothing is left."""
-        return Lease(self, kind, step)
+        return (_DistantLease if self._store.distant else Lease)(self, kind, step)
 
     def take_slot(self) -> Callable[[], None]:
         """Counts one more concurrent run, and returns what frees it."""
@@ -128,3 +134,38 @@ class Lease:
             wanted, now = used - self.reserved + self._step, time.time()
             self.reserved += self._store.reserve(self._links, self._kind, wanted)
             self._reserved_at = now
+
+
+class _DistantLease(Lease):
+    """Asks the store in the background: `covers` runs in the thread that enforces every limit."""
+
+    # How far work may run ahead of a store that does not answer. That is charged when it does.
+    _STEPS_AHEAD = 40
+
+    def __init__(self, account: Account, kind: str, step: float) -> None:
+        super().__init__(account, kind, step)
+        self._asking: threading.Thread | None = None
+        self._spent = False
+        self._asked_at = -step
+
+    def covers(self, used: float) -> bool:
+        if self._spent:
+            return False
+        if self.limited and used > self.reserved + self._STEPS_AHEAD * self._step:
+            raise Unavailable("the token's budget cannot be read from the database")
+        due = self.reserved if self.limited else self._looked_at + self._step
+        idle = not (self._asking and self._asking.is_alive())
+        if idle and used >= due and used > self._asked_at:
+            asking = threading.Thread(target=self._ask, args=(used,), daemon=True)
+            asking.start()
+            self._asking, self._asked_at = asking, used
+        return True
+
+    def settle(self, used: float) -> None:
+        if self._asking:
+            self._asking.join()
+        super().settle(used)
+
+    def _ask(self, used: float) -> None:
+        with suppress(Unavailable):
+            self._spent = not super().covers(used)

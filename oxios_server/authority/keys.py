@@ -12,7 +12,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -30,17 +30,17 @@ def key_of(token: Token) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class _Ring:
+class Ring:
     current: str
     secrets: Mapping[str, bytes]
     # Of every older key. A name stays after its secret is erased, for the sake of the error.
     ends: Mapping[str, float]
 
-    def turned(self, now: float, grace: float) -> _Ring:
+    def turned(self, now: float, grace: float) -> Ring:
         name, old = os.urandom(8).hex(), {*self.secrets, *self.ends}
         ends = {key: min(self.ends.get(key, math.inf), now + grace) for key in old}
         kept = {key: secret for key, secret in self.secrets.items() if ends[key] > now}
-        return _Ring(name, {**kept, name: os.urandom(32)}, ends)
+        return Ring(name, {**kept, name: os.urandom(32)}, ends)
 
     def encode(self) -> bytes:
         keys = {name: secret.hex() for name, secret in self.secrets.items()}
@@ -52,25 +52,32 @@ class _Ring:
 class Keys:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._path = home.path / "keys.json"
+        self.path = home.path / "keys.json"
+        # Told of a rotation before it takes effect, and may refuse it by raising.
+        self.publish: Callable[[Ring, Ring], object] = lambda old, new: None
         self._lock = threading.Lock()
         self._seen: tuple[int, ...] = ()
-        self._ring = _Ring("", {}, {})
+        self._ring = Ring("", {}, {})
         with home.locked():
-            if not self._path.exists():
-                write_private(self._path, self._ring.turned(0, 0).encode())
+            if not self.path.exists():
+                write_private(self.path, self._ring.turned(0, 0).encode())
         self.refresh()
 
     def refresh(self) -> None:
         """Reads the file again if it has been replaced."""
         with self._lock:
             try:
-                status = os.stat(self._path)
+                status = os.stat(self.path)
                 seen = (status.st_ino, status.st_ctime_ns, status.st_size)
                 if seen != self._seen:
-                    self._ring, self._seen = self._read(), seen
+                    self._ring, self._seen = self._read(read_private(self.path)), seen
             except OSError as error:
-                raise Unavailable(f"{self._path} cannot be read: {error.strerror}") from None
+                raise Unavailable(f"{self.path} cannot be read: {error.strerror}") from None
+
+    @property
+    def ring(self) -> Ring:
+        self.refresh()
+        return self._ring
 
     def end_of(self, key: str) -> float:
         """When the key's tokens end, as of the last `refresh`."""
@@ -118,9 +125,17 @@ class Keys:
                     remedy="use the one that is now in the home's owner.token",
                 )
             ring = self._ring.turned(time.time(), grace)
-            write_private(self._path, ring.encode())
+            self.publish(self._ring, ring)
+            write_private(self.path, ring.encode())
         self.refresh()
         return ring.current
+
+    def adopt(self, previous: str, encoded: bytes) -> None:
+        """Takes up a rotation that another node made from the key `previous`."""
+        with self._home.locked():
+            if self.ring.current == previous:
+                write_private(self.path, self._read(encoded).encode())
+        self.owner()
 
     def owner(self) -> Token:
         """Removing the file makes a new credential; revoke the old one first."""
@@ -129,8 +144,9 @@ class Keys:
             self.refresh()
             if path.exists():
                 token = Token(read_private(path).decode(errors="replace"))
-                # Reissued here, so that a crash in the middle of a rotation locks nobody out.
-                if key_of(token) not in self._ring.ends:
+                # Reissued here, so that a crash in the middle of a rotation locks nobody out,
+                # nor a keys.json that was copied from another node.
+                if token._macaroon.signed_by(self._ring.secrets[self._ring.current]):
                     return token
             token = self.issue(Restriction(label="owner", origin=Origin(owner=True)))
             write_private(path, f"{token.reveal()}\n".encode())
@@ -142,19 +158,19 @@ class Keys:
             raise InvalidToken("the token was not issued by this kernel's home")
         return secret
 
-    def _read(self) -> _Ring:
+    def _read(self, data: bytes) -> Ring:
         try:
-            stored = json.loads(read_private(self._path))
+            stored = json.loads(data)
             if stored["version"] not in (1, 2):
-                raise Unavailable(f"{self._path} has a newer format", remedy="upgrade oxios")
+                raise Unavailable(f"{self.path} has a newer format", remedy="upgrade oxios")
             secrets = {name: bytes.fromhex(key) for name, key in stored["keys"].items()}
             ends = {name: float(end) for name, end in stored.get("ends", {}).items()}
-            ring = _Ring(stored["current"], secrets, ends)
+            ring = Ring(stored["current"], secrets, ends)
             sound = all(0 <= end < 1e11 for end in ends.values()) and ring.current not in ends
             if len(secrets[ring.current]) < 32 or not sound:
                 raise ValueError
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Unavailable(
-                f"{self._path} is damaged", remedy="restore it from a backup"
+                f"{self.path} is damaged", remedy="restore it from a backup"
             ) from None
         return ring

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from oxios.errors import NotFound
 from oxios_server.authority.caller import Caller
@@ -18,17 +19,31 @@ class Owned(Generic[T]):
         self._noun = noun
         self._lock = threading.Lock()
         self._items: dict[str, tuple[Caller, T]] = {}
+        self._about: dict[str, Any] = {}
+        self._redirect: Callable[[str, str], None] = lambda noun, id: None
+
+    def for_call(self, about: dict[str, Any], redirect: Callable[[str, str], None]) -> Owned[T]:
+        """The same things. What is added names the call's work; what is missing is sought."""
+        view = copy.copy(self)
+        view._about, view._redirect = about, redirect
+        return view
+
+    def holds(self, caller: Caller, id: str) -> bool:
+        found = self._items.get(id)
+        return found is not None and caller.reaches(found[0].ids)
 
     def add(self, owner: Caller, item: T) -> str:
         id = f"{self._noun}-{os.urandom(6).hex()}"
         with self._lock:
             self._items[id] = (owner, item)
+        self._about["id"] = id
         return id
 
     def get(self, caller: Caller, id: str) -> T:
         found = self._items.get(id)
         # The same answer either way, so that an id cannot be probed for.
         if found is None or not caller.reaches(found[0].ids):
+            self._redirect(self._noun, id)
             raise NotFound(f"this token has no {self._noun} {id!r}")
         return found[1]
 

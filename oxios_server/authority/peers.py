@@ -2,56 +2,92 @@
 
 Each listens on a socket in `run/`. Connecting is the whole request: look for revoked work, stop it,
 and say how much there was. It carries no authority, since the revocations are read from the store.
-Sending a byte also says that the ledger has changed.
+Sending a byte also says that the ledger has changed, and sending a question gets a line of JSON.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import socket
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 from oxios.errors import OxiosError, Unavailable
+from oxios_server.authority.caller import Caller
 from oxios_server.authority.work import Registry, wait_for
 from oxios_server.home import Home
 
 _SUFFIX = ".peer"
-_ANSWER_SECONDS = 15
+ANSWER_SECONDS = 15
+
+
+Question = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Answer:
+    kernel: str
+    address: str
+    # None if the kernel was silent.
+    body: Any
+
+
+def in_use(home: Home) -> bool:
+    """Whether any kernel runs on the home."""
+    fd = os.open(home.folder("run"), os.O_RDONLY)
+    try:
+        for name in (name for name in os.listdir(fd) if name.endswith(_SUFFIX)):
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(f"/proc/self/fd/{fd}/{name}") == 0:
+                    return True
+        return False
+    finally:
+        os.close(fd)
 
 
 class Peers:
+    # Whether a caller's next call may reach another kernel without its choosing.
+    spans_hosts = False
+    # Where callers reach this kernel itself.
+    address = ""
+
     def __init__(self, home: Home, registry: Registry) -> None:
-        self.id = os.urandom(8).hex()
+        self._name = os.urandom(8).hex()
         self.on_nudge: Callable[[], object] = lambda: None
+        # Whether this kernel has a thing of some kind and id for a caller.
+        self.holds: Callable[[Caller, str, str], bool] = lambda caller, kind, id: False
         self._registry = registry
         self._fd = os.open(home.folder("run"), os.O_RDONLY)
         # Short enough for a socket's path, however long the home's is.
         self._folder = f"/proc/{os.getpid()}/fd/{self._fd}"
         self._listener = socket.socket(socket.AF_UNIX)
         # Named only once it listens, or another kernel would take it for dead.
-        self._listener.bind(f"{self._folder}/{self.id}")
+        self._listener.bind(f"{self._folder}/{self._name}")
         self._listener.listen(128)
-        os.rename(f"{self._folder}/{self.id}", self._socket_of(self.id))
+        os.rename(f"{self._folder}/{self._name}", self._socket_of(self._name))
         threading.Thread(target=self._serve, name="oxios-peers", daemon=True).start()
+
+    @property
+    def id(self) -> str:
+        return self._name
 
     @property
     def private_address(self) -> str:
         """Where an embedded kernel serves."""
-        return f"unix:{self._folder}/{self.id}.sock"
+        return f"unix:{self._folder}/{self._name}.sock"
 
     def alive(self, kernel: str) -> bool:
-        if kernel == self.id:
-            return True
-        connection = self._connect(kernel)
-        if connection:
-            connection.close()
-        return connection is not None
+        return kernel == self._name or self._listens(kernel)
 
     def sweep(self) -> None:
+        """Clears away the sockets of dead kernels."""
         for kernel in self._others():
-            self.alive(kernel)
+            self._listens(kernel)
 
     def nudge(self) -> None:
         """Does not wait."""
@@ -60,10 +96,9 @@ class Peers:
                 connection.sendall(b"!")
 
     def stop_revoked(self) -> int:
-        """Stops revoked work on every kernel of the home, and waits. Returns how much."""
+        """Stops revoked work on every kernel, and waits. Returns how much."""
         here = self._registry.stop_revoked()
-        connections = [c for c in map(self._connect, self._others()) if c]
-        answers = [_answer(connection) for connection in connections]
+        answers = self._stop_elsewhere()
         if not wait_for(here) or None in answers:
             raise Unavailable(
                 "the token is revoked, but some of its work has not stopped yet",
@@ -71,22 +106,59 @@ class Peers:
             )
         return len(here) + sum(filter(None, answers))
 
+    def ask(
+        self, question: Question, seconds: float, enough: Callable[[Any], bool] = lambda _: False
+    ) -> list[Answer]:
+        """Asks the other kernels. It may stop waiting once one answer is `enough`."""
+        end, asked = time.monotonic() + seconds, {}
+        for kernel in self._others():
+            if connection := self._connect(kernel):
+                asked[kernel] = connection
+                with suppress(OSError):
+                    connection.sendall(b"?%s\n" % json.dumps(question).encode())
+        answers = [Answer(kernel, "", _line(each, end)) for kernel, each in asked.items()]
+        return [each for each in answers if each.body is not None or self.alive(each.kernel)]
+
+    def answer(self, question: Question) -> Answer:
+        """This kernel's own."""
+        return Answer(self.id, self.address, self._reply(question))
+
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
-        self._remove(self.id)
+        self._remove(self._name)
         os.close(self._fd)
+
+    def _stop_elsewhere(self) -> list[int | None]:
+        connections = [c for c in map(self._connect, self._others()) if c]
+        return [_answer(connection) for connection in connections]
+
+    def _reply(self, question: Question) -> Any:
+        from oxios_server.authority import census
+
+        if question["about"] == "work":
+            return census.running(self._registry, census.asker_of(question))
+        if question["about"] == "holding":
+            return self.holds(census.asker_of(question), question["kind"], question["id"])
+        return None
+
+    def _listens(self, kernel: str) -> bool:
+        if connection := self._connect(kernel):
+            connection.close()
+        return connection is not None
 
     def _socket_of(self, kernel: str) -> str:
         return f"{self._folder}/{kernel}{_SUFFIX}"
 
     def _others(self) -> set[str]:
         names = os.listdir(self._folder)
-        return {name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)} - {self.id}
+        return {name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)} - {
+            self._name
+        }
 
     def _connect(self, kernel: str) -> socket.socket | None:
         connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(_ANSWER_SECONDS)
+        connection.settimeout(ANSWER_SECONDS)
         try:
             connection.connect(self._socket_of(kernel))
         except (ConnectionRefusedError, FileNotFoundError):
@@ -120,9 +192,23 @@ class Peers:
         with connection, suppress(OSError):
             with suppress(OSError):
                 connection.sendall(answer)
-            connection.settimeout(_ANSWER_SECONDS)
-            if connection.recv(1):
+            connection.settimeout(ANSWER_SECONDS)
+            if (said := connection.recv(1)) == b"?":
+                with connection.makefile("rb") as lines, suppress(ValueError):
+                    reply = self._reply(json.loads(lines.readline()))
+                    connection.sendall(b"\n%s" % json.dumps(reply).encode())
+            elif said:
                 self.on_nudge()
+
+
+def _line(connection: socket.socket, end: float) -> Any:
+    """What follows the count."""
+    connection.settimeout(max(end - time.monotonic(), 0.05))
+    with connection, connection.makefile("rb") as stream:
+        try:
+            return json.loads(stream.read().partition(b"\n")[2])
+        except (OSError, ValueError):
+            return None
 
 
 def _answer(connection: socket.socket) -> int | None:

@@ -10,6 +10,7 @@ import enum
 import threading
 import time
 from collections.abc import Callable, Collection
+from typing import Any
 
 from oxios.errors import Cancelled, OxiosError, TokenExpired, TokenRevoked, Unavailable
 from oxios_server import log
@@ -29,6 +30,7 @@ class Stop(enum.Enum):
     EXPIRED = (TokenExpired, "the token expired")
     CANCELLED = (Cancelled, "the call was cancelled")
     SHUTDOWN = (Unavailable, "the kernel is stopping")
+    CUT_OFF = (Unavailable, "the node lost its database, and its lease ended")
 
     @property
     def error(self) -> OxiosError:
@@ -41,6 +43,11 @@ class Work:
 
     def __init__(self, registry: Registry, caller: Caller) -> None:
         self.caller = caller
+        self.started = time.time()
+        # For listings: its `tool`, the audited part of its `request`, and its `id` if it has one.
+        self.about: dict[str, Any] = {}
+        # Nothing of it runs, so it need not end with the node's lease.
+        self.dormant = False
         self.stopped: Stop | None = None
         self.stopped_at = 0.0
         # Ends the work's stream, if its client will not read.
@@ -70,7 +77,9 @@ class Work:
         """New work under the same token, which goes on when this work ends."""
         with self._registry.lock:
             self.check()
-            return self._registry.add(self.caller)
+            work = self._registry.add(self.caller)
+        work.about = self.about
+        return work
 
     def finish(self) -> None:
         self._registry.remove(self)
@@ -112,6 +121,10 @@ class Registry:
     def remove(self, work: Work) -> None:
         with self.lock:
             self._live.discard(work)
+
+    def live(self) -> list[Work]:
+        with self.lock:
+            return list(self._live)
 
     def stop(self, chosen: Callable[[Work], bool], why: Stop) -> list[Work]:
         """Does not wait. All are marked under the lock, so none can detach new work meanwhile."""
@@ -156,7 +169,9 @@ class Registry:
         while self._sleep():
             self.stop(lambda work: self.end_of(work.caller) <= time.time(), Stop.EXPIRED)
             try:
-                self.stop_revoked()
+                # A distant store is watched by the node, since it could hold up this thread.
+                if not self._store.distant:
+                    self.stop_revoked()
             except OxiosError:
                 log.failure("revocations could not be read")
             now = time.time()

@@ -11,6 +11,7 @@ from google.protobuf import json_format
 from oxios.errors import NotFound, OxiosError, PermissionDenied, Unavailable
 from oxios.v1.exec_pb2 import Denial
 from oxios_server.authority.account import Account
+from oxios_server.authority.census import Census
 from oxios_server.browser import installation, replies
 from oxios_server.browser.pool import Browsers
 from oxios_server.browser.session import Session
@@ -28,6 +29,7 @@ class Browser:
     _all: Browsers
     _account: Account
     _runner: Runner
+    _census: Census
 
     def perform(self, action: str, request: Any, response: Response) -> Response:
         """Only `navigate` starts a browser. Fills in `response`, and returns it."""
@@ -37,6 +39,8 @@ class Browser:
         fields = json_format.MessageToDict(
             request, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
         )
+        # A second browser on this node would lack the cookies of the first.
+        self._seek(certain=not opening)
         session = self._all.live(work.caller, self._start) if opening else self._open_session()
         with session.turn(work):
             if opening:
@@ -64,6 +68,7 @@ class Browser:
         return response
 
     def close(self) -> bool:
+        self._seek(certain=True)
         session = self._all.last(self._account.caller)
         if session is None:
             return False
@@ -71,6 +76,10 @@ class Browser:
         session.end("it was closed")
         session.wait()
         return was_open
+
+    def _seek(self, *, certain: bool) -> None:
+        if not self._all.holds(self._account.caller):
+            self._census.redirect("browser", certain=certain)
 
     def _open_session(self) -> Session:
         session = self._all.last(self._account.caller)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from oxios.errors import Unavailable
 from oxios_server.authority.caller import Caller
-from oxios_server.browser.session import Session
+
+if TYPE_CHECKING:
+    from oxios_server.browser.session import Session
 
 # Narrowing is free, so one minted token could otherwise start browsers without end.
 MAX_PER_TREE = 8
@@ -23,6 +26,10 @@ class Browsers:
     def last(self, caller: Caller) -> Session | None:
         """It may have ended."""
         return self._sessions.get(caller.ids)
+
+    def holds(self, caller: Caller) -> bool:
+        session = self.last(caller)
+        return session is not None and not session.ending
 
     def live(self, caller: Caller, start: Callable[[], Session]) -> Session:
         with self._lock:

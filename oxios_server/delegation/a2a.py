@@ -112,8 +112,13 @@ class A2a(Handle):
         if request.limit < 0:
             raise InvalidRequest("limit cannot be negative")
         limit = min(request.limit or 10, 100)
-        taken = self._board.until(self._work, wait, lambda: self._take(limit))
-        return taken or pb.ReceiveMessagesResponse()
+        board, nothing = self._board, pb.ReceiveMessagesResponse()
+
+        def look() -> pb.ReceiveMessagesResponse | None:
+            # An idle wait must not hold up a kernel that is stopping. Messages keep.
+            return nothing if board.draining.is_set() else self._take(limit)
+
+        return board.until(self._work, wait, look) or nothing
 
     def messages(self, request: Paged) -> tuple[list[pb.AgentMessage], str]:
         items, token = Messages(self._board).page(self._caller, request)

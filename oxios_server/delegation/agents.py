@@ -73,6 +73,7 @@ class Agents(Handle):
             )
             # Registered before the check, as a call is, so that no revocation can miss it.
             work = held.enter_context(board.registry.add(own))
+            work.about = {**self._account.about, "id": agent.id}
             self._account.check_live()
             if request.skills:
                 run.kernel.a2a.publish(name=request.name, skills=request.skills)

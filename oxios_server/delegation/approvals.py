@@ -103,8 +103,6 @@ class Approvals(Handle):
             answered = table.update(id, _give_up, open=False) or approval
             if answered.state == pb.APPROVAL_STATE_UNANSWERED:
                 self._account.record("unanswered", request=id)
-        # The wait can see a revocation in the store before this call has been told to stop.
-        self._account.check_live()
         return answered
 
     def page(self, request: pb.ListApprovalsRequest) -> tuple[list[pb.Approval], str]:

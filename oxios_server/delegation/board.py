@@ -20,7 +20,7 @@ from oxios_server.authority.account import Account
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.deeds import Deeds
 from oxios_server.authority.peers import Peers
-from oxios_server.authority.work import Registry, Work
+from oxios_server.authority.work import Registry, Stop, Work
 from oxios_server.channels import Channels
 from oxios_server.store import Store
 from oxios_server.store.ledger import Ledger
@@ -77,6 +77,8 @@ class Board:
     bell: Bell = field(default_factory=Bell)
     # The ids of the rows that a thread of this kernel is yet to close.
     attended: set[str] = field(default_factory=set)
+    # Set once the kernel takes no new calls.
+    draining: threading.Event = field(default_factory=threading.Event)
     seats: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AGENTS))
 
     def client(self, token: oxios.Token) -> oxios.Kernel:
@@ -96,7 +98,7 @@ class Board:
         return Account(self.store, self.peers, caller, id)
 
     def announce(self) -> None:
-        """Wakes whoever waits, on every kernel of the home."""
+        """Wakes whoever waits, on every kernel."""
         self.bell.ring()
         self.peers.nudge()
 
@@ -108,6 +110,10 @@ class Board:
             seen = self.bell.rung
             work.check()
             if (found := look()) is not None or (left := end - time.monotonic()) <= 0:
+                # What it found may come of a revocation that this work has not been told of yet.
+                if self.store.revoked_among(work.caller.ids):
+                    work.stop(Stop.REVOKED)
+                    work.check()
                 return found
             self.bell.wait(seen, min(left, _RECHECK_SECONDS))
 

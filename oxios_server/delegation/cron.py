@@ -163,25 +163,25 @@ class Clock:
 
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._closed = False
         self._thread = threading.Thread(target=self._keep_time, name="oxios-cron", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        self._closed = True
+        """A kernel stops its clock as it starts to drain."""
+        self._board.draining.set()
         self._board.bell.ring()
         self._thread.join()
 
     def _keep_time(self) -> None:
-        bell = self._board.bell
+        bell, draining = self._board.bell, self._board.draining
         while True:
             seen = bell.rung
-            if self._closed:
+            if draining.is_set():
                 return
             try:
                 left = tick(self._board, time.time()) - time.time()
             except (OxiosError, OSError, RuntimeError):
                 log.failure("jobs could not be fired")
                 seen, left = bell.rung, _RETRY_SECONDS
-            if not self._closed:
+            if not draining.is_set():
                 bell.wait(seen, None if left == NEVER else min(left, _LONGEST_SLEEP))

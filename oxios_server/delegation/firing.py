@@ -67,6 +67,7 @@ def fire(board: Board, job: Item[pb.Job], due: float | None) -> pb.Firing:
             token = board.deeds.read(job.row.deed)
             # Registered before the gate checks the token, so that no revocation can miss it.
             work = held.enter_context(board.registry.add(board.deeds.caller_of(token)))
+            work.about = {"tool": "cron.add", "id": firing.id, "request": {"job": job.row.id}}
             kernel = held.enter_context(firings.attending(firing.id))
             firings.put(firing.id, job.row.links, firing, key=job.row.id, kernel=kernel)
             running = _Running(board, board.client(token), job.value, firing.id, work)

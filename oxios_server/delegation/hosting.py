@@ -10,7 +10,7 @@ from oxios._toolbox.results import fit
 from oxios.agent import AgentRuntime, Event, Persona, Result, Run, resolve_cspace
 from oxios.agent import Stop as Outcome
 from oxios.agent._context import active_persona
-from oxios.errors import OxiosError, TokenExpired
+from oxios.errors import OxiosError, TokenExpired, Unavailable
 from oxios.v1 import agent_pb2 as pb
 from oxios_server import log
 from oxios_server.authority.work import Stop, Work, wait_for
@@ -56,7 +56,9 @@ class Host:
 
     def _execute(self) -> pb.Agent:
         try:
-            return _ending(self._run.execute(self._note), self._work.stopped)
+            result = self._run.execute(self._note)
+            refused = self._board.draining.is_set() and isinstance(result.error, Unavailable)
+            return _ending(result, self._work.stopped or (Stop.SHUTDOWN if refused else None))
         except Exception as error:
             log.failure("an agent failed", agent=self._id)
             cause = f"the kernel failed: {type(error).__name__}"
@@ -99,7 +101,7 @@ def _ending(result: Result, stopped: Stop | None) -> pb.Agent:
     state, stop, error = pb.AGENT_STATE_FAILED, str(result.stop), str(result.error or "")
     if result.stop in (Outcome.FINISHED, Outcome.ANSWERED):
         state = pb.AGENT_STATE_DONE
-    elif stopped is Stop.SHUTDOWN:
+    elif stopped in (Stop.SHUTDOWN, Stop.CUT_OFF):
         state, stop, error = pb.AGENT_STATE_INTERRUPTED, "kernel_stopped", ""
     elif stopped or result.stop is Outcome.TOKEN_ENDED:
         expired = stopped is Stop.EXPIRED or isinstance(result.error, TokenExpired)

@@ -146,8 +146,7 @@ class Table(Generic[M]):
             latest[0] = found
             return None if found.row.open else True
 
-        if item.row.open:
-            self._board.until(work, seconds, closed)
+        self._board.until(work, seconds, closed if item.row.open else lambda: True)
         return latest[0].value
 
     def _item(self, row: Row) -> Item[M]:

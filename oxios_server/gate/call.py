@@ -1,4 +1,7 @@
-"""What a handler gets: handles scoped to its caller, never the kernel."""
+"""What a handler gets: handles scoped to its caller, never the kernel.
+
+A domain is imported at its first use, unless every command needs it.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +15,13 @@ from oxios.errors import PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 from oxios_sandbox.paths import Files
 from oxios_server.authority.account import Account
-from oxios_server.authority.budgets import Budgets
-from oxios_server.authority.caller import Authenticator
+from oxios_server.authority.caller import Authenticator, Caller
 from oxios_server.authority.keys import Keys
-from oxios_server.authority.log_book import LogBook
 from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
-from oxios_server.browser.handle import Browser
 from oxios_server.browser.pool import Browsers
-from oxios_server.delegation.agents import Agents
-from oxios_server.delegation.board import Board
-from oxios_server.drivers import Drivers, Models
-from oxios_server.knowledge import Knowledge
-from oxios_server.mcp.gateway import Gateway, Hub
-from oxios_server.programs.host import Door
-from oxios_server.programs.installer import Installer
-from oxios_server.programs.library import Library
-from oxios_server.programs.programs import Programs
-from oxios_server.runs.background import Background, Processes
 from oxios_server.runs.box import Yard
 from oxios_server.runs.load import Gauge
 from oxios_server.runs.persistent import Persistent, Sandboxes
@@ -40,16 +30,30 @@ from oxios_server.runs.shelf import Shelf
 from oxios_server.runs.staged import Stages
 from oxios_server.store import Store
 from oxios_server.web.cache import Cache
-from oxios_server.web.handle import Web
 
 if TYPE_CHECKING:
+    from oxios_server.authority.budgets import Budgets
+    from oxios_server.authority.census import Census
+    from oxios_server.authority.log_book import LogBook
+    from oxios_server.browser.handle import Browser
     from oxios_server.delegation.a2a import A2a
+    from oxios_server.delegation.agents import Agents
     from oxios_server.delegation.approvals import Approvals
+    from oxios_server.delegation.board import Board
     from oxios_server.delegation.cron import Cron
     from oxios_server.delegation.trail import Trail
+    from oxios_server.drivers import Drivers, Models
+    from oxios_server.knowledge import Knowledge
     from oxios_server.knowledge.memories import Memories
     from oxios_server.knowledge.personas import Personas
     from oxios_server.knowledge.spaces import Spaces
+    from oxios_server.mcp.gateway import Gateway, Hub
+    from oxios_server.programs.host import Door
+    from oxios_server.programs.installer import Installer
+    from oxios_server.programs.library import Library
+    from oxios_server.programs.programs import Programs
+    from oxios_server.runs.background import Background, Processes
+    from oxios_server.web.handle import Web
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,16 @@ class Parts:
     browsers: Browsers = field(default_factory=Browsers)
     web_cache: Cache = field(default_factory=Cache)
 
+    def __post_init__(self) -> None:
+        self.peers.holds = self._holds
+
+    def _holds(self, caller: Caller, kind: str, id: str) -> bool:
+        if kind == "browser":
+            return self.browsers.holds(caller)
+        if kind == "stage":
+            return self.shelf.holds(caller, id)
+        return (self.processes if kind == "process" else self.sandboxes).holds(caller, id)
+
 
 class Call:
     def __init__(
@@ -85,6 +99,7 @@ class Call:
         self.account = account
         # Says when the call has been cancelled, or its token has ended.
         self.work = work
+        work.about = account.about
         self.caller = account.caller
         self.grant = account.caller.grant
 
@@ -98,39 +113,58 @@ class Call:
 
     @property
     def processes(self) -> Processes:
-        return Processes(self._parts.processes, self.caller, self.runner)
+        from oxios_server.runs.background import Processes
+
+        owned = self._parts.processes.for_call(self.account.about, self._redirect)
+        return Processes(owned, self.caller, self.runner)
 
     @property
     def sandboxes(self) -> Sandboxes:
-        return Sandboxes(self._parts.sandboxes, self.account, self.runner)
+        owned = self._parts.sandboxes.for_call(self.account.about, self._redirect)
+        return Sandboxes(owned, self.account, self.runner)
 
     @property
     def stages(self) -> Stages:
-        return Stages(self._parts.shelf, self.account, self.work, lambda: self.files)
+        return Stages(
+            self._parts.shelf, self.account, self.work, lambda: self.files, self._redirect
+        )
 
     @property
     def programs(self) -> Programs:
+        from oxios_server.programs.programs import Programs
+
         return Programs(self._parts.library, self.account, self.runner, self._door)
 
     @property
     def installer(self) -> Installer:
+        from oxios_server.programs.installer import Installer
+
         return Installer(self._parts.library, self.account, self.runner, self.files)
 
     @property
     def mcp(self) -> Gateway:
+        from oxios_server.mcp.gateway import Gateway
+
         return Gateway(self._parts.mcp, self.account, self.runner, self.programs)
 
     @property
     def browser(self) -> Browser:
-        return Browser(self._parts.web_settings, self._parts.browsers, self.account, self.runner)
+        from oxios_server.browser.handle import Browser
+
+        parts = self._parts
+        return Browser(parts.web_settings, parts.browsers, self.account, self.runner, self.census)
 
     @property
     def web(self) -> Web:
+        from oxios_server.web.handle import Web
+
         parts = self._parts
         return Web(parts.web_settings, parts.yard.secrets, parts.web_cache, self.runner)
 
     @property
     def models(self) -> Models:
+        from oxios_server.drivers import Models
+
         return Models(self._parts.drivers, self.account, self.work)
 
     @property
@@ -153,6 +187,8 @@ class Call:
 
     @property
     def budgets(self) -> Budgets:
+        from oxios_server.authority.budgets import Budgets
+
         return Budgets(self._parts.store, self.caller)
 
     @property
@@ -161,6 +197,8 @@ class Call:
 
     @property
     def agents(self) -> Agents:
+        from oxios_server.delegation.agents import Agents
+
         return Agents(self._parts.board, self.account, self.work)
 
     @property
@@ -193,7 +231,18 @@ class Call:
         return Tokens(self.account, parts.keys, parts.authenticator, parts.store, parts.peers)
 
     @property
+    def census(self) -> Census:
+        from oxios_server.authority.census import Census
+
+        return Census(self._parts.peers, self.caller)
+
+    @property
     def log_book(self) -> LogBook:
+        from oxios_server.authority.log_book import LogBook
+
         if not self.grant.owner:
             raise PermissionDenied("only the owner's credential may read the whole audit log")
         return LogBook(self._parts.store, self.account, self.work)
+
+    def _redirect(self, kind: str, id: str) -> None:
+        self.census.redirect(kind, id)

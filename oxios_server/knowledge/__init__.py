@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from oxios_server.home import Home
     from oxios_server.knowledge.meaning import Meaning
     from oxios_server.store.knowledge import MemoryStore, PersonaStore, SpaceStore
-    from oxios_server.store.knowledge.database import Database
+    from oxios_server.store.knowledge.sql import SqlDatabase
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class Knowledge:
     meaning: Meaning
 
     @classmethod
-    def in_sqlite(cls, database: Database) -> Knowledge:
+    def on(cls, database: SqlDatabase) -> Knowledge:
         from oxios_server.knowledge.meaning import Meaning
-        from oxios_server.store.knowledge.memories import SqliteMemories
-        from oxios_server.store.knowledge.personas import SqlitePersonas
-        from oxios_server.store.knowledge.spaces import SqliteSpaces
+        from oxios_server.store.knowledge.memories import SqlMemories
+        from oxios_server.store.knowledge.personas import SqlPersonas
+        from oxios_server.store.knowledge.spaces import SqlSpaces
 
-        memories = SqliteMemories(database)
-        return cls(SqliteSpaces(database), memories, SqlitePersonas(database), Meaning(memories))
+        memories = SqlMemories(database)
+        return cls(SqlSpaces(database), memories, SqlPersonas(database), Meaning(memories))
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def knowledge_on_demand(home: Home) -> Iterator[Callable[[], Knowledge]]:
     def knowledge() -> Knowledge:
         from oxios_server.store.knowledge.database import Database
 
-        return Knowledge.in_sqlite(opened.enter_context(closing(Database(home))))
+        return Knowledge.on(opened.enter_context(closing(Database(home))))
 
     with ExitStack() as opened:
         yield knowledge

@@ -75,9 +75,19 @@ class Shelf:
                 yield stage, Owner(**stage.owner)
 
     def watch(self, stage: Stage) -> None:
-        work = self._registry.add(Owner(**stage.owner).stand_in())
+        owner = Owner(**stage.owner)
+        work = self._registry.add(owner.stand_in())
+        work.started, work.dormant = owner.created, True
+        work.about = {"tool": "exec.run", "id": stage.id, "request": {"argv": owner.argv}}
         self._watched[stage.id] = work
         work.on_stop(partial(self._token_ended, stage))
+
+    def holds(self, caller: Caller, id: str) -> bool:
+        try:
+            stage = Stage(self.root, id)
+        except Missing:
+            return False
+        return caller.reaches(tuple(Owner(**stage.owner).links)) and stage.sealed
 
     def forget(self, id: str) -> None:
         if work := self._watched.pop(id, None):

@@ -32,6 +32,8 @@ class Stages:
     _work: Work
     # Made only when needed, since most runs are not staged.
     _files: Callable[[], Files]
+    # Raises if another node holds it.
+    _redirect: Callable[[str, str], None]
 
     @contextmanager
     def around(self, request: RunRequest) -> Iterator[Staging]:
@@ -82,9 +84,12 @@ class Stages:
         return _message(self._files(), stage.id if keep else "", outcome, 0)
 
     def _get(self, id: str) -> Stage:
-        stage = Stage(self._shelf.root, id)
         # The same answer as for an id that does not exist, so that none can be probed for.
-        if not (self._mine(stage) and stage.sealed and self._shelf.live(stage)):
+        if not self._shelf.holds(self._account.caller, id):
+            self._redirect("stage", id)
+            raise unknown(id)
+        stage = Stage(self._shelf.root, id)
+        if not self._shelf.live(stage):
             raise unknown(id)
         return stage
 

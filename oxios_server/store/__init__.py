@@ -75,6 +75,9 @@ class Exhausted(Exception):
 
 
 class Store(Protocol):
+    # Across a network, where any method may stall. Whoever keeps time must not wait for it.
+    distant: bool
+
     def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> None:
         """Notes the links, charges one call to each if `counted`, and appends the record.
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 
 from oxios_server.store import Allowance, Link
+from oxios_server.store.connection import Connection
 
 
-def on(db: sqlite3.Connection, links: Sequence[Link], kind: str | None = None) -> list[Allowance]:
+def on(db: Connection, links: Sequence[Link], kind: str | None = None) -> list[Allowance]:
     """As they stand now: one whose window has passed has nothing spent."""
     rows = db.execute(
         f"""SELECT * FROM allowances WHERE link IN ({",".join("?" * len(links))})
@@ -21,13 +21,13 @@ def on(db: sqlite3.Connection, links: Sequence[Link], kind: str | None = None) -
     return [Allowance(*row).at(time.time()) for row in rows]
 
 
-def spend(db: sqlite3.Connection, allowances: Iterable[Allowance], amount: float) -> None:
+def spend(db: Connection, allowances: Iterable[Allowance], amount: float) -> None:
     for each in allowances:
         _save(db, replace(each, spent=max(each.spent + amount, 0)))
 
 
 def put(
-    db: sqlite3.Connection, link: Link, setter: str, amounts: Mapping[str, float], window: float
+    db: Connection, link: Link, setter: str, amounts: Mapping[str, float], window: float
 ) -> None:
     before = {each.kind: each for each in on(db, [link]) if each.setter == setter}
     db.execute("DELETE FROM allowances WHERE link = ? AND setter = ?", (link.id, setter))
@@ -38,7 +38,7 @@ def put(
         _save(db, new if new.window == old.window else replace(new, since=time.time()))
 
 
-def reset(db: sqlite3.Connection, link: str, spared: Collection[str]) -> int:
+def reset(db: Connection, link: str, spared: Collection[str]) -> int:
     return db.execute(
         """UPDATE allowances SET spent = 0, since = ?
         WHERE link = ? AND setter NOT IN (SELECT value FROM json_each(?))""",
@@ -46,5 +46,10 @@ def reset(db: sqlite3.Connection, link: str, spared: Collection[str]) -> int:
     ).rowcount
 
 
-def _save(db: sqlite3.Connection, allowance: Allowance) -> None:
-    db.execute("REPLACE INTO allowances VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(allowance))
+def _save(db: Connection, allowance: Allowance) -> None:
+    db.execute(
+        """INSERT INTO allowances VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (link, setter, kind)
+        DO UPDATE SET amount = excluded.amount, spent = excluded.spent,
+        seconds = excluded.seconds, since = excluded.since""",
+        astuple(allowance),
+    )

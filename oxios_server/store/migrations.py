@@ -43,14 +43,17 @@ MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
+def check_known(version: int, known: int, what: str) -> None:
+    if version > known:
+        raise Unavailable(
+            f"{what} has format {version}, and this oxios knows {known}", remedy="upgrade oxios"
+        )
+
+
 def migrate(db: sqlite3.Connection, migrations: list[tuple[str, ...]]) -> None:
     """Runs inside a transaction, so a failed upgrade leaves the database as it was."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > len(migrations):
-        raise Unavailable(
-            f"the home's database has format {version}, and this oxios knows {len(migrations)}",
-            remedy="upgrade oxios",
-        )
+    check_known(version, len(migrations), "the home's database")
     for number, statements in enumerate(migrations[version:], version + 1):
         for statement in statements:
             db.execute(statement)

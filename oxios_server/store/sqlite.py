@@ -2,39 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
 import threading
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from oxios.errors import Unavailable
-from oxios_server.store import (
-    Allowance,
-    Exhausted,
-    KnownLink,
-    Link,
-    Record,
-    Revoked,
-    allowances,
-    chain,
-    migrations,
-)
-
-_KNOWN = """SELECT position, id, parent, restriction, first_seen,
-    EXISTS (SELECT 1 FROM revocations WHERE link = id),
-    (SELECT json_group_object(kind, amount) FROM spent WHERE link = id),
-    (SELECT count(*) FROM slots WHERE link = id) FROM links"""
+from oxios_server.store import Link, allowances, migrations
+from oxios_server.store.sql import SqlStore
 
 
-class SqliteStore:
+class SqliteStore(SqlStore):
     """A commit survives a crash of the process. With `sync` it survives a power cut too, as
     revocations always do."""
+
+    distant = False
+    _db: sqlite3.Connection
+    _SPENT = "json_group_object(kind, amount)"
 
     def __init__(self, path: Path, *, sync: bool = False) -> None:
         self._path = path
@@ -77,201 +63,12 @@ class SqliteStore:
                 if sync:
                     self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
 
-    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> None:
-        with self._writing():
-            for link in self._revoked([link.id for link in links]):
-                raise Revoked(link)
-            if counted:
-                self._reserve(links, "calls", 1)
-            self._remember(links)
-            self._append(record)
-
-    def append(self, record: str) -> None:
-        with self._writing():
-            self._append(record)
-
-    def reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
-        with self._writing():
-            return self._reserve(links, kind, amount)
-
-    def settle(self, links: Sequence[Link], kind: str, difference: float, reserved: float) -> None:
-        with self._writing():
-            self._spend(links, kind, difference)
-            set_on = allowances.on(self._db, links, kind)
-            charged = (each for each in set_on if difference > 0 or each.since <= reserved)
-            allowances.spend(self._db, charged, difference)
-
-    def charge(self, links: Sequence[Link], amounts: Mapping[str, float]) -> None:
-        with self._writing():
-            for kind, amount in amounts.items():
-                if amount:
-                    self._reserve(links, kind, amount, least=amount)
-
-    def budgets(self, links: Sequence[Link]) -> list[Allowance]:
-        with self._reading():
-            written = [self._written(link, kind) for link in links for kind in link.budget]
-            return [self._counted(each) for each in written + allowances.on(self._db, links)]
-
     def has_set_budget(self, links: Sequence[Link], kind: str) -> bool:
         with self._reading(self._glance_lock):
             return bool(allowances.on(self._glance, links, kind))
-
-    def set_budget(
-        self, link: Link, setter: str, amounts: Mapping[str, float], window: float
-    ) -> None:
-        with self._writing():
-            allowances.put(self._db, link, setter, amounts, window)
-
-    def reset_budget(self, link: str, spared: Collection[str]) -> int:
-        with self._writing():
-            return allowances.reset(self._db, link, spared)
-
-    def take_slot(self, links: Sequence[Link], run: str, kernel: str) -> None:
-        kind = "concurrent_runs"
-        with self._writing():
-            limits = [self._written(link, kind) for link in links if kind in link.budget]
-            limits += allowances.on(self._db, links, kind)
-            for limit in map(self._counted, limits):
-                if limit.left < 1:
-                    raise Exhausted(limit)
-            for link in {limit.link for limit in limits}:
-                self._db.execute("INSERT INTO slots VALUES (?, ?, ?)", (link, run, kernel))
-
-    def free_slot(self, run: str) -> None:
-        with self._writing():
-            self._db.execute("DELETE FROM slots WHERE run = ?", (run,))
-
-    def slot_holders(self) -> set[str]:
-        with self._reading():
-            return {kernel for (kernel,) in self._db.execute("SELECT DISTINCT kernel FROM slots")}
-
-    def free_slots_of(self, kernel: str) -> None:
-        with self._writing():
-            self._db.execute("DELETE FROM slots WHERE kernel = ?", (kernel,))
-
-    def remember(self, links: Sequence[Link]) -> None:
-        with self._writing():
-            self._remember(links)
-
-    def revoke(self, link: str, record: str) -> None:
-        with self._writing(sync=True):
-            self._db.execute("INSERT OR IGNORE INTO revocations VALUES (?, ?)", (link, time.time()))
-            self._append(record)
-
-    def revoked_among(self, links: Collection[str]) -> set[str]:
-        with self._reading():
-            return set(self._revoked(list(links)))
-
-    def lineage(self, link: str) -> list[KnownLink]:
-        return self._known(
-            f"""WITH RECURSIVE above(link) AS (
-                VALUES (?) UNION SELECT parent FROM links JOIN above ON id = link)
-            {_KNOWN} WHERE id IN above ORDER BY position""",
-            link,
-        )
-
-    def subtree(self, link: str | None, after: int, limit: int) -> list[KnownLink]:
-        page = "position > ? ORDER BY position LIMIT ?"
-        if link is None:
-            return self._known(f"{_KNOWN} WHERE {page}", after, limit)
-        return self._known(
-            f"""WITH RECURSIVE below(link) AS (
-                VALUES (?) UNION SELECT id FROM links JOIN below ON parent = link)
-            {_KNOWN} WHERE id IN below AND {page}""",
-            *(link, after, limit),
-        )
-
-    def records(self, after: int, limit: int) -> list[Record]:
-        query = "SELECT * FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?"
-        with self._reading():
-            return [Record(*row) for row in self._db.execute(query, (after, limit))]
-
-    def log_start(self) -> Record:
-        with self._reading():
-            rows = self._db.execute("SELECT sequence, '', hash FROM audit_start").fetchall()
-        return Record(*rows[0]) if rows else chain.START
-
-    def trim(self, through: Record, record: str) -> bool:
-        place = (through.sequence, through.hash)
-        with self._writing(sync=True):
-            if not self._one("SELECT 1 FROM audit WHERE sequence = ? AND hash = ?", *place):
-                return False
-            self._append(record)
-            self._db.execute("DELETE FROM audit WHERE sequence <= ?", place[:1])
-            self._db.execute("DELETE FROM audit_start")
-            self._db.execute("INSERT INTO audit_start VALUES (?, ?)", place)
-        return True
 
     def close(self) -> None:
         with self._reading(self._glance_lock):
             self._glance.close()
         with self._reading():
             self._db.close()
-
-    def _one(self, query: str, *values: object) -> Any:
-        rows = self._db.execute(query, values).fetchall()
-        return rows[0][0] if rows else None
-
-    def _known(self, query: str, *values: object) -> list[KnownLink]:
-        with self._reading():
-            rows = self._db.execute(query, values).fetchall()
-        return [
-            KnownLink(
-                at,
-                id,
-                parent,
-                text,
-                seen,
-                bool(revoked),
-                {**json.loads(spent), "concurrent_runs": runs},
-            )
-            for at, id, parent, text, seen, revoked, spent, runs in rows
-        ]
-
-    def _revoked(self, links: list[str]) -> list[str]:
-        query = "SELECT link FROM json_each(?) CROSS JOIN revocations ON link = value"
-        return [link for (link,) in self._db.execute(query, (json.dumps(links),))]
-
-    def _remember(self, links: Sequence[Link]) -> None:
-        if self._one("SELECT 1 FROM links WHERE id = ?", links[-1].id) is None:
-            self._db.executemany(
-                "INSERT OR IGNORE INTO links VALUES (NULL, ?, ?, ?, ?)",
-                [(link.id, link.parent, link.restriction, time.time()) for link in links],
-            )
-
-    def _written(self, link: Link, kind: str) -> Allowance:
-        spent = self._one("SELECT amount FROM spent WHERE link = ? AND kind = ?", link.id, kind)
-        return Allowance(link.id, "", kind, link.budget[kind], spent or 0)
-
-    def _counted(self, limit: Allowance) -> Allowance:
-        if limit.kind != "concurrent_runs":
-            return limit
-        running = self._one("SELECT count(*) FROM slots WHERE link = ?", limit.link)
-        return replace(limit, spent=running)
-
-    def _reserve(self, links: Sequence[Link], kind: str, amount: float, least: float = 0) -> float:
-        written = [self._written(link, kind) for link in links if kind in link.budget]
-        set_on = allowances.on(self._db, links, kind)
-        for limit in written + set_on:
-            if limit.left <= 0 or limit.left < least:
-                raise Exhausted(limit)
-            amount = min(amount, limit.left)
-        self._spend(links, kind, amount)
-        allowances.spend(self._db, set_on, amount)
-        return amount
-
-    def _spend(self, links: Sequence[Link], kind: str, amount: float) -> None:
-        for link in (link for link in links if kind in link.budget):
-            self._db.execute(
-                """INSERT INTO spent VALUES (?, ?, ?)
-                ON CONFLICT (link, kind) DO UPDATE SET amount = amount + excluded.amount""",
-                (link.id, kind, amount),
-            )
-
-    def _append(self, body: str) -> None:
-        rows = self._db.execute(
-            "SELECT sequence, '', hash FROM audit ORDER BY sequence DESC LIMIT 1"
-        )
-        last = [Record(*row) for row in rows]
-        new = chain.following(last[0] if last else chain.START, body)
-        self._db.execute("INSERT INTO audit VALUES (?, ?, ?)", (new.sequence, new.body, new.hash))

@@ -1,4 +1,3 @@
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,8 +6,7 @@ import oxios
 from harness import Sleeper, eventually
 from oxios import Outcome
 from oxios.agent import AgentRuntime, Stop, inline_model, scripted
-from oxios_server.store import Allowance, Link
-from oxios_server.store.sqlite import SqliteStore
+from oxios_server.store import Allowance
 
 
 def derived(handle, **terms):
@@ -125,20 +123,6 @@ def test_windows_keep_their_rhythm_and_unused_ones_do_not_add_up():
     spent = Allowance("link", "setter", "calls", 5, spent=5, window=10, since=100)
     assert [spent.at(now).left for now in (50, 109.9, 110, 1000)] == [0, 0, 5, 5]
     assert spent.at(137).since == 130
-
-
-def test_what_was_reserved_before_a_reset_is_not_given_back_after_it(tmp_path):
-    store, links = SqliteStore(tmp_path / "state.db"), [Link("link", "", "", {})]
-    store.set_budget(links[0], "setter", {"model_tokens": 10}, 0)
-    early = time.time()
-    store.reserve(links, "model_tokens", 8)
-    store.reset_budget("link", ())
-    late = time.time()
-    store.reserve(links, "model_tokens", 9)
-    store.settle(links, "model_tokens", -8, early)
-    store.settle(links, "model_tokens", -2, late)
-    assert [each.spent for each in store.budgets(links)] == [7]
-    store.close()
 
 
 def test_racing_callers_share_a_set_budget(boss):

@@ -1,4 +1,4 @@
-"""The SQLite file of spaces, memories and personas.
+"""The SQLite file of spaces, memories and personas, indexed by FTS5.
 
 It is apart from the links and the audit log, so that no search or merge holds up the admission of
 calls. It is opened at its first use.
@@ -6,16 +6,19 @@ calls. It is opened at its first use.
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from oxios.errors import BudgetExceeded, Unavailable
+from oxios.errors import Unavailable
 from oxios_server.home import Home
+from oxios_server.store.connection import Connection
 from oxios_server.store.knowledge import Capacity
+from oxios_server.store.knowledge.sql import SqlDatabase
 from oxios_server.store.migrations import migrate
 
 # Entry N takes the file from version N to N + 1. Released entries never change.
@@ -50,9 +53,11 @@ _MIGRATIONS: list[tuple[str, ...]] = [
 
 
 @dataclass
-class Database:
+class Database(SqlDatabase):
     home: Home
     capacity: Capacity = field(default_factory=Capacity)
+    # Whoever uses it holds the home's lock already.
+    home_locked: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _db: sqlite3.Connection | None = None
 
@@ -72,19 +77,25 @@ class Database:
         with self.reading("BEGIN IMMEDIATE") as db:
             yield db
 
-    def charge(self, db: sqlite3.Connection, payer: str, **amounts: int) -> None:
-        """By the field names of Capacity. A negative amount gives room back."""
-        for kind, amount in amounts.items():
-            [(total,)] = db.execute(
-                """INSERT INTO stored VALUES (?, ?, ?) ON CONFLICT (payer, kind)
-                DO UPDATE SET amount = amount + excluded.amount RETURNING amount""",
-                (payer, kind, amount),
-            )
-            if amount > 0 and total > (most := getattr(self.capacity, kind)):
-                raise BudgetExceeded(
-                    f"a minted token and those derived from it can store at most {most} {kind}",
-                    missing=kind,
-                )
+    def index(self, db: Connection, place: int, words: Sequence[str]) -> None:
+        db.execute("INSERT INTO postings (rowid, words) VALUES (?, ?)", (place, " ".join(words)))
+
+    def unindex(self, db: Connection, place: int, words: Sequence[str]) -> None:
+        query = "INSERT INTO postings (postings, rowid, words) VALUES ('delete', ?, ?)"
+        db.execute(query, (place, " ".join(words)))
+
+    def matching(self, db: Connection, words: Sequence[str], before: int, limit: int) -> list[int]:
+        # One row of JSON is several times quicker to fetch than a row for each.
+        [(places,)] = db.execute(
+            """SELECT json_group_array(rowid) FROM (SELECT rowid FROM postings
+            WHERE postings MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?)""",
+            (" ".join(f'"{word}"' for word in words), before, limit),
+        )
+        return list(json.loads(places))
+
+    def counts(self, db: Connection, words: Sequence[str]) -> list[int]:
+        query = "SELECT doc FROM vocabulary WHERE term = ?"
+        return [sum(count for (count,) in db.execute(query, (word,))) for word in words]
 
     def close(self) -> None:
         with self._lock:
@@ -93,7 +104,7 @@ class Database:
 
     def _open(self) -> sqlite3.Connection:
         path = self.home.path / "knowledge.db"
-        with self.home.locked():
+        with nullcontext() if self.home_locked else self.home.locked():
             if not path.exists():
                 os.mknod(path, 0o600)
             with closing(sqlite3.connect(path, 30, isolation_level=None)) as db:

@@ -1,4 +1,4 @@
-"""Memories in SQLite, indexed by FTS5.
+"""Memories in SQL.
 
 A memory's place is its space's key and its number in one integer, so a space is a range of rows.
 Each indexed word starts with the space's key, so a search reads nothing of any other space.
@@ -7,24 +7,25 @@ Each indexed word starts with the space's key, so a search reads nothing of any 
 from __future__ import annotations
 
 import json
-import sqlite3
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from oxios.errors import BudgetExceeded
+from oxios_server.store.connection import Connection
 from oxios_server.store.knowledge import Filter, Frequencies, Memory
-from oxios_server.store.knowledge.database import Database
 from oxios_server.store.knowledge.spaces import check_writable, key_of, writable_key
+from oxios_server.store.knowledge.sql import SqlDatabase
 
 _SPAN = 1 << 36
 _SELECT = f"""SELECT id, name, text, type, tags, importance, memories.created, author, terms,
-    place % {_SPAN} FROM memories CROSS JOIN spaces ON key = place / {_SPAN}"""
+    place % {_SPAN} FROM memories CROSS JOIN spaces
+    WHERE key = place / {_SPAN}"""
 
 
-def _select(db: sqlite3.Connection, condition: str, *values: object) -> list[Memory]:
+def _select(db: Connection, condition: str, *values: object) -> list[Memory]:
     return [
         Memory(id, space, text, type, tuple(json.loads(tags)), *rest)
-        for id, space, text, type, tags, *rest in db.execute(f"{_SELECT} WHERE {condition}", values)
+        for id, space, text, type, tags, *rest in db.execute(f"{_SELECT} AND {condition}", values)
     ]
 
 
@@ -35,26 +36,22 @@ def _words(key: int, terms: Iterable[str], only: Filter) -> list[str]:
     return [*words, f"{key}t{only.type}"] if only.type else words
 
 
-def _indexed(key: int, memory: Memory) -> str:
+def _indexed(key: int, memory: Memory) -> list[str]:
     terms = dict.fromkeys(memory.terms.split())
-    return " ".join(_words(key, terms, Filter(memory.type, memory.tags, memory.importance > 0.5)))
+    return _words(key, terms, Filter(memory.type, memory.tags, memory.importance > 0.5))
 
 
-def _matching(
-    db: sqlite3.Connection, key: int, words: list[str], before: int, limit: int
-) -> list[int]:
-    """One row of JSON is several times quicker to fetch than a row for each."""
-    [(numbers,)] = db.execute(
-        f"""SELECT json_group_array(rowid % {_SPAN}) FROM (SELECT rowid FROM postings
-        WHERE postings MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?)""",
-        (" ".join(f'"{word}"' for word in words), key * _SPAN + before, limit),
-    )
-    return list(json.loads(numbers))
-
-
-def _numbered(db: sqlite3.Connection, key: int, numbers: Collection[int]) -> list[Memory]:
+def _numbered(db: Connection, key: int, numbers: Collection[int]) -> list[Memory]:
     places = json.dumps([key * _SPAN + number for number in numbers])
-    return _select(db, "place IN (SELECT value FROM json_each(?)) ORDER BY place DESC", places)
+    among = "place IN (SELECT CAST(value AS BIGINT) FROM json_each(?))"
+    return _select(db, f"{among} ORDER BY place DESC", places)
+
+
+def postings(db: Connection) -> Iterator[tuple[str, int]]:
+    """Every indexed word with its place, to build another index from."""
+    for (key,) in db.execute("SELECT key FROM spaces").fetchall():
+        for memory in _select(db, "place > ? AND place < ?", key * _SPAN, (key + 1) * _SPAN):
+            yield from ((word, key * _SPAN + memory.number) for word in _indexed(key, memory))
 
 
 def _size(memory: Memory) -> int:
@@ -62,8 +59,8 @@ def _size(memory: Memory) -> int:
 
 
 @dataclass(frozen=True)
-class SqliteMemories:
-    _database: Database
+class SqlMemories:
+    _database: SqlDatabase
 
     def add(self, memories: Sequence[Memory], payer: str) -> None:
         with self._database.writing() as db:
@@ -110,7 +107,7 @@ class SqliteMemories:
         with self._database.reading() as db:
             key = key_of(db, space)
             if words := _words(key, (), only):
-                return _numbered(db, key, _matching(db, key, words, before, limit))
+                return _numbered(db, key, self._matching(db, key, words, before, limit))
             page = "place > ? AND place < ? ORDER BY place DESC LIMIT ?"
             return _select(db, page, key * _SPAN, key * _SPAN + before, limit)
 
@@ -122,18 +119,14 @@ class SqliteMemories:
         with self._database.reading() as db:
             query = "SELECT key, memories, length FROM spaces WHERE name = ?"
             key, memories, length = db.execute(query, (space,)).fetchone() or (0, 0, 0)
-            having = {
-                term: count
-                for term, word in zip(terms, _words(key, terms, Filter()), strict=True)
-                for (count,) in db.execute("SELECT doc FROM vocabulary WHERE term = ?", (word,))
-                if count
-            }
+            counts = self._database.counts(db, _words(key, terms, Filter()))
+        having = {term: count for term, count in zip(terms, counts, strict=True) if count}
         return Frequencies(memories, length / (memories or 1), having)
 
     def having(self, space: str, terms: Collection[str], only: Filter, limit: int) -> list[int]:
         with self._database.reading() as db:
             key = key_of(db, space)
-            return _matching(db, key, _words(key, terms, only), _SPAN, limit)
+            return self._matching(db, key, _words(key, terms, only), _SPAN, limit)
 
     def unembedded(self, space: str, embedder: str, limit: int) -> list[Memory]:
         with self._database.reading() as db:
@@ -150,7 +143,8 @@ class SqliteMemories:
         with self._database.writing() as db:
             start = key_of(db, space) * _SPAN
             db.executemany(
-                "INSERT OR IGNORE INTO vectors SELECT place, ?, ? FROM memories WHERE place = ?",
+                """INSERT INTO vectors SELECT place, ?, ? FROM memories WHERE place = ?
+                ON CONFLICT DO NOTHING""",
                 [(embedder, vector, start + number) for number, vector in vectors.items()],
             )
 
@@ -161,13 +155,19 @@ class SqliteMemories:
             start = key_of(db, space) * _SPAN
             return dict(db.execute(query, (start + after, start + _SPAN, embedder, limit)))
 
+    def _matching(
+        self, db: Connection, key: int, words: list[str], before: int, limit: int
+    ) -> list[int]:
+        places = self._database.matching(db, words, key * _SPAN + before, limit)
+        return [place % _SPAN for place in places]
+
     def _check_room(self, space: str, count: int) -> None:
         if count > (most := self._database.capacity.memories_in_a_space):
             raise BudgetExceeded(
                 f"the space {space} can hold at most {most} memories", missing="memories"
             )
 
-    def _insert(self, db: sqlite3.Connection, key: int, memory: Memory, payer: str) -> None:
+    def _insert(self, db: Connection, key: int, memory: Memory, payer: str) -> None:
         db.execute(
             """UPDATE spaces SET last_number = last_number + 1, memories = memories + 1,
             length = length + ? WHERE key = ?""",
@@ -183,19 +183,14 @@ class SqliteMemories:
             :place, :id, :type, :tags, :importance, :created, :author, :payer, :text, :terms)""",
             {**vars(memory), "place": place, "payer": payer, "tags": json.dumps(memory.tags)},
         )
-        db.execute(
-            "INSERT INTO postings (rowid, words) VALUES (?, ?)", (place, _indexed(key, memory))
-        )
+        self._database.index(db, place, _indexed(key, memory))
 
-    def _delete(self, db: sqlite3.Connection, key: int, memory: Memory) -> str:
+    def _delete(self, db: Connection, key: int, memory: Memory) -> str:
         """Returns who paid for it."""
         place = key * _SPAN + memory.number
         [(payer,)] = db.execute("SELECT payer FROM memories WHERE place = ?", (place,))
         db.execute("DELETE FROM memories WHERE place = ?", (place,))
-        db.execute(
-            "INSERT INTO postings (postings, rowid, words) VALUES ('delete', ?, ?)",
-            (place, _indexed(key, memory)),
-        )
+        self._database.unindex(db, place, _indexed(key, memory))
         db.execute(
             "UPDATE spaces SET memories = memories - 1, length = length - ? WHERE key = ?",
             (len(memory.terms), key),

@@ -1,4 +1,4 @@
-"""Personas in SQLite."""
+"""Personas in SQL."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from dataclasses import astuple, dataclass
 
 from oxios.errors import Conflict
 from oxios_server.store.knowledge import Persona
-from oxios_server.store.knowledge.database import Database
+from oxios_server.store.knowledge.sql import SqlDatabase
 
 _SELECT = "SELECT owner, name, prompt, role, description FROM"
 
 
 @dataclass(frozen=True)
-class SqlitePersonas:
-    _database: Database
+class SqlPersonas:
+    _database: SqlDatabase
 
     def create(self, persona: Persona, payer: str) -> None:
-        query = "INSERT OR IGNORE INTO personas VALUES (?, ?, ?, ?, ?, ?)"
+        query = "INSERT INTO personas VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
         with self._database.writing() as db:
             if not db.execute(query, (*astuple(persona), payer)).rowcount:
                 raise Conflict(f"the persona {persona.name} exists already", remedy="update it")
@@ -41,13 +41,14 @@ class SqlitePersonas:
 
     def get(self, owners: Sequence[str], name: str) -> Persona | None:
         return self._one(
-            "json_each(?) CROSS JOIN personas ON owner = value AND name = ? ORDER BY key LIMIT 1",
+            "json_each(?) CROSS JOIN personas WHERE owner = value AND name = ?"
+            " ORDER BY key LIMIT 1",
             *(json.dumps(owners), name),
         )
 
     def names(self, owners: Sequence[str], after: str, limit: int) -> list[str]:
-        query = """SELECT DISTINCT name FROM json_each(?) CROSS JOIN personas ON owner = value
-            WHERE name > ? ORDER BY name LIMIT ?"""
+        query = """SELECT DISTINCT name FROM json_each(?) CROSS JOIN personas
+            WHERE owner = value AND name > ? ORDER BY name LIMIT ?"""
         with self._database.reading() as db:
             return [name for (name,) in db.execute(query, (json.dumps(owners), after, limit))]
 

@@ -1,37 +1,37 @@
-"""Spaces in SQLite. None is ever deleted, so a name keeps its key."""
+"""Spaces in SQL. None is ever deleted, so a name keeps its key."""
 
 from __future__ import annotations
 
 import itertools
 import json
-import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oxios.errors import Conflict
+from oxios_server.store.connection import Connection
 from oxios_server.store.knowledge import Space
-from oxios_server.store.knowledge.database import Database
+from oxios_server.store.knowledge.sql import SqlDatabase
 
 
-def key_of(db: sqlite3.Connection, name: str) -> int:
+def key_of(db: Connection, name: str) -> int:
     """0, which holds nothing, for a space that is not stored."""
     row = db.execute("SELECT key FROM spaces WHERE name = ?", (name,)).fetchone()
     return row[0] if row else 0
 
 
-def check_writable(db: sqlite3.Connection, name: str) -> None:
+def check_writable(db: Connection, name: str) -> None:
     if _archived(db, name):
         raise Conflict(f"the space {name} is archived", remedy="restore it to change it")
 
 
-def _archived(db: sqlite3.Connection, name: str) -> bool:
+def _archived(db: Connection, name: str) -> bool:
     above = json.dumps(list(itertools.accumulate(name.split("/"), "{}/{}".format)))
-    query = "SELECT 1 FROM json_each(?) CROSS JOIN spaces ON name = value WHERE archived"
+    query = "SELECT 1 FROM json_each(?) CROSS JOIN spaces WHERE name = value AND archived = 1"
     return bool(db.execute(query, (above,)).fetchall())
 
 
-def writable_key(database: Database, db: sqlite3.Connection, name: str, payer: str) -> int:
+def writable_key(database: SqlDatabase, db: Connection, name: str, payer: str) -> int:
     """Stores the space if it is new."""
     check_writable(db, name)
     if not key_of(db, name):
@@ -42,8 +42,8 @@ def writable_key(database: Database, db: sqlite3.Connection, name: str, payer: s
 
 
 @dataclass(frozen=True)
-class SqliteSpaces:
-    _database: Database
+class SqlSpaces:
+    _database: SqlDatabase
 
     def create(self, name: str, description: str, payer: str) -> None:
         with self._database.writing() as db:
@@ -59,9 +59,8 @@ class SqliteSpaces:
             return Space(name, description, _archived(db, name), memories, created)
 
     def names(self, within: Sequence[str], after: str, limit: int) -> list[str]:
-        # No name holds a character that GLOB treats specially.
         query = """SELECT name FROM spaces WHERE name > ? AND EXISTS (
-            SELECT 1 FROM json_each(?) WHERE name || '/' GLOB value || '/*')
+            SELECT 1 FROM json_each(?) WHERE value = '*' OR instr(name || '/', value || '/') = 1)
             ORDER BY name LIMIT ?"""
         with self._database.reading() as db:
             return [name for (name,) in db.execute(query, (after, json.dumps(within), limit))]

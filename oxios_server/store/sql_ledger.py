@@ -1,4 +1,4 @@
-"""The ledger in SQLite, in the store's own database."""
+"""The ledger, in the store's own database."""
 
 from __future__ import annotations
 
@@ -8,25 +8,26 @@ from dataclasses import replace
 from typing import Any
 
 from oxios_server.store.ledger import Bounds, Full, Row, Where
-from oxios_server.store.sqlite import SqliteStore
+from oxios_server.store.sql import SqlStore
 
 _FIELDS = ("kind", "id", "links", "body", "key", "open", "rank", "expires", "kernel", "deed")
-_LAPSED = """(coalesce(expires <= :now, 0) OR EXISTS (
-    SELECT 1 FROM json_each(ledger.links) CROSS JOIN revocations ON link = value))"""
-_LIVE = f"(open AND NOT {_LAPSED})"
+_LAPSED = """(coalesce(expires <= :now, FALSE) OR EXISTS (
+    SELECT 1 FROM json_each(ledger.links) CROSS JOIN revocations WHERE link = value))"""
+_LIVE = f"(open = 1 AND NOT {_LAPSED})"
 _SELECT = f"SELECT {', '.join(_FIELDS)}, position, revision, {_LAPSED} FROM ledger"
+_ALL = 1 << 62
 _TESTS = {
-    "under": "instr(links, json_quote(:under))",
+    "under": "instr(links, '\"' || :under || '\"') > 0",
     "tree": "tree = :tree",
     "key": "key = :key",
     "open": "open = :open",
-    "lapsed": f"{_LAPSED} = :lapsed",
+    "lapsed": f"{_LAPSED} = (:lapsed = 1)",
     "before": "position < :before",
 }
 
 
-class SqliteLedger:
-    def __init__(self, store: SqliteStore) -> None:
+class SqlLedger:
+    def __init__(self, store: SqlStore) -> None:
         self._store = store
 
     def put(self, row: Row, bounds: Bounds) -> None:
@@ -55,6 +56,7 @@ class SqliteLedger:
         tests = [test for name, test in _TESTS.items() if getattr(where, name) is not None]
         order = "rank, position" if where.ranked else "position DESC"
         clauses = f"{' AND '.join(['kind = :kind', *tests])} ORDER BY {order} LIMIT :limit"
+        limit = _ALL if limit < 0 else limit
         return self._rows(clauses, {**vars(where), "kind": kind, "limit": limit})
 
     def swap(self, row: Row, record: str = "") -> bool:
@@ -79,8 +81,8 @@ class SqliteLedger:
         """A row that a kernel is still winding up stays, so that its end can be written."""
         self._run(
             f"""DELETE FROM ledger WHERE position IN (SELECT position FROM ledger WHERE {scope}
-            AND (NOT open OR (kernel = '' AND {_LAPSED}))
-            ORDER BY position DESC LIMIT -1 OFFSET :kept)""",
+            AND (open = 0 OR (kernel = '' AND {_LAPSED}))
+            ORDER BY position DESC LIMIT {_ALL} OFFSET :kept)""",
             values,
         )
 

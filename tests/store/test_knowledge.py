@@ -16,21 +16,10 @@ from oxios_server.knowledge.memories import Memories, new_memory
 from oxios_server.knowledge.personas import Personas
 from oxios_server.knowledge.spaces import Spaces
 from oxios_server.store import Link
-from oxios_server.store.knowledge import Capacity, Filter
+from oxios_server.store.knowledge import Capacity, Filter, Persona
 from oxios_server.store.knowledge.database import Database
 
 ANY = Filter()
-
-
-@pytest.fixture
-def database(home):
-    with closing(Database(Home(str(home)))) as opened:
-        yield opened
-
-
-@pytest.fixture
-def knowledge(database):
-    return Knowledge.in_sqlite(database)
 
 
 def caller(*ids, space="s"):
@@ -135,7 +124,55 @@ def test_an_embedder_finds_by_meaning_also_what_was_stored_without_it(knowledge)
     assert sorted(found(knowledge, "kitten")) == ["a cat elsewhere", "a cat sleeps"]
 
 
-def test_a_file_of_a_later_format_is_refused(home, knowledge):
+def test_any_text_is_kept_whole_and_found(knowledge):
+    word = "".join(f"{n:x}" for n in range(5000, 8000))
+    texts = ["nul \0 and \1\2 stay", "100% of ? $1 :name", "東京 😀", word]
+    fill(knowledge, texts)
+    for query, text in zip(["nul", "100", "東京", word], texts, strict=True):
+        assert found(knowledge, query) == [text]
+    assert knowledge.memories.get("\0") is None
+    assert knowledge.memories.remove(knowledge.memories.latest("s", ANY, None, 1)[0].id, "s")
+    assert found(knowledge, word) == []
+
+
+def test_names_are_paged_in_one_order_and_by_whole_levels(knowledge):
+    names = ["a", "a-b", "a.b", "a/b", "a_b", "ab", "b"]
+    for name in reversed(names):
+        knowledge.spaces.create(name, "", "payer")
+        knowledge.personas.create(Persona("", name), "payer")
+    assert knowledge.spaces.names(["*"], "", 10) == knowledge.personas.names([""], "", 10) == names
+    assert knowledge.spaces.names(["*"], "a.b", 2) == ["a/b", "a_b"]
+    assert knowledge.spaces.names(["a", "b"], "", 10) == ["a", "a/b", "b"]
+
+
+def test_an_archived_space_and_those_beneath_it_take_no_writes(knowledge):
+    fill(knowledge, ["one"], "s/a")
+    knowledge.spaces.create("s", "about", "a")
+    with pytest.raises(oxios.Conflict, match="exists"):
+        knowledge.spaces.create("s", "", "a")
+    knowledge.spaces.set_archived("s", True)
+    with pytest.raises(oxios.Conflict, match="archived"):
+        fill(knowledge, ["two"], "s/a")
+    knowledge.spaces.set_archived("s", False)
+    fill(knowledge, ["two"], "s/a")
+    assert knowledge.spaces.get("s/a").memories == 2
+
+
+def test_the_nearest_owners_persona_wins_and_its_removal_deactivates_it(knowledge):
+    personas = knowledge.personas
+    for owner in ("", "near"):
+        personas.create(Persona(owner, "p", f"of {owner}"), "payer")
+    assert personas.get(["near", ""], "p").owner == "near"
+    assert personas.get(["", "near"], "p").owner == ""
+    assert personas.update("near", "p", {"role": "r"})
+    personas.set_active("link", Persona("near", "p"))
+    assert personas.active("link") == Persona("near", "p", "of near", "r")
+    assert personas.delete("near", "p")
+    assert personas.active("link") is None
+
+
+def test_a_file_of_a_later_format_is_refused(home):
+    knowledge = Knowledge.on(Database(Home(str(home))))
     with closing(sqlite3.connect(home / "knowledge.db")) as db:
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(oxios.Unavailable, match="format 99"):

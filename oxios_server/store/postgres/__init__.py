@@ -1,0 +1,1 @@
+"""The store, the ledger and the knowledge in PostgreSQL. It needs the extra `postgres`."""

@@ -1,0 +1,122 @@
+"""Who may join a database, and what a home brings with it."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+import oxios
+from harness import Server, Sleeper, eventually
+from nodes.rig import PASSWORD, configure, node
+from oxios_server import config
+from oxios_server.authority.keys import Keys
+from oxios_server.home import Home
+from oxios_server.state import open_state
+
+
+@contextmanager
+def joined(path):
+    """What every kernel does first."""
+    home = Home(str(path))
+    keys = Keys(home)
+    keys.owner()
+    with open_state(home, keys, sync=False, database=config.load(home).database) as state:
+        yield state
+
+
+def refused(path, kind, match):
+    with pytest.raises(kind, match=match) as failed, joined(path):
+        pass
+    return str(failed.value)
+
+
+def test_a_node_with_another_root_key_is_refused_until_it_has_the_right_one(pair, home):
+    refused(configure(home, pair.url), oxios.Conflict, r"root key.*copy keys\.json")
+    ring = json.loads((pair.a.home / "keys.json").read_text())
+    ring["keys"][ring["current"]] = "00" * 32
+    (home / "keys.json").write_text(json.dumps(ring))
+    refused(home, oxios.Conflict, "root key")
+    shutil.copy(pair.a.home / "keys.json", home)
+    with joined(home):
+        own = pair.b.owner.with_token((home / "owner.token").read_text())
+        assert own.tokens.inspect().grant.origin.owner
+
+
+def test_a_home_that_has_joined_uses_no_other_store(postgres, pair, home):
+    with joined(configure(home, pair.url, like=pair.a.home)):
+        pass
+    refused(configure(home, postgres.database()), oxios.Conflict, "not the database")
+    (home / "config.toml").unlink()
+    refused(home, oxios.Unavailable, "OXIOS_CONFIG")
+    assert not (home / "state.db").exists()
+    with joined(configure(home, pair.url)):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "match"),
+    [
+        (lambda url: url.replace("canary", "wrong"), oxios.Unavailable, "authentication failed"),
+        (lambda url: url + "/absent", oxios.Unavailable, "No such file"),
+        (lambda url: url.replace("canary", "ca@nary"), oxios.InvalidRequest, "percent-encode"),
+        (lambda url: url.replace("word@", "word/x@"), oxios.InvalidRequest, "percent-encode"),
+        (lambda url: url.replace("canary", "%zz"), oxios.InvalidRequest, "percent-encode"),
+        (lambda url: url.replace("postgresql", "mysql"), oxios.InvalidRequest, "database.url"),
+    ],
+)
+def test_a_bad_url_names_the_cause_and_never_the_password(pair, home, change, kind, match):
+    assert "Pa55" not in refused(configure(home, change(pair.url)), kind, match)
+    assert not (home / "state.db").exists()
+
+
+def test_the_password_and_the_address_can_come_from_outside_the_file(pair, home, monkeypatch):
+    configure(home, pair.url, like=pair.a.home)
+    url = pair.url.replace(f":{PASSWORD}", "")
+    table = f'url = "{url}"\npassword_file = "word"\nadvertise = "${{POD}}:7443"'
+    (home / "config.toml").write_text(f"version = 1\n[database]\n{table}\n")
+    monkeypatch.delenv("POD", raising=False)
+    refused(home, oxios.InvalidRequest, r"database\.advertise.*not set")
+    monkeypatch.setenv("POD", "node1.test")
+    refused(home, oxios.Unavailable, "password file")
+    (home / "word").write_text(f"{PASSWORD}\r\n")
+    with joined(home) as state:
+        assert state.peers.address == "node1.test:7443"
+
+
+def test_a_home_brings_its_state_and_a_rotation_reaches_every_node(postgres, home, workspace):
+    url, other, late = postgres.database(), home.parent / "other", home.parent / "late"
+    with Server(home) as alone:
+        boss = alone.mint("supervisor", workspace=workspace, max_calls=50)
+        gone = boss.narrow()
+        boss.tokens.revoke(token=gone.token)
+        boss.memory.write(text="the heron nests by the weir")
+        job = boss.cron.add(expression="0 0 1 1 *", argv=["true"]).job
+        checkpoint = alone.owner.audit.verify().checkpoint
+        refused(configure(home, url), oxios.Conflict, "another kernel")
+    configure(late, url, like=home)
+
+    with Server(home) as a, node(other, url, like=home) as b:
+        boss, sleeper = b.owner.with_token(boss.token), Sleeper()
+        assert boss.tokens.inspect().links[0].spent.calls == 2
+        with pytest.raises(oxios.TokenRevoked):
+            boss.with_token(gone.token).tokens.inspect()
+        assert boss.memory.search(query="heron").memories
+        assert boss.space.create(name="default/new").space.name
+        assert boss.cron.trigger(id=job.id, wait_seconds=60).firing.exit_code == 0
+        assert b.owner.audit.verify(checkpoint=checkpoint).ok
+
+        boss.processes.start(argv=sleeper.argv)
+        eventually(sleeper.count)
+        new = a.owner.tokens.rotate(grace_seconds=0).token
+        assert not sleeper.count()
+        with pytest.raises(oxios.TokenExpired, match="rotated"):
+            boss.tokens.inspect()
+        b.owner.with_token(new).tokens.rotate(grace_seconds=60)
+        assert a.owner.with_token((other / "owner.token").read_text()).audit.verify().ok
+
+    ring = json.loads((home / "keys.json").read_text())
+    with joined(late):
+        assert json.loads((late / "keys.json").read_text()) == ring
+    stored = repr(postgres.sql("SELECT proof, encode(sealed, 'escape') FROM root_keys", url=url))
+    assert not any(secret in stored for secret in ring["keys"].values())

@@ -1,0 +1,78 @@
+"""What only a store across a network has to cope with."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+import oxios
+from nodes.rig import Relay
+from oxios_server.store import Exhausted, Link
+from oxios_server.store.postgres import schema
+from oxios_server.store.postgres.lines import Server
+from oxios_server.store.postgres.store import PostgresStore
+
+
+@pytest.fixture
+def store(connect):
+    schema.migrate(connect().line())
+    return PostgresStore(connect())
+
+
+def test_nodes_that_start_together_migrate_once(connect):
+    lines = [connect().line() for _ in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(schema.migrate, lines))
+    assert lines[0].ask("SELECT number FROM version") == [(len(schema.MIGRATIONS),)]
+    assert len(lines[0].ask("SELECT id FROM deployment")) == 1
+
+
+def test_an_older_schema_is_migrated_whole_or_not_at_all(connect, store, monkeypatch):
+    known, line = list(schema.MIGRATIONS), connect().line()
+    store.revoke("link", "{}")
+    monkeypatch.setattr(schema, "MIGRATIONS", [*known, "DELETE FROM revocations", "nonsense"])
+    with pytest.raises(oxios.Unavailable):
+        schema.migrate(line)
+    monkeypatch.setattr(schema, "MIGRATIONS", [*known, "CREATE TABLE later ()"])
+    schema.migrate(line)
+    assert store.revoked_among(["link"]) == {"link"}
+    monkeypatch.setattr(schema, "MIGRATIONS", known)
+    with pytest.raises(oxios.Unavailable, match="upgrade oxios"):
+        schema.migrate(line)
+
+
+def test_a_connection_that_was_closed_while_idle_fails_no_call(postgres, url, store):
+    store.append("one")
+    ours = "usename = 'oxios' AND datname = current_database()"
+    query = f"SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE {ours}"
+    assert postgres.sql(query, url=url)
+    store.append("two")
+    assert len(store.records(0, 9)) == 2
+
+
+def test_a_writer_that_goes_silent_gives_up_and_holds_nobody_back(postgres, url, store):
+    with (
+        Relay(postgres) as relay,
+        closing(Server(lambda: {"conninfo": relay.url(url)}, 1)) as server,
+    ):
+        line = server.line()
+        with pytest.raises(oxios.Unavailable), line.writing(schema.STORE_LOCK):
+            line.execute("INSERT INTO revocations VALUES ('half', 0)")
+            line._patience = 0.1
+            relay.open.clear()
+        assert line.overdue
+        store.revoke("whole", "{}")
+    assert store.revoked_among(["half", "whole"]) == {"whole"}
+
+
+def test_a_slot_that_could_not_be_freed_is_freed_later(connect, store):
+    server, held = connect(), [Link("a", "", "", {"concurrent_runs": 1})]
+    away = PostgresStore(server)
+    away.take_slot(held, "first", "kernel")
+    server.suspend()
+    away.free_slot("first")
+    with pytest.raises(Exhausted):
+        store.take_slot(held, "second", "kernel")
+    server.resume()
+    away.catch_up()
+    store.take_slot(held, "second", "kernel")
