@@ -18,7 +18,6 @@ from oxios_server.authority.account import Account
 from oxios_server.home import Home
 from oxios_server.mcp import messages
 from oxios_server.mcp.pool import Pool
-from oxios_server.programs.programs import Programs
 from oxios_server.runs.command import within_limit
 from oxios_server.runs.hints import hints
 from oxios_server.runs.run import TAIL_BYTES
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
     from oxios_server.mcp.connection import Connection
     from oxios_server.mcp.servers import Definition
+    from oxios_server.programs.programs import Programs
 
 # Whatever the token allows: an answer is parsed in the kernel, and must fit one reply.
 _MAX_ANSWER_BYTES = 16 << 20

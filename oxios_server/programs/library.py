@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oxios.errors import Conflict, InvalidRequest
-from oxios_server.programs import reading
 from oxios_server.programs.digest import digest_of, fingerprint
-from oxios_server.programs.manifest import Manifest
 from oxios_server.runs.runner import Runner
 from oxios_server.store.programs import Installed, ProgramStore
+
+if TYPE_CHECKING:
+    from oxios_server.programs.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Library:
 
     def load(self, record: Installed) -> Program:
         """Raises Conflict if its files are not those that were installed."""
+        from oxios_server.programs import reading
+
         if record.name in self.bundled:
             return self.bundled[record.name]
         folder = self.store.folder(record.digest)
