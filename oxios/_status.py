@@ -100,8 +100,8 @@ def _unreachable(failure: Any, address: str) -> errors.Unavailable:
     # A kernel that wants another certificate, or TLS at all, only hangs up.
     return errors.Unavailable(
         f"{address} closed the connection before any call",
-        remedy="if it asks for client certificates, give one that its authority signed, and that"
-        " has not expired, in OXIOS_TLS_CERT and OXIOS_TLS_KEY"
+        remedy="if it asks for client certificates, give a current RSA or ECDSA one from its"
+        " authority in OXIOS_TLS_CERT and OXIOS_TLS_KEY"
         if tls
         else f"if it serves TLS, use tls://{address}",
     )

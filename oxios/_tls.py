@@ -91,7 +91,7 @@ def refusal(details: str, address: str) -> Unavailable | None:
             remedy="use a name that it lists, or give one in OXIOS_TLS_NAME",
         )
     if "CERTIFICATE_VERIFY_FAILED" in details:
-        cause = details.partition("CERTIFICATE_VERIFY_FAILED")[2].strip(": ")
+        cause = details.partition("CERTIFICATE_VERIFY_FAILED")[2].removesuffix(": OK").strip(": ")
         return Unavailable(
             f"the certificate of {address} is not trusted: {cause or 'it cannot be verified'}",
             remedy="" if "expired" in cause else "name its authority's certificate in OXIOS_TLS_CA",

@@ -47,7 +47,8 @@ class Config:
     @property
     def private(self) -> list[str]:
         """The files that no guest may see."""
-        return [str(path) for path in (self.file, self.tls and self.tls.key) if path]
+        password = self.database and dict(self.database).get("password_file")
+        return [str(path) for path in (self.file, self.tls and self.tls.key, password) if path]
 
     @property
     def trusted(self) -> list[str]:

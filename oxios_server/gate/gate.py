@@ -39,6 +39,9 @@ CALLS_PER_TREE = 256
 class Peer(Protocol):
     """The other end of a call's connection. Most calls ask nothing of it."""
 
+    # It has been sent its stream's last reply, so by hanging up it cancels nothing.
+    answered: bool
+
     def certificate(self) -> str: ...
 
     def address(self) -> str: ...
@@ -115,10 +118,11 @@ class Gate:
             event = "failure"
             work.check()
             yield call, request
-            if work.stopped:
+            if work.stopped and not (peer and peer.answered):
                 status = work.stopped.error.reason
         except GeneratorExit:
-            status = (work.stopped if work and work.stopped else Stop.CANCELLED).error.reason
+            if work and not (peer and peer.answered):
+                status = (work.stopped or Stop.CANCELLED).error.reason
             raise
         except Exception as cause:
             stopped = work.stopped.error if work and work.stopped and event == "failure" else None

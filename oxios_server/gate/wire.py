@@ -17,6 +17,9 @@ from oxios_server.authority.work import Stop, Work
 from oxios_server.gate.gate import Gate
 from oxios_server.gate.table import Entry
 
+# A reply with one of these fields is the last of its stream.
+_LAST = ("result", "reply")
+
 
 class Handlers(grpc.GenericRpcHandler):
     def __init__(self, gate: Gate, table: Mapping[str, Entry]) -> None:
@@ -36,7 +39,7 @@ def _handler(gate: Gate, entry: Entry) -> Any:
 
 def _unary(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> bytes:
     try:
-        with _enter(gate, entry, data, context) as arguments:
+        with _enter(gate, entry, data, _Peer(context)) as arguments:
             reply: bytes = entry.handler(*arguments).SerializeToString()
             return reply
     except OxiosError as error:
@@ -44,11 +47,14 @@ def _unary(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -
 
 
 def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
+    peer = _Peer(context)
+    last = [name for name in _LAST if name in entry.rpc.method.output_type.fields_by_name]
     try:
-        with _enter(gate, entry, data, context) as arguments:
-            replies = entry.handler(*arguments)
+        with _enter(gate, entry, data, peer) as (call, request):
+            replies = entry.handler(call, request)
             try:
                 for reply in replies:
+                    peer.answered = any(map(reply.HasField, last)) and not call.work.stopped
                     yield reply.SerializeToString()
             finally:
                 # Here, and not whenever it is collected: its clean-up is part of the work.
@@ -58,10 +64,10 @@ def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) 
 
 
 def _enter(
-    gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext
+    gate: Gate, entry: Entry, data: Any, peer: _Peer
 ) -> AbstractContextManager[tuple[Any, Any]]:
-    bearers, aliases, traceparent, relayed = [], [], "", False
-    for key, value in context.invocation_metadata():
+    bearers, aliases, traceparent = [], [], ""
+    for key, value in peer.context.invocation_metadata():
         if key == "authorization":
             bearers.append(str(value))
         elif key == ALIAS_KEY:
@@ -69,25 +75,26 @@ def _enter(
         elif key == "traceparent":
             traceparent = str(value)
         elif key == RELAYED_KEY:
-            relayed = True
+            peer.relayed = True
     # Several are joined into a name that no alias has.
-    alias, peer, bind = ",".join(aliases), _Peer(context, relayed), partial(_bind, context)
+    alias, bind = ",".join(aliases), partial(_bind, peer.context)
     return gate.enter(entry, _bearer(bearers), _received(data), bind, alias, peer, traceparent)
 
 
 class _Peer:
-    def __init__(self, context: grpc.ServicerContext, relayed: bool) -> None:
-        self._context = context
-        self._relayed = relayed
+    relayed = answered = False
+
+    def __init__(self, context: grpc.ServicerContext) -> None:
+        self.context = context
 
     def certificate(self) -> str:
         """gRPC gives one only after its authority and its key have been checked."""
-        shown: Any = () if self._relayed else self._context.auth_context().get("x509_pem_cert", ())
+        shown: Any = () if self.relayed else self.context.auth_context().get("x509_pem_cert", ())
         return next(map(fingerprint_of, shown), "")
 
     def address(self) -> str:
         """Nothing for a Unix socket."""
-        kind, _, address = self._context.peer().partition(":")
+        kind, _, address = self.context.peer().partition(":")
         return address.replace("%5B", "[").replace("%5D", "]") if kind.startswith("ip") else ""
 
 

@@ -102,6 +102,17 @@ def test_a_command_shows_while_it_runs_and_is_logged_as_it_ended(server, kernel)
     assert line["peer"].startswith("127.0.0.1:")
 
 
+def test_hanging_up_after_the_result_is_no_cancellation(server, kernel):
+    def logged():
+        return [line["status"] for line in server.logged() if line.get("link") == kernel.token.id]
+
+    for _ in range(10):
+        with kernel.exec.stream([StreamRequest(start={"argv": ["true"]})]) as replies:
+            assert next(replies).HasField("result")
+    eventually(lambda: len(logged()) == 10)
+    assert set(logged()) == {"OK"}
+
+
 def test_a_span_joins_its_callers_trace_and_names_the_audit_record(server, kernel, collector):
     parent = trace.SpanContext(0xABC, 0xDEF, False, trace.TraceFlags(trace.TraceFlags.SAMPLED))
     with trace.use_span(trace.NonRecordingSpan(parent)):
