@@ -15,7 +15,8 @@ from oxios.errors import OxiosError, TokenExpired
 from oxios.v1.grant_pb2 import Restriction
 from oxios_server.authority.keys import Keys
 from oxios_server.backup.contents import KEYS, OWNER, STATE
-from oxios_server.home import Home
+from oxios_server.home import Home, write_private
+from oxios_server.nodes import marker
 from oxios_server.store import Record, chain
 from oxios_server.store.sqlite import SqliteStore
 
@@ -46,8 +47,11 @@ def carry_over(home: Path, restored: Path, scratch: Path) -> bool:
         if (home / name).is_file():
             (scratch / name).touch(0o600)
             shutil.copyfile(home / name, scratch / name)
+    # Since it joined a database, its revocations are there. It must not fall back on its files.
+    if joined := (home / marker.NAME).is_file():
+        write_private(restored / marker.NAME, (home / marker.NAME).read_bytes())
     keys, state = _carry_keys(scratch, restored), _carry_state(scratch / STATE, restored / STATE)
-    return keys and state
+    return keys and state and not joined
 
 
 def _carry_keys(later: Path, restored: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import read_toml
+from oxios_server.nodes import marker
 
 KEYS, OWNER, STATE = "keys.json", "owner.token", "state.db"
 DATABASES = (STATE, "knowledge.db")
@@ -28,6 +29,8 @@ def names_in(home: Path) -> list[str]:
 
 def uses_postgres(home: Path) -> bool:
     """Unvalidated, since the files that a configuration names may not be on this machine yet."""
+    if (home / marker.NAME).exists():
+        return True
     with suppress(InvalidRequest):
         named = os.path.expanduser(os.environ.get("OXIOS_CONFIG", ""))
         return "database" in read_toml(Path(named or home / "config.toml"))

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import os
-import socket
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from oxios.errors import Conflict, InvalidRequest
 from oxios_server.authority.account import record_body
+from oxios_server.authority.peers import in_use
 from oxios_server.backup import archive, carrying, checking
 from oxios_server.backup.contents import KEYS, REPLACED, SCRATCH, STATE, names_in
 from oxios_server.home import Home, sync_folder
@@ -32,7 +30,7 @@ class Restored:
 def restore(home: Home, path: Path, *, replace: bool) -> Restored:
     # A kernel that starts meanwhile waits for this lock.
     with home.locked():
-        if _in_use(home.path):
+        if in_use(home):
             raise Conflict(f"a kernel is using {home.path}", remedy="stop it first")
         if (earlier := names_in(home.path)) and not replace:
             raise Conflict(
@@ -51,25 +49,6 @@ def restore(home: Home, path: Path, *, replace: bool) -> Restored:
                     facts = {"backup_created": manifest.created[:64], "carried_over": carried}
                     store.append(record_body("restore", "", (), **facts))
             return Restored(manifest.created, carried, _swap(home.path, earlier, new))
-
-
-def _in_use(home: Path) -> bool:
-    for peer in home.glob("run/*.peer"):
-        fd = os.open(peer, os.O_PATH)
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.setblocking(False)
-            # By descriptor, since the path may be too long for a socket's.
-            code = probe.connect_ex(f"/proc/self/fd/{fd}")
-        os.close(fd)
-        if code != errno.ECONNREFUSED:
-            return True
-    # A kernel has the store open, and so locked, a moment before it has that socket.
-    with suppress(FileNotFoundError), (home / STATE).open("r+b") as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 def _swap(home: Path, earlier: list[str], new: Path) -> Path | None:

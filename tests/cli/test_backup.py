@@ -18,6 +18,7 @@ from oxios_server.cli import main
 from oxios_server.cli.grants import first_link
 from oxios_server.home import Home
 from oxios_server.kernel import Kernel
+from oxios_server.nodes import marker
 
 TODOS = Path(__file__).parents[2] / "examples/programs/todos"
 MEMORY = ["memory:read", "memory:write"]
@@ -107,7 +108,7 @@ def test_a_busy_home_comes_back_whole(home, workspace, tmp_path):
         assert (refused.returncode, "a kernel is using" in refused.stderr) == (125, True)
     assert file.stat().st_mode & 0o777 == 0o600
     assert cli("restore", file, home=moved).returncode == 0
-    assert set(os.listdir(moved)) == {
+    assert set(os.listdir(moved)) - {"run"} == {
         *("keys.json", "owner.token", "state.db", "knowledge.db"),
         *("programs", "secrets", "models.toml"),
     }
@@ -286,3 +287,11 @@ def test_a_home_on_postgres_says_what_is_not_covered(home, saved, command, tmp_p
     assert (code, "pg_dump" in said) == (0, True)
     code, said = command("restore", "--replace", tmp_path / "node")
     assert (code, "pg_dump" in said, WARNING in said) == (0, True, True)
+
+
+def test_a_backup_from_before_joining_a_database_does_not_leave_it(home, saved, command):
+    marker.write(Home(str(home)), "a-deployment")
+    code, said = command("restore", "--replace", saved[0])
+    assert (code, "pg_dump" in said, "carried over" in said) == (0, True, False)
+    with pytest.raises(oxios.Unavailable, match="state is in a database"):
+        Opened(home)

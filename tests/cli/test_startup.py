@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from harness import cli
+from oxios_server.cli import _MODULES, parser
 
 HEAVY = {"asyncio", "pydantic", "structlog", "argcomplete", "wasmtime", "psycopg", "cryptography"}
 
@@ -21,6 +22,11 @@ def test_run_loads_no_heavy_library_and_no_other_command(server, tmp_path, home)
     served = imported(server.cli("run", "--", "true", token=token, **options))
     assert "oxios_server.kernel" in embedded - served
     assert not (embedded | served) & {*HEAVY, "oxios_server.cli.listing"}
+
+
+def test_each_module_has_the_command_of_its_name():
+    for name in _MODULES:
+        assert f"    {name}" in parser(name).format_help()
 
 
 def test_grpc_still_works_with_asyncio(server):
