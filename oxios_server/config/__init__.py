@@ -47,7 +47,7 @@ class Config:
     @property
     def private(self) -> list[str]:
         """The files that no guest may see."""
-        password = self.database and dict(self.database).get("password_file")
+        password = self.database and self.database.password_file
         return [str(path) for path in (self.file, self.tls and self.tls.key, password) if path]
 
     @property

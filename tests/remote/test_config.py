@@ -64,6 +64,11 @@ def test_a_mistake_is_named_with_its_file_and_key(read, text, complaint):
     assert f"oxios.toml: {complaint}" in str(refusal.value)
 
 
+def test_the_databases_password_file_is_private_too(read, home):
+    config = read('version = 1\n[database]\nurl = "postgresql://a@db/b"\npassword_file = "word"')
+    assert config.private == [f"{home.parent}/oxios.toml", f"{home.parent}/word"]
+
+
 def test_check_serves_nothing(home):
     home.mkdir()
     (home / "config.toml").write_text("version = 1")
