@@ -1,10 +1,8 @@
 """oxios beside each peer that is installed, shuffled and interleaved in one run.
 
 oxios is measured whole, against `oxios serve`: client, gRPC, token check, budget, audit, and the
-full tier under the default policy, in a workspace that has a .env and a .git. To add the peers:
-
-    .venv/bin/pip install nono-py sandlock
-    npm install --prefix .venv/peers @anthropic-ai/sandbox-runtime
+full tier under the default policy, in a workspace that has a .env and a .git.
+`make bench-peers` installs the peers from PyPI and npm.
 """
 
 import argparse
