@@ -6,8 +6,7 @@ export GO111MODULE := off
 export GOPATH := $(CURDIR)/build:/usr/share/gocode
 export CGO_ENABLED := 0
 
-# Add the files of the other services that you call, and what they import.
-PROTOS := $(patsubst %,oxios/v1/%.proto,exec grant options stages)
+PROTOS := $(patsubst ../../proto/%,%,$(wildcard ../../proto/oxios/v1/*.proto))
 # The protos name no Go package, so that you can put the stubs in a module of your own.
 PACKAGE := $(foreach proto,$(PROTOS),--go_opt='M$(proto)=oxios/v1;oxiosv1' \
 	--go-grpc_opt='M$(proto)=oxios/v1;oxiosv1')

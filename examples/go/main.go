@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
-	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -103,21 +100,14 @@ func tour(exec oxiosv1.ExecServiceClient, token Token) error {
 }
 
 func start(address, text string) error {
-	// A token is a bearer secret, so anything but a Unix socket needs TLS credentials.
-	if !strings.HasPrefix(address, "unix:") || text == "" {
-		return errors.New("set OXIOS_ADDRESS to unix:PATH, and OXIOS_TOKEN to a token")
+	if text == "" {
+		return errors.New("set OXIOS_TOKEN to a token")
 	}
 	token, err := ParseToken(text)
 	if err != nil {
 		return err
 	}
-	dial := func(ctx context.Context, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", strings.TrimPrefix(address, "unix:"))
-	}
-	conn, err := grpc.Dial("localhost", grpc.WithInsecure(), grpc.WithContextDialer(dial),
-		// A command must never run twice.
-		grpc.WithDisableRetry(),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)))
+	conn, err := connect(address)
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import oxios
 from clients.supplies import ROOT, once, run
+from remote.kit import Authority, tls_server, variables
 
 # A first build of gRPC for Go is slow on a busy machine.
 pytestmark = pytest.mark.timeout(600)
@@ -72,8 +74,8 @@ def built(example, tmp_path_factory):
 
 @pytest.fixture
 def start(example, built, server):
-    def client(token, address=server.address):
-        env = {**os.environ, "OXIOS_ADDRESS": address, "OXIOS_TOKEN": token}
+    def client(token, address=server.address, **more):
+        env = {**os.environ, "OXIOS_ADDRESS": address, "OXIOS_TOKEN": token, **more}
         return subprocess.run(
             example.start.split(), cwd=built, env=env, capture_output=True, text=True, timeout=120
         )
@@ -108,6 +110,23 @@ def test_it_tells_a_revoked_token_from_a_refused_stream(start, kernel):
     done = start(kernel.token.reveal())
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("TOKEN_REVOKED: ")
+
+
+def test_it_speaks_mutual_tls_with_a_bound_token(start, home, workspace):
+    authority = Authority(home.parent)
+    alice, bob = authority.issue("alice"), authority.issue("bob")
+    doubting = {**alice, "ca": Authority(home.parent, "other").issue("carol")["ca"]}
+    with tls_server(home, authority, mutual=True) as server:
+        bound = server.mint(workspace=workspace, certificates=[oxios.fingerprint(alice["cert"])])
+        holder, thief, doubter = (
+            start(bound.token.reveal(), server.tls, **variables(who))
+            for who in (alice, bob, doubting)
+        )
+    assert holder.returncode == 0, holder.stderr
+    assert holder.stdout.endswith("refused: PERMISSION_DENIED, needs --exec shell\n")
+    assert (thief.returncode, thief.stdout) == (doubter.returncode, doubter.stdout) == (1, "")
+    assert "INVALID_TOKEN: " in thief.stderr
+    assert "certificate" in doubter.stderr
 
 
 def test_it_names_a_bad_token_and_a_missing_kernel(start, kernel, tmp_path):

@@ -1,6 +1,7 @@
 // Runs a command, streams another, narrows the token and reads a refusal.
 
-import { credentials, Metadata } from "@grpc/grpc-js";
+import { Metadata } from "@grpc/grpc-js";
+import { channel } from "./connect.js";
 import {
   type DeepPartial,
   ExecServiceClient,
@@ -60,18 +61,9 @@ async function tour(exec: ExecServiceClient, token: Token) {
 }
 
 async function main() {
-  const { OXIOS_ADDRESS: address, OXIOS_TOKEN: text } = process.env;
-  // A token is a bearer secret, so anything but a Unix socket needs credentials.createSsl.
-  if (!address?.startsWith("unix:") || !text) {
-    throw new Error("set OXIOS_ADDRESS to unix:PATH, and OXIOS_TOKEN to a token");
-  }
-  const token = Token.parse(text);
-  const exec = new ExecServiceClient(address, credentials.createInsecure(), {
-    // A command must never run twice.
-    "grpc.enable_retries": 0,
-    "grpc.enable_http_proxy": 0,
-    "grpc.max_receive_message_length": 64 << 20,
-  });
+  if (!process.env.OXIOS_TOKEN) throw new Error("set OXIOS_TOKEN to a token");
+  const token = Token.parse(process.env.OXIOS_TOKEN);
+  const exec = new ExecServiceClient(...channel(process.env.OXIOS_ADDRESS));
   await tour(exec, token).finally(() => exec.close());
 }
 
