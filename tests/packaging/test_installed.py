@@ -48,6 +48,7 @@ USES = {
     ],
     "browser": [("python", "-c", BROWSE)],
     "embeddings": [("oxios", "agent", "goal", "--model", "ollama/none", "--embedder", "minilm")],
+    "postgres": [("oxios", "serve", "--config", "postgres.toml")],
     "python": [("oxios", "program", "run", "python", "--", "-c", "1")],
     "testing": [("python", "-c", "import oxios.testing")],
 }
@@ -56,6 +57,8 @@ USES = {
 def test_each_missing_extra_gives_a_command_that_installs_it(machine, release, wheel):
     machine.install(machine.python("3.11"), wheel)
     (machine.project / "page.html").touch()
+    nowhere = f"postgresql:///oxios?host={machine.folder}"
+    (machine.project / "postgres.toml").write_text(f'version = 1\n[database]\nurl = "{nowhere}"')
     advice = {}
     for extra, commands in USES.items():
         done = [machine.run(*command, CHAT_URL="dummy://") for command in commands][-1]
