@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import threading
 import time
@@ -16,6 +17,9 @@ from oxios.errors import BudgetExceeded, TokenRevoked, Unavailable
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.peers import Peers
 from oxios_server.store import Exhausted, Revoked, Store
+
+# How long work may run ahead of a distant store that does not answer. That is charged when it does.
+_ON_CREDIT_SECONDS = 10
 
 
 def record_body(event: str, call: str, links: tuple[str, ...], **facts: object) -> str:
@@ -117,7 +121,7 @@ class Lease:
             # A budget that is set while the work runs binds it from here on.
             self._looked_at = used
             if self._store.has_set_budget(self._links, self._kind):
-                self.limited, self.reserved = True, used
+                self.reserved, self.limited = used, True
         try:
             self._extend(used)
         except Exhausted:
@@ -139,26 +143,23 @@ class Lease:
 class _DistantLease(Lease):
     """Asks the store in the background: `covers` runs in the thread that enforces every limit."""
 
-    # How far work may run ahead of a store that does not answer. That is charged when it does.
-    _STEPS_AHEAD = 40
-
     def __init__(self, account: Account, kind: str, step: float) -> None:
         super().__init__(account, kind, step)
         self._asking: threading.Thread | None = None
         self._spent = False
-        self._asked_at = -step
+        self._unanswered_since = math.inf
 
     def covers(self, used: float) -> bool:
         if self._spent:
             return False
-        if self.limited and used > self.reserved + self._STEPS_AHEAD * self._step:
+        if self.limited and time.monotonic() - self._unanswered_since > _ON_CREDIT_SECONDS:
             raise Unavailable("the token's budget cannot be read from the database")
         due = self.reserved if self.limited else self._looked_at + self._step
-        idle = not (self._asking and self._asking.is_alive())
-        if idle and used >= due and used > self._asked_at:
+        if used >= due and not (self._asking and self._asking.is_alive()):
+            self._unanswered_since = min(self._unanswered_since, time.monotonic())
             asking = threading.Thread(target=self._ask, args=(used,), daemon=True)
             asking.start()
-            self._asking, self._asked_at = asking, used
+            self._asking = asking
         return True
 
     def settle(self, used: float) -> None:
@@ -168,4 +169,8 @@ class _DistantLease(Lease):
 
     def _ask(self, used: float) -> None:
         with suppress(Unavailable):
+            if not self.limited:
+                # No budget is known, so none has been overdrawn yet.
+                self._unanswered_since = math.inf
             self._spent = not super().covers(used)
+            self._unanswered_since = math.inf

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -77,6 +78,8 @@ class Board:
     bell: Bell = field(default_factory=Bell)
     # The ids of the rows that a thread of this kernel is yet to close.
     attended: set[str] = field(default_factory=set)
+    # Reads that close a row whose end may not have been written. The clock retries them.
+    unsettled: deque[Callable[[], object]] = field(default_factory=deque)
     # Set once the kernel takes no new calls.
     draining: threading.Event = field(default_factory=threading.Event)
     seats: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_AGENTS))

@@ -179,6 +179,9 @@ class Clock:
             if draining.is_set():
                 return
             try:
+                while unsettled := self._board.unsettled:
+                    unsettled[0]()
+                    unsettled.popleft()
                 left = tick(self._board, time.time()) - time.time()
             except (OxiosError, OSError, RuntimeError):
                 log.failure("jobs could not be fired")

@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
-from oxios.errors import BudgetExceeded, InvalidRequest, NotFound
+from oxios.errors import BudgetExceeded, InvalidRequest, NotFound, Unavailable
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.work import Work
 from oxios_server.delegation.board import Board
@@ -70,6 +70,13 @@ class Table(Generic[M]):
             yield self._board.peers.id
         finally:
             self._board.attended.discard(id)
+            # Other nodes take the row for live as long as this one is, so only it can close it.
+            if self._board.store.distant:
+                try:
+                    self.get(id)
+                except Unavailable:
+                    self._board.unsettled.append(lambda: self.get(id))
+                    self._board.bell.ring()
 
     def wind_up(self, item: Item[M]) -> None:
         """Makes the value of an abandoned row say so."""

@@ -35,6 +35,7 @@ def adopt(home: Home, db: Line) -> None:
     if (path := home.path / "state.db").exists():
         with closing(SqliteStore(path)) as store, store._reading():
             _adopt_store(store._db, db)
+        db.execute("ANALYZE links, revocations, ledger")
     if (home.path / "knowledge.db").exists():
         with closing(Database(home, home_locked=True)) as database, database.reading() as source:
             _adopt_knowledge(source, db)

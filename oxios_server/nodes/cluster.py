@@ -14,12 +14,12 @@ from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import ANSWER_SECONDS, Answer, Peers, Question
 from oxios_server.authority.work import Registry, Stop, wait_for
 from oxios_server.home import Home
-from oxios_server.nodes import keyring
+from oxios_server.nodes import keyring, marker
 from oxios_server.nodes.lease import Hooks, Lease
 from oxios_server.nodes.questions import Questions
 from oxios_server.nodes.settings import DatabaseSettings
-from oxios_server.store.postgres.lines import Server
-from oxios_server.store.postgres.schema import LEDGER
+from oxios_server.store.postgres import schema
+from oxios_server.store.postgres.lines import Line, Server
 from oxios_server.store.postgres.store import PostgresStore
 
 
@@ -39,6 +39,7 @@ class Cluster(Peers):
         on_health: Callable[[bool], object],
     ) -> None:
         self.address = settings.advertise
+        self._home, self._deployment = home, marker.read(home)
         self._keys = keys
         self._store = store
         self._line = server.line()
@@ -48,7 +49,7 @@ class Cluster(Peers):
         # The audit records of lost leases, which could not be written at the time.
         self._unrecorded: list[str] = []
         hooks = Hooks(
-            check=lambda db: keyring.follow(db, keys),
+            check=self._check,
             connected=self._connected,
             renewed=self._recheck,
             heard=self._heard,
@@ -103,6 +104,11 @@ class Cluster(Peers):
         works = self._registry.stop_revoked()
         return {"stopped": len(works) if wait_for(works) else None}
 
+    def _check(self, db: Line) -> None:
+        """The database may have been replaced or upgraded under a running node."""
+        marker.check_same(self._home, self._deployment, schema.deployment(db))
+        keyring.follow(db, self._keys)
+
     def _connected(self) -> None:
         # Whatever was said while it was not listening.
         self.on_nudge()
@@ -113,7 +119,7 @@ class Cluster(Peers):
         self._due.set()
 
     def _heard(self, payloads: set[str]) -> None:
-        if LEDGER in payloads:
+        if schema.LEDGER in payloads:
             self.on_nudge()
         if self.id in payloads:
             self._questions.wake()

@@ -51,28 +51,25 @@ def joined(
 
 
 def _enrol(home: Home, keys: Keys, line: Line) -> None:
-    known = marker.read(home)
     schema.migrate(line)
-    [(deployment,)] = line.ask("SELECT id FROM deployment")
-    if known not in (None, deployment):
+    with line.held() as db:
+        deployment = schema.deployment(db)
+    if marker.read(home) is None:
+        with home.locked():
+            if marker.read(home) is None:
+                _take_over(home, keys, line)
+                marker.write(home, deployment)
+    marker.check_same(home, marker.read(home), deployment)
+    with line.writing(schema.STORE_LOCK) as db:
+        keyring.check(db, keys)
+
+
+def _take_over(home: Home, keys: Keys, line: Line) -> None:
+    if in_use(home):
         raise Conflict(
-            "cannot join: this is not the database that the home has used, so it lacks the "
-            "revocations made there",
-            remedy=f"check database.url; {marker.starting_afresh(home)}",
+            "cannot join: another kernel runs on this home without the database",
+            remedy="stop it first",
         )
-    if known:
-        with line.held() as db:
-            keyring.check(db, keys)
-        return
-    with home.locked():
-        if marker.read(home):
-            return
-        if in_use(home):
-            raise Conflict(
-                "cannot join: another kernel runs on this home without the database",
-                remedy="stop it first",
-            )
-        with line.writing(schema.STORE_LOCK, sync=True) as db:
-            keyring.check(db, keys)
-            adoption.adopt(home, db)
-        marker.write(home, deployment)
+    with line.writing(schema.STORE_LOCK, sync=True) as db:
+        keyring.check(db, keys)
+        adoption.adopt(home, db)

@@ -35,6 +35,8 @@ def _proof(ring: Ring) -> str:
 def check(db: Connection, keys: Keys) -> None:
     """The first node's key becomes the deployment's. Raises Conflict for any other."""
     ring = keys.ring
+    if _is_behind(db, ring):
+        db.execute("DELETE FROM root_keys")
     db.execute(_ADD, ("", ring.current, _proof(ring), b""))
     query = "SELECT 1 FROM root_keys WHERE key = ? AND proof = ?"
     if not db.execute(query, (ring.current, _proof(ring))).fetchall():
@@ -42,6 +44,15 @@ def check(db: Connection, keys: Keys) -> None:
             "cannot join: this home's root key is not that of the nodes that use the database",
             remedy=f"copy keys.json from one of them to {keys.path}",
         )
+
+
+def _is_behind(db: Connection, ring: Ring) -> bool:
+    """Whether it was restored from before a rotation. Its keys must then not come back."""
+    latest = db.execute(
+        """SELECT key FROM root_keys WHERE key NOT IN (SELECT previous FROM root_keys)
+        AND NOT EXISTS (SELECT FROM nodes WHERE expires > clock_timestamp())"""
+    ).fetchone()
+    return bool(latest) and latest[0] in ring.ends
 
 
 def follow(db: Connection, keys: Keys) -> None:

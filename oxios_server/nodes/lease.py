@@ -19,8 +19,9 @@ from oxios.errors import OxiosError
 from oxios_server import log
 from oxios_server.store.postgres.lines import Line, Server, Unusable
 from oxios_server.store.postgres.schema import CHANNEL
+from oxios_server.text import safe
 
-MARGIN_SECONDS = 1
+_MARGIN_SECONDS = 1
 _BEAT_SECONDS = 0.5
 _UNTIL = "clock_timestamp() + make_interval(secs => ?)"
 
@@ -57,7 +58,7 @@ class Lease:
         self._lock = threading.Lock()
         # Infinite while there is no lease.
         self._end = math.inf
-        self._healthy = True
+        self._healthy, self._warned = True, False
         self._closed = threading.Event()
 
     def start(self) -> None:
@@ -98,7 +99,7 @@ class Lease:
                 self._hooks.heard(payloads)
 
     def _renew(self) -> None:
-        db, span = self._line, self._seconds + MARGIN_SECONDS
+        db, span = self._line, self._seconds + _MARGIN_SECONDS
         self._hooks.check(db)
         asked, joining = _now(), self._end == math.inf
         if joining:
@@ -118,6 +119,9 @@ class Lease:
                 self._end = asked + self._seconds
                 self._server.resume()
                 self._report(True)
+        if self._warned:
+            self._warned = False
+            log.info("the database is back", node=self.id)
         self._hooks.renewed()
 
     def _fence(self) -> None:
@@ -132,18 +136,19 @@ class Lease:
             # First, so that work which comes too late to be ended is not admitted.
             self._server.suspend()
             self._hooks.ended()
-            self._report(False, "its lease has ended")
+            self._report(False)
 
     def _lose(self, error: Exception) -> None:
         with self._lock:
             self._server.suspend()
-            self._report(False, error.cause if isinstance(error, Unusable) else str(error))
+            self._report(False)
+        # Not under the lock: a log that nobody reads must not hold up the end of the lease.
+        cause = error.cause if isinstance(error, Unusable) else str(error)
+        if not self._warned:
+            self._warned = True
+            log.warn("the database is lost, so this node takes no work", safe(cause))
 
-    def _report(self, healthy: bool, cause: str = "") -> None:
+    def _report(self, healthy: bool) -> None:
         if healthy != self._healthy:
             self._healthy = healthy
             self._hooks.health(healthy)
-            if healthy:
-                log.info("the database is back", node=self.id)
-            else:
-                log.warn("the database is lost, so this node takes no work", cause)

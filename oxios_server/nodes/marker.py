@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 
-from oxios.errors import Unavailable
+from oxios.errors import Conflict, Unavailable
 from oxios_server.home import Home, write_private
 
 NAME = "database.json"
@@ -31,13 +31,22 @@ def write(home: Home, deployment: str) -> None:
     write_private(home.path / NAME, json.dumps({"version": 1, "deployment": deployment}).encode())
 
 
-def starting_afresh(home: Home) -> str:
+def _leaving(home: Home) -> str:
     return f"to leave that database, delete {home.path / NAME} and run: oxios key rotate --grace 0"
+
+
+def check_same(home: Home, known: str | None, deployment: str) -> None:
+    if known not in (None, deployment):
+        raise Conflict(
+            "cannot join: this is not the database that the home has used, so it lacks the "
+            "revocations made there",
+            remedy=f"check database.url; {_leaving(home)}",
+        )
 
 
 def check_absent(home: Home) -> None:
     if read(home):
         raise Unavailable(
             "this home's state is in a database, and the configuration in use names none",
-            remedy=f"set OXIOS_CONFIG to the file that does; {starting_afresh(home)}",
+            remedy=f"set OXIOS_CONFIG to the file that does; {_leaving(home)}",
         )

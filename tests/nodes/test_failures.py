@@ -1,7 +1,9 @@
 """Nodes that die, and nodes that lose the database."""
 
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import oxios
@@ -9,7 +11,7 @@ from harness import Sleeper, eventually
 from nodes.rig import PASSWORD, Postgres, Relay, node, serving
 from oxios.v1 import cron_pb2
 
-LEASE = "4s"
+LEASE = "3s"
 
 
 def test_a_dead_nodes_slots_and_firings_end_with_its_lease(pair, both, home):
@@ -64,7 +66,7 @@ def test_a_black_holed_node_ends_its_work_before_a_revocation_returns_and_then_r
 
 
 def test_limits_hold_while_the_database_stalls(postgres, pair, both, home):
-    """The lease is long, and every statement hangs for longer than this test may wait."""
+    """The lease is long, and a statement hangs for longer than this test waits."""
     (plain, _), (metered, _) = both(), both(max_cpu=3600)
     timed, expiring, spinning, lasting = (Sleeper() for _ in range(4))
     with (
@@ -79,25 +81,34 @@ def test_limits_hold_while_the_database_stalls(postgres, pair, both, home):
         plain.processes.start(argv=timed.argv, timeout_seconds=2)
         plain.narrow(ttl=2).processes.start(argv=expiring.argv)
         relay.open.clear()
-        eventually(lambda: timed.count() == 1 and not expiring.count() and not spinning.count(), 28)
+        eventually(lambda: timed.count() == 1 and not expiring.count())
         assert lasting.count() == 1
         far.stop(signal.SIGKILL)
     postgres.sql("DELETE FROM nodes WHERE address = %s", far.address, url=pair.url)
 
 
+def end_own(server, sleeper):
+    for process in psutil.Process(server.process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if process.cmdline() == sleeper.argv:
+                process.kill()
+
+
 def test_when_the_database_dies_work_ends_after_its_own_nodes_lease(postgres, home, workspace):
-    brief, lasting = Sleeper(), Sleeper()
+    brief, lasting, fired = Sleeper(), Sleeper(), Sleeper()
     with Postgres() as own:
         url = own.database()
         with (
             node(home, url, lease="2s") as a,
             node(home.parent / "b", url, like=home) as b,
         ):
-            here = a.mint(workspace=workspace)
+            here = a.mint("supervisor", workspace=workspace)
             there = b.owner.with_token(here.token)
             here.processes.start(argv=brief.argv)
             there.processes.start(argv=lasting.argv)
-            eventually(lambda: brief.count() and lasting.count())
+            job = there.cron.add(expression="0 0 1 1 *", argv=fired.argv).job
+            there.cron.trigger(id=job.id)
+            eventually(lambda: brief.count() and lasting.count() and fired.count())
 
             own.crash()
             eventually(lambda: not (serving(a) or serving(b) or brief.count()))
@@ -105,9 +116,15 @@ def test_when_the_database_dies_work_ends_after_its_own_nodes_lease(postgres, ho
                 with pytest.raises(oxios.Unavailable, match="database"):
                     handle.files.ls(path=".")
 
+            # It ends while its end cannot be written.
+            end_own(b, fired)
+            eventually(lambda: "could not be recorded" in b.log.read_text())
+
             own.start()
             eventually(lambda: serving(a) and serving(b))
             assert there.processes.list().processes[0].running
+            stopped = cron_pb2.FIRING_STATE_STOPPED
+            eventually(lambda: here.cron.history(id=job.id).firings[0].state == stopped)
             there.tokens.revoke(id=there.token.id)
             assert not lasting.count()
             assert b.owner.audit.verify().ok

@@ -16,12 +16,13 @@ from oxios_server.state import open_state
 
 
 @contextmanager
-def joined(path):
+def joined(path, **options):
     """What every kernel does first."""
     home = Home(str(path))
     keys = Keys(home)
     keys.owner()
-    with open_state(home, keys, sync=False, database=config.load(home).database) as state:
+    database = config.load(home).database
+    with open_state(home, keys, sync=False, database=database, **options) as state:
         yield state
 
 
@@ -52,6 +53,36 @@ def test_a_home_that_has_joined_uses_no_other_store(postgres, pair, home):
     assert not (home / "state.db").exists()
     with joined(configure(home, pair.url)):
         pass
+
+
+def test_a_node_stops_while_its_database_is_another_or_a_newer_one(postgres, home):
+    url, health = postgres.database(), []
+    with joined(configure(home, url), on_health=health.append) as state:
+        for change, undo in (
+            ("deployment SET id = reverse(id)", "deployment SET id = reverse(id)"),
+            ("version SET number = number + 1", "version SET number = number - 1"),
+        ):
+            health.clear()
+            postgres.sql(f"UPDATE {change}", url=url)
+            eventually(lambda: health == [False])
+            with pytest.raises(oxios.Unavailable):
+                state.store.append("{}")
+            postgres.sql(f"UPDATE {undo}", url=url)
+            eventually(lambda: health == [False, True])
+            state.store.append("{}")
+
+
+def test_a_database_from_before_a_rotation_does_not_bring_the_old_key_back(postgres, home):
+    url = postgres.database()
+    with joined(configure(home, url)):
+        stale = configure(home.parent / "stale", url, like=home)
+    # The database does not hear of it, as if it had been restored since.
+    keys = Keys(Home(str(home)))
+    keys.rotate(keys.ring.current, 0)
+    with joined(stale):
+        refused(home, oxios.Conflict, "root key")
+    with joined(home):
+        refused(stale, oxios.Conflict, "root key")
 
 
 @pytest.mark.parametrize(

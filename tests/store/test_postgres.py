@@ -6,7 +6,11 @@ from contextlib import closing
 import pytest
 
 import oxios
+from harness import eventually
 from nodes.rig import Relay
+from oxios_policies.grant import Grant
+from oxios_server.authority import account
+from oxios_server.authority.caller import Caller
 from oxios_server.store import Exhausted, Link
 from oxios_server.store.postgres import schema
 from oxios_server.store.postgres.lines import Server
@@ -76,3 +80,17 @@ def test_a_slot_that_could_not_be_freed_is_freed_later(connect, store):
     server.resume()
     away.catch_up()
     store.take_slot(held, "second", "kernel")
+
+
+def test_work_runs_on_credit_only_so_long_and_pays_for_it(connect, store, monkeypatch):
+    held = (Link("a", "", "", {"cpu_seconds": 10}),)
+    lease = account.Account(store, None, Caller(held, Grant()), "").lease("cpu_seconds", 1)
+    with connect().line().writing(schema.STORE_LOCK):
+        assert lease.covers(2) and lease.covers(3)
+        monkeypatch.setattr(account, "_ON_CREDIT_SECONDS", 0)
+        with pytest.raises(oxios.Unavailable, match="budget"):
+            lease.covers(4)
+    monkeypatch.undo()
+    lease.settle(4)
+    assert store.budgets(held)[0].spent == 4
+    eventually(lambda: not lease.covers(11))

@@ -203,8 +203,10 @@ class Line:
         self._socket = socket.socket(fileno=os.dup(self._connection.fileno()))
         # Again, since there was no socket to cut while it connected.
         self._check()
+        # A plan is kept, and one made for a small table would go on scanning it as it grows.
         self.execute(
-            f"""SET search_path = oxios; SET jit = off; SET extra_float_digits = 3;
+            f"""SET search_path = oxios; SET extra_float_digits = 3; SET jit = off;
+            SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
             SET idle_in_transaction_session_timeout = {int(self._server._silence * 1000)};
             {self._setup}"""
         )

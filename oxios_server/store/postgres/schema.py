@@ -94,6 +94,13 @@ CREATE TRIGGER changed AFTER INSERT OR UPDATE ON questions FOR EACH ROW EXECUTE 
 MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES]
 
 
+def deployment(db: Line) -> str:
+    """The id that the schema was given when it was made. Raises if it is now a newer one."""
+    [(id, version)] = db.execute("SELECT id, number FROM deployment, version")
+    check_known(version, len(MIGRATIONS), "the database")
+    return str(id)
+
+
 def migrate(line: Line) -> None:
     """Whole or not at all. Of nodes that start together one does it, and the rest find it done."""
     with line.writing(STORE_LOCK, sync=True) as db:
