@@ -22,6 +22,7 @@ from oxios.errors import (
     TokenRevoked,
     Unavailable,
     Unenforceable,
+    WrongNode,
 )
 from oxios.v1.exec_pb2 import Outcome
 
@@ -45,6 +46,7 @@ __all__ = [
     "TokenRevoked",
     "Unavailable",
     "Unenforceable",
+    "WrongNode",
     "connect",
     "connect_async",
     "fingerprint",

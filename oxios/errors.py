@@ -79,6 +79,12 @@ class NotFound(OxiosError):
     code = "NOT_FOUND"
 
 
+class WrongNode(NotFound):
+    """Another node holds it. `missing` is that node's address, if it advertises one."""
+
+    reason = "WRONG_NODE"
+
+
 class Conflict(OxiosError):
     """Something changed since the caller last looked. Nothing was altered."""
 

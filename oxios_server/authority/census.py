@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from oxios._token import read_caveat, redact
-from oxios.errors import NotFound, Unavailable
+from oxios.errors import Unavailable, WrongNode
 from oxios_policies.grant import Grant
 from oxios_server.authority.caller import Caller
 from oxios_server.store import Link
@@ -21,12 +21,6 @@ _ASK_SECONDS = 3
 _MAX_CHARS = 256
 # With the bound on each, a reply stays under gRPC's usual limit of 4 MiB.
 MAX_LISTED = 1500
-
-
-class WrongNode(NotFound):
-    """Another node holds it. `missing` is that node's address, if it advertises one."""
-
-    reason = "WRONG_NODE"
 
 
 def _naming(caller: Caller) -> dict[str, Any]:

@@ -133,8 +133,11 @@ def test_the_wrong_node_names_the_right_one_to_the_owner_alone(pair, both, tool,
         assert reason == "NOT_FOUND"
     reason, address, _ = refusal(pair.b, here.token, tool, id=id)
     assert (reason, address) == ("WRONG_NODE", pair.a.address)
-    with oxios.connect(address, here.token) as direct:
-        service, method = tool.split(".")
+    service, method = tool.split(".")
+    with pytest.raises(oxios.WrongNode) as wrong:
+        getattr(getattr(pair.b.owner.with_token(here.token), service), method)(id=id)
+    assert isinstance(wrong.value, oxios.NotFound)
+    with oxios.connect(wrong.value.missing, here.token) as direct:
         getattr(getattr(direct, service), method)(id=id)
 
 
@@ -160,12 +163,18 @@ def test_ps_covers_every_node(pair, both):
     assert not both()[1].work.list().tokens
 
 
-def test_an_embedded_kernel_on_a_nodes_home_is_a_node(pair, workspace, threads):
-    sleeper = Sleeper()
+def test_an_embedded_kernel_on_a_nodes_home_is_a_node(postgres, pair, workspace, threads):
+    def leases():
+        return {id for (id,) in postgres.sql("SELECT id FROM nodes", url=pair.url)}
+
+    sleeper, before = Sleeper(), leases()
     running = threads.submit(cli, "run", "--", *sleeper.argv, home=pair.b.home, cwd=workspace)
     eventually(sleeper.count, 60)
+    (own,) = leases() - before
     (group,) = pair.a.owner.work.list().tokens
     pair.a.owner.tokens.revoke(id=group.token_id)
     assert not sleeper.count()
     assert "revoked" in running.result().stderr
+    # Or every revocation would wait for its lease to end.
+    assert own not in leases()
     assert not (pair.b.home / "state.db").exists()
