@@ -1,6 +1,6 @@
 """Carries what must never be undone from the home that is being replaced to the restored one.
 
-That is key rotations, revocations, spending, and the audit log.
+That is key rotations, revocations, spending, the audit log, and what has been done already.
 """
 
 from __future__ import annotations
@@ -30,6 +30,12 @@ _MERGES = (
         AND (old.since, old.spent) > (new.since, new.spent))""",
     """INSERT OR IGNORE INTO links (id, parent, restriction, first_seen)
         SELECT id, parent, restriction, first_seen FROM later.links ORDER BY position""",
+    # Or a job would fire again for the same time, and a task would be handed out again.
+    """UPDATE ledger SET (open, rank, revision, body) = (
+        SELECT open, rank, revision, body FROM later.ledger AS new
+        WHERE (new.kind, new.id) = (ledger.kind, ledger.id))
+    WHERE EXISTS (SELECT 1 FROM later.ledger AS new
+        WHERE (new.kind, new.id) = (ledger.kind, ledger.id) AND new.revision > ledger.revision)""",
 )
 _TAKE_THE_LOG = """BEGIN;
     DELETE FROM main.audit; INSERT INTO main.audit SELECT * FROM later.audit;

@@ -15,6 +15,7 @@ from oxios_server.authority.peers import in_use
 from oxios_server.backup import archive, carrying, checking
 from oxios_server.backup.contents import KEYS, REPLACED, SCRATCH, STATE, names_in
 from oxios_server.home import Home, sync_folder
+from oxios_server.nodes import marker
 from oxios_server.store.sqlite import SqliteStore
 
 
@@ -23,6 +24,8 @@ class Restored:
     created: str
     # Whether every rotation, revocation and charge since the backup still holds.
     carried_over: bool
+    # Whether those were in a database, which a restore does not touch.
+    joined: bool
     # Where the home's earlier files went.
     replaced: Path | None
 
@@ -48,7 +51,8 @@ def restore(home: Home, path: Path, *, replace: bool) -> Restored:
                 with closing(SqliteStore(new / STATE, sync=True)) as store:
                     facts = {"backup_created": manifest.created[:64], "carried_over": carried}
                     store.append(record_body("restore", "", (), **facts))
-            return Restored(manifest.created, carried, _swap(home.path, earlier, new))
+            joined = marker.NAME in earlier
+            return Restored(manifest.created, carried, joined, _swap(home.path, earlier, new))
 
 
 def _swap(home: Path, earlier: list[str], new: Path) -> Path | None:

@@ -56,7 +56,9 @@ def restore(arguments: argparse.Namespace) -> None:
         print(safe(f"its earlier files are in {done.replaced}; delete that once all is well"))
     if postgres := contents.uses_postgres(home.path):
         complain(_ELSEWHERE)
-    if done.carried_over and not postgres:
+    if done.joined:
+        print("the database is untouched, so its rotations, revocations and spending still hold")
+    elif done.carried_over and not postgres:
         print("key rotations, revocations, spending and the audit log were carried over")
     else:
         complain(

@@ -16,6 +16,7 @@ from harness import Server, cli
 from oxios_server.backup import archive
 from oxios_server.cli import main
 from oxios_server.cli.grants import first_link
+from oxios_server.delegation import cron
 from oxios_server.home import Home
 from oxios_server.kernel import Kernel
 from oxios_server.nodes import marker
@@ -139,6 +140,28 @@ def test_replacing_a_home_revives_and_refunds_nothing(home, saved, command):
         assert outcomes == ["TOKEN_REVOKED", "BUDGET_EXCEEDED", "BUDGET_EXCEEDED", "OK"]
         assert owner.audit.verify(checkpoint=checkpoint).ok
         assert any('"event":"restore"' in r.body for p in owner.audit.export() for r in p.records)
+
+
+def test_what_was_done_since_the_backup_is_not_done_again(home, workspace, tmp_path, command):
+    def due(owner):
+        return owner.cron.list().jobs[0].next_at.seconds
+
+    with Opened(home) as owner:
+        link = first_link("supervisor", {"workspace": str(workspace)})
+        boss = owner.with_token(owner.tokens.mint(grant=link).token)
+        boss.cron.add(expression="0 0 1 1 *", argv=["true"], catch_up=True)
+        for priority, text in enumerate(("waiting", "taken")):
+            boss.a2a.delegate(to=boss.token.id, text=text, priority=priority)
+        first = due(owner)
+    assert command("backup", tmp_path / "saved")[0] == 0
+    with (opened := Opened(home)) as owner:
+        assert owner.with_token(boss.token).a2a.receive(limit=1).tasks[0].text == "taken"
+        second = cron.tick(opened.kernel._gate._parts.board, first)
+    assert WARNING not in command("restore", "--replace", tmp_path / "saved")[1]
+    with Opened(home) as owner:
+        assert first < second == due(owner)
+        tasks = owner.with_token(boss.token).a2a.receive().tasks
+        assert [task.text for task in tasks] == ["waiting"]
 
 
 def test_a_rotation_since_the_backup_holds(home, saved, command):
@@ -293,5 +316,6 @@ def test_a_backup_from_before_joining_a_database_does_not_leave_it(home, saved, 
     marker.write(Home(str(home)), "a-deployment")
     code, said = command("restore", "--replace", saved[0])
     assert (code, "pg_dump" in said, "carried over" in said) == (0, True, False)
+    assert ("untouched" in said, WARNING in said) == (True, False)
     with pytest.raises(oxios.Unavailable, match="state is in a database"):
         Opened(home)
