@@ -31,6 +31,7 @@ _UNBOUNDED = (
     "/oxios.v1.SecurityService/CountAudit",
     "/oxios.v1.SecurityService/QueryAudit",
     "/oxios.v1.SecurityService/VerifyAuditChain",
+    "/oxios.v1.SpaceService/MergeSpaces",
     "/oxios.v1.StagesService/",
 )
 

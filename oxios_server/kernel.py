@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from oxios_server.certificates import Certificates
 
 _M_ARENA_MAX = -8
+_FLUSH_SECONDS = 2
 
 
 class Kernel:
@@ -68,7 +69,6 @@ class Kernel:
         entries = table.build(catalog().values(), services.handlers(catalog().values()))
         with ExitStack() as stack:
             keys = Keys(home)
-            self.owner = keys.owner()
             state = stack.enter_context(
                 open_state(
                     home,
@@ -78,12 +78,14 @@ class Kernel:
                     on_health=self.health.report_store,
                 )
             )
+            # Only now, since a node takes up the rotations that it has missed as it joins.
+            self.owner = keys.owner()
             store, registry, peers = state.store, state.registry, state.peers
             self.engine = engine or Engine()
             stack.callback(self.engine.close)
             yard = Yard(
                 engine=self.engine,
-                reserved=_reserved(home, config, addresses),
+                reserved=reserved(home.spelling, config, addresses),
                 secrets=Secrets(home),
                 modules=Cache(os.path.realpath(home.path / "cache" / "wasm")),
                 room=Quota("sandboxes", per_tree=128, in_all=256),
@@ -136,7 +138,8 @@ class Kernel:
                 self.address = self.addresses[0] if addresses else own
                 self.health.start()
                 server.start()
-            stack.callback(lambda: server.stop(0).wait())
+            # A call counts as over just before its last reply is sent.
+            stack.callback(lambda: server.stop(_FLUSH_SECONDS if addresses else 0).wait())
             # First, so that each caller is told how its command ended.
             stack.callback(registry.close)
             # An embedded kernel may be gone in a moment, so it leaves jobs to one that serves.
@@ -176,13 +179,14 @@ def check(config: Config, addresses: tuple[str, ...]) -> Certificates | None:
         raise InvalidRequest(f"{config.file}: {error}") from None
 
 
-def _reserved(home: Home, config: Config, addresses: tuple[str, ...]) -> Reserved:
+def reserved(home: str, config: Config, addresses: tuple[str, ...] = ()) -> Reserved:
+    """What the kernel keeps from every token."""
     sockets = filter(None, map(_address.socket_path, (*addresses, *config.listen)))
-    reserved = Reserved.for_kernel([home.spelling, *config.private, *sockets])
+    own = Reserved.for_kernel([home, *config.private, *sockets])
     if not config.trusted:
-        return reserved
+        return own
     # Not hidden, since they are no secret and guests may need the same authority's certificate.
-    return replace(reserved, protect=(*reserved.protect, *Reserved.for_kernel(config.trusted).hide))
+    return replace(own, protect=(*own.protect, *Reserved.for_kernel(config.trusted).hide))
 
 
 def tune_process() -> None:

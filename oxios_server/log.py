@@ -32,7 +32,8 @@ def configure(level: str, *, as_json: bool) -> None:
         else structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True)
     )
     _logger = structlog.wrap_logger(
-        structlog.PrintLogger(sys.stderr),
+        # One write for each line, so that nobody reads half of one.
+        structlog.WriteLogger(sys.stderr),
         wrapper_class=structlog.make_filtering_bound_logger(level),
         processors=[
             structlog.processors.add_log_level,

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from oxios.errors import Unavailable
+from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.work import Registry
@@ -73,6 +73,18 @@ def _in_home(
             peers = Peers(home, registry)
             stack.callback(peers.close)
         yield store, registry, peers, stack.enter_context(knowledge_on_demand(home))
+
+
+def check_database(database: DatabaseSettings) -> None:
+    """Raises for what is wrong with the settings, without connecting."""
+    _check_extra()
+    from oxios_server.nodes.credentials import parameters
+    from oxios_server.store.postgres.lines import Unusable
+
+    try:
+        parameters(database)
+    except Unusable as error:
+        raise InvalidRequest(f"database.password_file: {error.cause}") from None
 
 
 def _check_extra() -> None:

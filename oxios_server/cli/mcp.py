@@ -82,7 +82,7 @@ def _serve_http(port: int) -> None:
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise InvalidRequest(f"cannot listen on 127.0.0.1:{port}: {cause}") from None
-    with listener, sessions.operator() as kernel:
+    with listener, sessions.kernel_address() as address:
         import asyncio
 
         from oxios._bridge.http import PATH, serve_http
@@ -90,4 +90,4 @@ def _serve_http(port: int) -> None:
         # Uvicorn raises the signal again once it has stopped, and the kernel must still close.
         signal.signal(signal.SIGTERM, lambda *_: None)
         print(f"serving MCP at http://127.0.0.1:{listener.getsockname()[1]}{PATH}", file=sys.stderr)
-        asyncio.run(serve_http(kernel.address, listener))
+        asyncio.run(serve_http(address, listener))

@@ -86,11 +86,14 @@ def _configured(home: Home, arguments: argparse.Namespace) -> Config:
 
 def serve(arguments: argparse.Namespace) -> int:
     from oxios_server.kernel import check
+    from oxios_server.state import check_database
 
     home = Home()
     config = _configured(home, arguments)
     if arguments.check:
         check(config, config.listen)
+        if config.database:
+            check_database(config.database)
         print(f"{config.file or 'the default configuration'} is valid")
         return 0
     log.configure(config.log_level, as_json=config.log_json)

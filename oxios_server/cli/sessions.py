@@ -124,18 +124,28 @@ def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
 
     The token is the one given, else OXIOS_TOKEN, else the owner's credential.
     """
-    address = _address.resolve()
     held = token if token is not None else os.environ.get("OXIOS_TOKEN")
-    credential = Keys(open_home()).owner() if held is None else held
-    if os.environ.get("OXIOS_ADDRESS") or _listening(address):
+    if held is None and _address.is_remote():
+        # Another host must not be handed the credential of this one's home.
+        raise oxios.InvalidToken(
+            f"no token was given for {_address.resolve()}", remedy="set OXIOS_TOKEN"
+        )
+    with kernel_address() as address:
+        # Only now, since a node takes up the rotations that it has missed as it starts.
+        credential = Keys(open_home()).owner() if held is None else held
         with oxios.connect(address, credential) as kernel:
             yield kernel
+
+
+@contextmanager
+def kernel_address() -> Iterator[str]:
+    """Of the kernel that is named or running, else of one in this process."""
+    address = _address.resolve()
+    if os.environ.get("OXIOS_ADDRESS") or _listening(address):
+        yield address
         return
-    with (
-        start_embedded(open_home()) as own,
-        oxios.connect(own.address, credential) as kernel,
-    ):
-        yield kernel
+    with start_embedded(open_home()) as own:
+        yield own.address
 
 
 def _listening(address: str) -> bool:

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import oxios
@@ -104,9 +105,11 @@ def _question(action: str, target: str, grant: Grant) -> tuple[str, Decision, Re
 def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision, Refusal | None]:
     from oxios_sandbox.errors import PathRefused
     from oxios_sandbox.paths import Files, with_link_targets
-    from oxios_server.runs.view import Reserved
+    from oxios_server.config import load_for
+    from oxios_server.kernel import reserved
 
-    files = Files(Reserved.for_kernel([_address.home()]).view(grant))
+    home = _address.home()
+    files = Files(reserved(home, load_for(Path(home))).view(grant))
     real, held = path, ""
     try:
         real = files.resolve(path, write=write)

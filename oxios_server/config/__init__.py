@@ -47,8 +47,8 @@ class Config:
     @property
     def private(self) -> list[str]:
         """The files that no guest may see."""
-        password = self.database and self.database.password_file
-        return [str(path) for path in (self.file, self.tls and self.tls.key, password) if path]
+        own = [str(path) for path in (self.file, self.tls and self.tls.key) if path]
+        return own + (self.database.credential_files() if self.database else [])
 
     @property
     def trusted(self) -> list[str]:
@@ -61,8 +61,13 @@ def load(home: Home, path: str | None = None) -> Config:
 
     Raises InvalidRequest with the file and the key.
     """
+    return load_for(home.path, path)
+
+
+def load_for(home: Path, path: str | None = None) -> Config:
+    """Like `load`, for a home that need not exist."""
     named = path if path is not None else os.environ.get("OXIOS_CONFIG") or None
-    file = home.path / "config.toml" if named is None else Path(os.path.expanduser(named))
+    file = home / "config.toml" if named is None else Path(os.path.expanduser(named))
     if named is None and not os.path.lexists(file):
         return Config()
     from oxios_server.config.schema import read

@@ -10,6 +10,7 @@ from typing import Any
 
 from oxios.v1 import security_pb2 as pb
 from oxios_server.authority.log_book import LogBook
+from oxios_server.authority.work import Stop
 from oxios_server.delegation.board import Handle
 from oxios_server.store import Record
 
@@ -22,6 +23,12 @@ class Trail(Handle):
     def problem(self) -> str:
         """What is wrong with the whole chain, since a part of one proves nothing."""
         return self._book.verify().problem
+
+    def pause(self, seconds: float) -> None:
+        """For a follower, which never ends by itself, and must not hold up a kernel that stops."""
+        if self._board.draining.wait(seconds):
+            raise Stop.SHUTDOWN.error
+        self._work.check()
 
     def matching(self, wanted: pb.AuditFilter, after: int) -> Iterator[tuple[Record, Any]]:
         """Each record with its parsed body."""

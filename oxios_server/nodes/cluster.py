@@ -107,7 +107,7 @@ class Cluster(Peers):
     def _check(self, db: Line) -> None:
         """The database may have been replaced or upgraded under a running node."""
         marker.check_same(self._home, self._deployment, schema.deployment(db))
-        keyring.follow(db, self._keys)
+        keyring.keep_up(db, self._keys)
 
     def _connected(self) -> None:
         # Whatever was said while it was not listening.

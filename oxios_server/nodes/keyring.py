@@ -38,12 +38,27 @@ def check(db: Connection, keys: Keys) -> None:
     if _is_behind(db, ring):
         db.execute("DELETE FROM root_keys")
     db.execute(_ADD, ("", ring.current, _proof(ring), b""))
-    query = "SELECT 1 FROM root_keys WHERE key = ? AND proof = ?"
-    if not db.execute(query, (ring.current, _proof(ring))).fetchall():
+    if not _knows(db, ring):
         raise Conflict(
             "cannot join: this home's root key is not that of the nodes that use the database",
             remedy=f"copy keys.json from one of them to {keys.path}",
         )
+
+
+def keep_up(db: Line, keys: Keys) -> None:
+    """For a running node, whose database may have been restored from before a rotation.
+
+    If it went on regardless, a node with the older key could join, and no rotation would reach it.
+    """
+    follow(db, keys)
+    if not _knows(db, keys.ring):
+        with db.transaction(STORE_LOCK, sync=True):
+            check(db, keys)
+
+
+def _knows(db: Connection, ring: Ring) -> bool:
+    query = "SELECT 1 FROM root_keys WHERE key = ? AND proof = ?"
+    return bool(db.execute(query, (ring.current, _proof(ring))).fetchall())
 
 
 def _is_behind(db: Connection, ring: Ring) -> bool:

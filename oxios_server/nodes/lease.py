@@ -107,6 +107,8 @@ class Lease:
             db.execute("DELETE FROM nodes WHERE expires < clock_timestamp()")
             db.execute(f"INSERT INTO nodes VALUES (?, ?, {_UNTIL})", (id, self._address, span))
             self.id = id
+            # Again: a rotation in between did not find this node, and so did not wait for it.
+            self._hooks.check(db)
         elif not db.execute(
             f"UPDATE nodes SET expires = {_UNTIL} WHERE id = ? AND expires > clock_timestamp()",
             (span, self.id),

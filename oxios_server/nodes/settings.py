@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import os
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from oxios import _units
 
 _SHORTEST_LEASE, _LONGEST_LEASE = 2, 300
+# Where libpq looks for a secret: the URL's parameter, else the variable, else the default.
+_CREDENTIAL_FILES = (
+    ("passfile", "PGPASSFILE", "~/.pgpass"),
+    ("sslkey", "PGSSLKEY", "~/.postgresql/postgresql.key"),
+    ("", "PGSERVICEFILE", "~/.pg_service.conf"),
+)
 
 
 def _url(text: str) -> str:
@@ -54,3 +61,15 @@ class DatabaseSettings(BaseModel):
     lease: Annotated[float, BeforeValidator(_lease)] = 10
     # Where callers reach this node itself, past any load balancer.
     advertise: Annotated[str, AfterValidator(_address)] = ""
+
+    def credential_files(self) -> list[str]:
+        """Whoever reads one may be able to write to the database, and so undo a revocation."""
+        pairs = (each.partition("=") for each in self.url.rpartition("?")[2].split("&"))
+        given = {unquote(name): unquote(value) for name, _, value in pairs}
+        files = [self.password_file] if self.password_file else []
+        for parameter, variable, default in _CREDENTIAL_FILES:
+            if named := given.get(parameter) or os.environ.get(variable):
+                files.append(os.path.abspath(named))
+            elif os.path.lexists(usual := os.path.expanduser(default)):
+                files.append(usual)
+        return files

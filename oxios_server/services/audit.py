@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import bisect
-import threading
 from collections.abc import Iterator
 
 from oxios.errors import InvalidRequest
@@ -24,12 +23,11 @@ def verify(call: Call, request: pb.VerifyRequest) -> pb.VerifyResponse:
 
 
 def export(call: Call, request: pb.ExportRequest) -> Iterator[pb.ExportResponse]:
-    book, after, stopped = call.log_book, request.after, threading.Event()
+    book, after = call.log_book, request.after
     if request.last < 0:
         raise InvalidRequest("last cannot be negative")
     if request.HasField("last"):
         after = max(after, _newest(book) - request.last)
-    call.work.on_stop(lambda why: stopped.set())
     while True:
         for page in book.pages(after):
             after = page[-1].sequence
@@ -37,8 +35,7 @@ def export(call: Call, request: pb.ExportRequest) -> Iterator[pb.ExportResponse]
         if not request.follow:
             return
         # Other kernels write to the log too, so only the store knows what is new.
-        stopped.wait(_POLL_SECONDS)
-        call.work.check()
+        call.trail.pause(_POLL_SECONDS)
 
 
 def _newest(book: LogBook) -> int:

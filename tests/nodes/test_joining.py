@@ -2,16 +2,18 @@
 
 import json
 import shutil
+import threading
 from contextlib import contextmanager
 
 import pytest
 
 import oxios
-from harness import Server, Sleeper, eventually
+from harness import Server, Sleeper, cli, eventually
 from nodes.rig import PASSWORD, configure, node
 from oxios_server import config
 from oxios_server.authority.keys import Keys
 from oxios_server.home import Home
+from oxios_server.nodes.cluster import Cluster
 from oxios_server.state import open_state
 
 
@@ -20,7 +22,6 @@ def joined(path, **options):
     """What every kernel does first."""
     home = Home(str(path))
     keys = Keys(home)
-    keys.owner()
     database = config.load(home).database
     with open_state(home, keys, sync=False, database=database, **options) as state:
         yield state
@@ -40,7 +41,7 @@ def test_a_node_with_another_root_key_is_refused_until_it_has_the_right_one(pair
     refused(home, oxios.Conflict, "root key")
     shutil.copy(pair.a.home / "keys.json", home)
     with joined(home):
-        own = pair.b.owner.with_token((home / "owner.token").read_text())
+        own = pair.b.owner.with_token(Keys(Home(str(home))).owner())
         assert own.tokens.inspect().grant.origin.owner
 
 
@@ -83,6 +84,39 @@ def test_a_database_from_before_a_rotation_does_not_bring_the_old_key_back(postg
         refused(home, oxios.Conflict, "root key")
     with joined(home):
         refused(stale, oxios.Conflict, "root key")
+
+
+def test_nor_does_one_that_is_restored_under_a_running_node(postgres, home):
+    url, health = postgres.database(), []
+    with joined(configure(home, url), on_health=health.append):
+        stale = configure(home.parent / "stale", url, like=home)
+        with joined(stale):
+            pass
+        # As a restore leaves it: with no word of the rotation, and no lease.
+        keys = Keys(Home(str(home)))
+        key = keys.rotate(keys.ring.current, 0)
+        postgres.sql("DELETE FROM nodes", url=url)
+        eventually(lambda: health == [False, True])
+        refused(stale, oxios.Conflict, "root key")
+        assert postgres.sql("SELECT key FROM root_keys", url=url) == [(key,)]
+
+
+def test_a_rotation_just_before_a_node_has_its_lease_reaches_it(postgres, home, monkeypatch):
+    url, first, real = postgres.database(), home.parent / "first", Cluster._check
+    with joined(configure(first, url)) as state:
+        keys, rotated = state.registry._keys, []
+
+        def check(cluster, db):
+            if cluster is not state.peers and threading.current_thread().name == "oxios-lease":
+                return  # So that no later renewal hides what the node started with.
+            real(cluster, db)
+            if cluster is not state.peers and not rotated:
+                rotated.append(keys.rotate(keys.ring.current, 0))
+                state.peers.stop_revoked()
+
+        monkeypatch.setattr(Cluster, "_check", check)
+        with joined(configure(home, url, like=first)):
+            assert [Keys(Home(str(home))).ring.current] == rotated
 
 
 @pytest.mark.parametrize(
@@ -147,7 +181,8 @@ def test_a_home_brings_its_state_and_a_rotation_reaches_every_node(postgres, hom
         assert a.owner.with_token((other / "owner.token").read_text()).audit.verify().ok
 
     ring = json.loads((home / "keys.json").read_text())
-    with joined(late):
-        assert json.loads((late / "keys.json").read_text()) == ring
+    first = cli("audit", "verify", home=late)
+    assert (first.returncode, first.stderr) == (0, "")
+    assert json.loads((late / "keys.json").read_text()) == ring
     stored = repr(postgres.sql("SELECT proof, encode(sealed, 'escape') FROM root_keys", url=url))
     assert not any(secret in stored for secret in ring["keys"].values())

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import oxios
 from harness import Server, Sleeper, eventually
 
@@ -49,11 +51,15 @@ def test_the_command_shows_other_kernels_work_and_no_escapes_or_tokens(server, w
         assert embedded.token.reveal()[:60] not in result.stdout
 
 
-def test_an_idle_receiver_does_not_hold_up_a_kernel_that_is_stopping(home, workspace, threads):
+def test_idle_receivers_and_followers_do_not_hold_up_a_stopping_kernel(home, workspace, threads):
     with Server(home, flags=["--drain", "600"]) as own:
         handle = own.mint("operator", workspace=workspace)
         waiting = threads.submit(handle.a2a.receive, wait_seconds=600)
         eventually(lambda: listed(handle))
+        following = own.owner.audit.export(last=1, follow=True, deadline=60)
+        assert next(following).records
         own.process.terminate()
+        with pytest.raises(oxios.Unavailable, match="stopping"):
+            list(following)
         assert not waiting.result(60).messages
         assert own.process.wait(60) == 0

@@ -7,6 +7,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import oxios
 from harness import Server, cli
 from oxios_server import kernel as wiring
+from oxios_server.cli import main
 from oxios_server.config import Config, load
 from oxios_server.home import Home
 
@@ -64,9 +65,39 @@ def test_a_mistake_is_named_with_its_file_and_key(read, text, complaint):
     assert f"oxios.toml: {complaint}" in str(refusal.value)
 
 
-def test_the_databases_password_file_is_private_too(read, home):
+def test_the_databases_password_file_is_private_too(read, home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
     config = read('version = 1\n[database]\nurl = "postgresql://a@db/b"\npassword_file = "word"')
     assert config.private == [f"{home.parent}/oxios.toml", f"{home.parent}/word"]
+    (home / ".pgpass").touch()
+    config = read('version = 1\n[database]\nurl = "postgresql://a@db/b?sslkey=/etc/a%20b&port=1"')
+    assert config.private[1:] == [f"{home}/.pgpass", "/etc/a b"]
+
+
+def test_why_knows_that_the_file_is_hidden(home, workspace, monkeypatch, capsys):
+    (file := workspace / "oxios.toml").write_text("version = 1")
+    words = ["why", "read", str(file), "--workspace", str(workspace)]
+    monkeypatch.setenv("OXIOS_HOME", str(home))
+    assert main(words) == 0
+    monkeypatch.setenv("OXIOS_CONFIG", str(file))
+    assert main(words) == 1
+    assert "decided by the kernel" in capsys.readouterr().out
+    assert not home.exists()
+
+
+def test_check_reads_the_databases_settings_and_does_not_connect(home, monkeypatch, capsys):
+    def check(password):
+        table = f'url = "postgresql://a:{password}@/b?host={home}"\npassword_file = "word"'
+        (home / "config.toml").write_text(f"version = 1\n[database]\n{table}")
+        return main(["serve", "--check"]), capsys.readouterr().err
+
+    home.mkdir()
+    monkeypatch.setenv("OXIOS_HOME", str(home))
+    for password, cause in (("can@ary", "percent-encode"), ("canary", "database.password_file")):
+        code, said = check(password)
+        assert (code, cause in said, "ary" in said) == (125, True, False)
+    (home / "word").touch()
+    assert check("canary") == (0, "")
 
 
 def test_check_serves_nothing(home):

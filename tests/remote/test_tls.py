@@ -133,6 +133,15 @@ def test_commands_reach_a_remote_kernel(server, alice, workspace, home):
     assert not home.exists()
 
 
+def test_the_homes_own_credential_is_not_sent_to_a_tls_address(server, alice):
+    def ps(**token):
+        return server.cli("ps", env={**variables(alice), "OXIOS_ADDRESS": server.tls}, **token)
+
+    refused = ps()
+    assert (refused.returncode, "set OXIOS_TOKEN" in refused.stderr) == (125, True)
+    assert ps(token=server.owner.token).returncode == 0
+
+
 def test_guests_can_neither_read_the_key_nor_change_whom_the_kernel_trusts(mint, authority, alice):
     guest, trusted = mint(workspace=authority.folder), authority.file.read_bytes()
     for line in ("cat kernel.key", "echo >> ca.pem", "echo >> kernel.pem", "mv ca.pem x"):

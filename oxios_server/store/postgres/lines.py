@@ -131,21 +131,26 @@ class Line:
     @contextmanager
     def writing(self, lock: int, *, sync: bool = False) -> Iterator[Line]:
         """A transaction that waits for every other with the same `lock`, on any node."""
+        with self.held(), self.transaction(lock, sync=sync):
+            yield self
+
+    @contextmanager
+    def transaction(self, lock: int, *, sync: bool = False) -> Iterator[None]:
+        """The same, on a line that is held already."""
         durable = _DURABLE if sync else ""
-        with self.held():
-            try:
-                self.execute(
-                    f"""BEGIN ISOLATION LEVEL READ COMMITTED; {durable}
-                    SELECT pg_advisory_xact_lock({lock})"""
-                )
-                yield self
-                self.execute("COMMIT")
-            except BaseException as error:
-                if isinstance(error, Exception) and not isinstance(error, psycopg.Error):
-                    self.execute("ROLLBACK")
-                else:
-                    self._drop()
-                raise
+        try:
+            self.execute(
+                f"""BEGIN ISOLATION LEVEL READ COMMITTED; {durable}
+                SELECT pg_advisory_xact_lock({lock})"""
+            )
+            yield
+            self.execute("COMMIT")
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, psycopg.Error):
+                self.execute("ROLLBACK")
+            else:
+                self._drop()
+            raise
 
     def execute(self, query: str, values: Any = (), /) -> Rows:
         text, ordered = dialect.statement(query, values)
