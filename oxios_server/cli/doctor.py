@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MEANS = {
     "cgroup": "enforced by a cgroup",
     "rlimit": "enforced by RLIMIT_NPROC",
-    "watch": "watched every 20 ms; a writable cgroup would make it exact",
+    "watch": "watched every 20 ms; docs/hosts.md says when a cgroup makes it exact",
 }
 _REMEDY = """\
 The full tier needs user namespaces with their privileges:
