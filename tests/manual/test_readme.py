@@ -1,0 +1,89 @@
+"""Every example in the README, run as it is written."""
+
+import asyncio
+import json
+import shlex
+import shutil
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from manual.pages import ROOT, blocks
+from mocks.models import MockProvider, Says
+
+SET_UP, COMMANDS, PYTHON, MCP = blocks("README.md")
+
+
+@pytest.fixture(autouse=True)
+def project(workspace):
+    (workspace / "src").mkdir()
+    files = {
+        ".env": "canary",
+        "src/app.py": "ANSWER = 41\n",
+        "test_app.py": "from src.app import ANSWER\ndef test_it(): assert ANSWER == 42\n",
+        "Makefile": "all:\n\tcat .env || echo proxy $$https_proxy > built\n",
+        "codemod.sh": "#!/bin/sh\nsed -i s/ANSWER/RESULT/ src/app.py\n",
+        "input.txt": "fig plum fig",
+    }
+    for name, text in files.items():
+        (workspace / name).write_text(text)
+    (workspace / "codemod.sh").chmod(0o755)
+    shutil.copy(ROOT / "examples/programs/wordfreq/wordfreq.wasm", workspace / "tool.wasm")
+
+
+def test_the_two_commands(typed):
+    demo, test = (line.partition("#")[0] for line in SET_UP.splitlines())
+    # In this environment, which is set up already.
+    here = shlex.join([f"-C{ROOT}", f"VENV={sys.prefix}", f"-o{sys.prefix}/.installed"])
+    done = typed(f"{demo} {here}")
+    assert done.returncode == 0, done.stderr
+    for shown in ("hello from Wasm", "No such file", "Read-only", "[revoked", "TokenRevoked"):
+        assert shown in done.stdout
+    assert "bin/pytest" in typed(f"{test} {here} --dry-run").stdout
+
+
+def test_the_shell_examples(typed, workspace, home):
+    tests, build, preview, wasm, agent = COMMANDS.splitlines()
+    assert "1 failed" in typed(tests).stdout
+
+    done = typed(build)
+    assert (done.returncode, "canary" in done.stdout) == (0, False), done.stderr
+    assert "proxy http://" in (workspace / "built").read_text()
+
+    assert "+RESULT = 41" in typed(preview).stdout
+    assert (workspace / "src/app.py").read_text() == "ANSWER = 41\n"
+
+    assert typed(wasm).stdout.split() == ["2", "fig", "1", "plum"]
+
+    with MockProvider() as model:
+        preset = f'version = 1\n[providers.ollama]\nbase_url = "{model.url}/v1"\n'
+        (home / "models.toml").write_text(preset)
+        model.script += [
+            Says(calls=[("files_write", {"path": "src/app.py", "text": "ANSWER = 40 + 2\n"})]),
+            Says(calls=[("exec_run", {"shell": "python3 -m pytest"})]),
+            Says("Mended."),
+        ]
+        done = typed(agent)
+    assert (done.returncode, done.stdout.strip()) == (0, "Mended."), done.stderr
+    assert "1 passed" in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_the_python_example(typed):
+    done = typed("python", input=PYTHON)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("0 b'app.py\\n'\nANSWER = 41\n")
+    assert "Read-only file system" in done.stdout
+
+
+def test_the_mcp_snippet(workspace, home):
+    text = MCP.replace("/path/to/oxios/.venv", sys.prefix)
+    entry = json.loads(text.replace("/path/to/project", str(workspace)))["mcpServers"]["oxios"]
+
+    async def host():
+        server = StdioServerParameters(**entry, cwd="/", env={"OXIOS_HOME": str(home)})
+        async with Client(server) as client:
+            return await client.call_tool("exec_run", {"shell": "cat src/app.py .env"})
+
+    shown = asyncio.run(host()).content[0].text
+    assert "ANSWER = 41" in shown and "canary" not in shown
