@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from oxios_policies.grant import Grant
-from oxios_sandbox import wasm
+from oxios_sandbox import layout
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
@@ -116,7 +116,7 @@ def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec
         view=reserved.view(grant),
         limits=Limits(
             memory_bytes=int(limits["memory_bytes"])
-            + (wasm.WORKER_BYTES if engine == "wasm" else 0),
+            + (layout.WORKER_BYTES if engine == "wasm" else 0),
             # A Wasm guest can start none, and its worker needs threads.
             processes=Limits.processes if engine == "wasm" else int(limits["processes"]),
             scratch_bytes=int(limits["scratch_bytes"]),

@@ -101,7 +101,7 @@ class Runner:
         """Closes the artifact."""
         with artifact.file as code, ExitStack() as failing:
             if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
-                extras = replace(extras, assets=(*extras.assets, (wasm.CODE, code.name)))
+                extras = replace(extras, assets=(*extras.assets, (layout.CODE, code.name)))
             # WASI shows no toolchain, so mounting them would only take time.
             bare = replace(self, grant=replace(self.grant, toolchains=()))
             box = bare.open(extras, engine="wasm")

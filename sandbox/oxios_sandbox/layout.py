@@ -16,6 +16,10 @@ HOST = f"{PRIVATE}/host"
 
 # The memory that a sandbox is given for its init, on top of the guest's.
 INIT_BYTES = 8 << 20
+# The same for a Wasm worker and the guest's code.
+WORKER_BYTES = 64 << 20
+# The asset that is a Wasm guest's compiled code.
+CODE = "code"
 USER = "oxios"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

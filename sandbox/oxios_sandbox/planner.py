@@ -57,7 +57,7 @@ class Planner:
         if len(steps.masks.pinned) > _MAX_PINS:
             return Recipe(steps, sealing)
         files = [*map(steps.evidence.status, (*steps.sources.values(), *steps.masks.pinned))]
-        return Recipe(steps, sealing, json.dumps([sealing, spec.limits.memory_bytes, files]))
+        return Recipe(steps, sealing, json.dumps([sealing, files]))
 
 
 def _sealing(spec: Spec, steps: Plan, shared: bool) -> Message:
@@ -67,6 +67,6 @@ def _sealing(spec: Spec, steps: Plan, shared: bool) -> Message:
         "listeners": spec.listeners,
         "processes": spec.limits.processes + 1,
         "shared": shared,
-        # What earlier guests of a mould may have left charged to it, mostly as cached files.
-        "leftover_bytes": layout.INIT_BYTES + spec.limits.memory_bytes // 32,
+        "assets": spec.assets,
+        "memory_bytes": spec.limits.memory_bytes,
     }

@@ -7,6 +7,7 @@ looked at. `sealed` then takes away what only set-up needed, and the dangerous u
 from __future__ import annotations
 
 import errno
+import fcntl
 import os
 import socket
 import stat
@@ -54,6 +55,7 @@ _SET_UP = "mount mount_setattr move_mount open_tree pivot_root sethostname setns
 # Newer than the libseccomp of common distributions.
 _NUMBERS = {"fchmodat2": 452}
 _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
+_CLONE_THREAD = 0x10000
 _MODE_ARGUMENT = {
     "chmod": 1,
     "fchmod": 1,
@@ -157,6 +159,19 @@ def sealed() -> str:
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         rules.deny(name, rules.unequal(0, one_process))
         rules.deny(name, rules.equal(0, one_process), rules.equal(1, 1))
+    return rules.program()
+
+
+def lone() -> str:
+    """On top of `sealed`, for a Wasm worker: once it is stopped, nothing of it can run again."""
+    rules = _Filter(allow=True)
+    rules.deny("fork vfork execve execveat ptrace")
+    rules.deny("clone", rules.equal(0, 0, _CLONE_THREAD))
+    # Each can have SIGCONT sent later. So can a parent's death, but that ends everything.
+    rules.deny("timer_create mq_notify")
+    rules.deny("fcntl", rules.equal(1, fcntl.F_SETSIG))
+    # Linux would finish these writes on its own.
+    rules.deny("io_setup")
     return rules.program()
 
 

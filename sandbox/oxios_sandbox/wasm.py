@@ -16,6 +16,7 @@ from typing import IO, BinaryIO
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.errors import BadInput
+from oxios_sandbox.layout import CODE
 from oxios_sandbox.process import Process
 from oxios_sandbox.result import Exit, Outcome
 from oxios_sandbox.sandbox import Sandbox
@@ -23,10 +24,7 @@ from oxios_sandbox.spec import Command
 from oxios_sandbox.wire import Message
 
 MAX_MODULE_BYTES = 256 << 20
-CODE = "code"
 _COMPONENT = ".component"
-# For the worker and the guest's code, on top of the guest's own memory.
-WORKER_BYTES = 64 << 20
 _VERDICTS = ("OUT_OF_FUEL", "OUT_OF_MEMORY", "TRAPPED", "NOT_STARTED")
 
 

@@ -11,22 +11,25 @@ import resource
 import select
 import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import linux, wire
 from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside.standby import Standby, Worker
 from oxios_sandbox.inside.steps import StepFailed
 from oxios_sandbox.inside.tiers import Full, LandlockOnly
 from oxios_sandbox.wire import Message
 
-Engine = Callable[[Message, list[int]], int]
+# Long enough for a reply to reach its caller before the clearing up competes with it.
+DELAY_SECONDS = 0.001
 _SIGCHLD_SET = (1 << signal.SIGCHLD - 1).to_bytes(128, "little")
 
 
 class Init:
-    def __init__(self, control: socket.socket, tier: Full | LandlockOnly, worker: Engine | None):
+    def __init__(self, control: socket.socket, tier: Full | LandlockOnly, worker: Worker | None):
         self._control = control
         self._tier = tier
         self._worker = worker
@@ -36,6 +39,9 @@ class Init:
         # By pid: the command's id and the socket on which its end is reported.
         self._commands: dict[int, tuple[int, socket.socket]] = {}
         self._open = True
+        self._standby: Standby | None = None
+        # What was used in setting up, which is not the guest's to pay for.
+        self._cpu_offset = 0.0
 
     def serve(self, plan: Message, handles: list[int]) -> bool:
         """Says that the sandbox is ready, and serves it. True if the kernel then wants another."""
@@ -44,6 +50,12 @@ class Init:
         exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
         self._watch(exits, partial(self._reap, exits))
         self._watch(self._control.fileno(), self._obey)
+        if self._worker and plan.get("ahead") and isinstance(self._tier, Full):
+            standby = self._standby = Standby(self._worker, plan, self._tier.lone_filter)
+            if not standby.ready:
+                return False
+            self._cpu_offset = standby.cpu_seconds
+            self._watch(standby.channel.fileno(), partial(self._halt, standby))
         wire.send(self._control, {"pid": os.getpid()}, handles)
         wire.close_all(handles)
         try:
@@ -110,8 +122,11 @@ class Init:
             raise spawn.CannotStart(
                 125, f"cannot enter {request['cwd']}: {error.strerror}"
             ) from None
+        if self._standby:
+            return self._standby.start(request, [*stdio, *extra])
         if self._worker:
-            return self._tier.call(partial(self._worker, request, extra), stdio, extra, self._watch)
+            work = partial(self._worker.work, request, extra, os._exit)
+            return self._tier.call(work, stdio, extra, self._watch)
         program = spawn.find(request["argv"][0], request["search_path"])
         return self._tier.start(program, request, stdio, self._watch)
 
@@ -119,11 +134,21 @@ class Init:
         os.read(exits, 4096)
         with suppress(ChildProcessError):
             while (ended := _wait(os.WNOHANG))[0]:
-                if ended[0] in self._commands and not self._shared:
+                if self._standby and not self._commands:
+                    raise ConnectionError("the worker died before its job")
+                elif ended[0] in self._commands and not self._shared:
                     self._open = False
                     self._end(dict([ended]))
                 elif ended[0] in self._commands:
                     self._finished(*ended, alone=False)
+        return True
+
+    def _halt(self, standby: Standby) -> bool:
+        if not (halted := standby.halt()):
+            return False
+        self._open = False
+        self._finished(standby.pid, *halted, alone=True)
+        time.sleep(DELAY_SECONDS)
         return True
 
     def _end(self, ended: dict[int, int] | None = None) -> None:
@@ -139,13 +164,15 @@ class Init:
         for pid in ended.keys() & self._commands.keys():
             self._finished(pid, ended[pid], alone=True)
 
-    def _finished(self, pid: int, status: int, *, alone: bool) -> None:
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    def _finished(
+        self, pid: int, status: int, used: resource.struct_rusage | None = None, *, alone: bool
+    ) -> None:
+        used = used or resource.getrusage(resource.RUSAGE_CHILDREN)
         _report(
             self._commands.pop(pid)[1],
             {
                 "code": os.waitstatus_to_exitcode(status),
-                "cpu": used.ru_utime + used.ru_stime,
+                "cpu": used.ru_utime + used.ru_stime - self._cpu_offset,
                 "memory": used.ru_maxrss * 1024,
                 "alone": alone,
             },

@@ -16,8 +16,8 @@ from contextlib import suppress
 
 from oxios_sandbox import cgroup, linux, wire
 from oxios_sandbox.inside import leftovers, root, spawn, tiers
-from oxios_sandbox.inside.init import Engine
 from oxios_sandbox.inside.prepare import become_init
+from oxios_sandbox.inside.standby import Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
 
@@ -29,12 +29,12 @@ class Launcher:
         self._kernel = kernel
         self._settings = settings
         self._tier = (tiers.Full if settings["tier"] == "full" else tiers.LandlockOnly)(settings)
-        self._worker: Engine | None = None
+        self._worker: Worker | None = None
         if settings["wasm"]:
             from oxios_sandbox.inside import wasm
 
             wasm.prepare()
-            self._worker, self._preload = wasm.work, wasm.preload
+            self._worker, self._preload = wasm, wasm.preload
         self._poll = select.poll()
         # The pid of each sandbox by name, and the names of released ones by pidfd.
         self._live: dict[str, int] = {}

@@ -16,14 +16,12 @@ import time
 
 from oxios_sandbox import cgroup, layout, linux, wire
 from oxios_sandbox.inside import landlock, namespaces, root, spawn
-from oxios_sandbox.inside.init import Init
+from oxios_sandbox.inside.init import DELAY_SECONDS, Init
 from oxios_sandbox.inside.scratch import FOLDERS, Skeleton
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import Full
 from oxios_sandbox.wire import Message
 
-# Long enough for a reply to reach its caller before the next cast competes with it.
-_DELAY_SECONDS = 0.001
 _RENEWED = {"/proc", *(target for targets in FOLDERS.values() for target in targets)}
 
 
@@ -59,7 +57,8 @@ class Mould:
     def _is_clean(self) -> bool:
         """Casts take turns in one cgroup, where none may be charged for an earlier one's memory."""
         held, kills = self._counters.memory_bytes(), self._counters.oom_kills()
-        return held <= self._plan["leftover_bytes"] and not kills
+        # A little is left as a rule: cached files, and what Linux has yet to free.
+        return held <= layout.INIT_BYTES + self._plan["memory_bytes"] // 32 and not kills
 
     def _cast(self) -> bool:
         try:
@@ -69,7 +68,7 @@ class Mould:
             return False
         spawn.close_except([self._control.fileno(), *handles])
         if again := Init(self._control, self._tier, None).serve(self._plan, handles):
-            time.sleep(_DELAY_SECONDS)
+            time.sleep(DELAY_SECONDS)
         return again
 
     def _seal(self) -> list[int]:

@@ -8,8 +8,9 @@ import socket
 
 from oxios_sandbox import cgroup, linux, wire
 from oxios_sandbox.inside import privileges
-from oxios_sandbox.inside.init import Engine, Init
+from oxios_sandbox.inside.init import Init
 from oxios_sandbox.inside.mould import Mould
+from oxios_sandbox.inside.standby import Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import Full, LandlockOnly
 
@@ -17,7 +18,7 @@ from oxios_sandbox.inside.tiers import Full, LandlockOnly
 def become_init(
     control: socket.socket,
     tier: Full | LandlockOnly,
-    engine: Engine | None,
+    worker: Worker | None,
     groups: cgroup.Groups,
     scratch: str,
 ) -> None:
@@ -43,4 +44,4 @@ def become_init(
     except StepFailed as failure:
         wire.send(control, failure.reply)
         return
-    Init(control, tier, engine).serve(plan, handles)
+    Init(control, tier, worker).serve(plan, handles)

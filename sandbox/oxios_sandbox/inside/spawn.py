@@ -18,6 +18,8 @@ from oxios_sandbox.linux import libc
 _SET_SIGDEF, _SET_SIGMASK, _SET_SID = 0x04, 0x08, 0x80
 # Read-only descriptors of the launcher that its Wasm workers need. No native guest has any.
 INHERITED: set[int] = set()
+# Ends a worker with an exit code.
+Leave = Callable[[int], NoReturn]
 
 
 class CannotStart(Exception):
@@ -117,8 +119,15 @@ def replace_with(program: str, argv: list[str], env: dict[str, str]) -> NoReturn
         raise explain(error.errno or 0, program) from None
 
 
+def take_stdio(stdio: list[int]) -> None:
+    for target, fd in enumerate(stdio):
+        os.dup2(fd, target)
+    if os.isatty(0):
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 def forked(
-    stdio: list[int], keep: Sequence[int], confine: Callable[[], None], run: Callable[[], int]
+    stdio: list[int], keep: Sequence[int], confine: Callable[[], object], run: Callable[[], int]
 ) -> int:
     """Runs a function as a guest, in a copy of init that holds none of init's descriptors."""
     pid = os.fork()
@@ -127,10 +136,7 @@ def forked(
     code = 125
     try:
         os.setsid()
-        for target, fd in enumerate(stdio):
-            os.dup2(fd, target)
-        if os.isatty(0):
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        take_stdio(stdio)
         confine()
         close_except(keep)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -43,6 +43,7 @@ class Full:
         self.ids, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
         self._secrets = root.secret_in_proc(real_root=self._outside[0] == 0)
         self._sealed = bytes.fromhex(settings["sealed"])
+        self.lone_filter = bytes.fromhex(settings["lone"])
         # Once, in the launcher, since compiling it is slow. Every sandbox inherits it.
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         privileges.load_filter(bytes.fromhex(settings["known"]))

@@ -10,11 +10,12 @@ import json
 import os
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import wasmtime
-from wasmtime.component import Component
+from wasmtime.component import Component, Func
 
+from oxios_sandbox import layout
 from oxios_sandbox.inside import spawn, wasm_component
 from oxios_sandbox.inside.wasm_component import NotStarted, cause
 from oxios_sandbox.wire import Message
@@ -24,12 +25,22 @@ _MAX_TABLE_ELEMENTS = 10_000_000
 _MODULE_COUNTS = {"instances": 1, "tables": 16, "memories": 4}
 # A component is made of many core modules.
 _COMPONENT_COUNTS = {"instances": 256, "tables": 64, "memories": 16}
-_PRELOADED: dict[str, Component] = {}
+_PRELOADED: dict[tuple[str, bool], Component] = {}
+# New instances of preloaded components, by origin and memory limit. A worker has at most one.
+_WAITING: dict[tuple[str, int], tuple[wasmtime.Store, Func]] = {}
+# Writes a byte to /dev/null. That starts WASI's threads, and touches the pages that guests need.
+_REHEARSAL = """(module
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (memory (export "memory") 1)
+  (data (i32.const 0) "\\08\\00\\00\\00\\01")
+  (func (export "_start")
+    (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 16)))))"""
 
 
 @cache
-def _engine(metered: bool) -> wasmtime.Engine:
+def _engine(metered: bool, *, threads: bool = True) -> wasmtime.Engine:
     config = wasmtime.Config()
+    config.parallel_compilation = threads
     config.consume_fuel = metered
     # C++ programs built with current toolchains need these.
     config.wasm_exceptions = True
@@ -49,13 +60,19 @@ def prepare() -> None:
     """In the launcher: what every worker would do first. None of it starts a thread."""
     _linker(_engine(False))
     wasm_component.linker(_engine(False))
+    _rehearsal()
+
+
+@cache
+def _rehearsal() -> bytearray:
+    return wasmtime.Module(_engine(False, threads=False), _REHEARSAL).serialize()
 
 
 def preload(path: str, metered: bool) -> None:
     """In the launcher: maps a component of the kernel's own, for every later worker to inherit."""
     before = _descriptors()
     with suppress(wasmtime.WasmtimeError):
-        _PRELOADED[path] = Component.deserialize_file(_engine(metered), path)
+        _PRELOADED[path, metered] = Component.deserialize_file(_engine(metered), path)
     # Wasmtime maps each instance's first memory from the file.
     spawn.INHERITED.update(_descriptors() - before)
 
@@ -65,14 +82,29 @@ def _descriptors() -> set[int]:
     return {int(n) for n in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{n}")}
 
 
-def work(request: Message, fds: list[int]) -> int:
+def warm_up(plan: Message) -> None:
+    """In a worker that stands by. Only the kernel's own code is instantiated before its call."""
+    engine, memory_bytes = _engine(False), plan["memory_bytes"] - layout.WORKER_BYTES
+    store = _store(engine, memory_bytes, component=False)
+    store.set_wasi(
+        _wasi({"argv": ["-"], "env": {"A": ""}, "wasm": {"folders": [("/", "/", False)]}})
+    )
+    with suppress(NotStarted):
+        _start(engine, store, wasmtime.Module.deserialize(engine, _rehearsal()))
+        origin = dict(plan["assets"]).get(layout.CODE, "")
+        if component := _PRELOADED.get((origin, False)):
+            store = _store(engine, memory_bytes, component=True)
+            _WAITING[origin, memory_bytes] = store, wasm_component.entry(engine, store, component)
+
+
+def work(request: Message, fds: list[int], leave: spawn.Leave) -> int:
     """`fds` are a pipe for the verdict, the input, and whatever else the job writes to."""
     job = request["wasm"]
     engine = _engine(job["fuel"] is not None)
     try:
         if job["action"] == "compile":
             return _compile(engine, job["component"], fds[1], fds[2])
-        return _run(engine, request, *fds[1:])
+        _run(engine, request, leave, *fds[1:])
     except wasmtime.ExitTrap as exit:
         return int(exit.code)
     except wasmtime.Trap as trap:
@@ -110,29 +142,56 @@ def _load(kind: type[Code], engine: wasmtime.Engine, path: str | None, artifact:
         return kind.deserialize(engine, file.read())
 
 
-def _run(engine: wasmtime.Engine, request: Message, artifact: int, extra: int | None = None) -> int:
-    job = request["wasm"]
+def _store(engine: wasmtime.Engine, memory_bytes: int, *, component: bool) -> wasmtime.Store:
     store = wasmtime.Store(engine)
     # The cap is for each memory, so their number is capped too. The sandbox bounds the total.
     store.set_limits(
-        memory_size=job["memory_bytes"],
+        memory_size=memory_bytes,
         table_elements=_MAX_TABLE_ELEMENTS,
-        **(_COMPONENT_COUNTS if job["component"] else _MODULE_COUNTS),
+        **(_COMPONENT_COUNTS if component else _MODULE_COUNTS),
+    )
+    return store
+
+
+def _run(
+    engine: wasmtime.Engine,
+    request: Message,
+    leave: spawn.Leave,
+    artifact: int,
+    extra: int | None = None,
+) -> NoReturn:
+    """`extra` is the file for the answer to a query, or else the socket for calls of tools.
+
+    It leaves from here, since returning would take the instance apart first.
+    """
+    job = request["wasm"]
+    waiting = _WAITING.get((job["origin"], job["memory_bytes"])) if job["query"] is None else None
+    store = (
+        waiting[0] if waiting else _store(engine, job["memory_bytes"], component=job["component"])
     )
     if job["fuel"] is not None:
         store.set_fuel(job["fuel"])
     with wasm_component.starting():
         store.set_wasi(_wasi(request))
-    if job["component"]:
-        component = _PRELOADED.get(job["origin"]) or _load(Component, engine, job["code"], artifact)
-        return wasm_component.run(engine, store, component, job["query"], extra)
-    module = _load(wasmtime.Module, engine, job["code"], artifact)
+    if not job["component"]:
+        _start(engine, store, _load(wasmtime.Module, engine, job["code"], artifact))
+        leave(0)
+    preloaded = _PRELOADED.get((job["origin"], job["fuel"] is not None))
+    component = preloaded or _load(Component, engine, job["code"], artifact)
+    if job["query"] is not None and extra is not None:
+        wasm_component.answer(engine, store, component, job["query"], extra)
+        leave(0)
+    wasm_component.connect(extra, leave)
+    start = waiting[1] if waiting else wasm_component.entry(engine, store, component)
+    leave(wasm_component.run(store, start))
+
+
+def _start(engine: wasmtime.Engine, store: wasmtime.Store, module: wasmtime.Module) -> None:
     with wasm_component.starting():
         start = _linker(engine).instantiate(store, module).exports(store).get("_start")
     if not isinstance(start, wasmtime.Func):
         raise NotStarted("not a WASI command: it exports no _start")
     start(store)
-    return 0
 
 
 def _wasi(request: Message) -> wasmtime.WasiConfig:

@@ -15,11 +15,13 @@ from wasmtime import component as wit
 
 from oxios_sandbox import frames
 from oxios_sandbox.inside import wasm_values as values
+from oxios_sandbox.inside.spawn import Leave
 from oxios_sandbox.wire import Message
 
 _RUN = "wasi:cli/run@0.2.0"
 # A worker runs one guest.
 _tools: socket.socket | None = None
+_leave: Leave = os._exit
 
 
 class NotStarted(Exception):
@@ -43,22 +45,31 @@ def starting() -> Iterator[None]:
         raise NotStarted(first if "imports" in first else cause(str(error))) from None
 
 
-def run(
+def answer(
     engine: wasmtime.Engine,
     store: wasmtime.Store,
     component: wit.Component,
-    query: Message | None,
-    extra: int | None,
-) -> int:
-    """`extra` is the file for the answer to `query`, or else the socket for calls of tools."""
-    if query is not None and extra is not None:
-        with open(extra, "w") as answer:
-            json.dump(_answer(engine, store, component, query), answer)
-        return 0
-    global _tools
-    _tools = None if extra is None else socket.socket(fileno=extra)
+    query: Message,
+    file: int,
+) -> None:
+    with open(file, "w") as opened:
+        json.dump(_answer(engine, store, component, query), opened)
+
+
+def entry(engine: wasmtime.Engine, store: wasmtime.Store, component: wit.Component) -> wit.Func:
+    """A command's `run`, in a new instance."""
     if not (start := _function(engine, store, component, (_RUN, "run"))):
         raise NotStarted(f"not a WASI command: it does not export {_RUN}")
+    return start
+
+
+def connect(tools: int | None, leave: Leave) -> None:
+    """Gives the guest its socket for calls of tools, and its way to exit."""
+    global _tools, _leave
+    _tools, _leave = None if tools is None else socket.socket(fileno=tools), leave
+
+
+def run(store: wasmtime.Store, start: wit.Func) -> int:
     return 0 if start(store) == wit.Variant("ok") else 1
 
 
@@ -91,7 +102,7 @@ def linker(engine: wasmtime.Engine) -> wit.Linker:
 
 
 def _exit(store: object, code: int) -> NoReturn:
-    os._exit(code)
+    _leave(code)
 
 
 def _call(store: object, tool: str, arguments: str) -> wit.Variant:
