@@ -29,7 +29,19 @@ def has_token() -> bool:
     return "OXIOS_TOKEN" in os.environ
 
 
-def open_home(path: str | None = None) -> Home:
+def open_home() -> Home:
+    """Refuses where the user means a kernel whose home may not be this one."""
+    if _address.is_remote():
+        raise oxios.InvalidRequest(
+            "OXIOS_ADDRESS names a remote kernel, and this would use the home on this machine",
+            remedy="unset OXIOS_ADDRESS"
+            if has_token()
+            else "set OXIOS_TOKEN, or unset OXIOS_ADDRESS",
+        )
+    return _home(None)
+
+
+def _home(path: str | None) -> Home:
     # Embedded kernels do without that socket, but a home must work for every command.
     _address.resolve(home_path=path)
     return Home(path)
@@ -97,7 +109,7 @@ def embedded(
     engine.start_early()
     with (
         closing(engine),
-        start_embedded(open_home(home), engine) as kernel,
+        start_embedded(_home(home), engine) as kernel,
         oxios.connect(kernel.address, kernel.owner) as owner,
     ):
         yield owner.with_token(owner.tokens.mint(grant=link).token)
@@ -109,6 +121,11 @@ def granted(
 ) -> Iterator[oxios.Kernel]:
     """For a command with GRANT flags. They narrow OXIOS_TOKEN, or else describe a new token."""
     if not has_token():
+        if _address.is_remote():
+            raise oxios.InvalidRequest(
+                "OXIOS_ADDRESS names a remote kernel, and OXIOS_TOKEN is not set",
+                remedy="set it, or unset OXIOS_ADDRESS to run on this machine",
+            )
         with embedded(arguments.policy, terms, arguments.unmask, **options) as kernel:
             yield kernel
         return

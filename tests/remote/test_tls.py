@@ -142,6 +142,13 @@ def test_the_homes_own_credential_is_not_sent_to_a_tls_address(server, alice):
     assert ps(token=server.owner.token).returncode == 0
 
 
+@pytest.mark.parametrize("words", [("run", "--", "true"), ("token", "tree"), ("secret", "list")])
+def test_a_remote_address_never_falls_back_to_this_machine(server, alice, home, words):
+    result = cli(*words, home=home, env={"OXIOS_ADDRESS": server.tls, **variables(alice)})
+    assert result.returncode == 125 and "names a remote kernel" in result.stderr
+    assert not home.exists()
+
+
 def test_guests_can_neither_read_the_key_nor_change_whom_the_kernel_trusts(mint, authority, alice):
     guest, trusted = mint(workspace=authority.folder), authority.file.read_bytes()
     for line in ("cat kernel.key", "echo >> ca.pem", "echo >> kernel.pem", "mv ca.pem x"):
