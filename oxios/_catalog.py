@@ -6,7 +6,7 @@ import importlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
@@ -40,11 +40,11 @@ class Rpc:
     def description(self) -> str:
         return comment(self.method.full_name)
 
-    @property
+    @cached_property
     def request(self) -> type[Message]:
         return message_factory.GetMessageClass(self.method.input_type)
 
-    @property
+    @cached_property
     def response(self) -> type[Message]:
         return message_factory.GetMessageClass(self.method.output_type)
 

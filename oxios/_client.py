@@ -46,15 +46,13 @@ class _Handle:
 
     def with_token(self, token: Token | str) -> Self:
         """The same connection, with another token."""
-        old = self._transport
-        return type(self)(type(old)(old.channel, old.address, _as_token(token)))
+        return type(self)(self._transport.under(_as_token(token)))
 
     def with_alias(self, alias: str) -> Self:
         """The same token, calling under an alias from an approval or a delegated task."""
         if not re.fullmatch("[a-z0-9-]{1,64}", alias):
             raise InvalidRequest(f"{alias[:64]!r} is not an alias")
-        old = self._transport
-        return type(self)(type(old)(old.channel, old.address, old.token, alias))
+        return type(self)(self._transport.under(self.token, alias))
 
     def __repr__(self) -> str:
         return f"<oxios.{type(self).__name__} {self.address} token {self.token.id}>"

@@ -39,7 +39,10 @@ def scopes(links: Sequence[Restriction], kind: str) -> list[str] | None:
 
 def excess(held: Sequence[Restriction], new: Restriction) -> Iterator[str]:
     """Each part of `new` that some link of `held` does not allow, written as a flag."""
+    named = {field.name for field, _ in new.ListFields()}
     for name in ("write", "read", *KINDS):
+        if (name if name in KINDS else "paths") not in named:
+            continue
         kind, wanted = KINDS.get(name, PATHS), scopes([*held, new], name) or []
         if name == "read":
             wanted = wanted[: len(new.paths.read)]
@@ -48,12 +51,14 @@ def excess(held: Sequence[Restriction], new: Restriction) -> Iterator[str]:
             if not all(bound is None or kind.covers(bound, scope) for bound in bounds):
                 yield f"{'--write' if name == 'write' else kind.flag} {scope}"
     for term, (part, field, _) in AMOUNTS.items():
+        if part not in named:
+            continue
         sections = [getattr(link, part) for link in (*held, new)]
         amounts = [getattr(section, field) for section in sections if section.HasField(field)]
         if sections[-1].HasField(field) and amounts[-1] > min(amounts):
             yield f"--{term.replace('_', '-')} {amounts[-1]} (it holds {min(amounts)})"
-    ends = [link.expires_at for link in (*held, new) if link.HasField("expires_at")]
-    if new.HasField("expires_at"):
-        first = min(ends, key=lambda end: end.ToNanoseconds())
+    ends = [link.expires_at for link in held if link.HasField("expires_at")]
+    if ends and "expires_at" in named:
+        first = min(*ends, new.expires_at, key=lambda end: end.ToNanoseconds())
         if first != new.expires_at:
             yield f"--ttl past its expiry at {first.ToJsonString()}"

@@ -23,9 +23,12 @@ from oxios.v1.grant_pb2 import Restriction
 PREFIX = "oxios_cap_"
 MAX_LENGTH = 32_768
 MAX_LINKS = 64
+_CAVEATS = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
 def redact(text: str) -> str:
+    if PREFIX not in text:
+        return text
     return re.sub(PREFIX + r"[A-Za-z0-9_=-]+", PREFIX + "[redacted]", text)
 
 
@@ -36,7 +39,7 @@ def link_id(parent: str, caveat: bytes) -> str:
 def write_caveat(link: Restriction) -> bytes:
     """A link as a caveat, with a new nonce."""
     fields = {**json_format.MessageToDict(link), "nonce": os.urandom(12).hex()}
-    return json.dumps(fields, separators=(",", ":"), ensure_ascii=False, sort_keys=True).encode()
+    return _CAVEATS.encode(fields).encode()
 
 
 def read_caveat(caveat: bytes) -> Restriction:
@@ -67,7 +70,9 @@ class Token:
             raise InvalidRequest(
                 f"a token can have at most {MAX_LINKS} links and {MAX_LENGTH} characters"
             )
-        return cls(text)
+        token = cls.__new__(cls)
+        token._text, token._macaroon = text, macaroon
+        return token
 
     def reveal(self) -> str:
         return self._text

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -38,8 +38,11 @@ CHANNEL_OPTIONS = (
 
 def build(kind: type[M], /, **fields: Any) -> M:
     """A request from keyword arguments. Paths may be path objects."""
-    given = {name: _plain(value) for name, value in fields.items() if value is not None}
-    for name, value in given.items():
+    given = {}
+    for name, value in fields.items():
+        if value is None:
+            continue
+        given[name] = value = _plain(value)
         # Protobuf would take a string for a list of its letters.
         if isinstance(value, str) and kind.DESCRIPTOR.fields_by_name[name].is_repeated:
             raise InvalidRequest(f"{name} takes a list, not a string")
@@ -50,7 +53,9 @@ def build(kind: type[M], /, **fields: Any) -> M:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, str):
+        return value
+    if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
     if isinstance(value, Token):
         return value.reveal()
@@ -131,6 +136,12 @@ class _Base:
         under = [(ALIAS_KEY, alias)] if alias else []
         self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under, *self._marks)
         self._methods: dict[str, Any] = {}
+
+    def under(self, token: Token, alias: str = "") -> Self:
+        """The same connection, with other authority."""
+        other = type(self)(self.channel, self.address, token, alias)
+        other._methods = self._methods
+        return other
 
     def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:
         method = self._methods.get(path)

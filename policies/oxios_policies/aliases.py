@@ -54,4 +54,4 @@ def _floating(texts: Iterable[str], roots: Sequence[str]) -> Iterator[Pattern]:
         if not bind(text, "/", ()):
             (anywhere,) = bind(text, "/", ["/"])
             for root in roots:
-                yield Pattern(root) if anywhere.covers(root) else replace(anywhere, base=root)
+                yield Pattern(root) if anywhere.covers(root) else anywhere._replace(base=root)

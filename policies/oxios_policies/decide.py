@@ -18,6 +18,7 @@ NAMED = {
     options.RESOURCE_MODEL: "models",
     options.RESOURCE_MCP: "mcp",
 }
+_RIGHTS = {right: name.removeprefix("RIGHT_").lower() for name, right in options.Right.items()}
 # The owner holds these, since no token that it could mint would reach what others have in them.
 _OVERSEEN = ("a2a", "agent", "cron", "security")
 
@@ -112,7 +113,7 @@ def rpc(grant: Grant, called: Rpc) -> Refusal | None:
     if grant.tools is not None and called.tool not in grant.tools:
         return Refusal(asked, _only("call", grant.tools), f"--tool {called.tool}")
     for right in called.rights:
-        held, flag = _needs(grant, called, options.Right.Name(right).removeprefix("RIGHT_").lower())
+        held, flag = _needs(grant, called, _RIGHTS[right])
         if not held:
             return Refusal(asked, f"this token holds no {flag.split()[0][2:]} grant for it", flag)
     return None
@@ -121,7 +122,8 @@ def rpc(grant: Grant, called: Rpc) -> Refusal | None:
 def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
     """Whether the grant holds this right on some resource of the rpc's kind, and the flag."""
     if called.resource == options.RESOURCE_PATH and right in ("read", "write"):
-        return bool(getattr(grant, right)), f"--{right} {shlex.quote(grant.workspace or 'PATH')}"
+        held = bool(getattr(grant, right))
+        return held, "" if held else f"--{right} {shlex.quote(grant.workspace or 'PATH')}"
     if called.resource == options.RESOURCE_EXEC:
         return bool(grant.exec), "--exec argv"
     if called.resource == options.RESOURCE_DOMAIN:

@@ -89,7 +89,7 @@ def narrow(grant: Grant, link: Restriction) -> Grant:
         name: _intersect(_kind(name), getattr(grant, name), wanted)
         for name, wanted in _named(grant, link).items()
     }
-    return replace(grant, owner=False, **common)  # type: ignore[arg-type]
+    return _changed(grant, owner=False, **common)
 
 
 def amounts(section: Limits | Budget) -> dict[str, float]:
@@ -119,6 +119,13 @@ def as_restriction(grant: Grant) -> Restriction:
     if grant.expires_at is not None:
         link.expires_at.FromMilliseconds(round(grant.expires_at * 1000))
     return link
+
+
+def _changed(grant: Grant, **fields: object) -> Grant:
+    """Like `replace`, which takes ten times as long. Every newly narrowed token comes here."""
+    new = object.__new__(Grant)
+    vars(new).update(vars(grant), **fields)
+    return new
 
 
 def _kind(name: str) -> Kind:
@@ -156,7 +163,7 @@ def _bounded(grant: Grant, link: Restriction) -> Grant:
     if link.HasField("expires_at"):
         end = link.expires_at.ToNanoseconds() / 1e9
         expires_at = end if expires_at is None else min(end, expires_at)
-    return replace(
+    return _changed(
         grant,
         limits=limits,
         expires_at=expires_at,
@@ -166,8 +173,10 @@ def _bounded(grant: Grant, link: Restriction) -> Grant:
 
 
 def _with_patterns(
-    grant: Grant, held: tuple[Pattern, ...], texts: Iterable[str]
+    grant: Grant, held: tuple[Pattern, ...], texts: Sequence[str]
 ) -> tuple[Pattern, ...]:
+    if not texts:
+        return held
     patterns = dict.fromkeys(held)
     for text in texts:
         if text.startswith("/"):

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 States = frozenset[int]
 
@@ -32,8 +32,7 @@ def components(path: str) -> list[str]:
     return [part for part in path.split("/") if part]
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     """`parts` are globs, matched beneath the literal path `base`."""
 
     base: str
@@ -66,6 +65,8 @@ class Pattern:
 
     def covers(self, path: str) -> bool:
         """Whether the normalized, absolute `path` is a match or lies beneath one."""
+        if not path.startswith(self.base):
+            return False
         if not self.parts:
             return within(path, self.base)
         return self.accepts(self.walk(path))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import errno
 import fnmatch
+import io
 import os
 import posixpath
 import re
@@ -19,7 +20,7 @@ from functools import cached_property
 from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
-from oxios_sandbox.errors import BadInput, Missing, PathRefused
+from oxios_sandbox.errors import BadInput, Missing, PathRefused, SandboxError
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 from oxios_sandbox.spelling import as_stored, folded, ignores_case
@@ -49,12 +50,16 @@ def explained(path: str) -> Iterator[None]:
     """Turns the system's errors about `path` into ours."""
     try:
         yield
-    except FileNotFoundError:
-        raise Missing(f"{path} does not exist") from None
     except OSError as error:
-        if error.errno == errno.ELOOP:
-            raise BadInput(f"{path} was replaced by a symbolic link") from None
-        raise BadInput(f"{path}: {error.strerror}") from None
+        raise _ours(error, path) from None
+
+
+def _ours(error: OSError, path: str) -> SandboxError:
+    if error.errno == errno.ENOENT:
+        return Missing(f"{path} does not exist")
+    if error.errno == errno.ELOOP:
+        return BadInput(f"{path} was replaced by a symbolic link")
+    return BadInput(f"{path}: {error.strerror}")
 
 
 class Files:
@@ -64,10 +69,12 @@ class Files:
         self.view = view
         self._readable = view.read + view.write
         self._host_only = _host_only(self._readable)
+        self._vetted: dict[tuple[str, bool], str] = {}
         self._hide = (*with_link_targets(view.hide), *map(Pattern, self._host_only))
+        self._bases = tuple([pattern.base for pattern in self._hide])
 
     def hidden(self, real: str) -> bool:
-        return any(pattern.covers(real) for pattern in self._hide)
+        return real.startswith(self._bases) and any(each.covers(real) for each in self._hide)
 
     def hides_entry(self, prefix: str, name: str) -> bool:
         """A fast `hidden` for an entry of a folder that is not hidden. `prefix` ends in /."""
@@ -104,9 +111,15 @@ class Files:
 
         Open the result with `open_exact` and nothing else.
         """
+        if real := self._vetted.pop((path, write), ""):
+            return real
         real = self.follow(path, write=write)
         self.check(real, write=write)
         return real
+
+    def vet(self, path: str, *, write: bool) -> None:
+        """Raises as `resolve` would, and keeps the result for the one `resolve` that follows."""
+        self._vetted[path, write] = self.resolve(path, write=write)
 
     def follow(self, path: str, *, write: bool = False) -> str:
         """Follows the links in a caller's path as far as the view reaches. Decides nothing."""
@@ -116,17 +129,20 @@ class Files:
             raise BadInput(f"a path cannot be longer than {MAX_PATH} bytes")
         if not path.startswith("/") and not self.view.workspace:
             raise BadInput(f"{path!r} is relative, and there is no workspace")
-        pending = components(posixpath.join(self.view.workspace, path))[::-1]
-        here, links = "/", 0
+        whole = path if path.startswith("/") else f"{self.view.workspace}/{path}"
+        # Above the view nothing is looked at, so the walk can start at its edge.
+        edge = min([root for root in self._readable if within(whole, root)], default="/")
+        here, links = edge.rpartition("/")[0], 0
+        pending, here = components(whole[len(here) :])[::-1], here or "/"
         while pending:
             name = pending.pop()
-            step = posixpath.normpath(posixpath.join(here, name))
-            target = None
-            if name not in (".", ".."):
-                if within_any(here, self._readable) and not self.hidden(step):
-                    step = as_stored(step)
-                target = self._link_at(step, write)
-            if target is None:
+            if name in (".", ".."):
+                here = here if name == "." else posixpath.dirname(here)
+                continue
+            step = f"{here.rstrip('/')}/{name}"
+            if within_any(here, self._readable) and not self.hidden(step):
+                step = as_stored(step)
+            if (target := self._link_at(step, write)) is None:
                 here = step
                 continue
             links += 1
@@ -164,6 +180,9 @@ class Files:
         if self.hidden(path):
             self.check(path, write=write)
         try:
+            # Most names are no link, which this tells at less cost. Nothing is read through it.
+            if not stat.S_ISLNK(os.lstat(path).st_mode):
+                return None
             fd = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
         except OSError:
             return None
@@ -198,16 +217,18 @@ def granted_link(path: str) -> BadInput:
 
 def open_regular(real: str) -> BinaryIO:
     """Opens a resolved path to read, if it is a regular file."""
-    with explained(real):
+    try:
         handle = open_exact(real, os.O_PATH)
         try:
             mode = os.fstat(handle).st_mode
             if not stat.S_ISREG(mode):
                 kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
                 raise BadInput(f"{real} is {kind}")
-            return open(by_descriptor(handle), "rb")
+            return open(by_descriptor(handle), "rb", io.DEFAULT_BUFFER_SIZE)
         finally:
             os.close(handle)
+    except OSError as error:
+        raise _ours(error, real) from None
 
 
 def by_descriptor(fd: int) -> str:

@@ -59,9 +59,10 @@ def evades_mounts(path: str) -> bool:
 
 
 def _twin(path: str) -> str:
-    folder, name = posixpath.split(path)
-    swapped = "".join(c.swapcase() if len(c.swapcase()) == 1 else c for c in name)
-    return posixpath.join(folder, swapped)
+    folder, _, name = path.rpartition("/")
+    if name.isascii():
+        return f"{folder}/{name.swapcase()}"
+    return f"{folder}/" + "".join(c.swapcase() if len(c.swapcase()) == 1 else c for c in name)
 
 
 def _exists(path: str) -> bool:

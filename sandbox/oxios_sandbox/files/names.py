@@ -26,6 +26,8 @@ def escape(name: str) -> str:
 
 
 def unescape(text: str) -> str:
+    if text.isascii() and "\\" not in text:
+        return text
     # Decoded as a whole, so that escaping the bytes of a hidden name gives that very name.
     raw = text.encode(errors="surrogateescape")
     return os.fsdecode(_ESCAPE.sub(lambda found: bytes([int(found[1], 16)]), raw))

@@ -103,8 +103,11 @@ def require_counts(**counts: int) -> None:
 def _decode(file: BinaryIO, encoding: Encoding, stopped: Stop) -> Iterator[str]:
     decoder = encoding.decoder()
     file.seek(len(encoding.bom))
-    while chunk := file.read(CHUNK):
+    # Small at first: a buffer of a whole chunk takes longer to get than most files to read.
+    size = CHUNK >> 4
+    while chunk := file.read(size):
         check(stopped)
+        size = CHUNK
         yield decoder.decode(chunk)
     yield decoder.decode(b"", final=True)
 

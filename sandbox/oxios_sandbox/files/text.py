@@ -57,7 +57,10 @@ class Encoding:
 
 
 def marked(head: bytes) -> Encoding | None:
-    return next((Encoding(name, bom) for bom, name in _MARKS if head.startswith(bom)), None)
+    for bom, name in _MARKS:
+        if head.startswith(bom):
+            return Encoding(name, bom)
+    return None
 
 
 def guess(sample: bytes) -> Encoding:
@@ -77,6 +80,8 @@ def sniff(fd: int) -> Encoding | None:
         return encoding
     if b"\0" in head:
         return None
+    if len(head) < BINARY_BYTES:
+        return guess(head)
     for at in range(0, SNIFF_BYTES, CHUNK):
         chunk = os.pread(fd, CHUNK, at)
         if not chunk.isascii():

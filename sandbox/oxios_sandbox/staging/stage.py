@@ -99,7 +99,7 @@ class Stage:
             raise SandboxError("the stage was made for another grant")
         # A sandbox would make a missing protected folder, in the real one. Here there is no need:
         # whatever the run puts in its place cannot be committed.
-        protect = tuple(replace(pattern, folder=False) for pattern in spec.view.protect)
+        protect = tuple(pattern._replace(folder=False) for pattern in spec.view.protect)
         return replace(spec, view=replace(spec.view, protect=protect), overlays=self.overlays)
 
     def seal(
