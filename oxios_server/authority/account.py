@@ -20,12 +20,15 @@ from oxios_server.store import Exhausted, Revoked, Store
 
 # How long work may run ahead of a distant store that does not answer. That is charged when it does.
 _ON_CREDIT_SECONDS = 10
+_BODIES = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+# For this long, what was found on admitting a call stands for a new look.
+_FRESH_SECONDS = 0.01
 
 
 def record_body(event: str, call: str, links: tuple[str, ...], **facts: object) -> str:
     now = datetime.now(UTC).isoformat(timespec="microseconds")
     body = {"version": 1, "time": now, "event": event, "call": call, "links": links, **facts}
-    return redact(json.dumps(body, sort_keys=True, separators=(",", ":")))
+    return redact(_BODIES.encode(body))
 
 
 def exceeded(error: Exhausted) -> BudgetExceeded:
@@ -48,19 +51,24 @@ class Account:
         self._store = store
         self._peers = peers
         self._call = call
+        self._none_set_until = 0.0
         # What the call was admitted as. See `Work.about`.
         self.about: dict[str, Any] = {}
 
     def body(self, event: str, **facts: object) -> str:
-        under = {"under_alias": self.caller.alias} if self.caller.alias else {}
-        return record_body(event, self._call, self.caller.ids, **{**facts, **under})
+        if self.caller.alias:
+            facts["under_alias"] = self.caller.alias
+        return record_body(event, self._call, self.caller.ids, **facts)
 
     def record(self, event: str, **facts: object) -> None:
         self._store.append(self.body(event, **facts))
 
     def admit(self, *, counted: bool, **facts: object) -> None:
         try:
-            self._store.admit(self.caller.links, self.body("call", **facts), counted=counted)
+            if not self._store.admit(
+                self.caller.links, self.body("call", **facts), counted=counted
+            ):
+                self._none_set_until = time.monotonic() + _FRESH_SECONDS
         except Revoked as error:
             raise _revoked(error.link) from None
         except Exhausted as error:
@@ -73,7 +81,10 @@ class Account:
 
     def limits(self, kind: str) -> bool:
         links = self.caller.links
-        return any(kind in link.budget for link in links) or self._store.has_set_budget(links, kind)
+        for link in links:
+            if kind in link.budget:
+                return True
+        return time.monotonic() > self._none_set_until and self._store.has_set_budget(links, kind)
 
     def lease(self, kind: str, step: float) -> Lease:
         """Raises BudgetExceeded if nothing is left."""

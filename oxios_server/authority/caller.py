@@ -7,13 +7,13 @@ import os
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from oxios._macaroon import Macaroon
-from oxios._token import Token, link_id, redact, write_caveat
+from oxios._token import Token, link_id, read_caveat, redact, write_caveat
 from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.grant import Grant, amounts, effective, narrow
+from oxios_policies.grant import Grant, amounts, first, narrow
 from oxios_server.authority.keys import Keys, key_of
 from oxios_server.store import Link
 
@@ -104,13 +104,21 @@ class Authenticator:
         except InvalidToken:
             if not (kept := token._macaroon.signed_by(self._own_key)):
                 raise
-        try:
-            grant = effective(token._links)
-        except ValueError as error:
-            raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
-        if any(redact(link.label) != link.label for link in token._links):
-            raise InvalidToken("a label of the token holds a token, which is never stored")
-        ids = token.link_ids
-        parts = zip(ids, ("", *ids), token._macaroon.caveats, token._links, strict=False)
-        links = (Link(id, up, text.decode(), amounts(link.budget)) for id, up, text, link in parts)
-        return Caller(tuple(links), grant, key_of(token), token._macaroon.identifier, kept=kept)
+        identifier, caveats = token._macaroon.identifier, token._macaroon.caveats
+        links, grant = _fold(identifier, caveats)
+        return Caller(links, grant, key_of(token), identifier, kept=kept)
+
+
+@lru_cache(_CACHED_TOKENS)
+def _fold(identifier: bytes, caveats: tuple[bytes, ...]) -> tuple[tuple[Link, ...], Grant]:
+    """Cached link by link, since a newly narrowed token shares all but its last with another."""
+    above, held = _fold(identifier, caveats[:-1]) if len(caveats) > 1 else ((), None)
+    link, parent = read_caveat(caveats[-1]), above[-1].id if above else ""
+    try:
+        grant = narrow(held, link) if held else first(link)
+    except ValueError as error:
+        raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
+    if redact(link.label) != link.label:
+        raise InvalidToken("a label of the token holds a token, which is never stored")
+    id = link_id(parent or link_id("", identifier), caveats[-1])
+    return (*above, Link(id, parent, caveats[-1].decode(), amounts(link.budget))), grant

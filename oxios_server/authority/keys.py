@@ -53,6 +53,7 @@ class Keys:
     def __init__(self, home: Home) -> None:
         self._home = home
         self.path = home.path / "keys.json"
+        self._file = os.fsencode(self.path)
         # Told of a rotation before it takes effect, and may refuse it by raising.
         self.publish: Callable[[Ring, Ring], object] = lambda old, new: None
         self._lock = threading.Lock()
@@ -67,7 +68,7 @@ class Keys:
         """Reads the file again if it has been replaced."""
         with self._lock:
             try:
-                status = os.stat(self.path)
+                status = os.stat(self._file)
                 seen = (status.st_ino, status.st_ctime_ns, status.st_size)
                 if seen != self._seen:
                     self._ring, self._seen = self._read(read_private(self.path)), seen

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import threading
 from collections.abc import Callable
@@ -24,8 +23,8 @@ class Owned(Generic[T]):
 
     def for_call(self, about: dict[str, Any], redirect: Callable[[str, str], None]) -> Owned[T]:
         """The same things. What is added names the call's work; what is missing is sought."""
-        view = copy.copy(self)
-        view._about, view._redirect = about, redirect
+        view: Owned[T] = object.__new__(Owned)
+        vars(view).update(vars(self), _about=about, _redirect=redirect)
         return view
 
     def holds(self, caller: Caller, id: str) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from oxios.errors import Unavailable
 from oxios_server.authority.caller import Caller
@@ -17,31 +17,36 @@ class Quota:
         self._what = what
         self._per_tree = per_tree
         self._in_all = in_all
-        self._changed = threading.Condition()
-        self._taken: Counter[str] = Counter()
+        self._lock = threading.Lock()
+        self._emptied = threading.Condition(self._lock)
+        self._taken: dict[str, int] = {}
+        self._total = 0
         self._draining = False
 
     def take(self, caller: Caller) -> Callable[[], None]:
         """Returns what gives it back."""
-        one = Counter(caller.ids[:1])
-        with self._changed:
+        tree = caller.links[0].id
+        with self._lock:
             if self._draining:
                 raise Unavailable("the kernel is stopping")
-            if self._taken[caller.ids[0]] >= self._per_tree:
+            if (held := self._taken.get(tree, 0)) >= self._per_tree:
                 raise Unavailable(f"this token's tree already has {self._per_tree} {self._what}")
-            if self._taken.total() >= self._in_all and not caller.grant.owner:
+            if self._total >= self._in_all and not caller.grant.owner:
                 raise Unavailable(f"this kernel already has {self._in_all} {self._what}")
-            self._taken += one
+            self._taken[tree] = held + 1
+            self._total += 1
+        return partial(self._give_back, tree)
 
-        def give_back() -> None:
-            with self._changed:
-                self._taken -= one
-                self._changed.notify()
-
-        return give_back
+    def _give_back(self, tree: str) -> None:
+        with self._lock:
+            self._total -= 1
+            if left := self._taken.pop(tree) - 1:
+                self._taken[tree] = left
+            if self._draining:
+                self._emptied.notify()
 
     def drain(self, seconds: float) -> bool:
         """Gives out no more, and says whether all came back in time."""
-        with self._changed:
+        with self._lock:
             self._draining = True
-            return self._changed.wait_for(lambda: not self._taken, seconds)
+            return self._emptied.wait_for(lambda: not self._total, seconds)

@@ -38,6 +38,30 @@ class Stop(enum.Enum):
         return error
 
 
+class _Latch:
+    """An Event that is set once, and costs less to make."""
+
+    def __init__(self) -> None:
+        self._unset = [True]
+        self._closed = threading.Lock()
+        self._closed.acquire()
+
+    def is_set(self) -> bool:
+        return not self._unset
+
+    def set(self) -> None:
+        try:
+            self._unset.pop()
+        except IndexError:
+            return
+        self._closed.release()
+
+    def wait(self, timeout: float = -1) -> bool:
+        if self._closed.acquire(timeout=timeout):
+            self._closed.release()
+        return not self._unset
+
+
 class Work:
     """A call, or something that outlives one. Use it as a context manager, or call `finish`."""
 
@@ -52,7 +76,9 @@ class Work:
         self.stopped_at = 0.0
         # Ends the work's stream, if its client will not read.
         self.cut_off: Callable[[], object] = lambda: None
-        self.finished = threading.Event()
+        # Has a function called once the reply has gone, or says that it cannot.
+        self.defer: Callable[[Callable[[], None]], bool] = lambda chore: False
+        self.finished = _Latch()
         self._registry = registry
         self._hooks: list[Callable[[Stop], object]] = []
 
@@ -63,6 +89,11 @@ class Work:
                 self._hooks.append(hook)
                 return
         hook(self.stopped)
+
+    def afterwards(self, chore: Callable[[], None]) -> None:
+        """For what the caller need not wait for. `chore` must not block."""
+        if not self.defer(chore):
+            chore()
 
     def check(self) -> None:
         """Raises if the work has been stopped. Long loops call it."""

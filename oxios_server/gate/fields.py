@@ -31,6 +31,9 @@ class Marked:
     required: bool
 
 
+Given = list[tuple[Marked, Any]]
+
+
 def marked(message: Descriptor, route: tuple[str, ...] = ()) -> Iterator[Marked]:
     for field in message.fields:
         here = (*route, field.name)
@@ -48,22 +51,27 @@ def marked(message: Descriptor, route: tuple[str, ...] = ()) -> Iterator[Marked]
             yield from found
 
 
-def _value(request: Any, route: tuple[str, ...]) -> Any:
-    """None if the field is not set."""
-    for name in route:
-        value = getattr(request, name)
-        if not (request.HasField(name) if isinstance(value, Message) else value):
-            return None
-        request = value
-    return request
+def values(fields: Sequence[Marked], request: Message) -> Given:
+    """Each field with its value, which is None if it is not set."""
+    given = []
+    for field in fields:
+        value: Any = request
+        for name in field.route:
+            holder, value = value, getattr(value, name)
+            if not (holder.HasField(name) if isinstance(value, Message) else value):
+                value = None
+                break
+        given.append((field, value))
+    return given
 
 
-def summary(fields: Sequence[Marked], request: Message) -> dict[str, object]:
-    values = ((field, _value(request, field.route)) for field in fields if field.audited)
-    return {field.route[-1]: _short(value) for field, value in values if value is not None}
+def summary(given: Given) -> dict[str, object]:
+    return {f.route[-1]: _short(value) for f, value in given if f.audited and value is not None}
 
 
 def _short(value: Any) -> object:
+    if isinstance(value, str):
+        return redact(value[:_MAX_TEXT]) + ("..." if len(value) > _MAX_TEXT else "")
     if isinstance(value, Message):
         try:
             value = json_format.MessageToDict(value)
@@ -71,18 +79,16 @@ def _short(value: Any) -> object:
             value.pop("origin", None)
         except (ValueError, json_format.Error):
             raise InvalidRequest("the request holds a value that JSON lacks, such as NaN") from None
-    if isinstance(value, str):
-        return redact(value[:_MAX_TEXT]) + ("..." if len(value) > _MAX_TEXT else "")
+        return _short(value)
     if isinstance(value, dict):
         return {key[:_MAX_TEXT]: _short(value[key]) for key in list(value)[:_MAX_ITEMS]}
-    if isinstance(value, bool | int | float | None):
+    if value is None or isinstance(value, (int, float)):
         return value
     return [*map(_short, value[:_MAX_ITEMS]), *(["..."] if len(value) > _MAX_ITEMS else [])]
 
 
-def check(rpc: Rpc, fields: Sequence[Marked], call: Call, request: Message) -> None:
-    for field in fields:
-        value = _value(request, field.route)
+def check(rpc: Rpc, given: Given, call: Call) -> None:
+    for field, value in given:
         if value is None and field.required:
             raise InvalidRequest(f"{rpc.name} needs {'.'.join(field.route)}")
         if value is not None and field.resource and (refusal := _decide(rpc, field, call, value)):
@@ -96,8 +102,8 @@ def _decide(rpc: Rpc, field: Marked, call: Call, value: Any) -> decide.Refusal |
         return decide.shell(call.grant)
     for name in [value] if isinstance(value, str) else value:
         if field.resource == options.RESOURCE_PATH:
-            # The handler's own open decides again. This keeps a refusal ahead of any effect.
-            call.files.resolve(name, write=options.RIGHT_WRITE in rpc.rights)
+            # This keeps a refusal ahead of any effect. The handler's open then refuses any link.
+            call.files.vet(name, write=options.RIGHT_WRITE in rpc.rights)
         elif refusal := decide.named(call.grant, decide.NAMED[field.resource], name):
             return refusal
     return None

@@ -6,7 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, Protocol
 
@@ -30,6 +30,7 @@ from oxios_server.gate.refusals import denied, translate
 from oxios_server.gate.table import Entry
 from oxios_server.gate.watching import Ending, Watcher
 from oxios_server.programs.host import Door
+from oxios_server.undo import Steps, unwind
 
 # Each call holds a thread. The quotas add up to fewer, so that the owner can always be heard.
 THREADS = 1024
@@ -79,7 +80,7 @@ class Gate:
         holder: Caller | None = None
         caller: Caller | None = None
         work: Work | None = None
-        held = ExitStack()
+        held: Steps = []
         facts: dict[str, object] = {"tool": rpc.name}
         event, status, logged = "refusal", "OK", True
         watches = [watch(rpc.name, traceparent) for watch in self._watchers]
@@ -103,9 +104,9 @@ class Gate:
             # Calls on one's own token are free and never stopped, so that a token can always
             # revoke itself, and a revocation never waits for another.
             free = rpc.resource == options.RESOURCE_SELF
-            held.callback((self._free_calls if free else self.calls).take(caller))
+            held.append((self._free_calls if free else self.calls).take(caller))
             work = Work(self._parts.registry, caller) if free else self._parts.registry.add(caller)
-            held.callback(work.finish)
+            held.append(work.finish)
             bind(work)
             call = Call(self._parts, account, work, partial(self._door, caller, span))
             try:
@@ -132,12 +133,13 @@ class Gate:
             status, logged = error.reason, self._record(event, id, caller, error, facts)
             raise error from None
         finally:
-            held.close()
+            unwind(held)
             seconds = time.monotonic() - started
             for watch in watches:
                 watch.end(Ending(id, caller.id if caller else "", status, seconds))
             if logged and log.hears_info():
-                _log(rpc, Ending(id, caller.id if caller else "", status, seconds), peer, span)
+                line = partial(_log, rpc, id, caller, status, seconds, peer, span)
+                work.afterwards(line) if work and status == "OK" else line()
 
     def close(self) -> None:
         for tree, count in self._rationing.unreported().items():
@@ -183,8 +185,9 @@ class Gate:
             # Such a call is never stopped, so a revoked token must not get to wait in it.
             call.account.check_live()
         first = _parse(rpc, data if isinstance(data, bytes) else next(data, b""))
-        facts["request"] = fields.summary(entry.fields, first)
-        fields.check(rpc, entry.fields, call, first)
+        given = fields.values(entry.fields, first)
+        facts["request"] = fields.summary(given)
+        fields.check(rpc, given, call)
         if isinstance(data, bytes) or not rpc.method.client_streaming:
             return first
         return itertools.chain([first], _rest(entry, data))
@@ -214,15 +217,23 @@ class Gate:
         return True
 
 
-def _log(rpc: Rpc, ending: Ending, peer: Peer | None, span: str) -> None:
+def _log(
+    rpc: Rpc,
+    id: str,
+    caller: Caller | None,
+    status: str,
+    seconds: float,
+    peer: Peer | None,
+    span: str,
+) -> None:
     more = {"peer": peer and peer.address(), "trace": span and span.split("-")[1]}
     log.info(
         "call",
-        call=ending.call,
+        call=id,
         tool=rpc.name,
-        link=ending.link or None,
-        status=ending.status,
-        seconds=round(ending.seconds, 4),
+        link=caller and caller.id,
+        status=status,
+        seconds=round(seconds, 4),
         **{name: value for name, value in more.items() if value},
     )
 
@@ -239,6 +250,6 @@ def _rest(entry: Entry, data: Iterator[bytes]) -> Iterator[Message]:
     naming = [field for field in entry.fields if field.resource]
     for item in data:
         message = _parse(entry.rpc, item)
-        if fields.summary(naming, message):
+        if fields.summary(fields.values(naming, message)):
             raise InvalidRequest("only a stream's first message may name a resource")
         yield message

@@ -111,7 +111,7 @@ def _bearer(values: list[str]) -> str | None:
 
 
 def _bind(context: grpc.ServicerContext, work: Work) -> None:
-    work.cut_off = context.cancel
+    work.cut_off, work.defer = context.cancel, context.add_callback
     if not context.add_callback(partial(work.stop, Stop.CANCELLED)):
         work.stop(Stop.CANCELLED)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
 from oxios_sandbox import layout
@@ -20,6 +21,10 @@ from oxios_server.runs.load import Gauge
 from oxios_server.runs.network import egress_for
 from oxios_server.runs.view import Reserved
 from oxios_server.secrets import Secrets
+from oxios_server.undo import Steps, unwind
+
+if TYPE_CHECKING:
+    from oxios_sandbox.egress import Egress
 
 _CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
@@ -67,53 +72,72 @@ class Box:
     ) -> None:
         self.grant = grant
         self._lock = threading.Lock()
-        with ExitStack() as held:
-            held.callback(yard.room.take(account.caller))
-            held.enter_context(yard.gauge.sandbox())
-            held.callback(account.take_slot())
-            cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
-            held.callback(lambda: cpu.settle(self.sandbox.cpu_seconds if opened else 0))
-            opened = False
-            # WASI gives a Wasm guest no sockets.
-            self.egress = egress_for(grant, account, yard.secrets) if engine == "process" else None
-            spec = _spec(grant, yard.reserved, extras, engine)
-            self.sandbox = yard.engine.open(
-                lambda home: self._with_network(spec, home),
-                engine=engine,
-                shared=shared,
-                allowance=cpu.covers,
-            )
-            opened = True
-            if egress := self.egress:
-                held.callback(lambda: egress.close(0 if self.sandbox.cause else _FLUSH_SECONDS))
-            held.callback(self.sandbox.close)
-            if egress:
-                egress.serve(self.sandbox.listeners)
-            work.on_stop(lambda why: self.sandbox.kill(*ending(why)))
-            work.check()
-            self._held = held.pop_all()
+        self._work = work
+        self._held: Steps = []
+        self._cpu_seconds = 0.0
+        try:
+            self._open(yard, account, extras, engine, shared)
+        except BaseException:
+            unwind(self._held)
+            raise
 
-    def _with_network(self, spec: Spec, home: str) -> Spec:
-        if self.egress is None:
-            return spec
-        return replace(
-            spec,
-            env={**spec.env, **self.egress.env(home)},
-            home_files={**spec.home_files, **self.egress.home_files},
-            listeners=self.egress.listeners,
-            hosts=self.egress.hosts,
+    def _open(
+        self, yard: Yard, account: Account, extras: Extras, engine: str, shared: bool
+    ) -> None:
+        held, grant = self._held, self.grant
+        held.append(yard.room.take(account.caller))
+        held.append(yard.gauge.count_sandbox())
+        held.append(account.take_slot())
+        cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
+        held.append(lambda: cpu.settle(self._cpu_seconds))
+        # WASI gives a Wasm guest no sockets.
+        egress = egress_for(grant, account, yard.secrets) if engine == "process" else None
+        self.egress = egress
+        spec = _spec(grant, yard.reserved, extras, engine)
+        self.sandbox = sandbox = yard.engine.open(
+            partial(_with_network, spec, egress) if egress else spec,
+            engine=engine,
+            shared=shared,
+            allowance=cpu.covers,
         )
+        if egress:
+            held.append(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
+        held.append(self._close_sandbox)
+        if egress:
+            egress.serve(sandbox.listeners)
+        self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
+        self._work.check()
+
+    def _close_sandbox(self) -> None:
+        try:
+            if self.sandbox.empty:
+                self._work.afterwards(self.sandbox.close)
+            else:
+                self.sandbox.close()
+        finally:
+            self._cpu_seconds = self.sandbox.cpu_seconds
 
     def close(self) -> None:
         """Returns once its processes and connections are gone and its budget is settled."""
         with self._lock:
-            self._held.close()
+            unwind(self._held)
+
+
+def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:
+    return replace(
+        spec,
+        env={**spec.env, **egress.env(home)},
+        home_files={**spec.home_files, **egress.home_files},
+        listeners=egress.listeners,
+        hosts=egress.hosts,
+    )
 
 
 def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec:
     limits = grant.limits
     spec = Spec(
-        view=reserved.view(grant),
+        # WASI shows no toolchain, so mounting them would only take time.
+        view=reserved.view(grant, toolchains=engine != "wasm"),
         limits=Limits(
             memory_bytes=int(limits["memory_bytes"])
             + (layout.WORKER_BYTES if engine == "wasm" else 0),

@@ -48,14 +48,13 @@ class Output:
 
     def around(self, result: RunResponse) -> RunResponse:
         """A copy of a bare result, with the output in it."""
-        stdout, stderr = self._kept[STDOUT], self._kept[STDERR]
-        whole = RunResponse(
-            stdout=bytes(stdout.head),
-            stderr=bytes(stderr.head),
-            stdout_cut=stdout.cut(),
-            stderr_cut=stderr.cut(),
-        )
-        whole.MergeFrom(result)
+        whole = RunResponse()
+        whole.CopyFrom(result)
+        for name, kept in zip(("stdout", "stderr"), self._kept.values(), strict=True):
+            if kept.head:
+                setattr(whole, name, bytes(kept.head))
+            if cut := kept.cut():
+                getattr(whole, f"{name}_cut").CopyFrom(cut)
         return whole
 
 

@@ -26,9 +26,11 @@ def command_for(request: RunRequest, grant: Grant, default_timeout: float | None
     argv = tuple(request.argv) or (_SHELL, "-c", request.shell)
     if not argv[0]:
         raise InvalidRequest("argv[0] is empty")
-    if bad := [name for name in request.env if not name or "=" in name]:
-        raise InvalidRequest(f"{bad[0]!r} is not a variable's name")
-    variables = [f"{name}={value}" for name, value in request.env.items()]
+    env = dict(request.env) if request.env else {}
+    for name in env:
+        if not name or "=" in name:
+            raise InvalidRequest(f"{name!r} is not a variable's name")
+    variables = list(map("=".join, env.items()))
     _check_strings(
         {"argv" if request.argv else "shell": argv, "env": variables, "cwd": [request.cwd]}
     )
@@ -36,7 +38,7 @@ def command_for(request: RunRequest, grant: Grant, default_timeout: float | None
     return Command(
         argv=argv,
         cwd=_cwd(request.cwd, grant),
-        env=dict(request.env),
+        env=env,
         # Otherwise the caller's PATH would decide what a listed name means.
         search_path=None if grant.commands is None else grant.env.get("PATH", layout.PATH),
         timeout=within_limit(request.timeout_seconds, grant, "timeout_seconds", default_timeout),

@@ -12,8 +12,7 @@ import shutil
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,13 +88,16 @@ class Gauge:
         self._history: deque[Sample] = deque(maxlen=_HISTORY)
         self._thresholds = Thresholds()
         self._stale_at = 0.0
-        self._sandboxes = 0
+        # One item for each, since a list needs no lock.
+        self._sandboxes: list[None] = []
+        self._overloads: list[str] = []
 
     def sample(self) -> Sample:
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 self._thresholds = read_thresholds(self._home / "resources.toml")
                 self._history.appendleft(self._measure())
+                self._overloads = list(self._thresholds.passed_by(self._history[0]))
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
             return self._history[0]
 
@@ -106,8 +108,9 @@ class Gauge:
             return list(self._history)
 
     def overloads(self) -> list[str]:
-        sample = self.sample()
-        return list(self._thresholds.passed_by(sample))
+        if time.monotonic() >= self._stale_at:
+            self.sample()
+        return self._overloads
 
     def admit(self) -> None:
         if reasons := self.overloads():
@@ -117,17 +120,11 @@ class Gauge:
                 retry_after=_RETRY_SECONDS,
             )
 
-    @contextmanager
-    def sandbox(self) -> Iterator[None]:
-        """Admits one, and counts it."""
+    def count_sandbox(self) -> Callable[[], None]:
+        """Admits one. Returns what counts it out again."""
         self.admit()
-        with self._lock:
-            self._sandboxes += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._sandboxes -= 1
+        self._sandboxes.append(None)
+        return self._sandboxes.pop
 
     def _measure(self) -> Sample:
         memory = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/meminfo").read_text()))
@@ -138,5 +135,5 @@ class Gauge:
             memory_available=int(memory["MemAvailable"]) << 10,
             disk_free=disk.free,
             disk_total=disk.total,
-            sandboxes=self._sandboxes,
+            sandboxes=len(self._sandboxes),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from oxios.v1 import exec_pb2
 from oxios_sandbox.process import STDERR, Process
@@ -25,20 +26,24 @@ def isolation_message(isolation: Isolation) -> exec_pb2.Isolation:
     return exec_pb2.Isolation(**vars(isolation))
 
 
-def response(exit: Exit, isolation: Isolation) -> exec_pb2.RunResponse:
+@cache
+def _outline(outcome: Outcome, isolation: Isolation) -> bytes:
     return exec_pb2.RunResponse(
-        outcome=exec_pb2.Outcome.Value(f"OUTCOME_{exit.outcome.name}"),
-        exit_code=exit.exit_code,
-        signal=exit.signal,
-        message=_text(exit.message),
-        usage=exec_pb2.Usage(
-            wall_seconds=exit.wall_seconds,
-            cpu_seconds=exit.cpu_seconds,
-            peak_memory_bytes=exit.peak_memory_bytes,
-        ),
+        outcome=exec_pb2.Outcome.Value(f"OUTCOME_{outcome.name}"),
         isolation=isolation_message(isolation),
-        denials=(exec_pb2.Denial(message=_text(note)) for note in exit.undone),
-    )
+    ).SerializeToString()
+
+
+def response(exit: Exit, isolation: Isolation) -> exec_pb2.RunResponse:
+    result = exec_pb2.RunResponse.FromString(_outline(exit.outcome, isolation))
+    result.exit_code, result.signal, usage = exit.exit_code, exit.signal, result.usage
+    usage.wall_seconds, usage.cpu_seconds = exit.wall_seconds, exit.cpu_seconds
+    usage.peak_memory_bytes = exit.peak_memory_bytes
+    if exit.message:
+        result.message = _text(exit.message)
+    for note in exit.undone:
+        result.denials.add(message=_text(note))
+    return result
 
 
 def _text(words: str) -> str:
@@ -81,10 +86,11 @@ class Run:
                 if not self._box.sandbox.shared:
                     self._box.close()
             self._result = self._explained(response(exit, self._box.sandbox.isolation))
-            facts = {
-                k: v for k, v in vars(exit).items() if k not in ("outcome", "message") and v != ()
-            }
-            self._account.record("exit", outcome=exit.outcome.name.lower(), **facts)
+            facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
+            del facts["message"]
+            if not exit.undone:
+                del facts["undone"]
+            self._account.record("exit", **facts)
         return self._result
 
     def denials(self) -> list[exec_pb2.Denial]:
@@ -93,7 +99,8 @@ class Run:
         return [exec_pb2.Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
 
     def _explained(self, result: exec_pb2.RunResponse) -> exec_pb2.RunResponse:
-        result.denials.extend(self.denials())
+        if self._box.egress:
+            result.denials.extend(self.denials())
         if self._errors and not result.denials:
             for hint in hints(self._errors, self._box.grant, self.process.command.cwd):
                 result.hints.add(message=str(hint), flag=hint.flag)

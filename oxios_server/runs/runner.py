@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import BinaryIO
 
 from oxios.errors import InvalidRequest
@@ -71,12 +70,12 @@ class Runner:
             process = inside.sandbox.spawn(command)
             self.work.on_stop(lambda why: process.kill(*ending(why)))
             return Run(process, inside, self._account)
-        with ExitStack() as failing:
-            box = self.open(extras)
-            failing.callback(box.close)
-            run = Run(box.sandbox.spawn(command), box, self._account)
-            failing.pop_all()
-        return run
+        box = self.open(extras)
+        try:
+            return Run(box.sandbox.spawn(command), box, self._account)
+        except BaseException:
+            box.close()
+            raise
 
     def compile(self, command: Command, module: BinaryIO | None = None) -> wasm.Artifact:
         """`module` is a file of the home. Default: the caller's argv[0]. Raises Ended."""
@@ -99,27 +98,26 @@ class Runner:
         hookup: wasm.Hookup = _NO_HOOKUP,
     ) -> Run:
         """Closes the artifact."""
-        with artifact.file as code, ExitStack() as failing:
+        with artifact.file as code:
             if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
-                extras = replace(extras, assets=(*extras.assets, (layout.CODE, code.name)))
-            # WASI shows no toolchain, so mounting them would only take time.
-            bare = replace(self, grant=replace(self.grant, toolchains=()))
-            box = bare.open(extras, engine="wasm")
-            failing.callback(box.close)
-            memory = int(self.grant.limits["memory_bytes"])
-            run = Run(
-                wasm.spawn(box.sandbox, command, artifact, memory, hookup), box, self._account
-            )
-            failing.pop_all()
-        return run
+                extras = Extras(extras.stage, (*extras.assets, (layout.CODE, code.name)))
+            box = self.open(extras, engine="wasm")
+            try:
+                memory = int(self.grant.limits["memory_bytes"])
+                process = wasm.spawn(box.sandbox, command, artifact, memory, hookup)
+                return Run(process, box, self._account)
+            except BaseException:
+                box.close()
+                raise
 
     @contextmanager
     def _compiling(self, command: Command) -> Iterator[wasm.Compiler]:
-        announce = cache(lambda: self.tell(f"waiting for {command.argv[0]} to be compiled"))
+        unsaid = [f"waiting for {command.argv[0]} to be compiled"]
 
         def waiting() -> None:
             self.work.check()
-            announce()
+            if unsaid:
+                self.tell(unsaid.pop())
 
         try:
             yield wasm.Compiler(

@@ -44,12 +44,12 @@ class Reserved:
         """`private` is the home and the socket."""
         return cls(_spellings(private), _spellings(_own_code()))
 
-    def view(self, grant: Grant) -> View:
+    def view(self, grant: Grant, *, toolchains: bool = True) -> View:
         return View(
             workspace=grant.workspace,
             read=grant.read,
             write=grant.write,
-            toolchains=grant.toolchains,
+            toolchains=grant.toolchains if toolchains else (),
             hide=(*self.hide, *grant.hide),
             # Only what overlaps the grant, since each pattern costs a look-up at every call.
             protect=(*_overlapping(self.protect, grant.write), *grant.protect),

@@ -78,10 +78,11 @@ class Store(Protocol):
     # Across a network, where any method may stall. Whoever keeps time must not wait for it.
     distant: bool
 
-    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> None:
+    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> bool:
         """Notes the links, charges one call to each if `counted`, and appends the record.
 
-        Raises Revoked or Exhausted, and then does none of it.
+        Says whether any of them has a budget that was set by rpc. Raises Revoked or Exhausted,
+        and then does none of it.
         """
 
     def append(self, record: str) -> None: ...

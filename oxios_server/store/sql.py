@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cache
 from typing import Any, ClassVar
 
 from oxios_server.store import (
@@ -27,11 +28,22 @@ from oxios_server.store import (
 from oxios_server.store.connection import Connection
 
 
+@cache
+def _survey(count: int) -> str:
+    """All that admitting a call has to know, in one question."""
+    ids, last = ",".join("?" * count), "FROM audit ORDER BY sequence DESC LIMIT 1"
+    return f"""SELECT EXISTS (SELECT 1 FROM revocations WHERE link IN ({ids})),
+        EXISTS (SELECT 1 FROM allowances WHERE link IN ({ids})),
+        EXISTS (SELECT 1 FROM links WHERE id = ?), (SELECT sequence {last}), (SELECT hash {last})"""
+
+
 class SqlStore(ABC):
     # Usable only within `_reading` or `_writing`.
     _db: Connection
     # The aggregate that makes a JSON object of kinds and amounts.
     _SPENT: ClassVar[str]
+    # The record that this store wrote last. It may have been rolled back, or followed by others.
+    _latest = chain.START
 
     @abstractmethod
     def _reading(self) -> AbstractContextManager[object]: ...
@@ -39,14 +51,21 @@ class SqlStore(ABC):
     @abstractmethod
     def _writing(self, *, sync: bool = False) -> AbstractContextManager[object]: ...
 
-    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> None:
+    def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> bool:
+        ids = [link.id for link in links]
         with self._writing():
-            for link in self._revoked([link.id for link in links]):
+            found = self._db.execute(_survey(len(ids)), (*ids, *ids, ids[-1])).fetchone()
+            revoked, set_by_rpc, known, sequence, hash = found
+            for link in self._revoked(ids) if revoked else ():
                 raise Revoked(link)
-            if counted:
+            if counted and set_by_rpc:
                 self._reserve(links, "calls", 1)
-            self._remember(links)
-            self._append(record)
+            elif counted:
+                self._count_call(links)
+            if not known:
+                self._remember(links)
+            self._insert(Record(sequence, "", hash) if sequence else chain.START, record)
+        return bool(set_by_rpc)
 
     def append(self, record: str) -> None:
         with self._writing():
@@ -191,12 +210,21 @@ class SqlStore(ABC):
         return [link for (link,) in self._db.execute(query, (json.dumps(links),))]
 
     def _remember(self, links: Sequence[Link]) -> None:
-        if self._one("SELECT 1 FROM links WHERE id = ?", links[-1].id) is None:
-            self._db.executemany(
-                """INSERT INTO links (id, parent, restriction, first_seen) VALUES (?, ?, ?, ?)
-                ON CONFLICT DO NOTHING""",
-                [(link.id, link.parent, link.restriction, time.time()) for link in links],
-            )
+        self._db.executemany(
+            """INSERT INTO links (id, parent, restriction, first_seen) VALUES (?, ?, ?, ?)
+            ON CONFLICT DO NOTHING""",
+            [(link.id, link.parent, link.restriction, time.time()) for link in links],
+        )
+
+    def _count_call(self, links: Sequence[Link]) -> None:
+        """Against the budgets that are written in the links."""
+        query = """UPDATE spent SET amount = amount + 1
+            WHERE link = ? AND kind = 'calls' AND amount + 1 <= ?"""
+        for link in links:
+            limit = link.budget.get("calls")
+            if limit is not None and not self._db.execute(query, (link.id, limit)).rowcount:
+                # Its first call, or one too many.
+                self._reserve([link], "calls", 1)
 
     def _written(self, link: Link, kind: str) -> Allowance:
         spent = self._one("SELECT amount FROM spent WHERE link = ? AND kind = ?", link.id, kind)
@@ -232,5 +260,8 @@ class SqlStore(ABC):
             "SELECT sequence, '', hash FROM audit ORDER BY sequence DESC LIMIT 1"
         )
         last = [Record(*row) for row in rows]
-        new = chain.following(last[0] if last else chain.START, body)
+        self._insert(last[0] if last else chain.START, body)
+
+    def _insert(self, last: Record, body: str) -> None:
+        new = self._latest = chain.following(last, body)
         self._db.execute("INSERT INTO audit VALUES (?, ?, ?)", (new.sequence, new.body, new.hash))

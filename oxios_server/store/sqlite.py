@@ -6,12 +6,15 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from oxios.errors import Unavailable
-from oxios_server.store import Link, allowances, migrations
+from oxios_server.store import Link, allowances, chain, migrations
 from oxios_server.store.sql import SqlStore
+
+_APPEND = """INSERT INTO audit SELECT ?, ?, ?
+    WHERE (SELECT hash FROM audit ORDER BY sequence DESC LIMIT 1) = ?"""
 
 
 class SqliteStore(SqlStore):
@@ -46,22 +49,25 @@ class SqliteStore(SqlStore):
             try:
                 yield
             except sqlite3.Error as error:
-                raise Unavailable(f"the store {self._path} cannot be used: {error}") from None
+                raise self._unusable(error) from None
 
-    @contextmanager
-    def _writing(self, *, sync: bool = False) -> Iterator[None]:
-        with self._reading():
-            if sync:
-                self._db.execute("PRAGMA synchronous = FULL")
+    def _writing(self, *, sync: bool = False) -> AbstractContextManager[object]:
+        return _Transaction(self, sync)
+
+    def _unusable(self, error: BaseException) -> Unavailable:
+        return Unavailable(f"the store {self._path} cannot be used: {error}")
+
+    def append(self, record: str) -> None:
+        # One statement, if no other kernel has written since this one did.
+        with self._lock:
+            last, new = self._latest, chain.following(self._latest, record)
             try:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield
-                self._db.execute("COMMIT")
-            finally:
-                if self._db.in_transaction:
-                    self._db.execute("ROLLBACK")
-                if sync:
-                    self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
+                if self._db.execute(_APPEND, (new.sequence, record, new.hash, last.hash)).rowcount:
+                    self._latest = new
+                    return
+            except sqlite3.Error as error:
+                raise self._unusable(error) from None
+        super().append(record)
 
     def has_set_budget(self, links: Sequence[Link], kind: str) -> bool:
         with self._reading(self._glance_lock):
@@ -72,3 +78,38 @@ class SqliteStore(SqlStore):
             self._glance.close()
         with self._reading():
             self._db.close()
+
+
+class _Transaction:
+    """Written out, since every call pays for it and a generator costs more."""
+
+    def __init__(self, store: SqliteStore, sync: bool) -> None:
+        self._store, self._sync = store, sync
+
+    def __enter__(self) -> None:
+        self._store._lock.acquire()
+        try:
+            if self._sync:
+                self._store._db.execute("PRAGMA synchronous = FULL")
+            self._store._db.execute("BEGIN IMMEDIATE")
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+        store, db = self._store, self._store._db
+        try:
+            try:
+                if failure is None:
+                    db.execute("COMMIT")
+            finally:
+                if db.in_transaction:
+                    db.execute("ROLLBACK")
+                if self._sync:
+                    db.execute(f"PRAGMA synchronous = {store._usual_sync}")
+        except sqlite3.Error as error:
+            failure = error
+        finally:
+            store._lock.release()
+        if isinstance(failure, sqlite3.Error):
+            raise store._unusable(failure) from None

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from oxios_sandbox import cgroup, layout, linux, plan, seccomp
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
@@ -82,9 +82,10 @@ class Engine:
     @property
     def host(self) -> Host:
         """Raises Unenforceable on a host where nothing may run."""
-        with self._lock:
-            self._host = self._host or self._probe()
-            return self._host
+        if self._host is None:
+            with self._lock:
+                self._host = self._host or self._probe()
+        return self._host
 
     def start_early(self) -> None:
         """Probes while the kernel is still loading. A failure comes up again at first use."""
@@ -129,7 +130,7 @@ class Engine:
         shared: bool = False,
         allowance: CpuAllowance | None = None,
     ) -> Sandbox:
-        pool = self._pool(host, engine)
+        pool = self._pools.get(engine) or self._pool(host, engine)
         # With no mounts, the plan depends on which sandbox it is for.
         shell = None if host.tier == "full" else pool.take_bare()
         try:
@@ -159,6 +160,7 @@ class Engine:
             pool.retire(shell, recipe, finished=finished)
 
         sandbox.on_close = retire
+        sandbox.on_spawn = shell.get_ready if shared else partial(pool.get_ready, recipe)
         self._monitor.add(sandbox.check)
         return sandbox
 

@@ -50,7 +50,7 @@ class Launcher:
             ours, theirs = socket.socketpair()
             # If the launcher has just died, the order is found lost when it is awaited.
             with theirs, suppress(ConnectionError):
-                wire.send(self._channel, {"make": name}, [theirs.fileno()])
+                wire.order(self._channel, {"make": name}, [theirs.fileno()])
         scratch = self._settings["scratch"] and f"{self._settings['scratch']}/{name}"
         return Shell(name, ours, cgroup.beneath(self._settings["cgroups"], name), scratch)
 
@@ -60,8 +60,8 @@ class Launcher:
         with ours:
             with theirs, self._lock:
                 fds = [theirs.fileno(), *shell.handles[2:]]
-                wire.send(self._channel, {"amend": operations}, fds)
-            reply = wire.receive(ours)[0] if readable(ours.fileno(), _AMEND_SECONDS) else None
+                wire.order(self._channel, {"amend": operations}, fds)
+            reply = wire.next_reply(ours)[0] if readable(ours.fileno(), _AMEND_SECONDS) else None
         if reply is None or "error" in reply:
             raise SandboxError(reply["error"] if reply else "the launcher did not answer")
 
@@ -70,12 +70,12 @@ class Launcher:
         with self._lock, suppress(OSError):
             if self._process and path not in self._preloaded:
                 self._preloaded.add(path)
-                wire.send(self._channel, {"preload": [path, metered]})
+                wire.order(self._channel, {"preload": [path, metered]})
 
     def release(self, shell: Shell) -> None:
         shell.close()
         with self._lock, suppress(OSError):
-            wire.send(self._channel, {"release": shell.name})
+            wire.order(self._channel, {"release": shell.name})
 
     def close(self) -> None:
         """Returns once the launcher has killed and cleared away every sandbox."""
@@ -101,7 +101,7 @@ class Launcher:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        wire.send(self._channel, self._settings)
+        wire.order(self._channel, self._settings)
 
     def _stop(self) -> None:
         if self._process:

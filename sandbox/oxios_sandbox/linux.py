@@ -70,4 +70,5 @@ def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int =
         resolve |= RESOLVE_BENEATH
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
     start = AT_FDCWD if beneath is None else beneath
-    return checked(libc.syscall(NUMBER["openat2"], start, os.fsencode(path), how, 24, None), path)
+    fd: int = libc.syscall(NUMBER["openat2"], start, os.fsencode(path), how, 24, None)
+    return fd if fd >= 0 else checked(fd, path)

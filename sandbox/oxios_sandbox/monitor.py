@@ -17,38 +17,37 @@ _LINGER_SECONDS = 1
 class Monitor:
     def __init__(self) -> None:
         self._checks: set[Callable[[], None]] = set()
-        self._changed = threading.Condition()
-        self._closed = False
+        self._woken = threading.Event()
+        self._idle = self._closed = False
         self._busy_until = 0.0
         threading.Thread(target=self._run, name="oxios-monitor", daemon=True).start()
 
     def add(self, check: Callable[[], None]) -> None:
         """`check` must not raise."""
-        with self._changed:
-            self._checks.add(check)
-            self._busy_until = time.monotonic() + _LINGER_SECONDS
-            self._changed.notify()
+        self._checks.add(check)
+        self._busy_until = time.monotonic() + _LINGER_SECONDS
+        # Read after the check is in, as the thread does the reverse: one of the two sees the other.
+        if self._idle:
+            self._woken.set()
 
     def remove(self, check: Callable[[], None]) -> None:
-        with self._changed:
-            self._checks.discard(check)
+        self._checks.discard(check)
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
+        self._closed = True
+        self._woken.set()
 
     def _run(self) -> None:
         spent = 0.0
         while not self._closed:
-            with self._changed:
-                while not (self._checks or self._closed or time.monotonic() < self._busy_until):
-                    self._changed.wait()
+            self._idle = True
+            if not (self._checks or time.monotonic() < self._busy_until):
+                self._woken.wait()
+                self._woken.clear()
+            self._idle = False
             # However much there is to look at, most of the time is left for serving calls.
             time.sleep(max(_TICK_SECONDS, 3 * spent))
             start = time.thread_time()
-            with self._changed:
-                checks = list(self._checks)
-            for check in checks:
+            for check in self._checks.copy():
                 check()
             spent = time.thread_time() - start

@@ -41,7 +41,8 @@ class Planner:
         if shared or spec.listeners or spec.overlays:
             steps = plan.with_namespaces(spec, self.system)
             return Recipe(steps, _sealing(spec, steps, shared))
-        asked = (spec.view, spec.limits, spec.assets, spec.hosts, *spec.home_files.items())
+        asked = (*vars(spec.view).values(), *vars(spec.limits).values(), spec.assets, spec.hosts)
+        asked += tuple(spec.home_files.items())
         if (known := self._known.get(asked)) and known.plan.evidence.holds():
             return known
         recipe = self._repeatable(spec)

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from oxios_sandbox import layout
-from oxios_sandbox.errors import Changed, Lost, SandboxError
+from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.launcher import Launcher
 from oxios_sandbox.planner import Recipe
 from oxios_sandbox.shell import Shell
@@ -81,12 +81,24 @@ class Pool:
                     self._chores.put(partial(self._stock_up, recipe))
                 if shell.is_current(recipe.plan):
                     return shell
-            except (Changed, Lost):
-                pass
-            except SandboxError:
-                # Such as a host that allows no nested namespaces. Forking gives the same sandbox.
-                self._moulds = self._moulds and not shell.mould
+            except SandboxError as error:
+                self._learn(shell, error)
             self.retire(shell)
+
+    def get_ready(self, recipe: Recipe) -> None:
+        """For while a command starts, when its caller has nothing else to wait for."""
+        with self._lock:
+            if (stock := self._stocks.get(recipe.key)) and stock.shells:
+                try:
+                    stock.shells[0].get_ready()
+                except (SandboxError, OSError) as error:
+                    self._learn(shell := stock.shells.popleft(), error)
+                    self.retire(shell)
+
+    def _learn(self, shell: Shell, failure: Exception) -> None:
+        if shell.mould and type(failure) is SandboxError:
+            # Such as a host that allows no nested namespaces. Forking gives the same sandbox.
+            self._moulds = False
 
     def retire(self, shell: Shell, recipe: Recipe | None = None, *, finished: bool = False) -> None:
         """Ends a sandbox, and makes up the numbers. Does not wait.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import select
 import signal
@@ -17,6 +18,7 @@ from typing import Protocol
 
 from oxios_sandbox import wire
 from oxios_sandbox.limits import Breach
+from oxios_sandbox.pipes import Pipes
 from oxios_sandbox.result import Exit, Outcome
 from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command
@@ -28,6 +30,8 @@ _CHUNK = 1 << 18
 
 class Home(Protocol):
     """What a process needs of its sandbox."""
+
+    def take_pipes(self) -> Pipes: ...
 
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None: ...
 
@@ -56,30 +60,31 @@ class Process:
         self._writing = threading.Lock()
         self._stdin = -1
         self._outputs: dict[int, int] = {}
-        self._status, theirs = socket.socketpair()
-        with theirs:
-            stdio = [] if command.terminal else self._make_pipes()
-            try:
-                home.tell({**request, "id": id}, [theirs.fileno(), *stdio, *extra])
-            finally:
-                wire.close_all(stdio)
+        request["id"] = id
         if command.terminal:
-            self._take_terminal()
-
-    def _make_pipes(self) -> list[int]:
-        (stdin, self._stdin), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
-        self._outputs = {out: STDOUT, err: STDERR}
-        for fd in (self._stdin, out, err):
-            os.set_blocking(fd, False)
-        return [stdin, stdout, stderr]
-
-    def _take_terminal(self) -> None:
-        first, fds = wire.receive(self._status)
-        if not fds:
-            self._report = first
+            self._take_terminal(request, extra)
             return
-        os.set_blocking(fds[0], False)
-        self._outputs, self._stdin = {fds[0]: STDOUT}, os.dup(fds[0])
+        pipes = home.take_pipes()
+        self._status, self._stdin = pipes.status, pipes.stdin
+        self._outputs = {pipes.stdout: STDOUT, pipes.stderr: STDERR}
+        try:
+            home.tell(request, [*pipes.theirs, *extra])
+        except BaseException:
+            pipes.close()
+            raise
+        wire.close_all(pipes.theirs)
+
+    def _take_terminal(self, request: Message, extra: Sequence[int]) -> None:
+        """The terminal is the sandbox's own, and comes back over a socket."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                self._home.tell(request, [theirs.fileno(), *extra])
+            _, fds = wire.next_reply(ours)
+            self._status = ours.detach()
+        if fds:
+            os.set_blocking(fds[0], False)
+            self._outputs, self._stdin = {fds[0]: STDOUT}, os.dup(fds[0])
 
     def write(self, data: bytes, stopped: Callable[[], bool] = lambda: False) -> bool:
         """Blocks until the command has taken the data. False if it can take no more."""
@@ -101,9 +106,10 @@ class Process:
         return not rest
 
     def overdue(self, now: float) -> bool:
-        late = self.command.timeout is not None and now > self.started + self.command.timeout
+        if self.command.timeout is None or now <= self.started + self.command.timeout:
+            return False
         # One that has ended in time may still be waiting for a slow reader.
-        return late and self._report is None and not readable(self._status.fileno(), 0)
+        return self._report is None and not readable(self._status, 0)
 
     def close_stdin(self) -> None:
         if self.command.terminal:
@@ -134,13 +140,13 @@ class Process:
         if self._exit:
             return
         waiting = select.poll()
-        for fd in (*self._outputs, self._status.fileno()):
+        for fd in (*self._outputs, self._status):
             waiting.register(fd, select.POLLIN)
-        running = self._report is None
+        running = True
         while running:
             for fd, _ in waiting.poll():
                 if fd not in self._outputs:
-                    self._report, running = wire.receive(self._status)[0], False
+                    self._report, running = self._read_report(), False
                 elif data := self._read(fd):
                     yield self._outputs[fd], data
                 elif data is not None:
@@ -149,14 +155,26 @@ class Process:
                     os.close(fd)
         last = [(stream, self._read(fd, drain=True)) for fd, stream in self._outputs.items()]
         self._finish()
-        yield from ((stream, data) for stream, data in last if data)
+        for stream, data in last:
+            if data:
+                yield stream, data
 
     def wait(self) -> Exit:
         """Drops whatever output has not been read."""
-        for _ in self.output():
+        for _ in () if self._exit else self.output():
             pass
         assert self._exit is not None
         return self._exit
+
+    def _read_report(self) -> Message | None:
+        """One line, which init writes at once."""
+        line = b""
+        while line[-1:] != b"\n":
+            if not (part := os.read(self._status, 1 << 12)):
+                return None
+            line += part
+        report: Message = json.loads(line.decode())
+        return report
 
     def _read(self, fd: int, *, drain: bool = False) -> bytes | None:
         """None if there is nothing yet, and empty at the end."""
@@ -177,8 +195,7 @@ class Process:
         finally:
             self._exit = self._exit or Exit(Outcome.FAILED, Outcome.FAILED.exit_code)
             self._drop_stdin()
-            self._status.close()
-            wire.close_all([*self._outputs])
+            wire.close_all([self._status, *self._outputs])
 
 
 def describe(report: Message | None, cause: Breach | None) -> tuple[Outcome, int, str, int]:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from oxios_sandbox import layout
 from oxios_sandbox.errors import Changed
 from oxios_sandbox.limits import Breach, Meter
+from oxios_sandbox.pipes import Pipes
 from oxios_sandbox.plan import Plan
 from oxios_sandbox.process import Process, describe
 from oxios_sandbox.result import Exit, Isolation, Outcome
@@ -25,6 +26,7 @@ from oxios_sandbox.wire import Message
 # How long init gets to end the tree and report, before it is killed with it.
 _GRACE_SECONDS = 0.3
 _THOROUGH_SECONDS = 0.25
+_KNOWN = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": layout.USER, "LOGNAME": layout.USER}
 
 
 class Sandbox:
@@ -51,6 +53,8 @@ class Sandbox:
         self.on_kill: Callable[[], None] = lambda: None
         # Called with whether its one command ended by itself.
         self.on_close: Callable[[bool], None] = lambda finished: None
+        # Called once a command is on its way.
+        self.on_spawn: Callable[[], None] = lambda: None
         self._shell = shell
         self._lock = threading.RLock()
         self._sending = threading.Lock()
@@ -69,16 +73,20 @@ class Sandbox:
     def cpu_seconds(self) -> float:
         return self._meter.cpu_seconds
 
+    @property
+    def empty(self) -> bool:
+        """Whether its one command has ended, and everything with it."""
+        return self._empty
+
     def spawn(
         self, command: Command, job: Message | None = None, fds: Sequence[int] = ()
     ) -> Process:
         """`job` and `fds` are for the Wasm worker."""
         cwd = command.cwd or self.spec.view.workspace or self.plan.home
-        known = {"HOME": self.plan.home, "TMPDIR": self.plan.tmp, "PWD": cwd, "LANG": "C.UTF-8"}
-        known |= {"PATH": layout.PATH, "USER": layout.USER, "LOGNAME": layout.USER}
+        env = {**_KNOWN, "HOME": self.plan.home, "TMPDIR": self.plan.tmp, "PWD": cwd}
         if command.terminal:
-            known["TERM"] = "xterm-256color"
-        env = {**known, **self.spec.env, **command.env}
+            env["TERM"] = "xterm-256color"
+        env = {**env, **self.spec.env, **command.env}
         request = {
             "argv": command.argv,
             "cwd": cwd,
@@ -95,7 +103,14 @@ class Sandbox:
         with self._lock:
             process.cpu_before = self._meter.cpu_seconds
             self._processes.add(process)
+            if not self._closed:
+                # It only saves time.
+                with suppress(OSError):
+                    self.on_spawn()
         return process
+
+    def take_pipes(self) -> Pipes:
+        return self._shell.take_pipes()
 
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
         with self._sending:
@@ -174,7 +189,7 @@ class Sandbox:
         return Exit(*describe(report, cause), wall, cpu, memory, self._upkeep.sweep())
 
     def close(self) -> None:
-        """Returns once nothing in the sandbox is running."""
+        """Returns once nothing in the sandbox is running. Does not wait if it is `empty`."""
         if not (empty := self._empty):
             self._end()
         self._upkeep.close()

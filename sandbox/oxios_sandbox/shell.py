@@ -6,13 +6,13 @@ import os
 import select
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from oxios_sandbox import cgroup, layout, wire
 from oxios_sandbox.errors import Changed, Lost, SandboxError
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.masks import Masks
+from oxios_sandbox.pipes import Pipes
 from oxios_sandbox.plan import Plan
 from oxios_sandbox.planner import Recipe
 from oxios_sandbox.wire import Message
@@ -46,7 +46,9 @@ class Shell:
     # Holds each pinned folder, so that no other can take its inode number.
     _pins: dict[str, int] = field(default_factory=dict)
     _compared: bool = False
-    _covers: list[os.stat_result] = field(default_factory=list)
+    # The inodes and devices of what hides a file, and a folder.
+    _covers: tuple[tuple[int, ...], ...] = ()
+    _pipes: list[Pipes] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.counters = cgroup.Counters(self.groups)
@@ -58,8 +60,10 @@ class Shell:
 
     def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
         """If init is gone, whoever waits for its answer finds that out."""
-        with suppress(ConnectionError):
-            wire.send(self.control, message, fds)
+        try:  # noqa: SIM105 (every command comes here)
+            wire.order(self.control, message, fds)
+        except ConnectionError:
+            pass
 
     def seal_ahead(self, recipe: Recipe, *, mould: bool) -> None:
         for path in recipe.plan.masks.pinned:
@@ -77,16 +81,33 @@ class Shell:
         """Says whether it was ready at once. Raises Lost if the sandbox has died."""
         waiting = select.poll()
         waiting.register(self.control, select.POLLIN)
-        events = at_once = waiting.poll(0)
-        events = events or waiting.poll(_START_SECONDS * 1000)
-        reply, fds = wire.receive(self.control) if events else (None, [])
+        events = waiting.poll(0)
+        at_once = bool(self.handles or events)
+        if not self.handles and (events := events or waiting.poll(_START_SECONDS * 1000)):
+            self._read_ready()
+        if not self.handles or (events and events[0][1] & select.POLLHUP):
+            raise Lost("the sandbox ended before its command")
+        return at_once
+
+    def get_ready(self) -> None:
+        """Does what it can of the next command's work, and waits for nothing."""
+        if not self._pipes:
+            self._pipes.append(Pipes())
+        if not self.handles and readable(self.control.fileno(), 0):
+            self._read_ready()
+
+    def take_pipes(self) -> Pipes:
+        try:
+            return self._pipes.pop()
+        except IndexError:
+            return Pipes()
+
+    def _read_ready(self) -> None:
+        reply, fds = wire.next_reply(self.control)
         self.handles, self.listeners = fds[:3], fds[3:]
         if reply and "error" in reply:
             raise (Changed if reply.get("changed") else SandboxError)(reply["error"])
-        if reply is None or events[0][1] & select.POLLHUP:
-            raise Lost("the sandbox ended before its command")
-        self.pid = reply["pid"]
-        return bool(at_once)
+        self.pid = reply["pid"] if reply else 0
 
     def is_current(self, plan: Plan) -> bool:
         """Whether a sandbox that was sealed ahead shows what one sealed now would."""
@@ -104,27 +125,29 @@ class Shell:
 
     def unmasked(self, masks: Masks) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The hidden paths, and the protected ones, that have no mask on them in the sandbox."""
-        covers = self._covers or [os.lstat(self.root + p) for p in ("/dev/null", layout.EMPTY)]
-        self._covers = covers
-        hidden = [path for path in masks.hidden if self._exposed(path, covers)]
-        return tuple(hidden), tuple([path for path in masks.protected if self._exposed(path, None)])
+        if not self._covers:
+            self._covers = tuple(os.lstat(self.root + p)[1:3] for p in ("/dev/null", layout.EMPTY))
+        hidden = [path for path in masks.hidden if self._exposed(path, self._covers)]
+        return tuple(hidden), tuple([path for path in masks.protected if self._exposed(path, ())])
 
-    def _exposed(self, path: str, covers: list[os.stat_result] | None) -> bool:
+    def _exposed(self, path: str, covers: tuple[tuple[int, ...], ...]) -> bool:
         try:
-            fd = open_exact(path.lstrip("/"), os.O_PATH | os.O_NOFOLLOW, beneath=self.handles[1])
+            fd = open_exact(path[1:], os.O_PATH | os.O_NOFOLLOW, beneath=self.handles[1])
         except FileNotFoundError:
             return False
         except PermissionError:
             # The guest has closed a folder above it, so it cannot be vouched for.
             return True
         try:
-            if covers is None:
-                return not os.fstatvfs(fd).f_flag & os.ST_RDONLY
-            return not any(os.path.samestat(os.fstat(fd), cover) for cover in covers)
+            if covers:
+                return os.fstat(fd)[1:3] not in covers
+            return not os.fstatvfs(fd).f_flag & os.ST_RDONLY
         finally:
             os.close(fd)
 
     def close(self) -> None:
         wire.close_all([*self.handles, *self.listeners, *self._pins.values()])
         self.counters.close()
+        while self._pipes:
+            self._pipes.pop().close()
         self.control.close()

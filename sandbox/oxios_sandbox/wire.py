@@ -1,12 +1,17 @@
-"""Messages between the kernel, the launcher and a sandbox: JSON objects, with descriptors."""
+"""Messages between the kernel, the launcher and a sandbox, with descriptors.
+
+Orders go towards the guest, from a side that is trusted more, and are marshalled, which is quick.
+Whatever comes back is JSON, which is safe to read from anyone.
+"""
 
 from __future__ import annotations
 
 import json
+import marshal
 import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Message = dict[str, Any]
@@ -14,35 +19,55 @@ Message = dict[str, Any]
 MAX_FDS = 253
 _MAX_BYTES = 64 << 20
 _FDS_SPACE = socket.CMSG_SPACE(MAX_FDS * 4)
+_RIGHTS = (int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS))
+_NO_SIGNAL, _CLOSE_ON_EXEC = int(socket.MSG_NOSIGNAL), int(socket.MSG_CMSG_CLOEXEC)
 
 
-def send(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
-    body = json.dumps(message).encode()
+def order(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
+    _send(channel, marshal.dumps(message), fds)
+
+
+def next_order(channel: socket.socket) -> tuple[Message | None, list[int]]:
+    """None when the other side is gone."""
+    body, fds = _receive(channel)
+    return marshal.loads(body) if body else None, fds
+
+
+def reply(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
+    _send(channel, json.dumps(message).encode(), fds)
+
+
+def next_reply(channel: socket.socket) -> tuple[Message | None, list[int]]:
+    """None when the other side is gone."""
+    body, fds = _receive(channel)
+    return json.loads(body) if body else None, fds
+
+
+def _send(channel: socket.socket, body: bytes, fds: Sequence[int]) -> None:
     data = len(body).to_bytes(4, "little") + body
-    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))]
-    sent = channel.sendmsg([data], rights if fds else [], socket.MSG_NOSIGNAL)
+    rights = [(*_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
+    sent = channel.sendmsg([data], rights, _NO_SIGNAL)
     if sent < len(data):
-        channel.sendall(data[sent:], socket.MSG_NOSIGNAL)
+        channel.sendall(data[sent:], _NO_SIGNAL)
 
 
-def receive(channel: socket.socket) -> tuple[Message | None, list[int]]:
-    """The next message, or None when the other side is gone."""
+def _receive(channel: socket.socket) -> tuple[bytes, list[int]]:
     fds: list[int] = []
     try:
-        head, extra, _, _ = channel.recvmsg(4, _FDS_SPACE, socket.MSG_CMSG_CLOEXEC)
+        head, extra, _, _ = channel.recvmsg(4, _FDS_SPACE, _CLOSE_ON_EXEC)
         for _, _, data in extra:
             fds += struct.unpack(f"{len(data) // 4}i", data)
         size, body = int.from_bytes(head, "little"), b""
         while len(body) < size <= _MAX_BYTES and (part := channel.recv(size - len(body))):
             body += part
         if size and len(body) == size:
-            return json.loads(body), fds
+            return body, fds
     except ConnectionError:
         pass
     close_all(fds)
-    return None, []
+    return b"", []
 
 
-def close_all(fds: Sequence[int]) -> None:
+def close_all(fds: Iterable[int]) -> None:
     for fd in fds:
         os.close(fd)

@@ -6,6 +6,7 @@ socket, or dies, everything here is killed.
 
 from __future__ import annotations
 
+import json
 import os
 import resource
 import select
@@ -13,7 +14,6 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import linux, wire
@@ -25,6 +25,9 @@ from oxios_sandbox.wire import Message
 
 # Long enough for a reply to reach its caller before the clearing up competes with it.
 DELAY_SECONDS = 0.001
+# So that a report fits in its pipe, and init never waits for a reader.
+_MAX_TEXT = 4096
+_ENDED = b'{"code": %d, "cpu": %f, "memory": %d, "alone": %d}\n'
 _SIGCHLD_SET = (1 << signal.SIGCHLD - 1).to_bytes(128, "little")
 
 
@@ -36,8 +39,8 @@ class Init:
         self._poll = select.poll()
         # Each says whether its descriptor is still of use.
         self._handlers: dict[int, Callable[[], bool]] = {}
-        # By pid: the command's id and the socket on which its end is reported.
-        self._commands: dict[int, tuple[int, socket.socket]] = {}
+        # By pid: the command's id and the descriptor on which its end is reported.
+        self._commands: dict[int, tuple[int, int]] = {}
         self._open = True
         self._standby: Standby | None = None
         # What was used in setting up, which is not the guest's to pay for.
@@ -56,7 +59,7 @@ class Init:
                 return False
             self._cpu_offset = standby.cpu_seconds
             self._watch(standby.channel.fileno(), partial(self._halt, standby))
-        wire.send(self._control, {"pid": os.getpid()}, handles)
+        wire.reply(self._control, {"pid": os.getpid()}, handles)
         wire.close_all(handles)
         try:
             while self._open:
@@ -69,7 +72,7 @@ class Init:
             self._end()
             self._handlers.clear()
         # Taking the namespaces down is slow, so it waits until the result has been delivered.
-        while (message := wire.receive(self._control)[0]) is not None:
+        while (message := wire.next_order(self._control)[0]) is not None:
             if "again" in message:
                 return True
         return False
@@ -79,7 +82,7 @@ class Init:
         self._poll.register(fd, select.POLLIN)
 
     def _obey(self) -> bool:
-        request, fds = wire.receive(self._control)
+        request, fds = wire.next_order(self._control)
         if request is None:
             self._open = False
         elif "signal" in request:
@@ -94,26 +97,31 @@ class Init:
             for fd in fds:
                 self._watch(fd, partial(_discard, fd))
         else:
-            self._start(request, socket.socket(fileno=fds[0]), fds[1:])
+            self._start(request, fds[0], fds[1:])
         return True
 
-    def _start(self, request: Message, status: socket.socket, fds: list[int]) -> None:
+    def _start(self, request: Message, status: int, fds: list[int]) -> None:
         try:
             pid = self._spawn(request, status, fds)
             self._commands[pid] = (request["id"], status)
         except spawn.CannotStart as error:
-            _report(status, {"not_started": error.exit_code, "message": str(error)})
+            _report(status, {"not_started": error.exit_code, "message": str(error)[-_MAX_TEXT:]})
         except (OSError, StepFailed) as error:
-            _report(status, {"error": f"cannot start {request['argv'][0]}: {error}"})
+            _report(status, {"error": f"cannot start {request['argv'][0]}: {error}"[-_MAX_TEXT:]})
         finally:
             wire.close_all(fds)
 
-    def _spawn(self, request: Message, status: socket.socket, fds: list[int]) -> int:
+    def _spawn(self, request: Message, status: int, fds: list[int]) -> int:
         if request["terminal"]:
-            master, slave = spawn.open_terminal(*request["terminal"])
-            stdio, extra = [slave] * 3, fds[:]
-            fds += (master, slave)
-            wire.send(status, {"terminal": True}, [master])
+            extra = fds[:]
+            ends: list[int] = []
+            try:
+                ends += spawn.open_terminal(*request["terminal"])
+            finally:
+                fds += ends
+                with socket.socket(fileno=os.dup(status)) as channel:
+                    wire.reply(channel, {}, ends[:1])
+            stdio = ends[1:] * 3
         else:
             stdio, extra = fds[:3], fds[3:]
         try:
@@ -132,15 +140,15 @@ class Init:
 
     def _reap(self, exits: int) -> bool:
         os.read(exits, 4096)
-        with suppress(ChildProcessError):
-            while (ended := _wait(os.WNOHANG))[0]:
-                if self._standby and not self._commands:
-                    raise ConnectionError("the worker died before its job")
-                elif ended[0] in self._commands and not self._shared:
-                    self._open = False
-                    self._end(dict([ended]))
-                elif ended[0] in self._commands:
-                    self._finished(*ended, alone=False)
+        while ended := _wait(os.WNOHANG):
+            if self._standby and not self._commands:
+                raise ConnectionError("the worker died before its job")
+            if ended[0] in self._commands and not self._shared:
+                self._open = False
+                self._end(dict([ended]))
+                break
+            if ended[0] in self._commands:
+                self._finished(*ended, alone=False)
         return True
 
     def _halt(self, standby: Standby) -> bool:
@@ -154,13 +162,12 @@ class Init:
     def _end(self, ended: dict[int, int] | None = None) -> None:
         """Kills the tree before reporting, so that a result means nothing is left running."""
         ended = ended or {}
-        with suppress(ChildProcessError):
-            while True:
-                self._tier.kill_all()
-                pid, status = _wait(0)
-                ended[pid] = status
-                while (more := _wait(os.WNOHANG))[0]:
-                    ended[more[0]] = more[1]
+        self._tier.kill_all()
+        while found := _wait(0):
+            while found:
+                ended[found[0]] = found[1]
+                found = _wait(os.WNOHANG)
+            self._tier.kill_all()
         for pid in ended.keys() & self._commands.keys():
             self._finished(pid, ended[pid], alone=True)
 
@@ -168,27 +175,32 @@ class Init:
         self, pid: int, status: int, used: resource.struct_rusage | None = None, *, alone: bool
     ) -> None:
         used = used or resource.getrusage(resource.RUSAGE_CHILDREN)
-        _report(
-            self._commands.pop(pid)[1],
-            {
-                "code": os.waitstatus_to_exitcode(status),
-                "cpu": used.ru_utime + used.ru_stime - self._cpu_offset,
-                "memory": used.ru_maxrss * 1024,
-                "alone": alone,
-            },
-        )
+        code, cpu = os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
+        facts = (code, cpu - self._cpu_offset, used.ru_maxrss * 1024, alone)
+        _write(self._commands.pop(pid)[1], _ENDED % facts)
 
 
-def _wait(flags: int) -> tuple[int, int]:
+def _wait(flags: int) -> tuple[int, int] | None:
     """The next child that has ended. One that asked init to trace it also reports its stops."""
-    while (found := os.waitpid(-1, flags))[0] and os.WIFSTOPPED(found[1]):
-        os.kill(found[0], signal.SIGKILL)
-    return found
+    try:
+        while (found := os.waitpid(-1, flags))[0] and os.WIFSTOPPED(found[1]):
+            os.kill(found[0], signal.SIGKILL)
+    except ChildProcessError:
+        return None
+    return found if found[0] else None
 
 
-def _report(status: socket.socket, message: Message) -> None:
-    with status, suppress(OSError):
-        wire.send(status, message)
+def _report(status: int, message: Message) -> None:
+    _write(status, f"{json.dumps(message)}\n".encode())
+
+
+def _write(status: int, line: bytes) -> None:
+    try:
+        os.write(status, line)
+    except OSError:
+        pass
+    finally:
+        os.close(status)
 
 
 def _discard(fd: int) -> bool:

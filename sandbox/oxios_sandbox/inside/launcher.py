@@ -49,7 +49,7 @@ class Launcher:
                     os.close(fd)
                     self._clear(self._ending.pop(fd))
                     continue
-                request, fds = wire.receive(self._kernel)
+                request, fds = wire.next_order(self._kernel)
                 if request is None:
                     return
                 if "make" in request:
@@ -76,7 +76,7 @@ class Launcher:
             except (OSError, StepFailed) as error:
                 leftovers.remove(groups, "")
                 with suppress(OSError):
-                    wire.send(control, {"error": str(error)})
+                    wire.reply(control, {"error": str(error)})
                 return
             if pid:
                 self._live[name] = pid
@@ -87,7 +87,7 @@ class Launcher:
             except ConnectionError:
                 pass
             except BaseException as error:
-                wire.send(control, {"error": f"the sandbox's init failed: {error!r}"})
+                wire.reply(control, {"error": f"the sandbox's init failed: {error!r}"})
             finally:
                 os._exit(0)
 
@@ -125,9 +125,9 @@ def _amend(operations: list[list[object]], fds: list[int]) -> None:
             for namespace in (fcntl.ioctl(fds[1], _NS_GET_USERNS), fds[1]):
                 linux.checked(linux.libc.setns(namespace, 0))
         root.carry_out(operations)
-        wire.send(reply, {})
+        wire.reply(reply, {})
     except StepFailed as failure:
-        wire.send(reply, {"error": str(failure)})
+        wire.reply(reply, {"error": str(failure)})
     finally:
         os._exit(0)
 
@@ -139,7 +139,7 @@ def main(fd: int) -> None:
     linux.prctl(linux.PR_SET_NAME, b"oxios-launcher")
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     kernel = socket.socket(fileno=fd)
-    settings, _ = wire.receive(kernel)
+    settings, _ = wire.next_order(kernel)
     if settings is None:
         return
     launcher = Launcher(kernel, settings)

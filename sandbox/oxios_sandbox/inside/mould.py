@@ -64,7 +64,7 @@ class Mould:
         try:
             handles = [self._pidfd, *self._seal()]
         except StepFailed as failure:
-            wire.send(self._control, failure.reply)
+            wire.reply(self._control, failure.reply)
             return False
         spawn.close_except([self._control.fileno(), *handles])
         if again := Init(self._control, self._tier, None).serve(self._plan, handles):

@@ -34,7 +34,7 @@ def become_init(
         tier.prepare(scratch)
         # No guest may trace init, or read its memory and descriptors.
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
-        plan, _ = wire.receive(control)
+        plan, _ = wire.next_order(control)
         if plan is None:
             return
         if plan.get("mould") and isinstance(tier, Full):
@@ -42,6 +42,6 @@ def become_init(
             return
         handles = [pidfd, *tier.seal(plan)]
     except StepFailed as failure:
-        wire.send(control, failure.reply)
+        wire.reply(control, failure.reply)
         return
     Init(control, tier, worker).serve(plan, handles)

@@ -11,9 +11,11 @@ import stat
 import struct
 import termios
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from oxios_sandbox.linux import libc
+from oxios_sandbox.wire import Message
 
 _SET_SIGDEF, _SET_SIGMASK, _SET_SID = 0x04, 0x08, 0x80
 # Read-only descriptors of the launcher that its Wasm workers need. No native guest has any.
@@ -44,8 +46,8 @@ _ATTRIBUTES = _attributes()
 def find(name: str, search_path: str) -> str:
     """The file that a shell would run."""
     unusable = ""
-    folders = [""] if "/" in name else search_path.split(":")
-    for path in (os.path.join(folder, name) for folder in folders):
+    for folder in [""] if "/" in name else search_path.split(":"):
+        path = f"{folder.rstrip('/')}/{name}" if folder else name
         try:
             regular = stat.S_ISREG(os.stat(path).st_mode)
         except OSError:
@@ -65,7 +67,8 @@ def explain(code: int, program: str) -> CannotStart:
 
 
 def _strings(items: Sequence[str]) -> Any:
-    return (ctypes.c_char_p * (len(items) + 1))(*map(os.fsencode, items))
+    encoded = [item.encode("utf-8", "surrogateescape") for item in items]
+    return (ctypes.c_char_p * (len(encoded) + 1))(*encoded)
 
 
 def open_terminal(rows: int, columns: int) -> tuple[int, int]:
@@ -74,31 +77,42 @@ def open_terminal(rows: int, columns: int) -> tuple[int, int]:
     return master, slave
 
 
-def direct(program: str, argv: list[str], env: dict[str, str], stdio: list[int]) -> int:
+class _Actions:
+    """What gives a program its three descriptors."""
+
+    def __init__(self, stdio: tuple[int, ...], terminal: str) -> None:
+        self._as_parameter_ = ctypes.create_string_buffer(256)
+        libc.posix_spawn_file_actions_init(self)
+        for target, fd in enumerate(stdio):
+            libc.posix_spawn_file_actions_adddup2(self, fd, target)
+        if terminal:
+            # Opening it by name in the new session makes it the controlling terminal.
+            libc.posix_spawn_file_actions_addopen(self, 0, terminal.encode(), os.O_RDWR, 0)
+
+    def __del__(self) -> None:
+        libc.posix_spawn_file_actions_destroy(self)
+
+
+# The same numbers come up again and again.
+_actions = lru_cache(16)(_Actions)
+
+
+def direct(program: str, request: Message, stdio: list[int]) -> int:
     """Starts a program from an init that is itself confined. No page of init is copied."""
-    actions = ctypes.create_string_buffer(256)
-    libc.posix_spawn_file_actions_init(actions)
-    for target, fd in enumerate(stdio):
-        libc.posix_spawn_file_actions_adddup2(actions, fd, target)
-    if os.isatty(stdio[0]):
-        # Opening it by name in the new session makes it the controlling terminal.
-        name = os.ttyname(stdio[0]).encode()
-        libc.posix_spawn_file_actions_addopen(actions, 0, name, os.O_RDWR, 0)
-    pid, variables = ctypes.c_int(), _strings([f"{key}={value}" for key, value in env.items()])
+    actions = _actions(tuple(stdio), os.ttyname(stdio[0]) if request["terminal"] else "")
+    pid, argv = (ctypes.c_int * 1)(), request["argv"]
+    variables = _strings([f"{key}={value}" for key, value in request["env"].items()])
 
     def attempt(path: str, arguments: list[str]) -> int:
         file, vector = os.fsencode(path), _strings(arguments)
-        return int(
-            libc.posix_spawn(ctypes.byref(pid), file, actions, _ATTRIBUTES, vector, variables)
-        )
+        return int(libc.posix_spawn(pid, file, actions, _ATTRIBUTES, vector, variables))
 
     code = attempt(program, argv)
     if code == errno.ENOEXEC and _is_script(program):
         code = attempt("/bin/sh", ["sh", program, *argv[1:]])
-    libc.posix_spawn_file_actions_destroy(actions)
     if code:
         raise explain(code, program)
-    return pid.value
+    return int(pid[0])
 
 
 def _is_script(program: str) -> bool:

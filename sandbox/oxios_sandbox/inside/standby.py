@@ -38,12 +38,12 @@ class Standby:
                 lambda: _stand_by(theirs, worker, plan),
             )
         # The first message also takes this side's share of the page faults that follow a fork.
-        ready, _ = wire.receive(self.channel)
+        ready, _ = wire.next_reply(self.channel)
         self.ready = ready is not None
         self.cpu_seconds: float = ready["cpu"] if ready else 0
 
     def start(self, request: Message, fds: list[int]) -> int:
-        wire.send(self.channel, request, fds)
+        wire.order(self.channel, request, fds)
         return self.pid
 
     def halt(self) -> tuple[int, resource.struct_rusage | None] | None:
@@ -64,8 +64,8 @@ def _stand_by(init: socket.socket, worker: Worker, plan: Message) -> int:
 
     worker.warm_up(plan)
     used = resource.getrusage(resource.RUSAGE_SELF)
-    wire.send(init, {"cpu": used.ru_utime + used.ru_stime})
-    request, fds = wire.receive(init)
+    wire.reply(init, {"cpu": used.ru_utime + used.ru_stime})
+    request, fds = wire.next_order(init)
     if request is not None:
         spawn.take_stdio(fds[:3])
         wire.close_all(fds[:3])

@@ -16,6 +16,7 @@ from oxios_sandbox.inside.metadata import MetadataGuard
 from oxios_sandbox.inside.steps import step
 from oxios_sandbox.wire import Message
 
+_SIGKILL = int(signal.SIGKILL)
 Watch = Callable[[int, Callable[[], bool]], None]
 
 
@@ -103,7 +104,7 @@ class Full:
         return handles
 
     def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
-        return spawn.direct(program, request["argv"], request["env"], stdio)
+        return spawn.direct(program, request, stdio)
 
     def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
         return spawn.forked(stdio, keep, lambda: None, run)
@@ -111,8 +112,7 @@ class Full:
     def kill_all(self) -> None:
         # Outside a pid namespace, -1 would be every process of the user.
         if os.getpid() == 1:
-            with suppress(ProcessLookupError):
-                os.kill(-1, signal.SIGKILL)
+            linux.libc.kill(-1, _SIGKILL)
 
 
 class LandlockOnly:
@@ -160,15 +160,15 @@ class LandlockOnly:
                 self._rules.enforce()
                 privileges.load_filter(bytes.fromhex(self._settings["known"]))
                 sealed = bytes.fromhex(self._settings["sealed"])
-                wire.send(theirs, {}, [privileges.load_filter(sealed, listen=True)])
+                wire.reply(theirs, {}, [privileges.load_filter(sealed, listen=True)])
             except OSError as error:
-                wire.send(theirs, {"errno": error.errno})
+                wire.reply(theirs, {"errno": error.errno})
                 raise
 
         with ours:
             with theirs:
                 pid = spawn.forked(stdio, keep, confine, run)
-            reply, listeners = wire.receive(ours)
+            reply, listeners = wire.next_reply(ours)
         if not listeners:
             with step("confine the guest"):
                 code = (reply or {}).get("errno", 0)
