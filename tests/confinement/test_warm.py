@@ -23,7 +23,7 @@ class Bench:
     """An engine, and one spec that it has been asked for often enough to keep a stock."""
 
     def __init__(self, engine, spec):
-        self.engine, self.spec = engine, spec
+        self.engine, self.pool, self.spec = engine, engine._pools["process"], spec
 
     def run(self, line):
         """The output, and the shell that it ran in."""
@@ -34,12 +34,14 @@ class Bench:
             return output, sandbox._shell
 
     def stock(self):
-        stocks = list(self.engine._pools["process"]._stocks.values())
+        stocks = list(self.pool._stocks.values())
         return list(stocks[-1].shells) if stocks else []
 
     def waiting(self):
-        eventually(lambda: self.run("true") and len(self.stock()) >= 2)
-        eventually(lambda: all(readable(shell.control.fileno(), 0) for shell in self.stock()))
+        for _ in range(3):
+            self.run("true")
+        eventually(lambda: self.pool._chores.empty() and len(self.stock()) >= 2)
+        eventually(lambda: all(s.handles or readable(s.control.fileno(), 0) for s in self.stock()))
         return self.stock()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 NOTICED_BY = {
-    "masks": "confinement/test_masks.py::test_hidden_content_never_appears[cast-cat .env]",
+    "masks": "confinement/test_masks.py::test_hidden_content_never_appears[forked-cat .env]",
     "landlock": "confinement/test_isolation.py::"
     "test_landlock_holds_where_a_read_only_mount_does_not[cast]",
     "seccomp": "confinement/test_isolation.py::"
