@@ -11,6 +11,7 @@ from oxios.errors import InvalidRequest, OxiosError
 from oxios.v1 import components_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_policies import decide
+from oxios_sandbox import linux
 from oxios_sandbox.wasm import Hookup
 from oxios_server.gate import Call
 from oxios_server.gate.refusals import denied
@@ -54,7 +55,7 @@ def _ask(call: Call, path: str, timeout: float, query: dict[str, Any], reply: Re
         artifact = call.runner.compile(command)
     except Ended as ended:
         return ended.result
-    with artifact.file, open(os.memfd_create("answer"), "rb") as answer:
+    with artifact.file, open(linux.memfd_create("answer"), "rb") as answer:
         if not artifact.component:
             raise InvalidRequest(f"{path} is a core module, not a component", remedy="use exec.run")
         hookup = Hookup(query=query, answer=answer.fileno())

@@ -9,13 +9,16 @@ import struct
 MACHINE = os.uname().machine
 # Calls added since Linux 5.1 have one number on every architecture; these are older.
 _OLD_NUMBERS = {
-    "x86_64": {"clone": 56, "pivot_root": 155, "capset": 126, "seccomp": 317},
-    "aarch64": {"clone": 220, "pivot_root": 41, "capset": 91, "seccomp": 277},
+    "x86_64": {"clone": 56, "pivot_root": 155, "capset": 126, "seccomp": 317, "memfd_create": 319},
+    "aarch64": {"clone": 220, "pivot_root": 41, "capset": 91, "seccomp": 277, "memfd_create": 279},
 }
 SUPPORTED = MACHINE in _OLD_NUMBERS
 NUMBER = {
+    "pidfd_send_signal": 424,
     "open_tree": 428,
     "move_mount": 429,
+    "pidfd_open": 434,
+    "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
@@ -25,6 +28,7 @@ NUMBER = {
 }
 
 AT_FDCWD = -100
+MFD_CLOEXEC = 1
 RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04
 RESOLVE_BENEATH = 0x08
@@ -57,6 +61,24 @@ def prctl(option: int, value: int | bytes) -> None:
     zero = ctypes.c_ulong(0)
     argument = ctypes.c_ulong(value) if isinstance(value, int) else value
     checked(libc.prctl(option, argument, zero, zero, zero))
+
+
+# Python has these three only if it was built against recent headers. conda-forge's is not.
+def memfd_create(name: str) -> int:
+    return syscall("memfd_create", name.encode(), MFD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    return syscall("pidfd_open", pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    syscall("pidfd_send_signal", pidfd, number, None, 0)
+
+
+def closerange(start: int, stop: int) -> None:
+    """On such a Python, os.closerange tries each number in turn, which takes minutes."""
+    syscall("close_range", start, stop - 1, 0)
 
 
 def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int = 0) -> int:

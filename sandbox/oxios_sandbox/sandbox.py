@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from oxios_sandbox import layout
+from oxios_sandbox import layout, linux
 from oxios_sandbox.errors import Changed
 from oxios_sandbox.limits import Breach, Meter
 from oxios_sandbox.pipes import Pipes
@@ -209,14 +209,14 @@ class Sandbox:
             pidfd = os.dup(self._shell.handles[0])
         if not self._empty and not readable(pidfd, _GRACE_SECONDS):
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+                linux.pidfd_send_signal(pidfd, signal.SIGKILL)
             readable(pidfd, 30)
         os.close(pidfd)
         self._upkeep.sweep()
 
     def _kill_init(self) -> None:
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._shell.handles[0], signal.SIGKILL)
+            linux.pidfd_send_signal(self._shell.handles[0], signal.SIGKILL)
 
     def __enter__(self) -> Sandbox:
         return self

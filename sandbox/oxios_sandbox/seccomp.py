@@ -14,6 +14,7 @@ import stat
 import termios
 from typing import Any
 
+from oxios_sandbox import linux
 from oxios_sandbox.errors import Unenforceable
 
 _ORDINARY = """
@@ -106,7 +107,7 @@ class _Filter:
         return self.lib.Arg(index, self.lib.NE, value)
 
     def program(self) -> str:
-        with open(os.memfd_create("seccomp"), "w+b") as file:
+        with open(linux.memfd_create("seccomp"), "w+b") as file:
             self._rules.export_bpf(file)
             file.seek(0)
             return file.read().hex()

@@ -14,6 +14,7 @@ from functools import cache
 from typing import IO, BinaryIO
 
 from oxios_policies.patterns import within, within_any
+from oxios_sandbox import linux
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.layout import CODE
@@ -101,7 +102,7 @@ class Compiler:
         def make(artifact: IO[bytes]) -> None:
             job = {"action": "compile", "fuel": self.command.fuel, "component": component}
             bare = Command(self.command.argv[:1], timeout=self.command.timeout)
-            with open(os.memfd_create("module"), "w+b") as module:
+            with open(linux.memfd_create("module"), "w+b") as module:
                 module.write(source())
                 module.seek(0)
                 with self.sandbox() as sandbox:

@@ -13,6 +13,7 @@ from guests import wat
 from harness import PYTHON, Server, Sleeper, eventually
 from oxios import Outcome
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
+from oxios_sandbox import linux
 
 
 def test_a_result_has_the_exact_bytes_the_code_the_usage_and_the_isolation(kernel):
@@ -266,10 +267,10 @@ def test_dead_launchers_are_replaced_for_both_engines(home, workspace):
     with Server(home, address="127.0.0.1:0") as server:
         handle = server.mint(workspace=workspace)
         assert [handle.exec.run(argv=[name]).exit_code for name in programs] == [0, 0]
-        launchers = [os.pidfd_open(pid) for pid in server.children()]
+        launchers = [linux.pidfd_open(pid) for pid in server.children()]
         assert len(launchers) == 2
         for launcher in launchers:
-            signal.pidfd_send_signal(launcher, signal.SIGKILL)
+            linux.pidfd_send_signal(launcher, signal.SIGKILL)
             assert select.select([launcher], [], [], 30)[0]
             os.close(launcher)
         assert [handle.exec.run(argv=[name]).exit_code for name in programs] == [0, 0]

@@ -14,7 +14,7 @@ EMPTY_WASM = bytes.fromhex(
 )
 
 
-@pytest.mark.parametrize("version", ["3.11"])
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
 def test_oxios_run_works_from_a_wheel_and_from_a_git_url(machine, release, wheel, version):
     python, made = machine.python(version), machine.project / "made"
     (outside := machine.home / "canary").touch()

@@ -6,7 +6,6 @@ This is the one module that loads cryptography, so import it only for a grant wi
 from __future__ import annotations
 
 import functools
-import os
 import secrets
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -17,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from oxios_sandbox import linux
 from oxios_sandbox.egress.addresses import LOCAL, literal
 
 
@@ -34,7 +34,7 @@ class Authority:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
         # The ssl module loads keys only by path.
-        with open(os.memfd_create("oxios-leaf"), "wb", buffering=0) as file:
+        with open(linux.memfd_create("oxios-leaf"), "wb", buffering=0) as file:
             file.write(chain + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

@@ -59,10 +59,10 @@ class Launcher:
                 elif "preload" in request:
                     self._preload(*request["preload"])
                 elif request["release"] in self._live:
-                    pidfd = os.pidfd_open(self._live[request["release"]])
+                    pidfd = linux.pidfd_open(self._live[request["release"]])
                     if isinstance(self._tier, tiers.Full):
                         # Or a mould that is about to cast would finish that first.
-                        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+                        linux.pidfd_send_signal(pidfd, signal.SIGKILL)
                     self._ending[pidfd] = request["release"]
                     self._poll.register(pidfd, select.POLLIN)
 

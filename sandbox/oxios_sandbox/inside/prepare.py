@@ -30,7 +30,7 @@ def become_init(
             cgroup.join(groups)
         # 1, unlike 0, also stops a dump from being piped to the host's crash handler.
         privileges.lower_limit(resource.RLIMIT_CORE, 1)
-        pidfd = os.pidfd_open(os.getpid())
+        pidfd = linux.pidfd_open(os.getpid())
         tier.prepare(scratch)
         # No guest may trace init, or read its memory and descriptors.
         linux.prctl(linux.PR_SET_DUMPABLE, 0)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
+from oxios_sandbox import linux
 from oxios_sandbox.linux import libc
 from oxios_sandbox.wire import Message
 
@@ -169,5 +170,5 @@ def close_except(keep: Sequence[int]) -> None:
     start = 3
     for fd in (*sorted({*keep, *INHERITED}), (1 << 31) - 1):
         if start < fd:
-            os.closerange(start, fd)
+            linux.closerange(start, fd)
         start = fd + 1
