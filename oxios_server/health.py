@@ -6,9 +6,10 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import grpc
+from google.protobuf import descriptor_pool
 
 from oxios._catalog import catalog
 
@@ -63,7 +64,7 @@ class Health:
             self._publish = publish
             publish()
         mirror = reflection.ReflectionServicer(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], cast(Any, _Symbols())
         )
         _set_apart(checks, "Check", "Watch")
         _set_apart(mirror, "ServerReflectionInfo")
@@ -78,3 +79,17 @@ def _set_apart(servicer: object, *methods: str) -> None:
         method: Any = partial(getattr(servicer, name))
         vars(method).update(vars(method.func), experimental_thread_pool=threads)
         setattr(servicer, name, method)
+
+
+class _Symbols:
+    """Protobuf's pool, which by itself cannot say which file holds a method."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(descriptor_pool.Default(), name)
+
+    def FindFileContainingSymbol(self, symbol: str) -> Any:
+        pool = descriptor_pool.Default()
+        try:
+            return pool.FindFileContainingSymbol(symbol)
+        except KeyError:
+            return pool.FindMethodByName(symbol).containing_service.file

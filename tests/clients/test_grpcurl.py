@@ -39,7 +39,7 @@ def test_it_lists_and_describes_every_rpc_with_no_token(grpcurl):
     described = grpcurl("describe").stdout
     for rpc in catalog().values():
         assert f"rpc {rpc.method.name} (" in described
-    assert "RIGHT_EXECUTE" in grpcurl("describe", "oxios.v1.ExecService").stdout
+    assert "RIGHT_EXECUTE" in grpcurl("describe", RUN.replace("/", ".")).stdout
     assert "repeated string argv = 1" in grpcurl("describe", "oxios.v1.RunRequest").stdout
 
 
