@@ -20,7 +20,7 @@ try:
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError:
     raise InvalidRequest(
-        "traces need the otel extra", remedy="install it with: pip install 'oxios[otel]'"
+        "traces need the otel extra", remedy='in a clone of oxios, run: pip install ".[otel]"'
     ) from None
 
 # Also bounds how long a collector that is down can hold up stopping.

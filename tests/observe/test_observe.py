@@ -203,4 +203,4 @@ def test_a_missing_extra_is_named(home, tmp_path):
     (home / "config.toml").write_text('version = 1\n[traces]\nendpoint = "http://127.0.0.1:1"')
     (tmp_path / "opentelemetry.py").write_text("raise ImportError")
     result = cli("serve", "--check", home=home, env={"PYTHONPATH": str(tmp_path)})
-    assert result.returncode == 125 and "pip install 'oxios[otel]'" in result.stderr
+    assert result.returncode == 125 and 'pip install ".[otel]"' in result.stderr

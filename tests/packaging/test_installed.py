@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 
 import pytest
 
@@ -48,6 +49,7 @@ USES = {
     ],
     "browser": [("python", "-c", BROWSE)],
     "embeddings": [("oxios", "agent", "goal", "--model", "ollama/none", "--embedder", "minilm")],
+    "otel": [("oxios", "serve", "--config", "otel.toml")],
     "postgres": [("oxios", "serve", "--config", "postgres.toml")],
     "python": [("oxios", "program", "run", "python", "--", "-c", "1")],
     "testing": [("python", "-c", "import oxios.testing")],
@@ -55,10 +57,15 @@ USES = {
 
 
 def test_each_missing_extra_gives_a_command_that_installs_it(machine, release, wheel):
+    project = tomllib.loads((release / "repo/pyproject.toml").read_text())["project"]
+    assert project["optional-dependencies"].keys() == {*USES, "all"}
     machine.install(machine.python("3.11"), wheel)
     (machine.project / "page.html").touch()
     nowhere = f"postgresql:///oxios?host={machine.folder}"
     (machine.project / "postgres.toml").write_text(f'version = 1\n[database]\nurl = "{nowhere}"')
+    (machine.project / "otel.toml").write_text(
+        'version = 1\ntraces.endpoint = "http://127.0.0.1:0"'
+    )
     advice = {}
     for extra, commands in USES.items():
         done = [machine.run(*command, CHAT_URL="dummy://") for command in commands][-1]
