@@ -128,7 +128,7 @@ class Process:
             fcntl.ioctl(self._stdin, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
     def signal(self, number: int) -> None:
-        self._home.tell({"signal": number, "id": self.id})
+        self._home.tell({"signal": int(number), "id": self.id})
 
     def kill(self, outcome: Outcome, message: str) -> None:
         """Does not wait. The first cause given is the one reported."""
