@@ -145,7 +145,7 @@ def test_the_homes_own_credential_is_not_sent_to_a_tls_address(server, alice):
 @pytest.mark.parametrize("words", [("run", "--", "true"), ("token", "tree"), ("secret", "list")])
 def test_a_remote_address_never_falls_back_to_this_machine(server, alice, home, words):
     result = cli(*words, home=home, env={"OXIOS_ADDRESS": server.tls, **variables(alice)})
-    assert result.returncode == 125 and "names a remote kernel" in result.stderr
+    assert result.returncode == 125 and "OXIOS_TOKEN" in result.stderr
     assert not home.exists()
 
 
