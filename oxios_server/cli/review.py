@@ -75,7 +75,9 @@ def reviewer(wanted: bool) -> Iterator[Reviewer | None]:
         yield None
         return
     try:
-        fd = os.open(os.ttyname(0) if os.isatty(0) else "/dev/tty", os.O_RDWR | os.O_NOCTTY)
+        # After su, the device still belongs to the first user.
+        named = os.isatty(0) and os.access(os.ttyname(0), os.R_OK | os.W_OK)
+        fd = os.open(os.ttyname(0) if named else "/dev/tty", os.O_RDWR | os.O_NOCTTY)
     except OSError:
         raise oxios.InvalidRequest(
             "--review needs a terminal to ask on", remedy="use --dry-run to see the changes"

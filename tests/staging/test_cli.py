@@ -9,6 +9,7 @@ import pytest
 
 from harness import OXIOS, cli
 from staging.staged import sh
+from terminal import Terminal
 
 HOSTILE = r"""printf '\033[8m'; printf '\033[2Jx\r\302\233\n' >"$(printf 'a\033[1A')" """
 
@@ -77,3 +78,15 @@ def test_review_without_a_terminal_runs_nothing(home, workspace):
     done = cli(*argv, home=home, cwd=workspace, start_new_session=True)
     assert (done.returncode, done.stdout) == (125, "")
     assert "needs a terminal" in done.stderr
+
+
+def test_review_asks_on_a_terminal_whose_device_is_another_users(home, workspace):
+    # As after su. Root would open it anyway, unless it gives that power up.
+    plain = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
+    closed = ["sh", "-c", 'chmod 0 "$(tty)" && exec "$@"', "sh", *plain]
+    argv = [*closed, *OXIOS, "run", "--review", "--", "touch", "a"]
+    with Terminal(argv, {**os.environ, "OXIOS_HOME": str(home)}, workspace) as terminal:
+        terminal.expect("[y/N]")
+        terminal.type("y\n")
+        assert terminal.wait() == 0
+    assert os.listdir(workspace) == ["a"]
