@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodes.rig import node, postgres  # noqa: F401
+from nodes.rig import postgres, two_nodes  # noqa: F401
 
 
 @pytest.fixture(scope="session")
 def pair(postgres):  # noqa: F811
     """Two nodes, for all tests that do them no harm."""
     folder, url = Path(tempfile.mkdtemp(prefix="oxios-test-")), postgres.database()
-    with node(folder / "a", url) as a, node(folder / "b", url, like=a.home) as b:
+    with two_nodes(folder / "a", folder / "b", url) as (a, b):
         yield SimpleNamespace(a=a, b=b, url=url)
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -10,7 +10,8 @@ import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -20,6 +21,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness import Server, eventually
 from needs import POSTGRES
+from oxios_server.authority.keys import Keys
+from oxios_server.home import Home
 
 PASSWORD = "canary-Pa55word"
 
@@ -31,10 +34,12 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="oxios-pg-"))
         self._durable = durable
         self._numbers = itertools.count()
-        self._user = {}
+        self._as_user = []
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
-            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            # Popen's own `user` forks, and gRPC's handlers for that can abort the child.
+            ids = [f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+            self._as_user = [shutil.which("setpriv"), *ids]
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         # A collation unlike Python's order, as most servers have.
         locale = ["--locale", "C.UTF-8", "--locale-provider", "icu", "--icu-locale", "en"]
@@ -47,15 +52,15 @@ class Postgres:
         self.sql(f"CREATE ROLE oxios LOGIN PASSWORD '{PASSWORD}'")
 
     def _spawn(self, program, *arguments):
+        path = Path(POSTGRES).resolve().parent / program
         with (self.folder / "log").open("a") as log:
             return subprocess.Popen(
-                [Path(POSTGRES).resolve().parent / program, "-D", "data", *arguments],
+                [*self._as_user, path, "-D", "data", *arguments],
                 cwd=self.folder,
                 env={},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **self._user,
             )
 
     def start(self):
@@ -80,6 +85,14 @@ class Postgres:
         with psycopg.connect(dbname=name, autocommit=True, **settings) as db:
             cursor = db.execute(query, values or None)
             return cursor.fetchall() if cursor.description else None
+
+    def hang_up(self, url, along="SELECT"):
+        """Ends the connections of `oxios` to a database, in one statement with `along`."""
+        ours = "FROM pg_stat_activity WHERE usename = 'oxios' AND datname = current_database()"
+        query = f"WITH along AS ({along}) SELECT pid, pg_terminate_backend(pid) {ours}"
+        pids = [pid for pid, _ in self.sql(query, url=url)]
+        assert pids
+        eventually(lambda: not self.sql(f"SELECT {ours} AND pid = ANY(%s)", pids, url=url))
 
     def database(self):
         """The URL of a new one."""
@@ -165,6 +178,17 @@ def configure(home, url, *, like=None, lease="60s"):
 
 def node(home, url, **options):
     return Server(configure(home, url, **options))
+
+
+@contextmanager
+def two_nodes(first, second, url, **options):
+    """They start side by side. `options` are the first's."""
+    Keys(Home(str(configure(first, url, **options))))
+    homes = (first, configure(second, url, like=first))
+    with ExitStack() as stack:
+        with ThreadPoolExecutor() as threads:
+            starting = [threads.submit(lambda h: stack.enter_context(Server(h)), h) for h in homes]
+        yield [each.result() for each in starting]
 
 
 def serving(server):

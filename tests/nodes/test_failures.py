@@ -8,7 +8,7 @@ import pytest
 
 import oxios
 from harness import Sleeper, eventually
-from nodes.rig import PASSWORD, Postgres, Relay, node, serving
+from nodes.rig import PASSWORD, Postgres, Relay, node, serving, two_nodes
 from oxios.v1 import cron_pb2
 
 LEASE = "3s"
@@ -98,10 +98,7 @@ def test_when_the_database_dies_work_ends_after_its_own_nodes_lease(postgres, ho
     brief, lasting, fired = Sleeper(), Sleeper(), Sleeper()
     with Postgres() as own:
         url = own.database()
-        with (
-            node(home, url, lease="2s") as a,
-            node(home.parent / "b", url, like=home) as b,
-        ):
+        with two_nodes(home, home.parent / "b", url, lease="2s") as (a, b):
             here = a.mint("supervisor", workspace=workspace)
             there = b.owner.with_token(here.token)
             here.processes.start(argv=brief.argv)

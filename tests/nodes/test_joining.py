@@ -9,12 +9,17 @@ import pytest
 
 import oxios
 from harness import Server, Sleeper, cli, eventually
-from nodes.rig import PASSWORD, configure, node
+from nodes.rig import PASSWORD, configure, two_nodes
 from oxios_server import config
 from oxios_server.authority.keys import Keys
 from oxios_server.home import Home
 from oxios_server.nodes.cluster import Cluster
 from oxios_server.state import open_state
+
+
+@pytest.fixture(autouse=True)
+def quick_renewals(monkeypatch):
+    monkeypatch.setattr("oxios_server.nodes.lease._BEAT_SECONDS", 0.05)
 
 
 @contextmanager
@@ -161,7 +166,7 @@ def test_a_home_brings_its_state_and_a_rotation_reaches_every_node(postgres, hom
         refused(configure(home, url), oxios.Conflict, "another kernel")
     configure(late, url, like=home)
 
-    with Server(home) as a, node(other, url, like=home) as b:
+    with two_nodes(home, other, url) as (a, b):
         boss, sleeper = b.owner.with_token(boss.token), Sleeper()
         assert boss.tokens.inspect().links[0].spent.calls == 2
         with pytest.raises(oxios.TokenRevoked):

@@ -28,13 +28,7 @@ def test_a_node_that_was_not_listening_catches_up(postgres, pair, both):
     there.processes.start(argv=sleeper.argv)
     eventually(sleeper.count)
     # As if its revoker had died before it could ask anyone, while every connection broke.
-    postgres.sql(
-        """WITH revoked AS (INSERT INTO revocations VALUES (%s, 0))
-        SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity
-        WHERE usename = 'oxios' AND datname = current_database()""",
-        here.token.id,
-        url=pair.url,
-    )
+    postgres.hang_up(pair.url, f"INSERT INTO revocations VALUES ('{here.token.id}', 0)")
     eventually(lambda: not sleeper.count())
     assert all(each.exec.run(argv=["true"]).exit_code == 0 for each in both())
 

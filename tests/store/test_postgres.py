@@ -47,9 +47,7 @@ def test_an_older_schema_is_migrated_whole_or_not_at_all(connect, store, monkeyp
 
 def test_a_connection_that_was_closed_while_idle_fails_no_call(postgres, url, store):
     store.append("one")
-    ours = "usename = 'oxios' AND datname = current_database()"
-    query = f"SELECT pg_terminate_backend(pid, 20000) FROM pg_stat_activity WHERE {ours}"
-    assert postgres.sql(query, url=url)
+    postgres.hang_up(url)
     store.append("two")
     assert len(store.records(0, 9)) == 2
 
