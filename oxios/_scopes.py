@@ -24,9 +24,10 @@ DEFAULT_SPACE = "default"
 
 def one_of(name: str, known: Iterable[str], what: str) -> str:
     """Returns `name`, or raises ValueError with the nearest known name."""
-    if name in (names := set(known)):
+    names = sorted(known)
+    if name in names:
         return name
-    nearest = difflib.get_close_matches(name, sorted(names), 1, 0)
+    nearest = difflib.get_close_matches(name, names, 1, 0)
     raise ValueError(
         f"unknown {what} {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
     )

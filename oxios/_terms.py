@@ -87,7 +87,8 @@ def restriction(terms: Mapping[str, Any], now: float) -> Restriction:
     link = Restriction()
     for term, value in terms.items():
         try:
-            one_of(term, Terms.__annotations__, "term")
+            if term not in Terms.__annotations__:
+                one_of(term, Terms.__annotations__, "term")
             if value is not None:
                 _set(link, term, value, now)
         except (TypeError, ValueError) as error:
@@ -104,7 +105,8 @@ def _set(link: Restriction, term: str, value: Any, now: float) -> None:
     elif term in ("hide", "protect"):
         getattr(link, term).extend(as_list(value))
     elif term == "ttl":
-        link.expires_at.FromMilliseconds(int((now + _units.duration(value)) * 1000))
+        seconds, milliseconds = divmod(int((now + _units.duration(value)) * 1000), 1000)
+        link.expires_at.seconds, link.expires_at.nanos = seconds, milliseconds * 1_000_000
     elif term in AMOUNTS:
         part, field, parse = AMOUNTS[term]
         setattr(getattr(link, part), field, parse(value))

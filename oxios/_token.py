@@ -23,6 +23,7 @@ from oxios.v1.grant_pb2 import Restriction
 PREFIX = "oxios_cap_"
 MAX_LENGTH = 32_768
 MAX_LINKS = 64
+_BASE64URL = re.compile("[A-Za-z0-9_-]*")
 _CAVEATS = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
@@ -129,7 +130,7 @@ def _decode(text: str) -> Macaroon:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"it is longer than {MAX_LENGTH} characters")
     body = text.removeprefix(PREFIX).rstrip("=")
-    if not re.fullmatch("[A-Za-z0-9_-]*", body) or len(body) % 4 == 1:
+    if not _BASE64URL.fullmatch(body) or len(body) % 4 == 1:
         raise ValueError("it is not base64url")
     data = base64.urlsafe_b64decode(body + "=" * (-len(body) % 4))
     macaroon = Macaroon.decode(data)

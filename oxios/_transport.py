@@ -148,7 +148,7 @@ class _Base:
         if method is None:
             shape = f"{'unary' if isinstance(request, Message) else 'stream'}_{replies}"
             method = self._methods[path] = getattr(self.channel, shape)(
-                path, _serialize, response.FromString
+                path, _serialize, response.FromString, _registered_method=True
             )
         return method
 

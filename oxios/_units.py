@@ -20,7 +20,7 @@ def size(value: int | str) -> int:
 def duration(value: float | str) -> float:
     """Seconds, from `90`, `10m` or `1h30m`."""
     text, part = str(value).strip().lower(), _NUMBER + r"\s*(ms|s|m|h|d)\s*"
-    if isinstance(value, float) or re.fullmatch(_NUMBER, text):
+    if type(value) is int or isinstance(value, float) or re.fullmatch(_NUMBER, text):
         seconds = float(text)
     elif re.fullmatch(f"(?:{part})+", text):
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))

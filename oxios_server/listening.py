@@ -29,6 +29,7 @@ def options(addresses: Iterable[str], keepalive: float) -> list[tuple[str, Any]]
         ("grpc.absolute_max_metadata_size", 4 * MAX_LENGTH),
         # Or a second kernel could bind the same port and take half the calls.
         ("grpc.so_reuseport", 0),
+        ("grpc.enable_channelz", 0),
         ("grpc.server_handshake_timeout_ms", 20_000),
         # Clients may ping once a second. gRPC's own bound is five minutes.
         ("grpc.http2.min_ping_interval_without_data_ms", 500),

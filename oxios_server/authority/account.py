@@ -20,7 +20,7 @@ from oxios_server.store import Exhausted, Revoked, Store
 
 # How long work may run ahead of a distant store that does not answer. That is charged when it does.
 _ON_CREDIT_SECONDS = 10
-_BODIES = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+_BODIES = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 # For this long, what was found on admitting a call stands for a new look.
 _FRESH_SECONDS = 0.01
 

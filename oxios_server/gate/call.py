@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -95,6 +94,7 @@ class Call:
     ) -> None:
         self._parts = parts
         self._door = door
+        self._files: Files | None = None
         # The audit log and the budgets.
         self.account = account
         # Says when the call has been cancelled, or its token has ended.
@@ -103,9 +103,10 @@ class Call:
         self.caller = account.caller
         self.grant = account.caller.grant
 
-    @cached_property
+    @property
     def files(self) -> Files:
-        return Files(self._parts.yard.reserved.view(self.grant))
+        self._files = self._files or Files(self._parts.yard.reserved.view(self.grant))
+        return self._files
 
     @property
     def runner(self) -> Runner:

@@ -31,10 +31,14 @@ from oxios_server.store.connection import Connection
 @cache
 def _survey(count: int) -> str:
     """All that admitting a call has to know, in one question."""
-    ids, last = ",".join("?" * count), "FROM audit ORDER BY sequence DESC LIMIT 1"
-    return f"""SELECT EXISTS (SELECT 1 FROM revocations WHERE link IN ({ids})),
-        EXISTS (SELECT 1 FROM allowances WHERE link IN ({ids})),
-        EXISTS (SELECT 1 FROM links WHERE id = ?), (SELECT sequence {last}), (SELECT hash {last})"""
+    # One look-up for each link, since a list after IN is first made into a table.
+    revoked, set_by_rpc = (
+        " OR ".join([f"EXISTS (SELECT 1 FROM {table} WHERE link = ?)"] * count)
+        for table in ("revocations", "allowances")
+    )
+    last = "FROM audit ORDER BY sequence DESC LIMIT 1"
+    return f"""SELECT {revoked}, {set_by_rpc}, EXISTS (SELECT 1 FROM links WHERE id = ?),
+        (SELECT sequence {last}), (SELECT hash {last})"""
 
 
 class SqlStore(ABC):

@@ -63,6 +63,7 @@ def _settings(host: Host, engine: str) -> Message:
         "scratch": "" if full else os.path.realpath(tempfile.gettempdir()),
         "known": seccomp.known(namespaces=full),
         "sealed": seccomp.sealed() if full else seccomp.sealed_without_namespaces(abi),
+        "guarded": seccomp.guarded() if full else "",
         "lone": seccomp.lone() if full and engine == "wasm" else "",
         "metadata_calls": seccomp.metadata_calls(),
     }

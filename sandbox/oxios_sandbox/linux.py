@@ -43,6 +43,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
 # A pointer is as wide as a register, and ctypes makes one from a number, bytes or None.
 libc.syscall.argtypes = (ctypes.c_void_p,) * 6
+libc.prctl.argtypes = (ctypes.c_void_p,) * 5
 _UNUSED = (None,) * 5
 
 
@@ -54,13 +55,12 @@ def checked(result: int, path: str | None = None) -> int:
 
 
 def syscall(name: str, *args: int | bytes | None, path: str | None = None) -> int:
-    return checked(libc.syscall(NUMBER[name], *args, *_UNUSED[len(args) :]), path)
+    result: int = libc.syscall(NUMBER[name], *args, *_UNUSED[len(args) :])
+    return result if result >= 0 else checked(result, path)
 
 
 def prctl(option: int, value: int | bytes) -> None:
-    zero = ctypes.c_ulong(0)
-    argument = ctypes.c_ulong(value) if isinstance(value, int) else value
-    checked(libc.prctl(option, argument, zero, zero, zero))
+    checked(libc.prctl(option, value, 0, 0, 0))
 
 
 # Python has these three only if it was built against recent headers. conda-forge's is not.

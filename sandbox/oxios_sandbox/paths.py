@@ -16,11 +16,11 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
-from oxios_sandbox.errors import BadInput, Missing, PathRefused, SandboxError
+from oxios_sandbox.errors import BadInput, Missing, PathRefused
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 from oxios_sandbox.spelling import as_stored, folded, ignores_case
@@ -45,21 +45,22 @@ def with_link_targets(patterns: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
     return (*patterns, *targets)
 
 
-@contextmanager
-def explained(path: str) -> Iterator[None]:
-    """Turns the system's errors about `path` into ours."""
-    try:
-        yield
-    except OSError as error:
-        raise _ours(error, path) from None
+class explained:
+    """Turns the system's errors about `path` into ours, as a context manager."""
 
+    def __init__(self, path: str) -> None:
+        self._path = path
 
-def _ours(error: OSError, path: str) -> SandboxError:
-    if error.errno == errno.ENOENT:
-        return Missing(f"{path} does not exist")
-    if error.errno == errno.ELOOP:
-        return BadInput(f"{path} was replaced by a symbolic link")
-    return BadInput(f"{path}: {error.strerror}")
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, FileNotFoundError):
+            raise Missing(f"{self._path} does not exist") from None
+        if isinstance(error, OSError) and error.errno == errno.ELOOP:
+            raise BadInput(f"{self._path} was replaced by a symbolic link") from None
+        if isinstance(error, OSError):
+            raise BadInput(f"{self._path}: {error.strerror}") from None
 
 
 class Files:
@@ -68,9 +69,9 @@ class Files:
     def __init__(self, view: View) -> None:
         self.view = view
         self._readable = view.read + view.write
-        self._host_only = _host_only(self._readable)
+        self._host_only, host_only = _host_only(self._readable)
         self._vetted: dict[tuple[str, bool], str] = {}
-        self._hide = (*with_link_targets(view.hide), *map(Pattern, self._host_only))
+        self._hide = (*with_link_targets(view.hide), *host_only)
         self._bases = tuple([pattern.base for pattern in self._hide])
 
     def hidden(self, real: str) -> bool:
@@ -196,10 +197,12 @@ class Files:
             os.close(fd)
 
 
-def _host_only(roots: tuple[str, ...]) -> tuple[str, ...]:
+@lru_cache(256)
+def _host_only(roots: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[Pattern, ...]]:
     """A sandbox has its own of these. The host's show the kernel and other programs' memory."""
     in_memory = any(root.startswith("/dev/shm/") for root in roots)
-    return ("/proc",) if in_memory else ("/proc", "/dev")
+    paths = ("/proc",) if in_memory else ("/proc", "/dev")
+    return paths, tuple(map(Pattern, paths))
 
 
 def _would_be(real: str, pattern: Pattern) -> bool:
@@ -217,7 +220,7 @@ def granted_link(path: str) -> BadInput:
 
 def open_regular(real: str) -> BinaryIO:
     """Opens a resolved path to read, if it is a regular file."""
-    try:
+    with explained(real):
         handle = open_exact(real, os.O_PATH)
         try:
             mode = os.fstat(handle).st_mode
@@ -227,8 +230,6 @@ def open_regular(real: str) -> BinaryIO:
             return open(by_descriptor(handle), "rb", io.DEFAULT_BUFFER_SIZE)
         finally:
             os.close(handle)
-    except OSError as error:
-        raise _ours(error, real) from None
 
 
 def by_descriptor(fd: int) -> str:

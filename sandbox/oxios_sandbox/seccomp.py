@@ -1,7 +1,7 @@
 """System call filters, built with libseccomp in the kernel process and loaded in each sandbox.
 
 `known` lets through a list of calls, so that whatever Linux adds later is refused until it has been
-looked at. `sealed` then takes away what only set-up needed, and the dangerous uses of the rest.
+looked at. `guarded` takes away their dangerous uses. `sealed` takes away what only set-up needed.
 """
 
 from __future__ import annotations
@@ -120,13 +120,14 @@ def known(*, namespaces: bool) -> str:
     return rules.program()
 
 
-def _common() -> _Filter:
-    rules = _Filter(allow=True)
+def _deny_namespaces(rules: _Filter) -> None:
     for flag in _NEW_NAMESPACES:
         rules.deny("clone unshare", rules.equal(0, flag, flag))
+
+
+def _deny_terminal_tricks(rules: _Filter) -> None:
     for request in (termios.TIOCSTI, termios.TIOCLINUX, termios.TIOCSETD):
         rules.deny("ioctl", rules.equal(1, request))
-    return rules
 
 
 def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
@@ -140,11 +141,19 @@ def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
 
 
 def sealed() -> str:
-    rules = _common()
+    """Kept short, since each sandbox pays for compiling it."""
+    rules = _Filter(allow=True)
+    _deny_namespaces(rules)
     rules.deny(_SET_UP)
-    _deny_setuid(rules)
     # Its mode is behind a pointer, where a filter cannot look.
     rules.deny("openat2", code=errno.ENOSYS)
+    return rules.program()
+
+
+def guarded() -> str:
+    rules = _Filter(allow=True)
+    _deny_terminal_tricks(rules)
+    _deny_setuid(rules)
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
     beyond = rules.lib.Arg(0, rules.lib.GT, max(families))
@@ -178,7 +187,9 @@ def lone() -> str:
 
 def sealed_without_namespaces(landlock_abi: int) -> str:
     """Takes away everything of the host's that this Landlock version cannot keep out of reach."""
-    rules = _common()
+    rules = _Filter(allow=True)
+    _deny_namespaces(rules)
+    _deny_terminal_tricks(rules)
     _deny_setuid(rules, except_for=METADATA)
     rules.add(rules.lib.NOTIFY, METADATA)
     rules.deny("utime utimes futimesat inotify_add_watch", code=errno.ENOSYS)

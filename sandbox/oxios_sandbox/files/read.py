@@ -15,6 +15,7 @@ from oxios_sandbox.paths import Files, explained, open_regular
 
 DEFAULT_BYTES = 256 << 10
 MAX_BYTES = 2 << 20
+_SMALL_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ def read(
         encoding = sniff(file.fileno())
         if encoding is None:
             return Page(size)
-        ahead = ""
-        for piece in _skip_columns(
-            _skip_lines(_decode(file, encoding, stopped), first - 1), column
-        ):
+        ahead, pieces = "", _decode(file, encoding, stopped)
+        if first > 1 or column:
+            pieces = _skip_columns(_skip_lines(pieces, first - 1), column)
+        for piece in pieces:
             ahead += piece
             if len(ahead) > room:
                 break
@@ -101,13 +102,15 @@ def require_counts(**counts: int) -> None:
 
 
 def _decode(file: BinaryIO, encoding: Encoding, stopped: Stop) -> Iterator[str]:
+    # Most files fit in this, and a buffer of a whole chunk takes longer to get than they to read.
+    head = os.pread(file.fileno(), _SMALL_BYTES, len(encoding.bom))
+    if not os.pread(file.fileno(), 1, len(encoding.bom) + len(head)):
+        yield head.decode(encoding.name, "replace")
+        return
     decoder = encoding.decoder()
     file.seek(len(encoding.bom))
-    # Small at first: a buffer of a whole chunk takes longer to get than most files to read.
-    size = CHUNK >> 4
-    while chunk := file.read(size):
+    while chunk := file.read(CHUNK):
         check(stopped)
-        size = CHUNK
         yield decoder.decode(chunk)
     yield decoder.decode(b"", final=True)
 

@@ -16,6 +16,7 @@ from oxios_sandbox import linux
 # User, mount, pid, network, IPC and UTS.
 _FLAGS = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000
 _SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
+_ANY_SOCKET = (int(socket.AF_INET), int(socket.SOCK_DGRAM), 0)
 # Unlike CDLL, PyDLL keeps the interpreter's lock, so the child comes back holding it.
 _holding_lock = ctypes.PyDLL(None, use_errno=True)
 _BORROWING = 0x100 | 0x4000  # CLONE_VM and CLONE_VFORK
@@ -69,8 +70,9 @@ def map_ids(inside: tuple[int, int], outside: tuple[int, int], proc: int | None 
 
 def start_network() -> None:
     socket.sethostname("oxios")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+    handle = linux.checked(linux.libc.socket(*_ANY_SOCKET))
+    fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+    os.close(handle)
 
 
 def listen(address: str, port: int) -> int:

@@ -102,7 +102,7 @@ def direct(program: str, request: Message, stdio: list[int]) -> int:
     """Starts a program from an init that is itself confined. No page of init is copied."""
     actions = _actions(tuple(stdio), os.ttyname(stdio[0]) if request["terminal"] else "")
     pid, argv = (ctypes.c_int * 1)(), request["argv"]
-    variables = _strings([f"{key}={value}" for key, value in request["env"].items()])
+    variables = _strings(list(map("=".join, request["env"].items())))
 
     def attempt(path: str, arguments: list[str]) -> int:
         file, vector = os.fsencode(path), _strings(arguments)

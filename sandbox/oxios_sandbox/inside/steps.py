@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _MOVED = (errno.ELOOP, errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
@@ -15,13 +13,19 @@ class StepFailed(Exception):
         self.reply = {"error": message, "changed": changed}
 
 
-@contextmanager
-def step(name: str, *, on_host: bool = False) -> Iterator[None]:
-    """`on_host` is for a step on files that others can move after they were planned for."""
-    try:
-        yield
-    except OSError as error:
-        if on_host and error.errno in _MOVED:
-            message = f"cannot {name}: it was moved or replaced while the sandbox was being made"
-            raise StepFailed(message, changed=True) from None
-        raise StepFailed(f"cannot {name}: {error.strerror}") from None
+class step:
+    """A context manager. `on_host` is for files that others can move once they are planned for."""
+
+    def __init__(self, name: str, *, on_host: bool = False) -> None:
+        self._name, self._on_host = name, on_host
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not isinstance(error, OSError):
+            return
+        if self._on_host and error.errno in _MOVED:
+            cause = "it was moved or replaced while the sandbox was being made"
+            raise StepFailed(f"cannot {self._name}: {cause}", changed=True) from None
+        raise StepFailed(f"cannot {self._name}: {error.strerror}") from None

@@ -45,9 +45,10 @@ class Full:
         self._secrets = root.secret_in_proc(real_root=self._outside[0] == 0)
         self._sealed = bytes.fromhex(settings["sealed"])
         self.lone_filter = bytes.fromhex(settings["lone"])
-        # Once, in the launcher, since compiling it is slow. Every sandbox inherits it.
+        # Once, in the launcher, since compiling them is slow. Every sandbox inherits them.
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-        privileges.load_filter(bytes.fromhex(settings["known"]))
+        for name in ("known", "guarded"):
+            privileges.load_filter(bytes.fromhex(settings[name]))
         self._system_version: list[int] | None = None
 
     def fork(self) -> int:
