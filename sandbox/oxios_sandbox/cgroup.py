@@ -63,6 +63,10 @@ def beneath(parents: Groups, name: str) -> Groups:
     return {purpose: (f"{path}/{name}", version) for purpose, (path, version) in parents.items()}
 
 
+def seen_from(root: str, groups: Groups) -> Groups:
+    return {purpose: (root + path, version) for purpose, (path, version) in groups.items()}
+
+
 def folders(groups: Groups) -> set[str]:
     return {folder for folder, _ in groups.values()}
 

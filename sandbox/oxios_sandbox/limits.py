@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from oxios_sandbox import cgroup, layout
 from oxios_sandbox.result import Outcome
 from oxios_sandbox.shell import Shell
 from oxios_sandbox.spec import Limits
@@ -26,11 +25,6 @@ class Meter:
         # What init used in setting up, which is not the guest's to pay for.
         self._cpu_offset = self._counters.cpu_seconds()
         self.cpu_seconds = 0.0
-        if not shell.limited:
-            # Init and its mould live in the same groups, and are not the guest's to pay for either.
-            processes = limits.processes + 1 + shell.mould
-            cgroup.limit(self._groups, limits.memory_bytes + layout.INIT_BYTES, processes)
-            shell.limited = True
 
     def read_cpu(self, at_least: float = 0) -> float:
         counted = self._counters.cpu_seconds() - self._cpu_offset

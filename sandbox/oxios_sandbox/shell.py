@@ -42,7 +42,6 @@ class Shell:
     mould: bool = False
     # For the pool: how often the host had changed when this was ordered.
     era: int = 0
-    limited: bool = False
     # Holds each pinned folder, so that no other can take its inode number.
     _pins: dict[str, int] = field(default_factory=dict)
     _compared: bool = False
@@ -95,6 +94,8 @@ class Shell:
             self._pipes.append(Pipes())
         if not self.handles and readable(self.control.fileno(), 0):
             self._read_ready()
+            # The first reading opens its file.
+            self.counters.cpu_seconds()
 
     def take_pipes(self) -> Pipes:
         try:

@@ -102,6 +102,7 @@ def require_counts(**counts: int) -> None:
 
 
 def _decode(file: BinaryIO, encoding: Encoding, stopped: Stop) -> Iterator[str]:
+    check(stopped)
     # Most files fit in this, and a buffer of a whole chunk takes longer to get than they to read.
     head = os.pread(file.fileno(), _SMALL_BYTES, len(encoding.bom))
     if not os.pread(file.fileno(), 1, len(encoding.bom) + len(head)):

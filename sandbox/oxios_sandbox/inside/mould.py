@@ -30,9 +30,7 @@ class Mould:
         self, control: socket.socket, tier: Full, plan: Message, pidfd: int, groups: cgroup.Groups
     ) -> None:
         self._control, self._tier, self._plan, self._pidfd = control, tier, plan, pidfd
-        self._counters = cgroup.Counters(
-            {purpose: (layout.HOST + path, version) for purpose, (path, version) in groups.items()}
-        )
+        self._counters = cgroup.Counters(groups)
         root.carry_out(plan["operations"])
         with step("make a mould"):
             # This opens the counters while the host's files are in reach.

@@ -6,7 +6,7 @@ import os
 import resource
 import socket
 
-from oxios_sandbox import cgroup, linux, wire
+from oxios_sandbox import cgroup, layout, linux, wire
 from oxios_sandbox.inside import privileges
 from oxios_sandbox.inside.init import Init
 from oxios_sandbox.inside.mould import Mould
@@ -37,6 +37,11 @@ def become_init(
         plan, _ = wire.next_order(control)
         if plan is None:
             return
+        groups = cgroup.seen_from(tier.host, groups)
+        with step("set the limits"):
+            # A mould lives in the same groups as init. Neither is the guest's to pay for.
+            processes = plan["processes"] + plan.get("mould", 0)
+            cgroup.limit(groups, plan["memory_bytes"] + layout.INIT_BYTES, processes)
         if plan.get("mould") and isinstance(tier, Full):
             Mould(control, tier, plan, pidfd, groups).serve()
             return

@@ -18,7 +18,8 @@ def drop_capabilities() -> None:
 
 
 def load_filter(program: bytes, *, listen: bool = False) -> int:
-    header = struct.pack("HP", len(program) // 8, ctypes.cast(program, ctypes.c_void_p).value)
+    code = ctypes.create_string_buffer(program, len(program))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
     return linux.syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER if listen else 0, header)
 
 

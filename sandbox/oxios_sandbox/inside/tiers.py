@@ -38,6 +38,9 @@ def kill_with_groups(pids: Sequence[int]) -> None:
 class Full:
     """Init is pid 1 of new namespaces. It confines itself, and its guests inherit that."""
 
+    # Where the host's files are until the sandbox is sealed.
+    host = layout.HOST
+
     def __init__(self, settings: Message) -> None:
         self._settings = settings
         self.abi: int = settings["landlock_abi"]
@@ -119,6 +122,8 @@ class Full:
 class LandlockOnly:
     """Init stays outside, to reap the tree and decide what Landlock cannot. Each guest confines
     itself between fork and exec."""
+
+    host = ""
 
     def __init__(self, settings: Message) -> None:
         self._settings = settings

@@ -93,8 +93,21 @@ def warm_up(plan: Message) -> None:
         _start(engine, store, wasmtime.Module.deserialize(engine, _rehearsal()))
         origin = dict(plan["assets"]).get(layout.CODE, "")
         if component := _PRELOADED.get((origin, False)):
+            _rehearse(engine, _store(engine, memory_bytes, component=True), component)
             store = _store(engine, memory_bytes, component=True)
             _WAITING[origin, memory_bytes] = store, wasm_component.entry(engine, store, component)
+
+
+def _rehearse(engine: wasmtime.Engine, store: wasmtime.Store, python: Component) -> None:
+    """An instance that is thrown away brings in the pages of code that the real one will run."""
+
+    def leave(code: int) -> NoReturn:
+        raise NotStarted
+
+    store.set_wasi(_wasi({"argv": ["-", "-c", "print()"], "env": {}, "wasm": {"folders": []}}))
+    wasm_component.connect(None, leave)
+    with suppress(NotStarted, wasmtime.WasmtimeError, wasmtime.Trap):
+        wasm_component.run(store, wasm_component.entry(engine, store, python))
 
 
 def work(request: Message, fds: list[int], leave: spawn.Leave) -> int:
