@@ -1,0 +1,198 @@
+"""A sandbox cast from a mould is the same, to its guest, as one made on demand."""
+
+import os
+import signal
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from harness import PYTHON, Sleeper, eventually
+from oxios_policies.patterns import Pattern
+from oxios_sandbox import linux
+from oxios_sandbox.engine import Engine
+from oxios_sandbox.result import Outcome
+from oxios_sandbox.shell import readable
+from oxios_sandbox.spec import Command, Limits, Spec, View
+
+IS_CAST = '[ $(grep -c " /proc " /proc/self/mountinfo) = 2 ]'
+# Describes what it can reach beneath its arguments, and then litters its scratch space.
+SURVEY = r"""
+import os, resource, sys
+def attempt(action, *arguments):
+    try:
+        return action(*arguments)
+    except OSError as error:
+        return error.strerror
+def create(folder):
+    os.mkdir(f"{folder}/new")
+    os.rmdir(f"{folder}/new")
+def rename(path):
+    os.rename(path, f"{path}~")
+    os.rename(f"{path}~", path)
+def look(path):
+    print(path, attempt(lambda: (os.lstat(path).st_mode, os.lstat(path).st_uid)), end=" ")
+    if os.path.islink(path):
+        print(os.readlink(path))
+    elif os.path.isdir(path):
+        print(attempt(create, path), path.endswith(".git") and attempt(rename, path))
+        for name in sorted(os.listdir(path)) if os.access(path, os.R_OK) else ():
+            look(f"{path}/{name}")
+    else:
+        print(attempt(lambda: open(path).read()), attempt(lambda: open(path, "a").close()))
+scratch = (os.environ["TMPDIR"], "/dev/shm", os.environ["HOME"])
+for path in (*sys.argv[1:], *scratch, "/oxios/scratch", "/oxios/assets", "/var/tmp"):
+    look(path)
+room = os.statvfs("/dev/shm")
+print(room.f_blocks, room.f_bfree, room.f_files, room.f_ffree)
+kept = ("Umask", "Uid", "Gid", "Cap", "NoNewPrivs", "Seccomp", "SigBlk", "SigIgn", "Pid", "PPid")
+print([line for line in open("/proc/self/status") if line.startswith(kept)])
+print([resource.getrlimit(which) for which in range(16)], os.uname().nodename)
+for folder in ("/", "/dev", "/dev/pts", "/proc/self/fd"):
+    print(sorted(os.listdir(folder)))
+print([name for name in os.listdir("/proc") if name.isdigit()])
+for name in ("keys", "kpageflags", "1/mem", "1/environ", "1/root/etc/passwd", "1/fd/3"):
+    print(name, attempt(lambda: open(f"/proc/{name}").close()))
+for folder in scratch:
+    open(f"{folder}/litter", "w").write("x")
+"""
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with closing(Engine()) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def on_demand():
+    with closing(Engine(warm=0)) as made:
+        yield made
+
+
+@pytest.fixture(params=["/tmp", "/dev/shm", "/var/tmp"])
+def top(request):
+    with tempfile.TemporaryDirectory(dir=request.param) as folder:
+        yield fill(Path(folder))
+
+
+def fill(top):
+    (top / "proj/.git/hooks").mkdir(parents=True)
+    (top / "proj/out").mkdir()
+    for name in ("proj/.env", "proj/note", "beside", "asset"):
+        (top / name).write_text(f"canary {name}")
+    return top
+
+
+def masked(top, **paths):
+    hide, protect = Pattern(f"{top}/proj/.env"), Pattern(f"{top}/proj/.git/hooks")
+    return View(f"{top}/proj", hide=(hide,), protect=(protect,), **paths)
+
+
+def finish(sandbox, *argv, **more):
+    process = sandbox.spawn(Command(argv, **{"timeout": 60, **more}))
+    return b"".join(data for _, data in process.output()).decode(), process.wait()
+
+
+def cast(engine, spec):
+    """An open sandbox, from a mould that has served a guest before."""
+    served = []
+
+    def attempt():
+        with ExitStack() as held:
+            sandbox = held.enter_context(engine.open(spec))
+            if sandbox._shell in served:
+                held.pop_all()
+                return sandbox
+            if finish(sandbox, "sh", "-c", f"echo x > ~/litter; {IS_CAST}")[1].exit_code == 0:
+                served.append(sandbox._shell)
+        return None
+
+    return eventually(attempt)
+
+
+GRANTS = {
+    "the workspace": lambda top: Spec(masked(top, write=(f"{top}/proj",))),
+    "the folder above": lambda top: Spec(masked(top, read=(str(top),), write=(f"{top}/proj/out",))),
+    "single files": lambda top: Spec(
+        masked(top, read=(f"{top}/beside", f"{top}/proj/.env"), write=(f"{top}/proj/note",))
+    ),
+    "everything": lambda top: Spec(masked(top, read=("/",), write=(f"{top}/proj",))),
+    "links, assets and home files": lambda top: Spec(
+        masked(top, write=(f"{top}/proj",), aliases=((f"{top}-link", f"{top}/proj"),)),
+        Limits(scratch_bytes=1 << 20, processes=7),
+        home_files={".config/tool/settings": b"mine", "empty": b""},
+        assets=(("one", f"{top}/asset"),),
+    ),
+}
+
+
+@pytest.mark.parametrize("grant", GRANTS)
+def test_a_cast_shows_what_a_sandbox_made_on_demand_does(engine, on_demand, top, grant):
+    spec, argv = GRANTS[grant](top), (PYTHON, "-ISc", SURVEY, str(top), f"{top}-link")
+    if grant == "everything":
+        # The host's own comes and goes.
+        argv = (PYTHON, "-ISc", SURVEY.replace(', "/var/tmp"', ""), str(top))
+    with on_demand.open(spec) as sandbox:
+        expected, ended = finish(sandbox, *argv)
+    assert ended.exit_code == 0, expected
+    assert ("canary proj/note" in expected, "canary proj/.env" in expected) == (True, False)
+    with cast(engine, spec) as sandbox:
+        assert finish(sandbox, *argv)[0] == expected
+
+
+def test_a_mask_that_is_dropped_from_a_running_cast_is_put_back(engine, top):
+    spec = GRANTS["the workspace"](top)
+    with cast(engine, spec) as sandbox:
+        line = "read go; cat .env; touch .git/hooks/new; mv .git moved; cat note"
+        process = sandbox.spawn(Command(("sh", "-c", f"exec 2>&-; {line}"), timeout=60))
+        (top / "saved").write_text("canary")
+        (top / "saved").rename(top / "proj/.env")
+        (top / "proj/.git/hooks").rmdir()
+        (top / "proj/.git/hooks").mkdir()
+        eventually(lambda: sandbox._shell.unmasked(sandbox.plan.masks) == ((), ()))
+        process.close_stdin()
+        assert b"".join(data for _, data in process.output()) == b"canary proj/note"
+    assert list((top / "proj/.git/hooks").iterdir()) == []
+    # The mould itself still lacks them.
+    for _ in range(4):
+        with engine.open(spec) as sandbox:
+            assert finish(sandbox, "sh", "-c", "cat .env note 2>&-")[0] == "canary proj/note"
+
+
+def test_a_cast_has_a_terminal_of_its_own_and_no_earlier_variables(engine):
+    spec = Spec(View())
+    for size, env in (((24, 80), {"SECRET": "canary"}), ((30, 100), {})):
+        with cast(engine, spec) as sandbox:
+            line = "echo $(tty) $(stty size < /dev/tty) $SECRET"
+            said = finish(sandbox, "sh", "-c", line, terminal=size, env=env)[0]
+        assert said.split() == ["/dev/pts/0", *map(str, size), *env.values()]
+
+
+@pytest.mark.parametrize(("children", "fits"), [(3, True), (4, False)])
+def test_a_cast_may_run_as_many_processes_as_any_other(engine, on_demand, children, fits):
+    spec = Spec(View(), Limits(processes=4))
+    for sandbox in (on_demand.open(spec), cast(engine, spec)):
+        with sandbox:
+            ended = finish(sandbox, "sh", "-c", f"{'sleep 60 & ' * children} exit 0")[1]
+        assert (ended.exit_code == 0) == fits
+
+
+def test_the_death_of_a_mould_ends_its_guest_and_no_later_one(engine):
+    spec, sleeper = Spec(View()), Sleeper()
+    with cast(engine, spec) as sandbox:
+        process = sandbox.spawn(Command(("sh", "-c", f"setsid {sleeper.shell} & wait"), timeout=60))
+        eventually(sleeper.count)
+        linux.pidfd_send_signal(sandbox._shell.handles[0], signal.SIGKILL)
+        assert process.wait().outcome is Outcome.FAILED
+    assert sleeper.count() == 0
+    with cast(engine, spec) as sandbox:
+        mould = os.dup(sandbox._shell.handles[0])
+        finish(sandbox, "true")
+    linux.pidfd_send_signal(mould, signal.SIGKILL)
+    assert readable(mould, 20)
+    os.close(mould)
+    for _ in range(6):
+        with engine.open(spec) as sandbox:
+            assert finish(sandbox, "echo", "ok")[0] == "ok\n"
