@@ -17,9 +17,12 @@ _HELLO = r"""(module
     (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))))"""
 
 _BARE_SERVER = """
-import sys, grpc
+import os, sys, grpc
 from concurrent.futures import ThreadPoolExecutor
-methods = {"Call": grpc.unary_unary_rpc_method_handler(lambda request, context: b"")}
+def call(program, context):
+    failed = program and os.waitpid(os.posix_spawn(program, [program], {}), 0)[1]
+    return b"failed" if failed else b""
+methods = {"Call": grpc.unary_unary_rpc_method_handler(call)}
 server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("Bare", methods)])
 server.add_insecure_port(sys.argv[1])
 server.start()
@@ -96,7 +99,8 @@ def revoke(kernel):
     return action
 
 
-def empty_grpc(path):
+def bare_grpc(path, program=""):
+    """A call that does nothing, or that starts a program with no sandbox, check or record."""
     import grpc
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -106,4 +110,4 @@ def empty_grpc(path):
     channel = grpc.insecure_channel(f"unix:{path}")
     atexit.register(channel.close)
     call = channel.unary_unary("/Bare/Call")
-    return lambda: expect(call(b""), b"")
+    return lambda: expect(call(program.encode()), b"")

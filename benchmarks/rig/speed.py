@@ -10,7 +10,8 @@ def latency(kernel, groups, rounds):
     if "exec" in groups:
         parts["/bin/true"] = (
             "bubblewrap",
-            peers.libraries(workspace),
+            peers.libraries(workspace)
+            | {"no sandbox, over gRPC": (calls.bare_grpc, f"{workspace}.floor", "/bin/true")},
             {
                 "oxios, fresh sandbox": ((calls.fresh, kernel), 0.6),
                 "oxios, fresh sandbox and new token": ((calls.narrowed, kernel), 0.7),
@@ -32,7 +33,7 @@ def latency(kernel, groups, rounds):
     if "read" in groups:
         parts["A small call"] = (
             "an empty gRPC call",
-            {"an empty gRPC call": (calls.empty_grpc, f"{workspace}.sock")},
+            {"an empty gRPC call": (calls.bare_grpc, f"{workspace}.sock")},
             {"oxios, files.read with 8 links": ((calls.read, kernel), 1.8)},
         )
     subjects = {}
