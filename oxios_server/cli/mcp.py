@@ -7,6 +7,8 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from oxios import InvalidRequest
@@ -62,16 +64,42 @@ def _serve_stdio(arguments: argparse.Namespace) -> None:
                 f"will not serve all of {here} just for being started there",
                 remedy="name the folder with --workspace DIR",
             )
-    with sessions.granted(arguments, grants.terms_of(arguments)) as kernel:
+    with ExitStack() as session:
+        kernel = session.enter_context(sessions.granted(arguments, grants.terms_of(arguments)))
         # A bad token should stop the command, where a host shows why.
         kernel.tools.list()
         import asyncio
 
         from oxios._bridge.server import serve_stdio
 
-        # The SDK's reader cannot be interrupted. Sandboxes die with their kernel or their call.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        asyncio.run(serve_stdio(kernel.address, kernel.token))
+        with _closing_on_signal(session):
+            asyncio.run(serve_stdio(kernel.address, kernel.token))
+
+
+@contextmanager
+def _closing_on_signal(session: ExitStack) -> Iterator[None]:
+    """The SDK's reader cannot be interrupted, so a signal has to end the process.
+
+    The session closes first: a kernel that joined as a node would leave a lease for revocations
+    to wait out. A second signal does not wait for that.
+    """
+
+    def handle(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+        signal.signal(signal.SIGINT, handler)
+        signal.signal(signal.SIGTERM, handler)
+
+    def end(number: int, _frame: object) -> None:
+        handle(signal.SIG_DFL)
+        try:
+            session.close()
+        finally:
+            signal.raise_signal(number)
+
+    handle(end)
+    try:
+        yield
+    finally:
+        handle(signal.SIG_DFL)
 
 
 def _serve_http(port: int) -> None:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +27,9 @@ from oxios_server.home import Home
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
 
+_STOP = {signal.SIGINT, signal.SIGTERM}
+# A start that ends this soon after a signal is followed by an orderly stop.
+_START_GRACE_SECONDS = 2
 _ADDRESS_HELP = (
     "unix:PATH, tls://HOST:PORT, or HOST:PORT on loopback"
     " (default: OXIOS_ADDRESS, or the home's socket)"
@@ -113,9 +120,10 @@ def _serve(home: Home, config: Config) -> None:
 
     tune_process()
     # Before any thread starts, so that only the wait below takes them.
-    stop = {signal.SIGINT, signal.SIGTERM}
-    signal.pthread_sigmask(signal.SIG_BLOCK, stop)
-    with Kernel(home, *config.listen, config=config) as kernel:
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
+    with _abandoned_on_signal():
+        kernel = Kernel(home, *config.listen, config=config)
+    with kernel:
         host = kernel.engine.host
         log.info(
             "serving",
@@ -125,11 +133,32 @@ def _serve(home: Home, config: Config) -> None:
             tier=host.tier,
             shortfall=host.shortfall or None,
         )
-        log.info("stopping", signal=signal.Signals(signal.sigwait(stop)).name)
+        log.info("stopping", signal=signal.Signals(signal.sigwait(_STOP)).name)
         end = time.monotonic() + config.drain
         # A second signal cuts the wait short.
-        while not kernel.drain(0.1) and time.monotonic() < end and not stop & signal.sigpending():
+        while not kernel.drain(0.1) and time.monotonic() < end and not _STOP & signal.sigpending():
             pass
+
+
+@contextmanager
+def _abandoned_on_signal() -> Iterator[None]:
+    """For a start that waits on a stalled database, where nothing can interrupt it.
+
+    It has taken no work yet, and what it has written survives a crash.
+    """
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.1):
+            if (pending := _STOP & signal.sigpending()) and not over.wait(_START_GRACE_SECONDS):
+                log.info("stopping before it has started", signal=signal.Signals(min(pending)).name)
+                os._exit(0)
+
+    threading.Thread(target=watch, name="oxios-start", daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def status(arguments: argparse.Namespace) -> int:
