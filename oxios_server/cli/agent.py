@@ -185,11 +185,14 @@ class _Screen:
         if result.output not in "".join(self._streamed):
             self._say(result.output)
             self._end_line()
-        if result.error:
-            complain(result.error.message, result.error.remedy)
         steps = f"{result.steps} step{'s' * (result.steps != 1)}"
         used = f"{result.usage.input_tokens} tokens in, {result.usage.output_tokens} out"
-        complain(f"{result.stop.replace('_', ' ')}: {steps}, {used}")
+        if result.stop != "error":
+            complain(f"{result.stop.replace('_', ' ')}: {steps}, {used}")
+        elif result.steps:
+            complain(f"stopped after {steps}, {used}")
+        if result.error:
+            complain(result.error.message, result.error.remedy)
 
     def _say(self, text: str) -> None:
         if self._words:

@@ -83,6 +83,13 @@ def test_a_providers_failure_is_exit_125(agent, mock):
     mock.script = [Fails(401)]
     done = agent("g")
     assert done.returncode == 125 and "check CHAT_KEY" in done.stderr
+    assert done.stderr.count("oxios: ") == 1 and "0 steps" not in done.stderr
+
+
+def test_a_later_failure_says_what_was_spent_and_ends_with_its_cause(agent, mock):
+    mock.script = [Says(calls=[("files_ls", {})]), Fails(401)]
+    spent, cause = agent("g").stderr.split("oxios: ")[-2:]
+    assert spent.startswith("stopped after 1 step, 100 tokens in") and "check CHAT_KEY" in cause
 
 
 @pytest.mark.parametrize(
