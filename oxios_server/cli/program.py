@@ -211,7 +211,7 @@ def _capabilities(link: Restriction) -> Iterator[tuple[str, str]]:
     limits = amounts(link.limits)
     kinds = {**asked.pop("paths", {}), **asked}
     kinds |= {
-        term: f"{limits[field]:.12g}"
+        term: _limit(field, limits[field])
         for term, (part, field, _) in AMOUNTS.items()
         if part == "limits" and field in limits
     }
@@ -221,6 +221,10 @@ def _capabilities(link: Restriction) -> Iterator[tuple[str, str]]:
             yield kind, ", ".join(names) if isinstance(names, list) else str(names)
     if not link.HasField("tools"):
         yield "inherits", "all else that its caller holds"
+
+
+def _limit(field: str, value: float) -> str:
+    return _units.show_size(int(value)) if field.endswith("_bytes") else f"{value:.12g}"
 
 
 def change(arguments: argparse.Namespace) -> None:

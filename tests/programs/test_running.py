@@ -229,8 +229,10 @@ def test_the_command_line_needs_no_set_up(home, workspace, sources):
     def program(*words, **options):
         return cli("program", *words, home=home, cwd=workspace, **options)
 
-    folder = write_program(sources, SHELL, files={".env": "KEY=1"})
-    assert "installed demo" in program("install", folder).stdout
+    limits = '[capabilities]\nmemory = "256M"\nprocesses = 2048\n'
+    folder = write_program(sources, SHELL + limits, files={".env": "KEY=1"})
+    said = " ".join(program("install", folder).stdout.split())
+    assert "installed demo" in said and "memory 256M processes 2048" in said
     (folder / "data").write_text("second")
     assert "upgraded to demo" in program("upgrade", "demo").stdout
     line = "cat; cd $OXIOS_PROGRAM_DIR; cat data .env; exit 7"
