@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from oxios.errors import InvalidRequest
-from oxios_server import log
+from oxios_server import log, validation
 from oxios_server.channels import Send, senders, terminal
 from oxios_server.home import Home, write_private
 from oxios_server.secrets import Secrets
@@ -96,11 +96,10 @@ def parse(name: str, entry: object) -> Channel:
         return _ANY.validate_python(entry)
     except ValidationError as error:
         problem = error.errors()[0]
-    cause = problem["msg"].removeprefix("Value error, ")
-    where = "".join(f"{part}: " for part in problem["loc"][1:])
+    cause = validation.located(problem, skip=1)
     if not problem["loc"]:
         cause = "its kind must be terminal, webhook or apprise"
-    raise InvalidRequest(f"the channel {name}: {where}{cause}")
+    raise InvalidRequest(f"the channel {name}: {cause}")
 
 
 def read(home: Home) -> dict[str, Any]:

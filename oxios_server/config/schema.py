@@ -22,6 +22,7 @@ from oxios._channel import keepalive_seconds
 from oxios._scopes import one_of
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import read_toml
+from oxios_server import validation
 from oxios_server.config import Config, Tls, Traces
 from oxios_server.nodes.settings import DatabaseSettings
 
@@ -131,7 +132,7 @@ def _complaint(error: ValidationError) -> str:
     # A misspelled key also shows as a missing one, and explains more.
     problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     route = [step for step in problem["loc"] if isinstance(step, str)]
-    cause = problem["msg"].removeprefix("Value error, ")
+    cause = validation.cause(problem)
     if problem["type"] == "extra_forbidden":
         try:
             one_of(route[-1], _keys(route[:-1]), "key")

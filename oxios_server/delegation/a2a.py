@@ -16,10 +16,12 @@ from oxios._token import read_caveat
 from oxios.errors import BudgetExceeded, Conflict, InvalidRequest, NotFound, PermissionDenied
 from oxios.v1 import a2a_pb2 as pb
 from oxios.v1.access_pb2 import Access
+from oxios_server import pages
 from oxios_server.delegation import checks
 from oxios_server.delegation.aliases import Aliases
 from oxios_server.delegation.board import Handle
-from oxios_server.delegation.table import Item, Paged, Table, paging
+from oxios_server.delegation.table import Item, Table
+from oxios_server.pages import Paged
 from oxios_server.store.ledger import Bounds, Where
 
 _LINK = re.compile("[0-9a-f]{32}")
@@ -86,7 +88,7 @@ class A2a(Handle):
         Cards(self._board).delete(self._caller.id)
 
     def cards(self, request: pb.QueryCardsRequest) -> tuple[list[pb.AgentCard], str]:
-        size, before = paging(request)
+        size, before = pages.size(request.page_size), pages.number(request.page_token)
         tree = None if self._caller.grant.owner else self._caller.ids[0]
         skill = request.skill.casefold()
         found = [

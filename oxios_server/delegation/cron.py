@@ -24,7 +24,8 @@ from oxios_server.delegation import checks, seeds
 from oxios_server.delegation.board import Board, Handle
 from oxios_server.delegation.firing import Firings, fire
 from oxios_server.delegation.schedule import NEVER, Schedule
-from oxios_server.delegation.table import Item, Paged, Table
+from oxios_server.delegation.table import Item, Table
+from oxios_server.pages import Paged
 from oxios_server.runs.command import command_for
 from oxios_server.store.ledger import Bounds, Row, Where
 

@@ -6,33 +6,19 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
-from oxios.errors import BudgetExceeded, InvalidRequest, NotFound, Unavailable
+from oxios.errors import BudgetExceeded, NotFound, Unavailable
+from oxios_server import pages
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.work import Work
 from oxios_server.delegation.board import Board
+from oxios_server.pages import Paged
 from oxios_server.store.ledger import Bounds, Full, Row, Where
 
 M = TypeVar("M", bound=Message)
-_PAGE, _MAX_PAGE = 20, 100
-# Keeps a page under gRPC's usual limit of 4 MiB.
-PAGE_BYTES = 3 << 20
-
-
-class Paged(Protocol):
-    page_size: int
-    page_token: str
-
-
-def paging(request: Paged) -> tuple[int, int | None]:
-    """The page's size, and the position that its token names."""
-    token = request.page_token
-    if request.page_size < 0 or not (token.isascii() and f"0{token}".isdigit() and len(token) < 19):
-        raise InvalidRequest("page_size or page_token is not valid")
-    return min(request.page_size or _PAGE, _MAX_PAGE), int(token) if token else None
 
 
 @dataclass(frozen=True)
@@ -118,9 +104,9 @@ class Table(Generic[M]):
 
     def page(self, caller: Caller, request: Paged, **tests: Any) -> tuple[list[Item[M]], str]:
         """Of the rows that the caller reaches."""
-        size, before = paging(request)
+        size, before = pages.size(request.page_size), pages.number(request.page_token)
         where = Where(under=None if caller.grant.owner else caller.id, before=before, **tests)
-        rows, room = self._ledger.find(self.kind, where, size + 1), PAGE_BYTES
+        rows, room = self._ledger.find(self.kind, where, size + 1), pages.MAX_BYTES
         fitting = [row for row in rows[:size] if (room := room - len(row.body)) >= 0]
         items = [item for item in map(self._item, fitting) if where.open in (None, item.row.open)]
         return items, str(fitting[-1].position) if len(rows) > len(fitting) else ""

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from oxios._scopes import one_of
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_policies.policy import read_toml
+from oxios_server import validation
 from oxios_server.drivers.presets import PRESETS
 
 INLINE = "inline"
@@ -83,7 +84,7 @@ def load(path: Path) -> ModelsFile:
         raise Unavailable(error.message) from None
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ")
+        cause = validation.cause(problem)
         raise Unavailable(f"{path}: {'.'.join(map(str, problem['loc']))}: {cause}") from None
     except ValueError as error:
         raise Unavailable(f"{path}: {error}") from None

@@ -16,6 +16,7 @@ from oxios._scopes import one_of
 from oxios._terms import restriction
 from oxios.errors import Conflict, InvalidRequest, NotFound
 from oxios_policies.grant import Grant, narrow
+from oxios_server import validation
 from oxios_server.home import Home, write_private
 
 VERSION = 1
@@ -104,9 +105,7 @@ def parse(name: str, entry: object) -> Local | Remote:
             one_of(key, kind.model_fields, "key")
         return kind.model_validate(entry)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = "".join(f"{part}: " for part in problem["loc"])
-        cause = where + problem["msg"].removeprefix("Value error, ")
+        cause = validation.located(error.errors()[0])
     except ValueError as error:
         cause = str(error)
     raise InvalidRequest(f"{name}: {cause}")

@@ -3,7 +3,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from oxios.v1 import persona_pb2 as pb
-from oxios_server.gate import Call, pages
+from oxios_server import pages
+from oxios_server.gate import Call
 
 if TYPE_CHECKING:
     from oxios_server.store.knowledge import Persona

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
 from oxios.v1 import resource_pb2 as pb
-from oxios_server.gate import Call, pages
+from oxios_server import pages
+from oxios_server.gate import Call
 from oxios_server.runs.load import Sample
 
 _CPU_SECONDS = 0.1

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import datetime
 
 from oxios.v1 import security_pb2 as pb
+from oxios_server import pages
 from oxios_server.delegation import checks
-from oxios_server.delegation.table import PAGE_BYTES, paging
 from oxios_server.gate import Call
 
 
@@ -44,8 +44,8 @@ def verify(call: Call, request: pb.VerifyAuditChainRequest) -> pb.VerifyAuditCha
 
 
 def query(call: Call, request: pb.QueryAuditRequest) -> pb.QueryAuditResponse:
-    size, after = paging(request)
-    page, room = pb.QueryAuditResponse(), PAGE_BYTES
+    size, after = pages.size(request.page_size), pages.number(request.page_token)
+    page, room = pb.QueryAuditResponse(), pages.MAX_BYTES
     for record, body in call.trail.matching(request.filter, after or 0):
         room -= len(record.body)
         if page.records and (len(page.records) == size or room < 0):

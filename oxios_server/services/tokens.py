@@ -10,13 +10,12 @@ from oxios.errors import InvalidRequest
 from oxios.v1 import tokens_pb2 as pb
 from oxios_policies import policy
 from oxios_policies.grant import as_restriction
+from oxios_server import pages
 from oxios_server.gate import Call
 from oxios_server.store import KnownLink
 
 _MAX_GRACE = 366 * 86_400
 _PAGE = 1000
-# Keeps a page of long links under gRPC's usual limit of 4 MiB.
-_PAGE_BYTES = 3 << 20
 
 
 def mint(call: Call, request: pb.MintRequest) -> pb.MintResponse:
@@ -59,11 +58,12 @@ def revoke(call: Call, request: pb.RevokeRequest) -> pb.RevokeResponse:
 
 
 def tree(call: Call, request: pb.TreeRequest) -> pb.TreeResponse:
-    after = request.page_token or "0"
-    if request.page_size < 0 or not (after.isascii() and after.isdigit() and len(after) < 19):
-        raise InvalidRequest("page_size or page_token is not valid")
-    size = min(request.page_size or _PAGE, _PAGE)
-    known, page, room = call.tokens.beneath(int(after), size + 1), pb.TreeResponse(), _PAGE_BYTES
+    size, after = pages.size(request.page_size, _PAGE, _PAGE), pages.number(request.page_token)
+    known, page, room = (
+        call.tokens.beneath(after or 0, size + 1),
+        pb.TreeResponse(),
+        pages.MAX_BYTES,
+    )
     for link in known[:size]:
         page.links.append(_link(link))
         if (room := room - len(link.restriction)) < 0:

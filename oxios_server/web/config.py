@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from oxios.errors import InvalidRequest
 from oxios_sandbox.egress.addresses import is_loopback
+from oxios_server import validation
 
 VERSION = 1
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -70,7 +71,4 @@ def load(path: Path) -> Settings:
     try:
         return Settings.model_validate(data)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = "".join(f"{part}: " for part in problem["loc"])
-        cause = problem["msg"].removeprefix("Value error, ")
-        raise InvalidRequest(f"{path}: {where}{cause}") from None
+        raise InvalidRequest(f"{path}: {validation.located(error.errors()[0])}") from None

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from oxios.errors import InvalidRequest
 
 T = TypeVar("T")
+# Keeps a page under gRPC's usual limit of 4 MiB.
+MAX_BYTES = 3 << 20
+
+
+class Paged(Protocol):
+    page_size: int
+    page_token: str
 
 
 def size(asked: int, default: int = 20, most: int = 100) -> int:
