@@ -14,6 +14,7 @@ from typing import Any, Unpack
 
 import oxios
 from oxios import Kernel, Terms
+from oxios._extras import how_to_install
 from oxios._scopes import DOMAINS, EXEC_MODES, RIGHTS
 from oxios._terms import StrPath, restriction
 from oxios.v1.grant_pb2 import Restriction
@@ -23,7 +24,7 @@ try:
     from hypothesis import strategies as st
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f'oxios.testing needs {error.name}; in a clone of oxios, run: pip install ".[testing]"'
+        f"oxios.testing needs {error.name}; {how_to_install('testing')}"
     ) from None
 
 __all__ = ["grants", "links", "oxios_kernel", "oxios_workspace", "throwaway"]

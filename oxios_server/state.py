@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from oxios._extras import how_to_install
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
@@ -93,5 +94,5 @@ def _check_extra() -> None:
     except ImportError:
         raise Unavailable(
             "a database needs the extra postgres, which is not installed",
-            remedy='in a clone of oxios, run: pip install ".[postgres]"',
+            remedy=how_to_install("postgres"),
         ) from None

@@ -7,6 +7,7 @@ import os
 import shutil
 from dataclasses import replace
 
+from oxios._extras import how_to_install
 from oxios.errors import InvalidRequest
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import within_any
@@ -49,9 +50,7 @@ def _driver() -> str:
     """The Node.js and the JavaScript of Playwright's wheel. The kernel imports none of it."""
     spec = importlib.util.find_spec("playwright")
     if not (spec and spec.origin):
-        raise InvalidRequest(
-            "the browser needs Playwright", remedy='in a clone, run: pip install ".[browser]"'
-        )
+        raise InvalidRequest("the browser needs Playwright", remedy=how_to_install("browser"))
     return os.path.realpath(os.path.join(os.path.dirname(spec.origin), "driver"))
 
 

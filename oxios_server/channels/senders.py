@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 from google.protobuf import json_format
 
+from oxios._extras import how_to_install
 from oxios._token import redact
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.channels import Notice
@@ -49,9 +50,7 @@ def apprise(url: str, notice: Notice) -> None:
     try:
         from apprise import Apprise, NotifyFormat
     except ImportError:
-        raise Unavailable(
-            "Apprise is not installed", remedy='in a clone, run: pip install ".[apprise]"'
-        ) from None
+        raise Unavailable("Apprise is not installed", remedy=how_to_install("apprise")) from None
     service = Apprise()
     if not service.add(url):
         raise InvalidRequest("its secret is not a URL that Apprise knows")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from importlib.metadata import version
 
+from oxios._extras import how_to_install
 from oxios.errors import InvalidRequest
 from oxios_server.config import Traces
 from oxios_server.gate.watching import Ending
@@ -19,9 +20,7 @@ try:
     from opentelemetry.trace import Span, SpanKind, StatusCode
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError:
-    raise InvalidRequest(
-        "traces need the otel extra", remedy='in a clone of oxios, run: pip install ".[otel]"'
-    ) from None
+    raise InvalidRequest("traces need the otel extra", remedy=how_to_install("otel")) from None
 
 # Also bounds how long a collector that is down can hold up stopping.
 _EXPORT_SECONDS = 3

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 
 from oxios._catalog import catalog
+from oxios._extras import how_to_install
 from oxios._terms import tool_name
 from oxios.errors import OxiosError, PermissionDenied, Unenforceable
 from oxios_policies import decide
@@ -31,7 +32,7 @@ def unmet(program: Program, caller: Grant, narrowed: Grant) -> Iterator[OxiosErr
     if program.bundled and not program.recipe:
         yield Unenforceable(
             f"the program {name} needs the extra {name}, which is not installed",
-            remedy=f'in a clone of oxios, run: pip install ".[{name}]"',
+            remedy=how_to_install(name),
         )
     if missing := missing_binaries(manifest.host_requirements.required, narrowed):
         yield Unenforceable(

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from oxios._extras import how_to_install
 from oxios.errors import InvalidRequest
 
 
@@ -34,6 +35,6 @@ def load_embedder(name: str | None = None) -> Embedder | None:
     except ImportError as error:
         raise InvalidRequest(
             f"the MiniLM embedder needs {error.name}",
-            remedy='in a clone of oxios, run: pip install ".[embeddings]"',
+            remedy=how_to_install("embeddings"),
         ) from None
     return minilm(None if name == "minilm" else name)
