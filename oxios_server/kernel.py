@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import resource
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,7 +15,6 @@ import grpc
 from oxios import _address
 from oxios._catalog import catalog
 from oxios.errors import InvalidRequest
-from oxios_sandbox import linux
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_server import listening, services
@@ -49,7 +47,6 @@ from oxios_server.state import open_state
 if TYPE_CHECKING:
     from oxios_server.certificates import Certificates
 
-_M_ARENA_MAX = -8
 _FLUSH_SECONDS = 2
 
 
@@ -187,16 +184,6 @@ def reserved(home: str, config: Config, addresses: tuple[str, ...] = ()) -> Rese
         return own
     # Not hidden, since they are no secret and guests may need the same authority's certificate.
     return replace(own, protect=(*own.protect, *Reserved.for_kernel(config.trusted).hide))
-
-
-def tune_process() -> None:
-    """For a process that is the kernel's alone, before it has threads."""
-    # With an arena for each thread, the buffers of one large transfer stay behind in all of them.
-    if mallopt := getattr(linux.libc, "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
-    # Each running command holds several descriptors.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16_384)), hard))
 
 
 def _start_clock(board: Board) -> Callable[[], None]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import oxios
 from oxios_server.cli import domains, grants, listing, sessions
 from oxios_server.cli.output import complain, print_json
+from oxios_server.cli.surroundings import with_surroundings
 
 if TYPE_CHECKING:
     from oxios.v1.cron_pb2 import Job
@@ -78,7 +79,7 @@ def _scheduler(
             handle = kernel.with_token(grants.narrowed(kernel.token, arguments, wanted))
         else:
             link = grants.first_link(arguments.policy, {"label": "cron", **more}, arguments.unmask)
-            link = sessions.with_surroundings(link, next(iter(arguments.argv), None))
+            link = with_surroundings(link, next(iter(arguments.argv), None))
             handle = kernel.with_token(kernel.tokens.mint(grant=link).token)
         granted = handle.tokens.inspect().grant
         dropped = set(rights) - set(terms.get("allow", []))

@@ -15,8 +15,9 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies import policy as policies
 from oxios_policies.grant import Grant, amounts, as_restriction, first
-from oxios_server.cli import describe, grants, sessions
+from oxios_server.cli import describe, grants
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
+from oxios_server.cli.surroundings import with_repository
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -105,7 +106,7 @@ def diff(arguments: argparse.Namespace) -> int:
 
 def _link(name: str, workspace: str, protect: list[str] | None = None) -> Restriction:
     terms = {"workspace": workspace, "protect": protect or []}
-    return sessions.with_repository(grants.first_link(name, terms, now=0))
+    return with_repository(grants.first_link(name, terms, now=0))
 
 
 def _as_here(link: Restriction, name: str) -> Grant:

@@ -1,4 +1,4 @@
-"""`oxios program`."""
+"""`oxios program`: installing, managing and finding programs."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ from oxios import _units
 from oxios._terms import AMOUNTS, restriction
 from oxios._transport import build
 from oxios.v1 import programs_pb2 as pb
-from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import amounts
-from oxios_server.cli import attach, grants, sessions
+from oxios_server.cli import grants, program_run, sessions
 from oxios_server.cli.output import as_dict, print_json, print_table, safe
-from oxios_server.cli.run import JSON_OUTPUT_BYTES, explain
+from oxios_server.cli.surroundings import with_surroundings
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -43,12 +42,8 @@ def register(commands: Commands) -> None:
             parser.add_argument("--json", action="store_true", help="print proto JSON")
         return parser
 
-    parser = action("run", run, "run a program, with what both its manifest and the grant allow")
-    parser.usage = "oxios program run [GRANT] [--json] NAME -- [TOOL] ARGS..."
-    parser.add_argument("--digest", default="", help="run only the files with this digest")
-    grants.add_flags(parser)
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    parser.set_defaults(parser=parser)
+    text = "run a program, with what both its manifest and the grant allow"
+    program_run.add_arguments(action("run", program_run.run, text))
     action("list", list_, "list the programs")
     action("search", search, "find programs for a task").add_argument("words", nargs="+")
     parser = action("show", show, "show a program's tools, capabilities and instructions")
@@ -78,60 +73,6 @@ def _add_source_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> int:
-    words = _program_words(arguments)
-    terms = grants.terms_of(arguments)
-    try:
-        timeout = "timeout" in terms and _units.duration(terms.pop("timeout"))
-    except ValueError as error:
-        raise oxios.InvalidRequest(str(error)) from None
-    start = build(
-        pb.RunProgramRequest,
-        name=arguments.name,
-        args=words,
-        timeout_seconds=timeout or None,
-        digest=arguments.digest,
-    )
-    if not sessions.has_token():
-        terms["programs"] = [*terms.get("programs", ()), arguments.name]
-
-    def converted(requests: Iterable[StreamRequest]) -> Iterator[pb.StreamProgramRequest]:
-        for request in requests:
-            kind = str(request.WhichOneof("message"))
-            value: Any = start if kind == "start" else getattr(request, kind)
-            yield pb.StreamProgramRequest(**{kind: value})
-
-    from oxios_server.runs.capture import Output
-
-    output = Output(JSON_OUTPUT_BYTES)
-    with sessions.granted(arguments, terms, warm=0) as kernel:
-        result = attach.attached(
-            kernel,
-            RunRequest(),
-            output.add if arguments.json else attach.write_all,
-            lambda requests: kernel.programs.stream(converted(requests)),
-        )
-    if arguments.json:
-        print_json(output.around(result))
-    else:
-        explain(result)
-    return result.exit_code
-
-
-def _program_words(arguments: argparse.Namespace) -> list[str]:
-    """Takes NAME from the words. Flags before a -- are ours, on either side of NAME."""
-    if not arguments.words or arguments.words[0] == "--":
-        raise oxios.InvalidRequest("no program was named: oxios program run NAME -- ARGS...")
-    arguments.name, *words = arguments.words
-    if "--" not in words:
-        return list(words)
-    ours = words[: words.index("--")]
-    arguments.parser.parse_args(ours, arguments)
-    if arguments.words:
-        raise oxios.InvalidRequest(f"{arguments.words[0]} is not a flag; put it after --")
-    return list(words[len(ours) + 1 :])
-
-
 @contextmanager
 def _manager(source: str = "", hosts: Iterable[str] = ()) -> Iterator[oxios.Kernel]:
     """OXIOS_TOKEN, or else a token for this one command that reaches only the source."""
@@ -159,7 +100,7 @@ def _manager_link(source: str, hosts: Iterable[str]) -> Restriction:
     terms |= {"label": "oxios program", "ttl": _MANAGER_SECONDS, "workspace": grants.here()}
     terms |= {"programs": ["*"], "allow": ["program:read", "program:write"]}
     link = restriction(terms, time.time())
-    return link if source else sessions.with_surroundings(link)
+    return link if source else with_surroundings(link)
 
 
 def _source(arguments: argparse.Namespace, location: str) -> pb.ProgramSource:

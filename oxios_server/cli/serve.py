@@ -116,7 +116,8 @@ def serve(arguments: argparse.Namespace) -> int:
 
 
 def _serve(home: Home, config: Config) -> None:
-    from oxios_server.kernel import Kernel, tune_process
+    from oxios_server.kernel import Kernel
+    from oxios_server.tuning import tune_process
 
     tune_process()
     # Before any thread starts, so that only the wait below takes them.

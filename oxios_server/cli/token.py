@@ -13,6 +13,7 @@ from oxios._client import _as_token
 from oxios._token import PREFIX
 from oxios_server.cli import describe, grants, sessions
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
+from oxios_server.cli.surroundings import with_repository
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -59,7 +60,7 @@ def mint(arguments: argparse.Namespace) -> None:
     link = grants.first_link(arguments.policy, grants.terms_of(arguments), arguments.unmask)
     with sessions.operator() as kernel:
         try:
-            minted = kernel.tokens.mint(grant=link if remote else sessions.with_repository(link))
+            minted = kernel.tokens.mint(grant=link if remote else with_repository(link))
         except oxios.PermissionDenied as error:
             error.remedy = "use oxios token narrow, or unset OXIOS_TOKEN to act as the owner"
             raise

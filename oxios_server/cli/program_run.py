@@ -1,0 +1,78 @@
+"""`oxios program run`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import oxios
+from oxios import _units
+from oxios._transport import build
+from oxios.v1 import programs_pb2 as pb
+from oxios.v1.exec_pb2 import RunRequest, StreamRequest
+from oxios_server.cli import attach, grants, sessions
+from oxios_server.cli.output import print_json
+from oxios_server.cli.run import JSON_OUTPUT_BYTES, explain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "oxios program run [GRANT] [--json] NAME -- [TOOL] ARGS..."
+    parser.add_argument("--digest", default="", help="run only the files with this digest")
+    grants.add_flags(parser)
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(parser=parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    words = _program_words(arguments)
+    terms = grants.terms_of(arguments)
+    try:
+        timeout = "timeout" in terms and _units.duration(terms.pop("timeout"))
+    except ValueError as error:
+        raise oxios.InvalidRequest(str(error)) from None
+    start = build(
+        pb.RunProgramRequest,
+        name=arguments.name,
+        args=words,
+        timeout_seconds=timeout or None,
+        digest=arguments.digest,
+    )
+    if not sessions.has_token():
+        terms["programs"] = [*terms.get("programs", ()), arguments.name]
+
+    def converted(requests: Iterable[StreamRequest]) -> Iterator[pb.StreamProgramRequest]:
+        for request in requests:
+            kind = str(request.WhichOneof("message"))
+            value: Any = start if kind == "start" else getattr(request, kind)
+            yield pb.StreamProgramRequest(**{kind: value})
+
+    from oxios_server.runs.capture import Output
+
+    output = Output(JSON_OUTPUT_BYTES)
+    with sessions.granted(arguments, terms, warm=0) as kernel:
+        result = attach.attached(
+            kernel,
+            RunRequest(),
+            output.add if arguments.json else attach.write_all,
+            lambda requests: kernel.programs.stream(converted(requests)),
+        )
+    if arguments.json:
+        print_json(output.around(result))
+    else:
+        explain(result)
+    return result.exit_code
+
+
+def _program_words(arguments: argparse.Namespace) -> list[str]:
+    """Takes NAME from the words. Flags before a -- are ours, on either side of NAME."""
+    if not arguments.words or arguments.words[0] == "--":
+        raise oxios.InvalidRequest("no program was named: oxios program run NAME -- ARGS...")
+    arguments.name, *words = arguments.words
+    if "--" not in words:
+        return list(words)
+    ours = words[: words.index("--")]
+    arguments.parser.parse_args(ours, arguments)
+    if arguments.words:
+        raise oxios.InvalidRequest(f"{arguments.words[0]} is not a flag; put it after --")
+    return list(words[len(ours) + 1 :])
