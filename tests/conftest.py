@@ -46,6 +46,12 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
+def proj(workspace):
+    """The workspace with no link in its path, for code that is called without a kernel."""
+    return workspace.resolve()
+
+
+@pytest.fixture
 def mint(server, workspace):
     """`mint(policy, **terms)` gives a handle with a new token, which is revoked after the test."""
     minted = []

@@ -43,6 +43,15 @@ def python(handle, code, **options):
     return handle.exec.run(argv=[PYTHON, "-c", code], **options)
 
 
+def admitted(handle):
+    """Makes one call, and says whether the budget had room for it."""
+    try:
+        handle.processes.list()
+    except oxios.BudgetExceeded:
+        return False
+    return True
+
+
 class Sleeper:
     """A `sleep` that can be found among the host's processes."""
 

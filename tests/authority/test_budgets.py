@@ -7,19 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxios
-from harness import Server, Sleeper, eventually
+from harness import Server, Sleeper, admitted, eventually
 from oxios import Outcome
 from oxios.v1.grant_pb2 import Budget, Restriction
 
 SPIN = "while :; do :; done"
-
-
-def admitted(handle):
-    try:
-        handle.processes.list()
-    except oxios.BudgetExceeded:
-        return False
-    return True
 
 
 @settings(max_examples=40)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import oxios
-from harness import Sleeper, eventually
+from harness import Sleeper, admitted, eventually
 from oxios import Outcome
 from oxios.agent import AgentRuntime, Stop, inline_model, scripted
 from oxios_server.store import Allowance
@@ -17,14 +17,6 @@ def derived(handle, **terms):
 
 def limit(setter, target, window=0, **budget):
     return setter.budget.set(token_id=target.token.id, budget=budget, window_seconds=window).status
-
-
-def admitted(handle):
-    try:
-        handle.processes.list()
-    except oxios.BudgetExceeded:
-        return False
-    return True
 
 
 def calls_left(handle):

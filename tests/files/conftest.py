@@ -9,13 +9,6 @@ from oxios_sandbox.spec import View
 
 
 @pytest.fixture
-def proj(tmp_path):
-    folder = tmp_path.resolve() / "proj"
-    folder.mkdir()
-    return folder
-
-
-@pytest.fixture
 def put(proj):
     def put(name, content=""):
         path = proj / name

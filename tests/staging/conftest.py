@@ -9,13 +9,6 @@ from staging.staged import view_of
 
 
 @pytest.fixture
-def proj(tmp_path):
-    folder = tmp_path.resolve() / "proj"
-    folder.mkdir()
-    return folder
-
-
-@pytest.fixture
 def root(tmp_path):
     yield tmp_path.resolve() / "stages"
     remove_tree(str(tmp_path.resolve() / "stages"))
