@@ -111,6 +111,7 @@ class Box:
     def _close_sandbox(self) -> None:
         try:
             if self.sandbox.empty:
+                self.sandbox.abandoned = True
                 self._work.afterwards(self.sandbox.close)
             else:
                 self.sandbox.close()

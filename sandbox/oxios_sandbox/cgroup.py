@@ -100,6 +100,7 @@ _COUNTERS = {
     # By version: the file, and the word that the number follows.
     "cpu": ("cpu", {1: ("cpuacct.usage", b""), 2: ("cpu.stat", b"usage_usec")}),
     "bytes": ("memory", {1: ("memory.usage_in_bytes", b""), 2: ("memory.current", b"")}),
+    "shmem": ("memory", {1: ("memory.stat", b"shmem"), 2: ("memory.stat", b"shmem")}),
     "oom": ("memory", {1: ("memory.oom_control", b"oom_kill"), 2: ("memory.events", b"oom_kill")}),
 }
 
@@ -120,6 +121,10 @@ class Counters:
 
     def memory_bytes(self) -> int:
         return self._read("bytes")
+
+    def bytes_in_files(self) -> int:
+        """In files that live in memory, which Linux cannot drop."""
+        return self._read("shmem")
 
     def oom_kills(self) -> int:
         return self._read("oom")

@@ -37,6 +37,10 @@ class Evidence:
         """False if there was too much to keep."""
         return self._room >= 0
 
+    def spoil(self) -> None:
+        """For a plan that changed the host, and so cannot stand for the next."""
+        self._room = -1
+
     def holds(self) -> bool:
         for (question, path), answer in self._answers.items():
             if question(path) != answer:

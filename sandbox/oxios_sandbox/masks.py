@@ -95,7 +95,7 @@ def _matches(
     base, state, passed = _locate(pattern.base, evidence)
     links += passed
     if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
-        state = _make_folder(base, view)
+        state = _make_folder(base, view, evidence)
     # A file where a folder was expected (.git, in a linked worktree) says where that folder is.
     if state == "missing" or (state == "file" and pattern not in view.protect):
         return
@@ -136,12 +136,16 @@ def _target(link: str) -> str:
         return ""
 
 
-def _make_folder(path: str, view: View) -> str:
+def _make_folder(path: str, view: View, evidence: Evidence) -> str:
     """Only what exists can be mounted on. An empty folder is something that git does not show."""
     above, name = posixpath.split(path)
     masks = (*view.hide, *view.protect)
     if not within_any(above, view.write) or any(mask.covers(above) for mask in masks):
         return "missing"
+    if evidence.error(above):
+        return "missing"
+    # The evidence says that it is missing, and would hold again if it were removed.
+    evidence.spoil()
     try:
         parent = open_exact(above, os.O_PATH | os.O_DIRECTORY)
     except OSError:

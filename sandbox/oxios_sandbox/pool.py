@@ -39,6 +39,14 @@ class _Stock:
     # The fewest that were waiting since the last trim.
     least: int = 0
     uses: int = 0
+    # Off once a mould of this recipe has failed.
+    cast: bool = True
+
+
+def _learn(stock: _Stock, shell: Shell, failure: Exception) -> None:
+    if shell.mould and type(failure) is SandboxError:
+        # Such as a host that allows no nested namespaces. Forking gives the same sandbox.
+        stock.cast = False
 
 
 class Pool:
@@ -82,7 +90,7 @@ class Pool:
                 if shell.is_current(recipe.plan):
                     return shell
             except SandboxError as error:
-                self._learn(shell, error)
+                _learn(stock, shell, error)
             self.retire(shell)
 
     def get_ready(self, recipe: Recipe) -> None:
@@ -92,13 +100,8 @@ class Pool:
                 try:
                     stock.shells[0].get_ready()
                 except (SandboxError, OSError) as error:
-                    self._learn(shell := stock.shells.popleft(), error)
+                    _learn(stock, shell := stock.shells.popleft(), error)
                     self.retire(shell)
-
-    def _learn(self, shell: Shell, failure: Exception) -> None:
-        if shell.mould and type(failure) is SandboxError:
-            # Such as a host that allows no nested namespaces. Forking gives the same sandbox.
-            self._moulds = False
 
     def retire(self, shell: Shell, recipe: Recipe | None = None, *, finished: bool = False) -> None:
         """Ends a sandbox, and makes up the numbers. Does not wait.
@@ -188,14 +191,14 @@ class Pool:
             stock.uses += 1
             if self._warm and stock.uses > 1:
                 for _ in range(max(1, self._warm - len(stock.shells))):
-                    stock.shells.append(self._seal_one(recipe))
+                    stock.shells.append(self._seal_one(recipe, self._moulds and stock.cast))
             self._make_room()
 
-    def _seal_one(self, recipe: Recipe) -> Shell:
+    def _seal_one(self, recipe: Recipe, mould: bool) -> Shell:
         shell = self.launcher.order()
         shell.era = self._era
         try:
-            shell.seal_ahead(recipe, mould=self._moulds)
+            shell.seal_ahead(recipe, mould=mould)
         except OSError:
             self.launcher.release(shell)
             raise

@@ -55,6 +55,8 @@ class Sandbox:
         self.on_close: Callable[[bool], None] = lambda finished: None
         # Called once a command is on its way.
         self.on_spawn: Callable[[], None] = lambda: None
+        # Its `close` has been put off. The monitor then sees to it, in case that never comes.
+        self.abandoned = False
         self._shell = shell
         self._lock = threading.RLock()
         self._sending = threading.Lock()
@@ -136,6 +138,9 @@ class Sandbox:
 
     def check(self, *, anew: bool = False) -> None:
         """The monitor's look at the clocks, the meter and the masks. For `anew`, see Upkeep."""
+        if self.abandoned:
+            with suppress(OSError):
+                self.close()
         now = time.monotonic()
         with self._lock:
             if self._closed or self._empty:

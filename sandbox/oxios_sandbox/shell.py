@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import select
 import socket
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from oxios_policies.patterns import within_any
 from oxios_sandbox import cgroup, layout, wire
 from oxios_sandbox.errors import Changed, Lost, SandboxError
 from oxios_sandbox.linux import open_exact
@@ -44,6 +46,8 @@ class Shell:
     era: int = 0
     # Holds each pinned folder, so that no other can take its inode number.
     _pins: dict[str, int] = field(default_factory=dict)
+    # Those that are not folders. Each can be unlinked, which drops its mount, and linked again.
+    _linked: list[str] = field(default_factory=list)
     _compared: bool = False
     # The inodes and devices of what hides a file, and a folder.
     _covers: tuple[tuple[int, ...], ...] = ()
@@ -65,8 +69,12 @@ class Shell:
             pass
 
     def seal_ahead(self, recipe: Recipe, *, mould: bool) -> None:
-        for path in recipe.plan.masks.pinned:
+        plan = recipe.plan
+        inner = [p for p in plan.roots if within_any(os.path.dirname(p), plan.roots)]
+        for path in {*plan.masks.pinned, *inner}:
             self._pins[path] = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
+            if not stat.S_ISDIR(os.fstat(self._pins[path]).st_mode):
+                self._linked.append(path)
         self.mould = mould
         self.tell({**recipe.sealing, "ahead": True, "mould": mould})
 
@@ -105,6 +113,9 @@ class Shell:
 
     def _read_ready(self) -> None:
         reply, fds = wire.next_reply(self.control)
+        if reply and len(fds) < reply.get("handles", 0):
+            wire.close_all(fds)
+            raise Lost("the kernel has too many open files")
         self.handles, self.listeners = fds[:3], fds[3:]
         if reply and "error" in reply:
             raise (Changed if reply.get("changed") else SandboxError)(reply["error"])
@@ -113,6 +124,9 @@ class Shell:
     def is_current(self, plan: Plan) -> bool:
         """Whether a sandbox that was sealed ahead shows what one sealed now would."""
         try:
+            for path in self._linked:
+                if os.readlink(f"/proc/self/fd/{self._pins[path]}") != path:
+                    return False
             # Once is enough: the files are held from here on, and the recipe's key names them.
             self._compared = self._compared or self._has_files_of(plan)
             return self._compared and self.unmasked(plan.masks) == ((), ())

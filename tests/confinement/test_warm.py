@@ -12,37 +12,11 @@ from harness import PYTHON, Sleeper, eventually
 from oxios_policies.patterns import Pattern
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
-from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command, Limits, Spec, View
+from stocked import Stocked
 
 # Prints what it can get at. Moving .git would free the hooks.
 PROBE = "cat note .env; test -w .git/hooks && echo hooks; mv .git x && mv x .git && echo moved"
-
-
-class Bench:
-    """An engine, and one spec that it has been asked for often enough to keep a stock."""
-
-    def __init__(self, engine, spec):
-        self.engine, self.pool, self.spec = engine, engine._pools["process"], spec
-
-    def run(self, line):
-        """The output, and the shell that it ran in."""
-        with self.engine.open(self.spec) as sandbox:
-            process = sandbox.spawn(Command(("sh", "-c", line), timeout=60))
-            output = b"".join(data for stream, data in process.output() if stream == 1)
-            self.exit = process.wait()
-            return output, sandbox._shell
-
-    def stock(self):
-        stocks = list(self.pool._stocks.values())
-        return list(stocks[-1].shells) if stocks else []
-
-    def waiting(self):
-        for _ in range(3):
-            self.run("true")
-        eventually(lambda: self.pool._chores.empty() and len(self.stock()) >= 2)
-        eventually(lambda: all(s.handles or readable(s.control.fileno(), 0) for s in self.stock()))
-        return self.stock()
 
 
 @pytest.fixture(params=["cast", "forked"])
@@ -55,7 +29,7 @@ def bench(request, workspace):
     view = View(top, (top,), (top,), hide=hide, protect=(Pattern(f"{top}/.git/hooks"),))
     with closing(Engine()) as engine:
         engine._pool(engine.host, "process")._moulds = request.param == "cast"
-        made = Bench(engine, Spec(view, Limits(memory_bytes=128 << 20)))
+        made = Stocked(engine, Spec(view, Limits(memory_bytes=128 << 20)))
         assert {shell.mould for shell in made.waiting()} == {request.param == "cast"}
         yield made
 

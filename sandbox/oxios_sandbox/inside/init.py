@@ -59,7 +59,7 @@ class Init:
                 return False
             self._cpu_offset = standby.cpu_seconds
             self._watch(standby.channel.fileno(), partial(self._halt, standby))
-        wire.reply(self._control, {"pid": os.getpid()}, handles)
+        wire.reply(self._control, {"pid": os.getpid(), "handles": len(handles)}, handles)
         wire.close_all(handles)
         try:
             while self._open:

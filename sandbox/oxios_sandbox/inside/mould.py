@@ -35,6 +35,7 @@ class Mould:
         with step("make a mould"):
             # This opens the counters while the host's files are in reach.
             self._is_clean()
+            self._counters.bytes_in_files()
             self._proc = root.proc_for_casts()
             self._skeleton = Skeleton()
             root.finish()
@@ -55,6 +56,8 @@ class Mould:
     def _is_clean(self) -> bool:
         """Casts take turns in one cgroup, where none may be charged for an earlier one's memory."""
         held, kills = self._counters.memory_bytes(), self._counters.oom_kills()
+        if held > layout.INIT_BYTES // 2 and self._counters.bytes_in_files() > 1 << 20:
+            return False
         # A little is left as a rule: cached files, and what Linux has yet to free.
         return held <= layout.INIT_BYTES + self._plan["memory_bytes"] // 32 and not kills
 

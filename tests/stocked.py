@@ -1,0 +1,32 @@
+"""An engine whose pool can be looked into."""
+
+from harness import eventually
+from oxios_sandbox.shell import readable
+from oxios_sandbox.spec import Command
+
+
+class Stocked:
+    """An engine, and one spec that it has been asked for often enough to keep a stock."""
+
+    def __init__(self, engine, spec):
+        self.engine, self.spec = engine, spec
+        self.pool = engine._pool(engine.host, "process")
+
+    def run(self, line):
+        """The output, and the shell that it ran in."""
+        with self.engine.open(self.spec) as sandbox:
+            process = sandbox.spawn(Command(("sh", "-c", line), timeout=60))
+            output = b"".join(data for stream, data in process.output() if stream == 1)
+            self.exit = process.wait()
+            return output, sandbox._shell
+
+    def stock(self):
+        stocks = list(self.pool._stocks.values())
+        return list(stocks[-1].shells) if stocks else []
+
+    def waiting(self):
+        for _ in range(3):
+            self.run("true")
+        eventually(lambda: self.pool._chores.empty() and len(self.stock()) >= 2)
+        eventually(lambda: all(s.handles or readable(s.control.fileno(), 0) for s in self.stock()))
+        return self.stock()
