@@ -4,7 +4,7 @@ import os
 import resource
 import subprocess
 import tempfile
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 
 import grpc
@@ -14,7 +14,8 @@ from harness import Server, eventually
 from oxios.v1.exec_pb2 import RunRequest
 from oxios_policies.patterns import Pattern
 from oxios_sandbox.engine import Engine
-from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.errors import Lost
+from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Limits, Spec, View
 from stocked import Stocked
 
@@ -81,13 +82,11 @@ def test_a_granted_file_that_was_put_back_is_writable(stocked, workspace):
     assert pool.run("echo x > f && echo written")[0] == b"written\n"
 
 
-@pytest.mark.parametrize("free", [0, 1, 2])
+@pytest.mark.parametrize("free", [1, 2, 3])
 def test_a_sandbox_whose_descriptors_did_not_all_arrive_is_not_used(stocked, workspace, free):
-    (workspace / ".env").touch()
-    pool = stocked(Spec(view_of(workspace, hide=(Pattern(f"{workspace}/.env"),))))
-    # The first in line may have been read already.
-    first = pool.engine.open(pool.spec)
+    shell = stocked(Spec(view_of(workspace))).stock()[-1]
     before, held = resource.getrlimit(resource.RLIMIT_NOFILE), []
+    eventually(lambda: readable(shell.control.fileno(), 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, before[1]), before[1]))
     try:
         with suppress(OSError):
@@ -95,14 +94,12 @@ def test_a_sandbox_whose_descriptors_did_not_all_arrive_is_not_used(stocked, wor
                 held.append(os.open(os.devnull, os.O_RDONLY))
         for _ in range(free):
             os.close(held.pop())
-        with suppress(OSError, SandboxError), pool.engine.open(pool.spec) as sandbox:
-            assert len(sandbox._shell.handles) == 3
+        with nullcontext() if free == 3 else pytest.raises(Lost, match="too many open files"):
+            shell.await_sealed()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
         for fd in held:
             os.close(fd)
-        first.close()
-    assert pool.run("echo well")[0] == b"well\n"
 
 
 def test_a_guest_has_all_its_memory_whatever_the_last_one_stored(stocked):
