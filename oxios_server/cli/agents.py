@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from oxios_server.cli import domains, listing, sessions
-from oxios_server.cli.output import print_json, print_table
+from oxios_server.cli.output import print_json, print_table, print_text
 
 if TYPE_CHECKING:
     from oxios.v1.agent_pb2 import Agent
@@ -65,4 +65,4 @@ def _print(arguments: argparse.Namespace, agent: Agent) -> None:
     named = ("id", "name", "stop", "error", "goal", "model", "link", "parent", "last_tool", "steps")
     rows = [(name, getattr(agent, name)) for name in named if getattr(agent, name)]
     print_table([("state", listing.state(agent)), *rows])
-    listing.print_text(agent.output and f"\n{agent.output}")
+    print_text(agent.output and f"\n{agent.output}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios_server.cli import domains, grants, listing, sessions
-from oxios_server.cli.output import complain, print_json
+from oxios_server.cli.output import complain, print_json, print_text
 from oxios_server.cli.surroundings import with_surroundings
 
 if TYPE_CHECKING:
@@ -135,8 +135,8 @@ def trigger(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(firing)
     else:
-        listing.print_text(firing.output)
-        listing.print_text(firing.errors, sys.stderr)
+        print_text(firing.output)
+        print_text(firing.errors, sys.stderr)
         complain(": ".join(filter(None, (listing.state(firing), firing.message))))
     return int(listing.state(firing) != "succeeded")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import oxios
@@ -37,20 +37,11 @@ def group(commands: Commands, name: str, text: str) -> Callable[..., argparse.Ar
     return action
 
 
-@contextmanager
-def session(*domains: str) -> Iterator[oxios.Kernel]:
+def session(*domains: str) -> AbstractContextManager[oxios.Kernel]:
     """OXIOS_TOKEN, or else a token for this one command, with these domains in every space."""
-    with sessions.operator() as kernel:
-        if sessions.has_token():
-            yield kernel
-            return
-        allow = [f"{domain}:{right}" for domain in domains for right in ("read", "write")]
-        terms = {"label": f"oxios {domains[0]}", "ttl": _SECONDS, "allow": allow, "spaces": "*"}
-        token = kernel.tokens.mint(grant=restriction(terms, time.time()))
-        try:
-            yield kernel.with_token(token.token)
-        finally:
-            kernel.tokens.revoke(id=token.id)
+    allow = [f"{domain}:{right}" for domain in domains for right in ("read", "write")]
+    terms = {"label": f"oxios {domains[0]}", "ttl": _SECONDS, "allow": allow, "spaces": "*"}
+    return sessions.for_one_command(lambda: restriction(terms, time.time()))
 
 
 def every(method: Callable[..., Any], field: str, **request: Any) -> Iterator[Any]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from oxios import InvalidRequest, _units
-from oxios_server.cli.output import as_dict, print_json, print_table, safe
+from oxios_server.cli.output import as_dict, print_json, print_table
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -55,8 +55,3 @@ def seconds(flag: str, text: str | None) -> float | None:
         return None if text is None else _units.duration(text)
     except ValueError as error:
         raise InvalidRequest(f"{flag}: {error}") from None
-
-
-def print_text(text: str, file: TextIO | None = None) -> None:
-    for line in text.splitlines():
-        print(safe(line.expandtabs()), file=file)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -35,3 +35,8 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
+
+
+def print_text(text: str, file: TextIO | None = None) -> None:
+    for line in text.splitlines():
+        print(safe(line.expandtabs()), file=file)

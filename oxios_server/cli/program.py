@@ -6,7 +6,7 @@ import argparse
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import oxios
@@ -17,7 +17,7 @@ from oxios.v1 import programs_pb2 as pb
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import amounts
 from oxios_server.cli import grants, program_run, sessions
-from oxios_server.cli.output import as_dict, print_json, print_table, safe
+from oxios_server.cli.output import as_dict, print_json, print_table, print_text, safe
 from oxios_server.cli.surroundings import with_surroundings
 
 if TYPE_CHECKING:
@@ -73,18 +73,9 @@ def _add_source_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@contextmanager
-def _manager(source: str = "", hosts: Iterable[str] = ()) -> Iterator[oxios.Kernel]:
+def _manager(source: str = "", hosts: Iterable[str] = ()) -> AbstractContextManager[oxios.Kernel]:
     """OXIOS_TOKEN, or else a token for this one command that reaches only the source."""
-    with sessions.operator() as kernel:
-        if sessions.has_token():
-            yield kernel
-            return
-        token = kernel.tokens.mint(grant=_manager_link(source, hosts))
-        try:
-            yield kernel.with_token(token.token)
-        finally:
-            kernel.tokens.revoke(id=token.id)
+    return sessions.for_one_command(lambda: _manager_link(source, hosts))
 
 
 def _manager_link(source: str, hosts: Iterable[str]) -> Restriction:
@@ -215,8 +206,7 @@ def show(arguments: argparse.Namespace) -> None:
     if not arguments.file:
         print_table(row for row in _facts(reply) if row[1])
         print()
-    for line in reply.text.splitlines():
-        print(safe(line.expandtabs()))
+    print_text(reply.text)
 
 
 def _facts(reply: pb.ShowProgramResponse) -> Iterator[tuple[str, str]]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios import _address
+from oxios.v1.grant_pb2 import Restriction
 from oxios_server import log
 from oxios_server.authority.keys import Keys
 from oxios_server.cli import grants
@@ -115,6 +116,20 @@ def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
         credential = Keys(open_home()).owner() if held is None else held
         with oxios.connect(address, credential) as kernel:
             yield kernel
+
+
+@contextmanager
+def for_one_command(link: Callable[[], Restriction]) -> Iterator[oxios.Kernel]:
+    """OXIOS_TOKEN, or else a token that the owner mints with `link` and revokes afterwards."""
+    with operator() as kernel:
+        if has_token():
+            yield kernel
+            return
+        token = kernel.tokens.mint(grant=link())
+        try:
+            yield kernel.with_token(token.token)
+        finally:
+            kernel.tokens.revoke(id=token.id)
 
 
 @contextmanager
