@@ -116,7 +116,7 @@ def every_parser(root):
             yield from every_parser(child)
 
 
-@pytest.mark.parametrize("each", every_parser(parser()), ids=lambda each: each.prog)
+@pytest.mark.parametrize("each", list(every_parser(parser())), ids=lambda each: each.prog)
 def test_every_command_has_help_for_every_flag(each):
     assert each.format_help()
     assert [
