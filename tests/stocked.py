@@ -1,5 +1,7 @@
 """An engine whose pool can be looked into."""
 
+import threading
+
 from harness import eventually
 from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command
@@ -24,9 +26,15 @@ class Stocked:
         stocks = list(self.pool._stocks.values())
         return list(stocks[-1].shells) if stocks else []
 
+    def settle(self):
+        """Waits until the pool has done what it has been asked so far."""
+        self.pool._chores.put((done := threading.Event()).set)
+        assert done.wait(60)
+
     def waiting(self):
         for _ in range(3):
             self.run("true")
-        eventually(lambda: self.pool._chores.empty() and len(self.stock()) >= 2)
+        self.settle()
+        assert len(self.stock()) >= 2
         eventually(lambda: all(s.handles or readable(s.control.fileno(), 0) for s in self.stock()))
         return self.stock()

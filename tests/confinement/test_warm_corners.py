@@ -45,7 +45,7 @@ def test_a_protected_folder_is_made_again_each_time_it_is_removed(stocked, works
         hooks.rmdir()
         pool.run(PLANT)
         assert os.listdir(hooks) == []
-        eventually(pool.pool._chores.empty)
+        pool.settle()
     pool.spec = Spec(view_of(workspace))
     pool.run(PLANT)
     assert os.listdir(hooks) == ["pre-commit"]
