@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from typing import Any
 
 from oxios._token import redact
@@ -14,9 +15,22 @@ _logger: Any = None
 _hears_info = False
 
 
+@contextmanager
+def _without(module: str) -> Iterator[None]:
+    """structlog loads rich wherever it is installed, for tracebacks that are never used."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(module, None)
+    try:
+        yield
+    finally:
+        if modules[module] is None:
+            del modules[module]
+
+
 def configure(level: str, *, as_json: bool) -> None:
     global _logger, _hears_info
-    import structlog
+    with _without("rich"):
+        import structlog
 
     _hears_info = level in ("debug", "info")
 

@@ -1,6 +1,7 @@
 """Jobs that call a kernel through the Python client. Each checks every result."""
 
 import atexit
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,7 @@ def bare_grpc(path, program=""):
     """A call that does nothing, or that starts a program with no sandbox, check or record."""
     import grpc
 
+    path += str(os.getpid())
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     server = subprocess.Popen([sys.executable, "-c", _BARE_SERVER, f"unix:{path}"], **pipes)
     atexit.register(server.communicate)

@@ -4,14 +4,18 @@ from rig import calls, peers, sampling
 from rig.report import Table, at_least, at_most
 
 
+def _others(workspace):
+    floor = (calls.bare_grpc, f"{workspace}.sock", "/bin/true")
+    return peers.libraries(workspace) | {"no sandbox, over gRPC": floor}
+
+
 def latency(kernel, groups, rounds):
     """All the chosen groups are interleaved in one run."""
     workspace, parts = kernel.workspace, {}
     if "exec" in groups:
         parts["/bin/true"] = (
             "bubblewrap",
-            peers.libraries(workspace)
-            | {"no sandbox, over gRPC": (calls.bare_grpc, f"{workspace}.floor", "/bin/true")},
+            _others(workspace),
             {
                 "oxios, fresh sandbox": ((calls.fresh, kernel), 0.6),
                 "oxios, fresh sandbox and new token": ((calls.narrowed, kernel), 0.7),
@@ -46,7 +50,7 @@ def latency(kernel, groups, rounds):
 
 
 def throughput(kernel, rounds, seconds):
-    subjects = peers.libraries(kernel.workspace)
+    subjects = _others(kernel.workspace)
     targets = dict.fromkeys(subjects)
     for name, job, least in (
         ("oxios, fresh sandboxes", calls.fresh, 1.1),

@@ -170,8 +170,10 @@ class Engine:
             if engine not in self._pools:
                 # A Wasm worker is a copy of its init, so that init must have served no one else.
                 moulds = engine == "process"
+                # One that waits for Wasm takes several times the memory.
+                warm = self._warm if moulds else min(self._warm, 1)
                 launcher = Launcher(_settings(host, engine))
-                self._pools[engine] = Pool(launcher, self._warm, moulds=moulds)
+                self._pools[engine] = Pool(launcher, warm, moulds=moulds)
             return self._pools[engine]
 
     def _probe(self) -> Host:

@@ -1,12 +1,13 @@
 """Sandboxes made ahead of need. Each is used once, and only if it is as good as a new one.
 
 A bare one has its namespaces and the system's folders. Once a recipe has been used twice, a stock
-is sealed with it ahead. The stock grows whenever a call finds it short, and shrinks when some of it
-goes unused.
+is sealed with it ahead. Both sorts grow in number whenever a call finds too few, and shrink when
+some go unused.
 """
 
 from __future__ import annotations
 
+import math
 import os
 import queue
 import select
@@ -26,9 +27,12 @@ from oxios_sandbox.shell import Shell
 
 _MAX_SEALED = 16
 _MAX_RECIPES = 16
+_MAX_BARE = 8
 # With this many on their way, a call that waits is short of CPU and not of sandboxes.
 _ENOUGH_UNDER_WAY = 4
-_TRIM_SECONDS = 2
+_TRIM_SECONDS = 1
+# A stock holds memory and mounts. Only the latest outlasts this much disuse.
+_KEEP_SECONDS = 60
 # Long enough for a reply to reach its caller before the clearing up competes with it.
 _DELAY_SECONDS = 0.002
 
@@ -39,6 +43,7 @@ class _Stock:
     # The fewest that were waiting since the last trim.
     least: int = 0
     uses: int = 0
+    used_at: float = 0
     # Off once a mould of this recipe has failed.
     cast: bool = True
 
@@ -50,7 +55,7 @@ def _learn(stock: _Stock, shell: Shell, failure: Exception) -> None:
 
 
 class Pool:
-    """`warm` is how many of each sort an idle pool keeps. With `moulds`, stocks are cast."""
+    """An idle stock has `warm` sandboxes, cast if `moulds`. With 0, none at all is made ahead."""
 
     def __init__(self, launcher: Launcher, warm: int, *, moulds: bool) -> None:
         self.launcher = launcher
@@ -58,6 +63,8 @@ class Pool:
         self._moulds = moulds
         self._lock = threading.Lock()
         self._bare: deque[Shell] = deque()
+        # How many bare ones to keep, and when a call last found none.
+        self._bare_wanted, self._short_at = min(warm, 1), 0.0
         # By recipe's key, the one used longest ago first.
         self._stocks: dict[str, _Stock] = {}
         self._chores: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -73,7 +80,11 @@ class Pool:
     def take_bare(self) -> Shell:
         with self._lock:
             self._drop_stale()
-            return self._bare.popleft() if self._bare else self.launcher.order()
+            if self._bare:
+                return self._bare.popleft()
+            self._bare_wanted = min(self._bare_wanted + 1, _MAX_BARE if self._warm else 0)
+            self._short_at = time.monotonic()
+            return self.launcher.order()
 
     def take_sealed(self, recipe: Recipe) -> Shell | None:
         """One that is ready for a command, if there is one."""
@@ -83,6 +94,7 @@ class Pool:
                 if not ((stock := self._stocks.get(recipe.key)) and stock.shells):
                     return None
                 shell = stock.shells.popleft()
+                stock.used_at = time.monotonic()
                 stock.least = min(stock.least, left := len(stock.shells))
             try:
                 if not shell.await_sealed() and left + 1 < _ENOUGH_UNDER_WAY:
@@ -122,7 +134,7 @@ class Pool:
             self._drop_all()
 
     def close(self) -> None:
-        self._warm = 0
+        self._warm = self._bare_wanted = 0
         self._chores.put(None)
         self._keeper.join()
         self.drop_all()
@@ -157,21 +169,30 @@ class Pool:
                 # A sandbox that cannot be made now is made, or fails aloud, when it is asked for.
                 with suppress(SandboxError, OSError):
                     chore()
-                trim_at = trim_at or time.monotonic() + _TRIM_SECONDS
+                trim_at = min(trim_at or math.inf, time.monotonic() + _TRIM_SECONDS)
             if trim_at and time.monotonic() >= trim_at:
-                trim_at = time.monotonic() + _TRIM_SECONDS if self._trim() else None
+                trim_at = self._trim()
 
-    def _trim(self) -> bool:
-        """Says whether there may be more to trim later."""
+    def _trim(self) -> float | None:
+        """Says when there may be more to trim."""
         with self._lock:
-            for stock in self._stocks.values():
-                self._release(stock.shells, stock.least - self._warm)
+            now, stocks, later = time.monotonic(), list(self._stocks.values()), []
+            for stock in stocks:
+                end = math.inf if stock is stocks[-1] else stock.used_at + _KEEP_SECONDS
+                self._release(stock.shells, stock.least - self._warm if now < end else _MAX_SEALED)
                 stock.least = len(stock.shells)
+                # Moulds that are in use come back without a word to this thread.
+                if stock.least > self._warm or now < stock.used_at + _TRIM_SECONDS:
+                    later.append(now + _TRIM_SECONDS)
+                elif stock.shells and end < math.inf:
+                    later.append(end)
+            if now >= self._short_at + _TRIM_SECONDS:
+                self._bare_wanted = min(self._bare_wanted, 1)
+                self._release(self._bare, len(self._bare) - self._bare_wanted)
+            else:
+                later.append(now + _TRIM_SECONDS)
             self._make_room()
-            return any(len(stock.shells) != self._warm for stock in self._used_stocks())
-
-    def _used_stocks(self) -> list[_Stock]:
-        return [stock for stock in self._stocks.values() if stock.shells]
+            return min(later, default=None)
 
     def _replace(self, used: Shell, recipe: Recipe | None) -> None:
         try:
@@ -179,7 +200,7 @@ class Pool:
                 self._stock_up(recipe)
             with self._lock:
                 self._drop_stale()
-                while len(self._bare) < self._warm:
+                while len(self._bare) < self._bare_wanted:
                     self._bare.append(self.launcher.order())
         finally:
             self.launcher.release(used)
@@ -188,7 +209,7 @@ class Pool:
         with self._lock:
             self._drop_stale()
             stock = self._stocks[recipe.key] = self._stocks.pop(recipe.key, _Stock())
-            stock.uses += 1
+            stock.uses, stock.used_at = stock.uses + 1, time.monotonic()
             if self._warm and stock.uses > 1:
                 for _ in range(max(1, self._warm - len(stock.shells))):
                     stock.shells.append(self._seal_one(recipe, self._moulds and stock.cast))

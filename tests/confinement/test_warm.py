@@ -10,6 +10,7 @@ import pytest
 import oxios
 from harness import PYTHON, Sleeper, eventually
 from oxios_policies.patterns import Pattern
+from oxios_sandbox import pool
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
 from oxios_sandbox.spec import Command, Limits, Spec, View
@@ -162,6 +163,24 @@ def test_the_stock_grows_with_demand_and_shrinks_after_it(bench):
         assert [box.spawn(Command(("true",))).wait().exit_code for box in boxes] == [0] * 8
     eventually(lambda: len(bench.stock()) >= 6)
     eventually(lambda: len(bench.stock()) == 2)
+
+
+def test_so_does_the_number_of_bare_sandboxes(bench):
+    with ExitStack() as held:
+        for _ in range(5):
+            held.enter_context(bench.engine.open(bench.spec, shared=True))
+        wanted = bench.pool._bare_wanted
+    assert wanted > 1
+    eventually(lambda: len(bench.pool._bare) == bench.pool._bare_wanted == 1)
+
+
+def test_only_the_latest_stock_outlasts_disuse(bench, monkeypatch):
+    monkeypatch.setattr(pool, "_KEEP_SECONDS", 0.1)
+    older = bench.pool._stocks[next(reversed(bench.pool._stocks))]
+    bench.spec = replace(bench.spec, limits=Limits(memory_bytes=64 << 20))
+    bench.waiting()
+    eventually(lambda: not older.shells)
+    assert len(bench.stock()) >= 2
 
 
 def test_other_limits_get_other_sandboxes(bench):

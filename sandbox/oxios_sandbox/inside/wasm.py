@@ -38,9 +38,8 @@ _REHEARSAL = """(module
 
 
 @cache
-def _engine(metered: bool, *, threads: bool = True) -> wasmtime.Engine:
+def _engine(metered: bool) -> wasmtime.Engine:
     config = wasmtime.Config()
-    config.parallel_compilation = threads
     config.consume_fuel = metered
     # C++ programs built with current toolchains need these.
     config.wasm_exceptions = True
@@ -64,8 +63,20 @@ def prepare() -> None:
 
 
 @cache
-def _rehearsal() -> bytearray:
-    return wasmtime.Module(_engine(False, threads=False), _REHEARSAL).serialize()
+def _rehearsal() -> bytes:
+    """Compiled by a child, which keeps the compiler's threads and pages out of the launcher."""
+    ours, theirs = os.pipe()
+    if not (child := os.fork()):
+        try:
+            with open(theirs, "wb") as pipe:
+                pipe.write(wasmtime.Module(_engine(False), _REHEARSAL).serialize())
+        finally:
+            os._exit(0)
+    os.close(theirs)
+    with open(ours, "rb") as pipe:
+        compiled = pipe.read()
+    os.waitpid(child, 0)
+    return compiled
 
 
 def preload(path: str, metered: bool) -> None:
@@ -89,7 +100,7 @@ def warm_up(plan: Message) -> None:
     store.set_wasi(
         _wasi({"argv": ["-"], "env": {"A": ""}, "wasm": {"folders": [("/", "/", False)]}})
     )
-    with suppress(NotStarted):
+    with suppress(NotStarted, wasmtime.WasmtimeError):
         _start(engine, store, wasmtime.Module.deserialize(engine, _rehearsal()))
         origin = dict(plan["assets"]).get(layout.CODE, "")
         if component := _PRELOADED.get((origin, False)):
@@ -106,7 +117,7 @@ def _rehearse(engine: wasmtime.Engine, store: wasmtime.Store, python: Component)
 
     store.set_wasi(_wasi({"argv": ["-", "-c", "print()"], "env": {}, "wasm": {"folders": []}}))
     wasm_component.connect(None, leave)
-    with suppress(NotStarted, wasmtime.WasmtimeError, wasmtime.Trap):
+    with store, suppress(NotStarted, wasmtime.WasmtimeError, wasmtime.Trap):
         wasm_component.run(store, wasm_component.entry(engine, store, python))
 
 
