@@ -8,8 +8,8 @@ from __future__ import annotations
 import json
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import Message
@@ -27,28 +27,41 @@ Door = Callable[[Rpc, Message, Callable[[Work], None]], Message]
 _MAX_NAME = 100
 
 
-@contextmanager
-def answering(door: Door) -> Iterator[int]:
-    """Yields the worker's end. Leaving stops the call in progress, and waits for its end."""
-    ours, theirs = socket.socketpair()
-    desk = _Desk(door, ours)
-    with ours, theirs:
-        (thread := threading.Thread(target=desk.serve, daemon=True)).start()
-        try:
-            yield theirs.fileno()
-        finally:
-            desk.close()
-            thread.join()
+class Desk:
+    """Answers one guest's calls. Leaving it stops the call in progress, and waits for its end."""
 
-
-class _Desk:
-    def __init__(self, door: Door, channel: socket.socket) -> None:
+    def __init__(self, door: Door) -> None:
         self._door = door
-        self._channel = channel
+        self._channel, self._theirs = socket.socketpair()
+        self._closing = threading.Lock()
         self._closed = False
         self._work: Work | None = None
+        self._thread: threading.Thread | None = None
 
-    def serve(self) -> None:
+    @property
+    def fd(self) -> int:
+        """The worker's end."""
+        return self._theirs.fileno()
+
+    def open(self) -> None:
+        """For once the guest is on its way, so that it does not wait for a thread to start."""
+        thread = threading.Thread(target=self._serve, daemon=True)
+        thread.start()
+        self._thread = thread
+
+    def __enter__(self) -> Desk:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close()
+        self._theirs.close()
+        if self._thread is None:
+            self._channel.close()
+        # If no call has begun by now, none will get as far as its handler.
+        elif self._work:
+            self._thread.join()
+
+    def _serve(self) -> None:
         try:
             while not self._closed:
                 name, arguments = frames.receive(self._channel, frames.MAX_CALL_BYTES)
@@ -59,17 +72,19 @@ class _Desk:
         except Exception:
             log.failure("a program's call of a tool failed")
         finally:
-            self.close()
+            self._close()
+            with self._closing:
+                self._channel.close()
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._closed = True
-        with suppress(OSError):
+        with self._closing, suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
         if work := self._work:
             work.stop(Stop.CANCELLED)
 
     def _bind(self, work: Work) -> None:
-        # Set before the flag is read, as `close` does the reverse: one of the two stops it.
+        # Set before the flag is read, as `_close` does the reverse: one of the two stops it.
         self._work = work
         if self._closed:
             work.stop(Stop.CANCELLED)

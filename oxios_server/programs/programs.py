@@ -173,14 +173,16 @@ class Programs:
             extras = _extras(program)
         door = self._door(program.manifest.link)
         with (
-            host.answering(door) if artifact.component else nullcontext() as tools,
+            host.Desk(door) if artifact.component else nullcontext() as desk,
             runner.start_wasm(
                 command,
                 artifact,
                 extras,
-                Hookup(tools=tools, system=recipe.system if recipe else ()),
+                Hookup(tools=desk.fd if desk else None, system=recipe.system if recipe else ()),
             ) as run,
         ):
+            if desk:
+                desk.open()
             yield run
 
     def _seen_at(self, program: Program) -> str:

@@ -230,9 +230,10 @@ def test_malformed_calls_are_refused_and_the_script_goes_on(kernel):
 
 def test_a_worker_that_announces_too_much_is_cut_off():
     with (
-        host.answering(lambda *_: pytest.fail("the gate was reached")) as fd,
-        socket.fromfd(fd, socket.AF_UNIX, socket.SOCK_STREAM) as worker,
+        host.Desk(lambda *_: pytest.fail("the gate was reached")) as desk,
+        socket.fromfd(desk.fd, socket.AF_UNIX, socket.SOCK_STREAM) as worker,
     ):
+        desk.open()
         frames.send(worker, b"\xff", b"\xff")
         assert frames.receive(worker, 1000)[0] == b"err"
         worker.sendall(struct.pack("<II", 1, frames.MAX_CALL_BYTES))
