@@ -1,6 +1,7 @@
 """Jobs that call a kernel through the Python client. Each checks every result."""
 
 import atexit
+import itertools
 import os
 import subprocess
 import sys
@@ -55,6 +56,12 @@ def fresh(kernel):
 def narrowed(kernel):
     handle = connect(kernel)
     return lambda: check(handle.narrow(ttl=60).exec.run(argv=["/bin/true"]))
+
+
+def unforeseen(kernel):
+    """Another size of scratch space each time, so that no sandbox can have been made for it."""
+    handle, sizes = connect(kernel), itertools.count(1 << 30, 4096)
+    return lambda: check(handle.narrow(scratch=next(sizes)).exec.run(argv=["/bin/true"]))
 
 
 def persistent(kernel):

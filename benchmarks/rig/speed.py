@@ -19,6 +19,7 @@ def latency(kernel, groups, rounds):
             {
                 "oxios, fresh sandbox": ((calls.fresh, kernel), 0.6),
                 "oxios, fresh sandbox and new token": ((calls.narrowed, kernel), 0.7),
+                "oxios, a grant never seen before": ((calls.unforeseen, kernel), None),
                 "oxios, persistent sandbox": ((calls.persistent, kernel), 0.4),
             },
         )
@@ -45,7 +46,7 @@ def latency(kernel, groups, rounds):
         subjects |= theirs | {name: subject for name, (subject, _) in ours.items()}
     samples = sampling.latencies(subjects, rounds)
     for title, (base, theirs, ours) in parts.items():
-        targets = dict.fromkeys(theirs) | {name: at_most(n) for name, (_, n) in ours.items()}
+        targets = dict.fromkeys(theirs) | {name: n and at_most(n) for name, (_, n) in ours.items()}
         yield Table.against(title, "ms", samples, base, targets)
 
 

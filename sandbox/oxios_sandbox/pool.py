@@ -210,14 +210,19 @@ class Pool:
             self._drop_stale()
             stock = self._stocks[recipe.key] = self._stocks.pop(recipe.key, _Stock())
             stock.uses, stock.used_at = stock.uses + 1, time.monotonic()
-            if self._warm and stock.uses > 1:
-                for _ in range(max(1, self._warm - len(stock.shells))):
-                    stock.shells.append(self._seal_one(recipe, self._moulds and stock.cast))
+            era, missing = self._era, max(1, self._warm - len(stock.shells))
             self._make_room()
+        for _ in range(missing if self._warm and stock.uses > 1 else 0):
+            # Without the lock, since it opens the workspace's files, which can hang.
+            shell = self._seal_one(recipe, self._moulds and stock.cast)
+            with self._lock:
+                shell.era = era
+                stock.shells.append(shell)
+                self._release(stock.shells, int(era != self._era))
+                self._make_room()
 
     def _seal_one(self, recipe: Recipe, mould: bool) -> Shell:
         shell = self.launcher.order()
-        shell.era = self._era
         try:
             shell.seal_ahead(recipe, mould=mould)
         except OSError:
