@@ -36,7 +36,7 @@ def register(commands: Commands) -> None:
 
 
 def _guards(host: Host) -> dict[str, str]:
-    abi, limits = host.landlock_abi, host.isolation("process")
+    abi, limits = host.landlock_abi, host.isolations["process"]
     if host.tier == "full":
         guards = {
             "files": "only granted folders are mounted, and Landlock confines them again",

@@ -136,7 +136,7 @@ class Runner:
 
     def _ended(self, exit: Exit) -> Ended:
         self._account.record("exit", outcome=exit.outcome.name.lower(), exit_code=exit.exit_code)
-        return Ended(response(exit, self._yard.engine.host.isolation("wasm")))
+        return Ended(response(exit, self._yard.engine.host.isolations["wasm"]))
 
     @contextmanager
     def _compiler(self, command: Command) -> Iterator[Sandbox]:

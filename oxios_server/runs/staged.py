@@ -37,10 +37,7 @@ class Stages:
 
     @contextmanager
     def around(self, request: RunRequest) -> Iterator[Staging]:
-        """Stages a run if the request asks for that. A stage that is not handed on is discarded."""
-        if not (request.stage or request.dry_run):
-            yield Staging(self, None, keep=False)
-            return
+        """For a run that asks to be staged. A stage that is not handed on is discarded."""
         if request.sandbox_id:
             raise InvalidRequest("a command in a persistent sandbox cannot be staged")
         caller = self._account.caller
@@ -103,16 +100,17 @@ class Stages:
 class Staging:
     """Start the command with `extras`, and pass its result through `finish`."""
 
-    def __init__(self, stages: Stages, stage: Stage | None, *, keep: bool) -> None:
+    def __init__(self, stages: Stages, stage: Stage, *, keep: bool) -> None:
         self.extras = Extras(stage=stage)
         self.kept = False
+        self._stage = stage
         self._stages = stages
         self._keep = keep
 
     def finish(self, result: RunResponse) -> RunResponse:
         """A run that was revoked or cancelled has no changes to show."""
-        if self.extras.stage and not self._stages._stopped():
-            result.stage.CopyFrom(self._stages._seal(self.extras.stage, self._keep))
+        if not self._stages._stopped():
+            result.stage.CopyFrom(self._stages._seal(self._stage, self._keep))
             self.kept = bool(result.stage.id)
         return result
 

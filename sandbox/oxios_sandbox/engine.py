@@ -38,9 +38,9 @@ class Host:
 
     @cached_property
     def isolations(self) -> dict[str, Isolation]:
-        return {engine: self.isolation(engine) for engine in ("process", "wasm")}
+        return {engine: self._isolation(engine) for engine in ("process", "wasm")}
 
-    def isolation(self, engine: str) -> Isolation:
+    def _isolation(self, engine: str) -> Isolation:
         # RLIMIT_NPROC counts per user namespace, and never applies to real root.
         by_rlimit = self.tier == "full" and os.geteuid() != 0
         return Isolation(
