@@ -14,6 +14,7 @@ from oxios_policies.grant import DEFAULT_LIMITS, Grant
 from oxios_sandbox import layout, wasm
 from oxios_sandbox.errors import Missing
 from oxios_sandbox.paths import Files
+from oxios_sandbox.process import Process
 from oxios_sandbox.result import Exit, Outcome
 from oxios_sandbox.sandbox import Sandbox
 from oxios_sandbox.spec import Command
@@ -70,12 +71,7 @@ class Runner:
             process = inside.sandbox.spawn(command)
             self.work.on_stop(lambda why: process.kill(*ending(why)))
             return Run(process, inside, self._account)
-        box = self.open(extras)
-        try:
-            return Run(box.sandbox.spawn(command), box, self._account)
-        except BaseException:
-            box.close()
-            raise
+        return self._run(self.open(extras), lambda sandbox: sandbox.spawn(command))
 
     def compile(self, command: Command, module: BinaryIO | None = None) -> wasm.Artifact:
         """`module` is a file of the home. Default: the caller's argv[0]. Raises Ended."""
@@ -101,14 +97,19 @@ class Runner:
         with artifact.file as code:
             if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
                 extras = Extras(extras.stage, (*extras.assets, (layout.CODE, code.name)))
-            box = self.open(extras, engine="wasm")
-            try:
-                memory = int(self.grant.limits["memory_bytes"])
-                process = wasm.spawn(box.sandbox, command, artifact, memory, hookup)
-                return Run(process, box, self._account)
-            except BaseException:
-                box.close()
-                raise
+            memory = int(self.grant.limits["memory_bytes"])
+            return self._run(
+                self.open(extras, engine="wasm"),
+                lambda sandbox: wasm.spawn(sandbox, command, artifact, memory, hookup),
+            )
+
+    def _run(self, box: Box, spawn: Callable[[Sandbox], Process]) -> Run:
+        """The run takes over a fresh box, which is closed if none starts."""
+        try:
+            return Run(spawn(box.sandbox), box, self._account)
+        except BaseException:
+            box.close()
+            raise
 
     @contextmanager
     def _compiling(self, command: Command) -> Iterator[wasm.Compiler]:

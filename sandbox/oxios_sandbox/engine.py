@@ -141,9 +141,9 @@ class Engine:
                 recipe = self._planner.without_namespaces(spec, shell.scratch, shared=shared)
             else:
                 recipe = self._planner.with_namespaces(spec, shared=shared)
-            if recipe.key:
-                shell = pool.take_sealed(recipe)
-            if not (shell and recipe.key):
+            if recipe.key and (sealed := pool.take_sealed(recipe)):
+                shell = sealed
+            else:
                 shell = shell or pool.take_bare()
                 shell.tell(recipe.sealing)
                 shell.await_sealed()
