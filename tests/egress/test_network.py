@@ -11,6 +11,7 @@ import pytest
 from egress.rig import fetch, grant, read_all, read_until, secret
 from harness import eventually
 from oxios_sandbox.egress import Caps, Event
+from oxios_sandbox.egress.server import Server
 
 with_and_without_secrets = pytest.mark.parametrize(
     "secrets", [[], [secret("api.test"), secret("localhost")]], ids=["plain", "secret"]
@@ -271,7 +272,17 @@ def test_close_cuts_every_connection_even_during_a_look_up(start, tcp, stack):
     assert ended.wait(10) and mock.connections == 1
 
 
-def test_closing_with_grace_delivers_a_guests_last_words(start, tcp):
+@pytest.mark.parametrize("late", [False, True], ids=["serving", "not yet serving"])
+def test_closing_with_grace_delivers_a_guests_last_words(start, tcp, monkeypatch, late):
+    if late:
+        # As on a busy machine, the proxy's thread gets no turn until it has been told to stop.
+        run = Server._run
+
+        def run_late(server):
+            eventually(lambda: server._loop._ready)
+            run(server)
+
+        monkeypatch.setattr(Server, "_run", run_late)
     heard = []
     mock = tcp(lambda sock: heard.append(read_all(sock)))
     rig = start(*grant(mock))

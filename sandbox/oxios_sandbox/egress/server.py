@@ -59,8 +59,10 @@ class Server:
     async def _serve(self) -> None:
         async with running(*(self._accept(*route) for route in self._routes)):
             await self._stopping.wait()
-            # One more turn, for what the guest connected just before it exited.
-            await asyncio.sleep(0)
+        # What the guest connected just before it exited may not have been noticed yet.
+        for route in self._routes:
+            with contextlib.suppress(OSError):
+                self._admit_waiting(*route)
         async with running(self._stopping_now.wait()) as (deadline,):
             while self._sessions and not deadline.done():
                 await asyncio.wait([deadline, *self._sessions], return_when=asyncio.FIRST_COMPLETED)
@@ -73,13 +75,15 @@ class Server:
         while True:
             await readable(listener)
             try:
-                for _ in range(self._shared.caps.connections):
-                    self._admit(listener.accept()[0], destination)
-            except BlockingIOError:
-                pass
+                self._admit_waiting(listener, destination)
             except OSError:
                 # Out of descriptors, most likely. The connection waits in the backlog.
                 await asyncio.sleep(0.1)
+
+    def _admit_waiting(self, listener: socket.socket, destination: Endpoint | None) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(self._shared.caps.connections):
+                self._admit(listener.accept()[0], destination)
 
     def _admit(self, sock: socket.socket, destination: Endpoint | None) -> None:
         guest, most = Tcp(sock), self._shared.caps.connections
