@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUF = Path(sys.executable).with_name("buf")
 # Move this on at each release, and empty WITHDRAWN.
-RELEASE = "62d4ef94d63020c51cbcda816ab910a468a15ff9"
+RELEASE = "237ea4e29bf458576441933267a7e1385eccb15c"
 WITHDRAWN = "proto/withdrawn.txt"
 # buf's exit code when it ran and has something to report.
 FINDINGS = 100

@@ -1,0 +1,58 @@
+"""The two promises to users of the release: their programs work, and what they stored opens."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from compatibility import versions
+
+pytestmark = pytest.mark.skipif(
+    not versions.has_release(), reason="needs git, and a clone with the release in its history"
+)
+OLD, NEW = "released", "today"
+CONFIG = 'version = 1\nlisten = ["unix:{home}/own.sock"]\nsync = false\ndrain = "5s"\n'
+
+
+@pytest.fixture(scope="module")
+def installed():
+    with tempfile.TemporaryDirectory(prefix="oxios-test-") as folder:
+        yield {OLD: versions.released(Path(folder, OLD)), NEW: versions.today(Path(folder, NEW))}
+
+
+@pytest.fixture
+def workspace(home):
+    (folder := home.with_name("project")).mkdir()
+    return folder
+
+
+def test_no_name_argument_flag_or_template_has_changed(installed, home):
+    old, new = (version.program("surface.py", home=home) for version in installed.values())
+    assert old["source"] != new["source"]
+    for sample in ("kernel.exec.run takes argv=", "oxios token mint --ttl VALUE", "oxios.local"):
+        assert sample in old["facts"]
+    assert sorted(set(old["facts"]) - set(new["facts"])) == []
+    now_needed = {name: set(new["needs"][name]) - set(was) for name, was in old["needs"].items()}
+    assert {name: more for name, more in now_needed.items() if more} == {}
+
+
+@pytest.mark.parametrize(("client", "kernel"), [(OLD, OLD), (OLD, NEW), (NEW, NEW)])
+def test_a_program_written_for_the_release_works(installed, home, workspace, client, kernel):
+    with installed[kernel].serving(home) as address:
+        given = {"OXIOS_ADDRESS": address, "OXIOS_TOKEN": (home / "owner.token").read_text()}
+        installed[client].program("client.py", workspace, home=home.with_name("own"), **given)
+
+
+def test_a_released_home_and_its_backup_open_whole(installed, home, workspace):
+    old, new = installed.values()
+    home.mkdir(0o700)
+    (home / "config.toml").write_text(CONFIG.format(home=home.parent))
+    with old.serving(home) as address:
+        kept = json.dumps(old.program("store.py", workspace, home=home, OXIOS_ADDRESS=address))
+    restored = home.with_name("restored")
+    new.oxios("restore", home.with_name("backup.tar.gz"), home=restored)
+    for each, flags in ((restored, ["--restored"]), (home, [])):
+        with new.serving(each) as address:
+            assert address == f"unix:{home.parent}/own.sock"
+            new.program("recall.py", workspace, kept, *flags, home=each, OXIOS_ADDRESS=address)
