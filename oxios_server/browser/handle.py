@@ -41,7 +41,9 @@ class Browser:
         )
         # A second browser on this node would lack the cookies of the first.
         self._seek(certain=not opening)
-        session = self._all.live(work.caller, self._start) if opening else self._open_session()
+        session = (
+            self._all.live(work.caller, self._start, work) if opening else self._open_session()
+        )
         with session.turn(work):
             if opening:
                 # They were the last page's.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from oxios.errors import Unavailable
 from oxios_server.authority.caller import Caller
+from oxios_server.authority.work import Work
 
 if TYPE_CHECKING:
     from oxios_server.browser.session import Session
@@ -16,12 +17,15 @@ if TYPE_CHECKING:
 MAX_PER_TREE = 8
 # Ended ones are kept a while, so that the next call can be told why.
 _MAX_ENDED = 256
+_POLL_SECONDS = 0.05
 
 
 class Browsers:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._sessions: dict[tuple[str, ...], Session] = {}
+        # The tokens whose browser is being started, each with what is set when that is over.
+        self._starting: dict[tuple[str, ...], threading.Event] = {}
 
     def last(self, caller: Caller) -> Session | None:
         """It may have ended."""
@@ -29,19 +33,33 @@ class Browsers:
 
     def holds(self, caller: Caller) -> bool:
         session = self.last(caller)
-        return session is not None and not session.ending
+        return caller.ids in self._starting or (session is not None and not session.ending)
 
-    def live(self, caller: Caller, start: Callable[[], Session]) -> Session:
-        with self._lock:
-            session = self.last(caller)
-            if session is None or session.ending:
+    def live(self, caller: Caller, start: Callable[[], Session], work: Work) -> Session:
+        """Starting is slow, so it happens outside the lock. Only this token's calls wait for it."""
+        while True:
+            with self._lock:
+                if (starting := self._starting.get(caller.ids)) is None:
+                    old = self.last(caller)
+                    if old and not old.ending:
+                        return old
+                    self._make_room(caller)
+                    self._starting[caller.ids] = threading.Event()
+                    break
+            while not starting.wait(_POLL_SECONDS):
+                work.check()
+        session = None
+        try:
+            if old:
+                # Its slot among the token's concurrent runs may be the only one.
+                old.wait()
+            return (session := start())
+        finally:
+            with self._lock:
                 if session:
-                    # Its slot among the token's concurrent runs may be the only one.
-                    session.wait()
-                self._make_room(caller)
-                self._sessions.pop(caller.ids, None)
-                session = self._sessions[caller.ids] = start()
-            return session
+                    self._sessions.pop(caller.ids, None)
+                    self._sessions[caller.ids] = session
+                self._starting.pop(caller.ids).set()
 
     def _make_room(self, caller: Caller) -> None:
         for ids in [ids for ids, each in self._sessions.items() if each.ending][:-_MAX_ENDED]:
@@ -53,5 +71,6 @@ class Browsers:
         ]
         tree.sort(key=lambda each: each.used_at)
         why = f"this token and its kin had {MAX_PER_TREE} browsers open"
-        if len(tree) >= MAX_PER_TREE and not any(each.retire(why) for each in tree):
+        starting = sum(ids[0] == caller.ids[0] for ids in self._starting)
+        if len(tree) + starting >= MAX_PER_TREE and not any(each.retire(why) for each in tree):
             raise Unavailable(f"this token and its kin have {MAX_PER_TREE} browsers busy")
