@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from oxios._extras import how_to_install
 from oxios.errors import InvalidRequest
-from oxios_policies.grant import Grant
+from oxios_policies.helper import helper_grant
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
 from oxios_sandbox.spec import Command
@@ -23,18 +23,8 @@ _SETTING = 'set "browser": {"chromium": PATH} in web.json, in the home'
 
 def prepare(runner: Runner, configured: str) -> tuple[Runner, Command, Extras]:
     """`configured` is the operator's path to Chromium, or empty."""
-    held = runner.grant
     chromium, driver = _chromium(configured), _driver()
-    # It writes no file of the token's, and takes none of its programs or variables.
-    grant = Grant(
-        read=held.read,
-        hide=held.hide,
-        aliases=held.aliases,
-        toolchains=_installation(chromium),
-        net=held.net,
-        secrets=held.secrets,
-        limits=held.limits,
-    )
+    grant = helper_grant(runner.grant, "files", "hosts", installation=_installation(chromium))
     inside = runner.asset_path("playwright", driver)
     argv = (
         f"{inside}/node",

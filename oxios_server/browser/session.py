@@ -79,7 +79,8 @@ class Session:
         self._reply, self._expected = None, True
         line = json.dumps({**call, "seconds": seconds}).encode() + b"\n"
         self._run.process.write(line, lambda: bool(work.stopped) or time.monotonic() > deadline)
-        return self._await(deadline, work)
+        # Again, since rendering may have joined up a secret that the proxy saw in pieces.
+        return self._run.scrub(self._await(deadline, work))
 
     def refusals(self) -> list[Refusal]:
         """What the proxy has refused since this was last asked."""

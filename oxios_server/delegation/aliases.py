@@ -56,7 +56,8 @@ class Aliases(Table[BoolValue]):
         own = [read_caveat(link.restriction.encode()) for link in holder.links]
         lent = given.grant
         if item.value.value:
-            lent = rules.widened(holder.grant, read_caveat(given.links[-1].restriction.encode()))
+            approved = read_caveat(given.links[-1].restriction.encode())
+            lent = rules.widened(holder.grant, approved, given.grant)
         links = {link.id: link for link in (*holder.links, *given.links)}
         # An older key never outlasts a newer one, so the first to end stays the first.
         key = min(holder.key, given.key, key=self._board.deeds.end_of)

@@ -11,6 +11,7 @@ from typing import Any
 import httpx2
 
 from oxios.errors import ContextFull, InvalidRequest, NotFound, OxiosError, Unavailable
+from oxios_sandbox.egress.scrub import Scrubber, spellings
 from oxios_server.drivers.presets import Endpoint
 from oxios_server.drivers.provider import Draft, Overrun
 
@@ -87,7 +88,8 @@ class Remote:
         return (NotFound if status == 404 else InvalidRequest)(f"{answered}: {said}")
 
     def _quoted(self, text: str) -> str:
-        text = text.replace(self.key, "[key]") if self.key else text
+        if self.key:
+            text = Scrubber(spellings(self.key, "[key]"), {self.key: "[key]"}).text(text)
         return " ".join(text.split())[:400]
 
 

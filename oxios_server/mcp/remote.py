@@ -10,7 +10,7 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from oxios.v1.exec_pb2 import Denial
-from oxios_sandbox.egress.scrub import Scrubber, spellings
+from oxios_sandbox.egress.scrub import Scrubber
 from oxios_server.mcp.config import SECRET, Remote
 from oxios_server.mcp.link import Fail
 
@@ -24,11 +24,7 @@ class Http:
             name: SECRET.sub(lambda found: values[found[1]], value).encode()
             for name, value in server.headers.items()
         }
-        replacements: dict[bytes, bytes] = {}
-        for value in values.values():
-            # Of the same length, so that base64 around it stays whole.
-            replacements |= spellings(value, "x" * len(value.encode()))
-        self._scrubber = Scrubber(replacements)
+        self._scrubber = Scrubber.blanking(values.values())
         self._max_bytes = max_bytes
         self._fail = fail
         self._bytes = 0

@@ -11,6 +11,7 @@ from oxios._scopes import normal_host
 from oxios.errors import InvalidRequest, PermissionDenied
 from oxios.v1.exec_pb2 import RunRequest
 from oxios_policies import decide
+from oxios_policies.helper import helper_grant
 from oxios_sandbox.process import STDOUT
 from oxios_server.programs.unpack import MAX_BYTES
 from oxios_server.runs.command import command_for
@@ -55,13 +56,15 @@ def fetch(runner: Runner, url: str, ref: str, archive: IO[bytes]) -> None:
     term, scope = needs(url)
     if not re.fullmatch(r"(\w[\w./+@-]*)?", ref):
         raise InvalidRequest(f"{ref!r} is not the name of a branch, a tag or a commit")
-    grant = replace(runner.grant, write=())
+    held = runner.grant
     # Files or hosts, never both: a repository that takes git over can send nothing out.
     if term == "net":
         host, _, port = scope.rpartition(":")
-        refusal, grant = decide.host(grant, host, int(port)), replace(grant, read=())
+        refusal = decide.host(held, host, int(port))
+        grant = helper_grant(held, "toolchains", "hosts", "secrets")
     else:
-        refusal, grant = decide.path(grant, scope, write=False), replace(grant, net=(), secrets=())
+        refusal = decide.path(held, scope, write=False)
+        grant = helper_grant(held, "toolchains", "files")
     if refusal:
         raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
     asked = RunRequest(argv=["/bin/sh", "-c", _FETCH, "git", url, ref or "HEAD"], env=_ENV, cwd="/")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from oxios._scopes import KINDS, join_host
 from oxios_policies import decide
 from oxios_policies.grant import Grant
+from oxios_policies.helper import HelperGrant
 from oxios_server.authority.account import Account
 from oxios_server.secrets import Secrets
 
@@ -37,13 +38,15 @@ def egress_for(grant: Grant, account: Account, secrets: Secrets) -> Egress | Non
 def secrets_of(grant: Grant, value: Callable[[str], str]) -> tuple[Secret, ...]:
     from oxios_sandbox.egress import Secret
 
-    held = ((scope.partition("@")[0], scope) for scope in grant.secrets)
+    withheld = grant.withheld_secrets if isinstance(grant, HelperGrant) else ()
+    held = ((scope.partition("@")[0], scope) for scope in (*grant.secrets, *withheld))
     return tuple(
         Secret(
             name,
             value(name),
             partial(_covers, (scope,), name),
-            partial(_covers, grant.minted_secrets or (scope,), name),
+            partial(_covers, grant.minted_secrets, name),
+            withheld=scope in withheld,
         )
         for name, scope in held
     )

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from oxios.errors import OxiosError
 from oxios.v1.exec_pb2 import OUTCOME_EXITED
-from oxios_policies.grant import Grant
+from oxios_policies.helper import helper_grant
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
 from oxios_sandbox.errors import SandboxError
@@ -33,7 +33,7 @@ def sandboxed_ripgrep(runner: Runner) -> Run | None:
         within_any(path, grant.write) for path in (program, os.path.realpath(program))
     ):
         return None
-    reader = replace(runner, grant=Grant(read=grant.read, hide=grant.hide, limits=grant.limits))
+    reader = replace(runner, grant=helper_grant(grant, "files"))
 
     def run(argv: Sequence[str]) -> Output | None:
         try:

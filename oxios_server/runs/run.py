@@ -98,6 +98,10 @@ class Run:
         refusals = self._box.egress.refusals[self._earlier_refusals :] if self._box.egress else ()
         return [exec_pb2.Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
 
+    def scrub(self, data: bytes) -> bytes:
+        """With placeholders for the secrets of this command's hosts."""
+        return self._box.egress.scrubber().whole(data) if self._box.egress else data
+
     def _explained(self, result: exec_pb2.RunResponse) -> exec_pb2.RunResponse:
         if self._box.egress:
             result.denials.extend(self.denials())

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from oxios.errors import InvalidRequest
 from oxios_policies.decide import mode_of
 from oxios_policies.grant import DEFAULT_LIMITS, Grant
+from oxios_policies.helper import helper_grant
 from oxios_sandbox import layout, wasm
 from oxios_sandbox.errors import Missing
 from oxios_sandbox.paths import Files
@@ -80,7 +81,7 @@ class Runner:
 
     def build(self, command: Command, key: str, build: Callable[[], bytes]) -> wasm.Artifact:
         """For a component of the kernel's own, which a command's own limits do not cover."""
-        unhurried = replace(self, grant=Grant(limits=DEFAULT_LIMITS))
+        unhurried = replace(self, grant=helper_grant(self.grant, limits=DEFAULT_LIMITS))
         with unhurried._compiling(replace(command, timeout=BUILD_SECONDS)) as compiler:
             artifact = compiler.built(key, build)
         self._yard.engine.preload(artifact.file.name, metered=command.fuel is not None)
@@ -144,7 +145,7 @@ class Runner:
         """No files, and the usual memory: compiling takes far more than running."""
         self.tell(f"compiling {command.argv[0]} for its first use")
         limits = {**self.grant.limits, "memory_bytes": DEFAULT_LIMITS["memory_bytes"]}
-        box = replace(self, grant=Grant(limits=limits)).open(engine="wasm")
+        box = replace(self, grant=helper_grant(self.grant, limits=limits)).open(engine="wasm")
         try:
             yield box.sandbox
         finally:

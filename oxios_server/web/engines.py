@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from oxios.v1.web_pb2 import WebResult
-
 PERIODS = ("day", "month", "year")
+# A title, an address, a snippet and a date: decoded, but not yet checked, scrubbed or shortened.
+Found = tuple[object, object, object, object]
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Engine:
     # Takes the key.
     credentials: Callable[[str], dict[str, str]]
     # Takes the parsed JSON. Raises Failed, or any error of a look-up if its shape is wrong.
-    results: Callable[[Any], Iterator[WebResult]]
+    results: Callable[[Any], Iterator[Found]]
     # What an HTTP status means to this engine.
     remedies: Mapping[int, str]
 
@@ -37,32 +36,17 @@ class Failed(Exception):
     """A well-formed answer that says the search did not happen."""
 
 
-def _result(title: object, url: object, snippet: object, published: object) -> Iterator[WebResult]:
-    if isinstance(url, str) and re.fullmatch(r"https?://\S{1,2048}", url) and url.isprintable():
-        yield WebResult(
-            title=_line(title, 300),
-            url=url,
-            snippet=_line(snippet, 1000),
-            published=_line(published, 40),
-        )
-
-
-def _line(text: object, most: int) -> str:
-    line = " ".join(text.split())[:most] if isinstance(text, str) else ""
-    return line.encode(errors="replace").decode()
-
-
 def _searxng_parameters(query: Query) -> dict[str, str]:
     period = {"time_range": query.within} if query.within else {}
     return {"q": query.text, "format": "json", **period}
 
 
-def _searxng_results(answer: Any) -> Iterator[WebResult]:
+def _searxng_results(answer: Any) -> Iterator[Found]:
     if not answer["results"] and (silent := answer.get("unresponsive_engines")):
         causes = ", ".join(f"{name} ({why})" for name, why, *_ in silent)
-        raise Failed(f"its sources did not answer: {_line(causes, 300)}")
+        raise Failed(f"its sources did not answer: {causes}")
     for item in answer["results"]:
-        yield from _result(*map(item.get, ("title", "url", "content", "publishedDate")))
+        yield item.get("title"), item.get("url"), item.get("content"), item.get("publishedDate")
 
 
 def _brave_parameters(query: Query) -> dict[str, str]:
@@ -70,13 +54,13 @@ def _brave_parameters(query: Query) -> dict[str, str]:
     return {"q": query.text, "count": "20", "text_decorations": "false", **period}
 
 
-def _brave_results(answer: Any) -> Iterator[WebResult]:
+def _brave_results(answer: Any) -> Iterator[Found]:
     if answer["type"] != "search":
         raise KeyError("type")
     # It leaves "web" out when nothing was found.
     for item in (answer.get("web") or {}).get("results", ()):
         title, snippet = (html.unescape(item.get(name) or "") for name in ("title", "description"))
-        yield from _result(title, item.get("url"), snippet, item.get("page_age"))
+        yield title, item.get("url"), snippet, item.get("page_age")
 
 
 ENGINES = {

@@ -14,7 +14,7 @@ from google.protobuf import json_format
 from oxios.errors import DeadlineExceeded, InvalidRequest, PermissionDenied, Unavailable
 from oxios.v1.exec_pb2 import OUTCOME_TIMED_OUT
 from oxios.v1.web_pb2 import FetchWebPageResponse
-from oxios_policies.grant import Grant
+from oxios_policies.helper import helper_grant
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
 from oxios_sandbox.spec import Command
@@ -45,7 +45,7 @@ def download(runner: Runner, url: str, raw: bool, seconds: float | None) -> Fetc
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     needed = {os.path.realpath(sys.base_prefix), *_library_folders()}
     toolchains = tuple(path for path in needed if not within_any(path, layout.SYSTEM))
-    grant = Grant(toolchains=toolchains, net=held.net, secrets=held.secrets, limits=held.limits)
+    grant = helper_grant(held, "hosts", installation=toolchains)
     argv = (python, "-I", "-S", runner.asset_path("reader.py", _READER), *_library_folders())
     most = int(min(MAX_PAGE_BYTES, held.limits["output_bytes"]))
     request = json.dumps({"url": url, "raw": raw, "max_bytes": most}).encode()
@@ -63,7 +63,8 @@ def download(runner: Runner, url: str, raw: bool, seconds: float | None) -> Fetc
         last = result.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
         raise Unavailable(f"cannot fetch {url}: the reader failed: {result.message or last}")
     try:
-        reply = json.loads(result.stdout)
+        # Again, since decoding the page may have joined up a secret that the proxy saw in pieces.
+        reply = json.loads(run.scrub(result.stdout))
         if "error" not in reply:
             return json_format.ParseDict(reply["page"], FetchWebPageResponse())
         cause = " ".join(reply["error"][:500].split())

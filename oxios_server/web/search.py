@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import json
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from urllib.parse import urlsplit
@@ -13,11 +15,11 @@ import httpx2
 from oxios.errors import DeadlineExceeded, InvalidRequest, Unavailable
 from oxios.v1.web_pb2 import WebResult
 from oxios_sandbox.egress.addresses import is_loopback
-from oxios_sandbox.egress.scrub import Scrubber, spellings
+from oxios_sandbox.egress.scrub import Scrubber
 from oxios_sandbox.egress.trust import kernel_roots, verifying_context
 from oxios_server.authority.work import Work
 from oxios_server.web.config import Search
-from oxios_server.web.engines import ENGINES, Failed, Query
+from oxios_server.web.engines import ENGINES, Failed, Found, Query
 
 MAX_RESULTS = 50
 _MAX_ANSWER_BYTES = 4 << 20
@@ -27,6 +29,7 @@ def ask(settings: Search, key: str, query: Query, work: Work) -> list[WebResult]
     if not (key.isascii() and key.isprintable() and key == key.strip()):
         raise InvalidRequest(f"the secret {settings.secret} cannot go in an HTTP header")
     name = f"the search engine ({settings.engine})"
+    scrubber = Scrubber.blanking([key])
     try:
         # Not asyncio.run, which would wait for a name look-up that hangs.
         loop = asyncio.new_event_loop()
@@ -35,8 +38,8 @@ def ask(settings: Search, key: str, query: Query, work: Work) -> list[WebResult]
         finally:
             loop.run_until_complete(loop.shutdown_asyncgens())
             loop.close()
-        found = ENGINES[settings.engine].results(json.loads(_without(key, body)))
-        return list(islice(found, MAX_RESULTS))
+        found = ENGINES[settings.engine].results(json.loads(body))
+        return list(islice(_results(found, scrubber), MAX_RESULTS))
     except asyncio.CancelledError:
         work.check()
         raise
@@ -48,15 +51,27 @@ def ask(settings: Search, key: str, query: Query, work: Work) -> list[WebResult]
         # Only the type: the message may quote what was sent or received.
         raise Unavailable(f"{name} broke off its answer: {type(error).__name__}") from None
     except Failed as error:
-        raise Unavailable(f"{name} failed: {error}") from None
+        raise Unavailable(f"{name} failed: {_line(str(error), 400, scrubber)}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Unavailable(f"{name} did not answer with search results") from None
 
 
-def _without(key: str, body: bytes) -> bytes:
-    # Written anew first, so that no choice of JSON escapes hides the key.
-    plain = json.dumps(json.loads(body)).encode()
-    return Scrubber(spellings(key, "x" * len(key))).whole(plain) if key else plain
+def _results(found: Iterable[Found], scrubber: Scrubber) -> Iterator[WebResult]:
+    for title, url, snippet, published in found:
+        if isinstance(url, str) and re.fullmatch(r"https?://\S{1,2048}", url) and url.isprintable():
+            yield WebResult(
+                title=_line(title, 300, scrubber),
+                url=scrubber.text(url),
+                snippet=_line(snippet, 1000, scrubber),
+                published=_line(published, 40, scrubber),
+            )
+
+
+def _line(text: object, most: int, scrubber: Scrubber) -> str:
+    """Scrubbed once nothing is left to decode, and before a cut could leave a part of the key."""
+    if not isinstance(text, str):
+        return ""
+    return scrubber.text(" ".join(scrubber.text(text).split()))[:most]
 
 
 async def _download(settings: Search, key: str, query: Query, work: Work) -> bytes:

@@ -6,6 +6,7 @@ it back: its patterns, limits, expiry and binding apply to the added authority t
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,12 +18,19 @@ from oxios_policies.patterns import Pattern, bind, within_any
 _ADDED = ("read", "write", *(name for name, kind in KINDS.items() if not kind.is_filter))
 
 
-def widened(held: Grant, approved: Restriction) -> Grant:
+def widened(held: Grant, approved: Restriction, approver: Grant) -> Grant:
     """`held` plus what an approval names, until the approval expires."""
     both = as_restriction(replace(held, hide=(), protect=()))
     both.MergeFrom(approved)
     union = first(both)
-    grant = replace(held, **{name: getattr(union, name) for name in _ADDED})
+    # Naming a port allows clear text, unless the approver was minted the secret for any port.
+    secrets = KINDS["secrets"]
+    minted = held.minted_secrets + tuple(
+        scope
+        for scope in map(secrets.normal, approved.secrets.names)
+        if not secrets.covers(approver.minted_secrets, re.sub(r":\d+$", "", scope))
+    )
+    grant = replace(held, minted_secrets=minted, **{name: getattr(union, name) for name in _ADDED})
     return narrow(grant, Restriction(expires_at=approved.expires_at))
 
 

@@ -11,7 +11,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from oxios.errors import Unavailable
-from oxios_policies.grant import DEFAULT_LIMITS, Grant
+from oxios_policies.grant import DEFAULT_LIMITS
+from oxios_policies.helper import helper_grant
 from oxios_sandbox.spec import Command
 from oxios_server.programs.library import Program, Recipe
 from oxios_server.programs.manifest import About, Argument, Capabilities, Manifest, Tool
@@ -85,7 +86,7 @@ def _build(package: Path, runner: Runner) -> bytes:
     """In a sandbox that has none of the caller's files, variables or hosts."""
     python = os.path.realpath(sys.executable)
     installation = {os.path.realpath(sys.base_prefix), python, str(package)} - {"/", "/usr"}
-    grant = Grant(toolchains=tuple(installation), limits=DEFAULT_LIMITS)
+    grant = helper_grant(runner.grant, installation=installation, limits=DEFAULT_LIMITS)
     guest = runner.asset_path("guest", str(_GUEST))
     argv = (python, "-I", "-S", "-c", _BUILD, str(package), guest)
     # Some installations find their libpython only through this.

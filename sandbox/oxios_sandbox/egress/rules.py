@@ -16,6 +16,8 @@ class Secret:
     applies: Callable[[str, int], bool] = field(repr=False)
     # Where it applied before the grant was narrowed, if that is wider.
     minted: Callable[[str, int], bool] | None = field(default=None, repr=False)
+    # Taken out of replies, and never sent.
+    withheld: bool = False
 
 
 @dataclass(frozen=True)

@@ -235,12 +235,14 @@ class Session:
         safe = [
             secret
             for secret in upstream.secrets
-            if target.tls or may_send_in_clear(secret, host, port, upstream.address)
+            if not secret.withheld
+            and (target.tls or may_send_in_clear(secret, host, port, upstream.address))
         ]
         headers = [(name, vault.reveal(value, safe, sent)) for name, value in headers]
         for secret in upstream.secrets:
             if secret not in safe and any(vault.reveal(v, [secret], {}) != v for _, v in headers):
                 where = join_authority(host, port)
-                reason = f"the secret {secret.name} is not sent to {where} in clear text: use https"
+                how = "by the web tools" if secret.withheld else "in clear text: use https"
+                reason = f"the secret {secret.name} is not sent to {where} {how}"
                 raise self._dialer.refuse(host, port, reason)
         return headers

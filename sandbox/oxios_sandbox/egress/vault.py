@@ -26,8 +26,9 @@ def may_send_in_clear(secret: Secret, host: str, port: int, address: str) -> boo
     if is_loopback(address):
         return True
     # A grant that also covers port 1 named no port, and narrowing it to one must not add anything.
-    any_port = (secret.minted or secret.applies)(host, 1)
-    return port in _PLAIN_HTTP_PORTS and secret.applies(host, port) and not any_port
+    minted = secret.minted or secret.applies
+    singled_out = minted(host, port) and not minted(host, 1)
+    return port in _PLAIN_HTTP_PORTS and secret.applies(host, port) and singled_out
 
 
 class Vault:
@@ -36,6 +37,7 @@ class Vault:
         self.placeholders: dict[str, str] = {}
         self._patterns: dict[str, re.Pattern[bytes]] = {}
         self._spellings: dict[bytes, bytes] = {}
+        self._values: dict[str, str] = {}
         for secret in secrets:
             value = secret.value
             if not value or not value.isprintable() or value != value.strip():
@@ -47,6 +49,7 @@ class Vault:
             if secret.name not in self.placeholders:
                 self._add_placeholder(secret.name)
             self._spellings |= spellings(secret.value, self.placeholders[secret.name])
+            self._values[secret.value] = self.placeholders[secret.name]
 
     def _add_placeholder(self, name: str) -> None:
         # Where percent-encoding would change the value, a "+" shows whether the client applied it.
@@ -61,7 +64,7 @@ class Vault:
         return tuple(s for s in self._secrets if any(s.applies(name, port) for name in names))
 
     def scrubber(self, sent: Mapping[bytes, bytes] | None = None) -> Scrubber:
-        return Scrubber({**self._spellings, **(sent or {})})
+        return Scrubber({**self._spellings, **(sent or {})}, self._values)
 
     def reveal(self, header: bytes, secrets: Iterable[Secret], sent: dict[bytes, bytes]) -> bytes:
         """The header with real values. Adds to `sent` each base64 text made, and its original."""
