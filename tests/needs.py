@@ -16,6 +16,9 @@ INDIRECT = {
     "npm": r"a_days_work",
     "bwrap": r"test_without_namespaces",
     "ps": r"looking around",
+    "git-lfs": r"lfs",
+    "gpg": r"gpg",
+    "man": r"_manual_page",
 }
 MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
 # Debian keeps the server's programs off the PATH.

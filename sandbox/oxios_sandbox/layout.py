@@ -27,14 +27,24 @@ SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"),
     "/sys/devices/system/cpu",
 )
-# /etc holds credentials, so it is shown by name. A closing * matches any ending.
+# /etc and /var hold credentials, so they are shown by name. A * matches within one name.
 ETC = (
     *("alternatives", "ld.so.cache", "localtime", "timezone", "os-release", "debian_version"),
     *("mime.types", "protocols", "services", "terminfo", "inputrc", "fonts", "magic"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs"),
     *("pki/tls/cert.pem", "pki/tls/openssl.cnf", "ca-certificates", "crypto-policies"),
     *("java*", "python3*", "maven/m2.conf", "maven/logging", "R", "chromium.d"),
+    *("ld.so.conf", "ld.so.conf.d", "ld-musl-*", "*-release", "locale.alias", "shells", "gnutls"),
+    *("manpath.config", "man_db.conf", "man.conf", "groff", "papersize", "dpkg/origins"),
+    *("vim", "vimrc", "nanorc", "emacs", "texmf", "ghostscript", "ImageMagick-*", "libreoffice"),
+    *("xml", "sgml", "dictionaries-common", "php/*/mods-available", "php/*/cli/conf.d"),
+    *("mono", "dotnet", "ocamlfind.conf", "clang", "octave*"),
 )
+VAR = (
+    *("cache/man", "cache/fontconfig", "lib/dpkg", "lib/rpm", "lib/pacman/local", "lib/gems"),
+    *("lib/ghc", "lib/texmf", "lib/ghostscript", "lib/aspell", "lib/dictionaries-common"),
+)
+_BY_NAME = (*(f"/etc/{name}" for name in ETC), *(f"/var/{name}" for name in VAR))
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 
 
@@ -49,7 +59,7 @@ def guest_ids() -> tuple[int, int]:
 
 @cache
 def _system_folders() -> list[str]:
-    above = {os.path.dirname(f"/etc/{entry}") for entry in ETC}
+    above = {os.path.dirname(path.partition("*")[0]) for path in _BY_NAME}
     return ["/", *filter(os.path.isdir, sorted(above))]
 
 
@@ -64,9 +74,18 @@ def system_version() -> list[int]:
 
 def system_paths() -> list[str]:
     """The parts of the host that every guest may read, as far as they exist."""
-    paths = list(SYSTEM)
-    names = os.listdir("/etc")
-    for entry in ETC:
-        found = [n for n in names if n.startswith(entry[:-1])] if entry.endswith("*") else [entry]
-        paths += (f"/etc/{name}" for name in found)
-    return [path for path in paths if os.path.exists(path)]
+    named = (found for path in _BY_NAME for found in _matching(path))
+    return [path for path in dict.fromkeys([*SYSTEM, *named]) if os.path.exists(path)]
+
+
+def _matching(path: str) -> list[str]:
+    """Without glob, which would load re into the launcher that every sandbox is forked from."""
+    before, star, after = path.partition("*")
+    if not star:
+        return [path]
+    folder, start = os.path.split(before)
+    end, slash, beneath = after.partition("/")
+    names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
+    return [
+        f"{folder}/{n}{slash}{beneath}" for n in names if n.startswith(start) and n.endswith(end)
+    ]
