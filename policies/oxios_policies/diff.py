@@ -2,6 +2,9 @@
 
 It is sound: if it finds nothing, there is nothing. Where it can show neither that a mask is still
 covered nor a path that escapes, it reports that as a gain which is not certain.
+
+A resource counts as soon as it is held. A looser bound counts only if the grant can do something
+that it bounds: more memory is no gain to a grant that can run nothing.
 """
 
 from __future__ import annotations
@@ -9,13 +12,14 @@ from __future__ import annotations
 import itertools
 import math
 import posixpath
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from oxios._catalog import catalog
 from oxios._scopes import KINDS, split_host
 from oxios._terms import AMOUNTS
 from oxios_policies import decide
+from oxios_policies.bounds import callable_rpcs, terms_in_effect
 from oxios_policies.grant import Grant
 from oxios_policies.inclusion import escapes
 from oxios_policies.patterns import Pattern, within, within_any
@@ -34,6 +38,7 @@ _VERBS = {
     "certificates": "be used with",
 }
 _FILLERS = ("example", "z9", "0")
+_LOOPBACK = re.compile(r"localhost|127(\.[0-9]+){3}|\[::1\]")
 
 
 @dataclass(frozen=True)
@@ -48,34 +53,52 @@ class Gain:
 
 def gains(old: Grant, new: Grant) -> Iterator[Gain]:
     """Both must have been made at time 0, so that an expiry is a time to live."""
+    felt = terms_in_effect(new)
     yield from _paths(old, new, "read", "read", new.read)
     yield from _paths(old, new, "write", "write", new.write)
     # Commands read toolchains too, though the file tools do not.
     before, after = (replace(grant, read=grant.read + grant.toolchains) for grant in (old, new))
     only_there = tuple(path for path in new.toolchains if not within_any(path, new.read))
     yield from _paths(before, after, "toolchains", "read", only_there)
-    yield from _creatable(old, new)
     for kind in KINDS:
-        if kind != "toolchains":
+        if KINDS[kind].is_filter:
+            yield from _let_through(old, new, kind) if kind in felt else ()
+        elif kind != "toolchains" and (kind != "spaces" or kind in felt):
             yield from _names(old, new, kind)
     yield from _in_clear(old, new)
-    yield from raised("limits", old.limits, new.limits)
-    if old.expires_at is not None and (new.expires_at is None or new.expires_at > old.expires_at):
+    yield from raised("limits", old.limits, new.limits, new)
+    if "ttl" in felt and _end(new) > _end(old):
         yield Gain("ttl", "last", f"longer than {old.expires_at:.12g} s")
-    # A variable can change what any command does, and so can the lack of one.
+    if "env" in felt:
+        yield from _creatable(old, new)
+        yield from _variables(old, new)
+
+
+def raised(
+    part: str, old: Mapping[str, float], new: Mapping[str, float], grant: Grant | None = None
+) -> Iterator[Gain]:
+    """`part` is limits or budget, and the amounts go by the names of its fields.
+
+    An amount that the new `grant` has no way to use is left out.
+    """
+    felt = terms_in_effect(grant) if grant else AMOUNTS
+    for term, (section, name, _) in AMOUNTS.items():
+        if section == part and term in felt and new.get(name, math.inf) > old.get(name, math.inf):
+            bound = f"up to {new[name]:.15g}" if name in new else "with no bound"
+            yield Gain(term, "use", f"more than {old[name]:.15g} {name.replace('_', ' ')}, {bound}")
+
+
+def _end(grant: Grant) -> float:
+    return math.inf if grant.expires_at is None else grant.expires_at
+
+
+def _variables(old: Grant, new: Grant) -> Iterator[Gain]:
+    """A variable can change what any command does, and so can the lack of one."""
     for name in sorted({*old.env, *new.env}):
         if name not in new.env:
             yield Gain("env", "run commands without", name)
         elif new.env[name] != old.env.get(name):
             yield Gain("env", "run commands with", f"{name}={new.env[name]}")
-
-
-def raised(part: str, old: Mapping[str, float], new: Mapping[str, float]) -> Iterator[Gain]:
-    """`part` is limits or budget, and the amounts go by the names of its fields."""
-    for term, (section, name, _) in AMOUNTS.items():
-        if section == part and new.get(name, math.inf) > old.get(name, math.inf):
-            bound = f"up to {new[name]:.15g}" if name in new else "with no bound"
-            yield Gain(term, "use", f"more than {old[name]:.15g} {name.replace('_', ' ')}, {bound}")
 
 
 def _masks(grant: Grant, write: bool) -> tuple[Pattern, ...]:
@@ -124,37 +147,53 @@ def _creatable(old: Grant, new: Grant) -> Iterator[Gain]:
 
 def _in_clear(old: Grant, new: Grant) -> Iterator[Gain]:
     """A secret goes over plain HTTP only where its scope names the port, so that is a gain."""
-    for scope in new.secrets:
-        host, port = split_host(scope)
-        if port in ("80", "8080") and KINDS["secrets"].covers(old.secrets, scope):
-            # The old grant allowed it only if none of its scopes for any port reaches these hosts.
-            portless = (held for held in old.secrets if not split_host(held)[1])
-            still = [held for held in new.secrets if not split_host(held)[1]]
-            shared = filter(None, (KINDS["secrets"].meet(held, host) for held in portless))
-            for each in (each for each in shared if not KINDS["secrets"].covers(still, each)):
-                yield Gain("secrets", "send in clear text", f"{each}:{port}")
+    scopes = (*old.secrets, *new.secrets)
+    # Hosts form a tree, so one name under each wildcard stands for all that no scope singles out.
+    filler = next(name for name in _made_up("example") if name not in " ".join(scopes))
+    for place in dict.fromkeys(split_host(scope)[0].replace("*", filler) for scope in scopes):
+        for port in (80, 8080):
+            if _goes_in_clear(new, place, port) and not _goes_in_clear(old, place, port):
+                yield Gain("secrets", "send in clear text", f"{place}:{port}")
+
+
+def _goes_in_clear(grant: Grant, place: str, port: int) -> bool:
+    """The proxy's rule for NAME@HOST. On loopback, whatever may be sent may be sent in clear."""
+    if _LOOPBACK.fullmatch(place.partition("@")[2]):
+        return False
+    covers = KINDS["secrets"].covers
+    return covers(grant.secrets, f"{place}:{port}") and not covers(grant.secrets, f"{place}:1")
 
 
 def _names(old: Grant, new: Grant, kind: str) -> Iterator[Gain]:
-    held, wanted, rules = getattr(old, kind), getattr(new, kind), KINDS[kind]
-    if held is None:
-        return
-    if wanted is None:
-        free = (name for name in _unfiltered(new, kind) if name not in held)
-        yield Gain(kind, _VERBS[kind], next(free))
-        return
-    for scope in wanted:
+    held, rules = getattr(old, kind), KINDS[kind]
+    for scope in getattr(new, kind):
         if not rules.covers(held, scope):
-            examples = [scope] if rules.is_filter else _instances(kind, scope)
-            free = (name for name in examples if not rules.covers(held, name))
+            free = (name for name in _instances(kind, scope) if not rules.covers(held, name))
             yield Gain(kind, _VERBS[kind], next(free, scope))
 
 
-def _unfiltered(grant: Grant, kind: str) -> Iterator[str]:
+def _let_through(old: Grant, new: Grant, kind: str) -> Iterator[Gain]:
+    """What the old filter stopped, and the new grant holds and lets through."""
+    held, wanted = getattr(old, kind), getattr(new, kind)
+    if held is None:
+        return
+    passing: Iterable[str]
     if kind == "tools":
-        yield from (r.tool for r in catalog().values() if r.listed and not decide.rpc(grant, r))
+        passing = dict.fromkeys(rpc.tool for rpc in callable_rpcs(new))
+    elif kind == "certificates":
+        passing = ["no certificate"] if wanted is None else wanted
+    elif wanted is None:
+        other = next(name for name in _made_up("sh") if not {name, f"{name}.wasm"} & {*held})
+        passing = [name for name in (other, f"{other}.wasm") if not decide.command(new, [name])]
+        passing += [] if decide.shell(new) else ["a shell line"]
     else:
-        yield "no certificate" if kind == "certificates" else "sh"
+        passing = [name for name in wanted if not decide.command(new, [name])]
+    found = [Gain(kind, _VERBS[kind], name) for name in passing if name not in held]
+    yield from found[:1] if wanted is None else found
+
+
+def _made_up(first: str) -> Iterator[str]:
+    yield first
     yield from (f"other-{number}" for number in itertools.count(1))
 
 

@@ -111,6 +111,9 @@ def policy(workspace, capsys, monkeypatch):
     return run
 
 
+# What a bound needs, to have anything to bound.
+ABLE = 'exec=["argv","wasm"]\nmodels=["p/m"]\nallow=["memory:read"]\n'
+BOUNDS = {"commands", "spaces", "certificates", "ttl", *AMOUNTS}
 # For each key: a policy, and one that grants more.
 WIDER = {
     "read": ('read=["src"]', 'read=["src-old", "src"]'),
@@ -141,7 +144,7 @@ def test_every_key_of_a_policy_is_compared():
 
 @pytest.mark.parametrize("term", WIDER)
 def test_a_wider_policy_is_told_from_a_narrower_one(policy, term):
-    narrow, wide = WIDER[term]
+    narrow, wide = (ABLE * (term in BOUNDS) + text for text in WIDER[term])
     code, found, _ = policy("diff", narrow, wide)
     assert code == 1 and term in {gain["term"] for gain in found if gain["certain"]}
     assert policy("diff", wide, narrow)[:2] == (0, [])
@@ -165,7 +168,7 @@ def test_a_wider_policy_is_told_from_a_narrower_one(policy, term):
 def test_what_is_dropped_or_reached_through_a_link_counts(policy, workspace, old, new, said):
     (workspace / "link").symlink_to("/usr")
     (workspace / "alias").symlink_to("target")
-    code, out, _ = policy("diff", old, new, flags=())
+    code, out, _ = policy("diff", ABLE + old, ABLE + new, flags=())
     assert code == 1 and said.format(workspace) in out
 
 
