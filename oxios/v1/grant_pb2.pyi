@@ -386,10 +386,31 @@ class Origin(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CachesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OWNER_FIELD_NUMBER: _builtins.int
     ALIASES_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     HOME_FILES_FIELD_NUMBER: _builtins.int
+    CACHES_FIELD_NUMBER: _builtins.int
     owner: _builtins.bool
     """The owner's credential. Any further link takes this away."""
     @_builtins.property
@@ -404,6 +425,12 @@ class Origin(_message.Message):
     def home_files(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Small files for each sandbox's private home, by relative path."""
 
+    @_builtins.property
+    def caches(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Package managers' caches: a relative path in the private home, and the folder that it links to.
+        One that is among the token's toolchains can be written to, and the writes end with the sandbox.
+        """
+
     def __init__(
         self,
         *,
@@ -411,10 +438,11 @@ class Origin(_message.Message):
         aliases: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         home_files: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        caches: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "env", b"env", "home_files", b"home_files", "owner", b"owner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "caches", b"caches", "env", b"env", "home_files", b"home_files", "owner", b"owner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

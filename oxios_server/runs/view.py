@@ -54,6 +54,7 @@ class Reserved:
             # Only what overlaps the grant, since each pattern costs a look-up at every call.
             protect=(*_overlapping(self.protect, grant.write), *grant.protect),
             aliases=tuple(grant.aliases.items()),
+            caches=tuple(sorted(grant.caches.items())),
         )
 
 

@@ -17,6 +17,7 @@ from oxios_policies.patterns import Pattern, bind
 
 # Bounds the work that one hand-made token can cause.
 MAX_ENTRIES = 256
+MAX_CACHES = 32
 DEFAULT_LIMITS = {
     "memory_bytes": 4 << 30,
     "processes": 1024,
@@ -56,6 +57,7 @@ class Grant:
     aliases: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     home_files: Mapping[str, str] = field(default_factory=dict)
+    caches: Mapping[str, str] = field(default_factory=dict)
 
 
 def effective(links: Sequence[Restriction]) -> Grant:
@@ -73,7 +75,10 @@ def first(link: Restriction) -> Grant:
         aliases=dict(link.origin.aliases),
         env=dict(link.origin.env),
         home_files=dict(link.origin.home_files),
+        caches={name: normal_path(path, "", {}) for name, path in link.origin.caches.items()},
     )
+    if len(grant.caches) > MAX_CACHES:
+        raise ValueError(f"a token can hold at most {MAX_CACHES} caches")
     grant = _moved(grant, link)
     named = {name: _outermost(_kind(name), held) for name, held in _named(grant, link).items()}
     grant = replace(grant, **named, limits={**DEFAULT_LIMITS, **amounts(link.limits)})  # type: ignore[arg-type]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,8 +19,6 @@ from oxios_sandbox.spelling import evades_mounts
 
 FULL_TIER_REMEDY = "allow user namespaces (oxios doctor says how)"
 _OURS = ("/proc", "/dev", layout.PRIVATE)
-_PUBLIC_PROC = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/uptime")
-_PUBLIC_ETC = ("/etc/passwd", "/etc/group", "/etc/nsswitch.conf")
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,24 @@ class Plan:
     evidence: Evidence
     # The host's path behind each mount that the guest can see, by the guest's path.
     sources: dict[str, str] = field(default_factory=dict)
+    # Operations that hold what a guest writes, and so are done anew for each sandbox of a mould.
+    last: list[tuple[Any, ...]] = field(default_factory=list)
+    # Whatever else the tier's init is told.
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+def caches(view: View, evidence: Evidence) -> dict[str, str]:
+    """Those that the token still holds, and that have not been cleared away since it was minted."""
+    held = ((name, path) for name, path in view.caches if within_any(path, view.toolchains))
+    return {name: path for name, path in held if not evidence.error(path)}
 
 
 def _roots(view: View, evidence: Evidence) -> dict[str, bool]:
     """Outer ones first. One is left out if an outer one already gives as much."""
     write = outermost(_spread(view.write, evidence))
-    read = outermost(_spread(view.read + view.toolchains, evidence))
+    gone = {path for _, path in view.caches if evidence.error(path) == errno.ENOENT}
+    toolchains = [path for path in view.toolchains if path not in gone]
+    read = outermost(_spread([*view.read, *toolchains], evidence))
     roots = dict.fromkeys((p for p in read if not within_any(p, write)), False)
     roots.update(dict.fromkeys(write, True))
     for path, writable in roots.items():
@@ -94,7 +103,9 @@ def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[
     return roots, found
 
 
-def _home_files(spec: Spec, found: Masks, home: str) -> Iterator[tuple[str, str, str]]:
+def home_files(
+    spec: Spec, found: Masks, home: str, links: dict[str, str]
+) -> Iterator[tuple[str, str, str]]:
     files = dict(spec.home_files)
     workspace = spec.view.workspace
     names = [path[len(workspace) :] for path in found.hidden if within(path, workspace or "-")]
@@ -103,10 +114,13 @@ def _home_files(spec: Spec, found: Masks, home: str) -> Iterator[tuple[str, str,
         lines = ("".join(f"\\{c}" if c in "*?[\\ " else c for c in name) for name in names)
         ignore = os.fsencode("".join(f"{line}\n" for line in lines))
         files[".config/git/ignore"] = ignore + files.get(".config/git/ignore", b"")
-    for name, content in files.items():
+    for name in (*files, *links):
         if name.startswith("/") or ".." in components(name):
             raise BadInput(f"{name!r} is not a path inside the home")
+    for name, content in files.items():
         yield "write", f"{home}/{name}", content.decode("latin-1")
+    # After the files, so that none is written through a link.
+    yield from (("link", f"{home}/{name}", path) for name, path in links.items())
 
 
 def _etc_files(spec: Spec) -> dict[str, str]:
@@ -146,10 +160,11 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         if within(path, "/tmp") and len(components(path)) > 2
     }
     assets = {name: f"{layout.ASSETS}/{name}" for name, _ in spec.assets}
+    linked = caches(view, evidence)
     operations: list[tuple[Any, ...]] = [
         ("size the scratch space to", spec.limits.scratch_bytes),
         *(("write", path, text) for path, text in _etc_files(spec).items()),
-        *_home_files(spec, found, layout.HOME),
+        *home_files(spec, found, layout.HOME, linked),
         *(("frame", path) for path in sorted(frames) if not within_any(path, roots)),
         *(("make", path) for path in bare),
         *(("link", spelling, real) for spelling, real in aliases),
@@ -165,7 +180,19 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     tmp = layout.TMP if "/tmp" in roots else "/tmp"
     sources = {path: path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}
-    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets, evidence, sources)
+    last = [("layer", path) for path in _layered(list(linked.values()), roots, found)]
+    for _, path in last:
+        sources.pop(path, None)
+    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets, evidence, sources, last)
+
+
+def _layered(folders: list[str], roots: dict[str, bool], found: Masks) -> Iterator[str]:
+    """An overlay shows no mount that lies beneath it, so a folder with a mask in it gets none."""
+    writable = [path for path in roots if roots[path]]
+    for folder in outermost(folders):
+        covers = any(within(path, folder) for path in (*found.hidden, *writable))
+        if not covers and not within_any(folder, (*found.hidden, *writable)):
+            yield folder
 
 
 def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:
@@ -185,56 +212,3 @@ def _mounts(spec: Spec, roots: dict[str, bool]) -> Iterator[tuple[Any, ...]]:
             yield "overlay", path, overlays[path].upper, overlays[path].work
         else:
             raise BadInput(f"writes to {path} cannot be staged")
-
-
-def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
-    """Landlock can only add access, so whatever needs a mount or a network is refused."""
-    if spec.listeners:
-        raise _needs_full_tier("grant the network")
-    if spec.overlays:
-        raise _needs_full_tier("stage changes")
-    evidence = Evidence()
-    roots, found = survey(spec, system, evidence)
-    writable = [path for path in roots if roots[path]]
-    if within_any(scratch, roots):
-        raise _needs_full_tier(
-            f"grant {posixpath.dirname(scratch)}, which holds other sandboxes' files"
-        )
-    stuck = [p for p in found.hidden if within_any(p, writable) or os.path.isdir(p)]
-    if stuck := stuck + list(found.protected):
-        flags = " ".join(f"--unmask {path}" for path in stuck[:4])
-        raise _needs_full_tier(f"mask {', '.join(stuck[:4])}", f", or give that up with {flags}")
-    rules = [(f"{scratch}/{name}", "write") for name in ("home", "tmp")]
-    rules += ((path, "device") for path in layout.DEVICES if os.path.exists(path))
-    rules += ((path, "write") for path in writable)
-    public = (p for p in (*_PUBLIC_PROC, *_PUBLIC_ETC) if os.path.exists(p))
-    readable = [
-        *(path for path in roots if not roots[path]),
-        *system,
-        *map(os.path.realpath, public),
-    ]
-    for path in outermost(readable):
-        rules += _around(path, found.hidden)
-    rules += ((path, "read") for _, path in spec.assets)
-    home = f"{scratch}/home"
-    operations: list[tuple[Any, ...]] = list(_home_files(spec, found, home))
-    return Plan(
-        operations, rules, found, roots, home, f"{scratch}/tmp", dict(spec.assets), evidence
-    )
-
-
-def _around(path: str, hidden: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Rules to read everything at `path` but the hidden files."""
-    if not any(within(mask, path) for mask in hidden):
-        yield path, "read"
-    elif path not in hidden:
-        yield path, "list"
-        for entry in os.scandir(path):
-            if not entry.is_symlink():
-                yield from _around(entry.path, hidden)
-
-
-def _needs_full_tier(action: str, otherwise: str = "") -> Unenforceable:
-    return Unenforceable(
-        f"without user namespaces, this host cannot {action}", FULL_TIER_REMEDY + otherwise
-    )

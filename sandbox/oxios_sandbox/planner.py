@@ -8,7 +8,7 @@ import threading
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from oxios_sandbox import layout, plan
+from oxios_sandbox import landlock_plan, layout, plan
 from oxios_sandbox.plan import Plan
 from oxios_sandbox.spec import Spec
 from oxios_sandbox.wire import Message
@@ -34,7 +34,7 @@ class Planner:
         self._known: dict[Hashable, Recipe] = {}
 
     def without_namespaces(self, spec: Spec, scratch: str, *, shared: bool) -> Recipe:
-        steps = plan.without_namespaces(spec, self.system, scratch)
+        steps = landlock_plan.without_namespaces(spec, self.system, scratch)
         return Recipe(steps, _sealing(spec, steps, shared))
 
     def with_namespaces(self, spec: Spec, *, shared: bool) -> Recipe:
@@ -57,7 +57,8 @@ class Planner:
         sealing = _sealing(spec, steps, False)
         if len(steps.masks.pinned) > _MAX_PINS:
             return Recipe(steps, sealing)
-        files = [*map(steps.evidence.status, (*steps.sources.values(), *steps.masks.pinned))]
+        held = (*steps.sources.values(), *steps.masks.pinned, *(last[1] for last in steps.last))
+        files = [*map(steps.evidence.status, held)]
         return Recipe(steps, sealing, json.dumps([sealing, files]))
 
 
@@ -65,6 +66,8 @@ def _sealing(spec: Spec, steps: Plan, shared: bool) -> Message:
     return {
         "operations": steps.operations,
         "rules": steps.rules,
+        "last": steps.last,
+        **steps.extra,
         "listeners": spec.listeners,
         "processes": spec.limits.processes + 1,
         "shared": shared,

@@ -21,6 +21,8 @@ class View:
     protect: tuple[Pattern, ...] = ()
     # (spelling, real path) for folders that were named through a symbolic link.
     aliases: tuple[tuple[str, str], ...] = ()
+    # (path in the home, folder). Each that is in a toolchain gets a link and a throw-away overlay.
+    caches: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

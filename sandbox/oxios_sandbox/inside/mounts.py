@@ -16,6 +16,8 @@ _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_BY_DESCRIPTORS = 0x4 | 0x40
 _DETACH = 2
+# What a hidden file looks like.
+EMPTY_FILE = f"{EMPTY}-file"
 
 
 def mount(kind: str, target: str, flags: int, options: str = "") -> None:
@@ -92,15 +94,17 @@ def show(source: str, target: str) -> None:
     linux.checked(linux.libc.mount(source.encode(), target.encode(), None, BIND, None))
 
 
-def overlay(folder: str, upper: str, work: str) -> None:
-    layers = [linux.open_exact(HOST + path, os.O_PATH) for path in (folder, upper, work)]
+def overlay(folder: str, upper: str, work: str, host: str = HOST) -> None:
+    layers = [linux.open_exact(host + path, os.O_PATH) for path in (folder, upper, work)]
     target = make(folder)
     # Descriptors stand in for the paths, which may hold commas and colons.
     lower_at, upper_at, work_at, target_at = (f"/proc/self/fd/{fd}" for fd in (*layers, target))
     options = f"lowerdir={lower_at},upperdir={upper_at},workdir={work_at},userxattr"
-    mount("overlay", target_at, NO_SUID | NO_DEV, options)
-    for fd in (*layers, target):
-        os.close(fd)
+    try:
+        mount("overlay", target_at, NO_SUID | NO_DEV, options)
+    finally:
+        for fd in (*layers, target):
+            os.close(fd)
 
 
 def hide(path: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from oxios_sandbox import layout, linux
@@ -42,6 +43,7 @@ def build(system: list[tuple[str, str, bool]]) -> None:
             os.mkdir(folder)
         os.mkdir(os.path.dirname(layout.PINS), 0)
         os.mkdir(layout.PINS)
+        os.mknod(mounts.EMPTY_FILE, 0o644)
     with step("mount the system's programs"):
         for path, real, as_link in system:
             if as_link:
@@ -97,7 +99,9 @@ def _devices() -> None:
 
 def link(path: str, target: str) -> None:
     parent = mounts.make(os.path.dirname(path))
-    os.symlink(target, os.path.basename(path), dir_fd=parent)
+    # The system's own folders may hold it already.
+    with suppress(FileExistsError):
+        os.symlink(target, os.path.basename(path), dir_fd=parent)
     os.close(parent)
 
 
@@ -141,6 +145,11 @@ def carry_out(operations: list[list[Any]]) -> None:
     for name, *arguments in operations:
         with step(f"{name} {arguments[0]}", on_host=name in _ON_HOST):
             OPERATIONS[name](*arguments)
+
+
+def carry_out_last(operations: list[list[Any]]) -> list[str]:
+    """Returns the folders that Landlock must now let the guest write."""
+    return [path for name, path in operations if scratch.layer(path)]
 
 
 def finish() -> None:

@@ -29,6 +29,18 @@ def resize(size: int) -> None:
     mounts.mount("", _ROOT, mounts.REMOUNT | NO_SUID | NO_DEV, options)
 
 
+def layer(folder: str) -> bool:
+    """Sends the writes to a read-only folder here. False where Linux cannot, and it stays so."""
+    base = f"{_ROOT}/layer-{len(os.listdir(_ROOT))}"
+    try:
+        for path in (base, f"{base}/upper", f"{base}/work"):
+            os.mkdir(path, 0o755)
+        mounts.overlay(folder, f"{base}/upper", f"{base}/work", host="")
+    except OSError:
+        return False
+    return True
+
+
 class Skeleton:
     """What a plan has put in the scratch space, and mounted on it."""
 
