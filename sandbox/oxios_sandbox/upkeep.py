@@ -31,6 +31,7 @@ class Upkeep:
         self._masks = first.masks
         self._evidence = first.evidence
         self._undone: list[str] = []
+        self._warnings: list[str] = []
         self._lock = threading.Lock()
         self._closed = False
 
@@ -80,3 +81,9 @@ class Upkeep:
             operations = plan.masking(self._roots, Masks(hidden, protected, masks.pinned))
             self._launcher.amend(self._shell, list(operations))
         self._masks, self._evidence = masks, evidence
+
+    def warnings(self) -> tuple[str, ...]:
+        """What the last `sweep` could not prevent."""
+        with self._lock:
+            warnings, self._warnings = tuple(self._warnings), []
+            return warnings
