@@ -1,4 +1,4 @@
-"""Control groups, v1 or v2, made beneath this process's own. No existing one is ever changed."""
+"""Control groups, v1 or v2: finding a process's own, and making and reading those of sandboxes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from contextlib import suppress
 # By purpose (memory, pids, cpu): the folder and the cgroup version.
 Groups = dict[str, tuple[str, int]]
 _V1_CONTROLLERS = {"memory": "memory", "pids": "pids", "cpu": "cpuacct"}
+_SWAP_LIMIT = {1: "memory.memsw.limit_in_bytes", 2: "memory.swap.max"}
+# Where the processes of a delegated v2 group are moved, so that it can pass its controllers on.
+LEAF = "oxios-kernel"
 
 
 def read(path: str) -> str:
@@ -26,20 +29,37 @@ def write(path: str, value: object) -> None:
         os.close(fd)
 
 
+def of_process(pid: int | str = "self") -> dict[str, str]:
+    """See `own_folders`."""
+    with open(f"/proc/{pid}/cgroup", "rb") as listing, open("/proc/self/mountinfo", "rb") as mounts:
+        return own_folders(os.fsdecode(listing.read()), os.fsdecode(mounts.read()))
+
+
+def lineage(folder: str) -> list[str]:
+    """A cgroup and those above it, as far as they are mounted."""
+    found = []
+    while os.path.exists(f"{folder}/cgroup.procs"):
+        found.append(folder)
+        folder = os.path.dirname(folder)
+    return found
+
+
 def own() -> Groups:
     """This process's cgroups, for each purpose that a new group beneath them could serve."""
-    with open("/proc/self/cgroup") as listing, open("/proc/self/mountinfo") as mounts:
-        folders = own_folders(listing.read(), mounts.read())
-    usable = {name: folder for name, folder in folders.items() if os.access(folder, os.W_OK)}
+    return usable({name: path.removesuffix(f"/{LEAF}") for name, path in of_process().items()})
+
+
+def usable(folders: dict[str, str]) -> Groups:
+    ours = {name: folder for name, folder in folders.items() if os.access(folder, os.W_OK)}
     groups: Groups = {}
     for purpose, controller in _V1_CONTROLLERS.items():
-        if controller in usable:
-            groups[purpose] = (usable[controller], 1)
+        if controller in ours:
+            groups[purpose] = (ours[controller], 1)
         # Every v2 group counts CPU time. The others must have been enabled for our children.
-        elif "" in usable and (
-            purpose == "cpu" or purpose in read(f"{usable['']}/cgroup.subtree_control").split()
+        elif "" in ours and (
+            purpose == "cpu" or purpose in read(f"{ours['']}/cgroup.subtree_control").split()
         ):
-            groups[purpose] = (usable[""], 2)
+            groups[purpose] = (ours[""], 2)
     return groups
 
 
@@ -82,16 +102,19 @@ def join(groups: Groups) -> None:
         write(f"{folder}/{'tasks' if version == 1 else 'cgroup.procs'}", 0)
 
 
+def counts_swap(groups: Groups) -> bool:
+    """Linux may have been built, or booted, not to."""
+    folder, version = groups.get("memory", ("", 1))
+    return bool(folder) and os.path.exists(f"{folder}/{_SWAP_LIMIT[version]}")
+
+
 def limit(groups: Groups, memory_bytes: int, processes: int) -> None:
     if "memory" in groups:
         folder, version = groups["memory"]
         write(f"{folder}/{'memory.limit_in_bytes' if version == 1 else 'memory.max'}", memory_bytes)
-        # Swap must not stretch the limit. These files are absent where swap is not accounted.
+        # Swap must not stretch the limit. Where Linux does not count it, a watch does.
         with suppress(FileNotFoundError):
-            if version == 1:
-                write(f"{folder}/memory.memsw.limit_in_bytes", memory_bytes)
-            else:
-                write(f"{folder}/memory.swap.max", 0)
+            write(f"{folder}/{_SWAP_LIMIT[version]}", memory_bytes if version == 1 else 0)
     if "pids" in groups:
         write(f"{groups['pids'][0]}/pids.max", min(processes, 1 << 22))
 

@@ -11,16 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from oxios_sandbox import cgroup, layout, linux, plan, seccomp
+from oxios_sandbox import cgroup, heaps, layout, linux, placement, plan, seccomp
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
 from oxios_sandbox.launcher import Launcher
 from oxios_sandbox.limits import CpuAllowance, Meter
 from oxios_sandbox.monitor import Monitor
+from oxios_sandbox.placement import Placement
 from oxios_sandbox.planner import Planner
 from oxios_sandbox.pool import Pool
 from oxios_sandbox.result import Isolation
 from oxios_sandbox.sandbox import Sandbox
+from oxios_sandbox.shell import Late
 from oxios_sandbox.spec import Command, Spec, View
 from oxios_sandbox.upkeep import Upkeep
 from oxios_sandbox.wire import Message
@@ -35,6 +37,10 @@ class Host:
     cgroups: cgroup.Groups
     # Why the full tier is not available, if it is not.
     shortfall: str = ""
+    # Why no cgroup caps memory, if none does.
+    cgroup_shortfall: SandboxError | None = None
+    # Whether the one that does covers swap.
+    swap_counted: bool = False
 
     @cached_property
     def isolations(self) -> dict[str, Isolation]:
@@ -59,7 +65,6 @@ def _settings(host: Host, engine: str) -> Message:
         "tier": host.tier,
         "wasm": engine == "wasm",
         "landlock_abi": abi,
-        "cgroups": host.cgroups,
         "scratch": "" if full else os.path.realpath(tempfile.gettempdir()),
         "known": seccomp.known(namespaces=full),
         "sealed": seccomp.sealed() if full else seccomp.sealed_without_namespaces(abi),
@@ -76,6 +81,7 @@ class Engine:
         self._warm = warm
         self._lock = threading.RLock()
         self._host: Host | None = None
+        self._placement = Placement()
         self._pools: dict[str, Pool] = {}
         self._monitor = Monitor()
         self._planner = Planner()
@@ -104,14 +110,24 @@ class Engine:
         engine: str = "process",
         shared: bool = False,
         allowance: CpuAllowance | None = None,
+        timeout: float | None = None,
+        check: Callable[[], object] = lambda: None,
     ) -> Sandbox:
-        """A spec that depends on where the sandbox's home is can be given as a function of it."""
+        """A spec that depends on where the sandbox's home is can be given as a function of it.
+
+        A wait for a stalled launcher ends after `timeout`, or when `check` raises.
+        """
+
+        def late(waited: float) -> None:
+            check()
+            self._pool(self.host, engine).launcher.hurry(waited, timeout)
+
         try:
-            return self._open(self.host, spec, engine, shared, allowance)
+            return self._open(self.host, spec, late, engine, shared, allowance)
         except Lost:
             # The launcher died, and its warm sandboxes with it.
             self._pool(self.host, engine).drop_all()
-            return self._open(self.host, spec, engine, shared, allowance)
+            return self._open(self.host, spec, late, engine, shared, allowance)
 
     def preload(self, path: str, *, metered: bool) -> None:
         """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
@@ -127,6 +143,7 @@ class Engine:
         self,
         host: Host,
         spec: Spec | Callable[[str], Spec],
+        late: Late,
         engine: str = "process",
         shared: bool = False,
         allowance: CpuAllowance | None = None,
@@ -141,19 +158,22 @@ class Engine:
                 recipe = self._planner.without_namespaces(spec, shell.scratch, shared=shared)
             else:
                 recipe = self._planner.with_namespaces(spec, shared=shared)
-            if recipe.key and (sealed := pool.take_sealed(recipe)):
+            if recipe.key and (sealed := pool.take_sealed(recipe, late)):
                 shell = sealed
             else:
                 shell = shell or pool.take_bare()
                 shell.tell(recipe.sealing)
-                shell.await_sealed()
+                shell.await_sealed(late)
             upkeep = Upkeep(pool.launcher, shell, spec, self._planner.system, recipe.plan)
-            meter = Meter(shell, spec.limits, allowance)
+            meter = Meter(shell, spec.limits, allowance, swap_counted=host.swap_counted)
         except BaseException:
             if shell:
                 pool.retire(shell)
             raise
         isolation = host.isolations[engine]
+        shown = host.tier == "full"
+        if engine == "process" and (sizes := heaps.variables(spec.limits, cgroup_shown=shown)):
+            spec = replace(spec, env={**sizes, **spec.env})
         sandbox = Sandbox(shell, spec, recipe.plan, isolation, upkeep, meter, shared=shared)
 
         def retire(finished: bool) -> None:
@@ -172,7 +192,7 @@ class Engine:
                 moulds = engine == "process"
                 # One that waits for Wasm takes several times the memory.
                 warm = self._warm if moulds else min(self._warm, 1)
-                launcher = Launcher(_settings(host, engine))
+                launcher = Launcher(_settings(host, engine), self._placement)
                 self._pools[engine] = Pool(launcher, warm, moulds=moulds)
             return self._pools[engine]
 
@@ -184,27 +204,38 @@ class Engine:
                 "this Linux has no Landlock",
                 "use Linux 5.13 or later with landlock among its security modules",
             )
-        groups = cgroup.own()
+        found = placement.find()
         failures: dict[str, str] = {}
         for tier in ("full", "landlock"):
-            host = Host(tier, abi, groups, failures.get("full", ""))
-            for candidate in (host, replace(host, cgroups={})) if groups else (host,):
+            host = Host(tier, abi, {}, failures.get("full", ""))
+            for candidate in (found, Placement()) if found.groups or found.session else (found,):
+                self._placement = candidate
+                if tier in failures:
+                    candidate.shortfall = SandboxError(failures[tier])
                 try:
-                    self._try(candidate)
+                    return self._try(host)
                 except Unenforceable:
                     raise
                 except (SandboxError, OSError) as error:
                     failures[tier] = str(error)
                     self._pools.pop("process").close()
-                else:
-                    return candidate
         raise Unenforceable(
             f"no sandbox can be made here: {failures['full']}; {failures['landlock']}",
             plan.FULL_TIER_REMEDY,
         )
 
-    def _try(self, host: Host) -> None:
-        with self._open(host, Spec(View())) as sandbox:
+    def _try(self, host: Host) -> Host:
+        """Runs a command, and adds the cgroups that the launcher was given."""
+        launcher = self._pool(host, "process").launcher
+        with self._open(host, Spec(View()), partial(launcher.hurry, timeout=None)) as sandbox:
             ended = sandbox.spawn(Command(("true",), timeout=30)).wait()
         if ended.exit_code:
             raise SandboxError(ended.message or f"true exited with {ended.exit_code}")
+        placed = self._placement
+        swap_counted = cgroup.counts_swap(placed.groups)
+        return replace(
+            host,
+            cgroups=placed.groups,
+            cgroup_shortfall=placed.shortfall,
+            swap_counted=swap_counted,
+        )

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import select
+import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from oxios_sandbox import cgroup, wire
+from oxios_sandbox import cgroup, linux, wire
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.inside.leftovers import new_name
-from oxios_sandbox.shell import Shell, readable
+from oxios_sandbox.placement import Placement
+from oxios_sandbox.shell import LATE_SECONDS, START_SECONDS, Shell, readable
 from oxios_sandbox.wire import Message
 
 _BOOT = (
@@ -22,6 +27,13 @@ _BOOT = (
     "from oxios_sandbox.inside.launcher import main; main(int(sys.argv[1]))"
 )
 _AMEND_SECONDS = 5
+_STOP_SECONDS = 30
+# The states in /proc/PID/stat from which a signal cannot bring a process back.
+_STUCK = {b"t": "is held by a debugger", b"D": "is frozen, or waiting for a disk"}
+
+
+class Stalled(SandboxError):
+    """The launcher is alive and does nothing, so a second try would fare no better."""
 
 
 def _import_root(package: str) -> str:
@@ -32,8 +44,10 @@ def _import_root(package: str) -> str:
 
 
 class Launcher:
-    def __init__(self, settings: Message) -> None:
+    def __init__(self, settings: Message, placement: Placement) -> None:
         self._settings = settings
+        self._placement = placement
+        self._groups: cgroup.Groups = {}
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._preloaded: set[str] = set()
@@ -50,9 +64,10 @@ class Launcher:
             ours, theirs = socket.socketpair()
             # If the launcher has just died, the order is found lost when it is awaited.
             with theirs, suppress(ConnectionError):
-                wire.order(self._channel, {"make": name}, [theirs.fileno()])
+                self._tell({"make": name}, [theirs.fileno()])
+            groups = cgroup.beneath(self._groups, name)
         scratch = self._settings["scratch"] and f"{self._settings['scratch']}/{name}"
-        return Shell(name, ours, cgroup.beneath(self._settings["cgroups"], name), scratch)
+        return Shell(name, ours, groups, scratch)
 
     def amend(self, shell: Shell, operations: list[Any]) -> None:
         """Carries out more of a plan's operations in a sandbox that is already running."""
@@ -60,28 +75,71 @@ class Launcher:
         with ours:
             with theirs, self._lock:
                 fds = [theirs.fileno(), *shell.handles[2:]]
-                wire.order(self._channel, {"amend": operations}, fds)
+                self._tell({"amend": operations}, fds)
+            if not readable(ours.fileno(), LATE_SECONDS):
+                self._resume()
             reply = wire.next_reply(ours)[0] if readable(ours.fileno(), _AMEND_SECONDS) else None
         if reply is None or "error" in reply:
             raise SandboxError(reply["error"] if reply else "the launcher did not answer")
 
     def preload(self, path: str, metered: bool) -> None:
         """Only saves time, and only for the sandboxes that a running launcher has yet to make."""
-        with self._lock, suppress(OSError):
+        with self._lock, suppress(OSError, Stalled):
             if self._process and path not in self._preloaded:
                 self._preloaded.add(path)
-                wire.order(self._channel, {"preload": [path, metered]})
+                self._tell({"preload": [path, metered]})
 
     def release(self, shell: Shell) -> None:
         shell.close()
+        with self._lock, suppress(OSError, Stalled):
+            self._tell({"release": shell.name})
+
+    def hurry(self, waited: float, timeout: float | None) -> None:
+        """For when a sandbox is late. Raises Stalled if the launcher is why, and time is up."""
+        self._resume()
         with self._lock, suppress(OSError):
-            wire.order(self._channel, {"release": shell.name})
+            self._tell({"resume": True})
+        if waited > min(timeout or START_SECONDS, START_SECONDS) and (state := self._stuck()):
+            raise self._stalled(state)
 
     def close(self) -> None:
         """Returns once the launcher has killed and cleared away every sandbox."""
         with self._lock:
             self._closed = True
             self._stop()
+
+    def _tell(self, message: Message, fds: Sequence[int] = ()) -> None:
+        """A launcher that reads nothing must not hold the lock for ever."""
+        if self._channel.fileno() < 0:
+            raise ConnectionError("the launcher has ended")
+        room = select.poll()
+        room.register(self._channel, select.POLLOUT)
+        deadline = time.monotonic() + START_SECONDS
+        while not room.poll(LATE_SECONDS * 1000):
+            self._resume()
+            if (state := self._stuck()) == _STUCK[b"t"] or time.monotonic() > deadline:
+                raise self._stalled(state or "does not answer")
+        wire.order(self._channel, message, fds)
+
+    def _resume(self) -> None:
+        """Undoes a SIGSTOP. Its group has the inits of the full tier, and never a guest."""
+        if (process := self._process) and process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGCONT)
+
+    def _stuck(self) -> str:
+        assert self._process
+        with suppress(OSError), open(f"/proc/{self._process.pid}/stat", "rb") as status:
+            return _STUCK.get(status.read().rpartition(b")")[2].split()[0], "")
+        return ""
+
+    def _stalled(self, state: str) -> Stalled:
+        assert self._process
+        pid = self._process.pid
+        return Stalled(
+            f"no sandbox could be made: the launcher, process {pid}, {state}",
+            f"let it go on, or end it and its commands with `kill -KILL {pid}` to get a new one",
+        )
 
     def _start(self) -> None:
         self._stop()
@@ -101,9 +159,22 @@ class Launcher:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        wire.order(self._channel, self._settings)
+        try:
+            # While its interpreter starts.
+            self._groups = self._placement.place(self._process.pid)
+        except SandboxError:
+            self._stop()
+            raise
+        wire.order(self._channel, {**self._settings, "cgroups": self._groups})
 
     def _stop(self) -> None:
         if self._process:
             self._channel.close()
+            self._resume()
+            # Popen's own timeout would poll, and delay every exit.
+            if self._process.poll() is None:
+                pidfd = linux.pidfd_open(self._process.pid)
+                if not readable(pidfd, 0 if self._stuck() == _STUCK[b"t"] else _STOP_SECONDS):
+                    self._process.kill()
+                os.close(pidfd)
             self._process.wait()

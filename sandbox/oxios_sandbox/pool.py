@@ -21,9 +21,9 @@ from functools import partial
 
 from oxios_sandbox import layout
 from oxios_sandbox.errors import SandboxError
-from oxios_sandbox.launcher import Launcher
+from oxios_sandbox.launcher import Launcher, Stalled
 from oxios_sandbox.planner import Recipe
-from oxios_sandbox.shell import Shell
+from oxios_sandbox.shell import Late, Shell
 
 _MAX_SEALED = 16
 _MAX_RECIPES = 16
@@ -74,6 +74,8 @@ class Pool:
         self._mounts.register(self._mountinfo, select.POLLPRI)
         self._system_version = layout.system_version()
         self._era = 0
+        # Whether the keeper will look at the stocks shortly, without being asked.
+        self._trim_soon = False
         self._keeper = threading.Thread(target=self._keep, name="oxios-pool", daemon=True)
         self._keeper.start()
 
@@ -86,7 +88,7 @@ class Pool:
             self._short_at = time.monotonic()
             return self.launcher.order()
 
-    def take_sealed(self, recipe: Recipe) -> Shell | None:
+    def take_sealed(self, recipe: Recipe, late: Late) -> Shell | None:
         """One that is ready for a command, if there is one."""
         while True:
             with self._lock:
@@ -97,11 +99,14 @@ class Pool:
                 stock.used_at = time.monotonic()
                 stock.least = min(stock.least, left := len(stock.shells))
             try:
-                if not shell.await_sealed() and left + 1 < _ENOUGH_UNDER_WAY:
+                if not shell.await_sealed(late) and left + 1 < _ENOUGH_UNDER_WAY:
                     self._chores.put(partial(self._stock_up, recipe))
                 if shell.is_current(recipe.plan):
                     return shell
-            except SandboxError as error:
+            except BaseException as error:
+                if isinstance(error, Stalled) or not isinstance(error, SandboxError):
+                    self.retire(shell)
+                    raise
                 _learn(stock, shell, error)
             self.retire(shell)
 
@@ -126,6 +131,10 @@ class Pool:
                     self._stocks[recipe.key] = stock
                     shell.cast_again()
                     stock.shells.append(shell)
+                    # After a slow command, the keeper has gone to sleep.
+                    if not self._trim_soon:
+                        self._trim_soon = True
+                        self._chores.put(lambda: None)
                     return
         self._chores.put(partial(self._replace, shell, recipe))
 
@@ -181,7 +190,7 @@ class Pool:
                 end = math.inf if stock is stocks[-1] else stock.used_at + _KEEP_SECONDS
                 self._release(stock.shells, stock.least - self._warm if now < end else _MAX_SEALED)
                 stock.least = len(stock.shells)
-                # Moulds that are in use come back without a word to this thread.
+                # While calls keep coming, none of them should have to wake this thread.
                 if stock.least > self._warm or now < stock.used_at + _TRIM_SECONDS:
                     later.append(now + _TRIM_SECONDS)
                 elif stock.shells and end < math.inf:
@@ -192,6 +201,7 @@ class Pool:
             else:
                 later.append(now + _TRIM_SECONDS)
             self._make_room()
+            self._trim_soon = min(later, default=math.inf) <= now + _TRIM_SECONDS
             return min(later, default=None)
 
     def _replace(self, used: Shell, recipe: Recipe | None) -> None:

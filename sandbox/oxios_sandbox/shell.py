@@ -6,7 +6,8 @@ import os
 import select
 import socket
 import stat
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from oxios_policies.patterns import within_any
@@ -20,7 +21,11 @@ from oxios_sandbox.plan import Plan
 from oxios_sandbox.planner import Recipe
 from oxios_sandbox.wire import Message
 
-_START_SECONDS = 60
+START_SECONDS = 60
+# How long a wait lasts before its cause is looked into, and again after that.
+LATE_SECONDS = 0.25
+# Hears how long a sandbox has been waited for, and may raise.
+Late = Callable[[float], None]
 
 
 def readable(fd: int, seconds: float) -> bool:
@@ -85,13 +90,18 @@ class Shell:
             os.close(self.handles.pop())
         self.tell({"again": True})
 
-    def await_sealed(self) -> bool:
+    def await_sealed(self, late: Late = lambda seconds: None) -> bool:
         """Says whether it was ready at once. Raises Lost if the sandbox has died."""
         waiting = select.poll()
         waiting.register(self.control, select.POLLIN)
         events = waiting.poll(0)
         at_once = bool(self.handles or events)
-        if not self.handles and (events := events or waiting.poll(_START_SECONDS * 1000)):
+        if not self.handles:
+            start = time.monotonic()
+            while not (events := events or waiting.poll(LATE_SECONDS * 1000)):
+                late(waited := time.monotonic() - start)
+                if waited > START_SECONDS:
+                    raise Lost(f"the sandbox was not ready after {START_SECONDS} s")
             self._read_ready()
         if not self.handles or (events and events[0][1] & select.POLLHUP):
             raise Lost("the sandbox ended before its command")

@@ -32,6 +32,13 @@ def _kilobytes(text: bytes, *names: bytes) -> int:
     return sum(int(line[1]) for line in lines) * 1024
 
 
+def host_swap() -> tuple[int, int]:
+    """How much swap the machine has, and how much of it is in use."""
+    text = _read("/proc/meminfo")
+    total = _kilobytes(text, b"SwapTotal:")
+    return total, total - _kilobytes(text, b"SwapFree:")
+
+
 class Watch:
     """`root` is the sandbox's root as the kernel reaches it, or empty with no namespaces."""
 
@@ -60,7 +67,10 @@ class Watch:
         cpu = (sum(own.values()) + max(reaped, self._gone_ticks)) / _TICKS
         # Resident size counts shared pages many times over, and is only a cheap first look.
         files = self._in_files(pids[1:])
-        memory = self._in_use(pids[1:], files) if resident + files > memory_limit else 0
+        most = resident + files
+        if most <= memory_limit < most + host_swap()[1]:
+            most += self._swapped(pids[1:])
+        memory = self._in_use(pids[1:], files) if most > memory_limit else 0
         return Sample(cpu, memory, tasks)
 
     def _guests(self) -> Iterator[int]:
@@ -75,6 +85,13 @@ class Watch:
                     children = [int(pid) for pid in _read(f"{tasks}/{task}/children").split()]
                     pending += children
                     yield from children
+
+    def _swapped(self, pids: list[int]) -> int:
+        total = 0
+        for pid in pids:
+            with suppress(OSError):
+                total += _kilobytes(_read(f"{self._proc}/{pid}/status"), b"VmSwap:")
+        return total
 
     def _in_use(self, pids: list[int], files: int) -> int:
         private = shared = 0

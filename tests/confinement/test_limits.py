@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("either_way")
 
 WITHOUT_CGROUPS = [
     *(sys.executable, "-c"),
-    "from oxios_sandbox import cgroup; cgroup.own = dict; import oxios_server.__main__",
+    "from oxios_sandbox import placement as p; p.find = p.Placement; import oxios_server.__main__",
 ]
 FORK = """
 import os, time

@@ -35,6 +35,7 @@ class Launcher:
 
             wasm.prepare()
             self._worker, self._preload = wasm, wasm.preload
+        self._own_cgroups = cgroup.of_process()
         self._poll = select.poll()
         # The pid of each sandbox by name, and the names of released ones by pidfd.
         self._live: dict[str, int] = {}
@@ -58,6 +59,9 @@ class Launcher:
                     _amend(request["amend"], fds)
                 elif "preload" in request:
                     self._preload(*request["preload"])
+                elif "resume" in request:
+                    for pid in self._live.values():
+                        os.kill(pid, signal.SIGCONT)
                 elif request["release"] in self._live:
                     pidfd = linux.pidfd_open(self._live[request["release"]])
                     if isinstance(self._tier, tiers.Full):
@@ -83,7 +87,8 @@ class Launcher:
                 return
             try:
                 spawn.close_except([control.fileno()])
-                become_init(control, self._tier, self._worker, groups, self._scratch(name))
+                scratch = self._scratch(name)
+                become_init(control, self._tier, self._worker, groups, self._own_cgroups, scratch)
             except ConnectionError:
                 pass
             except BaseException as error:

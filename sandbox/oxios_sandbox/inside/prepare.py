@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import resource
 import socket
+from contextlib import suppress
 
 from oxios_sandbox import cgroup, layout, linux, wire
-from oxios_sandbox.inside import privileges
+from oxios_sandbox.inside import cgroup_view, privileges
 from oxios_sandbox.inside.init import Init
 from oxios_sandbox.inside.mould import Mould
 from oxios_sandbox.inside.standby import Worker
@@ -20,6 +21,7 @@ def become_init(
     tier: Full | LandlockOnly,
     worker: Worker | None,
     groups: cgroup.Groups,
+    launchers_cgroups: dict[str, str],
     scratch: str,
 ) -> None:
     """Does all that needs no grant, waits for one, and serves until the sandbox ends."""
@@ -28,6 +30,9 @@ def become_init(
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         with step("join a cgroup"):
             cgroup.join(groups)
+        # When the whole service runs out of memory, Linux should kill a guest and not the kernel.
+        with suppress(OSError):
+            cgroup.write("/proc/self/oom_score_adj", 1000)
         # 1, unlike 0, also stops a dump from being piped to the host's crash handler.
         privileges.lower_limit(resource.RLIMIT_CORE, 1)
         pidfd = linux.pidfd_open(os.getpid())
@@ -37,13 +42,17 @@ def become_init(
         plan, _ = wire.next_order(control)
         if plan is None:
             return
-        groups = cgroup.seen_from(tier.host, groups)
+        reached = cgroup.seen_from(tier.host, groups)
         with step("set the limits"):
             # A mould lives in the same groups as init. Neither is the guest's to pay for.
             processes = plan["processes"] + plan.get("mould", 0)
-            cgroup.limit(groups, plan["memory_bytes"] + layout.INIT_BYTES, processes)
+            cgroup.limit(reached, plan["memory_bytes"] + layout.INIT_BYTES, processes)
+        if isinstance(tier, Full) and not worker:
+            with step("show the memory limit"):
+                if cgroup_view.show(launchers_cgroups, groups, plan["memory_bytes"]):
+                    plan["rules"].append((cgroup_view.TOP, "read"))
         if plan.get("mould") and isinstance(tier, Full):
-            Mould(control, tier, plan, pidfd, groups).serve()
+            Mould(control, tier, plan, pidfd, reached).serve()
             return
         handles = [pidfd, *tier.seal(plan)]
     except StepFailed as failure:
