@@ -182,6 +182,7 @@ class RunResponse(_message.Message):
     DENIALS_FIELD_NUMBER: _builtins.int
     HINTS_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     outcome: Global___Outcome.ValueType
     exit_code: _builtins.int
     """As a shell would report it, and 0 only for success: the command's own code, 128 + a signal,
@@ -215,6 +216,10 @@ class RunResponse(_message.Message):
     def stage(self) -> _stages_pb2.Stage:
         """What the command changed, if it was run with stage or dry_run."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the command did that the kernel cannot prevent, and that the user should know."""
+
     def __init__(
         self,
         *,
@@ -231,10 +236,11 @@ class RunResponse(_message.Message):
         denials: _abc.Iterable[Global___Denial] | None = ...,
         hints: _abc.Iterable[Global___Denial] | None = ...,
         stage: _stages_pb2.Stage | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["isolation", b"isolation", "stage", b"stage", "stderr_cut", b"stderr_cut", "stdout_cut", b"stdout_cut", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["denials", b"denials", "exit_code", b"exit_code", "hints", b"hints", "isolation", b"isolation", "message", b"message", "outcome", b"outcome", "signal", b"signal", "stage", b"stage", "stderr", b"stderr", "stderr_cut", b"stderr_cut", "stdout", b"stdout", "stdout_cut", b"stdout_cut", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["denials", b"denials", "exit_code", b"exit_code", "hints", b"hints", "isolation", b"isolation", "message", b"message", "outcome", b"outcome", "signal", b"signal", "stage", b"stage", "stderr", b"stderr", "stderr_cut", b"stderr_cut", "stdout", b"stdout", "stdout_cut", b"stdout_cut", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

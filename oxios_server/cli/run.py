@@ -138,6 +138,8 @@ def explain(result: RunResponse) -> None:
         complain(result.message)
     for denial in result.denials:
         complain(f"denied: {denial.message}", denial.flag and f"to allow it, add {denial.flag}")
+    for warning in result.warnings:
+        complain(f"warning: {warning}")
     for hint in result.hints if result.exit_code else ():
         complain(f"hint: {hint.message}", hint.flag and f"if that is the cause, add {hint.flag}")
 

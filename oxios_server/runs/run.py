@@ -43,6 +43,8 @@ def response(exit: Exit, isolation: Isolation) -> exec_pb2.RunResponse:
         result.message = _text(exit.message)
     for note in exit.undone:
         result.denials.add(message=_text(note))
+    if exit.warnings:
+        result.warnings.extend(map(_text, exit.warnings))
     return result
 
 
@@ -88,8 +90,9 @@ class Run:
             self._result = self._explained(response(exit, self._box.sandbox.isolation))
             facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
             del facts["message"]
-            if not exit.undone:
-                del facts["undone"]
+            for name in ("undone", "warnings"):
+                if not facts[name]:
+                    del facts[name]
             self._account.record("exit", **facts)
         return self._result
 

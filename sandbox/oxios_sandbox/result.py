@@ -48,3 +48,5 @@ class Exit:
     peak_memory_bytes: int = 0
     # What was undone after it, in words.
     undone: tuple[str, ...] = ()
+    # What it did that cannot be prevented, and that the user should know.
+    warnings: tuple[str, ...] = ()

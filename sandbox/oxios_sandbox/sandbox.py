@@ -191,7 +191,8 @@ class Sandbox:
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory()
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
-        return Exit(*describe(report, cause), wall, cpu, memory, self._upkeep.sweep())
+        undone = self._upkeep.sweep()
+        return Exit(*describe(report, cause), wall, cpu, memory, undone, self._upkeep.warnings())
 
     def close(self) -> None:
         """Returns once nothing in the sandbox is running. Does not wait if it is `empty`."""
