@@ -72,7 +72,7 @@ class AddJobRequest(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     CATCH_UP_FIELD_NUMBER: _builtins.int
     expression: _builtins.str
-    """Five fields, as in crontab: "30 9 * * MON-FRI". A sixth, in front, is the second."""
+    """Five fields, as in crontab: "30 9 * * MON-FRI", or "@daily". A sixth, in front, is the second."""
     time_zone: _builtins.str
     """Such as Europe/Paris. Default: UTC."""
     name: _builtins.str

@@ -1,4 +1,4 @@
-"""Jobs, and the clock that fires them."""
+"""Adding and removing jobs, and the clock that fires them."""
 
 from __future__ import annotations
 
@@ -11,10 +11,8 @@ from oxios._token import Token
 from oxios.errors import (
     Conflict,
     InvalidRequest,
-    InvalidToken,
     OxiosError,
     PermissionDenied,
-    TokenExpired,
 )
 from oxios.v1 import cron_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest
@@ -22,37 +20,18 @@ from oxios_policies import decide
 from oxios_server import log
 from oxios_server.delegation import checks, seeds
 from oxios_server.delegation.board import Board, Handle
+from oxios_server.delegation.claims import Claims, record_of
 from oxios_server.delegation.firing import Firings, fire
+from oxios_server.delegation.jobs import Jobs
 from oxios_server.delegation.schedule import NEVER, Schedule
-from oxios_server.delegation.table import Item, Table
+from oxios_server.delegation.table import Item
 from oxios_server.pages import Paged
 from oxios_server.runs.command import command_for
-from oxios_server.store.ledger import Bounds, Row, Where
+from oxios_server.store.ledger import Where
 
 # A sleep does not notice a suspended machine or a clock that was set.
 _LONGEST_SLEEP = 30
 _RETRY_SECONDS = 5
-
-
-class Jobs(Table[pb.Job]):
-    """The rank is when it is next due."""
-
-    kind = "job"
-    message = pb.Job
-    bounds = Bounds(live=64, kept=64)
-    full = "64 jobs are already scheduled under this minted token"
-
-    def abandoned(self, row: Row) -> bool:
-        try:
-            self._board.deeds.read(row.deed)
-        except InvalidToken as error:
-            # Its key was rotated out. A damaged deed is left for each firing to report.
-            return row.lapsed or isinstance(error, TokenExpired)
-        return row.lapsed
-
-    def wind_up(self, item: Item[pb.Job]) -> None:
-        item.value.ended = True
-        item.value.ClearField("next_at")
 
 
 def _schedule(job: pb.AddJobRequest) -> Schedule:
@@ -100,7 +79,8 @@ class Cron(Handle):
         return firings.wait(self._work, firings.reach(self._caller, firing.id), wait)
 
     def history(self, request: pb.ListFiringsRequest) -> tuple[list[pb.Firing], str]:
-        Jobs(self._board).reach(self._caller, request.id)
+        job = Jobs(self._board).reach(self._caller, request.id)
+        Claims(self._board).sweep(job.row.links[0])
         items, token = Firings(self._board).page(self._caller, request, key=request.id)
         return [item.value for item in items], token
 
@@ -128,6 +108,7 @@ class Cron(Handle):
 
 def tick(board: Board, now: float) -> float:
     """Fires what is due at `now`, and returns when to look again."""
+    Claims(board).sweep()
     jobs = Jobs(board)
     while found := jobs.find(Where(open=True, lapsed=False, ranked=True), 1):
         (job,) = found
@@ -149,14 +130,20 @@ def _advance(board: Board, job: Item[pb.Job], now: float) -> None:
     job.value.ClearField("next_at")
     if step.next != NEVER:
         job.value.next_at.CopyFrom(checks.moment(step.next))
-    # Of the kernels that saw it due, one wins this. It comes first, so nothing ever fires twice.
-    if not jobs.swap(job, rank=step.next):
-        return
+    missed = lost = None
     if step.missed is not None:
-        due, why = checks.moment(step.missed), "no kernel was serving"
-        firings.note(job, pb.Firing(state=pb.FIRING_STATE_MISSED, due_at=due, message=why))
+        missed = record_of(job.row.id, step.missed, pb.FIRING_STATE_MISSED, "no kernel was serving")
     if step.fire is not None:
-        fire(board, job, step.fire)
+        why = "its kernel died, or lost its database, before it could start"
+        lost = record_of(job.row.id, step.fire, pb.FIRING_STATE_STOPPED, why)
+    with Claims(board).held(job, [*filter(None, (missed, lost))]):
+        # Of the kernels that saw it due, one wins this. It comes first, so nothing fires twice.
+        if not jobs.swap(job, rank=step.next):
+            return
+        if missed:
+            firings.note(job, missed)
+        if lost:
+            fire(board, job, step.fire, lost.id)
 
 
 class Clock:

@@ -50,13 +50,13 @@ class Firings(Table[pb.Firing]):
         return firing
 
 
-def fire(board: Board, job: Item[pb.Job], due: float | None) -> pb.Firing:
+def fire(board: Board, job: Item[pb.Job], due: float | None, id: str = "") -> pb.Firing:
     """Returns at once."""
     # An agent whose kernel died is revoked only when its row is read, and its jobs end with it.
     Roster(board).sweep(job.row.links[0])
     firings = Firings(board)
     firing = pb.Firing(
-        id=firings.new_id(),
+        id=id or firings.new_id(),
         job=job.row.id,
         state=pb.FIRING_STATE_RUNNING,
         due_at=None if due is None else checks.moment(due),

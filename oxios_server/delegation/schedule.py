@@ -7,6 +7,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from oxios.errors import InvalidRequest
+from oxios_server.delegation.crontab import plain
 
 # A firing that is later than this was missed.
 GRACE_SECONDS = 60
@@ -33,7 +34,7 @@ class Schedule:
         from cronsim import CronSim, CronSimError
 
         try:
-            times = CronSim(self.expression, datetime.fromtimestamp(now, self._zone()))
+            times = CronSim(plain(self.expression), datetime.fromtimestamp(now, self._zone()))
         except (CronSimError, ValueError) as error:
             raise InvalidRequest(
                 f"{self.expression[:100]!r} is not a cron expression: {str(error).lower()}",

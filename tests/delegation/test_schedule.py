@@ -53,7 +53,39 @@ def test_downtime_gives_one_firing_at_most(now, catch_up, step):
     assert Schedule("0 * * * *", catch_up=catch_up).step(3600, now) == step
 
 
-@pytest.mark.parametrize("expression", ["", "* * *", "61 * * * *", "0 0 31 2 *", "*/0 * * * *"])
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("@daily", "0 0 * * *"),
+        (" @Hourly\n", "0 * * * *"),
+        ("@weekly", "0 0 * * SUN"),
+        ("@monthly", "0 0 1 * *"),
+        ("@annually", "0 0 1 JAN *"),
+        ("0 9 * * SAT-SUN", "0 9 * * 6,0"),
+        ("0 9 * * fri-mon,wed", "0 9 * * 5,6,0,1,3"),
+        ("0 9 * * 7-2", "0 9 * * 0,1,2"),
+        ("0 9 * * Monday-Thurs", "0 9 * * 1-4"),
+        ("0 9 1 November-Feb *", "0 9 1 11,12,1,2 *"),
+        ("0 22-6/3 * * *", "0 22,1,4 * * *"),
+        ("0 0 30-2 * *", "0 0 30,31,1,2 * *"),
+        ("58-1 0 12 ? * MON#2", "58,59,0,1 0 12 * * 1#2"),
+        ("0 12 L * ?", "0 12 L * *"),
+    ],
+)
+def test_the_forms_of_other_schedulers_mean_what_they_do_there(written, meant):
+    times = [
+        following(Schedule(text, NEW_YORK), "2026-01-01T00:00Z", 30) for text in (written, meant)
+    ]
+    assert times[0] == times[1]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("", "* * *", "61 * * * *", "0 0 31 2 *", "*/0 * * * *", "@reboot", "@daily 5"),
+        *("0 25-2 * * *", "0 0 * * 8-1", "0 0 * * MONTH", "0 0 * MON *", "0 0 12 ? * 2"),
+    ],
+)
 def test_a_bad_expression_is_refused(expression):
     with pytest.raises(InvalidRequest, match="not a cron expression"):
         Schedule(expression).after(0)
