@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from oxios.errors import InvalidRequest
-from oxios_server import log, validation
+from oxios_server import validation
 from oxios_server.channels import Send, senders, terminal
 from oxios_server.home import Home, write_private
+from oxios_server.reread import LastGood
 from oxios_server.secrets import Secrets
-from oxios_server.text import safe
 
 _FILE = "channels.json"
 
@@ -121,15 +121,17 @@ def write(home: Home, channels: Mapping[str, Any]) -> None:
     write_private(home.path / _FILE, f"{text}\n".encode())
 
 
+_last_entries = LastGood[dict[str, Any]]()
+# Each holds one channel, or none for an entry that has never been right.
+_last_channels = LastGood[list[Channel]]()
+
+
 def usable(home: Home) -> dict[str, Channel]:
     """What is wrong with the others goes to the operator's log."""
-    found = {}
-    try:
-        for name, entry in read(home).items():
-            try:
-                found[name] = parse(name, entry)
-            except InvalidRequest as error:
-                log.warn(safe(str(error)))
-    except InvalidRequest as error:
-        log.warn(safe(str(error)))
-    return found
+
+    def latest(name: str, entry: object) -> list[Channel]:
+        return _last_channels.read((home.path, name), lambda: [parse(name, entry)], [])
+
+    entries = _last_entries.read(home.path, lambda: read(home), {})
+    _last_channels.forget(lambda key: key[0] == home.path and key[1] not in entries)
+    return {name: each for name, entry in entries.items() for each in latest(name, entry)}

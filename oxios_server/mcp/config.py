@@ -18,6 +18,7 @@ from oxios.errors import Conflict, InvalidRequest, NotFound
 from oxios_policies.grant import Grant, narrow
 from oxios_server import validation
 from oxios_server.home import Home, write_private
+from oxios_server.reread import LastGood
 
 VERSION = 1
 # In a header, where a stored secret goes.
@@ -111,12 +112,19 @@ def parse(name: str, entry: object) -> Local | Remote:
     raise InvalidRequest(f"{name}: {cause}")
 
 
+_last_good = LastGood[dict[str, object]]()
+
+
 class Configuration:
     """Read at each use, so a change needs no restart."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
         self._path = home.path / "mcp.json"
+
+    def serving(self) -> dict[str, object]:
+        """The entries, or the last good ones while the file has a mistake."""
+        return _last_good.read(self._path, self.entries)
 
     def entries(self) -> dict[str, object]:
         """By name and unchecked, so that one bad entry spoils no other."""

@@ -110,7 +110,7 @@ class Servers:
 
     def __init__(self, home: Home, of_programs: Callable[[], list[ProgramServer]]) -> None:
         self._home = home
-        self._entries = config.Configuration(home).entries()
+        self._entries = config.Configuration(home).serving()
         self._of_programs = of_programs
 
     @cached_property

@@ -21,6 +21,7 @@ from oxios import _units
 from oxios._scopes import one_of
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_policies.policy import read_toml
+from oxios_server.reread import LastGood
 
 _FRESH_SECONDS = 1
 _RETRY_SECONDS = 2
@@ -69,7 +70,10 @@ def read_thresholds(path: Path) -> Thresholds:
 
 def _threshold(key: str, value: Any) -> Any:
     if one_of(key, Thresholds.__annotations__, "key") != "max_load":
-        return 0 if value == 0 else _units.size(value)
+        try:
+            return 0 if value == 0 else _units.size(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{key}: {error}") from None
     if type(value) not in (int, float) or not value >= 0:
         raise ValueError(f"max_load: {value!r} is not a number from 0 up")
     return value
@@ -86,7 +90,7 @@ class Gauge:
         self._home = home
         self._lock = threading.Lock()
         self._history: deque[Sample] = deque(maxlen=_HISTORY)
-        self._thresholds = Thresholds()
+        self._settings = LastGood[Thresholds]()
         self._stale_at = 0.0
         # One item for each, since a list needs no lock.
         self._sandboxes: list[None] = []
@@ -95,9 +99,10 @@ class Gauge:
     def sample(self) -> Sample:
         with self._lock:
             if time.monotonic() >= self._stale_at:
-                self._thresholds = read_thresholds(self._home / "resources.toml")
+                path = self._home / "resources.toml"
+                thresholds = self._settings.read(path, lambda: read_thresholds(path), Thresholds())
                 self._history.appendleft(self._measure())
-                self._overloads = list(self._thresholds.passed_by(self._history[0]))
+                self._overloads = list(thresholds.passed_by(self._history[0]))
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
             return self._history[0]
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from oxios.errors import InvalidRequest
 from oxios_sandbox.egress.addresses import is_loopback
 from oxios_server import validation
+from oxios_server.reread import LastGood
 
 VERSION = 1
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -58,8 +59,16 @@ class Settings(_Strict):
     browser: Browser = Browser()
 
 
+_last_good = LastGood[Settings]()
+
+
 def load(path: Path) -> Settings:
-    """Read at each use. No error repeats a value, since it may be a misplaced credential."""
+    """Read at each use."""
+    return _last_good.read(path, lambda: _read(path))
+
+
+def _read(path: Path) -> Settings:
+    """No error repeats a value, since it may be a misplaced credential."""
     try:
         data = json.loads(path.read_bytes())
     except FileNotFoundError:

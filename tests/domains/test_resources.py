@@ -60,3 +60,20 @@ def test_a_bad_threshold_is_named_with_its_file(tmp_path, text, cause):
     (file := tmp_path / "resources.toml").write_text(text)
     with pytest.raises(oxios.InvalidRequest, match=f"resources.toml.*{cause}"):
         read_thresholds(file)
+
+
+def test_a_mistake_in_the_thresholds_is_logged_once_and_the_last_good_ones_hold(home, workspace):
+    def readings(count):
+        first = len(handle.resource.history(page_size=100).samples)
+        eventually(lambda: len(handle.resource.history(page_size=100).samples) >= first + count)
+
+    with Server(home) as server:
+        handle, file = server.mint("supervisor", workspace=workspace), home / "resources.toml"
+        file.write_text("max_lod = 1")
+        assert handle.exec.run(argv=["true"]).exit_code == 0
+        file.write_text('min_memory = "1000T"')
+        eventually(lambda: handle.resource.overloaded().overloaded)
+        file.write_text("min_memory = [1]")
+        readings(2)
+        assert handle.resource.overloaded().overloaded
+        assert server.log.read_text().count("resources.toml: min_memory") == 1
