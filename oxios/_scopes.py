@@ -12,6 +12,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 EXEC_MODES = ("argv", "shell", "wasm")
 RIGHTS = ("read", "write", "execute", "delegate")
@@ -63,7 +64,31 @@ def join_host(host: str, port: int | str) -> str:
     return f"{host}:{port}" if port != "" else host
 
 
-def normal_host(text: str) -> str:
+def ascii_name(name: str) -> str:
+    """A host's name as browsers spell it, by UTS 46. Raises ValueError."""
+    if name.isascii():
+        return name
+    import idna
+
+    labels = idna.uts46_remap(name, std3_rules=False).split(".")
+    for at, label in enumerate(labels):
+        if not label.isascii():
+            # Not `idna.encode`, which also refuses symbols and _, as UTS 46 does not.
+            idna.check_initial_combiner(label)
+            idna.check_bidi(label)
+            joiners = (place for place, each in enumerate(label) if each in "\u200c\u200d")
+            if not all(idna.valid_contextj(label, place) for place in joiners):
+                raise ValueError(name)
+            labels[at] = "xn--" + label.encode("punycode").decode()
+    return ".".join(labels)
+
+
+def _as_first_released(name: str) -> str:
+    """IDNA 2003, by which faß.de is fass.de. A caveat cannot change its meaning once made."""
+    return name if name.isascii() else name.encode("idna").decode()
+
+
+def normal_host(text: str, spell: Callable[[str], str] = ascii_name) -> str:
     problem = f"{text!r} is not HOST or HOST:PORT"
     if "/" in text:
         raise ValueError(f"{problem}: leave out the scheme and the path")
@@ -74,21 +99,21 @@ def normal_host(text: str) -> str:
     if port and not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536):
         raise ValueError(f"{problem}: a port is 1 to 65535")
     try:
-        return join_host(_normal_name(host), int(port) if port else "")
+        return join_host(_normal_name(host, spell), int(port) if port else "")
     except ValueError:
         raise ValueError(problem) from None
 
 
-def _normal_name(host: str) -> str:
+def _normal_name(host: str, spell: Callable[[str], str]) -> str:
     if host == "*":
         return host
     if host.startswith("[") and host.endswith("]") and "%" not in host:
         return str(ipaddress.IPv6Address(host[1:-1]))
     star, name = ("*.", host[2:]) if host.startswith("*.") else ("", host)
-    name = name.removesuffix(".").encode("idna").decode().lower()
+    name = spell(name).removesuffix(".").lower()
     if _is_address(name) and not star:
         return str(ipaddress.IPv4Address(name))
-    if _is_address(name) or not re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", name):
+    if _is_address(name) or not re.fullmatch(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*", name):
         raise ValueError(host)
     return star + name
 
@@ -115,12 +140,12 @@ def meet_hosts(a: str, b: str) -> str | None:
     return join_host(host_a, port_a or port_b) if _host_covers(host_b, host_a) else None
 
 
-def normal_secret(text: str) -> str:
+def normal_secret(text: str, spell: Callable[[str], str] = ascii_name) -> str:
     name, _, host = text.partition("@")
     if not host or not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
         # The text is not repeated: it may be the secret's value, typed in the wrong place.
         raise ValueError("a secret is written NAME@HOST, where NAME is a variable's name")
-    return f"{name}@{normal_host(host)}"
+    return f"{name}@{normal_host(host, spell)}"
 
 
 def meet_secrets(a: str, b: str) -> str | None:
@@ -192,12 +217,19 @@ def normal_certificate(text: str) -> str:
 @dataclass(frozen=True)
 class Kind:
     flag: str
+    # Reads a name in a caveat.
     normal: Callable[[str], str]
     meet: Callable[[str, str], str | None]
     # A filter that no link sets lets everything through. Other kinds start with `default`.
     is_filter: bool = False
     # What a first link holds if it leaves the kind out.
     default: tuple[str, ...] = ()
+    # Reads a name that is not in a caveat yet, where that differs.
+    fresh: Callable[[str], str] | None = None
+
+    def typed(self, text: str) -> str:
+        """The normal form of what a person or a model wrote, which is what a new caveat holds."""
+        return (self.fresh or self.normal)(text)
 
     def covers(self, held: Iterable[str], wanted: str) -> bool:
         return any(self.meet(scope, wanted) == wanted for scope in held)
@@ -209,8 +241,15 @@ KINDS = {
     "toolchains": Kind("--toolchain", normal_name, meet_paths),
     "exec": Kind("--exec", lambda mode: one_of(mode, EXEC_MODES, "exec mode"), meet_equal),
     "commands": Kind("--command", normal_name, meet_equal, is_filter=True),
-    "net": Kind("--net", normal_host, meet_hosts),
-    "secrets": Kind("--secret", normal_secret, meet_secrets),
+    "net": Kind(
+        "--net", partial(normal_host, spell=_as_first_released), meet_hosts, fresh=normal_host
+    ),
+    "secrets": Kind(
+        "--secret",
+        partial(normal_secret, spell=_as_first_released),
+        meet_secrets,
+        fresh=normal_secret,
+    ),
     "programs": Kind("--program", normal_family, meet_families),
     "models": Kind("--model", normal_family, meet_families),
     "mcp": Kind("--mcp", normal_mcp, meet_families),

@@ -28,7 +28,7 @@ def pack(error: errors.OxiosError) -> tuple[grpc.StatusCode, str, bytes]:
 
     code = grpc.StatusCode[error.code]
     facts = {"missing": error.missing, "flag": error.flag, "remedy": error.remedy}
-    facts["retry_after"] = str(error.retry_after or "")
+    facts |= {"retry_after": str(error.retry_after or ""), "cause": error.cause}
     status = status_pb2.Status(code=code.value[0], message=_clip(error.message))
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(
@@ -51,7 +51,8 @@ def unpack(failure: Any, address: str) -> errors.OxiosError:
         for detail in status_pb2.Status.FromString(value).details:
             info = error_details_pb2.ErrorInfo()
             if detail.Unpack(info) and info.domain == errors.DOMAIN:
-                kind = errors._by_reason(info.reason) or errors.OxiosError
+                cause = info.metadata.get("cause", "")
+                kind = errors._by_reason(info.reason, cause) or errors.OxiosError
                 facts = {k: info.metadata.get(k, "") for k in ("missing", "flag", "remedy")}
                 return kind(
                     message, retry_after=float(info.metadata.get("retry_after", 0)), **facts

@@ -96,6 +96,14 @@ def restriction(terms: Mapping[str, Any], now: float) -> Restriction:
     return link
 
 
+def respell_hosts(link: Restriction) -> None:
+    """For a link not yet in a token, whose writer may not know UTS 46. Raises ValueError."""
+    for term in ("net", "secrets"):
+        names = getattr(link, term).names
+        if not all(name.isascii() for name in names):
+            names[:] = [KINDS[term].typed(name) for name in names]
+
+
 def _set(link: Restriction, term: str, value: Any, now: float) -> None:
     if term in ("label", "workspace"):
         setattr(link, term, os.fspath(value))
@@ -111,7 +119,7 @@ def _set(link: Restriction, term: str, value: Any, now: float) -> None:
         part, field, parse = AMOUNTS[term]
         setattr(getattr(link, part), field, parse(value))
     else:
-        normal = _filter_name if term == "tools" else KINDS[term].normal
+        normal = _filter_name if term == "tools" else KINDS[term].typed
         getattr(link, term).SetInParent()
         getattr(link, term).names.extend(dict.fromkeys(map(normal, as_list(value))))
 

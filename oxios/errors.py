@@ -1,4 +1,4 @@
-"""The errors of oxios. Each class is one stable `reason` in the status's ErrorInfo."""
+"""The errors of oxios. Each class is one stable `reason`, or `cause`, in the status's ErrorInfo."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ class OxiosError(Exception):
     reason: ClassVar[str] = "INTERNAL"
     # The name of the gRPC status code.
     code: ClassVar[str] = "INTERNAL"
+    # Tells apart a class that shares its parent's reason, which older clients then still get.
+    cause: ClassVar[str] = ""
 
     def __init__(
         self,
@@ -74,6 +76,12 @@ class ContextFull(InvalidRequest):
     reason = "CONTEXT_FULL"
 
 
+class DiskFull(InvalidRequest):
+    """A granted folder's file system, or the user's quota there, has no room for the change."""
+
+    cause = "DISK_FULL"
+
+
 class NotFound(OxiosError):
     reason = "NOT_FOUND"
     code = "NOT_FOUND"
@@ -116,8 +124,7 @@ class Cancelled(OxiosError):
     code = "CANCELLED"
 
 
-def _by_reason(reason: str) -> type[OxiosError] | None:
-    for value in globals().values():
-        if isinstance(value, type) and issubclass(value, OxiosError) and value.reason == reason:
-            return value
-    return None
+def _by_reason(reason: str, cause: str = "") -> type[OxiosError] | None:
+    kinds = (v for v in globals().values() if isinstance(v, type) and issubclass(v, OxiosError))
+    found = {kind.cause: kind for kind in kinds if kind.reason == reason}
+    return found.get(cause) or found.get("")

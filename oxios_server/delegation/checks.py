@@ -89,5 +89,5 @@ def _normal(kind: str, value: str, grant: Grant) -> str:
     if not value.isprintable() or value != value.strip():
         raise ValueError(f"{value!r} has a character that cannot be shown")
     if kind in KINDS:
-        return KINDS[kind].normal(value)
+        return KINDS[kind].typed(value)
     return normal_path(value, grant.workspace, grant.aliases)

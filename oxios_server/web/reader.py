@@ -16,7 +16,7 @@ import sys
 import warnings
 import zlib
 from typing import Any
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 _MAX_REDIRECTS = 10
 _HEADERS = {
@@ -53,12 +53,26 @@ def _tunnel(where: str) -> socket.socket:
     return sock
 
 
+def _ascii_name(host: str) -> str:
+    """By UTS 46, as a grant's hosts are spelled."""
+    if not host.isascii():
+        import idna
+
+        host = ".".join(
+            label if label.isascii() else "xn--" + label.encode("punycode").decode()
+            for label in idna.uts46_remap(host, std3_rules=False).split(".")
+        )
+    if not re.fullmatch(r"[\w.:-]+", host):
+        raise Unreadable("it redirects to an address that names no valid host")
+    return host
+
+
 def _get(url: str) -> http.client.HTTPResponse:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise Unreadable("it redirects to an address that is not http or https")
     secure = parts.scheme == "https"
-    host, port = parts.hostname.encode("idna").decode(), parts.port or (443 if secure else 80)
+    host, port = _ascii_name(unquote(parts.hostname)), parts.port or (443 if secure else 80)
     connection = http.client.HTTPConnection(host, port)
     connection.default_port = 443 if secure else 80
     connection.sock = _tunnel(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")

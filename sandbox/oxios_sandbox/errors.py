@@ -21,6 +21,17 @@ class BadInput(SandboxError):
     """The request cannot be carried out as written."""
 
 
+class NoSpace(BadInput):
+    """The file system of a granted folder, or the user's quota there, is full."""
+
+    def __init__(self, path: str, *, quota: bool = False) -> None:
+        full = "the user's disk quota is used up" if quota else "its file system is full"
+        super().__init__(
+            f"cannot write {path}: {full}",
+            "remove files there, or give it more room; to replace a file takes room for a new copy",
+        )
+
+
 class Missing(SandboxError):
     """A file or folder that was named does not exist."""
 
