@@ -83,14 +83,9 @@ def diff(arguments: argparse.Namespace) -> int:
     # Each token protects its own policy's file, which is no difference between the policies.
     own = [str(file) for name in names for file in policies.load(name).files]
     old, new = (_link(name, arguments.workspace, own) for name in names)
-    found = list(
-        dict.fromkeys(
-            [
-                *gains(_as_here(old, arguments.a), _as_here(new, arguments.b)),
-                *raised("budget", amounts(old.budget), amounts(new.budget)),
-            ]
-        )
-    )
+    before, after = _as_here(old, arguments.a), _as_here(new, arguments.b)
+    spending = raised("budget", amounts(old.budget), amounts(new.budget), after)
+    found = list(dict.fromkeys([*gains(before, after), *spending]))
     if arguments.json:
         print_json([vars(gain) for gain in found])
     elif found:
