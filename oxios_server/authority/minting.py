@@ -6,38 +6,88 @@ links, so nothing that is planted later can redirect a grant.
 
 from __future__ import annotations
 
+import hashlib
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from oxios._scopes import normal_path
 from oxios.errors import InvalidRequest, NotFound
 from oxios.v1.grant_pb2 import Limits, Restriction
 from oxios_policies.grant import first
-from oxios_policies.patterns import within
+from oxios_policies.patterns import components, within, within_any
+
+# Linux's own limit.
+_MAX_LINKS = 40
 
 
-def exact(asked: Restriction) -> Restriction:
+class WritableFolders:
+    """The folders that a home has ever granted for writing, where a guest may have left anything.
+
+    Each is an empty file named by a digest, so a look-up costs the same however many there are.
+    """
+
+    def __init__(self, home: str | Path) -> None:
+        self._folder = os.path.join(home, "writable", "v1")
+
+    def _file(self, real: str) -> str:
+        return f"{self._folder}/{hashlib.sha256(os.fsencode(real)).hexdigest()}"
+
+    def __contains__(self, real: str) -> bool:
+        return os.path.exists(self._file(real))
+
+    def add(self, real: str) -> None:
+        # A guest that could write the user's home could set PATH itself, through a shell's files.
+        if real not in self and not within(os.path.realpath(os.path.expanduser("~")), real):
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            Path(self._file(real)).touch(0o600)
+
+
+def links_in(path: str) -> Iterator[tuple[str, str]]:
+    """Each link that a normalized path leads through, with the path as that link rewrites it."""
+    real, rest = "", components(path)
+    for _ in range(_MAX_LINKS):
+        while rest and not os.path.islink(f"{real}/{rest[0]}"):
+            real += f"/{rest.pop(0)}"
+        if not rest:
+            return
+        link = f"{real}/{rest.pop(0)}"
+        rest = components(os.path.normpath(os.path.join(f"{real}/", os.readlink(link), *rest)))
+        real = ""
+        yield link, "/" + "/".join(rest)
+
+
+def exact(asked: Restriction, written: WritableFolders | None = None) -> Restriction:
+    """With `written`, the link is for a real token, and what it may write is added there."""
     if asked.origin.owner or asked.origin.aliases:
         raise InvalidRequest("origin.owner and origin.aliases are the kernel's to set")
     link = Restriction()
     link.CopyFrom(asked)
     try:
-        _resolve_paths(link)
+        _resolve_paths(link, written)
         # Written out, so that the token means the same when a default changes.
         link.limits.CopyFrom(Limits(**first(link).limits))  # type: ignore[arg-type]
     except ValueError as error:
         raise InvalidRequest(str(error)) from None
+    if written:
+        for folder in link.paths.write:
+            written.add(folder)
     return link
 
 
-def _resolve_paths(link: Restriction) -> None:
+def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
     spelled = link.workspace and normal_path(link.workspace, "", {})
     lists = (link.paths.read, link.paths.write, link.toolchains.names)
     written = [normal_path(path, spelled, {}) for path in link.paths.write]
     # Where a guest of an earlier token may have left a link.
     exposed = [*written, *([spelled] if spelled else [])]
 
+    checked: dict[str, str] = {}
+
     def resolve(path: str) -> str:
         real = _real(path)
+        if checked.get(path, real) != real:
+            raise ValueError(f"{path} changed while it was being granted")
         above = [folder for folder in exposed if folder not in (path, "/") and within(path, folder)]
         for folder in above:
             if real != _real(folder) + path.removeprefix(folder):
@@ -50,6 +100,21 @@ def _resolve_paths(link: Restriction) -> None:
         link.workspace = resolve(spelled)
         if not os.path.isdir(link.workspace):
             raise ValueError(f"the workspace {spelled} is not a folder")
+    named = [normal_path(path, spelled, {}) for path in link.toolchains.names]
+    cached = {name: normal_path(path, "", {}) for name, path in link.origin.caches.items()}
+    guests = [os.path.realpath(folder) for folder in exposed if folder != "/"]
+    for path in (*named, *cached.values()):
+        # Checked on the way to the real path, since a guest may be swapping links at this moment.
+        checked[path] = path
+        for at, spelling in links_in(path):
+            checked[path] = spelling
+            folders = map(str, Path(at).parents)
+            if within_any(at, guests) or (earlier and any(f in earlier for f in folders)):
+                raise ValueError(
+                    f"{at} is a link that a guest may have made; to grant {_real(path)}, name that"
+                )
+    for name, path in cached.items():
+        link.origin.caches[name] = resolve(path)
     for paths in lists:
         if paths:
             paths[:] = dict.fromkeys([resolve(normal_path(path, spelled, {})) for path in paths])

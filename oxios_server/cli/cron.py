@@ -79,7 +79,7 @@ def _scheduler(
             handle = kernel.with_token(grants.narrowed(kernel.token, arguments, wanted))
         else:
             link = grants.first_link(arguments.policy, {"label": "cron", **more}, arguments.unmask)
-            link = with_surroundings(link, next(iter(arguments.argv), None))
+            link = with_surroundings(link, next(iter(arguments.argv), None), terms=terms)
             handle = kernel.with_token(kernel.tokens.mint(grant=link).token)
         granted = handle.tokens.inspect().grant
         dropped = set(rights) - set(terms.get("allow", []))

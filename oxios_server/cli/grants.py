@@ -15,6 +15,7 @@ from oxios._scopes import KINDS, normal_certificate
 from oxios._terms import LISTS, Terms, restriction
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
+from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
 
 _PATH_TERMS = ("read", "write", "toolchains", "hide", "protect")
@@ -52,6 +53,11 @@ _MORE = {
     "max_model_tokens": ("N", "budget: model tokens"),
     "max_concurrent_runs": ("N", "budget: sandboxes at once"),
 }
+# What a new token takes from the user's set-up. They are flags, and no part of a policy.
+SETUP = {
+    "auto_toolchains": "grant the programs on your PATH, and what they need",
+    "caches": "show package managers' caches, with writes thrown away",
+}
 
 
 def flag_of(term: str) -> str:
@@ -77,10 +83,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         for term, (metavar, help) in flags.items():
             action = "append" if term in LISTS else "store"
             group.add_argument(flag_of(term), dest=term, metavar=metavar, action=action, help=help)
+    for term, help in SETUP.items():
+        more.add_argument(
+            flag_of(term),
+            action=argparse.BooleanOptionalAction,
+            help=f"{help} (default: yes, but no for token mint)",
+        )
 
 
 def terms_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {term: getattr(arguments, term) for term in Terms.__annotations__}
+    given = {term: getattr(arguments, term) for term in (*Terms.__annotations__, *SETUP)}
     if given["certificates"]:
         given["certificates"] = list(map(_certificate, given["certificates"]))
     return {term: value for term, value in given.items() if value is not None}
@@ -114,6 +126,12 @@ def _with_inference(terms: Mapping[str, Any]) -> Mapping[str, Any]:
     return terms
 
 
+def program_folders(toolchain: str) -> list[str]:
+    """The folders of a named toolchain that join PATH."""
+    folders = [f"{toolchain}/{name}" for name in ("shims", "bin")]
+    return list(filter(os.path.isdir, folders)) or list(filter(os.path.isdir, [toolchain]))
+
+
 def first_link(
     policy: str | None,
     terms: Mapping[str, Any],
@@ -121,6 +139,7 @@ def first_link(
     now: float | None = None,
 ) -> Restriction:
     """A new token's grant: the policy, with the terms added."""
+    terms = {term: value for term, value in terms.items() if term not in SETUP}
     given = os.path.expanduser(terms.get("workspace", "."))
     workspace = os.path.normpath(given if os.path.isabs(given) else os.path.join(here(), given))
     loaded = policies.load(policy or "worker")
@@ -139,18 +158,32 @@ def first_link(
         time.time() if now is None else now,
     )
     folders = [os.path.join(workspace, path) for path in link.toolchains.names]
-    if bins := [
-        f"{p}/bin" if os.path.isdir(f"{p}/bin") else p for p in folders if os.path.isdir(p)
-    ]:
+    if bins := [found for folder in folders for found in program_folders(folder)]:
         link.origin.env["PATH"] = ":".join([*bins, layout.PATH])
     link.origin.env.update(loaded.env)
     return link
+
+
+def _without_setup(token: Token, terms: Mapping[str, Any]) -> dict[str, Any]:
+    """Of those flags, only --no-caches can be said of a token that exists."""
+    if terms.get("caches") or "auto_toolchains" in terms:
+        flag = "--caches" if terms.get("caches") else "--auto-toolchains"
+        raise InvalidRequest(
+            f"{flag} works only on a new token", remedy="to keep fewer toolchains, use --toolchain"
+        )
+    rest = {term: value for term, value in terms.items() if term not in SETUP}
+    if "caches" in terms:
+        caches = token._links[0].origin.caches.values()
+        held = _expanded(rest).get("toolchains", scopes(token._links, "toolchains") or ())
+        rest["toolchains"] = [path for path in held if not within_any(path, caches)]
+    return rest
 
 
 def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, Any]) -> Token:
     """`token` under one more link. With no flags, that link only gives it an id of its own."""
     if arguments.unmask:
         raise InvalidRequest("--unmask would widen the token; it works only on a new one")
+    terms = _without_setup(token, terms)
     if arguments.policy:
         loaded = policies.load(arguments.policy)
         # A policy says all that it grants, so what it leaves out is taken away.

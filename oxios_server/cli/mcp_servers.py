@@ -13,6 +13,7 @@ from oxios import InvalidRequest, NotFound, _units
 from oxios.v1.grant_pb2 import Names, Restriction
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.output import complain, print_json, print_table, safe
+from oxios_server.cli.surroundings import places_for
 from oxios_server.cli.toolchains import Toolchains
 
 if TYPE_CHECKING:
@@ -109,9 +110,11 @@ def _local(argv: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
     if not (command := shutil.which(argv[0])):
         raise NotFound(f"{argv[0]} is not a program that can be run")
     command, args = os.path.abspath(command), list(argv[1:])
-    # No folder is a guest's here: the operator names this command.
-    found = Toolchains(os.environ, [os.devnull])
-    found.add_program(command, "/")
+    found = Toolchains(places_for())
+    found.pass_on_variables()
+    found.add_named(command)
+    for note in found.notes:
+        complain(*note)
     own = [_package(path) for path in found.paths]
     # Only an interpreter's script. Any other argument may be the data that the server works on.
     if args and args[0].endswith(_SCRIPTS) and os.path.isfile(args[0]):

@@ -68,7 +68,8 @@ def embedded(
     """A kernel in this process, and a handle with a new token."""
     from oxios_sandbox.engine import Engine
 
-    link = with_surroundings(grants.first_link(policy, terms, unmask), program, cwd)
+    link = grants.first_link(policy, terms, unmask)
+    link = with_surroundings(link, program, cwd, terms=terms, home=home)
     engine = Engine(warm)
     engine.start_early()
     with (

@@ -3,31 +3,89 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from oxios import _address
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
-from oxios_server.cli import git
+from oxios_server.authority.minting import WritableFolders
+from oxios_server.cli import git, managers
+from oxios_server.cli.output import complain
+from oxios_server.cli.places import Found, Places
 from oxios_server.cli.toolchains import Toolchains
 
 
-def with_surroundings(link: Restriction, program: str | None = None, cwd: str = "") -> Restriction:
-    """Adds what the user's own commands rely on: toolchains, and git's identity and repository."""
-    workspace = link.workspace
-    writable = [os.path.normpath(os.path.join(workspace, path)) for path in link.paths.write]
-    found = Toolchains(os.environ, [workspace, *writable])
-    found.add_from_path()
-    if program:
-        found.add_program(program, os.path.join(workspace, cwd))
-    link.toolchains.names.extend(path for path in found.paths if path.isprintable())
-    if (named := link.origin.env.get("PATH", "")).endswith(f":{layout.PATH}"):
-        # What was granted by name comes first, then the user's own order.
-        link.origin.env["PATH"] = named.removesuffix(layout.PATH) + found.env["PATH"]
-    for name, value in found.env.items():
-        if name not in link.origin.env and value.isprintable():
-            link.origin.env[name] = value
-    if config := git.identity(workspace):
+def places_for(exposed: Sequence[str] = (), home: str | None = None) -> Places:
+    return Places(os.environ, exposed, WritableFolders(_address.home(home)).__contains__)
+
+
+def with_surroundings(
+    link: Restriction,
+    program: str | None = None,
+    cwd: str = "",
+    *,
+    terms: Mapping[str, Any] | None = None,
+    home: str | None = None,
+) -> Restriction:
+    """Adds what the user's own commands rely on: toolchains, caches, and git's set-up."""
+    terms = {"auto_toolchains": True, "caches": True, **(terms or {})}
+    with_toolchains(link, terms, program, cwd, home)
+    if config := git.identity(link.workspace):
         link.origin.home_files[".gitconfig"] = config
     return with_repository(link)
+
+
+def with_toolchains(
+    link: Restriction,
+    terms: Mapping[str, Any],
+    program: str | None = None,
+    cwd: str = "",
+    home: str | None = None,
+) -> Restriction:
+    """Adds what the named toolchains need, and whichever of `grants.SETUP` the terms ask for."""
+    workspace = link.workspace
+    found = Toolchains(places_for([workspace, *_absolute(link, link.paths.write)], home))
+    for path in _absolute(link, link.toolchains.names):
+        found.add_named(path)
+    if terms.get("auto_toolchains"):
+        # With a list of commands, the working folder must not decide what a name means.
+        found.pass_on_variables(relative=not link.HasField("commands"))
+        if program:
+            found.add_program(program, os.path.join(workspace, cwd))
+        found.add_from_path()
+    managers.add_choices(found, workspace)
+    _add(link, found)
+    return link
+
+
+def _absolute(link: Restriction, paths: Sequence[str]) -> list[str]:
+    return [os.path.normpath(os.path.join(link.workspace, path)) for path in paths]
+
+
+def _add(link: Restriction, found: Found) -> None:
+    if found.paths:
+        link.toolchains.names.extend(found.paths)
+    readable = list(map(os.path.realpath, _absolute(link, link.paths.read)))
+    link.hide.extend(file for file in found.hidden if not within_any(file, readable))
+    origin = link.origin
+    if "PATH" in found.env and (named := origin.env.get("PATH", "")).endswith(f":{layout.PATH}"):
+        # What was granted by name comes first, then the user's own order.
+        origin.env["PATH"] = named.removesuffix(layout.PATH) + found.env["PATH"]
+    for name, value in found.env.items():
+        if name not in origin.env and value.isprintable():
+            origin.env[name] = value
+    origin.home_files.update(found.home_files)
+    origin.caches.update(found.caches)
+    if found.left_out:
+        complain(
+            f"{found.left_out[0]} and {len(found.left_out) - 1} more of your set-up are left out,"
+            " since a token has no room for them",
+            "name the folders that you need with --toolchain",
+        )
+    for note in found.notes:
+        complain(*note)
 
 
 def with_repository(link: Restriction) -> Restriction:

@@ -1,7 +1,6 @@
-"""Finds what the user's shell would run, and the installation that it needs.
+"""Finds what the user's shell would run, and follows each program to the code behind it.
 
-Nothing found here is executed. Links and scripts in the workspace are a guest's to write, so from
-there only a path to an unmistakable Python installation is believed.
+Nothing found here is executed. See places.py for what is believed.
 """
 
 from __future__ import annotations
@@ -10,189 +9,222 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
+from oxios_server.authority.minting import links_in
+from oxios_server.cli import installations, managers
+from oxios_server.cli.grants import program_folders
+from oxios_server.cli.installations import entries, is_program, is_python, is_venv
+from oxios_server.cli.places import Found, Places
 
-_PASSED_ON = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN")
-_PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
-# What shows a folder to be one installation, and nothing else: conda, Node, Go, a JDK.
-_MARKS = ("conda-meta", "include/node/node.h", "pkg/tool", "lib/jvm.cfg")
-_VERSION_FILES = {"pyenv": ".python-version", "rbenv": ".ruby-version", "nodenv": ".node-version"}
-_MAX_HOPS = 16
+# Each names an installation, whose bin need not be on PATH.
+_HOMES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "MAVEN_HOME", "DOTNET_ROOT")
+# These only say where to look, and grant nothing.
+_SEARCHED = ("GEM_HOME", "GEM_PATH", "PERL5LIB", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH", "MANPATH")
+# WSL puts Windows's programs on PATH. They cannot run here, and are slow to list.
+_WINDOWS = re.compile(r"/mnt/[a-z]/(?:windows|program files|programdata|users)\b", re.IGNORECASE)
+_SCRIPT_BYTES = 4096
+_MAX_PATH_CHARACTERS = 6000
+# A wrapper's last step. pip writes the second form when a #! line would be too long.
+_EXEC = re.compile(r"""^\s*(?:exec|'''exec')\s(.*)""", re.MULTILINE)
+_WORD = re.compile(r""""([^"]*)"|'([^']*)'|(\S+)""")
+_HOME = re.compile(r"^(?:~|\$HOME|\$\{HOME\})(?=/)")
 
 
-def _is_python(prefix: str) -> bool:
-    return bool(glob.glob(f"{glob.escape(prefix)}/lib/p*3*/os.py"))
+class Toolchains(Found):
+    def __init__(self, places: Places) -> None:
+        super().__init__(places)
+        # bash expands a ~ that was left in PATH.
+        path = [os.path.expanduser(p) for p in places.environ.get("PATH", "").split(":") if p]
+        self.path = list(dict.fromkeys(path))
+        while len(":".join(self.path)) > _MAX_PATH_CHARACTERS:
+            self.left_out.insert(0, self.path.pop())
+        self._absolute = list(filter(os.path.isabs, self.path))
+        self._seen: set[str] = set()
+        self._around: dict[str, bool] = {}
 
-
-def _is_venv(prefix: str) -> bool:
-    return os.path.isfile(f"{prefix}/pyvenv.cfg")
-
-
-class Toolchains:
-    """`exposed` are the folders that guests can write: the workspace first."""
-
-    def __init__(self, environ: Mapping[str, str], exposed: Sequence[str]) -> None:
-        self._environ = environ
-        self._workspace = exposed[0]
-        self._exposed = [*exposed, *map(os.path.realpath, exposed)]
-        self._home = os.path.realpath(os.path.expanduser("~"))
-        self._path = [p for p in environ.get("PATH", "").split(":") if os.path.isabs(p)]
-        self._seen: set[tuple[str, bool]] = set()
-        self.paths: list[str] = []
-        self.env = {name: environ[name] for name in _PASSED_ON if name in environ}
-        self.env["PATH"] = ":".join(dict.fromkeys([*self._path, *layout.PATH.split(":")]))
+    def pass_on_variables(self, *, relative: bool = False) -> None:
+        """`relative` keeps the entries of PATH that depend on the working folder."""
+        environ = self.places.environ
+        self.env |= {name: environ[name] for name in (*_HOMES, *_SEARCHED) if name in environ}
+        path = self.path if relative else self._absolute
+        self.env["PATH"] = ":".join(dict.fromkeys([*path, *layout.PATH.split(":")]))
 
     def add_from_path(self) -> None:
-        """The toolchains on PATH, since make and shell scripts start programs of their own."""
-        for folder in map(os.path.normpath, self._path):
-            if os.path.isdir(folder):
-                self._add_known(folder, trusted=True)
+        """All of it, since make and shell scripts start programs of their own."""
+        homes = [f"{self.places.environ.get(name)}/bin" for name in _HOMES]
+        for folder in dict.fromkeys([*self._absolute, *filter(os.path.isabs, homes)]):
+            if not _WINDOWS.match(folder):
+                self._add_folder(os.path.normpath(folder))
+        managers.add_pythons(self)
 
     def add_program(self, name: str, cwd: str) -> None:
-        if "/" in name or name.endswith(".wasm"):
-            file = os.path.normpath(os.path.join(cwd, name))
-        else:
-            file = shutil.which(name, path=":".join(self._path)) or ""
-        self._follow(file, trusted=True, runnable=not name.endswith(".wasm"))
+        if name.endswith(".wasm"):
+            if os.path.isfile(file := os.path.join(cwd, name)):
+                self.grant(file)
+        elif "/" in name:
+            self._follow(os.path.normpath(os.path.join(cwd, name)))
+        elif found := shutil.which(name, path=":".join(self._absolute)):
+            self._follow(os.path.normpath(found))
 
-    def _follow(self, file: str, trusted: bool, runnable: bool = True) -> None:
-        """Adds each stop on the way from a name to the code that runs. Lost trust never returns."""
-        for _ in range(_MAX_HOPS):
-            # A file that is no program is not granted just for being named.
-            if not os.path.isfile(file) or (runnable and not os.access(file, os.X_OK)):
-                return
-            if (file, trusted) in self._seen:
-                return
-            self._seen.add((file, trusted))
-            trusted = trusted and not self._is_exposed(file)
-            if not self._add_known(os.path.dirname(file), trusted) and trusted:
-                self._add_unknown(file)
-            if os.path.islink(file):
-                folder = os.path.realpath(os.path.dirname(file))
-                file = os.path.normpath(os.path.join(folder, os.readlink(file)))
-            elif (interpreter := _interpreter(file))[:1] == ["env"]:
+    def add_named(self, path: str) -> None:
+        """What a toolchain that the user has granted by name needs from outside itself."""
+        if os.path.isdir(path):
+            self.grant(path, installations.SETTINGS)
+            for folder in program_folders(path):
+                self._add_folder(folder)
+            venv = os.path.dirname(path) if os.path.basename(path) == "bin" else path
+        else:
+            self._follow(path)
+            if is_program(path) and self.shows(os.path.realpath(path)):
                 # Whatever the script says, the user's own PATH picks the program.
-                self.add_program(os.path.basename(interpreter[-1]), "/")
-            else:
-                file = interpreter[0] if interpreter else ""
+                with suppress(OSError), open(path, "rb") as script:
+                    for name in _started_by(script.readline(_SCRIPT_BYTES)):
+                        if "/" not in name:
+                            self.add_program(name, "/")
+            venv = _prefix(path)
+        if is_venv(venv) and (base := base_of(venv)) and not self.shows(f"{base}/bin"):
+            self._add_doubtful_base(venv, base)
 
-    def _is_exposed(self, path: str) -> bool:
-        """Whether a guest could have made any step of the path, however it is spelled."""
-        steps = (os.path.realpath(folder) for folder in Path(path).parents)
-        return within_any(path, self._exposed) or any(within_any(s, self._exposed) for s in steps)
+    def _add_doubtful_base(self, venv: str, base: str) -> None:
+        """A guest may have repointed the venv, so it only picks among the user's interpreters."""
+        usual = Toolchains(self.places)
+        usual.add_from_path()
+        if not (is_python(base) and (managers.installed(base) or usual.shows(f"{base}/bin"))):
+            message = f"{venv} is built on {base}, which is not granted: a guest can change a venv"
+            self.notes.append((message, f"if that is its Python, add --toolchain {base}"))
+            return
+        for _, spelling in links_in(f"{venv}/bin/python"):
+            # The spelling may lead through a link such as uv's cpython-3.13.
+            if self.places.real(prefix := _prefix(spelling)) == base:
+                installations.add_parts(self, prefix)
+        installations.add_parts(self, base)
 
-    def _add_known(self, folder: str, trusted: bool) -> bool:
-        prefix = os.path.dirname(folder)
-        if within_any(os.path.realpath(folder), layout.SYSTEM):
-            return True
-        if self._is_exposed(f"{folder}/-"):
-            prefix, trusted = os.path.realpath(prefix), False
-        if _is_venv(prefix):
-            self._add_prefix(prefix, whole=False, also=("pyvenv.cfg",))
-            self._add_base_python(prefix)
-        elif _is_python(prefix) and not self._is_personal(prefix):
-            self._add_prefix(prefix, whole=os.path.isdir(f"{prefix}/conda-meta") and trusted)
-        elif not trusted:
-            return False
-        elif os.path.basename(folder) == "shims" and not self._is_personal(prefix):
-            self._add_manager(prefix)
-        elif os.path.isfile(f"{folder}/rustup"):
-            # Not the rest of .cargo, which holds credentials.
-            rustup = self._environ.get("RUSTUP_HOME") or f"{self._home}/.rustup"
-            self.env["RUSTUP_HOME"] = rustup
-            self._grant(folder, rustup)
-        elif any(os.path.exists(f"{prefix}/{m}") for m in _MARKS) and not self._is_personal(prefix):
-            self._add_prefix(prefix, whole=True)
-        else:
-            return False
-        return True
+    def _add_folder(self, folder: str) -> None:
+        real = self.places.real(folder)
+        if not (real and os.path.isdir(real)):
+            return
+        system = within_any(real, layout.SYSTEM)
+        if system:
+            self.grant(folder)
+            managers.add_for(self, folder)
+        elif not (self._add_around(folder) or (self.shows(folder) and self.shows(real))):
+            installations.add_programs(self, folder)
+        if real in self._seen or not self.places.is_trusted(real):
+            return
+        self._seen.add(real)
+        if is_venv(os.path.dirname(real)) or os.path.basename(real) == "shims":
+            return
+        # A distribution's scripts need only the distribution, and are too many to read.
+        scripts = not system or within(real, "/usr/local")
+        for entry in entries(real):
+            link = entry.is_symlink()
+            if (link and (scripts or _leaves_the_system(entry.path))) or (scripts and not link):
+                self._follow(entry.path)
 
-    def _add_unknown(self, file: str) -> None:
+    def _add_around(self, folder: str) -> bool:
+        if folder not in self._around:
+            self._around[folder] = False
+            managers.add_for(self, folder)
+            prefix = os.path.dirname(folder)
+            shown = self.shows(prefix) and self.shows(self.places.real(prefix))
+            self._around[folder] = shown or installations.add_around(self, folder)
+            if is_venv(prefix):
+                self._add_base(prefix)
+            elif self.places.real(prefix) == f"{self.places.home}/.local":
+                self._add_user_site(prefix)
+        return self._around[folder]
+
+    def _follow(self, file: str) -> None:
+        """Adds each stop on the way from a name to the code that runs."""
+        # A file that is no program is not granted just for being named.
+        if file in self._seen or not is_program(file):
+            return
+        self._seen.add(file)
         folder = os.path.dirname(file)
-        prefix = os.path.dirname(folder)
-        if os.path.basename(folder) in ("bin", "sbin") and not self._is_personal(prefix):
-            self._add_prefix(prefix, whole=False)
+        if not (real := self.places.real(folder)):
             return
-        self._grant(file)
-        if os.path.realpath(prefix) == f"{self._home}/.local":
-            # What pip install --user puts beside its scripts.
-            self.env["PYTHONUSERBASE"] = prefix
-            self._grant(*glob.glob(f"{glob.escape(prefix)}/lib/python3*"))
-
-    def _add_prefix(self, prefix: str, *, whole: bool, also: Sequence[str] = ()) -> None:
-        # Unless it is known to be nothing else, it may be a project with its own secrets.
-        parts = [f"{prefix}/{part}" for part in (*_PREFIX_PARTS, *also)]
-        real = os.path.realpath(prefix)
-        self._grant(
-            *([prefix] if whole else (p for p in parts if within(os.path.realpath(p), real)))
-        )
-
-    def _add_base_python(self, venv: str) -> None:
-        # Any venv may have been some other run's workspace.
-        self._follow(f"{venv}/bin/python", trusted=False)
-        # A venv made with --copies has no link to follow.
-        with suppress(OSError, ValueError), open(f"{venv}/pyvenv.cfg", errors="replace") as config:
-            for line in config.read(1 << 16).splitlines():
-                key, _, value = (part.strip() for part in line.partition("="))
-                if key == "home" and os.path.isabs(value) and not _is_venv(os.path.dirname(value)):
-                    self._add_known(os.path.normpath(value), trusted=False)
-
-    def _add_manager(self, root: str) -> None:
-        """pyenv and its kin: the shim picks the version inside the sandbox, as it would outside."""
-        self._grant(root)
-        name = os.path.basename(root).lstrip(".")
-        if name not in _VERSION_FILES:
+        if not self._add_around(folder) and not (self.shows(file) and self.shows(real)):
+            self.grant(file)
+        if not self.places.is_trusted(real) or is_venv(os.path.dirname(real)):
             return
-        self.env[f"{name.upper()}_ROOT"] = root
-        variable = f"{name.upper()}_VERSION"
-        files = [folder / _VERSION_FILES[name] for folder in Path(self._workspace, "-").parents]
-        chosen = next((file for file in files if os.path.isfile(file)), files[0])
-        if variable in self._environ:
-            self.env[variable] = self._environ[variable]
-        elif chosen != files[0]:
-            # It lies above the workspace, where the shim cannot see it.
-            self.env[variable] = ":".join(_versions(chosen))
+        if os.path.islink(file):
+            self._follow(os.path.normpath(os.path.join(real, os.readlink(file))))
+            return
+        for program in _started_by(self.places.read(file, _SCRIPT_BYTES)):
+            if not program.startswith("/"):
+                self.add_program(os.path.basename(program), "/")
+            elif is_program(program):
+                self._follow(os.path.normpath(program))
+            elif program.endswith((".jar", ".js", ".mjs", ".cjs", ".py", ".rb", ".pl", ".dll")):
+                self._add_around(os.path.dirname(program))
+                self.grant(program)
 
-    def _is_personal(self, folder: str) -> bool:
-        """Whether it holds the user's own things, or the workspace, beside any programs."""
-        real = os.path.realpath(folder)
-        shared = (
-            f"{self._home}/{name}" for name in (".local", ".local/share", ".config", ".cargo")
-        )
-        return real in shared or any(within(p, real) for p in (self._home, *self._exposed))
+    def _add_base(self, venv: str) -> None:
+        """Only ever an interpreter, and never another venv."""
+        folder = self.places.real(f"{venv}/bin")
+        if not (
+            folder and self.places.is_trusted(folder) and self.places.read(f"{venv}/pyvenv.cfg")
+        ):
+            return
+        spellings = self.places.spellings(f"{venv}/bin/python")
+        if not (spellings and (base := base_of(venv)) and is_python(base)):
+            return
+        for spelling in spellings:
+            if not is_venv(_prefix(spelling)):
+                self._follow(spelling)
+        self._add_around(f"{base}/bin")
 
-    def _grant(self, *paths: str) -> None:
-        for path in paths:
-            covered = within_any(path, (*self.paths, *self._exposed, *layout.SYSTEM))
-            covered = covered or within_any(os.path.realpath(path), self._exposed)
-            if os.path.exists(path) and not covered and not self._is_personal(path):
-                self.paths.append(path)
-
-
-def _versions(file: Path) -> list[str]:
-    """An earlier run may have left a link here, so only what looks like a version is read."""
-    with suppress(OSError), open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW), "rb") as text:
-        lines = text.read(1024).decode(errors="replace").splitlines()
-        return [line.strip() for line in lines if re.fullmatch(r"[\w./+-]{1,64}", line.strip())]
-    return []
+    def _add_user_site(self, prefix: str) -> None:
+        """What pip install --user puts beside its scripts."""
+        for folder in glob.glob(f"{glob.escape(prefix)}/lib/python3*"):
+            if self.grant(folder):
+                self.env["PYTHONUSERBASE"] = prefix
 
 
-def _interpreter(file: str) -> list[str]:
-    """The program on a script's #! line, or `env` and the name that it looks up."""
+def base_of(venv: str) -> str:
+    """The installation that a venv says it is built on, or an empty string."""
+    with suppress(OSError, ValueError):
+        if os.path.islink(python := f"{venv}/bin/python"):
+            base = _prefix(os.path.realpath(python, strict=True))
+            if base != os.path.realpath(venv):
+                return base
+        # One made with --copies has no link to follow.
+        with open(os.open(f"{venv}/pyvenv.cfg", os.O_RDONLY | os.O_NONBLOCK), "rb") as config:
+            if home := re.search(rb"(?m)^home *= *(/.*?)\s*$", config.read(_SCRIPT_BYTES) or b""):
+                return os.path.dirname(os.path.realpath(os.fsdecode(home[1]), strict=True))
+    return ""
+
+
+def _prefix(program: str) -> str:
+    return os.path.dirname(os.path.dirname(program))
+
+
+def _leaves_the_system(link: str) -> bool:
+    """Asks Linux for the real path, since realpath would take ten times as long over /usr/bin."""
     try:
-        with open(file, "rb") as script:
-            line = script.readline(512)
+        fd = os.open(link, os.O_PATH)
     except OSError:
-        return []
-    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+        return False
+    try:
+        return not within_any(os.readlink(f"/proc/self/fd/{fd}"), layout.SYSTEM)
+    finally:
+        os.close(fd)
+
+
+def _started_by(start: bytes) -> Iterator[str]:
+    """A script's interpreter, and the files that it hands over to with exec."""
+    if not start.startswith(b"#!"):
+        return
+    text = os.fsdecode(start).replace("\0", "")
+    words = text[2:].partition("\n")[0].split()
+    yield from words[:1]
     if words and os.path.basename(words[0]) == "env":
-        names = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
-        return ["env", names[0]] if names else []
-    return [
-        os.path.normpath(word) for word in words[:1] if os.path.isabs(word) and "\0" not in word
-    ]
+        yield from [word for word in words[1:] if not word.startswith("-") and "=" not in word][:1]
+    for line in _EXEC.findall(text):
+        for word in map("".join, _WORD.findall(line)):
+            if (path := _HOME.sub(lambda _: os.path.expanduser("~"), word)).startswith("/"):
+                yield path

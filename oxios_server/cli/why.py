@@ -22,7 +22,7 @@ from oxios_policies.decide import Refusal
 from oxios_policies.grant import Grant, effective
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.output import print_json, safe
-from oxios_server.cli.surroundings import with_repository
+from oxios_server.cli.surroundings import with_repository, with_toolchains
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -79,7 +79,9 @@ def _links(arguments: argparse.Namespace) -> tuple[Sequence[Restriction], Sequen
     terms = grants.terms_of(arguments)
     if not sessions.has_token():
         link = grants.first_link(arguments.policy, terms, arguments.unmask)
-        return [exact(with_repository(link))], [f"the policy {link.label} and the flags"]
+        return [exact(with_repository(with_toolchains(link, terms)))], [
+            f"the policy {link.label} and the flags"
+        ]
     token = _as_token(None)
     if terms or arguments.policy or arguments.unmask:
         token = grants.narrowed(token, arguments, terms)

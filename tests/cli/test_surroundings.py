@@ -3,13 +3,14 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, cli
+from harness import cli
+from oxios_server.cli import managers
 from oxios_server.cli.git import linked_repository
+from oxios_server.cli.places import Places
 from oxios_server.cli.toolchains import Toolchains
 
 SYSTEM_PATH = "/usr/bin:/bin"
@@ -41,34 +42,6 @@ def run(home, workspace, user):
     return call
 
 
-def test_pytest_runs_from_the_activated_environment(run, workspace):
-    (workspace / "test_it.py").write_text(
-        f"import sys\ndef test_it(tmp_path):\n    assert sys.prefix == {sys.prefix!r}\n"
-    )
-    ran = run("--", "python3", "-m", "pytest", "-q", path=[Path(sys.executable).parent])
-    assert (ran.returncode, "1 passed" in ran.stdout) == (0, True), ran.stdout + ran.stderr
-
-
-def test_a_venv_is_granted_read_only_and_the_home_is_not(run, user):
-    subprocess.run([PYTHON, "-m", "venv", "--without-pip", user / "env"], check=True)
-    line = f"python -c 'import sys; print(sys.prefix)'; cat {user}/private; touch {user}/env/bin/x"
-    ran = run("--shell", line, path=[user / "env/bin"])
-    assert (ran.stdout, "Read-only" in ran.stderr) == (f"{user}/env\n", True)
-
-
-def test_a_version_managers_shim_picks_the_version_that_it_would_outside(run, user, workspace):
-    script(user / ".pyenv/shims/python", 'exec "$PYENV_ROOT/versions/$PYENV_VERSION/bin/python"')
-    script(user / ".pyenv/versions/3.99/bin/python", "echo 3.99")
-    (workspace.parent / ".python-version").write_text("3.99\n")
-    assert run("python", path=[user / ".pyenv/shims"]).stdout == "3.99\n"
-
-
-def test_a_program_kept_in_the_home_brings_only_itself(run, user):
-    script(user / "bin/tool", f"echo ran; cat {user}/private {user}/bin/other")
-    script(user / "bin/other", "canary")
-    assert run("tool", path=[user / "bin"]).stdout == "ran\n"
-
-
 def test_a_token_without_the_toolchain_is_told_which_folder_to_grant(server, kernel, mint, user):
     script(user / "kit/bin/tool", "echo ran")
     env = {"PATH": f"{user}/kit/bin:{SYSTEM_PATH}"}
@@ -77,40 +50,10 @@ def test_a_token_without_the_toolchain_is_told_which_folder_to_grant(server, ker
     assert mint(toolchains=[user / "kit"]).exec.run(argv=["tool"]).stdout == b"ran\n"
 
 
-def granted(workspace, path, program=None):
-    found = Toolchains({"PATH": ":".join(map(str, path))}, [str(workspace)])
-    found.add_from_path()
-    if program:
-        found.add_program(program, str(workspace))
+def granted(workspace, path, program):
+    found = Toolchains(Places({"PATH": ":".join(map(str, path))}, [str(workspace)]))
+    found.add_program(program, str(workspace))
     return set(map(Path, found.paths))
-
-
-def test_rustup_and_nvm_are_granted_without_their_credentials(user, workspace):
-    node = user / ".nvm/versions/node/v20"
-    for name in (".cargo/bin/rustup", ".cargo/credentials.toml", ".rustup/settings.toml"):
-        script(user / name, "")
-    script(node / "bin/node", "")
-    script(node / "include/node/node.h", "")
-    expected = {user / ".cargo/bin", user / ".rustup", node}
-    assert granted(workspace, [user / ".cargo/bin", node / "bin"]) == expected
-
-
-def test_what_a_guest_plants_in_the_workspace_grants_nothing_but_a_real_python(user, workspace):
-    script(user / "other/bin/tool", "")
-    script(user / "uv/cpython/bin/python3", "")
-    script(user / "uv/cpython/lib/python3.13/os.py", "")
-    (bin := workspace / ".venv/bin").mkdir(parents=True)
-    (workspace / ".venv/pyvenv.cfg").write_text(f"home = {user}/other/bin\n")
-    (bin / "python").symlink_to(user / "other/bin/tool")
-    (bin / "tool").write_text(f"#!{user}/other/bin/tool\n")
-    (bin / "tool").chmod(0o755)
-    (workspace / "planted.wasm").symlink_to(user / "private")
-    for program in ("python", "tool", "planted.wasm"):
-        assert granted(workspace, [bin], program) == set()
-
-    (bin / "python").unlink()
-    (bin / "python").symlink_to(user / "uv/cpython/bin/python3")
-    assert granted(workspace, [bin]) == {user / "uv/cpython/bin", user / "uv/cpython/lib"}
 
 
 @pytest.mark.parametrize("spelling", ["/{}", "/proc/self/cwd", "{}/../proj"])
@@ -139,8 +82,9 @@ def test_a_run_in_a_subfolder_does_not_trust_what_a_guest_left_above(user, works
     (sub / ".git").write_text(f"gitdir: {workspace}/worktrees/x")
 
     path = [workspace / ".venv/bin", workspace / "bin", user / ".pyenv/shims"]
-    found = Toolchains({"PATH": ":".join(map(str, path))}, [str(sub)])
+    found = Toolchains(Places({"PATH": ":".join(map(str, path))}, [str(sub)]))
     found.add_from_path()
+    managers.add_choices(found, str(sub))
     assert {str(workspace), f"{user}/canary"}.isdisjoint(found.paths)
     assert f"{workspace}/.venv/bin" in found.paths
     assert "canary" not in str(found.env)

@@ -1,0 +1,121 @@
+"""What a program needs beside itself, by the layout of the folder that it was installed in.
+
+A folder is granted whole only if it is known to hold one installation and nothing else. Any other
+may be a project, or a tool's home with its credentials, and gives only its usual parts.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+from contextlib import suppress
+
+from oxios_policies.patterns import within_any
+from oxios_server.cli.places import Found
+
+_BINS = ("bin", "sbin", "condabin")
+_RESOURCES = ("lib", "lib64", "libexec", "include", "share", "man", "boot", "conf/logging")
+# Node, Go, a JDK, a folder of gems, .NET.
+_MARKS = ("include/node/node.h", "pkg/tool", "lib/jvm.cfg", "specifications", "host/fxr")
+# Where an installation keeps settings, which may hold a registry's password.
+SETTINGS = (
+    *("etc/npmrc", "etc/gemrc", "pip.conf", ".condarc", "condarc", "conda-meta/state"),
+    *("etc/conda/activate.d/env_vars.sh", "credentials", "credentials.toml", ".npmrc", ".env"),
+)
+_STATE = ("envs", "pkgs", "etc", "conf", "config", "var", "data", "log", "logs", "secrets")
+_PUBLIC_STATE = ("conf/logging", "etc/profile.d", "etc/ca-certificates", "etc/fonts")
+_MAX_ENTRIES = 2000
+_MAX_HIDDEN = 8
+
+
+def is_python(prefix: str) -> bool:
+    """An interpreter with its standard library, which a venv is not."""
+    return not is_venv(prefix) and bool(glob.glob(f"{glob.escape(prefix)}/lib/p*[23]*/os.py"))
+
+
+def is_venv(prefix: str) -> bool:
+    return os.path.isfile(f"{prefix}/pyvenv.cfg")
+
+
+def is_program(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as listing:
+        return sorted(listing, key=lambda entry: entry.name)
+    return []
+
+
+def add_around(found: Found, folder: str) -> bool:
+    """Grants the installation that a folder of programs is part of, if it is part of one."""
+    places = found.places
+    above, packages, _ = folder.partition("/node_modules/")
+    if packages:
+        return found.grant(f"{above}/node_modules")
+    prefix = os.path.dirname(folder) if os.path.basename(folder) in _BINS else folder
+    if not (real := places.real(prefix)) or places.is_personal(real):
+        return False
+
+    def has(name: str) -> bool:
+        return os.path.exists(f"{real}/{name}")
+
+    if is_venv(real) or not places.is_trusted(real):
+        # A guest may have left any mark here.
+        return prefix != folder and add_parts(found, prefix)
+    optional = ("/opt", places.in_home("opt"), places.in_home(".local/opt"))
+    if any(map(has, _MARKS)) or (has("conda-meta") and not (has("envs") or has("pkgs"))):
+        found.grant(prefix, SETTINGS)
+    elif has("conda-meta") or has("Cellar") or within_any(os.path.dirname(real), optional):
+        _add_without_state(found, prefix)
+    else:
+        return prefix != folder and add_parts(found, prefix)
+    return True
+
+
+def add_parts(found: Found, prefix: str) -> bool:
+    """False if there is nothing but programs."""
+    resources = [name for name in (*_RESOURCES, "pyvenv.cfg") if os.path.exists(f"{prefix}/{name}")]
+    for name in (*_BINS, *resources) if resources else ():
+        found.grant(f"{prefix}/{name}")
+    return bool(resources)
+
+
+def _add_without_state(found: Found, prefix: str) -> None:
+    """An application, conda or Homebrew: all but its settings, its data and what is private."""
+    inside = entries(prefix)
+    public = [
+        entry
+        for entry in inside
+        if not (entry.name.startswith(".") or entry.name in (*_STATE, *SETTINGS))
+        and entry.stat(follow_symlinks=False).st_mode & stat.S_IROTH
+    ]
+    if len(public) == len(inside):
+        found.grant(prefix, SETTINGS)
+        return
+    for name in (*(entry.name for entry in public), *_PUBLIC_STATE):
+        found.grant(f"{prefix}/{name}", ["state"] if name == "conda-meta" else ())
+
+
+def add_programs(found: Found, folder: str) -> None:
+    """A folder such as ~/bin, where people also keep notes and keys. Only its programs come."""
+    inside = entries(folder)
+    if len(inside) > _MAX_ENTRIES:
+        found.left_out.append(folder)
+        return
+    personal = found.places.is_personal(os.path.realpath(folder))
+    # A link shows nothing unless what it leads to is granted.
+    others = [
+        entry
+        for entry in inside
+        if not (entry.is_symlink() or is_program(entry.path))
+        and not (entry.name in (*_RESOURCES, "__pycache__") and entry.is_dir() and not personal)
+    ]
+    # One mount and a few masks cost less than a mount for each program.
+    few = len(others) <= _MAX_HIDDEN and all(entry.is_file() for entry in others)
+    if few and not personal and found.grant(folder, [entry.name for entry in others]):
+        return
+    for entry in inside:
+        if entry not in others and (is_program(entry.path) or not entry.is_symlink()):
+            found.grant(entry.path)
