@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test promises check generate lock bench bench-peers soak fuzz
+.PHONY: install demo test test-hosts promises check generate lock bench bench-peers soak fuzz
 
 install: $(READY)
 
@@ -21,6 +21,11 @@ test: $(READY)
 
 promises: $(READY)
 	$(BIN)/pytest -n 2 -m promise
+
+# In an emulated Debian, as root. docs/testing.md explains HOSTS, ALL and ARGS.
+test-hosts: $(READY)
+	VENV=$(VENV) tests/hosts/vm/run.sh env PYTHONPATH=tests python -m hosts \
+		--on $(HOSTS) $(if $(ALL),--all) -- $(ARGS)
 
 check: $(READY)
 	$(BIN)/ruff check .

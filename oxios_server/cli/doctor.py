@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from oxios_server.cli.output import print_json, print_table
+from oxios_server.cli.output import print_json, print_table, print_text
 
 if TYPE_CHECKING:
     from oxios_sandbox.engine import Host
@@ -14,15 +14,8 @@ if TYPE_CHECKING:
 _MEANS = {
     "cgroup": "enforced by a cgroup",
     "rlimit": "enforced by RLIMIT_NPROC",
-    "watch": "watched every 20 ms; docs/hosts.md says when a cgroup makes it exact",
+    "watch": "watched every 20 ms",
 }
-_REMEDY = """\
-The full tier needs user namespaces with their privileges:
-  Ubuntu 23.10 and later: install an AppArmor profile that allows userns for oxios's Python
-  Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
---security-opt systempaths=unconfined
-  Elsewhere: sysctl user.max_user_namespaces must be above 0
-docs/hosts.md has the details."""
 
 
 def register(commands: Commands) -> None:
@@ -35,6 +28,14 @@ def register(commands: Commands) -> None:
     parser.set_defaults(handler=doctor)
 
 
+def _staging() -> str:
+    from oxios import _address
+    from oxios_sandbox import overlay_support
+
+    refusal = overlay_support.refusal(_address.home(None))
+    return f"refused on this home's file system; {refusal.remedy}" if refusal else "by overlay"
+
+
 def _guards(host: Host) -> dict[str, str]:
     abi, limits = host.landlock_abi, host.isolations["process"]
     if host.tier == "full":
@@ -45,7 +46,7 @@ def _guards(host: Host) -> dict[str, str]:
             "unix sockets": "only in writable folders" if abi >= 9 else "only in granted folders",
             "other processes": "invisible",
             "scratch": "a size-capped tmpfs",
-            "staging": "by overlay, where the home's file system supports it",
+            "staging": _staging(),
         }
     else:
         guards = {
@@ -62,12 +63,14 @@ def _guards(host: Host) -> dict[str, str]:
         **guards,
         "system calls": "filtered by seccomp",
         "memory": _MEANS[limits.memory],
+        "swap": _MEANS["cgroup" if host.swap_counted else "watch"],
         "processes": _MEANS[limits.processes],
         "cpu time": "counted by a cgroup" if "cpu" in host.cgroups else _MEANS["watch"],
     }
 
 
 def doctor(arguments: argparse.Namespace) -> None:
+    from oxios_sandbox import userns
     from oxios_sandbox.engine import Engine
 
     engine = Engine(warm=0)
@@ -75,10 +78,26 @@ def doctor(arguments: argparse.Namespace) -> None:
         host = engine.host
     finally:
         engine.close()
-    facts = {"tier": host.tier, "landlock_abi": host.landlock_abi}
+    remedies = userns.remedies() if host.shortfall else []
+    uncapped = host.cgroup_shortfall
     if arguments.json:
-        print_json({**facts, "shortfall": host.shortfall, "guards": _guards(host)})
+        print_json(
+            {
+                "tier": host.tier,
+                "landlock_abi": host.landlock_abi,
+                "shortfall": host.shortfall,
+                "remedies": remedies,
+                "cgroup_shortfall": str(uncapped or ""),
+                "guards": _guards(host),
+            }
+        )
         return
     print_table([("tier", host.tier), ("landlock abi", host.landlock_abi), *_guards(host).items()])
     if host.shortfall:
-        print(f"\nThe full tier failed here: {host.shortfall}.\n{_REMEDY}")
+        _section(f"The full tier failed here: {host.shortfall}.", remedies)
+    if uncapped:
+        _section(f"No cgroup caps memory here: {uncapped}.", [uncapped.remedy])
+
+
+def _section(title: str, lines: list[str]) -> None:
+    print_text("\n  ".join([f"\n{title}", *filter(None, lines)]))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import signal
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -133,12 +135,26 @@ def _serve(home: Home, config: Config) -> None:
             metrics=kernel.metrics_address,
             tier=host.tier,
             shortfall=host.shortfall or None,
+            memory=host.isolations["process"].memory,
+            cgroup_shortfall=host.cgroup_shortfall and str(host.cgroup_shortfall),
         )
+        _tell_systemd("READY=1")
         log.info("stopping", signal=signal.Signals(signal.sigwait(_STOP)).name)
         end = time.monotonic() + config.drain
         # A second signal cuts the wait short.
         while not kernel.drain(0.1) and time.monotonic() < end and not _STOP & signal.sigpending():
             pass
+
+
+def _tell_systemd(state: str) -> None:
+    """As sd_notify does. A unit of Type=notify counts as started only once it hears this."""
+    if not (address := os.environ.get("NOTIFY_SOCKET")):
+        return
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.sendto(state.encode(), re.sub("^@", "\0", address))
+    except OSError as error:
+        log.error("cannot reach NOTIFY_SOCKET", address=address, cause=str(error))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from oxios_sandbox import cgroup, heaps, layout, linux, placement, plan, seccomp
+from oxios_sandbox import cgroup, heaps, layout, linux, overlay_support, placement, plan, seccomp
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
 from oxios_sandbox.launcher import Launcher
@@ -166,9 +166,11 @@ class Engine:
                 shell.await_sealed(late)
             upkeep = Upkeep(pool.launcher, shell, spec, self._planner.system, recipe.plan)
             meter = Meter(shell, spec.limits, allowance, swap_counted=host.swap_counted)
-        except BaseException:
+        except BaseException as error:
             if shell:
                 pool.retire(shell)
+            if isinstance(spec, Spec) and spec.overlays and type(error) is SandboxError:
+                raise overlay_support.refusal(spec.overlays[0].upper) or error from None
             raise
         isolation = host.isolations[engine]
         shown = host.tier == "full"

@@ -18,6 +18,7 @@ from oxios_sandbox.errors import SandboxError
 _CONTROLLERS = ("memory", "pids", "cpu")
 _ATTEMPTS = 10
 _REMEDY = "give its unit Delegate=yes, or its container a writable cgroup"
+_V1_REMEDY = "run it as root or boot with cgroup v2; a container needs a writable cgroup"
 
 
 class Placement:
@@ -56,7 +57,7 @@ def find() -> Placement:
         return Placement(groups)
     folders = cgroup.of_process()
     if "memory" in folders or "" not in folders:
-        return Placement(groups, SandboxError("the kernel has no writable cgroup"))
+        return Placement(groups, SandboxError("the kernel has no writable cgroup", _V1_REMEDY))
     folder = folders[""].removesuffix(f"/{cgroup.LEAF}")
     try:
         _check_delegated(folder)

@@ -4,7 +4,8 @@
 #   run.sh COMMAND...
 #
 # The machine has no network, and forgets all that it writes. Its disks are kept in VM_DIR, and each is
-# built again when what it is made from changes. Other settings: VENV, VM_CPUS, VM_TIMEOUT.
+# built again when what it is made from changes. Other settings: VENV, VM_CPUS, VM_TIMEOUT, and
+# VM_APPEND for more of Linux's arguments.
 set -euo pipefail
 
 cd "$(dirname "$0")/../../.."
@@ -41,7 +42,7 @@ source_disk() {
   chmod -R a+rX "$source"
   # Compiled here, the tests by pytest, since that is very slow under emulation.
   chroot "$vm/root" env -C /usr/src/oxios -u PYTHONDONTWRITEBYTECODE sh -c '
-    python3 -m compileall -qq oxios oxios_server policies sandbox
+    python3 -m compileall -qq oxios oxios_server policies sandbox tests
     /opt/oxios/bin/python -m pytest -s --collect-only -p no:cacheprovider' >/dev/null || true
   printf '%q ' "$@" >"$source/command"
   mke2fs -q -t ext4 -d "$source" "$run/source.img" 256M >/dev/null
@@ -63,7 +64,7 @@ TMPDIR=$run timeout --foreground "${VM_TIMEOUT:-7200}" qemu-system-x86_64 \
   -accel tcg,tb-size=1024 -cpu Westmere -smp "${VM_CPUS:-2}" -m 4G \
   -nodefaults -nic none -display none -no-reboot -device virtio-rng-pci \
   -kernel "$vm/vmlinuz" -initrd "$vm/initrd.img" "${disks[@]}" \
-  -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=job.service" \
+  -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=job.service ${VM_APPEND:-}" \
   -serial "file:$run/console" -serial stdio -serial "file:$run/status" </dev/null || true
 
 if [ ! -s "$run/status" ]; then
