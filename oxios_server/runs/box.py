@@ -69,7 +69,10 @@ class Box:
         *,
         engine: str = "process",
         shared: bool = False,
+        timeout: float | None = None,
     ) -> None:
+        """`timeout` bounds the wait for a launcher that has stalled."""
+        self._timeout = timeout
         self.grant = grant
         self._lock = threading.Lock()
         self._work = work
@@ -99,6 +102,8 @@ class Box:
             engine=engine,
             shared=shared,
             allowance=cpu.covers,
+            timeout=self._timeout,
+            check=self._work.check,
         )
         if egress:
             held.append(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))

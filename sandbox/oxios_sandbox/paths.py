@@ -20,7 +20,7 @@ from functools import cached_property, lru_cache
 from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
-from oxios_sandbox.errors import BadInput, Missing, PathRefused
+from oxios_sandbox.errors import BadInput, Missing, NoSpace, PathRefused
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 from oxios_sandbox.spelling import as_stored, folded, ignores_case
@@ -59,6 +59,8 @@ class explained:
             raise Missing(f"{self._path} does not exist") from None
         if isinstance(error, OSError) and error.errno == errno.ELOOP:
             raise BadInput(f"{self._path} was replaced by a symbolic link") from None
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise NoSpace(self._path, quota=error.errno == errno.EDQUOT) from None
         if isinstance(error, OSError):
             raise BadInput(f"{self._path}: {error.strerror}") from None
 

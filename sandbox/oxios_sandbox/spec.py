@@ -61,6 +61,16 @@ class Spec:
 
 
 @dataclass(frozen=True)
+class Streams:
+    """Where a shell has pointed a job's standard input, output and error."""
+
+    # Each is "pipe" or "terminal". Input may be "null", and error may be "stdout".
+    targets: tuple[str, ...]
+    # The terminal's `struct termios`, or empty for the default.
+    modes: bytes = b""
+
+
+@dataclass(frozen=True)
 class Command:
     argv: tuple[str, ...]
     cwd: str = ""
@@ -72,3 +82,5 @@ class Command:
     terminal: tuple[int, int] | None = None
     # Wasm only.
     fuel: int | None = None
+    # Runs the command as a shell's job.
+    streams: Streams | None = None
