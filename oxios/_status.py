@@ -28,7 +28,7 @@ def pack(error: errors.OxiosError) -> tuple[grpc.StatusCode, str, bytes]:
 
     code = grpc.StatusCode[error.code]
     facts = {"missing": error.missing, "flag": error.flag, "remedy": error.remedy}
-    facts |= {"retry_after": str(error.retry_after or ""), "cause": error.cause}
+    facts |= {"retry_after": str(error.retry_after or ""), "cause": error._cause}
     status = status_pb2.Status(code=code.value[0], message=_clip(error.message))
     status.details.add().Pack(
         error_details_pb2.ErrorInfo(

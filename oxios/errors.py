@@ -14,7 +14,7 @@ class OxiosError(Exception):
     # The name of the gRPC status code.
     code: ClassVar[str] = "INTERNAL"
     # Tells apart a class that shares its parent's reason, which older clients then still get.
-    cause: ClassVar[str] = ""
+    _cause: ClassVar[str] = ""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class ContextFull(InvalidRequest):
 class DiskFull(InvalidRequest):
     """A granted folder's file system, or the user's quota there, has no room for the change."""
 
-    cause = "DISK_FULL"
+    _cause = "DISK_FULL"
 
 
 class NotFound(OxiosError):
@@ -126,5 +126,5 @@ class Cancelled(OxiosError):
 
 def _by_reason(reason: str, cause: str = "") -> type[OxiosError] | None:
     kinds = (v for v in globals().values() if isinstance(v, type) and issubclass(v, OxiosError))
-    found = {kind.cause: kind for kind in kinds if kind.reason == reason}
+    found = {kind._cause: kind for kind in kinds if kind.reason == reason}
     return found.get(cause) or found.get("")

@@ -27,6 +27,7 @@ class ReadRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     offset: _builtins.int
     """The first line to return, counting from 1."""
@@ -36,6 +37,8 @@ class ReadRequest(_message.Message):
     """The most text to return. Default: 256 KiB; at most 2 MiB."""
     column: _builtins.int
     """How many characters of the first line to skip, to go on inside a very long line."""
+    encoding: _builtins.str
+    """Such as cp1252 or shift_jis. Default: UTF-8, or else a guess."""
     def __init__(
         self,
         *,
@@ -44,10 +47,11 @@ class ReadRequest(_message.Message):
         limit: _builtins.int = ...,
         max_bytes: _builtins.int = ...,
         column: _builtins.int = ...,
+        encoding: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "limit", b"limit", "max_bytes", b"max_bytes", "offset", b"offset", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "encoding", b"encoding", "limit", b"limit", "max_bytes", b"max_bytes", "offset", b"offset", "path", b"path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -64,6 +68,7 @@ class ReadResponse(_message.Message):
     BINARY_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """With the file's own line ends, and without a byte order mark."""
     truncated: _builtins.bool
@@ -74,9 +79,11 @@ class ReadResponse(_message.Message):
     binary: _builtins.bool
     """The file is not text, and none is returned."""
     encoding: _builtins.str
-    """utf-8, latin-1, utf-16-le, utf-16-be, utf-32-le or utf-32-be."""
+    """Such as utf-8, utf-16-le, latin-1 or cp932."""
     size: _builtins.int
     """The whole file's size in bytes."""
+    warning: _builtins.str
+    """Set if the encoding is a guess, or some bytes may not fit it."""
     def __init__(
         self,
         *,
@@ -87,10 +94,11 @@ class ReadResponse(_message.Message):
         binary: _builtins.bool = ...,
         encoding: _builtins.str = ...,
         size: _builtins.int = ...,
+        warning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "encoding", b"encoding", "next_column", b"next_column", "next_offset", b"next_offset", "size", b"size", "text", b"text", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "encoding", b"encoding", "next_column", b"next_column", "next_offset", b"next_offset", "size", b"size", "text", b"text", "truncated", b"truncated", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -104,12 +112,15 @@ class WriteRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     APPEND_FIELD_NUMBER: _builtins.int
     VERBATIM_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     text: _builtins.str
     append: _builtins.bool
     """Add the text at the end."""
     verbatim: _builtins.bool
     """Write the text as UTF-8 exactly as given, whatever encoding and line ends the file had."""
+    encoding: _builtins.str
+    """Write in this encoding, such as cp1252. Default: the file's own, or UTF-8."""
     def __init__(
         self,
         *,
@@ -117,10 +128,11 @@ class WriteRequest(_message.Message):
         text: _builtins.str = ...,
         append: _builtins.bool = ...,
         verbatim: _builtins.bool = ...,
+        encoding: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "path", b"path", "text", b"text", "verbatim", b"verbatim"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "encoding", b"encoding", "path", b"path", "text", b"text", "verbatim", b"verbatim"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -133,21 +145,25 @@ class WriteResponse(_message.Message):
     SIZE_FIELD_NUMBER: _builtins.int
     CREATED_FIELD_NUMBER: _builtins.int
     IN_PLACE_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     size: _builtins.int
     """The file's size in bytes."""
     created: _builtins.bool
     in_place: _builtins.bool
     """The file was changed in place, and not replaced in one step."""
+    warning: _builtins.str
+    """Set if the encoding is a guess."""
     def __init__(
         self,
         *,
         size: _builtins.int = ...,
         created: _builtins.bool = ...,
         in_place: _builtins.bool = ...,
+        warning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "in_place", b"in_place", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "in_place", b"in_place", "size", b"size", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -160,9 +176,12 @@ class EditRequest(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     EDITS_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     dry_run: _builtins.bool
     """Return the diff and change nothing."""
+    encoding: _builtins.str
+    """Such as cp1252 or shift_jis. Default: UTF-8, or else a guess."""
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Replacement]: ...
     def __init__(
@@ -171,10 +190,11 @@ class EditRequest(_message.Message):
         path: _builtins.str = ...,
         edits: _abc.Iterable[Global___Replacement] | None = ...,
         dry_run: _builtins.bool = ...,
+        encoding: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "edits", b"edits", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "edits", b"edits", "encoding", b"encoding", "path", b"path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -211,21 +231,25 @@ class EditResponse(_message.Message):
     DIFF_FIELD_NUMBER: _builtins.int
     DIFF_TRUNCATED_FIELD_NUMBER: _builtins.int
     IN_PLACE_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     diff: _builtins.str
     """A unified diff."""
     diff_truncated: _builtins.bool
     in_place: _builtins.bool
     """The file was changed in place, and not replaced in one step."""
+    warning: _builtins.str
+    """Set if the encoding is a guess."""
     def __init__(
         self,
         *,
         diff: _builtins.str = ...,
         diff_truncated: _builtins.bool = ...,
         in_place: _builtins.bool = ...,
+        warning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "diff_truncated", b"diff_truncated", "in_place", b"in_place"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "diff_truncated", b"diff_truncated", "in_place", b"in_place", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -244,6 +268,7 @@ class GrepRequest(_message.Message):
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     FIRST_ONLY_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
     pattern: _builtins.str
     """An RE2 regular expression, matched within one line."""
     path: _builtins.str
@@ -259,6 +284,8 @@ class GrepRequest(_message.Message):
     """Return only the first match in each file."""
     limit: _builtins.int
     """The most matches to return. Default: 200."""
+    encoding: _builtins.str
+    """Such as cp1252 or shift_jis. Default: UTF-8, or else a guess."""
     @_builtins.property
     def globs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Search only these files, such as "*.py" or "src/**/*.{ts,tsx}". "!tests" excludes."""
@@ -275,10 +302,11 @@ class GrepRequest(_message.Message):
         include_ignored: _builtins.bool = ...,
         first_only: _builtins.bool = ...,
         limit: _builtins.int = ...,
+        encoding: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "first_only", b"first_only", "globs", b"globs", "ignore_case", b"ignore_case", "include_ignored", b"include_ignored", "limit", b"limit", "literal", b"literal", "path", b"path", "pattern", b"pattern"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "encoding", b"encoding", "first_only", b"first_only", "globs", b"globs", "ignore_case", b"ignore_case", "include_ignored", b"include_ignored", "limit", b"limit", "literal", b"literal", "path", b"path", "pattern", b"pattern"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -291,10 +319,13 @@ class GrepResponse(_message.Message):
     MATCHES_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     truncated: _builtins.bool
     """There are more matches."""
     engine: _builtins.str
     """ripgrep or re2. The matches are the same with either."""
+    warning: _builtins.str
+    """Names the files whose encoding is a guess."""
     @_builtins.property
     def matches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Match]: ...
     def __init__(
@@ -303,10 +334,11 @@ class GrepResponse(_message.Message):
         matches: _abc.Iterable[Global___Match] | None = ...,
         truncated: _builtins.bool = ...,
         engine: _builtins.str = ...,
+        warning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["engine", b"engine", "matches", b"matches", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["engine", b"engine", "matches", b"matches", "truncated", b"truncated", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -660,12 +660,13 @@ class FilesStub:
         limit: int | None = None,
         max_bytes: int | None = None,
         column: int | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.ReadResponse:
         """Reads a text file, or some of its lines. If the reply is truncated, go on from
         next_offset."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column), files_pb2.ReadResponse, deadline
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding), files_pb2.ReadResponse, deadline
         )
 
     def write(
@@ -675,12 +676,13 @@ class FilesStub:
         text: str | None = None,
         append: bool | None = None,
         verbatim: bool | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.WriteResponse:
         """Creates or replaces a text file, making its folders, or appends to it. An existing file
         keeps its mode, encoding and line ends."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim), files_pb2.WriteResponse, deadline
+            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim, encoding=encoding), files_pb2.WriteResponse, deadline
         )
 
     def edit(
@@ -689,12 +691,13 @@ class FilesStub:
         path: str | None = None,
         edits: Iterable[files_pb2.Replacement | Mapping[str, Any]] | None = None,
         dry_run: bool | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.EditResponse:
         """Replaces exact pieces of a text file and returns the diff. Each old text must occur
         exactly once in the file as it is now. If one edit fails, none is made."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run), files_pb2.EditResponse, deadline
+            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run, encoding=encoding), files_pb2.EditResponse, deadline
         )
 
     def grep(
@@ -709,12 +712,13 @@ class FilesStub:
         include_ignored: bool | None = None,
         first_only: bool | None = None,
         limit: int | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.GrepResponse:
         """Finds the lines that match a regular expression. Skips binary files and what .gitignore
         names."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit), files_pb2.GrepResponse, deadline
+            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit, encoding=encoding), files_pb2.GrepResponse, deadline
         )
 
     def find(
@@ -2431,12 +2435,13 @@ class AsyncFilesStub:
         limit: int | None = None,
         max_bytes: int | None = None,
         column: int | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.ReadResponse:
         """Reads a text file, or some of its lines. If the reply is truncated, go on from
         next_offset."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column), files_pb2.ReadResponse, deadline
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding), files_pb2.ReadResponse, deadline
         )
 
     async def write(
@@ -2446,12 +2451,13 @@ class AsyncFilesStub:
         text: str | None = None,
         append: bool | None = None,
         verbatim: bool | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.WriteResponse:
         """Creates or replaces a text file, making its folders, or appends to it. An existing file
         keeps its mode, encoding and line ends."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim), files_pb2.WriteResponse, deadline
+            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim, encoding=encoding), files_pb2.WriteResponse, deadline
         )
 
     async def edit(
@@ -2460,12 +2466,13 @@ class AsyncFilesStub:
         path: str | None = None,
         edits: Iterable[files_pb2.Replacement | Mapping[str, Any]] | None = None,
         dry_run: bool | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.EditResponse:
         """Replaces exact pieces of a text file and returns the diff. Each old text must occur
         exactly once in the file as it is now. If one edit fails, none is made."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run), files_pb2.EditResponse, deadline
+            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run, encoding=encoding), files_pb2.EditResponse, deadline
         )
 
     async def grep(
@@ -2480,12 +2487,13 @@ class AsyncFilesStub:
         include_ignored: bool | None = None,
         first_only: bool | None = None,
         limit: int | None = None,
+        encoding: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.GrepResponse:
         """Finds the lines that match a regular expression. Skips binary files and what .gitignore
         names."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit), files_pb2.GrepResponse, deadline
+            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit, encoding=encoding), files_pb2.GrepResponse, deadline
         )
 
     async def find(

@@ -23,6 +23,7 @@ def read(call: Call, request: pb.ReadRequest) -> pb.ReadResponse:
         limit=request.limit,
         column=request.column,
         max_bytes=request.max_bytes,
+        encoding=request.encoding,
         stopped=_stopped(call),
     )
     return pb.ReadResponse(**vars(page), truncated=page.next_offset > 0, binary=not page.encoding)
@@ -35,18 +36,29 @@ def write(call: Call, request: pb.WriteRequest) -> pb.WriteResponse:
         request.text,
         append=request.append,
         verbatim=request.verbatim,
+        encoding=request.encoding,
         stopped=_stopped(call),
     )
-    return pb.WriteResponse(size=done.size, created=done.created, in_place=not done.atomic)
+    return pb.WriteResponse(
+        size=done.size, created=done.created, in_place=not done.atomic, warning=done.warning
+    )
 
 
 def edit(call: Call, request: pb.EditRequest) -> pb.EditResponse:
     edits = [(each.old, each.new) for each in request.edits]
     done = editing.edit(
-        call.files, request.path, edits, dry_run=request.dry_run, stopped=_stopped(call)
+        call.files,
+        request.path,
+        edits,
+        dry_run=request.dry_run,
+        encoding=request.encoding,
+        stopped=_stopped(call),
     )
     return pb.EditResponse(
-        diff=done.diff, diff_truncated=done.diff_truncated, in_place=not done.atomic
+        diff=done.diff,
+        diff_truncated=done.diff_truncated,
+        in_place=not done.atomic,
+        warning=done.warning,
     )
 
 
@@ -62,6 +74,7 @@ def grep(call: Call, request: pb.GrepRequest) -> pb.GrepResponse:
         include_ignored=request.include_ignored,
         first_only=request.first_only,
         limit=request.limit,
+        encoding=request.encoding,
         run=sandboxed_ripgrep(call.runner),
         stopped=_stopped(call),
     )
@@ -69,6 +82,7 @@ def grep(call: Call, request: pb.GrepRequest) -> pb.GrepResponse:
         matches=[pb.Match(**vars(match)) for match in found.matches],
         truncated=found.truncated,
         engine="ripgrep" if found.used_ripgrep else "re2",
+        warning=found.warning,
     )
 
 

@@ -29,3 +29,7 @@ def test_the_comparison_writes_a_table_and_a_chart(tmp_path):
 def test_growth_fills_homes_that_a_kernel_accepts():
     printed = benchmark("growth.py", "--rounds 1 --records 100 --steps 1 --files 50")
     assert printed.count("100 records") == printed.count("50 files") == 4
+
+
+def test_paging_checks_what_it_times():
+    assert benchmark("paging.py", "--scale 0.02 --rounds 1").count("× |") == 3

@@ -14,9 +14,10 @@ from itertools import pairwise
 from oxios_sandbox.errors import BadInput, Changed, Missing
 from oxios_sandbox.files import diff
 from oxios_sandbox.files.names import shown, unescape
+from oxios_sandbox.files.occurrences import Repeated, only_places
 from oxios_sandbox.files.replace import Draft, locked
 from oxios_sandbox.files.stop import Stop, check, never
-from oxios_sandbox.files.text import SNIFF_BYTES, displayable, sniff
+from oxios_sandbox.files.text import SNIFF_BYTES, Span, displayable, named, replaced, sniff
 from oxios_sandbox.files.write import locate_file
 from oxios_sandbox.paths import Files, explained
 
@@ -30,6 +31,7 @@ class Edited:
     diff: str
     diff_truncated: bool
     atomic: bool
+    warning: str = ""
 
 
 def edit(
@@ -38,25 +40,30 @@ def edit(
     edits: Sequence[tuple[str, str]],
     *,
     dry_run: bool = False,
+    encoding: str = "",
     stopped: Stop = never,
 ) -> Edited:
     """Applies (old, new) pairs. An LF in text that has no CR stands for either line end."""
     if not edits:
         raise BadInput("there are no edits")
-    real = locate_file(files, path)
+    given, real = named(encoding), locate_file(files, path)
     with explained(real), locked(real, stopped) as original:
         if original is None:
             raise Missing(f"{real} does not exist")
         data = original.file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise BadInput(f"{real} is over {MAX_FILE_BYTES >> 20} MiB, too large to edit")
-        encoding = sniff(original.file.fileno())
-        if encoding is None:
+        found = sniff(original.file.fileno(), given)
+        if found is None:
             raise BadInput(f"{real} is a binary file")
-        before = encoding.decode(data, real)
-        after = _apply(_Text(before), edits, real, stopped)
-        data = encoding.bom + encoding.encode(after, real)
-        mark = "\ufeff" if encoding.bom else ""
+        before = found.decode(data, real)
+        try:
+            spans = _spans(_Text(before), edits, real, stopped)
+        except Changed as error:
+            error.remedy += f"; {found.warning}" if found.guessed else ""
+            raise
+        after, data = replaced(before, spans), found.replace(data, before, spans, real)
+        mark = "\ufeff" if found.bom else ""
         old, new = (displayable(mark + text).encode() for text in (before, after))
         name = os.fsencode(unescape(shown(files, real)))
         patch = diff.unified(name, old, new).decode()
@@ -66,7 +73,8 @@ def edit(
             with Draft(files, real) as draft:
                 draft.file.write(data)
                 atomic = draft.replace(original)
-    return Edited(patch[:MAX_DIFF_CHARACTERS], len(patch) > MAX_DIFF_CHARACTERS, atomic)
+    cut = len(patch) > MAX_DIFF_CHARACTERS
+    return Edited(patch[:MAX_DIFF_CHARACTERS], cut, atomic, found.warning)
 
 
 class _Text:
@@ -84,36 +92,43 @@ class _Text:
     def raw_offset(self, plain_offset: int) -> int:
         return plain_offset + bisect_left(self._shortened, plain_offset)
 
+    @cached_property
+    def _ends(self) -> array[int]:
+        return array("q", (end.start() for end in re.finditer("\n", self.raw)))
+
     def line_end_near(self, raw_offset: int) -> str:
-        at = self.raw.find("\n", raw_offset)
-        if at < 0:
-            at = self.raw.rfind("\n")
+        if len(self.plain) == len(self.raw):
+            return "\n"
+        at = self._ends[min(bisect_left(self._ends, raw_offset), len(self._ends) - 1)]
         return "\r\n" if at > 0 and self.raw[at - 1] == "\r" else "\n"
 
 
-def _apply(text: _Text, edits: Sequence[tuple[str, str]], real: str, stopped: Stop) -> str:
+def _spans(text: _Text, edits: Sequence[tuple[str, str]], real: str, stopped: Stop) -> list[Span]:
+    olds = [old for old, _ in edits]
+    try:
+        places = only_places(text.raw, (old for old in olds if "\r" in old), stopped)
+        places |= only_places(text.plain, (old for old in olds if "\r" not in old), stopped)
+    except Repeated as error:
+        within = text.raw if "\r" in error.piece else text.plain
+        _find_once(within, error.piece, f"edit {olds.index(error.piece) + 1} of {real}")
+        raise
     spans = []
     for number, (old, new) in enumerate(edits, 1):
         check(stopped)
-        label = f"edit {number} of {real}"
-        if "\r" in old:
-            start = _find_once(text.raw, old, label)
-            end = start + len(old)
-        else:
-            at = _find_once(text.plain, old, label)
-            start, end = text.raw_offset(at), text.raw_offset(at + len(old))
-            if "\r" not in new:
+        if old not in places:
+            within = text.raw if "\r" in old else text.plain
+            places[old] = _find_once(within, old, f"edit {number} of {real}")
+        start, end = places[old], places[old] + len(old)
+        if "\r" not in old:
+            start, end = text.raw_offset(start), text.raw_offset(end)
+            if "\n" in new and "\r" not in new:
                 new = _with_line_ends(new, text.raw[start:end], text.line_end_near(end))
         spans.append((start, end, number, new))
     spans.sort()
     for one, other in pairwise(spans):
         if other[0] < one[1]:
             raise BadInput(f"edits {one[2]} and {other[2]} of {real} overlap", "make them one")
-    pieces, done = [], 0
-    for start, end, _, new in spans:
-        pieces += [text.raw[done:start], new]
-        done = end
-    return "".join([*pieces, text.raw[done:]])
+    return [(start, end, new) for start, end, _, new in spans]
 
 
 def _find_once(text: str, old: str, label: str) -> int:
@@ -132,14 +147,14 @@ def _find_once(text: str, old: str, label: str) -> int:
     return at
 
 
-def _with_line_ends(new: str, replaced: str, nearby: str) -> str:
+def _with_line_ends(new: str, old: str, nearby: str) -> str:
     """Ends each new line as the line it stands for was ended, which matters if they are mixed."""
-    ends: list[str] = _LINE_END.findall(replaced) or [nearby]
+    ends: list[str] = _LINE_END.findall(old) or [nearby]
     *lines, last = new.split("\n")
     if len(set(ends)) == 1:
         return ends[0].join([*lines, last])
     out, old_at, new_at = [], 0, 0
-    for old_start, new_start, size in diff.matching(_LINE_END.split(replaced)[:-1], lines):
+    for old_start, new_start, size in diff.matching(_LINE_END.split(old)[:-1], lines):
         for step, line in enumerate(lines[new_at:new_start]):
             out.append(line + ends[min(old_at + step, len(ends) - 1)])
         out += [lines[new_start + step] + ends[old_start + step] for step in range(size)]

@@ -25,8 +25,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\^|^\.$|\\[CDPSWpx0-7]")
-# One character of UTF-8 or Latin-1, loosely.
-_HIGH_BYTES = r"(?-u:[\x80-\xff][\x80-\xbf]{0,3})"
+# One character beyond ASCII in any encoding that is guessed, loosely.
+_HIGH_BYTES = r"(?-u:[\x80-\xff][\x30-\xff]{0,3})"
 
 
 def _compile(pattern: str, *, ignore_case: bool) -> Any:
@@ -54,6 +54,8 @@ class Expression:
         if len(pattern.encode()) > MAX_PATTERN_BYTES:
             raise BadInput(f"the pattern is over {MAX_PATTERN_BYTES} bytes")
         self.ignore_case = ignore_case
+        # If so, a wrong guess at a file's encoding cannot hide a match.
+        self.is_ascii = pattern.isascii()
         if literal:
             pattern = re.escape(pattern)
         _compile(pattern, ignore_case=ignore_case)
@@ -76,8 +78,8 @@ class Expression:
     def for_ripgrep(self) -> str | None:
         """The pattern in ripgrep's dialect, or None if it cannot be put that way.
 
-        The dialects differ in their classes and escapes, so each is spelled out. ripgrep does not
-        know Latin-1, so whatever may match outside ASCII also matches such a byte.
+        The dialects differ in their classes and escapes, so each is spelled out. ripgrep guesses
+        no encoding, so whatever may match outside ASCII also matches any such bytes.
         """
         parts = []
         for token in self._tokens:
@@ -93,22 +95,21 @@ class Expression:
                 case "end":
                     parts.append(r"(?m:\r?$)")
                 case "boundary" if token[0] == r"\b":
-                    parts.append(r"(?-u:\b)")
+                    # A character's last byte may look like a letter, as in Shift-JIS.
+                    parts.append("(?:)")
                 case "set" if token[0] != r"\C":
                     parts.append(_spell_set(token[0]))
                 case "character":
                     parts.append(_spell_character(token["character"]))
                 case _:
                     return None
-        return "".join(parts)
+        return "".join(parts) + ("" if self.is_ascii else f"|{_HIGH_BYTES}")
 
 
 def _spell_character(character: str) -> str:
     if character.isascii():
         return character if character.isalnum() else rf"\x{ord(character):02x}"
-    cases = {character, character.lower(), character.upper(), character.casefold()}
-    latin = [rf"(?-u:\x{ord(c):02x})" for c in sorted(cases) if len(c) == 1 and 127 < ord(c) < 256]
-    return "(?:" + "|".join([rf"\x{{{ord(character):x}}}", *latin]) + ")"
+    return rf"\x{{{ord(character):x}}}"
 
 
 def _spell_set(text: str) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import product
 
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.files.names import escape
@@ -15,6 +18,13 @@ _BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 # pathspec's expressions also match whatever lies beneath a match. Ending both the glob and the
 # path with a character that no name has makes them match the entry itself and nothing else.
 _END = "\0"
+# What a name may hold that a glob reads otherwise: brackets; braces too; backslashes too.
+_MARKS = tuple(map(re.compile, (r"(?<!\\)[][]", r"(?<!\\)[][{}]", r"[][{}\\]")))
+_MAX_READINGS = 32
+
+
+class _TooMany(ValueError):
+    pass
 
 
 def expand(glob: str) -> list[str]:
@@ -28,7 +38,7 @@ def expand(glob: str) -> list[str]:
             continue
         pending += [text[: found.start()] + x + text[found.end() :] for x in found[1].split(",")]
         if len(done) + len(pending) > _MAX_ALTERNATIVES:
-            raise ValueError("too many alternatives")
+            raise _TooMany("too many alternatives")
     return done
 
 
@@ -117,37 +127,89 @@ def ignored(rules: Sequence[IgnoreFile], real: str, folder: bool) -> bool:
 
 
 class Globs:
-    """A caller's choice of paths, relative to the folder searched. `!` excludes."""
+    """A caller's choice of paths, relative to the folder `base`. `!` excludes.
 
-    def __init__(self, globs: Sequence[str] = ()) -> None:
+    Names such as `[id]` and `{{name}}` are common, so brackets and braces also match themselves.
+    """
+
+    def __init__(self, globs: Sequence[str] = (), base: str = "/") -> None:
         if not all(glob.strip("!/") for glob in globs):
             raise BadInput("a glob is empty")
-        wanted = [glob + "**" if glob.endswith("/") else glob for glob in globs if glob[0] != "!"]
-        self._wanted = self._compile(wanted)
-        self._unwanted = self._compile(glob[1:] for glob in globs if glob[0] == "!")
-        self.wanted = wanted
+        self.given = globs
+        self.wanted = [g + "**" if g.endswith("/") else g for g in globs if g[0] != "!"]
         self.empty = not globs
+        self._base = escape(base.rstrip("/"))
+        # Those that make sense only as names, each with its complaint, until one is matched.
+        self._doubtful: dict[str, tuple[_GlobSet, str]] = {}
+        self._wanted = self._compile(self.wanted)
+        self._unwanted = self._compile(glob[1:] for glob in globs if glob[0] == "!")
+
+    @property
+    def doubtful(self) -> bool:
+        return bool(self._doubtful)
 
     def includes(self, relative: str, folder: bool) -> bool:
-        return self._wanted is None or bool(self._wanted.verdict(_comparable(relative), folder))
+        return self._wanted is None or self._matches(self._wanted, relative, folder)
 
     def excludes(self, relative: str, folder: bool) -> bool:
-        return bool(self._unwanted and self._unwanted.verdict(_comparable(relative), folder))
+        return self._unwanted is not None and self._matches(self._unwanted, relative, folder)
 
-    @staticmethod
-    def _compile(globs: Iterable[str]) -> _GlobSet | None:
+    def vouch_for(self, glob: str) -> None:
+        """Notes that this text is the name of something."""
+        self._doubtful.pop(glob, None)
+
+    def require_sense(self) -> None:
+        """After a whole search: refuses a text that was neither a glob nor the name of anything."""
+        for _, complaint in self._doubtful.values():
+            raise BadInput(complaint)
+
+    def _matches(self, globs: _GlobSet, relative: str, folder: bool) -> bool:
+        path = unicodedata.normalize("NFC", escape(relative)).encode()
+        if not globs.verdict(path, folder):
+            return False
+        for glob, (own, _) in list(self._doubtful.items()):
+            if own.verdict(path, folder):
+                del self._doubtful[glob]
+        return True
+
+    def _compile(self, globs: Iterable[str]) -> _GlobSet | None:
         compiled = None
         for glob in globs:
             compiled = compiled or _GlobSet("utf-8")
-            anchored = glob[1:] if glob.startswith("./") else glob
+            text, *others = self._readings(glob)
             try:
-                compiled.add(unicodedata.normalize("NFC", anchored), True)
+                compiled.add(text, True)
             except ValueError as error:
-                raise BadInput(f"{glob!r} is not a glob: {error}".replace(r"\x00", "")) from None
+                complaint = f"{glob!r} is not a glob: {error}".replace(r"\x00", "")
+                if not others or isinstance(error, _TooMany):
+                    raise BadInput(complaint) from None
+                own = _GlobSet("utf-8")
+                _add_valid(own, others)
+                own.compile()
+                self._doubtful[glob] = own, complaint
+            _add_valid(compiled, others)
         if compiled:
             compiled.compile()
         return compiled
 
+    def _readings(self, glob: str) -> list[str]:
+        """The glob as written, and then with some or all of its marks standing for themselves."""
+        texts = [glob[1:] if glob.startswith("./") else glob]
+        if self._base and glob.startswith(f"{self._base}/"):
+            texts.append(glob[len(self._base) :])
+        readings: list[str] = []
+        for text in texts:
+            ways = [
+                [part, *(marks.sub(r"\\\g<0>", part) for marks in _MARKS)]
+                for part in text.split("/")
+            ]
+            distinct = [dict.fromkeys(each) for each in ways]
+            mixed = math.prod(map(len, distinct)) <= _MAX_READINGS
+            readings += map("/".join, product(*distinct) if mixed else zip(*ways, strict=True))
+        return list(dict.fromkeys(unicodedata.normalize("NFC", each) for each in readings))
 
-def _comparable(relative: str) -> bytes:
-    return unicodedata.normalize("NFC", escape(relative)).encode()
+
+def _add_valid(compiled: _GlobSet, globs: Iterable[str]) -> None:
+    for glob in globs:
+        with suppress(ValueError):
+            compiled.add(glob, True)

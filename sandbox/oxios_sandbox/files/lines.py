@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from oxios_sandbox.files.expression import Expression
 from oxios_sandbox.files.stop import Stop, check
-from oxios_sandbox.files.text import CHUNK, guess, marked, sniff
+from oxios_sandbox.files.text import CHUNK, Encoding, guess, marked, sniff
 
 # A longer line is searched in pieces of this size.
 MAX_LINE_BYTES = 16 << 20
@@ -26,15 +26,33 @@ class Match:
     after: list[str] = field(default_factory=list)
 
 
-def search(fd: int, expression: Expression, context: int, most: int, stopped: Stop) -> list[Match]:
-    """Up to `most` matches, without their path. A file with a NUL is binary and has none."""
+def search(
+    fd: int, expression: Expression, given: Encoding | None, context: int, most: int, stopped: Stop
+) -> tuple[list[Match], Encoding | None]:
+    """Up to `most` matches, without their path, and how the file was read.
+
+    A file with a NUL is binary and has none.
+    """
     head = os.read(fd, _FIRST_READ)
     whole = len(head) < _FIRST_READ
-    if whole and head.isascii() and expression.find(head) < 0:
-        return []
+    if whole and not given and head.isascii() and expression.find(head) < 0:
+        return [], None
+    encoding = marked(head)
+    if encoding is None and (given or b"\0" not in head):
+        encoding = guess(head) if whole and not given else sniff(fd, given)
+    # ripgrep takes UTF-32 for binary, and the answers must not depend on the engine.
+    if encoding is None or (encoding.name.startswith("utf-32") and not given):
+        return [], None
+    blocks = _blocks(fd, head, whole, encoding, stopped)
+    return _matches(blocks, expression, context, most), encoding
+
+
+def _matches(
+    blocks: Iterator[bytes], expression: Expression, context: int, most: int
+) -> list[Match]:
     matches: list[Match] = []
     number, earlier = 1, b""
-    for block in _blocks(fd, head, whole, stopped):
+    for block in blocks:
         if b"\0" in block:
             return []
         for match in matches[-context:] if context else ():
@@ -60,14 +78,10 @@ def search(fd: int, expression: Expression, context: int, most: int, stopped: St
     return matches
 
 
-def _blocks(fd: int, head: bytes, whole: bool, stopped: Stop) -> Iterator[bytes]:
+def _blocks(
+    fd: int, head: bytes, whole: bool, encoding: Encoding, stopped: Stop
+) -> Iterator[bytes]:
     """The file as UTF-8, in blocks of whole lines."""
-    encoding = marked(head)
-    if encoding is None and b"\0" not in head:
-        encoding = guess(head) if whole else sniff(fd)
-    # ripgrep takes UTF-32 for binary, and the answers must not depend on the engine.
-    if encoding is None or encoding.name.startswith("utf-32"):
-        return
     decoder = encoding.decoder()
     chunk, rest = head[len(encoding.bom) :], b""
     while chunk:

@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.files.globs import Globs
+from oxios_sandbox.files.named import named_paths
 from oxios_sandbox.files.names import escape, shown
 from oxios_sandbox.files.read import require_counts
+from oxios_sandbox.files.recent import Recent, version_of
 from oxios_sandbox.files.stop import Stop, check, never
-from oxios_sandbox.files.walk import Tree, is_folder, scan, starting_points
+from oxios_sandbox.files.walk import Tree, is_folder, starting_points
+from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import Files, explained, open_folder
 
 DEFAULT_ENTRIES = 1000
@@ -30,6 +33,9 @@ KINDS = {
     stat.S_IFCHR: "device",
     stat.S_IFBLK: "device",
 }
+_KEPT_NAMES = 250_000
+# Without these, each page would list and sort the whole folder.
+_listed = Recent[list[str]](_KEPT_NAMES)
 
 
 @dataclass(frozen=True)
@@ -62,11 +68,20 @@ def ls(
     if roots != [base] or not is_folder(base):
         return _collect((_describe_path(files, root) for root in roots[offset:]), limit, stopped)
     with explained(base):
-        fd, entries = scan(base)
+        fd = open_exact(base, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        prefix = base.rstrip("/") + "/"
-        names = [entry.name for entry in entries if not files.hides_entry(prefix, entry.name)]
-        return _collect((_describe(files, fd, prefix + n) for n in names[offset:]), limit, stopped)
+        prefix, version = base.rstrip("/") + "/", version_of(fd)
+        key = (version, prefix, files.view.hide)
+        # A first page trusts nothing that was kept.
+        if not offset or (names := _listed.get(key)) is None:
+            with explained(base):
+                names = sorted(n for n in os.listdir(fd) if not files.hides_entry(prefix, n))
+            if version and len(names) > (limit or DEFAULT_ENTRIES):
+                _listed.put(key, names, max(len(names), _KEPT_NAMES // 64))
+        rest = map(names.__getitem__, range(offset, len(names)))
+        # Asked again, since what a mask covers can change through a link that is elsewhere.
+        visible = (name for name in rest if not files.hides_entry(prefix, name))
+        return _collect((_describe(files, fd, prefix + name) for name in visible), limit, stopped)
     finally:
         os.close(fd)
 
@@ -85,8 +100,8 @@ def find(
     require_counts(max_depth=max_depth, limit=limit)
     if kind and kind not in KINDS.values():
         raise BadInput(f"{kind!r} is not one of {', '.join(dict.fromkeys(KINDS.values()))}")
-    chosen = Globs(globs)
     base, roots = starting_points(files, path)
+    chosen = Globs(globs, base)
     trees = []
 
     def entries() -> Iterator[Entry]:
@@ -100,7 +115,15 @@ def find(
                 for entry in folder.entries:
                     yield _describe(files, folder.fd, folder.prefix + entry.name)
 
-    listing = _collect((e for e in entries() if kind in ("", e.kind)), limit, stopped)
+    def with_named() -> Iterator[Entry]:
+        named = {shown(files, r): r for r in named_paths(files, base, chosen, max_depth=max_depth)}
+        for entry in entries():
+            named.pop(entry.path, None)
+            yield entry
+        yield from (_describe_path(files, real) for real in named.values())
+        chosen.require_sense()
+
+    listing = _collect((e for e in with_named() if kind in ("", e.kind)), limit, stopped)
     unreadable = [real for tree in trees for real in tree.unreadable]
     listing.unreadable = [shown(files, real) for real in unreadable[:MAX_UNREADABLE]]
     return listing

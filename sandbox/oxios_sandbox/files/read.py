@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import NamedTuple
 
 from oxios_sandbox.errors import BadInput, Changed
 from oxios_sandbox.files.names import locate
+from oxios_sandbox.files.recent import Recent, version_of
 from oxios_sandbox.files.stop import Stop, check, never
-from oxios_sandbox.files.text import CHUNK, Encoding, sniff
+from oxios_sandbox.files.text import CHUNK, Encoding, named, sniff
 from oxios_sandbox.paths import Files, explained, open_regular
 
 DEFAULT_BYTES = 256 << 10
 MAX_BYTES = 2 << 20
-_SMALL_BYTES = 64 << 10
+_STEP_BYTES = 64 << 10
+_KEPT_FILES, _KEPT_PLACES = 64, 128
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,20 @@ class Page:
     # Where the next page starts; 0 at the end of the file.
     next_offset: int = 0
     next_column: int = 0
+    warning: str = ""
+
+
+class _Place(NamedTuple):
+    """A point in a file from which decoding can go on."""
+
+    byte: int
+    line: int = 1
+    column: int = 0
+    decoder: tuple[bytes, int] | None = None
+
+
+# Without these, each page would count the lines from the start of the file.
+_known = Recent[tuple[Encoding, tuple[_Place, ...]]](_KEPT_FILES)
 
 
 def read(
@@ -37,6 +54,7 @@ def read(
     limit: int = 0,
     column: int = 0,
     max_bytes: int = 0,
+    encoding: str = "",
     stopped: Stop = never,
 ) -> Page:
     """Up to `limit` lines from line `offset`, counting from 1, less its first `column` characters.
@@ -47,28 +65,41 @@ def read(
     # Four bytes hold any character, so that every page makes progress.
     room = max(4, min(max_bytes or DEFAULT_BYTES, MAX_BYTES))
     first = max(offset, 1)
-    real = locate(files, path)
+    given, real = named(encoding), locate(files, path)
     with open_regular(real) as file, explained(real):
-        size = os.fstat(file.fileno()).st_size
-        encoding = sniff(file.fileno())
-        if encoding is None:
+        fd = file.fileno()
+        size = os.fstat(fd).st_size
+        version = version_of(fd) if size > _STEP_BYTES else None
+        # A first page trusts nothing that was kept.
+        known = _known.get((version, given)) if (first, column) > (1, 0) else None
+        found, earlier = known or (sniff(fd, given), ())
+        if found is None:
             return Page(size)
-        ahead, pieces = "", _decode(file, encoding, stopped)
+        places = deque(earlier, _KEPT_PLACES)
+        before = (each for each in places if (each.line, each.column) <= (first, column))
+        start = max(before, default=_Place(len(found.bom)))
+        ahead, ends, pieces = "", 0, _decode(fd, found, start, places, stopped)
         if first > 1 or column:
-            pieces = _skip_columns(_skip_lines(pieces, first - 1), column)
+            columns = column - start.column if start.line == first else column
+            pieces = _skip_columns(_skip_lines(pieces, first - start.line), columns)
         for piece in pieces:
             ahead += piece
-            if len(ahead) > room:
+            if len(ahead) > room or (limit and (ends := ends + piece.count("\n")) > limit):
                 break
+        if version:
+            _known.put((version, given), (found, tuple(places)), 1)
     text = ahead.encode()[:room].decode(errors="ignore")
     if len(text) < len(ahead) and "\n" in text:
         text = text[: text.rindex("\n") + 1]
     if limit and text.count("\n") >= limit:
         text = text[: len(text) - len(text.split("\n", limit)[-1])]
+    warning = found.warning
+    if not warning and "\ufffd" in text:
+        warning = f"U+FFFD may stand for bytes that are not valid {found.name}"
     if len(text) == len(ahead):
-        return Page(size, text, encoding.name)
+        return Page(size, text, found.name, warning=warning)
     lines = text.count("\n")
-    return Page(size, text, encoding.name, first + lines, 0 if lines else column + len(text))
+    return Page(size, text, found.name, first + lines, 0 if lines else column + len(text), warning)
 
 
 def download(
@@ -101,18 +132,24 @@ def require_counts(**counts: int) -> None:
             raise BadInput(f"{name} cannot be negative")
 
 
-def _decode(file: BinaryIO, encoding: Encoding, stopped: Stop) -> Iterator[str]:
-    check(stopped)
-    # Most files fit in this, and a buffer of a whole chunk takes longer to get than they to read.
-    head = os.pread(file.fileno(), _SMALL_BYTES, len(encoding.bom))
-    if not os.pread(file.fileno(), 1, len(encoding.bom) + len(head)):
-        yield head.decode(encoding.name, "replace")
-        return
+def _decode(
+    fd: int, encoding: Encoding, place: _Place, passed: deque[_Place], stopped: Stop
+) -> Iterator[str]:
+    """The text from `place` on. Adds to `passed` the place at which each later piece starts."""
     decoder = encoding.decoder()
-    file.seek(len(encoding.bom))
-    while chunk := file.read(CHUNK):
+    if place.decoder:
+        decoder.setstate(place.decoder)
+    byte, line, column, _ = place
+    while True:
         check(stopped)
-        yield decoder.decode(chunk)
+        if not (chunk := os.pread(fd, _STEP_BYTES, byte)):
+            break
+        yield (piece := decoder.decode(chunk))
+        byte += len(chunk)
+        ends = piece.count("\n")
+        line += ends
+        column = len(piece) - piece.rindex("\n") - 1 if ends else column + len(piece)
+        passed.append(_Place(byte, line, column, decoder.getstate()))
     yield decoder.decode(b"", final=True)
 
 

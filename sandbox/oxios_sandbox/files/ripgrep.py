@@ -47,11 +47,13 @@ Run = Callable[[Sequence[str]], Output | None]
 def candidates(files: Files, tree: Tree, expression: Expression, run: Run) -> list[str] | None:
     """The files that may match, in the order of a walk; None if ripgrep cannot tell."""
     pattern = expression.for_ripgrep()
-    if pattern is None or tree.odd_ignore_file:
+    if pattern is None or tree.odd_ignore_file or tree.globs.doubtful:
         return None
     argv = ["rg", *_OPTIONS, "--ignore-case" if expression.ignore_case else "--case-sensitive"]
     wanted = [text for glob in tree.globs.wanted for text in expand(glob)]
     if all(_PLAIN_GLOB.fullmatch(glob) for glob in wanted):
+        # A name may have the very braces in it.
+        wanted += ["*[{]*"] if any("{" in glob for glob in tree.globs.wanted) else []
         argv += [f"--glob={glob}" for glob in wanted]
     argv.append("--glob=!.git" if tree.ignore else "--no-ignore")
     if tree.rules_beyond_repository or not tree.inherited:

@@ -12,7 +12,7 @@ from oxios_sandbox.errors import BadInput
 from oxios_sandbox.files.names import locate
 from oxios_sandbox.files.replace import Draft, Original, locked, undone_on_failure
 from oxios_sandbox.files.stop import Stop, check, never
-from oxios_sandbox.files.text import CHUNK, sniff
+from oxios_sandbox.files.text import CHUNK, Encoding, named, sniff
 from oxios_sandbox.paths import Files, by_descriptor, explained
 
 
@@ -23,6 +23,7 @@ class Written:
     # False if the file was changed in place.
     atomic: bool
     sha256: str = ""
+    warning: str = ""
 
 
 def locate_file(files: Files, path: str) -> str:
@@ -41,23 +42,25 @@ def write(
     *,
     append: bool = False,
     verbatim: bool = False,
+    encoding: str = "",
     stopped: Stop = never,
 ) -> Written:
-    """Writes in the file's own encoding and line ends; with `verbatim`, as plain UTF-8."""
-    real = locate_file(files, path)
+    """Writes in the file's own encoding and line ends; with `verbatim`, as plain UTF-8.
+
+    Either way, an `encoding` that is named is the one that is written.
+    """
+    given, real = named(encoding), locate_file(files, path)
     with explained(real):
         while True:
             with locked(real, stopped) as original:
-                if original is None or verbatim:
-                    data = text.encode()
-                else:
-                    data = _like(original, text, real, append)
+                like = None if verbatim else original
+                data, warning = _encoded(text, like, given, real, bool(original and append))
                 if original and append:
-                    return _append(original, data)
+                    return Written(_append(original, data), False, False, warning=warning)
                 with Draft(files, real) as draft:
                     draft.file.write(data)
                     if original:
-                        return Written(len(data), created=False, atomic=draft.replace(original))
+                        return Written(len(data), False, draft.replace(original), warning=warning)
                     if draft.create():
                         return Written(len(data), created=True, atomic=True)
 
@@ -96,20 +99,24 @@ def upload(
                         return Written(size, True, True, received)
 
 
-def _like(original: Original, text: str, real: str, append: bool) -> bytes:
-    fd = original.file.fileno()
-    encoding = sniff(fd)
-    if encoding is None:
-        return text.encode()
-    head = encoding.decoder().decode(os.pread(fd, CHUNK, len(encoding.bom)))
-    if "\r" not in text and 2 * head.count("\r\n") > head.count("\n"):
-        text = text.replace("\n", "\r\n")
+def _encoded(
+    text: str, like: Original | None, given: Encoding | None, real: str, append: bool
+) -> tuple[bytes, str]:
+    """The bytes to write, and a warning if their encoding is a guess."""
+    encoding = given or Encoding()
+    if like and (own := sniff(like.file.fileno(), given)):
+        head = own.decoder().decode(os.pread(like.file.fileno(), CHUNK, len(own.bom)))
+        if "\r" not in text and 2 * head.count("\r\n") > head.count("\n"):
+            text = text.replace("\n", "\r\n")
+        if append or not given or (own.name == given.name and own.bom):
+            encoding = own
     if encoding.bom and not append:
-        return encoding.bom + encoding.encode(text.removeprefix("\ufeff"), real)
-    return encoding.encode(text, real)
+        return encoding.bom + encoding.encode(text.removeprefix("\ufeff"), real), ""
+    return encoding.encode(text, real), "" if text.isascii() else encoding.warning
 
 
-def _append(original: Original, data: bytes) -> Written:
+def _append(original: Original, data: bytes) -> int:
+    """Returns the new size."""
     # In place, so that a program which has the file open, such as a logger, keeps writing to it.
     fd = os.open(by_descriptor(original.file.fileno()), os.O_WRONLY | os.O_APPEND)
     try:
@@ -119,6 +126,6 @@ def _append(original: Original, data: bytes) -> Written:
             while data:
                 data = data[os.write(fd, data) :]
             os.fsync(fd)
-        return Written(os.fstat(fd).st_size, created=False, atomic=False)
+        return os.fstat(fd).st_size
     finally:
         os.close(fd)
