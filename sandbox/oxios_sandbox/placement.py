@@ -88,7 +88,8 @@ def _check_delegated(folder: str) -> None:
         with suppress(OSError):
             if os.getxattr(folder, mark) == b"1":
                 return
-    raise SandboxError(f"{os.path.basename(folder)} is not delegated", _REMEDY)
+    if not scope.is_delegated(folder):
+        raise SandboxError(f"{os.path.basename(folder)} is not delegated", _REMEDY)
 
 
 def _members(folder: str) -> list[int]:

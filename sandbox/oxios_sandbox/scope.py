@@ -18,8 +18,8 @@ from oxios_sandbox.errors import SandboxError
 
 # Never the user's PATH, which may lead through folders that guests can write.
 _PROGRAMS = "/usr/bin:/bin:/run/current-system/sw/bin"
-_MANAGER = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
-_SECONDS = 5
+_SYSTEMD, _OBJECT = "org.freedesktop.systemd1", "/org/freedesktop/systemd1"
+_SECONDS = 10
 # A session, a terminal's tab, or a desktop application. A service must keep its processes.
 _SESSION = re.compile(r"(.*/user\.slice/(user-\d+\.slice))/(?:.*/)?(?:.*\.scope|app-.*\.service)")
 _LIMITS = ("memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "io.max")
@@ -27,6 +27,20 @@ _LIMITS = ("memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cp
 
 def in_session(folder: str) -> bool:
     return bool(_SESSION.fullmatch(folder))
+
+
+def is_delegated(folder: str) -> bool:
+    """Whether the user's systemd says so of a unit's cgroup. Not every version marks those."""
+    if not (owner := re.search(r"/user@(\d+)\.service/", folder)):
+        return False
+    name = os.path.basename(folder)
+    unit = re.sub("^[0-9]|[^A-Za-z0-9]", lambda found: f"_{ord(found[0]):02x}", name)
+    interface = f"{_SYSTEMD}.{name.rpartition('.')[2].title()}"
+    question = ["get-property", _SYSTEMD, f"{_OBJECT}/unit/{unit}", interface, "Delegate"]
+    try:
+        return _busctl(f"/run/user/{owner[1]}/bus", question) == "b true"
+    except SandboxError:
+        return False
 
 
 def enter(pid: int, folder: str) -> str:
@@ -51,7 +65,9 @@ def enter(pid: int, folder: str) -> str:
     _refuse_to_escape(left)
     if tasks := [int(most) for each in left if (most := _limit(each, "pids.max"))]:
         properties.append(("TasksMax", "t", str(min(tasks))))
-    _start_unit(bus, name, properties)
+    call = ["call", _SYSTEMD, _OBJECT, f"{_SYSTEMD}.Manager", "StartTransientUnit"]
+    words = [str(len(properties)), *(word for each in properties for word in each)]
+    _busctl(bus, [*call, "ssa(sv)a(sa(sv))", name, "fail", *words, "0"])
     deadline = time.monotonic() + _SECONDS
     while not (moved := cgroup.of_process(pid)[""]).endswith(name):
         if time.monotonic() > deadline:
@@ -76,17 +92,15 @@ def _refuse_to_escape(folders: list[str]) -> None:
             )
 
 
-def _start_unit(bus: str, name: str, properties: list[tuple[str, ...]]) -> None:
+def _busctl(bus: str, arguments: list[str]) -> str:
     if not ((busctl := shutil.which("busctl", path=_PROGRAMS)) and os.path.exists(bus)):
         raise SandboxError(
             f"systemd cannot be asked for a scope without busctl and {bus}",
             "install the user's D-Bus (dbus-user-session on Debian), and log in again",
         )
-    call = ["call", *_MANAGER, f"{_MANAGER[0]}.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"]
-    words = [name, "fail", str(len(properties)), *(w for each in properties for w in each), "0"]
     try:
         done = subprocess.run(
-            [busctl, f"--address=unix:path={bus}", *call, *words],
+            [busctl, f"--address=unix:path={bus}", *arguments],
             env={},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -98,3 +112,4 @@ def _start_unit(bus: str, name: str, properties: list[tuple[str, ...]]) -> None:
         raise SandboxError(f"systemd did not answer at {bus} within {_SECONDS} s") from None
     if done.returncode:
         raise SandboxError(f"systemd gave no scope: {done.stderr.strip()}")
+    return done.stdout.strip()

@@ -51,5 +51,5 @@ def _obstacles(root: str) -> Iterator[str]:
         yield "lift the seccomp filter that oxios runs under, such as a unit's RestrictNamespaces"
     if profiled:
         yield "allow userns and mount in the AppArmor profile that oxios runs under"
-    if covered:
-        yield "uncover /proc: take settings such as ProtectKernelTunables out of oxios's unit"
+    if covered and not (filtered or profiled):
+        yield "uncover /proc: Linux mounts no new one while parts of it have mounts on them"

@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[2]
 def test_the_seccomp_profile_allows_the_calls_that_a_sandbox_does_and_no_others():
     profile = json.loads((ROOT / "deploy/seccomp.json").read_text())
     assert profile["defaultAction"] == "SCMP_ACT_ERRNO"
-    allowed = {name for rule in profile["syscalls"] for name in rule["names"]}
+    rules = [rule for rule in profile["syscalls"] if rule["action"] != "SCMP_ACT_ERRNO"]
+    allowed = {name for rule in rules for name in rule["names"]}
     assert allowed == {*f"{seccomp._ORDINARY} {seccomp._IPC} {seccomp._SET_UP} openat2".split()}
 
 

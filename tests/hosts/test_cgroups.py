@@ -43,7 +43,7 @@ def swap():
 PLACES = {
     "a login shell": (login, False),
     "root's login shell": (lambda: login("root"), False),
-    "a delegated scope": (lambda: [*login(), *SCOPE, "--property=Delegate=yes"], True),
+    "a delegated scope": (lambda: [*login(), *SCOPE, "-pDelegate=yes", "-pMemoryMax=2G"], True),
     "a terminal's scope": (lambda: [*login(), *SCOPE], False),
     "a container with a writable cgroup": (lambda: container("--privileged"), True),
 }
