@@ -22,12 +22,22 @@ Arguments = Mapping[str, Any] | str | None
 
 def as_object(arguments: Arguments) -> Mapping[str, Any]:
     try:
-        given = json.loads(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+        given = arguments
+        if isinstance(arguments, str):
+            given = json.loads(arguments.strip() or "{}", object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"the arguments are not JSON: {error}") from None
     if given is not None and not isinstance(given, Mapping):
         raise InvalidRequest("the arguments must be a JSON object")
     return given or {}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise InvalidRequest(f"bad arguments: {key!r} is given twice")
+    return found
 
 
 def request(rpc: Rpc, arguments: Mapping[str, Any]) -> Message:
@@ -55,7 +65,9 @@ def _object(message: Any, given: Any, where: str) -> Any:
             known = ", ".join(each.name for each in message.fields) or "none"
             raise ValueError(f"there is no {at!r}; {where or 'this tool'} takes: {known}")
         if value is not None:
-            converted[field.name] = _field(field, value, at)
+            new = _field(field, value, at)
+            if converted.setdefault(field.name, new) is not new and converted[field.name] != new:
+                raise ValueError(f"{at} is given twice, in two spellings")
     return converted
 
 

@@ -14,11 +14,11 @@ from oxios import _status
 from oxios._catalog import Rpc
 from oxios._client import AsyncKernel, Kernel
 from oxios._scopes import one_of
-from oxios._toolbox import aliases, arguments, gateway, results
+from oxios._toolbox import aliases, arguments, gateway, results, slips
 from oxios._toolbox.arguments import Arguments
 from oxios._toolbox.results import MAX_CHARS, Result
 from oxios._toolbox.tools import Tool, describe, model_name, offered
-from oxios.errors import Cancelled, NotFound, OxiosError
+from oxios.errors import Cancelled, InvalidRequest, NotFound, OxiosError, PermissionDenied
 from oxios.v1 import options_pb2 as options
 from oxios.v1.mcp_pb2 import ListMcpToolsResponse
 from oxios.v1.tools_pb2 import ListToolsResponse
@@ -45,7 +45,9 @@ class _Box:
             tools[tool.name], self._relayed[tool.name] = tool, theirs.name
         return list(tools.values())
 
-    def _prepare(self, name: str, given: Arguments) -> tuple[Rpc, Message]:
+    def _prepare(
+        self, name: str, given: Arguments, workspace: str
+    ) -> tuple[Rpc, Message, list[slips.Doubt]]:
         if gateway.SEPARATOR in name:
             theirs = self._relayed.get(name) or name.replace(gateway.SEPARATOR, "/", 1)
             name, given = "mcp_call", {"tool": theirs, "arguments": arguments.as_object(given)}
@@ -53,12 +55,12 @@ class _Box:
             rpc = self._rpcs[one_of(model_name(name), self._rpcs, "tool")]
         except ValueError as error:
             raise NotFound(str(error)) from None
-        request: Any = arguments.request(rpc, arguments.as_object(given))
+        request: Any = arguments.request(rpc, given := arguments.as_object(given))
         pages = any(field.name.startswith("next_") for field in rpc.method.output_type.fields)
         if pages and getattr(request, "max_bytes", None) == 0:
             # A page that fits is better than a longer one with its middle cut out.
             request.max_bytes = self._max_chars * 3 // 4
-        return rpc, request
+        return rpc, request, slips.doubts(rpc.method.input_type, given, workspace)
 
     def _result(self, rpc: Rpc, reply: Message) -> Result:
         judge_exit = rpc.effect != options.EFFECT_READ_ONLY
@@ -83,6 +85,15 @@ def _optional() -> Iterator[None]:
         yield
     except OxiosError as error:
         _warn(str(error))
+
+
+@contextmanager
+def _unless_found(doubt: slips.Doubt) -> Iterator[None]:
+    """A name that exists is no slip, however odd."""
+    try:
+        yield
+    except (NotFound, InvalidRequest, PermissionDenied):
+        raise doubt.error from None
 
 
 def _has_gateway(tools: list[Tool]) -> bool:
@@ -113,7 +124,10 @@ class Toolbox(_Box):
         try:
             alias, name, arguments = aliases.unwrap(name, arguments)
             kernel = self._kernel.with_alias(alias) if alias else self._kernel
-            rpc, request = self._prepare(name, arguments)
+            rpc, request, doubts = self._prepare(name, arguments, kernel.token._workspace)
+            for doubt in doubts:
+                with _unless_found(doubt):
+                    kernel.files.ls(path=doubt.path, limit=1)
         except OxiosError as error:
             return Pending(self, error)
         return Pending(self, (rpc, kernel._transport.future(rpc.path, request, rpc.response)))
@@ -164,7 +178,10 @@ class AsyncToolbox(_Box):
         try:
             alias, name, arguments = aliases.unwrap(name, arguments)
             kernel = self._kernel.with_alias(alias) if alias else self._kernel
-            rpc, request = self._prepare(name, arguments)
+            rpc, request, doubts = self._prepare(name, arguments, kernel.token._workspace)
+            for doubt in doubts:
+                with _unless_found(doubt):
+                    await kernel.files.ls(path=doubt.path, limit=1)
             reply = await kernel._transport.unary(rpc.path, request, rpc.response, None)
         except OxiosError as error:
             return self._failure(error)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from oxios._catalog import option
+from oxios.v1 import options_pb2 as options
+
 # Messages that have a JSON form of their own, with its schema.
 WELL_KNOWN: dict[str, dict[str, Any]] = {
     "google.protobuf.Struct": {"type": "object"},
@@ -19,6 +22,11 @@ def map_value(field: Any) -> Any:
     """The field of a map's values, or None if this is not a map."""
     entry = field.message_type
     return entry.fields_by_name["value"] if entry and entry.GetOptions().map_entry else None
+
+
+def is_needed(field: Any) -> bool:
+    """Whether a model must give it."""
+    return bool(option(field, options.required) or option(field, options.stated))
 
 
 def choices(enum: Any) -> dict[str, int]:

@@ -48,7 +48,7 @@ class Result:
 
 
 def failure(error: OxiosError, max_chars: int) -> Result:
-    text = f"{error.reason.lower().replace('_', ' ')}: {error}"
+    text = f"{(error._cause or error.reason).lower().replace('_', ' ')}: {error}"
     return Result(fit(text, max_chars), is_error=True, error=error)
 
 

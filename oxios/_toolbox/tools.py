@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from oxios._catalog import Rpc, catalog, comment, option
-from oxios._toolbox.fields import WELL_KNOWN, choices, json_type, map_value
+from oxios._catalog import Rpc, catalog, comment
+from oxios._toolbox.fields import WELL_KNOWN, choices, is_needed, json_type, map_value
 from oxios.v1 import options_pb2 as options
 
 
@@ -54,7 +54,7 @@ def _object(message: Any, around: tuple[Any, ...]) -> dict[str, Any]:
         "properties": {f.name: _property(f, (*around, message)) for f in message.fields},
         "additionalProperties": False,
     }
-    if required := [f.name for f in message.fields if option(f, options.required)]:
+    if required := [f.name for f in message.fields if is_needed(f)]:
         schema["required"] = required
     return schema
 

@@ -28,7 +28,7 @@ from oxios.v1 import grant_pb2 as oxios_dot_v1_dot_grant__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/agent.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15oxios/v1/access.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"\xef\x02\n\x11SpawnAgentRequest\x12\x12\n\x04goal\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x12\n\x04name\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x13\n\x05model\x18\x03 \x01(\tB\x04\xa0\x9f\x19\x08\x12\x13\n\x0b\x63onstraints\x18\x04 \x03(\t\x12\x1b\n\x13\x61\x63\x63\x65ptance_criteria\x18\x05 \x03(\t\x12\x0e\n\x06\x63hecks\x18\x06 \x03(\t\x12\x14\n\x06policy\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12&\n\x06\x61\x63\x63\x65ss\x18\x08 \x01(\x0b\x32\x10.oxios.v1.AccessB\x04\xa8\x9f\x19\x01\x12\x0c\n\x04hide\x18\t \x03(\t\x12\x0f\n\x07protect\x18\n \x03(\t\x12\r\n\x05tools\x18\x0b \x03(\t\x12 \n\x06\x62udget\x18\x0c \x01(\x0b\x32\x10.oxios.v1.Budget\x12\x13\n\x0bttl_seconds\x18\r \x01(\x01\x12\x11\n\tmax_steps\x18\x0e \x01(\x05\x12\x0e\n\x06skills\x18\x0f \x03(\t\x12\x15\n\x07persona\x18\x10 \x01(\tB\x04\xa8\x9f\x19\x01\"4\n\x12SpawnAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\"Z\n\x11ListAgentsRequest\x12\x0f\n\x07running\x18\x01 \x01(\x08\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\r\n\x05space\x18\x04 \x01(\t\"N\n\x12ListAgentsResponse\x12\x1f\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x0f.oxios.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\'\n\x0fGetAgentRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"2\n\x10GetAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\">\n\x10WaitAgentRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"3\n\x11WaitAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\"(\n\x10KillAgentRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"3\n\x11KillAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\"-\n\x15GetAgentBudgetRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"8\n\x16GetAgentBudgetResponse\x12\x1e\n\x04left\x18\x01 \x01(\x0b\x32\x10.oxios.v1.Budget\"\xff\x02\n\x05\x41gent\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12#\n\x05state\x18\x03 \x01(\x0e\x32\x14.oxios.v1.AgentState\x12\x0c\n\x04stop\x18\x04 \x01(\t\x12\x0e\n\x06output\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x0c\n\x04goal\x18\x07 \x01(\t\x12\r\n\x05model\x18\x08 \x01(\t\x12\x0c\n\x04link\x18\t \x01(\t\x12\x0e\n\x06parent\x18\n \x01(\t\x12\x0e\n\x06spaces\x18\x0b \x03(\t\x12\x12\n\ntool_calls\x18\x0c \x01(\x05\x12\x11\n\tlast_tool\x18\r \x01(\t\x12\r\n\x05steps\x18\x0e \x01(\x05\x12\x14\n\x0cinput_tokens\x18\x0f \x01(\x03\x12\x15\n\routput_tokens\x18\x10 \x01(\x03\x12.\n\nstarted_at\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\x12 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xa6\x01\n\nAgentState\x12\x1b\n\x17\x41GENT_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41GENT_STATE_RUNNING\x10\x01\x12\x14\n\x10\x41GENT_STATE_DONE\x10\x02\x12\x16\n\x12\x41GENT_STATE_FAILED\x10\x03\x12\x17\n\x13\x41GENT_STATE_STOPPED\x10\x04\x12\x1b\n\x17\x41GENT_STATE_INTERRUPTED\x10\x05\x32\xbb\x04\n\x0c\x41gentService\x12Y\n\nSpawnAgent\x12\x1b.oxios.v1.SpawnAgentRequest\x1a\x1c.oxios.v1.SpawnAgentResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x04\x10\x03\"\x05spawn\x12X\n\nListAgents\x12\x1b.oxios.v1.ListAgentsRequest\x1a\x1c.oxios.v1.ListAgentsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04list\x12Q\n\x08GetAgent\x12\x19.oxios.v1.GetAgentRequest\x1a\x1a.oxios.v1.GetAgentResponse\"\x0e\xa2\x9f\x19\n\n\x01\x01\x10\x01\"\x03get\x12U\n\tWaitAgent\x12\x1a.oxios.v1.WaitAgentRequest\x1a\x1b.oxios.v1.WaitAgentResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04wait\x12U\n\tKillAgent\x12\x1a.oxios.v1.KillAgentRequest\x1a\x1b.oxios.v1.KillAgentResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x02\x10\x03\"\x04kill\x12\x66\n\x0eGetAgentBudget\x12\x1f.oxios.v1.GetAgentBudgetRequest\x1a .oxios.v1.GetAgentBudgetResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x06\x62udget\x1a\r\xa2\x9f\x19\t\n\x05\x61gent\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/agent.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15oxios/v1/access.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"\xf3\x02\n\x11SpawnAgentRequest\x12\x16\n\x04goal\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb8\x9f\x19\x01\x12\x12\n\x04name\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x13\n\x05model\x18\x03 \x01(\tB\x04\xa0\x9f\x19\x08\x12\x13\n\x0b\x63onstraints\x18\x04 \x03(\t\x12\x1b\n\x13\x61\x63\x63\x65ptance_criteria\x18\x05 \x03(\t\x12\x0e\n\x06\x63hecks\x18\x06 \x03(\t\x12\x14\n\x06policy\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12&\n\x06\x61\x63\x63\x65ss\x18\x08 \x01(\x0b\x32\x10.oxios.v1.AccessB\x04\xa8\x9f\x19\x01\x12\x0c\n\x04hide\x18\t \x03(\t\x12\x0f\n\x07protect\x18\n \x03(\t\x12\r\n\x05tools\x18\x0b \x03(\t\x12 \n\x06\x62udget\x18\x0c \x01(\x0b\x32\x10.oxios.v1.Budget\x12\x13\n\x0bttl_seconds\x18\r \x01(\x01\x12\x11\n\tmax_steps\x18\x0e \x01(\x05\x12\x0e\n\x06skills\x18\x0f \x03(\t\x12\x15\n\x07persona\x18\x10 \x01(\tB\x04\xa8\x9f\x19\x01\"4\n\x12SpawnAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\"Z\n\x11ListAgentsRequest\x12\x0f\n\x07running\x18\x01 \x01(\x08\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\r\n\x05space\x18\x04 \x01(\t\"N\n\x12ListAgentsResponse\x12\x1f\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x0f.oxios.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\'\n\x0fGetAgentRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"2\n\x10GetAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\">\n\x10WaitAgentRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"3\n\x11WaitAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\"(\n\x10KillAgentRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"3\n\x11KillAgentResponse\x12\x1e\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Agent\"-\n\x15GetAgentBudgetRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"8\n\x16GetAgentBudgetResponse\x12\x1e\n\x04left\x18\x01 \x01(\x0b\x32\x10.oxios.v1.Budget\"\xff\x02\n\x05\x41gent\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12#\n\x05state\x18\x03 \x01(\x0e\x32\x14.oxios.v1.AgentState\x12\x0c\n\x04stop\x18\x04 \x01(\t\x12\x0e\n\x06output\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12\x0c\n\x04goal\x18\x07 \x01(\t\x12\r\n\x05model\x18\x08 \x01(\t\x12\x0c\n\x04link\x18\t \x01(\t\x12\x0e\n\x06parent\x18\n \x01(\t\x12\x0e\n\x06spaces\x18\x0b \x03(\t\x12\x12\n\ntool_calls\x18\x0c \x01(\x05\x12\x11\n\tlast_tool\x18\r \x01(\t\x12\r\n\x05steps\x18\x0e \x01(\x05\x12\x14\n\x0cinput_tokens\x18\x0f \x01(\x03\x12\x15\n\routput_tokens\x18\x10 \x01(\x03\x12.\n\nstarted_at\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\x12 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\xa6\x01\n\nAgentState\x12\x1b\n\x17\x41GENT_STATE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41GENT_STATE_RUNNING\x10\x01\x12\x14\n\x10\x41GENT_STATE_DONE\x10\x02\x12\x16\n\x12\x41GENT_STATE_FAILED\x10\x03\x12\x17\n\x13\x41GENT_STATE_STOPPED\x10\x04\x12\x1b\n\x17\x41GENT_STATE_INTERRUPTED\x10\x05\x32\xbb\x04\n\x0c\x41gentService\x12Y\n\nSpawnAgent\x12\x1b.oxios.v1.SpawnAgentRequest\x1a\x1c.oxios.v1.SpawnAgentResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x04\x10\x03\"\x05spawn\x12X\n\nListAgents\x12\x1b.oxios.v1.ListAgentsRequest\x1a\x1c.oxios.v1.ListAgentsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04list\x12Q\n\x08GetAgent\x12\x19.oxios.v1.GetAgentRequest\x1a\x1a.oxios.v1.GetAgentResponse\"\x0e\xa2\x9f\x19\n\n\x01\x01\x10\x01\"\x03get\x12U\n\tWaitAgent\x12\x1a.oxios.v1.WaitAgentRequest\x1a\x1b.oxios.v1.WaitAgentResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04wait\x12U\n\tKillAgent\x12\x1a.oxios.v1.KillAgentRequest\x1a\x1b.oxios.v1.KillAgentResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x02\x10\x03\"\x04kill\x12\x66\n\x0eGetAgentBudget\x12\x1f.oxios.v1.GetAgentBudgetRequest\x1a .oxios.v1.GetAgentBudgetResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x06\x62udget\x1a\r\xa2\x9f\x19\t\n\x05\x61gent\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,7 +36,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'oxios.v1.agent_pb2', _globa
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SPAWNAGENTREQUEST'].fields_by_name['goal']._loaded_options = None
-  _globals['_SPAWNAGENTREQUEST'].fields_by_name['goal']._serialized_options = b'\250\237\031\001'
+  _globals['_SPAWNAGENTREQUEST'].fields_by_name['goal']._serialized_options = b'\250\237\031\001\270\237\031\001'
   _globals['_SPAWNAGENTREQUEST'].fields_by_name['name']._loaded_options = None
   _globals['_SPAWNAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\250\237\031\001'
   _globals['_SPAWNAGENTREQUEST'].fields_by_name['model']._loaded_options = None
@@ -69,34 +69,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AGENTSERVICE'].methods_by_name['KillAgent']._serialized_options = b'\242\237\031\013\n\001\002\020\003\"\004kill'
   _globals['_AGENTSERVICE'].methods_by_name['GetAgentBudget']._loaded_options = None
   _globals['_AGENTSERVICE'].methods_by_name['GetAgentBudget']._serialized_options = b'\242\237\031\r\n\001\001\020\001\"\006budget'
-  _globals['_AGENTSTATE']._serialized_start=1529
-  _globals['_AGENTSTATE']._serialized_end=1695
+  _globals['_AGENTSTATE']._serialized_start=1533
+  _globals['_AGENTSTATE']._serialized_end=1699
   _globals['_SPAWNAGENTREQUEST']._serialized_start=137
-  _globals['_SPAWNAGENTREQUEST']._serialized_end=504
-  _globals['_SPAWNAGENTRESPONSE']._serialized_start=506
-  _globals['_SPAWNAGENTRESPONSE']._serialized_end=558
-  _globals['_LISTAGENTSREQUEST']._serialized_start=560
-  _globals['_LISTAGENTSREQUEST']._serialized_end=650
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=652
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=730
-  _globals['_GETAGENTREQUEST']._serialized_start=732
-  _globals['_GETAGENTREQUEST']._serialized_end=771
-  _globals['_GETAGENTRESPONSE']._serialized_start=773
-  _globals['_GETAGENTRESPONSE']._serialized_end=823
-  _globals['_WAITAGENTREQUEST']._serialized_start=825
-  _globals['_WAITAGENTREQUEST']._serialized_end=887
-  _globals['_WAITAGENTRESPONSE']._serialized_start=889
-  _globals['_WAITAGENTRESPONSE']._serialized_end=940
-  _globals['_KILLAGENTREQUEST']._serialized_start=942
-  _globals['_KILLAGENTREQUEST']._serialized_end=982
-  _globals['_KILLAGENTRESPONSE']._serialized_start=984
-  _globals['_KILLAGENTRESPONSE']._serialized_end=1035
-  _globals['_GETAGENTBUDGETREQUEST']._serialized_start=1037
-  _globals['_GETAGENTBUDGETREQUEST']._serialized_end=1082
-  _globals['_GETAGENTBUDGETRESPONSE']._serialized_start=1084
-  _globals['_GETAGENTBUDGETRESPONSE']._serialized_end=1140
-  _globals['_AGENT']._serialized_start=1143
-  _globals['_AGENT']._serialized_end=1526
-  _globals['_AGENTSERVICE']._serialized_start=1698
-  _globals['_AGENTSERVICE']._serialized_end=2269
+  _globals['_SPAWNAGENTREQUEST']._serialized_end=508
+  _globals['_SPAWNAGENTRESPONSE']._serialized_start=510
+  _globals['_SPAWNAGENTRESPONSE']._serialized_end=562
+  _globals['_LISTAGENTSREQUEST']._serialized_start=564
+  _globals['_LISTAGENTSREQUEST']._serialized_end=654
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=656
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=734
+  _globals['_GETAGENTREQUEST']._serialized_start=736
+  _globals['_GETAGENTREQUEST']._serialized_end=775
+  _globals['_GETAGENTRESPONSE']._serialized_start=777
+  _globals['_GETAGENTRESPONSE']._serialized_end=827
+  _globals['_WAITAGENTREQUEST']._serialized_start=829
+  _globals['_WAITAGENTREQUEST']._serialized_end=891
+  _globals['_WAITAGENTRESPONSE']._serialized_start=893
+  _globals['_WAITAGENTRESPONSE']._serialized_end=944
+  _globals['_KILLAGENTREQUEST']._serialized_start=946
+  _globals['_KILLAGENTREQUEST']._serialized_end=986
+  _globals['_KILLAGENTRESPONSE']._serialized_start=988
+  _globals['_KILLAGENTRESPONSE']._serialized_end=1039
+  _globals['_GETAGENTBUDGETREQUEST']._serialized_start=1041
+  _globals['_GETAGENTBUDGETREQUEST']._serialized_end=1086
+  _globals['_GETAGENTBUDGETRESPONSE']._serialized_start=1088
+  _globals['_GETAGENTBUDGETRESPONSE']._serialized_end=1144
+  _globals['_AGENT']._serialized_start=1147
+  _globals['_AGENT']._serialized_end=1530
+  _globals['_AGENTSERVICE']._serialized_start=1702
+  _globals['_AGENTSERVICE']._serialized_end=2273
 # @@protoc_insertion_point(module_scope)

@@ -27,7 +27,7 @@ from oxios.v1 import grant_pb2 as oxios_dot_v1_dot_grant__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15oxios/v1/budget.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"X\n\x0c\x42udgetStatus\x12#\n\tremaining\x18\x01 \x01(\x0b\x32\x10.oxios.v1.Budget\x12#\n\x05lines\x18\x02 \x03(\x0b\x32\x14.oxios.v1.BudgetLine\"\x9e\x01\n\nBudgetLine\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\x01\x12\r\n\x05spent\x18\x04 \x01(\x01\x12\x0e\n\x06set_by\x18\x05 \x01(\t\x12\x16\n\x0ewindow_seconds\x18\x06 \x01(\x01\x12*\n\x06renews\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\",\n\x12\x43heckBudgetRequest\x12\x16\n\x08token_id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"=\n\x13\x43heckBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"p\n\x10SetBudgetRequest\x12\x16\n\x08token_id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12&\n\x06\x62udget\x18\x02 \x01(\x0b\x32\x10.oxios.v1.BudgetB\x04\xa8\x9f\x19\x01\x12\x1c\n\x0ewindow_seconds\x18\x03 \x01(\x01\x42\x04\xa8\x9f\x19\x01\";\n\x11SetBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"Z\n\x14ReserveBudgetRequest\x12\x16\n\x08token_id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12*\n\x06\x61mount\x18\x02 \x01(\x0b\x32\x10.oxios.v1.BudgetB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"?\n\x15ReserveBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\",\n\x12ResetBudgetRequest\x12\x16\n\x08token_id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"=\n\x13ResetBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"\xbe\x01\n\x17\x41\x64ministerBudgetRequest\x12\x33\n\x05\x63heck\x18\x01 \x01(\x0b\x32\x1c.oxios.v1.CheckBudgetRequestB\x04\xa8\x9f\x19\x01H\x00\x12/\n\x03set\x18\x02 \x01(\x0b\x32\x1a.oxios.v1.SetBudgetRequestB\x04\xa8\x9f\x19\x01H\x00\x12\x33\n\x05reset\x18\x03 \x01(\x0b\x32\x1c.oxios.v1.ResetBudgetRequestB\x04\xa8\x9f\x19\x01H\x00\x42\x08\n\x06\x61\x63tion\"B\n\x18\x41\x64ministerBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus2\x8d\x04\n\rBudgetService\x12\\\n\x0b\x43heckBudget\x12\x1c.oxios.v1.CheckBudgetRequest\x1a\x1d.oxios.v1.CheckBudgetResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x01\x10\x01\"\x05\x63heck\x12T\n\tSetBudget\x12\x1a.oxios.v1.SetBudgetRequest\x1a\x1b.oxios.v1.SetBudgetResponse\"\x0e\xa2\x9f\x19\n\n\x01\x02\x10\x03\"\x03set\x12\x64\n\rReserveBudget\x12\x1e.oxios.v1.ReserveBudgetRequest\x1a\x1f.oxios.v1.ReserveBudgetResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x03\"\x07reserve\x12\\\n\x0bResetBudget\x12\x1c.oxios.v1.ResetBudgetRequest\x1a\x1d.oxios.v1.ResetBudgetResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x02\x10\x03\"\x05reset\x12t\n\x10\x41\x64ministerBudget\x12!.oxios.v1.AdministerBudgetRequest\x1a\".oxios.v1.AdministerBudgetResponse\"\x19\xa2\x9f\x19\x15\n\x01\x02\x10\x03\x18\x02\"\nadminister0\x01\x1a\x0e\xa2\x9f\x19\n\n\x06\x62udget\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15oxios/v1/budget.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"X\n\x0c\x42udgetStatus\x12#\n\tremaining\x18\x01 \x01(\x0b\x32\x10.oxios.v1.Budget\x12#\n\x05lines\x18\x02 \x03(\x0b\x32\x14.oxios.v1.BudgetLine\"\x9e\x01\n\nBudgetLine\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\x01\x12\r\n\x05spent\x18\x04 \x01(\x01\x12\x0e\n\x06set_by\x18\x05 \x01(\t\x12\x16\n\x0ewindow_seconds\x18\x06 \x01(\x01\x12*\n\x06renews\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\",\n\x12\x43heckBudgetRequest\x12\x16\n\x08token_id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"=\n\x13\x43heckBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"x\n\x10SetBudgetRequest\x12\x1a\n\x08token_id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb8\x9f\x19\x01\x12*\n\x06\x62udget\x18\x02 \x01(\x0b\x32\x10.oxios.v1.BudgetB\x08\xa8\x9f\x19\x01\xb8\x9f\x19\x01\x12\x1c\n\x0ewindow_seconds\x18\x03 \x01(\x01\x42\x04\xa8\x9f\x19\x01\";\n\x11SetBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"Z\n\x14ReserveBudgetRequest\x12\x16\n\x08token_id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12*\n\x06\x61mount\x18\x02 \x01(\x0b\x32\x10.oxios.v1.BudgetB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"?\n\x15ReserveBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"0\n\x12ResetBudgetRequest\x12\x1a\n\x08token_id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb8\x9f\x19\x01\"=\n\x13ResetBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus\"\xbe\x01\n\x17\x41\x64ministerBudgetRequest\x12\x33\n\x05\x63heck\x18\x01 \x01(\x0b\x32\x1c.oxios.v1.CheckBudgetRequestB\x04\xa8\x9f\x19\x01H\x00\x12/\n\x03set\x18\x02 \x01(\x0b\x32\x1a.oxios.v1.SetBudgetRequestB\x04\xa8\x9f\x19\x01H\x00\x12\x33\n\x05reset\x18\x03 \x01(\x0b\x32\x1c.oxios.v1.ResetBudgetRequestB\x04\xa8\x9f\x19\x01H\x00\x42\x08\n\x06\x61\x63tion\"B\n\x18\x41\x64ministerBudgetResponse\x12&\n\x06status\x18\x01 \x01(\x0b\x32\x16.oxios.v1.BudgetStatus2\x8d\x04\n\rBudgetService\x12\\\n\x0b\x43heckBudget\x12\x1c.oxios.v1.CheckBudgetRequest\x1a\x1d.oxios.v1.CheckBudgetResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x01\x10\x01\"\x05\x63heck\x12T\n\tSetBudget\x12\x1a.oxios.v1.SetBudgetRequest\x1a\x1b.oxios.v1.SetBudgetResponse\"\x0e\xa2\x9f\x19\n\n\x01\x02\x10\x03\"\x03set\x12\x64\n\rReserveBudget\x12\x1e.oxios.v1.ReserveBudgetRequest\x1a\x1f.oxios.v1.ReserveBudgetResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x03\"\x07reserve\x12\\\n\x0bResetBudget\x12\x1c.oxios.v1.ResetBudgetRequest\x1a\x1d.oxios.v1.ResetBudgetResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x02\x10\x03\"\x05reset\x12t\n\x10\x41\x64ministerBudget\x12!.oxios.v1.AdministerBudgetRequest\x1a\".oxios.v1.AdministerBudgetResponse\"\x19\xa2\x9f\x19\x15\n\x01\x02\x10\x03\x18\x02\"\nadminister0\x01\x1a\x0e\xa2\x9f\x19\n\n\x06\x62udget\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,9 +37,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKBUDGETREQUEST'].fields_by_name['token_id']._loaded_options = None
   _globals['_CHECKBUDGETREQUEST'].fields_by_name['token_id']._serialized_options = b'\250\237\031\001'
   _globals['_SETBUDGETREQUEST'].fields_by_name['token_id']._loaded_options = None
-  _globals['_SETBUDGETREQUEST'].fields_by_name['token_id']._serialized_options = b'\250\237\031\001'
+  _globals['_SETBUDGETREQUEST'].fields_by_name['token_id']._serialized_options = b'\250\237\031\001\270\237\031\001'
   _globals['_SETBUDGETREQUEST'].fields_by_name['budget']._loaded_options = None
-  _globals['_SETBUDGETREQUEST'].fields_by_name['budget']._serialized_options = b'\250\237\031\001'
+  _globals['_SETBUDGETREQUEST'].fields_by_name['budget']._serialized_options = b'\250\237\031\001\270\237\031\001'
   _globals['_SETBUDGETREQUEST'].fields_by_name['window_seconds']._loaded_options = None
   _globals['_SETBUDGETREQUEST'].fields_by_name['window_seconds']._serialized_options = b'\250\237\031\001'
   _globals['_RESERVEBUDGETREQUEST'].fields_by_name['token_id']._loaded_options = None
@@ -47,7 +47,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESERVEBUDGETREQUEST'].fields_by_name['amount']._loaded_options = None
   _globals['_RESERVEBUDGETREQUEST'].fields_by_name['amount']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_RESETBUDGETREQUEST'].fields_by_name['token_id']._loaded_options = None
-  _globals['_RESETBUDGETREQUEST'].fields_by_name['token_id']._serialized_options = b'\250\237\031\001'
+  _globals['_RESETBUDGETREQUEST'].fields_by_name['token_id']._serialized_options = b'\250\237\031\001\270\237\031\001'
   _globals['_ADMINISTERBUDGETREQUEST'].fields_by_name['check']._loaded_options = None
   _globals['_ADMINISTERBUDGETREQUEST'].fields_by_name['check']._serialized_options = b'\250\237\031\001'
   _globals['_ADMINISTERBUDGETREQUEST'].fields_by_name['set']._loaded_options = None
@@ -75,21 +75,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKBUDGETRESPONSE']._serialized_start=411
   _globals['_CHECKBUDGETRESPONSE']._serialized_end=472
   _globals['_SETBUDGETREQUEST']._serialized_start=474
-  _globals['_SETBUDGETREQUEST']._serialized_end=586
-  _globals['_SETBUDGETRESPONSE']._serialized_start=588
-  _globals['_SETBUDGETRESPONSE']._serialized_end=647
-  _globals['_RESERVEBUDGETREQUEST']._serialized_start=649
-  _globals['_RESERVEBUDGETREQUEST']._serialized_end=739
-  _globals['_RESERVEBUDGETRESPONSE']._serialized_start=741
-  _globals['_RESERVEBUDGETRESPONSE']._serialized_end=804
-  _globals['_RESETBUDGETREQUEST']._serialized_start=806
-  _globals['_RESETBUDGETREQUEST']._serialized_end=850
-  _globals['_RESETBUDGETRESPONSE']._serialized_start=852
-  _globals['_RESETBUDGETRESPONSE']._serialized_end=913
-  _globals['_ADMINISTERBUDGETREQUEST']._serialized_start=916
-  _globals['_ADMINISTERBUDGETREQUEST']._serialized_end=1106
-  _globals['_ADMINISTERBUDGETRESPONSE']._serialized_start=1108
-  _globals['_ADMINISTERBUDGETRESPONSE']._serialized_end=1174
-  _globals['_BUDGETSERVICE']._serialized_start=1177
-  _globals['_BUDGETSERVICE']._serialized_end=1702
+  _globals['_SETBUDGETREQUEST']._serialized_end=594
+  _globals['_SETBUDGETRESPONSE']._serialized_start=596
+  _globals['_SETBUDGETRESPONSE']._serialized_end=655
+  _globals['_RESERVEBUDGETREQUEST']._serialized_start=657
+  _globals['_RESERVEBUDGETREQUEST']._serialized_end=747
+  _globals['_RESERVEBUDGETRESPONSE']._serialized_start=749
+  _globals['_RESERVEBUDGETRESPONSE']._serialized_end=812
+  _globals['_RESETBUDGETREQUEST']._serialized_start=814
+  _globals['_RESETBUDGETREQUEST']._serialized_end=862
+  _globals['_RESETBUDGETRESPONSE']._serialized_start=864
+  _globals['_RESETBUDGETRESPONSE']._serialized_end=925
+  _globals['_ADMINISTERBUDGETREQUEST']._serialized_start=928
+  _globals['_ADMINISTERBUDGETREQUEST']._serialized_end=1118
+  _globals['_ADMINISTERBUDGETRESPONSE']._serialized_start=1120
+  _globals['_ADMINISTERBUDGETRESPONSE']._serialized_end=1186
+  _globals['_BUDGETSERVICE']._serialized_start=1189
+  _globals['_BUDGETSERVICE']._serialized_end=1714
 # @@protoc_insertion_point(module_scope)

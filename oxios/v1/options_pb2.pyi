@@ -186,6 +186,7 @@ TOOL_FIELD_NUMBER: _builtins.int
 RESOURCE_FIELD_NUMBER: _builtins.int
 AUDIT_FIELD_NUMBER: _builtins.int
 REQUIRED_FIELD_NUMBER: _builtins.int
+STATED_FIELD_NUMBER: _builtins.int
 toolset: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.ServiceOptions, Global___Toolset]
 tool: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions, Global___Tool]
 resource: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, Global___Resource.ValueType]
@@ -194,3 +195,7 @@ audit: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, _
 """The audit log records the field. Fields with neither option are never recorded."""
 required: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, _builtins.bool]
 """A call must set the field."""
+stated: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, _builtins.bool]
+"""A model must give the field, though it may be empty: to leave it out by a slip would lose
+something. The rpc itself does not insist.
+"""

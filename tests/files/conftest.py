@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 
 import pytest
@@ -45,4 +46,4 @@ def ripgrep():
         done = subprocess.run(argv, capture_output=True, timeout=20)
         return Output(done.returncode, done.stdout, done.stderr)
 
-    return run
+    return run if shutil.which("rg") else None
