@@ -162,13 +162,19 @@ def local(
     *,
     home: StrPath | None = None,
     unmask: Iterable[str] = (),
+    auto_toolchains: bool = True,
+    caches: bool = True,
     **terms: Unpack[Terms],
 ) -> Kernel:
     """Starts a kernel of its own, and a handle with a new token for `policy` plus `terms`.
 
-    The workspace defaults to the current folder. Toolchains on PATH are granted read-only.
+    The workspace defaults to the current folder. The programs on PATH are granted read-only, and
+    package managers' caches with writes thrown away, unless those two flags say otherwise.
     """
-    embedded = EmbeddedKernel({"policy": policy, "home": home, "unmask": as_list(unmask)}, terms)
+    embedded = EmbeddedKernel(
+        {"policy": policy, "home": home, "unmask": as_list(unmask)},
+        {**terms, "auto_toolchains": auto_toolchains, "caches": caches},
+    )
     kernel = connect(embedded.address, embedded.token)
     kernel._embedded = embedded
     return kernel
@@ -179,10 +185,15 @@ def local_async(
     *,
     home: StrPath | None = None,
     unmask: Iterable[str] = (),
+    auto_toolchains: bool = True,
+    caches: bool = True,
     **terms: Unpack[Terms],
 ) -> AsyncKernel:
     """`local` for asyncio. It blocks while the kernel starts."""
-    embedded = EmbeddedKernel({"policy": policy, "home": home, "unmask": as_list(unmask)}, terms)
+    embedded = EmbeddedKernel(
+        {"policy": policy, "home": home, "unmask": as_list(unmask)},
+        {**terms, "auto_toolchains": auto_toolchains, "caches": caches},
+    )
     kernel = connect_async(embedded.address, embedded.token)
     kernel._embedded = embedded
     return kernel

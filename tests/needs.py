@@ -11,15 +11,18 @@ INDIRECT = {
     "rg": r"files/test_grep|ripgrep",
     "cc": r"model/test_(enforcers|races)|\[compiling\]",
     "node": r"\[node|node\]",
-    "git": r"staging/test_changes|cli/test_surroundings.*git",
+    "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects",
     "curl": r"egress/|exec/test_network|starts_a_server",
-    "npm": r"a_days_work",
+    "npm": r"a_days_work|toolchains/.*npm\]",
+    "go": r"toolchains/.*\[go\]",
     "bwrap": r"test_without_namespaces",
     "ps": r"looking around",
     "git-lfs": r"lfs",
     "gpg": r"gpg",
-    "man": r"_manual_page",
+    "man": r"a_manual_page",
 }
+# These are also plain words, which a test may use without needing the program.
+WORDS = ("go", "man")
 MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
 # Debian keeps the server's programs off the PATH.
 POSTGRES = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb"))
@@ -34,5 +37,6 @@ def lacking(item):
     return [
         name
         for name in MISSING
-        if re.search(INDIRECT[name], item.nodeid) or re.search(rf"(?<![\w./]){name}\b(?!/)", text)
+        if re.search(INDIRECT[name], item.nodeid)
+        or (name not in WORDS and re.search(rf"(?<![\w./]){name}\b(?!/)", text))
     ]

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oxios._scopes import normal_path
+from oxios._terms import respell_hosts
 from oxios.errors import InvalidRequest, NotFound
 from oxios.v1.grant_pb2 import Limits, Restriction
 from oxios_policies.grant import first
@@ -65,6 +66,7 @@ def exact(asked: Restriction, written: WritableFolders | None = None) -> Restric
     link.CopyFrom(asked)
     try:
         _resolve_paths(link, written)
+        respell_hosts(link)
         # Written out, so that the token means the same when a default changes.
         link.limits.CopyFrom(Limits(**first(link).limits))  # type: ignore[arg-type]
     except ValueError as error:

@@ -30,7 +30,6 @@ _ROOTS = (
     ("FNM_DIR", ".local/share/fnm"),
     ("FNM_DIR", ".fnm"),
     ("VOLTA_HOME", ".volta"),
-    ("PNPM_HOME", ".local/share/pnpm"),
     ("ELAN_HOME", ".elan"),
 )
 _VERSIONS = (
@@ -64,6 +63,10 @@ def add_for(found: Found, folder: str) -> None:
     real = places.real(folder)
     roots = [(variable, places.folder(variable, default)) for variable, default in _ROOTS]
     roots = [(v, root) for v, root in roots if within(real, places.real(root) or "-")]
+    if real == places.real(pnpm := places.folder("PNPM_HOME", ".local/share/pnpm")):
+        # Not its store, which is a cache.
+        for name in ("global", ".tools", "nodejs"):
+            found.grant(f"{pnpm}/{name}")
     cargo = places.real(places.folder("CARGO_HOME", ".cargo"))
     if os.path.isfile(f"{real}/rustup") and (places.is_trusted(real) or real == f"{cargo}/bin"):
         # Not the rest of .cargo, which holds credentials.

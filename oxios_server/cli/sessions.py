@@ -64,12 +64,13 @@ def embedded(
     program: str | None = None,
     cwd: str = "",
     warm: int = 2,
+    dry_run: bool = False,
 ) -> Iterator[oxios.Kernel]:
     """A kernel in this process, and a handle with a new token."""
     from oxios_sandbox.engine import Engine
 
     link = grants.first_link(policy, terms, unmask)
-    link = with_surroundings(link, program, cwd, terms=terms, home=home)
+    link = with_surroundings(link, program, cwd, terms=terms, home=home, dry_run=dry_run)
     engine = Engine(warm)
     engine.start_early()
     with (
@@ -91,6 +92,7 @@ def granted(
                 "OXIOS_ADDRESS names a remote kernel, and OXIOS_TOKEN is not set",
                 remedy="set it, or unset OXIOS_ADDRESS to run on this machine",
             )
+        options["dry_run"] = getattr(arguments, "dry_run", False)
         with embedded(arguments.policy, terms, arguments.unmask, **options) as kernel:
             yield kernel
         return

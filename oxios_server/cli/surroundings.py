@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oxios import _address
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.patterns import within_any
+from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.authority.minting import WritableFolders
-from oxios_server.cli import git, managers
+from oxios_server.cli import caches, git, hardlinks, managers
+from oxios_server.cli.installations import is_venv
 from oxios_server.cli.output import complain
 from oxios_server.cli.places import Found, Places
 from oxios_server.cli.toolchains import Toolchains
@@ -28,10 +30,11 @@ def with_surroundings(
     *,
     terms: Mapping[str, Any] | None = None,
     home: str | None = None,
+    dry_run: bool = False,
 ) -> Restriction:
     """Adds what the user's own commands rely on: toolchains, caches, and git's set-up."""
     terms = {"auto_toolchains": True, "caches": True, **(terms or {})}
-    with_toolchains(link, terms, program, cwd, home)
+    with_toolchains(link, terms, program, cwd, home, dry_run=dry_run)
     if config := git.identity(link.workspace):
         link.origin.home_files[".gitconfig"] = config
     return with_repository(link)
@@ -43,11 +46,17 @@ def with_toolchains(
     program: str | None = None,
     cwd: str = "",
     home: str | None = None,
+    *,
+    dry_run: bool = False,
 ) -> Restriction:
-    """Adds what the named toolchains need, and whichever of `grants.SETUP` the terms ask for."""
+    """Adds what the named toolchains need, and whichever of `grants.SETUP` the terms ask for.
+
+    `dry_run` is for a token that will change no file.
+    """
     workspace = link.workspace
     found = Toolchains(places_for([workspace, *_absolute(link, link.paths.write)], home))
-    for path in _absolute(link, link.toolchains.names):
+    # Venvs last, since their interpreters may be named too.
+    for path in sorted(_absolute(link, link.toolchains.names), key=is_venv):
         found.add_named(path)
     if terms.get("auto_toolchains"):
         # With a list of commands, the working folder must not decide what a name means.
@@ -55,9 +64,33 @@ def with_toolchains(
         if program:
             found.add_program(program, os.path.join(workspace, cwd))
         found.add_from_path()
+        found.note_venvs_without_python()
     managers.add_choices(found, workspace)
+    if terms.get("caches"):
+        caches.add(found, link.net.names, _address.home(home))
     _add(link, found)
+    if not dry_run:
+        _separate_packages(link)
     return link
+
+
+def _separate_packages(link: Restriction) -> None:
+    """Keeps a guest from writing to a cache through the hard links in its workspace."""
+    real = map(os.path.realpath, _absolute(link, link.paths.write))
+    # Whoever may write the user's home may write the caches themselves.
+    writable = [
+        path for path in real if not within(os.path.realpath(os.path.expanduser("~")), path)
+    ]
+    # oxios's own venv is read-only already.
+    for folder, reason in hardlinks.separate(writable, [os.path.realpath(sys.prefix)]):
+        if not reason:
+            complain(f"{folder} was hard-linked to a cache, and now has its own copies")
+            continue
+        link.protect.append(folder)
+        complain(
+            f"{folder} is read-only: its files are hard links, and cannot be copied, as {reason}",
+            "install it again with UV_LINK_MODE=copy, or pnpm's --package-import-method copy",
+        )
 
 
 def _absolute(link: Restriction, paths: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -94,14 +95,25 @@ class Toolchains(Found):
         usual = Toolchains(self.places)
         usual.add_from_path()
         if not (is_python(base) and (managers.installed(base) or usual.shows(f"{base}/bin"))):
-            message = f"{venv} is built on {base}, which is not granted: a guest can change a venv"
-            self.notes.append((message, f"if that is its Python, add --toolchain {base}"))
+            self._note_base(venv, base)
             return
         for _, spelling in links_in(f"{venv}/bin/python"):
             # The spelling may lead through a link such as uv's cpython-3.13.
             if self.places.real(prefix := _prefix(spelling)) == base:
                 installations.add_parts(self, prefix)
         installations.add_parts(self, base)
+
+    def note_venvs_without_python(self) -> None:
+        """A shell would pass over such a venv's python in silence, and run another."""
+        for venv in filter(is_venv, map(os.path.dirname, map(os.path.normpath, self._absolute))):
+            if (base := base_of(venv)) and not self.shows(f"{base}/bin"):
+                self._note_base(venv, base)
+
+    def _note_base(self, venv: str, base: str) -> None:
+        message = f"{venv} is built on {base}, which is not granted: a guest can change a venv"
+        note = (message, f"if that is its Python, add --toolchain {shlex.quote(base)}")
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _add_folder(self, folder: str) -> None:
         real = self.places.real(folder)

@@ -112,7 +112,10 @@ def test_a_named_venv_on_an_unknown_python_says_what_to_add(user):
     venv(user.workspace / ".venv", python_in(base))
     refused = user.inside(".venv/bin/python -V", "--toolchain", ".venv")
     assert (refused.returncode, f"add --toolchain {base}\n" in refused.stderr) == (127, True)
-    assert user.inside(".venv/bin/python -V", "--toolchain", base).returncode == 0
+    granted = user.inside(".venv/bin/python -V", "--toolchain", ".venv", "--toolchain", base)
+    assert (granted.returncode, granted.stderr) == (0, "")
+    user.path = [user.workspace / ".venv/bin"]
+    assert f"add --toolchain {base}\n" in user.inside("true").stderr
 
 
 def test_a_folder_that_a_guest_has_written_is_not_believed_from_another_workspace(user, other):

@@ -1,0 +1,78 @@
+"""Why a program that is there did not start: its link, or its #! line, leads out of the grant.
+
+Only what the guest can read itself is looked at, so a hint tells nothing of the rest.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from oxios_policies.decide import Refusal
+from oxios_policies.patterns import within, within_any
+from oxios_sandbox import layout, linux
+from oxios_sandbox.spec import View
+
+_NOT_STARTED = re.compile(r"not found|no such file|bad interpreter|ENOENT", re.IGNORECASE)
+_NAME = re.compile(r"""[^\s:'"‘’`]{1,1024}""")
+_MAX_NAMES = 24
+_MAX_HOPS = 8
+
+
+def outside_the_grant(errors: str, view: View, cwd: str, path: str) -> Iterator[Refusal]:
+    """`path` is the command's PATH."""
+    lines = filter(_NOT_STARTED.search, reversed(errors.splitlines()))
+    names = list(dict.fromkeys(name for line in lines for name in _NAME.findall(line)))
+    found = set()
+    for name in names[:_MAX_NAMES]:
+        for folder in [""] if "/" in name else path.split(":")[:_MAX_NAMES]:
+            file = os.path.normpath(os.path.join(cwd, folder, name))
+            if (target := _leads_to(file, view)) and (flag := _flag(target)) not in found:
+                found.add(flag)
+                yield Refusal(f"run {name}", f"it needs {target!r}, which is not granted", flag)
+
+
+def _leads_to(file: str, view: View) -> str:
+    granted = (*view.read, *view.write, *view.toolchains)
+    for hop in range(_MAX_HOPS):
+        for spelling, real in view.aliases:
+            if within(file, spelling):
+                file = real + file.removeprefix(spelling)
+                break
+        if not os.path.isabs(file) or any(pattern.covers(file) for pattern in view.hide):
+            return ""
+        if not within_any(file, granted):
+            return file if hop and not within_any(file, (*layout.SYSTEM, "/etc")) else ""
+        file = _next(file)
+    return ""
+
+
+def _next(file: str) -> str:
+    with suppress(OSError, ValueError):
+        folder = linux.open_exact(os.path.dirname(file), os.O_PATH)
+        try:
+            name = os.path.basename(file)
+            with suppress(OSError):
+                target = os.readlink(name, dir_fd=folder)
+                return os.path.normpath(os.path.join(os.path.dirname(file), target))
+            if stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                fd = linux.open_exact(name, os.O_RDONLY | os.O_NONBLOCK, beneath=folder)
+                with open(fd, "rb") as script:
+                    if line := re.match(rb"#!\s*(/\S+)", script.read(256) or b""):
+                        return os.path.normpath(os.fsdecode(line[1]))
+        finally:
+            os.close(folder)
+    return ""
+
+
+def _flag(program: str) -> str:
+    prefix, folder = os.path.split(os.path.dirname(program))
+    # The rest of ~/.local, or of a home, is no part of an installation.
+    personal = prefix.endswith("/.local") or within(os.path.expanduser("~"), prefix)
+    whole = folder == "bin" and not personal
+    text = (prefix if whole else program).encode(errors="replace").decode()
+    return f"--toolchain {shlex.quote(text)}"
