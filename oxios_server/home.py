@@ -2,14 +2,54 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from oxios import _address
 from oxios.errors import InvalidRequest, Unavailable
+
+T = TypeVar("T")
+RESERVE = "reserve"
+# Spare files, which hold blocks and inodes for when the disk has no others.
+_SPARES, _SPARE_BYTES = 16, 64 << 10
+# What a kernel needs free, beside the reserve, to be sure of starting.
+_ROOM_BYTES, _ROOM_INODES = 1 << 20, 32
+
+
+class StateLost(Unavailable):
+    """A file that says which tokens are live is missing, damaged or not this home's own."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        ways_out = (
+            "put the right file back, or restore a backup with: oxios restore --replace FILE;"
+            " or end every token and go on under a new key with: oxios key rotate --grace 0"
+        )
+        super().__init__(message, remedy=remedy or ways_out)
+
+
+class HomeFull(Unavailable):
+    def __init__(self, path: object) -> None:
+        super().__init__(
+            f"cannot write {path}: the disk is full",
+            remedy="free some space; revoking tokens and discarding stages still work",
+        )
+
+
+def is_full(error: BaseException) -> bool:
+    full = (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(error, HomeFull) or (isinstance(error, OSError) and error.errno in full)
+
+
+def has_room(folder: Path) -> bool:
+    disk = os.statvfs(folder)
+    # A file system that makes inodes as it needs them reports none at all.
+    inodes = not disk.f_files or disk.f_favail >= _ROOM_INODES
+    return inodes and disk.f_bavail * disk.f_frsize >= _ROOM_BYTES
 
 
 class Home:
@@ -39,6 +79,61 @@ class Home:
             yield
         finally:
             os.close(fd)
+
+    def fill_reserve(self) -> None:
+        """As far as the disk allows. Call it with the home locked."""
+        with suppress(OSError):
+            folder = self.folder(RESERVE)
+            for name in {str(number) for number in range(_SPARES)} - set(os.listdir(folder)):
+                preallocate(folder / name, _SPARE_BYTES)
+
+    def with_room(self, attempt: Callable[[], T], keep: int = 0) -> T:
+        """Frees spare files, all but `keep`, for as long as `attempt` finds the disk full."""
+        while True:
+            try:
+                return attempt()
+            except (OSError, HomeFull) as error:
+                if not is_full(error):
+                    raise
+                if len(spares := self._spares()) <= keep:
+                    raise HomeFull(self.path) from None
+                spares[0].unlink(missing_ok=True)
+
+    def write(self, name: str, data: bytes) -> None:
+        """`write_private`, also on a full disk. Call it with the home locked."""
+        try:
+            write_private(self.path / name, data)
+        except OSError as error:
+            if not is_full(error):
+                raise
+            # A spare file becomes this one. Were it freed first, a guest could take its place.
+            self.with_room(lambda: self._write_in_spare(self.path / name, data))
+
+    def _write_in_spare(self, path: Path, data: bytes) -> None:
+        if not (spares := self._spares()):
+            raise HomeFull(path)
+        with spares[-1].open("r+b") as file:
+            file.write(data)
+            file.truncate()
+            os.fchmod(file.fileno(), 0o600)
+            os.fsync(file.fileno())
+        spares[-1].replace(path)
+        sync_folder(self.path)
+
+    def _spares(self) -> list[Path]:
+        return sorted(self.path.glob(f"{RESERVE}/*"))
+
+
+def preallocate(path: Path, size: int) -> None:
+    """Makes a file of zeros that can later be written without taking any more of the disk."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.posix_fallocate(fd, 0, size)
+    except OSError:
+        path.unlink()
+        raise
+    finally:
+        os.close(fd)
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -6,8 +6,9 @@ import importlib
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import grpc
@@ -32,7 +33,7 @@ from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import THREADS, Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.health import Health
-from oxios_server.home import Home
+from oxios_server.home import Home, HomeFull
 from oxios_server.mcp.gateway import Hub
 from oxios_server.observe import setup as observe
 from oxios_server.programs import bundled
@@ -65,7 +66,7 @@ class Kernel:
         certificates = check(config, addresses) if addresses else None
         entries = table.build(catalog().values(), services.handlers(catalog().values()))
         with ExitStack() as stack:
-            keys = Keys(home)
+            keys = Keys(home, pinned=not config.database)
             state = stack.enter_context(
                 open_state(
                     home,
@@ -78,6 +79,9 @@ class Kernel:
             # Only now, since a node takes up the rotations that it has missed as it joins.
             self.owner = keys.owner()
             store, registry, peers = state.store, state.registry, state.peers
+            if addresses and not peers.listed:
+                raise HomeFull(home.path)
+            self._store, self._peers = store, peers
             self.engine = engine or Engine()
             stack.callback(self.engine.close)
             yard = Yard(
@@ -95,10 +99,12 @@ class Kernel:
             authenticator, channels = Authenticator(keys), Channels(home, yard.secrets)
             stack.callback(channels.close)
             deeds = Deeds(keys, authenticator)
-            board = Board(store, state.ledger, registry, peers, deeds, channels)
+            board = Board(store, state.ledger, registry, peers, deeds, channels, keys)
             stack.callback(board.close)
             peers.on_nudge = board.bell.ring
-            Roster(board).sweep()
+            # What cannot be closed now is closed when it is next read.
+            with suppress(HomeFull):
+                Roster(board).sweep()
             parts = Parts(
                 store,
                 keys,
@@ -128,7 +134,8 @@ class Kernel:
                 self.health.add_services(server)
             with home.locked():
                 self.addresses = [
-                    listening.listen(server, address, certificates) for address in addresses
+                    home.with_room(partial(listening.listen, server, address, certificates))
+                    for address in addresses
                 ]
                 # For its own agents and jobs.
                 own = listening.listen(server, peers.private_address)
@@ -143,6 +150,10 @@ class Kernel:
             self._stop_clock = _start_clock(board) if addresses else lambda: None
             stack.callback(self._stop_clock)
             self._stack = stack.pop_all()
+
+    def tie(self, link: str) -> None:
+        """For a token that was minted for this embedded kernel: the tree shows it closed after."""
+        self._store.tie(link, self._peers.id)
 
     def drain(self, seconds: float) -> bool:
         """Refuses new work and waits for the calls in progress. Revoking still works."""

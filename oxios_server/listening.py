@@ -7,6 +7,7 @@ import socket
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -16,6 +17,7 @@ from oxios._channel import keepalive_options
 from oxios._token import MAX_LENGTH
 from oxios._transport import MAX_MESSAGE_BYTES
 from oxios.errors import Conflict, InvalidRequest
+from oxios_server.home import HomeFull, has_room
 
 if TYPE_CHECKING:
     from oxios_server.certificates import Certificates
@@ -52,6 +54,8 @@ def listen(server: grpc.Server, address: str, tls: Certificates | None = None) -
         else:
             raise no_certificate(address)
     except RuntimeError:
+        if path and not has_room(Path(path).parent):
+            raise HomeFull(path) from None
         raise InvalidRequest(f"cannot listen on {address}: it is in use, or not ours") from None
     if path:
         os.chmod(path, 0o600)

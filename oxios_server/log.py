@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from oxios._token import redact
@@ -13,6 +14,7 @@ from oxios_server.text import safe
 LEVELS = ("debug", "info", "warning", "error")
 _logger: Any = None
 _hears_info = False
+_writing = threading.Lock()
 
 
 @contextmanager
@@ -25,6 +27,18 @@ def _without(module: str) -> Iterator[None]:
     finally:
         if modules[module] is None:
             del modules[module]
+
+
+class _Lines:
+    """A log on a full disk loses lines, and must not fail the call that would free it."""
+
+    def __getattr__(self, level: str) -> Callable[[str], None]:
+        return self._write
+
+    def _write(self, line: str) -> None:
+        with _writing, suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
 
 
 def configure(level: str, *, as_json: bool) -> None:
@@ -47,7 +61,7 @@ def configure(level: str, *, as_json: bool) -> None:
     )
     _logger = structlog.wrap_logger(
         # One write for each line, so that nobody reads half of one.
-        structlog.WriteLogger(sys.stderr),
+        _Lines(),
         wrapper_class=structlog.make_filtering_bound_logger(level),
         processors=[
             structlog.processors.add_log_level,
@@ -62,7 +76,6 @@ def configure(level: str, *, as_json: bool) -> None:
 def capture_the_rest() -> None:
     """For a process that is the kernel's alone: libraries and dying threads log here too."""
     import logging
-    import threading
 
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

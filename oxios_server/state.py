@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,11 +12,12 @@ from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
 from oxios_server.authority.work import Registry
-from oxios_server.home import Home
+from oxios_server.home import Home, has_room
 from oxios_server.knowledge import Knowledge, knowledge_on_demand
 from oxios_server.nodes import marker
 from oxios_server.store import Store
 from oxios_server.store.ledger import Ledger
+from oxios_server.store.local import LocalStore
 from oxios_server.store.programs import FolderPrograms
 from oxios_server.store.sql_ledger import SqlLedger
 from oxios_server.store.sqlite import SqliteStore
@@ -44,17 +45,25 @@ def open_state(
     sync: bool,
     database: DatabaseSettings | None = None,
     on_health: Callable[[bool], object] = lambda healthy: None,
+    recovering: bool = False,
 ) -> Iterator[State]:
-    """`on_health` hears when the store is lost, and when it is back."""
+    """`on_health` hears when the store is lost, and when it is back.
+
+    If `recovering`, a node joins whatever has been lost, and ends every earlier token as it does.
+    """
     with ExitStack() as stack:
+        # At the end, it takes back what a start on a full disk was given.
+        stack.callback(_fill_reserve, home)
+        if has_room(home.path):
+            _fill_reserve(home)
         opened: tuple[SqliteStore | PostgresStore, Registry, Peers, Callable[[], Knowledge]]
         if database is None:
-            opened = stack.enter_context(_in_home(home, keys, sync))
+            opened = stack.enter_context(_in_home(home, keys, sync, on_health))
         else:
             _check_extra()
             from oxios_server.nodes.joining import joined
 
-            opened = stack.enter_context(joined(home, keys, database, sync, on_health))
+            opened = stack.enter_context(joined(home, keys, database, sync, on_health, recovering))
         store, registry, peers, knowledge = opened
         peers.sweep()
         yield State(store, SqlLedger(store), registry, peers, knowledge, FolderPrograms(home))
@@ -62,18 +71,25 @@ def open_state(
 
 @contextmanager
 def _in_home(
-    home: Home, keys: Keys, sync: bool
+    home: Home, keys: Keys, sync: bool, on_health: Callable[[bool], object]
 ) -> Iterator[tuple[SqliteStore, Registry, Peers, Callable[[], Knowledge]]]:
     with ExitStack() as stack:
         # All under the lock, so that a kernel which joins a database sees this one or stops it.
         with home.locked():
             marker.check_absent(home)
-            store = SqliteStore(home.path / "state.db", sync=sync)
+            store = home.with_room(
+                lambda: LocalStore(home, keys.ring.names, sync=sync, on_health=on_health)
+            )
             stack.callback(store.close)
             registry = Registry(store, keys)
             peers = Peers(home, registry)
             stack.callback(peers.close)
         yield store, registry, peers, stack.enter_context(knowledge_on_demand(home))
+
+
+def _fill_reserve(home: Home) -> None:
+    with suppress(OSError), home.locked():
+        home.fill_reserve()
 
 
 def check_database(database: DatabaseSettings) -> None:
@@ -85,7 +101,7 @@ def check_database(database: DatabaseSettings) -> None:
     try:
         parameters(database)
     except Unusable as error:
-        raise InvalidRequest(f"database.password_file: {error.cause}") from None
+        raise InvalidRequest(f"database.password_file: {error.details}") from None
 
 
 def _check_extra() -> None:

@@ -1581,11 +1581,12 @@ class TokensStub:
     def inspect(
         self,
         *,
+        id: str | None = None,
         deadline: float | None = None,
     ) -> tokens_pb2.InspectResponse:
         """Shows what the caller's token holds, and how much of each budget is spent."""
         return self._transport.unary(
-            "/oxios.v1.TokensService/Inspect", build(tokens_pb2.InspectRequest), tokens_pb2.InspectResponse, deadline
+            "/oxios.v1.TokensService/Inspect", build(tokens_pb2.InspectRequest, id=id), tokens_pb2.InspectResponse, deadline
         )
 
     def template(
@@ -3356,11 +3357,12 @@ class AsyncTokensStub:
     async def inspect(
         self,
         *,
+        id: str | None = None,
         deadline: float | None = None,
     ) -> tokens_pb2.InspectResponse:
         """Shows what the caller's token holds, and how much of each budget is spent."""
         return await self._transport.unary(
-            "/oxios.v1.TokensService/Inspect", build(tokens_pb2.InspectRequest), tokens_pb2.InspectResponse, deadline
+            "/oxios.v1.TokensService/Inspect", build(tokens_pb2.InspectRequest, id=id), tokens_pb2.InspectResponse, deadline
         )
 
     async def template(

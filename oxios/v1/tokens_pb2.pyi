@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from oxios.v1 import grant_pb2 as _grant_pb2
 import builtins as _builtins
 import sys
@@ -19,6 +20,37 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _LinkState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LinkStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_LinkState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LINK_STATE_UNSPECIFIED: _LinkState.ValueType  # 0
+    LINK_STATE_LIVE: _LinkState.ValueType  # 1
+    LINK_STATE_REVOKED: _LinkState.ValueType  # 2
+    LINK_STATE_EXPIRED: _LinkState.ValueType  # 3
+    LINK_STATE_ROTATED: _LinkState.ValueType  # 4
+    """Its root key was rotated, and the grace is over."""
+    LINK_STATE_CLOSED: _LinkState.ValueType  # 5
+    """It was minted for an embedded kernel, which has ended. A copy that a program kept would still
+    work, and its first call makes the link live again.
+    """
+
+class LinkState(_LinkState, metaclass=_LinkStateEnumTypeWrapper): ...
+
+LINK_STATE_UNSPECIFIED: LinkState.ValueType  # 0
+LINK_STATE_LIVE: LinkState.ValueType  # 1
+LINK_STATE_REVOKED: LinkState.ValueType  # 2
+LINK_STATE_EXPIRED: LinkState.ValueType  # 3
+LINK_STATE_ROTATED: LinkState.ValueType  # 4
+"""Its root key was rotated, and the grace is over."""
+LINK_STATE_CLOSED: LinkState.ValueType  # 5
+"""It was minted for an embedded kernel, which has ended. A copy that a program kept would still
+work, and its first call makes the link live again.
+"""
+Global___LinkState: _TypeAlias = LinkState  # noqa: Y015
 
 @_typing.final
 class MintRequest(_message.Message):
@@ -120,12 +152,17 @@ Global___RotateKeyResponse: _TypeAlias = RotateKeyResponse  # noqa: Y015
 class InspectRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A link beneath the caller's, to show in its place. It need not be live."""
     def __init__(
         self,
+        *,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -313,11 +350,14 @@ class Link(_message.Message):
     REVOKED_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
     FIRST_SEEN_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     parent_id: _builtins.str
     """Empty for a minted link."""
     revoked: _builtins.bool
     """This link itself was revoked. Those beneath it are ended too."""
+    state: Global___LinkState.ValueType
+    """Of the token that ends with this link, so the links above it count too."""
     @_builtins.property
     def restriction(self) -> _grant_pb2.Restriction:
         """What this link says, as written."""
@@ -337,10 +377,11 @@ class Link(_message.Message):
         revoked: _builtins.bool = ...,
         spent: _grant_pb2.Budget | None = ...,
         first_seen: _timestamp_pb2.Timestamp | None = ...,
+        state: Global___LinkState.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["first_seen", b"first_seen", "restriction", b"restriction", "spent", b"spent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_seen", b"first_seen", "id", b"id", "parent_id", b"parent_id", "restriction", b"restriction", "revoked", b"revoked", "spent", b"spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_seen", b"first_seen", "id", b"id", "parent_id", b"parent_id", "restriction", b"restriction", "revoked", b"revoked", "spent", b"spent", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

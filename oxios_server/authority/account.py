@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import json
 import math
 import os
@@ -16,13 +17,23 @@ from oxios._token import redact
 from oxios.errors import BudgetExceeded, TokenRevoked, Unavailable
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.peers import Peers
-from oxios_server.store import Exhausted, Revoked, Store
+from oxios_server.home import HomeFull
+from oxios_server.store import Claim, Exhausted, Revoked, Store
 
 # How long work may run ahead of a distant store that does not answer. That is charged when it does.
 _ON_CREDIT_SECONDS = 10
 _BODIES = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 # For this long, what was found on admitting a call stands for a new look.
 _FRESH_SECONDS = 0.01
+
+
+class Urgency(enum.IntEnum):
+    """Whether a call is admitted when the store cannot be written. It is then not charged."""
+
+    NONE = 0
+    # It shows what there is to stop.
+    SHOWS = 1
+    STOPS = 2
 
 
 def record_body(event: str, call: str, links: tuple[str, ...], **facts: object) -> str:
@@ -46,8 +57,12 @@ def exceeded(error: Exhausted) -> BudgetExceeded:
 class Account:
     """`call` is the id that ties one call's records together."""
 
-    def __init__(self, store: Store, peers: Peers, caller: Caller, call: str) -> None:
+    def __init__(
+        self, store: Store, peers: Peers, caller: Caller, call: str, *, retired: bool = False
+    ) -> None:
+        """`retired` says that the caller's key has been rotated, and is in its grace."""
         self.caller = caller
+        self._tree = "" if caller.grant.owner and not retired else caller.ids[0]
         self._store = store
         self._peers = peers
         self._call = call
@@ -61,23 +76,45 @@ class Account:
         return record_body(event, self._call, self.caller.ids, **facts)
 
     def record(self, event: str, **facts: object) -> None:
-        self._store.append(self.body(event, **facts))
-
-    def admit(self, *, counted: bool, **facts: object) -> None:
+        body = self.body(event, **facts)
         try:
-            if not self._store.admit(
-                self.caller.links, self.body("call", **facts), counted=counted
-            ):
+            self._store.append(body)
+        except Unavailable:
+            if not self._store.postpone(Claim(self._tree, stops=event == "rotate"), body):
+                raise
+
+    def revoke(self, link: str) -> None:
+        """Returns once the revocation is on disk, even a full one."""
+        body = self.body("revoke", revoked=link)
+        try:
+            self._store.revoke(link, body)
+        except Unavailable:
+            if not self._store.postpone(Claim(self._tree, stops=True), body, link):
+                raise
+
+    def admit(self, *, counted: bool, urgency: Urgency, **facts: object) -> None:
+        body = self.body("call", **facts)
+        if not (urgency or self._peers.listed):
+            raise HomeFull("in the home")
+        try:
+            if not self._store.admit(self.caller.links, body, counted=counted):
                 self._none_set_until = time.monotonic() + _FRESH_SECONDS
         except Revoked as error:
-            raise _revoked(error.link) from None
+            raise _revoked(error.link, self.caller) from None
         except Exhausted as error:
             raise exceeded(error) from None
+        except Unavailable:
+            if self._store.distant:
+                raise
+            self.check_live()
+            claim = Claim(self._tree, stops=urgency is Urgency.STOPS)
+            if not (urgency and self._store.postpone(claim, body)):
+                raise
         self.about.update(facts)
 
     def check_live(self) -> None:
         for link in self._store.revoked_among(self.caller.ids):
-            raise _revoked(link)
+            raise _revoked(link, self.caller)
 
     def limits(self, kind: str) -> bool:
         links = self.caller.links
@@ -106,8 +143,11 @@ class Account:
         return lambda: self._store.free_slot(run)
 
 
-def _revoked(link: str) -> TokenRevoked:
-    return TokenRevoked(f"the token was revoked (at link {link})")
+def _revoked(link: str, caller: Caller) -> TokenRevoked:
+    remedy = "if it is the one in the home's owner.token, delete that file to get a new one"
+    return TokenRevoked(
+        f"the token was revoked (at link {link})", remedy=remedy if caller.grant.owner else ""
+    )
 
 
 class Lease:

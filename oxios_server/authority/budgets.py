@@ -15,6 +15,7 @@ from oxios.v1.grant_pb2 import Budget
 from oxios_policies.grant import amounts
 from oxios_server.authority.account import exceeded
 from oxios_server.authority.caller import Caller
+from oxios_server.authority.standing import Standing
 from oxios_server.store import Allowance, Exhausted, Link, Store
 
 _OWNER = "owner"
@@ -27,6 +28,7 @@ class Budgets:
 
     _store: Store
     _caller: Caller
+    _standing: Standing
 
     def check(self, id: str) -> list[Allowance]:
         return self._store.budgets(self._lineage(id))
@@ -50,8 +52,10 @@ class Budgets:
     def reserve(self, id: str, amount: Budget) -> None:
         if amount.HasField("concurrent_runs"):
             raise InvalidRequest("concurrent runs cannot be reserved")
+        links = self._lineage(id)
+        self._standing.check_reach(self._caller, links[-1].id)
         try:
-            self._store.charge(self._lineage(id), _amounts(amount))
+            self._store.charge(links, _amounts(amount))
         except Exhausted as error:
             raise exceeded(error) from None
 
@@ -60,7 +64,9 @@ class Budgets:
             raise InvalidRequest(f"budget.{verb} needs token_id")
         if id == self._caller.id:
             raise PermissionDenied(f"a token cannot {verb} its own budget")
-        return self._lineage(id)[-1]
+        link = self._lineage(id)[-1]
+        self._standing.check_reach(self._caller, id)
+        return link
 
     def _lineage(self, id: str) -> list[Link]:
         known = self._store.lineage(id or self._caller.id)

@@ -14,7 +14,7 @@ from oxios._token import Token, link_id, read_caveat, redact, write_caveat
 from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, amounts, first, narrow
-from oxios_server.authority.keys import Keys, key_of
+from oxios_server.authority.keys import Keys, key_named_by, key_of
 from oxios_server.store import Link
 
 _CACHED_TOKENS = 1024
@@ -121,4 +121,5 @@ def _fold(identifier: bytes, caveats: tuple[bytes, ...]) -> tuple[tuple[Link, ..
     if redact(link.label) != link.label:
         raise InvalidToken("a label of the token holds a token, which is never stored")
     id = link_id(parent or link_id("", identifier), caveats[-1])
-    return (*above, Link(id, parent, caveats[-1].decode(), amounts(link.budget))), grant
+    key = "" if above else key_named_by(identifier)
+    return (*above, Link(id, parent, caveats[-1].decode(), amounts(link.budget), key)), grant

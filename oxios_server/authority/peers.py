@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import socket
 import threading
 import time
@@ -20,10 +21,12 @@ from typing import Any
 from oxios.errors import OxiosError, Unavailable
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.work import Registry, wait_for
-from oxios_server.home import Home
+from oxios_server.home import Home, HomeFull, has_room
 
 _SUFFIX = ".peer"
 ANSWER_SECONDS = 15
+# For rotations, which matter more than a socket.
+_SPARES_KEPT = 6
 
 
 Question = Mapping[str, Any]
@@ -66,8 +69,17 @@ class Peers:
         # Short enough for a socket's path, however long the home's is.
         self._folder = f"/proc/{os.getpid()}/fd/{self._fd}"
         self._listener = socket.socket(socket.AF_UNIX)
-        # Named only once it listens, or another kernel would take it for dead.
-        self._listener.bind(f"{self._folder}/{self._name}")
+        self._elsewhere = "" if has_room(home.path) else _folder_in_memory()
+        # If the others cannot reach this kernel, it may stop things and must start nothing.
+        self.listed = True
+        try:
+            # Named only once it listens, or another kernel would take it for dead.
+            home.with_room(
+                lambda: self._listener.bind(f"{self._folder}/{self._name}"), _SPARES_KEPT
+            )
+        except HomeFull:
+            self.listed = False
+            return
         self._listener.listen(128)
         os.rename(f"{self._folder}/{self._name}", self._socket_of(self._name))
         threading.Thread(target=self._serve, name="oxios-peers", daemon=True).start()
@@ -79,7 +91,7 @@ class Peers:
     @property
     def private_address(self) -> str:
         """Where an embedded kernel serves."""
-        return f"unix:{self._folder}/{self._name}.sock"
+        return f"unix:{self._elsewhere or self._folder}/{self._name}.sock"
 
     def alive(self, kernel: str) -> bool:
         return kernel == self._name or self._listens(kernel)
@@ -124,7 +136,10 @@ class Peers:
         return Answer(self.id, self.address, self._reply(question))
 
     def close(self) -> None:
-        self._listener.shutdown(socket.SHUT_RDWR)
+        if self._elsewhere:
+            shutil.rmtree(self._elsewhere, ignore_errors=True)
+        if self.listed:
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self._remove(self._name)
         os.close(self._fd)
@@ -199,6 +214,15 @@ class Peers:
                     connection.sendall(b"\n%s" % json.dumps(reply).encode())
             elif said:
                 self.on_nudge()
+
+
+def _folder_in_memory() -> str:
+    """For a socket that the home may have no inode for. Empty if there is none to be had."""
+    import tempfile
+
+    with suppress(OSError):
+        return tempfile.mkdtemp(prefix="oxios-", dir="/dev/shm")
+    return ""
 
 
 def _line(connection: socket.socket, end: float) -> Any:

@@ -16,6 +16,7 @@ from oxios.errors import Cancelled, OxiosError, TokenExpired, TokenRevoked, Unav
 from oxios_server import log
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.keys import Keys
+from oxios_server.home import StateLost
 from oxios_server.store import Store
 
 # How long a stopped call may take to send its last message, before it is cut off.
@@ -31,6 +32,7 @@ class Stop(enum.Enum):
     CANCELLED = (Cancelled, "the call was cancelled")
     SHUTDOWN = (Unavailable, "the kernel is stopping")
     CUT_OFF = (Unavailable, "the node lost its database, and its lease ended")
+    STATE_LOST = (Unavailable, "the home's keys or revocations can no longer be read")
 
     @property
     def error(self) -> OxiosError:
@@ -175,13 +177,21 @@ class Registry:
 
     def stop_revoked(self) -> list[Work]:
         """Stops what another kernel may have ended: revoked links, and keys rotated out."""
+        try:
+            return self._stop_revoked()
+        except StateLost:
+            # Nobody could revoke it now. What only waits is kept, for when the files are back.
+            self.stop(lambda work: not work.dormant, Stop.STATE_LOST)
+            raise
+
+    def _stop_revoked(self) -> list[Work]:
+        self._keys.refresh()
+        now = time.time()
+        keyless = self.stop(lambda work: self._keys.end_of(work.caller.key) <= now, Stop.EXPIRED)
         with self.lock:
             links = {id for work in self._live for id in work.caller.ids}
         revoked = self._store.revoked_among(links) if links else set()
         works = self.stop(lambda work: not revoked.isdisjoint(work.caller.ids), Stop.REVOKED)
-        self._keys.refresh()
-        now = time.time()
-        keyless = self.stop(lambda work: self._keys.end_of(work.caller.key) <= now, Stop.EXPIRED)
         return list({*works, *keyless})
 
     def close(self) -> None:
@@ -197,14 +207,17 @@ class Registry:
             self._changed.notify()
 
     def _keep_time(self) -> None:
+        trouble = ""
         while self._sleep():
             self.stop(lambda work: self.end_of(work.caller) <= time.time(), Stop.EXPIRED)
             try:
                 # A distant store is watched by the node, since it could hold up this thread.
                 if not self._store.distant:
                     self.stop_revoked()
-            except OxiosError:
-                log.failure("revocations could not be read")
+                trouble = ""
+            except OxiosError as error:
+                if trouble != (trouble := str(error)):
+                    log.error("revocations cannot be read", cause=trouble)
             now = time.time()
             with self.lock:
                 works = list(self._live)

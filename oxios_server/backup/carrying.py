@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import shutil
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,10 +15,12 @@ from pathlib import Path
 from oxios.errors import OxiosError, TokenExpired
 from oxios.v1.grant_pb2 import Restriction
 from oxios_server.authority.keys import Keys
-from oxios_server.backup.contents import KEYS, OWNER, STATE
+from oxios_server.backup.contents import KEYS, NOTES, OWNER, STATE
 from oxios_server.home import Home, write_private
 from oxios_server.nodes import marker
 from oxios_server.store import Record, chain
+from oxios_server.store.local import LocalStore
+from oxios_server.store.pending import Pending
 from oxios_server.store.sqlite import SqliteStore
 
 _MERGES = (
@@ -28,8 +31,8 @@ _MERGES = (
         SELECT 1 FROM main.allowances AS old
         WHERE (old.link, old.setter, old.kind) = (new.link, new.setter, new.kind)
         AND (old.since, old.spent) > (new.since, new.spent))""",
-    """INSERT OR IGNORE INTO links (id, parent, restriction, first_seen)
-        SELECT id, parent, restriction, first_seen FROM later.links ORDER BY position""",
+    """INSERT OR IGNORE INTO links (id, parent, restriction, first_seen, key)
+        SELECT id, parent, restriction, first_seen, key FROM later.links ORDER BY position""",
     # Or a job would fire again for the same time, and a task would be handed out again.
     """UPDATE ledger SET (open, rank, revision, body) = (
         SELECT open, rank, revision, body FROM later.ledger AS new
@@ -49,15 +52,38 @@ def carry_over(home: Path, restored: Path, scratch: Path) -> bool:
     It works on a copy in `scratch`, so `home` stays as it is, even if it is damaged.
     """
     scratch.mkdir(0o700)
-    for name in (KEYS, OWNER, STATE, f"{STATE}-wal"):
+    for name in (KEYS, OWNER, STATE, f"{STATE}-wal", *NOTES):
         if (home / name).is_file():
             (scratch / name).touch(0o600)
             shutil.copyfile(home / name, scratch / name)
     # Since it joined a database, its revocations are there. It must not fall back on its files.
     if joined := (home / marker.NAME).is_file():
         write_private(restored / marker.NAME, (home / marker.NAME).read_bytes())
+    sound = not joined and _is_sound(scratch)
+    _carry_pending(scratch, restored / STATE)
     keys, state = _carry_keys(scratch, restored), _carry_state(scratch / STATE, restored / STATE)
-    return keys and state and not joined
+    return keys and state and sound
+
+
+def _is_sound(later: Path) -> bool:
+    """Opening it also moves what is pending into its database."""
+    if not (later / KEYS).exists():
+        return False
+    try:
+        home = Home(str(later))
+        LocalStore(home, Keys(home, pinned=True).ring.names).close()
+    except OxiosError:
+        return False
+    return True
+
+
+def _carry_pending(later: Path, restored: Path) -> None:
+    """What is still pending had no database to go to."""
+    with closing(Pending(Home(str(later)))) as pending, suppress(OxiosError):
+        pending.reopen()
+        for link in pending.revoked() if restored.exists() else ():
+            with closing(sqlite3.connect(restored)) as db, db:
+                db.execute("INSERT OR IGNORE INTO revocations VALUES (?, ?)", (link, time.time()))
 
 
 def _carry_keys(later: Path, restored: Path) -> bool:

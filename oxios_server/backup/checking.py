@@ -10,6 +10,8 @@ from oxios.errors import InvalidRequest, OxiosError
 from oxios_server.authority.keys import Keys
 from oxios_server.backup.contents import DATABASES, KEYS, STATE, uses_postgres
 from oxios_server.home import Home
+from oxios_server.store import watermark
+from oxios_server.store.local import LocalStore
 from oxios_server.store.sqlite import SqliteStore
 
 
@@ -20,12 +22,15 @@ def check(copy: Path, whose: str) -> None:
         for name in [KEYS] if uses_postgres(copy) else [KEYS, STATE]:
             if not (copy / name).is_file():
                 raise InvalidRequest(f"{name} is missing")
-        Keys(Home(str(copy)))
+        home, joined = Home(str(copy)), uses_postgres(copy)
+        keys = Keys(home, pinned=not joined)
         for name in DATABASES:
             if (copy / name).exists():
                 _check_database(copy / name)
         if (copy / STATE).exists():
-            SqliteStore(copy / STATE).close()
+            SqliteStore(copy / STATE, create=False).close()
+        if not joined and (copy / watermark.NAME).exists():
+            LocalStore(home, keys.ring.names).close()
     except OxiosError as error:
         cause = error.message.replace(f"{copy}/", "")
         raise InvalidRequest(f"{whose} is not sound: {cause}") from None

@@ -8,14 +8,18 @@ from pathlib import Path
 
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import read_toml
+from oxios_server.home import RESERVE
 from oxios_server.nodes import marker
+from oxios_server.store import pending, watermark
 
 KEYS, OWNER, STATE = "keys.json", "owner.token", "state.db"
 DATABASES = (STATE, "knowledge.db")
 REPLACED = "replaced-"
 SCRATCH = ".new-"
 # A stage is an overlay on the workspace as it was then, so it is of no use later or elsewhere.
-_LEFT_ALONE = ("cache", "run", "stages", "lost+found")
+_LEFT_ALONE = ("cache", "run", "stages", "lost+found", RESERVE)
+# They are about this very copy of the store, so a backup takes in what they say and leaves them.
+NOTES = (watermark.NAME, pending.NAME)
 
 
 def names_in(home: Path) -> list[str]:

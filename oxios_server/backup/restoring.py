@@ -13,7 +13,7 @@ from oxios.errors import Conflict, InvalidRequest
 from oxios_server.authority.account import record_body
 from oxios_server.authority.peers import in_use
 from oxios_server.backup import archive, carrying, checking
-from oxios_server.backup.contents import KEYS, REPLACED, SCRATCH, STATE, names_in
+from oxios_server.backup.contents import KEYS, NOTES, REPLACED, SCRATCH, STATE, names_in
 from oxios_server.home import Home, sync_folder
 from oxios_server.nodes import marker
 from oxios_server.store.sqlite import SqliteStore
@@ -35,7 +35,8 @@ def restore(home: Home, path: Path, *, replace: bool) -> Restored:
     with home.locked():
         if in_use(home):
             raise Conflict(f"a kernel is using {home.path}", remedy="stop it first")
-        if (earlier := names_in(home.path)) and not replace:
+        earlier = names_in(home.path)
+        if set(earlier) - set(NOTES) and not replace:
             raise Conflict(
                 f"the home {home.path} is not empty",
                 remedy="add --replace, which sets its files aside and keeps its revocations",
@@ -43,13 +44,15 @@ def restore(home: Home, path: Path, *, replace: bool) -> Restored:
         with tempfile.TemporaryDirectory(dir=home.path, prefix=SCRATCH) as folder:
             scratch, new = Path(folder), Path(folder, "home")
             manifest = archive.unpack(path, scratch)
-            if strays := set(os.listdir(new)) - set(names_in(new)):
+            if strays := set(os.listdir(new)) - (set(names_in(new)) - set(NOTES)):
                 raise InvalidRequest(f"{path} is not a backup: it holds {min(strays)[:80]!a}")
             checking.check(new, str(path))
             carried = carrying.carry_over(home.path, new, scratch / "later")
             if (new / STATE).exists():
                 with closing(SqliteStore(new / STATE, sync=True)) as store:
                     facts = {"backup_created": manifest.created[:64], "carried_over": carried}
+                    # The next kernel takes it up, under whichever keys the home now has.
+                    store.identify("")
                     store.append(record_body("restore", "", (), **facts))
             joined = marker.NAME in earlier
             return Restored(manifest.created, carried, joined, _swap(home.path, earlier, new))

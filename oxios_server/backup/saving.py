@@ -13,7 +13,7 @@ from pathlib import Path
 
 from oxios.errors import Conflict, InvalidRequest, NotFound, Unavailable
 from oxios_server.backup import archive, checking
-from oxios_server.backup.contents import DATABASES, KEYS, SCRATCH, names_in
+from oxios_server.backup.contents import DATABASES, KEYS, NOTES, SCRATCH, names_in
 from oxios_server.home import Home
 from oxios_server.store.programs import FolderPrograms
 
@@ -32,19 +32,27 @@ def back_up(home: Home, path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=home.path, prefix=SCRATCH) as scratch:
         _snapshot(home, Path(scratch))
         checking.check(Path(scratch), "the home")
+        for name in NOTES:
+            Path(scratch, name).unlink(missing_ok=True)
         archive.write(Path(scratch), path, created)
 
 
 def _snapshot(home: Home, copy: Path) -> None:
-    # The databases come first, so that every key that they mention is in the backup.
+    # Before the store, which is then as new as they say or newer.
+    for name in NOTES:
+        _copy(home.path / name, copy / name)
+    # The databases come next, so that every key that they mention is in the backup.
     for name in DATABASES:
         if (home.path / name).exists():
+            # SQLite would take it for a new one, and delete its -wal file.
+            if not (home.path / name).stat().st_size:
+                raise InvalidRequest(f"the home is not sound: {name} is empty")
             _copy_database(home.path / name, copy / name)
     if (home.path / "programs").exists():
         _copy_programs(home, copy / "programs")
     with home.locked():
         for name in names_in(home.path):
-            if name != "programs" and name.partition("-")[0] not in DATABASES:
+            if name not in ("programs", *NOTES) and name.partition("-")[0] not in DATABASES:
                 _copy(home.path / name, copy / name)
 
 

@@ -8,7 +8,7 @@ from oxios import _units
 from oxios._scopes import KINDS
 from oxios._terms import AMOUNTS
 from oxios.v1.grant_pb2 import Restriction
-from oxios.v1.tokens_pb2 import Link
+from oxios.v1.tokens_pb2 import LINK_STATE_LIVE, Link, LinkState
 
 
 def facts(link: Restriction) -> Iterator[tuple[str, list[str]]]:
@@ -50,6 +50,14 @@ def spending(link: Link) -> str:
     )
 
 
+def ending(link: Link) -> str:
+    """Empty if it is live."""
+    if link.state in (0, LINK_STATE_LIVE):
+        # An older kernel gives no state.
+        return "REVOKED" if link.revoked else ""
+    return LinkState.Name(link.state).removeprefix("LINK_STATE_")
+
+
 def _summary(link: Link) -> str:
     said = list(facts(link.restriction))
     if not link.parent_id:
@@ -63,8 +71,9 @@ def _summary(link: Link) -> str:
         for term, values in said
         if not term.startswith("max_")
     )
-    state = "REVOKED" if link.revoked else ""
-    return "  ".join(filter(None, (link.id, state, link.restriction.label, *terms, spending(link))))
+    return "  ".join(
+        filter(None, (link.id, ending(link), link.restriction.label, *terms, spending(link)))
+    )
 
 
 def tree(links: Sequence[Link]) -> Iterator[str]:

@@ -6,9 +6,10 @@ import argparse
 import re
 from typing import TYPE_CHECKING
 
-from oxios import InvalidRequest, _units
+from oxios import InvalidRequest, OxiosError, PermissionDenied, _address, _units
+from oxios.v1.tokens_pb2 import RotateKeyResponse
 from oxios_server.cli import sessions
-from oxios_server.cli.output import print_json
+from oxios_server.cli.output import complain, print_json
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -36,8 +37,16 @@ def rotate(arguments: argparse.Namespace) -> None:
         grace = 0 if re.fullmatch("0+(ms|s|m|h|d)?", text) else _units.duration(text)
     except ValueError as error:
         raise InvalidRequest(f"--grace: {error}") from None
-    with sessions.operator() as kernel:
-        reply = kernel.tokens.rotate(grace_seconds=grace)
+    try:
+        with sessions.operator() as kernel:
+            reply = kernel.tokens.rotate(grace_seconds=grace)
+    except OxiosError:
+        if grace or not (recovered := _recover()):
+            raise
+        reply = recovered
+    else:
+        # A rotation reads too little of the store to come upon all damage.
+        reply = (None if grace or sessions.has_token() else _recover()) or reply
     # Whoever gave the old credential by hand may have no way to read the home.
     token = {"token": reply.token} if sessions.has_token() else {}
     if arguments.json:
@@ -47,3 +56,28 @@ def rotate(arguments: argparse.Namespace) -> None:
     print(f"the current key is {reply.key}; older tokens {ending}")
     if token:
         print(f"the owner's new credential: {reply.token}")
+
+
+def _recover() -> RotateKeyResponse | None:
+    """Makes a new key without a kernel's help, if the home's state is lost."""
+    from oxios_server.backup import recovery
+    from oxios_server.config import load
+
+    if _address.is_remote():
+        return None
+    home = sessions.open_home()
+    config = load(home)
+    try:
+        if not (loss := recovery.loss(home, config)):
+            return None
+    except OxiosError:
+        return None
+    if sessions.has_token():
+        raise PermissionDenied(
+            loss.message, remedy="to recover, unset OXIOS_TOKEN and run this again"
+        )
+    done = recovery.recover(home, config, loss)
+    complain(f"recovered from this: {loss.message}")
+    for path in done.set_aside:
+        complain(f"set aside {path}; delete it once all is well")
+    return RotateKeyResponse(key=done.key, stopped=done.stopped)

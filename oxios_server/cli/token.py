@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from oxios._client import _as_token
 from oxios._token import PREFIX
 from oxios_server.cli import describe, grants, sessions
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
-from oxios_server.cli.surroundings import with_repository
+from oxios_server.cli.surroundings import with_repository, with_toolchains
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -32,8 +33,12 @@ def register(commands: Commands) -> None:
     grants.add_flags(parsers["mint"])
     grants.add_flags(parsers["narrow"])
     parsers["inspect"].add_argument(
-        "token", metavar="TOKEN", nargs="?", help="default: OXIOS_TOKEN; - reads standard input"
+        "token",
+        metavar="TOKEN_OR_ID",
+        nargs="?",
+        help="default: OXIOS_TOKEN; - reads standard input",
     )
+    parsers["tree"].add_argument("--live", action="store_true", help="leave out what has ended")
     parsers["revoke"].add_argument("target", metavar="TOKEN_OR_ID", help="- reads standard input")
 
 
@@ -57,7 +62,12 @@ def mint(arguments: argparse.Namespace) -> None:
             "the current folder means nothing to a remote kernel",
             remedy="give --workspace an absolute path on the kernel's host",
         )
-    link = grants.first_link(arguments.policy, grants.terms_of(arguments), arguments.unmask)
+    terms = grants.terms_of(arguments)
+    link = grants.first_link(arguments.policy, terms, arguments.unmask)
+    if not remote:
+        with_toolchains(link, terms)
+    elif any(map(terms.get, grants.SETUP)):
+        raise oxios.InvalidRequest("this machine's set-up means nothing to a remote kernel")
     with sessions.operator() as kernel:
         try:
             minted = kernel.tokens.mint(grant=link if remote else with_repository(link))
@@ -76,13 +86,17 @@ def narrow(arguments: argparse.Namespace) -> None:
 
 def inspect(arguments: argparse.Namespace) -> None:
     """Show what a token holds. That is the intersection of its links."""
-    token = _as_token(arguments.token and _argument(arguments.token))
-    with sessions.operator(token.reveal()) as kernel:
-        reply = kernel.tokens.inspect()
+    target = arguments.token and _argument(arguments.token)
+    id = target if re.fullmatch("[0-9a-fA-F]+", target or "") else ""
+    with sessions.operator(None if id else _as_token(target).reveal()) as kernel:
+        reply = kernel.tokens.inspect(id=id.lower())
+    if id and reply.id != id.lower():
+        raise oxios.InvalidRequest("that kernel is too old to inspect a link by its id")
     if arguments.json:
         print_json(reply)
         return
     rows = [("id", reply.id)]
+    rows += (("state", state) for state in map(describe.ending, reply.links[-1:]) if state)
     for term, values in describe.facts(reply.grant):
         if values or term in ("commands", "tools", "certificates"):
             rows += ((term if n == 0 else "", value) for n, value in enumerate(values or ["none"]))
@@ -105,6 +119,8 @@ def tree(arguments: argparse.Namespace) -> None:
         while page.next_page_token:
             page = kernel.tokens.tree(page_token=page.next_page_token)
             links += page.links
+    if arguments.live:
+        links = [link for link in links if not describe.ending(link)]
     if arguments.json:
         print_json([as_dict(link) for link in links])
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from oxios._scopes import KINDS
 from oxios.errors import BudgetExceeded, PermissionDenied, Unavailable
@@ -14,6 +14,7 @@ from oxios_server.authority.budgets import Budgets
 from oxios_server.delegation import checks, seeds
 from oxios_server.delegation.board import MAX_AGENTS, Handle
 from oxios_server.delegation.table import Item, Table
+from oxios_server.home import HomeFull
 from oxios_server.store.ledger import Bounds, Where
 
 MAX_DEPTH = 4
@@ -102,7 +103,10 @@ class Agents(Handle):
         item = self._roster.reach(self._caller, id)
         if item.value.link in self._caller.ids:
             raise PermissionDenied("an agent cannot kill itself", remedy="call finish")
-        self._roster.update(id, lambda agent: setattr(agent, "stop", "killed"))
+        self._board.standing.check_reach(self._caller, item.value.link)
+        # The revocation ends it, whether or not there is room to say why.
+        with suppress(HomeFull):
+            self._roster.update(id, lambda agent: setattr(agent, "stop", "killed"))
         if item.row.open:
             self._revoke(item.value.link)
         return self.wait(id, 0)
@@ -110,7 +114,7 @@ class Agents(Handle):
     def budget(self, id: str) -> Budget:
         left = Budget()
         link = self._roster.reach(self._caller, id).value.link
-        limits = Budgets(self._board.store, self._caller).check(link)
+        limits = Budgets(self._board.store, self._caller, self._board.standing).check(link)
         for limit in sorted(limits, key=lambda each: each.left, reverse=True):
             setattr(left, limit.kind, type(getattr(left, limit.kind))(max(0, limit.left)))
         return left

@@ -20,7 +20,9 @@ from oxios_server import log
 from oxios_server.authority.account import Account
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.deeds import Deeds
+from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import Peers
+from oxios_server.authority.standing import Standing
 from oxios_server.authority.work import Registry, Stop, Work
 from oxios_server.channels import Channels
 from oxios_server.store import Store
@@ -75,6 +77,7 @@ class Board:
     peers: Peers
     deeds: Deeds
     channels: Channels
+    keys: Keys
     bell: Bell = field(default_factory=Bell)
     # The ids of the rows that a thread of this kernel is yet to close.
     attended: set[str] = field(default_factory=set)
@@ -95,6 +98,10 @@ class Board:
     def close(self) -> None:
         if "_channel" in vars(self):
             self._channel.close()
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.store, self.keys, self.peers)
 
     def account(self, caller: Caller, id: str) -> Account:
         """For the records of something that is no call."""
@@ -136,7 +143,8 @@ class Handle:
     def _revoke(self, link: str) -> None:
         """Returns once the link's work has stopped."""
         board = self._board
-        board.store.revoke(link, self._account.body("revoke", revoked=link))
+        board.standing.check_reach(self._caller, link)
+        self._account.revoke(link)
         done: Future[int] = Future()
 
         def stop() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Iterator
 from datetime import datetime
@@ -13,6 +12,7 @@ from oxios_server.authority.log_book import LogBook
 from oxios_server.authority.work import Stop
 from oxios_server.delegation.board import Handle
 from oxios_server.store import Record
+from oxios_server.store.log_index import Wanted
 
 
 class Trail(Handle):
@@ -36,15 +36,17 @@ class Trail(Handle):
         links = [link for link in (own, wanted.link) if link]
         since = wanted.since.ToNanoseconds() / 1e9
         until = wanted.until.ToNanoseconds() / 1e9 if wanted.HasField("until") else float("inf")
-        for record in itertools.chain.from_iterable(self._book.pages(after)):
+        query = Wanted(tuple(links), wanted.event, wanted.tool, since, until)
+        while records := self._board.store.search(query, after):
+            self._work.check()
+            after = records[-1].sequence
             # A search of the text spares parsing most of them.
-            if not all(link in record.body for link in links):
-                continue
-            body = json.loads(record.body)
-            if (
-                all(link in body["links"] for link in links)
-                and wanted.event in ("", body["event"])
-                and wanted.tool in ("", body.get("tool"))
-                and since <= datetime.fromisoformat(body["time"]).timestamp() < until
-            ):
-                yield record, body
+            for record in (r for r in records if all(link in r.body for link in links)):
+                body = json.loads(record.body)
+                if (
+                    all(link in body["links"] for link in links)
+                    and wanted.event in ("", body["event"])
+                    and wanted.tool in ("", body.get("tool"))
+                    and since <= datetime.fromisoformat(body["time"]).timestamp() < until
+                ):
+                    yield record, body

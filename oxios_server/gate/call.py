@@ -18,6 +18,7 @@ from oxios_server.authority.caller import Authenticator, Caller
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.owned import Owned
 from oxios_server.authority.peers import Peers
+from oxios_server.authority.standing import Standing
 from oxios_server.authority.tokens import Tokens
 from oxios_server.authority.work import Registry, Work
 from oxios_server.browser.pool import Browsers
@@ -190,7 +191,7 @@ class Call:
     def budgets(self) -> Budgets:
         from oxios_server.authority.budgets import Budgets
 
-        return Budgets(self._parts.store, self.caller)
+        return Budgets(self._parts.store, self.caller, self._standing)
 
     @property
     def gauge(self) -> Gauge:
@@ -229,7 +230,13 @@ class Call:
     @property
     def tokens(self) -> Tokens:
         parts = self._parts
-        return Tokens(self.account, parts.keys, parts.authenticator, parts.store, parts.peers)
+        return Tokens(
+            self.account, parts.keys, parts.authenticator, parts.store, parts.peers, self._standing
+        )
+
+    @property
+    def _standing(self) -> Standing:
+        return Standing(self._parts.store, self._parts.keys, self._parts.peers)
 
     @property
     def census(self) -> Census:

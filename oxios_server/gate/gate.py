@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -100,7 +101,8 @@ class Gate:
                 binding.check_alias(holder, caller, presented)
             if caller.alias:
                 facts["under_alias"] = caller.alias
-            account = Account(self._parts.store, self._parts.peers, caller, id)
+            retired = caller.grant.owner and self._parts.keys.end_of(caller.key) < math.inf
+            account = Account(self._parts.store, self._parts.peers, caller, id, retired=retired)
             # Calls on one's own token are free and never stopped, so that a token can always
             # revoke itself, and a revocation never waits for another.
             free = rpc.resource == options.RESOURCE_SELF
@@ -115,7 +117,7 @@ class Gate:
                 # A revoked token learns that, and nothing about the rest.
                 account.check_live()
                 raise
-            account.admit(counted=not free, **facts)
+            account.admit(counted=not free, urgency=entry.urgency, **facts)
             event = "failure"
             work.check()
             yield call, request
@@ -212,8 +214,8 @@ class Gate:
         )
         try:
             self._parts.store.append(body)
-        except OxiosError:
-            log.failure("a refusal could not be audited", call=id)
+        except OxiosError as failure:
+            log.error("a refusal could not be audited", call=id, cause=failure.message)
         return True
 
 

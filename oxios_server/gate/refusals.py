@@ -7,9 +7,11 @@ from oxios_policies import decide
 from oxios_policies.grant import Grant
 from oxios_sandbox import errors as sandbox
 from oxios_server import log
+from oxios_server.home import HomeFull, is_full
 
 _KINDS: dict[type[Exception], type[errors.OxiosError]] = {
     sandbox.Unenforceable: errors.Unenforceable,
+    sandbox.NoSpace: errors.DiskFull,
     sandbox.BadInput: errors.InvalidRequest,
     sandbox.Missing: errors.NotFound,
     sandbox.Changed: errors.Conflict,
@@ -31,6 +33,8 @@ def translate(error: Exception, grant: Grant | None, call: str) -> errors.OxiosE
     if isinstance(error, sandbox.SandboxError):
         kind = next((_KINDS[k] for k in type(error).__mro__ if k in _KINDS), errors.OxiosError)
         return kind(str(error), remedy=error.remedy)
+    if is_full(error):
+        return HomeFull("a file")
     log.failure("a call failed", call=call)
     cause = error.strerror if isinstance(error, OSError) else type(error).__name__
     return errors.OxiosError(f"the kernel failed in call {call}: {cause}")

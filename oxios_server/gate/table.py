@@ -8,9 +8,19 @@ from typing import Any
 
 from oxios._catalog import Rpc
 from oxios.v1 import options_pb2 as options
+from oxios_server.authority.account import Urgency
 from oxios_server.gate.fields import Marked, marked
 
 Handler = Callable[..., Any]
+# What goes on working when the disk is full. None of them starts anything.
+URGENT = {
+    **dict.fromkeys(("tokens.revoke", "tokens.rotate", "stages.discard"), Urgency.STOPS),
+    **dict.fromkeys(("sandboxes.close", "browser.close", "processes.signal"), Urgency.STOPS),
+    **dict.fromkeys(("agent.kill", "cron.remove"), Urgency.STOPS),
+    **dict.fromkeys(("tokens.inspect", "tokens.tree", "tools.list", "work.list"), Urgency.SHOWS),
+    **dict.fromkeys(("stages.list", "sandboxes.list", "processes.list"), Urgency.SHOWS),
+    **dict.fromkeys(("agent.list", "cron.list", "audit.export", "audit.verify"), Urgency.SHOWS),
+}
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,7 @@ class Entry:
     rpc: Rpc
     handler: Handler
     fields: tuple[Marked, ...]
+    urgency: Urgency = Urgency.NONE
 
 
 def build(rpcs: Iterable[Rpc], handlers: Mapping[str, Handler]) -> dict[str, Entry]:
@@ -31,6 +42,11 @@ def build(rpcs: Iterable[Rpc], handlers: Mapping[str, Handler]) -> dict[str, Ent
         if rpc.name not in handlers:
             raise ValueError(f"{rpc.path} has no handler")
     return {
-        rpc.path: Entry(rpc, handlers[rpc.name], tuple(marked(rpc.method.input_type)))
+        rpc.path: Entry(
+            rpc,
+            handlers[rpc.name],
+            tuple(marked(rpc.method.input_type)),
+            URGENT.get(rpc.name, Urgency.NONE),
+        )
         for rpc in by_name.values()
     }

@@ -23,7 +23,7 @@ from oxios_server.store.postgres.schema import KNOWLEDGE_LOCK
 from oxios_server.store.sqlite import SqliteStore
 
 _BATCH = 1000
-_LINKS = "id, parent, restriction, first_seen"
+_LINKS = "id, parent, restriction, first_seen, key"
 _LEDGER = "kind, id, tree, links, key, open, rank, expires, kernel, revision, deed, body"
 _KNOWLEDGE = ("spaces", "memories", "vectors", "personas", "active_personas", "stored")
 
@@ -35,7 +35,7 @@ def adopt(home: Home, db: Line) -> None:
     if (path := home.path / "state.db").exists():
         with closing(SqliteStore(path)) as store, store._reading():
             _adopt_store(store._db, db)
-        db.execute("ANALYZE links, revocations, ledger")
+        db.execute("ANALYZE links, ancestry, revocations, ledger")
     if (home.path / "knowledge.db").exists():
         with closing(Database(home, home_locked=True)) as database, database.reading() as source:
             _adopt_knowledge(source, db)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,11 +15,12 @@ from oxios_server.authority.account import record_body
 from oxios_server.authority.keys import Keys
 from oxios_server.authority.peers import ANSWER_SECONDS, Answer, Peers, Question
 from oxios_server.authority.work import Registry, Stop, wait_for
-from oxios_server.home import Home
+from oxios_server.home import Home, StateLost
 from oxios_server.nodes import keyring, marker
 from oxios_server.nodes.lease import Hooks, Lease
 from oxios_server.nodes.questions import Questions
 from oxios_server.nodes.settings import DatabaseSettings
+from oxios_server.store import watermark
 from oxios_server.store.postgres import schema
 from oxios_server.store.postgres.lines import Line, Server
 from oxios_server.store.postgres.store import PostgresStore
@@ -37,7 +40,9 @@ class Cluster(Peers):
         store: PostgresStore,
         settings: DatabaseSettings,
         on_health: Callable[[bool], object],
+        recovering: bool = False,
     ) -> None:
+        self._recovering = recovering
         self.address = settings.advertise
         self._home, self._deployment = home, marker.read(home)
         self._keys = keys
@@ -108,6 +113,17 @@ class Cluster(Peers):
         """The database may have been replaced or upgraded under a running node."""
         marker.check_same(self._home, self._deployment, schema.deployment(db))
         keyring.keep_up(db, self._keys)
+        mark = None if self._recovering else watermark.read(self._home)
+        if not (mark and mark.joined and mark.revoked):
+            return
+        # Once its key has ended, the token is dead with or without its revocation.
+        matters = self._keys.ring.ends.get(mark.key, math.inf) > time.time()
+        query = "SELECT 1 FROM revocations WHERE link = ?"
+        if matters and not db.execute(query, (mark.revoked,)).fetchall():
+            raise StateLost(
+                "the database lacks a revocation that this node made, so it is an older copy",
+                remedy="restore a newer one, or end every token with: oxios key rotate --grace 0",
+            )
 
     def _connected(self) -> None:
         # Whatever was said while it was not listening.

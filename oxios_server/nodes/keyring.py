@@ -14,7 +14,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from oxios.errors import Conflict, Unavailable
-from oxios_server.authority.keys import Keys, Ring
+from oxios_server.authority.keys import Keys
+from oxios_server.authority.ring import Ring
 from oxios_server.store.connection import Connection
 from oxios_server.store.postgres.lines import Line
 from oxios_server.store.postgres.schema import STORE_LOCK

@@ -145,7 +145,7 @@ class Lease:
             self._server.suspend()
             self._report(False)
         # Not under the lock: a log that nobody reads must not hold up the end of the lease.
-        cause = error.cause if isinstance(error, Unusable) else str(error)
+        cause = error.details if isinstance(error, Unusable) else str(error)
         if not self._warned:
             self._warned = True
             log.warn("the database is lost, so this node takes no work", safe(cause))

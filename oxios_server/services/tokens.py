@@ -1,8 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
-from math import inf
-
 from oxios._scopes import one_of
 from oxios._terms import restriction
 from oxios._token import read_caveat
@@ -33,12 +30,13 @@ def rotate(call: Call, request: pb.RotateKeyRequest) -> pb.RotateKeyResponse:
 
 
 def inspect(call: Call, request: pb.InspectRequest) -> pb.InspectResponse:
-    ends = [end for end in (call.grant.expires_at, call.tokens.key_end()) if end and end < inf]
-    grant = as_restriction(replace(call.grant, expires_at=min(ends, default=None)))
-    if call.grant.owner:
+    tokens = call.tokens
+    held, links = tokens.inspect(request.id)
+    grant, states = as_restriction(held), tokens.states(links)
+    if held.owner:
         grant.origin.owner = True
     return pb.InspectResponse(
-        id=call.caller.id, grant=grant, links=map(_link, call.tokens.own_links())
+        id=request.id or call.caller.id, grant=grant, links=(_link(k, states[k.id]) for k in links)
     )
 
 
@@ -64,8 +62,9 @@ def tree(call: Call, request: pb.TreeRequest) -> pb.TreeResponse:
         pb.TreeResponse(),
         pages.MAX_BYTES,
     )
+    states = call.tokens.states(known[:size])
     for link in known[:size]:
-        page.links.append(_link(link))
+        page.links.append(_link(link, states[link.id]))
         if (room := room - len(link.restriction)) < 0:
             break
     if len(known) > len(page.links):
@@ -73,10 +72,14 @@ def tree(call: Call, request: pb.TreeRequest) -> pb.TreeResponse:
     return page
 
 
-def _link(known: KnownLink) -> pb.Link:
+def _link(known: KnownLink, state: pb.LinkState.ValueType) -> pb.Link:
     restriction = read_caveat(known.restriction.encode())
     link = pb.Link(
-        id=known.id, parent_id=known.parent, restriction=restriction, revoked=known.revoked
+        id=known.id,
+        parent_id=known.parent,
+        restriction=restriction,
+        revoked=known.revoked,
+        state=state,
     )
     link.first_seen.FromMilliseconds(int(known.first_seen * 1000))
     for field, allowed in restriction.budget.ListFields():

@@ -10,6 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from oxios_server.store.log_index import Wanted
+
 
 @dataclass(frozen=True)
 class Link:
@@ -19,6 +21,8 @@ class Link:
     restriction: str
     # By the field names of Budget.
     budget: Mapping[str, float]
+    # The name of the root key. Only a minted link has it.
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class KnownLink:
     first_seen: float
     revoked: bool
     spent: Mapping[str, float]
+    # As in Link. Also empty if the link was stored by an oxios that did not note it.
+    key: str = ""
+    # The embedded kernel that it was minted for, unless it has been used on another or has jobs.
+    kernel: str = ""
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,16 @@ class Record:
     hash: str
 
 
+@dataclass(frozen=True)
+class Claim:
+    """Who asks for some of the room that is kept for a full disk."""
+
+    # The minted link's id. Empty for the owner.
+    tree: str
+    # Whether it is to stop something, which may take more of the room.
+    stops: bool
+
+
 class Revoked(Exception):
     def __init__(self, link: str) -> None:
         self.link = link
@@ -86,6 +104,12 @@ class Store(Protocol):
         """
 
     def append(self, record: str) -> None: ...
+
+    def postpone(self, claim: Claim, record: str, revoked: str = "") -> bool:
+        """For when the store cannot be written: keeps a record, and a revocation, until it can.
+
+        Returns once they are on disk and binding. False if this store has nowhere to keep them.
+        """
 
     def reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
         """Takes up to `amount` from every link's budget, and returns how much. Raises Exhausted."""
@@ -125,6 +149,9 @@ class Store(Protocol):
 
     def remember(self, links: Sequence[Link]) -> None: ...
 
+    def tie(self, link: str, kernel: str) -> None:
+        """Notes that a link was minted for this embedded kernel. A call on another unties it."""
+
     def revoke(self, link: str, record: str) -> None:
         """Returns once the revocation is on disk."""
 
@@ -133,10 +160,16 @@ class Store(Protocol):
     def lineage(self, link: str) -> list[KnownLink]:
         """A link and those above it, first link first. Empty if it has not been seen."""
 
+    def ancestors(self, links: Collection[str]) -> list[KnownLink]:
+        """`lineage`, for many links at once."""
+
     def subtree(self, link: str | None, after: int, limit: int) -> list[KnownLink]:
         """A link and those beneath it, or with None all links, by position."""
 
     def records(self, after: int, limit: int) -> list[Record]: ...
+
+    def search(self, wanted: Wanted, after: int) -> list[Record]:
+        """Some records after `after`, with no wanted one passed over. Empty at the log's end."""
 
     def log_start(self) -> Record:
         """The last record that was trimmed away, without its body."""

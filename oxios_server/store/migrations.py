@@ -40,6 +40,32 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX ledger_by_key ON ledger (kind, key, open)",
         "CREATE INDEX ledger_by_rank ON ledger (kind, open, rank)",
     ),
+    (
+        # One row: the store's id, and how much of which pending log it has taken in.
+        "CREATE TABLE home (id TEXT NOT NULL, batch TEXT NOT NULL, drained INTEGER NOT NULL)",
+        "INSERT INTO home VALUES ('', '', 0)",
+        "ALTER TABLE links ADD COLUMN key TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE links ADD COLUMN kernel TEXT NOT NULL DEFAULT ''",
+        # A row for each link, with itself and with each link above it.
+        """CREATE TABLE ancestry (
+            ancestor INTEGER, position INTEGER, PRIMARY KEY (ancestor, position)) WITHOUT ROWID""",
+        """INSERT INTO ancestry WITH RECURSIVE above(ancestor, next, position) AS (
+            SELECT position, parent, position FROM links UNION SELECT links.position, parent,
+            above.position FROM links JOIN above ON id = next)
+        SELECT ancestor, position FROM above""",
+        """CREATE TRIGGER placed AFTER INSERT ON links BEGIN
+            INSERT INTO ancestry SELECT ancestor, NEW.position FROM (
+                WITH RECURSIVE above(ancestor, next) AS (SELECT NEW.position, NEW.parent
+                    UNION SELECT position, parent FROM links JOIN above ON id = next)
+                SELECT ancestor FROM above);
+        END""",
+        """CREATE TABLE audit_terms (
+            term INTEGER, block INTEGER, PRIMARY KEY (term, block)) WITHOUT ROWID""",
+        """CREATE TABLE audit_blocks (
+            block INTEGER PRIMARY KEY, earliest REAL NOT NULL, latest REAL NOT NULL)""",
+        "CREATE INDEX audit_blocks_by_earliest ON audit_blocks (earliest)",
+        "CREATE INDEX audit_blocks_by_latest ON audit_blocks (latest)",
+    ),
 ]
 
 

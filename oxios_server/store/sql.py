@@ -10,13 +10,15 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
 
+from oxios.errors import Unavailable
 from oxios_server.store import (
     Allowance,
+    Claim,
     Exhausted,
     KnownLink,
     Link,
@@ -24,8 +26,10 @@ from oxios_server.store import (
     Revoked,
     allowances,
     chain,
+    log_index,
 )
 from oxios_server.store.connection import Connection
+from oxios_server.store.log_index import BLOCK, Wanted
 
 
 @cache
@@ -38,7 +42,7 @@ def _survey(count: int) -> str:
     )
     last = "FROM audit ORDER BY sequence DESC LIMIT 1"
     return f"""SELECT {revoked}, {set_by_rpc}, EXISTS (SELECT 1 FROM links WHERE id = ?),
-        (SELECT sequence {last}), (SELECT hash {last})"""
+        (SELECT kernel FROM links WHERE id = ?), (SELECT sequence {last}), (SELECT hash {last})"""
 
 
 class SqlStore(ABC):
@@ -48,6 +52,9 @@ class SqlStore(ABC):
     _SPENT: ClassVar[str]
     # The record that this store wrote last. It may have been rolled back, or followed by others.
     _latest = chain.START
+    # The first block of the log that this store has not tried to index.
+    _unindexed = 0
+    _tied: frozenset[str] = frozenset()
 
     @abstractmethod
     def _reading(self) -> AbstractContextManager[object]: ...
@@ -58,8 +65,8 @@ class SqlStore(ABC):
     def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> bool:
         ids = [link.id for link in links]
         with self._writing():
-            found = self._db.execute(_survey(len(ids)), (*ids, *ids, ids[-1])).fetchone()
-            revoked, set_by_rpc, known, sequence, hash = found
+            found = self._db.execute(_survey(len(ids)), (*ids, *ids, ids[-1], ids[0])).fetchone()
+            revoked, set_by_rpc, known, kernel, sequence, hash = found
             for link in self._revoked(ids) if revoked else ():
                 raise Revoked(link)
             if counted and set_by_rpc:
@@ -68,12 +75,20 @@ class SqlStore(ABC):
                 self._count_call(links)
             if not known:
                 self._remember(links)
+            if kernel and ids[0] not in self._tied:
+                self._db.execute("UPDATE links SET kernel = '' WHERE id = ?", ids[:1])
             self._insert(Record(sequence, "", hash) if sequence else chain.START, record)
+            if (block := self._latest.sequence // BLOCK) > self._unindexed:
+                self._unindexed = block
+                log_index.extend(self._db, self._latest.sequence)
         return bool(set_by_rpc)
 
     def append(self, record: str) -> None:
         with self._writing():
             self._append(record)
+
+    def postpone(self, claim: Claim, record: str, revoked: str = "") -> bool:
+        return False
 
     def reserve(self, links: Sequence[Link], kind: str, amount: float) -> float:
         with self._writing():
@@ -134,11 +149,14 @@ class SqlStore(ABC):
         with self._writing():
             self._remember(links)
 
+    def tie(self, link: str, kernel: str) -> None:
+        with self._writing():
+            self._tied |= {link}
+            self._db.execute("UPDATE links SET kernel = ? WHERE id = ?", (kernel, link))
+
     def revoke(self, link: str, record: str) -> None:
         with self._writing(sync=True):
-            self._db.execute(
-                "INSERT INTO revocations VALUES (?, ?) ON CONFLICT DO NOTHING", (link, time.time())
-            )
+            self._revoke(link)
             self._append(record)
 
     def revoked_among(self, links: Collection[str]) -> set[str]:
@@ -146,21 +164,25 @@ class SqlStore(ABC):
             return set(self._revoked(list(links)))
 
     def lineage(self, link: str) -> list[KnownLink]:
+        return self.ancestors([link])
+
+    def ancestors(self, links: Collection[str]) -> list[KnownLink]:
         return self._known(
             """id IN (WITH RECURSIVE above(link) AS (
-                SELECT CAST(? AS TEXT) UNION SELECT parent FROM links JOIN above ON id = link)
+                SELECT value FROM json_each(?)
+                UNION SELECT parent FROM links JOIN above ON id = link)
             SELECT link FROM above) ORDER BY position""",
-            link,
+            # PostgreSQL's JSON cannot hold NUL, and no id does.
+            json.dumps([link for link in links if "\0" not in link]),
         )
 
     def subtree(self, link: str | None, after: int, limit: int) -> list[KnownLink]:
         page = "position > ? ORDER BY position LIMIT ?"
         if link is None:
             return self._known(page, after, limit)
+        beneath = "ancestor = (SELECT position FROM links WHERE id = ?)"
         return self._known(
-            f"""id IN (WITH RECURSIVE below(link) AS (
-                SELECT CAST(? AS TEXT) UNION SELECT id FROM links JOIN below ON parent = link)
-            SELECT link FROM below) AND {page}""",
+            f"position IN (SELECT position FROM ancestry WHERE {beneath} AND {page}) ORDER BY 1",
             *(link, after, limit),
         )
 
@@ -168,6 +190,30 @@ class SqlStore(ABC):
         query = "SELECT * FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?"
         with self._reading():
             return [Record(*row) for row in self._db.execute(query, (after, limit))]
+
+    def search(self, wanted: Wanted, after: int) -> list[Record]:
+        with self._reading():
+            rest = log_index.end(self._db)
+        if self.last_sequence() // BLOCK > rest + 1:
+            # As after an upgrade. What cannot be indexed now is read whole.
+            with suppress(Unavailable):
+                self._index_the_rest()
+        with self._reading():
+            block = log_index.next_block(self._db, wanted, (after + 1) // BLOCK)
+        after = max(after, block * BLOCK - 1)
+        return self.records(after, BLOCK - (after + 1) % BLOCK)
+
+    def last_sequence(self) -> int:
+        with self._reading():
+            return int(self._one("SELECT max(sequence) FROM audit") or 0)
+
+    def _index_the_rest(self) -> None:
+        last, done = self.last_sequence(), False
+        while not done:
+            with self._writing():
+                done = log_index.extend(self._db, last)
+            # Python's locks are not fair, and calls are waiting for this one.
+            time.sleep(0.001)
 
     def log_start(self) -> Record:
         with self._reading():
@@ -181,6 +227,7 @@ class SqlStore(ABC):
                 return False
             self._append(record)
             self._db.execute("DELETE FROM audit WHERE sequence <= ?", place[:1])
+            log_index.trim(self._db, through.sequence)
             self._db.execute("DELETE FROM audit_start")
             self._db.execute("INSERT INTO audit_start VALUES (?, ?)", place)
         return True
@@ -193,7 +240,10 @@ class SqlStore(ABC):
         query = f"""SELECT position, id, parent, restriction, first_seen,
             EXISTS (SELECT 1 FROM revocations WHERE link = id),
             (SELECT {self._SPENT} FROM spent WHERE link = id),
-            (SELECT count(*) FROM slots WHERE link = id) FROM links WHERE {clauses}"""
+            (SELECT count(*) FROM slots WHERE link = id), key,
+            CASE WHEN kernel = '' OR EXISTS (SELECT 1 FROM ledger
+                WHERE kind = 'job' AND tree = links.id AND open = 1) THEN '' ELSE kernel END
+            FROM links WHERE {clauses}"""
         with self._reading():
             rows = self._db.execute(query, values).fetchall()
         return [
@@ -205,9 +255,16 @@ class SqlStore(ABC):
                 seen,
                 bool(revoked),
                 {**json.loads(spent or "{}"), "concurrent_runs": runs},
+                key,
+                kernel,
             )
-            for at, id, parent, text, seen, revoked, spent, runs in rows
+            for at, id, parent, text, seen, revoked, spent, runs, key, kernel in rows
         ]
+
+    def _revoke(self, link: str) -> None:
+        self._db.execute(
+            "INSERT INTO revocations VALUES (?, ?) ON CONFLICT DO NOTHING", (link, time.time())
+        )
 
     def _revoked(self, links: list[str]) -> list[str]:
         query = "SELECT link FROM json_each(?) CROSS JOIN revocations WHERE link = value"
@@ -215,9 +272,9 @@ class SqlStore(ABC):
 
     def _remember(self, links: Sequence[Link]) -> None:
         self._db.executemany(
-            """INSERT INTO links (id, parent, restriction, first_seen) VALUES (?, ?, ?, ?)
+            """INSERT INTO links (id, parent, restriction, first_seen, key) VALUES (?, ?, ?, ?, ?)
             ON CONFLICT DO NOTHING""",
-            [(link.id, link.parent, link.restriction, time.time()) for link in links],
+            [(link.id, link.parent, link.restriction, time.time(), link.key) for link in links],
         )
 
     def _count_call(self, links: Sequence[Link]) -> None:

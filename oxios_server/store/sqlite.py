@@ -6,15 +6,36 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 from oxios.errors import Unavailable
+from oxios_server.home import HomeFull, StateLost, has_room
 from oxios_server.store import Link, allowances, chain, migrations
 from oxios_server.store.sql import SqlStore
 
 _APPEND = """INSERT INTO audit SELECT ?, ?, ?
     WHERE (SELECT hash FROM audit ORDER BY sequence DESC LIMIT 1) = ?"""
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, 10, isolation_level=None, check_same_thread=False)
+
+
+def is_damage(error: BaseException) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    if name == "SQLITE_ERROR":
+        return str(error).startswith(("no such", "unsupported file format"))
+    return name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_SHORT_READ"))
+
+
+def unusable(path: Path, error: BaseException) -> Unavailable:
+    """SQLite does not always say that the disk is full, as when it is the inodes that are gone."""
+    name = getattr(error, "sqlite_errorname", "")
+    vague = name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN"))
+    if name == "SQLITE_FULL" or (vague and not has_room(path.parent)):
+        return HomeFull(path)
+    return Unavailable(f"{path} cannot be used: {error}")
 
 
 class SqliteStore(SqlStore):
@@ -25,23 +46,66 @@ class SqliteStore(SqlStore):
     _db: sqlite3.Connection
     _SPENT = "json_group_object(kind, amount)"
 
-    def __init__(self, path: Path, *, sync: bool = False) -> None:
+    def __init__(self, path: Path, *, sync: bool = False, create: bool = True) -> None:
+        """Without `create`, a file that is missing or empty is one that has been lost."""
         self._path = path
-        self._lock = threading.Lock()
+        self._lock, self._glance_lock = threading.Lock(), threading.Lock()
         self._usual_sync = "FULL" if sync else "NORMAL"
+        self._closed = False
+        self._connect(create)
+
+    def _connect(self, create: bool) -> None:
+        path = self._path
         # Not os.open: closing any descriptor of the file would drop this process's locks on it.
-        if not path.exists():
+        if create and not path.exists():
             os.mknod(path, 0o600)
+        # Before SQLite sees it, since it would delete the -wal file of an empty database.
+        if not (create or (path.is_file() and path.stat().st_size)):
+            state = "is empty" if path.exists() else "is missing"
+            raise StateLost(f"{path} {state}, so revoked tokens could work again")
+        try:
+            with ExitStack() as opened:
+                db = opened.enter_context(closing(_open(path)))
+                [(version,)] = db.execute("PRAGMA user_version")
+                if not (version or create):
+                    raise StateLost(f"{path} is not a store of oxios")
+                db.execute("PRAGMA journal_mode = WAL")
+                db.execute(f"PRAGMA synchronous = {self._usual_sync}")
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    migrations.migrate(db, migrations.MIGRATIONS)
+                # For the thread that enforces limits, which must not queue behind writers.
+                self._db, self._glance = db, _open(path)
+                opened.pop_all()
+        except sqlite3.Error as error:
+            raise self._unusable(error) from None
+
+    def reopen(self) -> None:
+        with self._lock, self._glance_lock:
+            self._glance.close()
+            self._db.close()
+            self._latest, self._unindexed = chain.START, 0
+            self._connect(create=False)
+
+    def forget_cache(self) -> None:
         with self._reading():
-            self._db = sqlite3.connect(path, 10, isolation_level=None, check_same_thread=False)
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute(f"PRAGMA synchronous = {self._usual_sync}")
-        with self._writing():
-            migrations.migrate(self._db, migrations.MIGRATIONS)
-        # For the thread that enforces limits, which must not queue behind writers.
-        self._glance_lock = threading.Lock()
+            self._db.execute("PRAGMA shrink_memory")
+
+    def identity(self) -> str:
+        """Empty until a home has taken it up."""
         with self._reading():
-            self._glance = sqlite3.connect(path, 10, isolation_level=None, check_same_thread=False)
+            return str(self._one("SELECT id FROM home") or "")
+
+    def identify(self, id: str) -> str:
+        with _Transaction(self, sync=True):
+            self._db.execute("UPDATE home SET id = ?", (id,))
+        return id
+
+    def check_whole(self) -> None:
+        """Reads every page. Raises StateLost."""
+        with self._reading():
+            if (verdict := self._one("PRAGMA integrity_check(1)")) != "ok":
+                raise StateLost(f"{self._path} is damaged ({' '.join(verdict.split())})")
 
     @contextmanager
     def _reading(self, lock: threading.Lock | None = None) -> Iterator[None]:
@@ -55,7 +119,9 @@ class SqliteStore(SqlStore):
         return _Transaction(self, sync)
 
     def _unusable(self, error: BaseException) -> Unavailable:
-        return Unavailable(f"the store {self._path} cannot be used: {error}")
+        if is_damage(error):
+            return StateLost(f"{self._path} is damaged ({error})")
+        return unusable(self._path, error)
 
     def append(self, record: str) -> None:
         # One statement, if no other kernel has written since this one did.
@@ -74,6 +140,7 @@ class SqliteStore(SqlStore):
             return bool(allowances.on(self._glance, links, kind))
 
     def close(self) -> None:
+        self._closed = True
         with self._reading(self._glance_lock):
             self._glance.close()
         with self._reading():

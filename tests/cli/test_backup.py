@@ -111,7 +111,7 @@ def test_a_busy_home_comes_back_whole(home, workspace, tmp_path):
     assert cli("restore", file, home=moved).returncode == 0
     assert set(os.listdir(moved)) - {"run"} == {
         *("keys.json", "owner.token", "state.db", "knowledge.db"),
-        *("programs", "secrets", "models.toml"),
+        *("programs", "secrets", "models.toml", "writable"),
     }
     assert (moved / "secrets/v1/KEY").read_text() == "value"
     assert (moved / "models.toml").read_text() == "version = 1\n"
@@ -172,19 +172,18 @@ def test_a_rotation_since_the_backup_holds(home, saved, command):
         assert [use(owner, tokens[1]), use(owner, mint(owner))] == ["TOKEN_EXPIRED", "OK"]
 
 
-@pytest.mark.parametrize("loss", ["all", "store", "store, made anew", "keys", "damage"])
+@pytest.mark.parametrize("loss", ["all", "store", "older store", "keys", "damage"])
 def test_what_cannot_be_carried_over_is_said_with_a_remedy(home, saved, command, loss):
     file, tokens = saved
     if loss == "all":
         shutil.rmtree(home)
     elif loss == "damage":
         (home / "state.db").write_bytes(os.urandom(8192))
+    elif loss == "older store":
+        with tarfile.open(file) as tar:
+            (home / "state.db").write_bytes(tar.extractfile("home/state.db").read())
     else:
         (home / ("keys.json" if loss == "keys" else "state.db")).unlink()
-    if loss == "store, made anew":
-        with Opened(home) as owner:
-            for _ in range(20):
-                mint(owner)
     code, said = command("restore", "--replace", file)
     assert (code, WARNING in said) == (0, True)
     with Opened(home) as owner:

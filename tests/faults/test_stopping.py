@@ -1,8 +1,6 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 import oxios
 from harness import Server, Sleeper, eventually
 from oxios import Outcome
@@ -43,30 +41,3 @@ def test_a_second_signal_cuts_the_drain_short_and_tells_the_caller(home, workspa
         eventually(lambda: refusing(handle))
         server.process.send_signal(signal.SIGINT)
         assert (run.result().outcome, sleeper.count()) == (Outcome.OUTCOME_CANCELLED, 0)
-
-
-def attempt(handle, *argv):
-    try:
-        return handle.exec.run(argv=argv)
-    except oxios.Unavailable:
-        return None
-
-
-def test_a_full_disk_refuses_work_clearly_and_recovers(home, workspace):
-    home.mkdir()
-    small = f'mount -t tmpfs -o size=48m,mode=700 small {home} && exec "$@"'
-    wrapper = ["unshare", "-Urm", "sh", "-c", small, "-"]
-    with Server(home, address=f"unix:{home.parent}/s", wrapper=wrapper, own_mounts=True) as server:
-        handle = server.mint(workspace=workspace)
-        with pytest.raises(OSError, match="No space"):
-            (server.seen_home / "filler").write_bytes(bytes(48 << 20))
-        with pytest.raises(oxios.Unavailable, match="disk is full"):
-            handle.exec.run(argv=["touch", "ran"])
-        with pytest.raises(oxios.Unavailable, match="disk is full"):
-            server.owner.tokens.revoke(id=handle.token.id)
-        assert not (workspace / "ran").exists()
-
-        (server.seen_home / "filler").unlink()
-        # The last reading of the host's load may still say that the disk is short.
-        assert eventually(lambda: attempt(handle, "touch", "ran")).exit_code == 0
-        assert server.owner.audit.verify().ok

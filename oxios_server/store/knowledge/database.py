@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from oxios.errors import Unavailable
 from oxios_server.home import Home
@@ -20,6 +21,9 @@ from oxios_server.store.connection import Connection
 from oxios_server.store.knowledge import Capacity
 from oxios_server.store.knowledge.sql import SqlDatabase
 from oxios_server.store.migrations import migrate
+from oxios_server.store.sqlite import is_damage, unusable
+
+NAME = "knowledge.db"
 
 # Entry N takes the file from version N to N + 1. Released entries never change.
 _MIGRATIONS: list[tuple[str, ...]] = [
@@ -52,6 +56,14 @@ _MIGRATIONS: list[tuple[str, ...]] = [
 ]
 
 
+def _migrate(path: Path) -> None:
+    with closing(sqlite3.connect(path, 30, isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        with db:
+            db.execute("BEGIN")
+            migrate(db, _MIGRATIONS)
+
+
 @dataclass
 class Database(SqlDatabase):
     home: Home
@@ -70,7 +82,13 @@ class Database(SqlDatabase):
                     db.execute(begin)
                     yield db
             except sqlite3.Error as error:
-                raise Unavailable(f"the home's knowledge.db cannot be used: {error}") from None
+                if not is_damage(error):
+                    raise unusable(self.home.path / NAME, error) from None
+                # So that the next call finds whatever file has been put in its place.
+                if self._db:
+                    self._db.close()
+                    self._db = None
+                raise self._damaged(error) from None
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -102,16 +120,28 @@ class Database(SqlDatabase):
             if self._db:
                 self._db.close()
 
+    def _damaged(self, cause: object) -> Unavailable:
+        return Unavailable(
+            f"{self.home.path / NAME} is damaged ({cause})",
+            remedy="restore a backup with: oxios restore --replace FILE; or delete it and its -wal"
+            " file, to start with no spaces, memories or personas. Tokens are not affected",
+        )
+
     def _open(self) -> sqlite3.Connection:
-        path = self.home.path / "knowledge.db"
+        path = self.home.path / NAME
         with nullcontext() if self.home_locked else self.home.locked():
             if not path.exists():
-                os.mknod(path, 0o600)
-            with closing(sqlite3.connect(path, 30, isolation_level=None)) as db:
-                db.execute("PRAGMA journal_mode = WAL")
-                with db:
-                    db.execute("BEGIN")
-                    migrate(db, _MIGRATIONS)
+                # Named only once it is whole, so that an empty one can only mean a loss.
+                new = path.with_name(f".new-{NAME}")
+                new.unlink(missing_ok=True)
+                os.mknod(new, 0o600)
+                _migrate(new)
+                for suffix in ("-wal", "-shm"):
+                    Path(f"{path}{suffix}").unlink(missing_ok=True)
+                new.rename(path)
+            elif not path.stat().st_size:
+                raise self._damaged("it is empty")
+            _migrate(path)
         db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
         db.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
         return db

@@ -28,11 +28,11 @@ _DURABLE = """SELECT set_config('synchronous_commit', 'on', true)
 
 
 class Unusable(Unavailable):
-    """`cause` may name hosts and users, so it is for the operator and not for callers."""
+    """`details` may name hosts and users, so it is for the operator and not for callers."""
 
-    def __init__(self, cause: str) -> None:
+    def __init__(self, details: str) -> None:
         super().__init__("this node cannot use its database", retry_after=1)
-        self.cause = cause
+        self.details = details
 
 
 class Rows(list[Any]):

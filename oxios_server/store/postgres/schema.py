@@ -90,8 +90,33 @@ CREATE TRIGGER closed AFTER UPDATE ON ledger FOR EACH ROW WHEN (NEW.open = 0)
     EXECUTE FUNCTION tell();
 CREATE TRIGGER changed AFTER INSERT OR UPDATE ON questions FOR EACH ROW EXECUTE FUNCTION tell();
 """
+# `ancestry` has a row for each link, with itself and with each link above it.
+_PAGING = """
+ALTER TABLE links ADD COLUMN key TEXT NOT NULL DEFAULT '',
+    ADD COLUMN kernel TEXT NOT NULL DEFAULT '';
+CREATE TABLE ancestry (ancestor BIGINT, position BIGINT, PRIMARY KEY (ancestor, position));
+INSERT INTO ancestry WITH RECURSIVE above(ancestor, next, place) AS (
+    SELECT position, parent, position FROM links
+    UNION SELECT position, parent, place FROM links JOIN above ON id = next)
+SELECT ancestor, place FROM above;
+CREATE FUNCTION place() RETURNS TRIGGER LANGUAGE plpgsql AS $$
+DECLARE ancestor BIGINT := NEW.position; above TEXT := NEW.parent;
+BEGIN
+    WHILE ancestor IS NOT NULL LOOP
+        INSERT INTO ancestry VALUES (ancestor, NEW.position);
+        SELECT position, parent INTO ancestor, above FROM links WHERE id = above;
+    END LOOP;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER placed AFTER INSERT ON links FOR EACH ROW EXECUTE FUNCTION place();
+CREATE TABLE audit_terms (term BIGINT, block BIGINT, PRIMARY KEY (term, block));
+CREATE TABLE audit_blocks (
+    block BIGINT PRIMARY KEY, earliest FLOAT8 NOT NULL, latest FLOAT8 NOT NULL);
+CREATE INDEX ON audit_blocks (earliest, block);
+CREATE INDEX ON audit_blocks (latest, block);
+"""
 
-MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES]
+MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES, _PAGING]
 
 
 def deployment(db: Line) -> str:

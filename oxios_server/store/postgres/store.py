@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -34,8 +34,15 @@ class PostgresStore(SqlStore):
     _db: _Current
     _SPENT = "CAST(json_object_agg(kind, amount) AS TEXT)"
 
-    def __init__(self, server: Server, *, sync: bool = False) -> None:
+    def __init__(
+        self,
+        server: Server,
+        *,
+        sync: bool = False,
+        on_revoked: Callable[[str], object] = lambda link: None,
+    ) -> None:
         self._db = _Current()
+        self._on_revoked = on_revoked
         self._sync = sync
         self._writer, self._reader = server.line(), server.line()
         # For what stops work, which must not queue behind a long read.
@@ -57,6 +64,10 @@ class PostgresStore(SqlStore):
     def has_set_budget(self, links: Sequence[Link], kind: str) -> bool:
         with self._glance.held() as db:
             return bool(allowances.on(db, links, kind))
+
+    def revoke(self, link: str, record: str) -> None:
+        super().revoke(link, record)
+        self._on_revoked(link)
 
     def revoked_among(self, links: Collection[str]) -> set[str]:
         with self._using(self._glance.held()):

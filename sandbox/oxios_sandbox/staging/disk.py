@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
@@ -100,18 +101,25 @@ def remove_tree(real: str) -> None:
             while names := os.listdir(top):
                 for name in names:
                     if not _unlinked(top, name):
-                        _dissolve(top, name)
+                        _dissolve(top, top, name)
         os.rmdir(os.path.basename(real), dir_fd=parent)
 
 
-def _dissolve(top: int, name: str) -> None:
-    with _entered(top, name) as folder:
+def _dissolve(top: int, parent: int, name: str) -> None:
+    with _entered(parent, name) as folder:
         for child in os.listdir(folder):
-            if not _unlinked(folder, child):
+            if _unlinked(folder, child):
+                continue
+            try:
                 # Entered first, because moving a folder needs the right to write to it.
                 with _entered(folder, child):
                     os.rename(child, secrets.token_hex(8), src_dir_fd=folder, dst_dir_fd=top)
-    os.rmdir(name, dir_fd=top)
+            except OSError as error:
+                # The top has no room for another name.
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                _dissolve(top, folder, child)
+    os.rmdir(name, dir_fd=parent)
 
 
 def _unlinked(folder: int, name: str) -> bool:
