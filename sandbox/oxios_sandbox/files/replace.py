@@ -93,6 +93,9 @@ def copy_attributes(source: int, target: int) -> bool:
         os.fchown(target, status.st_uid, status.st_gid)
     except OSError:
         kept = False
+        # Only root can give a file away, but any member can keep its group.
+        with suppress(OSError):
+            os.fchown(target, -1, status.st_gid)
     try:
         wanted, inherited = _attributes(source), _attributes(target)
         for name in inherited.keys() - wanted.keys():

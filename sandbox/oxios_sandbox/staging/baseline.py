@@ -59,8 +59,12 @@ class Node(NamedTuple):
         return self[:4] == other[:4] and (moved or self.changed_ns == other.changed_ns)
 
 
-def record(path: str, files: Files, folders: Sequence[str], stopped: Stop) -> None:
+def record(
+    path: str, files: Files, folders: Sequence[str], stopped: Stop
+) -> list[tuple[str, Node]]:
+    """Returns the entries that are not hidden, and whose user or group is not the kernel's."""
     count = newest = 0
+    foreign = []
     pending = list(folders)
     with open(path, "w") as out:
         out.write(f'""\t{json.dumps({folder: Node.at(folder) for folder in folders})}\n')
@@ -68,7 +72,7 @@ def record(path: str, files: Files, folders: Sequence[str], stopped: Stop) -> No
             check(stopped)
             folder = pending.pop()
             try:
-                nodes = _list(folder)
+                nodes, others = _list(folder)
             except OSError:
                 if folder in folders:
                     with explained(folder):
@@ -84,24 +88,31 @@ def record(path: str, files: Files, folders: Sequence[str], stopped: Stop) -> No
             prefix = folder.rstrip("/") + "/"
             for name, node in nodes.items():
                 newest = max(newest, node.changed_ns)
-                if node.folder and not files.hides_entry(prefix, name):
-                    pending.append(prefix + name)
+                if (node.folder or name in others) and not files.hides_entry(prefix, name):
+                    if node.folder:
+                        pending.append(prefix + name)
+                    if name in others:
+                        foreign.append((prefix + name, node))
     # Otherwise a second change within the same tick would leave the same times.
     time.sleep(min(max(newest + _TICK_NS - time.time_ns(), 0), _TICK_NS) / 1e9)
+    return foreign
 
 
-def _list(folder: str) -> dict[str, Node]:
+def _list(folder: str) -> tuple[dict[str, Node], set[str]]:
     fd, entries = scan(folder)
-    nodes = {}
+    nodes, others, own = {}, set(), (os.geteuid(), os.getegid())
     try:
         for entry in entries:
             try:
-                nodes[entry.name] = Node.of(entry.stat(follow_symlinks=False))
+                status = entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
+            nodes[entry.name] = Node.of(status)
+            if (status.st_uid, status.st_gid) != own:
+                others.add(entry.name)
     finally:
         os.close(fd)
-    return nodes
+    return nodes, others
 
 
 class Baseline:

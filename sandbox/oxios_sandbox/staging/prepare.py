@@ -37,7 +37,7 @@ def prepare(change: Change, staged: str, hold: int, name: str, stopped: Stop) ->
     fd = _create(change.path, hold, name)
     try:
         with open_regular(staged) as source:
-            _copy(source.fileno(), fd, stopped)
+            copy_content(source.fileno(), fd, stopped)
         if change.before and stat.S_ISREG(change.before.mode):
             original = open_exact(change.path, os.O_PATH)
             try:
@@ -65,7 +65,7 @@ def _create(real: str, hold: int, name: str) -> int:
     return open_exact(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, beneath=hold, mode=0o600)
 
 
-def _copy(source: int, target: int, stopped: Stop) -> None:
+def copy_content(source: int, target: int, stopped: Stop) -> None:
     """Keeps holes, or a sparse file that cost the guest nothing could fill the disk."""
     size, at = os.fstat(source).st_size, 0
     os.ftruncate(target, size)

@@ -29,6 +29,7 @@ from oxios_sandbox.spec import Overlay, Spec, View
 from oxios_sandbox.staging import baseline, disk, patch
 from oxios_sandbox.staging.changes import Change, Reader
 from oxios_sandbox.staging.commit import Commit
+from oxios_sandbox.staging.foreign import Copies
 
 _ID = re.compile(r"stage_[0-9a-f]{24}")
 # A folder without stage.json may be one that another kernel has only just made.
@@ -55,6 +56,7 @@ class Stage:
         self.owner: Mapping[str, Any] = record["owner"]
         self.overlays = _overlays(self._home, record["folders"])
         self._running = ExitStack()
+        self._copies: list[Copies] = []
 
     @classmethod
     def create(
@@ -69,14 +71,16 @@ class Stage:
         if files.readable(home):
             raise Unenforceable(f"cannot stage in {root}: the run could reach it")
         os.mkdir(home, 0o700)
+        copies = []
         with ExitStack() as running:
             running.enter_context(disk.exclusive(home, stopped))
             try:
                 _require_attributes(home)
-                baseline.record(os.path.join(home, "baseline"), files, folders, stopped)
+                foreign = baseline.record(os.path.join(home, "baseline"), files, folders, stopped)
                 for overlay in _overlays(home, folders):
                     os.makedirs(overlay.upper)
                     os.mkdir(overlay.work)
+                    copies.append(Copies(overlay, foreign, stopped))
                     # The top of an overlay shows the upper folder's mode.
                     os.chmod(overlay.upper, stat.S_IMODE(os.lstat(overlay.folder).st_mode))
                 disk.save(os.path.join(home, "stage.json"), {"folders": folders, "owner": owner})
@@ -86,6 +90,7 @@ class Stage:
             stage = cls(root, os.path.basename(home))
             # Held until the seal, so that `recover` can tell a running stage from an abandoned one.
             stage._running = running.pop_all()
+            stage._copies = copies
         return stage
 
     @property
@@ -107,6 +112,8 @@ class Stage:
     ) -> Outcome:
         """Works out the changes, once nothing of the run is alive. `files` is the run's view."""
         with self._running, open(self._file("baseline"), "rb") as file:
+            for copies in self._copies:
+                copies.drop_untouched()
             reader = Reader(files, baseline.Baseline(file), stopped)
             for overlay in self.overlays:
                 reader.read(overlay)

@@ -1,0 +1,71 @@
+"""A shared project's files belong to a group that a sandbox cannot name."""
+
+import os
+
+import pytest
+
+from oxios_sandbox.paths import Files
+from oxios_sandbox.spec import Overlay
+from oxios_sandbox.staging import foreign
+from oxios_sandbox.staging.baseline import Node
+from staging.staged import run, sh, snapshot, start, view_of
+
+
+@pytest.fixture
+def group():
+    others = [4242] if os.geteuid() == 0 else [g for g in os.getgroups() if g != os.getegid()]
+    if not others:
+        pytest.skip("this user has only one group")
+    return others[0]
+
+
+def test_a_staged_run_changes_them_and_a_commit_keeps_their_group(kernel, workspace, group):
+    sh(workspace, "mkdir -p src/deep; for f in a b c same; do echo 1 >src/deep/$f; done")
+    sh(workspace, f"ln -s a src/deep/link; chgrp -hR {group} .; chmod g+s . src src/deep")
+    before = snapshot(workspace)
+    script = "cd src/deep && echo 2 >>a && rm b && mv c d && mv link moved && echo 3 >new"
+    result = kernel.exec.run(shell=script, stage=True)
+    assert (result.exit_code, result.stderr, snapshot(workspace)) == (0, b"", before)
+    changed = {os.path.basename(change.path) for change in result.stage.changes}
+    assert changed == {"a", "b", "c", "d", "link", "moved", "new"}
+    kernel.stages.commit(id=result.stage.id)
+    files = [workspace / "src/deep" / name for name in ("a", "d", "new")]
+    assert [file.read_text() for file in files] == ["1\n2\n", "1\n", "3\n"]
+    assert {file.stat().st_gid for file in files} == {group}
+
+
+def test_what_someone_else_does_to_an_untouched_one_is_no_change(root, proj, group):
+    sh(proj, f"mkdir d gone; echo 1 >d/a; echo 1 >d/b; echo 1 >gone/c; chgrp -R {group} .")
+    stage = start(root, proj, "echo 2 >d/a")
+    sh(proj, "echo 3 >d/b; rm -r gone")
+    assert [c.path for c in stage.seal(Files(view_of(proj))).changes] == [f"{proj}/d/a"]
+
+
+def test_hidden_files_and_those_past_the_limit_are_not_copied(root, proj, group, monkeypatch):
+    monkeypatch.setattr(foreign, "MAX_BYTES", 10)
+    sh(proj, f"echo 1 >.env; echo 1 >small; seq 10 >large; chgrp -R {group} .")
+    stage = start(root, proj, "true")
+    assert os.listdir(stage.overlays[0].upper) == ["small"]
+    stage.discard()
+
+
+def test_a_copy_gives_no_access_that_the_guest_lacked(root, proj):
+    if os.geteuid():
+        pytest.skip("only root can make another user's files")
+    sh(proj, "mkdir closed; for f in secret fixed open closed/open; do echo 1 >$f; done")
+    sh(proj, "chown -R 4242:4242 *; chmod 600 secret; chmod 666 open closed/open")
+    script = "if cat secret || touch fixed || touch closed/new; then exit 1; fi; echo 2 >open"
+    assert [c.path for c in run(root, proj, script).outcome().changes] == [f"{proj}/open"]
+
+
+def test_nothing_is_copied_through_a_link_that_stood_in_for_a_folder(proj, tmp_path):
+    def swapping():
+        # The link is copied as it is, and the folder is back in time for what it holds.
+        if (upper / "d").is_symlink() and (proj / "d").is_symlink():
+            sh(proj, "rm d; mv real d")
+
+    upper, outside = tmp_path / "upper", tmp_path / "outside"
+    sh(proj, f"mkdir {upper} {outside} real; echo 1 >real/a; ln -s {outside} d")
+    entries = [(f"{proj}/d", Node.at(f"{proj}/real")), (f"{proj}/d/a", Node.at(f"{proj}/real/a"))]
+    foreign.Copies(Overlay(str(proj), str(upper), ""), entries, swapping)
+    assert (proj / "d/a").exists() and not os.listdir(outside)
