@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from oxios._catalog import catalog
@@ -25,6 +26,7 @@ from oxios_server.delegation.firing import Firings, fire
 from oxios_server.delegation.jobs import Jobs
 from oxios_server.delegation.schedule import NEVER, Schedule
 from oxios_server.delegation.table import Item
+from oxios_server.home import HomeFull
 from oxios_server.pages import Paged
 from oxios_server.runs.command import command_for
 from oxios_server.store.ledger import Where
@@ -68,7 +70,9 @@ class Cron(Handle):
     def remove(self, id: str) -> None:
         jobs = Jobs(self._board)
         self._revoke(jobs.reach(self._caller, id).value.link)
-        jobs.delete(id)
+        # The job has ended with its link, even if there is no room to take it off the list.
+        with suppress(HomeFull):
+            jobs.delete(id)
 
     def trigger(self, request: pb.TriggerJobRequest) -> pb.Firing:
         wait = checks.seconds("wait_seconds", request.wait_seconds, 0, 86_400)

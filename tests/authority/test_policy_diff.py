@@ -172,6 +172,13 @@ def test_what_is_dropped_or_reached_through_a_link_counts(policy, workspace, old
     assert code == 1 and said.format(workspace) in out
 
 
+def test_a_bound_with_nothing_to_bound_is_no_gain(policy):
+    bounded = 'extends="worker"\nmemory="1G"\nmax_cpu=5\nspaces=["a"]\nenv={A="1"}\n'
+    assert policy("diff", bounded + "ttl=5\nmax_calls=3\ntools=[]", "")[:2] == (0, [])
+    assert policy("diff", bounded, 'extends="worker"\ntools=["files.read"]')[:2] == (0, [])
+    assert policy("diff", bounded, 'extends="worker"\ntools=["exec.run"]')[0] == 1
+
+
 def test_check_shows_the_grant_or_names_the_mistake(policy):
     text = 'extends="readonly"\nttl="1m"\nmax_calls=3\ntools=["files.write"]'
     code, out, err = policy("check", text, flags=())
