@@ -20,6 +20,33 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Target:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TargetEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Target.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TARGET_UNSPECIFIED: _Target.ValueType  # 0
+    """The same as TARGET_PIPE."""
+    TARGET_PIPE: _Target.ValueType  # 1
+    TARGET_TERMINAL: _Target.ValueType  # 2
+    TARGET_NULL: _Target.ValueType  # 3
+    """For stdin: /dev/null."""
+    TARGET_STDOUT: _Target.ValueType  # 4
+    """For stderr: the pipe of stdout, which keeps the two in order."""
+
+class Target(_Target, metaclass=_TargetEnumTypeWrapper): ...
+
+TARGET_UNSPECIFIED: Target.ValueType  # 0
+"""The same as TARGET_PIPE."""
+TARGET_PIPE: Target.ValueType  # 1
+TARGET_TERMINAL: Target.ValueType  # 2
+TARGET_NULL: Target.ValueType  # 3
+"""For stdin: /dev/null."""
+TARGET_STDOUT: Target.ValueType  # 4
+"""For stderr: the pipe of stdout, which keeps the two in order."""
+Global___Target: _TypeAlias = Target  # noqa: Y015
+
 class _Outcome:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -255,17 +282,31 @@ class StreamRequest(_message.Message):
     CLOSE_STDIN_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
     RESIZE_FIELD_NUMBER: _builtins.int
+    TYPED_FIELD_NUMBER: _builtins.int
+    CLOSE_OUTPUT_FIELD_NUMBER: _builtins.int
+    OFFER_LINE_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     stdin: _builtins.bytes
     close_stdin: _builtins.bool
     """Ending the request stream closes standard input too."""
     signal: _builtins.int
     """Sent to the command's process group."""
+    typed: _builtins.bytes
+    """For a job: keys for its terminal."""
+    close_output: _builtins.int
+    """For a job: 1 or 2. Nobody reads that stream any more, so writing to it raises SIGPIPE."""
+    offer_line: _builtins.bool
+    """For a job: asks whether it is waiting for a line from its terminal. See JobState.wants_line."""
     @_builtins.property
     def start(self) -> Global___RunRequest:
         """The first message, and only the first."""
 
     @_builtins.property
     def resize(self) -> Global___Terminal: ...
+    @_builtins.property
+    def job(self) -> Global___ShellJob:
+        """With start: runs the command as a shell's job, and adds its state to the replies."""
+
     def __init__(
         self,
         *,
@@ -274,16 +315,105 @@ class StreamRequest(_message.Message):
         close_stdin: _builtins.bool = ...,
         signal: _builtins.int = ...,
         resize: Global___Terminal | None = ...,
+        typed: _builtins.bytes = ...,
+        close_output: _builtins.int = ...,
+        offer_line: _builtins.bool = ...,
+        job: Global___ShellJob | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["close_stdin", b"close_stdin", "message", b"message", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_stdin", b"close_stdin", "message", b"message", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["start", "stdin", "close_stdin", "signal", "resize"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["start", "stdin", "close_stdin", "signal", "resize", "typed", "close_output", "offer_line"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
 Global___StreamRequest: _TypeAlias = StreamRequest  # noqa: Y015
+
+@_typing.final
+class ShellJob(_message.Message):
+    """Where a job's streams lead. It has no default timeout if all three are its terminal."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STDIN_FIELD_NUMBER: _builtins.int
+    STDOUT_FIELD_NUMBER: _builtins.int
+    STDERR_FIELD_NUMBER: _builtins.int
+    TERMINAL_FIELD_NUMBER: _builtins.int
+    TERMINAL_MODES_FIELD_NUMBER: _builtins.int
+    stdin: Global___Target.ValueType
+    stdout: Global___Target.ValueType
+    stderr: Global___Target.ValueType
+    terminal_modes: _builtins.bytes
+    """The terminal's first modes, as the 36 bytes of Linux's struct termios. Default: the usual ones."""
+    @_builtins.property
+    def terminal(self) -> Global___Terminal:
+        """Gives it a controlling terminal of this size, in place of RunRequest.terminal."""
+
+    def __init__(
+        self,
+        *,
+        stdin: Global___Target.ValueType = ...,
+        stdout: Global___Target.ValueType = ...,
+        stderr: Global___Target.ValueType = ...,
+        terminal: Global___Terminal | None = ...,
+        terminal_modes: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stderr", b"stderr", "stdin", b"stdin", "stdout", b"stdout", "terminal", b"terminal", "terminal_modes", b"terminal_modes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShellJob: _TypeAlias = ShellJob  # noqa: Y015
+
+@_typing.final
+class JobState(_message.Message):
+    """Sent when a job starts, when any of this changes, and before its result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWERED_FIELD_NUMBER: _builtins.int
+    STDIN_READ_FIELD_NUMBER: _builtins.int
+    RAW_INPUT_FIELD_NUMBER: _builtins.int
+    RAW_OUTPUT_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
+    WANTS_LINE_FIELD_NUMBER: _builtins.int
+    STOPPED_BY_FIELD_NUMBER: _builtins.int
+    answered: _builtins.int
+    """How many signals and offers of a line have been dealt with."""
+    stdin_read: _builtins.int
+    """How many bytes of stdin the command has read. The kernel holds up to 4 MiB more for it, and
+    takes no further message while it is full.
+    """
+    raw_input: _builtins.bool
+    """It has changed how its terminal treats keys, or runs jobs of its own, so it needs every key."""
+    raw_output: _builtins.bool
+    """Its terminal adds no carriage return to a line feed."""
+    reading: _builtins.bool
+    """It is blocked in reading its terminal."""
+    wants_line: _builtins.bool
+    """Only in the state that answers offer_line: it is reading or polling its terminal."""
+    stopped_by: _builtins.int
+    """The signal that has stopped it since the last state, if one has."""
+    def __init__(
+        self,
+        *,
+        answered: _builtins.int = ...,
+        stdin_read: _builtins.int = ...,
+        raw_input: _builtins.bool = ...,
+        raw_output: _builtins.bool = ...,
+        reading: _builtins.bool = ...,
+        wants_line: _builtins.bool = ...,
+        stopped_by: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "raw_input", b"raw_input", "raw_output", b"raw_output", "reading", b"reading", "stdin_read", b"stdin_read", "stopped_by", b"stopped_by", "wants_line", b"wants_line"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobState: _TypeAlias = JobState  # noqa: Y015
 
 @_typing.final
 class StreamResponse(_message.Message):
@@ -293,14 +423,20 @@ class StreamResponse(_message.Message):
     STDERR_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    TERMINAL_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     stdout: _builtins.bytes
     stderr: _builtins.bytes
     progress: _builtins.str
     """For people: what is keeping the command from starting, such as compiling it."""
+    terminal: _builtins.bytes
+    """For a job: output to its terminal."""
     @_builtins.property
     def result(self) -> Global___RunResponse:
         """The last message. It carries no output."""
 
+    @_builtins.property
+    def state(self) -> Global___JobState: ...
     def __init__(
         self,
         *,
@@ -308,12 +444,14 @@ class StreamResponse(_message.Message):
         stderr: _builtins.bytes = ...,
         result: Global___RunResponse | None = ...,
         progress: _builtins.str = ...,
+        terminal: _builtins.bytes = ...,
+        state: Global___JobState | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "progress", b"progress", "result", b"result", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "progress", b"progress", "result", b"result", "state", b"state", "stderr", b"stderr", "stdout", b"stdout", "terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "progress", b"progress", "result", b"result", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "progress", b"progress", "result", b"result", "state", b"state", "stderr", b"stderr", "stdout", b"stdout", "terminal", b"terminal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["stdout", "stderr", "result", "progress"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["stdout", "stderr", "result", "progress", "terminal", "state"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
+from oxios.v1 import exec_pb2 as _exec_pb2
 from oxios.v1 import grant_pb2 as _grant_pb2
 import builtins as _builtins
 import sys
@@ -351,14 +352,22 @@ class StreamProgramRequest(_message.Message):
     STDIN_FIELD_NUMBER: _builtins.int
     CLOSE_STDIN_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
+    CLOSE_OUTPUT_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     stdin: _builtins.bytes
     close_stdin: _builtins.bool
     """Ending the request stream closes standard input too."""
     signal: _builtins.int
     """Sent to the program's process group."""
+    close_output: _builtins.int
+    """As in exec.stream."""
     @_builtins.property
     def start(self) -> Global___RunProgramRequest:
         """The first message, and only the first."""
+
+    @_builtins.property
+    def job(self) -> _exec_pb2.ShellJob:
+        """As in exec.stream, but a program gets no terminal."""
 
     def __init__(
         self,
@@ -367,12 +376,14 @@ class StreamProgramRequest(_message.Message):
         stdin: _builtins.bytes = ...,
         close_stdin: _builtins.bool = ...,
         signal: _builtins.int = ...,
+        close_output: _builtins.int = ...,
+        job: _exec_pb2.ShellJob | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["close_stdin", b"close_stdin", "message", b"message", "signal", b"signal", "start", b"start", "stdin", b"stdin"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "signal", b"signal", "start", b"start", "stdin", b"stdin"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_stdin", b"close_stdin", "message", b"message", "signal", b"signal", "start", b"start", "stdin", b"stdin"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "signal", b"signal", "start", b"start", "stdin", b"stdin"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["start", "stdin", "close_stdin", "signal"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["start", "stdin", "close_stdin", "signal", "close_output"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import oxios
 from oxios import _units
 from oxios._transport import build
 from oxios.v1 import programs_pb2 as pb
-from oxios.v1.exec_pb2 import RunRequest, StreamRequest
-from oxios_server.cli import attach, grants, sessions
+from oxios.v1.exec_pb2 import RunRequest, RunResponse, StreamRequest
+from oxios_server.cli import attach, detached, grants, sessions, signals
 from oxios_server.cli.output import print_json
 from oxios_server.cli.run import JSON_OUTPUT_BYTES, explain
 
@@ -25,6 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    attach.open_closed_streams()
+    with signals.dying_if_interrupted():
+        result = _run(arguments)
+    return attach.leave(result, as_json=arguments.json)
+
+
+def _run(arguments: argparse.Namespace) -> RunResponse:
     words = _program_words(arguments)
     terms = grants.terms_of(arguments)
     try:
@@ -44,24 +52,27 @@ def run(arguments: argparse.Namespace) -> int:
     def converted(requests: Iterable[StreamRequest]) -> Iterator[pb.StreamProgramRequest]:
         for request in requests:
             kind = str(request.WhichOneof("message"))
-            value: Any = start if kind == "start" else getattr(request, kind)
-            yield pb.StreamProgramRequest(**{kind: value})
+            fields: dict[str, Any] = {kind: getattr(request, kind)}
+            if kind == "start":
+                fields = {"start": start, "job": request.job}
+            yield pb.StreamProgramRequest(**fields)
 
     from oxios_server.runs.capture import Output
 
     output = Output(JSON_OUTPUT_BYTES)
-    with sessions.granted(arguments, terms, warm=0) as kernel:
+    with detached.session(partial(sessions.granted, arguments, terms, warm=0)) as kernel:
         result = attach.attached(
             kernel,
             RunRequest(),
             output.add if arguments.json else attach.write_all,
             lambda requests: kernel.programs.stream(converted(requests)),
+            apart=arguments.json,
         )
     if arguments.json:
         print_json(output.around(result))
     else:
         explain(result)
-    return result.exit_code
+    return result
 
 
 def _program_words(arguments: argparse.Namespace) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
+from functools import partial
 from typing import TYPE_CHECKING
 
 import oxios
@@ -13,7 +14,7 @@ from oxios._transport import build
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
-from oxios_server.cli import attach, grants, review, sessions
+from oxios_server.cli import attach, detached, grants, review, sessions, signals
 from oxios_server.cli.output import complain, print_json
 
 if TYPE_CHECKING:
@@ -59,20 +60,25 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    attach.open_closed_streams()
+    with signals.dying_if_interrupted():
+        result = _run(arguments)
+    return attach.leave(result, as_json=arguments.json)
+
+
+def _run(arguments: argparse.Namespace) -> RunResponse:
     request = _request(arguments)
     terms = grants.terms_of(arguments)
     # These two are asked of this run, and need no link.
     terms.pop("timeout", None)
     terms.pop("fuel", None)
     program = request.argv[0] if request.argv else None
-    with (
-        review.reviewer(arguments.review) as reviewer,
-        sessions.granted(arguments, terms, program=program, cwd=arguments.cwd, warm=0) as kernel,
-    ):
-        if sessions.has_token() and "PATH" not in request.env:
-            # The caller's order, for whatever the token lets the sandbox see of it.
-            theirs = kernel.token._links[0].origin.env.get("PATH", layout.PATH)
-            request.env["PATH"] = ":".join(filter(None, (os.environ.get("PATH"), theirs)))
+    granted = partial(
+        sessions.granted, arguments, terms, program=program, cwd=arguments.cwd, warm=0
+    )
+    with review.reviewer(arguments.review) as reviewer, detached.session(granted) as kernel:
+        if program and sessions.has_token() and "PATH" not in request.env:
+            _extend_path(request, kernel.token._links[0].origin.env.get("PATH", layout.PATH))
         if arguments.json:
             result = _as_json(kernel, request)
             print_json(result)
@@ -89,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
                 review.preview(result.stage)
         if reviewer and result.HasField("stage"):
             reviewer.decide(kernel, result.stage)
-    return result.exit_code
+    return result
 
 
 def _request(arguments: argparse.Namespace) -> RunRequest:
@@ -110,7 +116,6 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
         raise oxios.InvalidRequest("the command and its variables must be UTF-8") from None
     except ValueError as error:
         raise oxios.InvalidRequest(str(error)) from None
-    on_terminal = attach.interactive() and not (arguments.json or arguments.review)
     return build(
         RunRequest,
         **({"shell": " ".join(argv)} if arguments.shell else {"argv": argv}),
@@ -121,15 +126,21 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
         sandbox_id=arguments.sandbox,
         stage=arguments.review,
         dry_run=arguments.dry_run,
-        terminal=attach.terminal_size() if on_terminal else None,
     )
+
+
+def _extend_path(request: RunRequest, path: str) -> None:
+    """The token's PATH decides, as it does for every client. The user's own is a last resort."""
+    program = request.argv[0]
+    if not shutil.which(program, path=path) and (found := shutil.which(program)):
+        request.env["PATH"] = f"{path}:{os.path.dirname(os.path.abspath(found))}"
 
 
 def _as_json(kernel: oxios.Kernel, request: RunRequest) -> RunResponse:
     from oxios_server.runs.capture import Output
 
     output = Output(JSON_OUTPUT_BYTES)
-    return output.around(attach.attached(kernel, request, output.add))
+    return output.around(attach.attached(kernel, request, output.add, apart=True))
 
 
 def explain(result: RunResponse) -> None:

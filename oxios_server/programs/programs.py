@@ -12,7 +12,7 @@ from pathlib import Path
 from oxios._scopes import PATHS, meet_hosts, one_of
 from oxios._structs import from_struct
 from oxios.errors import Conflict, InvalidRequest, NotFound, PermissionDenied
-from oxios.v1.exec_pb2 import RunRequest, RunResponse
+from oxios.v1.exec_pb2 import RunRequest, RunResponse, ShellJob
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.programs_pb2 import RunProgramRequest
 from oxios_policies import decide
@@ -25,7 +25,7 @@ from oxios_server.programs.library import Library, Program
 from oxios_server.programs.manifest import Tool
 from oxios_server.programs.reading import own_file
 from oxios_server.runs.box import Extras
-from oxios_server.runs.command import DEFAULT_TIMEOUT, command_for
+from oxios_server.runs.command import DEFAULT_TIMEOUT, as_job, command_for
 from oxios_server.runs.run import Run
 from oxios_server.runs.runner import Runner
 from oxios_server.store.programs import Installed
@@ -116,8 +116,13 @@ class Programs:
         ]
 
     @contextmanager
-    def start(self, request: RunProgramRequest, tell: Callable[[str], None]) -> Iterator[Run]:
+    def start(
+        self, request: RunProgramRequest, tell: Callable[[str], None], job: ShellJob | None = None
+    ) -> Iterator[Run]:
         """Raises Ended."""
+        if job and job.HasField("terminal"):
+            # On one, a tool might start a pager or an editor, and so a shell.
+            raise InvalidRequest("a program gets no terminal")
         grant = self._runner.grant
         record = record_of(self._library, grant, request.name)
         if not record.enabled:
@@ -131,12 +136,12 @@ class Programs:
             runner = replace(self._runner, grant=narrowed(grant, program), tell=tell)
             for error in needs.unmet(program, grant, runner.grant):
                 raise error
-            with self._launch(runner, program, request) as run:
+            with self._launch(runner, program, request, job) as run:
                 run.finish = partial(_blame, program, grant)
                 yield run
 
     def _launch(
-        self, runner: Runner, program: Program, request: RunProgramRequest
+        self, runner: Runner, program: Program, request: RunProgramRequest, job: ShellJob | None
     ) -> AbstractContextManager[Run]:
         name, tool, words = _chosen(program, request)
         try:
@@ -153,7 +158,7 @@ class Programs:
             env=tool.env if program.bundled else tool.variables(folder),
             timeout_seconds=request.timeout_seconds,
         )
-        command = command_for(asked, runner.grant, DEFAULT_TIMEOUT)
+        command = as_job(command_for(asked, runner.grant, DEFAULT_TIMEOUT), job)
         self._account.record("program.run", program=program.name, tool=name, digest=program.digest)
         if tool.wasm:
             return self._launch_wasm(runner, program, tool, command)

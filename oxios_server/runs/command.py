@@ -5,19 +5,26 @@ from __future__ import annotations
 import math
 import os
 import posixpath
+from dataclasses import replace
 
 from oxios._scopes import normal_path
 from oxios.errors import InvalidRequest, PermissionDenied
-from oxios.v1.exec_pb2 import RunRequest, Terminal
+from oxios.v1.exec_pb2 import RunRequest, ShellJob, Target, Terminal
 from oxios_policies.grant import Grant
 from oxios_sandbox import layout
-from oxios_sandbox.spec import Command
+from oxios_sandbox.spec import Command, Streams
 
 DEFAULT_TIMEOUT = 120.0
 # Linux's own limits for one string, and its usual one for all of them.
 _MAX_STRING_BYTES = 128 << 10
 _MAX_TOTAL_BYTES = 2 << 20
 _SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+_TARGETS = {
+    "stdin": ("pipe", "terminal", "null"),
+    "stdout": ("pipe", "terminal"),
+    "stderr": ("pipe", "terminal", "stdout"),
+}
+_TERMIOS_BYTES = 36
 
 
 def command_for(request: RunRequest, grant: Grant, default_timeout: float | None) -> Command:
@@ -45,6 +52,24 @@ def command_for(request: RunRequest, grant: Grant, default_timeout: float | None
         terminal=terminal_size(request.terminal) if request.HasField("terminal") else None,
         fuel=None if fuel is None else int(fuel),
     )
+
+
+def as_job(command: Command, job: ShellJob | None) -> Command:
+    if job is None:
+        return command
+    names = {number: name.removeprefix("TARGET_").lower() for name, number in Target.items()}
+    targets = tuple(names.get(getattr(job, each) or Target.TARGET_PIPE, "") for each in _TARGETS)
+    for target, (stream, possible) in zip(targets, _TARGETS.items(), strict=True):
+        if target not in possible:
+            raise InvalidRequest(f"a job's {stream} is one of: {', '.join(possible)}")
+    if command.terminal or ("terminal" in targets and not job.HasField("terminal")):
+        raise InvalidRequest("a job's terminal is given in job.terminal")
+    if targets[1:] == ("terminal", "stdout"):
+        raise InvalidRequest("a job's stderr can join stdout only in a pipe")
+    if len(job.terminal_modes) not in (0, _TERMIOS_BYTES):
+        raise InvalidRequest(f"terminal_modes takes {_TERMIOS_BYTES} bytes")
+    size = terminal_size(job.terminal) if job.HasField("terminal") else None
+    return replace(command, terminal=size, streams=Streams(targets, job.terminal_modes))
 
 
 def within_limit(asked: float, grant: Grant, limit: str, default: float | None) -> float | None:

@@ -69,8 +69,10 @@ class Run:
         self._result: exec_pb2.RunResponse | None = None
 
     def output(self) -> Iterator[tuple[int, bytes]]:
+        command = self.process.command
+        merged = command.streams.targets[2] != "pipe" if command.streams else command.terminal
         for stream, data in self.process.output():
-            if stream == STDERR or self.process.command.terminal:
+            if stream == STDERR or merged:
                 self._errors = (self._errors + data[-TAIL_BYTES:])[-TAIL_BYTES:]
             yield stream, data
 

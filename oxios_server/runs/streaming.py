@@ -10,8 +10,9 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from oxios.errors import InvalidRequest, OxiosError
-from oxios.v1.exec_pb2 import StreamResponse
-from oxios_sandbox.process import STDOUT, Process
+from oxios.v1.exec_pb2 import JobState, StreamResponse
+from oxios_sandbox.job import TERMINAL, Job
+from oxios_sandbox.process import STDERR, STDOUT, Process
 from oxios_sandbox.result import Outcome
 from oxios_server.runs.command import signal_number, terminal_size
 from oxios_server.runs.run import Ended, Run
@@ -29,13 +30,22 @@ def streamed(start: Start, stdin: bytes, requests: Iterator[Any]) -> Iterator[St
             relay = (run.process, stdin, requests)
             threading.Thread(target=_relay, args=relay, daemon=True).start()
             for source, data in run.output():
-                yield (
-                    StreamResponse(stdout=data) if source == STDOUT else StreamResponse(stderr=data)
-                )
+                yield _reply(run.process, source, data)
             result = run.finish(run.result())
     except Ended as ended:
         result = ended.result
     yield StreamResponse(result=result)
+
+
+def _reply(process: Process, source: int, data: bytes) -> StreamResponse:
+    if source == STDOUT:
+        return StreamResponse(stdout=data)
+    if source == STDERR:
+        return StreamResponse(stderr=data)
+    if source == TERMINAL:
+        return StreamResponse(terminal=data)
+    assert isinstance(process, Job) and process.state
+    return StreamResponse(state=JobState(**process.state._asdict()))
 
 
 def _starting(start: Start, stack: ExitStack) -> Generator[StreamResponse, None, Run]:
@@ -77,6 +87,18 @@ def _relay(process: Process, stdin: bytes, requests: Iterator[Any]) -> None:
                     process.write(request.stdin)
                 case "close_stdin":
                     process.close_stdin()
+                case "signal" if isinstance(process, Job):
+                    process.forward(signal_number(request.signal))
+                case "typed" if isinstance(process, Job):
+                    process.type(request.typed)
+                case "offer_line" if isinstance(process, Job):
+                    process.offer_line()
+                case "close_output" if isinstance(process, Job):
+                    if request.close_output not in (STDOUT, STDERR):
+                        raise InvalidRequest("close_output takes 1 or 2")
+                    process.close_output(request.close_output)
+                case "typed" | "offer_line" | "close_output" as name:
+                    raise InvalidRequest(f"{name} is only for a job")
                 case "signal":
                     process.signal(signal_number(request.signal))
                 case "resize":

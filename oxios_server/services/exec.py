@@ -3,12 +3,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 
 from oxios.v1 import exec_pb2 as pb
 from oxios_sandbox.spec import Command
 from oxios_server.gate import Call
 from oxios_server.runs.capture import captured, output_cap
-from oxios_server.runs.command import DEFAULT_TIMEOUT, command_for
+from oxios_server.runs.command import DEFAULT_TIMEOUT, as_job, command_for
 from oxios_server.runs.run import Ended, Run
 from oxios_server.runs.runner import Runner, unheard
 from oxios_server.runs.streaming import streamed
@@ -24,15 +25,21 @@ def run(call: Call, request: pb.RunRequest) -> pb.RunResponse:
 
 
 def stream(call: Call, requests: Iterator[pb.StreamRequest]) -> Iterator[pb.StreamResponse]:
-    start = next(requests).start
-    timeout = None if start.HasField("terminal") else DEFAULT_TIMEOUT
-    yield from streamed(lambda tell: _start(call, start, timeout, tell), start.stdin, requests)
+    first = next(requests)
+    start, job = first.start, first.job if first.HasField("job") else None
+    attended = job is not None and job.stdin == job.stdout == job.stderr == pb.TARGET_TERMINAL
+    timeout = None if attended or start.HasField("terminal") else DEFAULT_TIMEOUT
+    yield from streamed(partial(_start, call, start, timeout, job=job), start.stdin, requests)
 
 
 def _start(
-    call: Call, request: pb.RunRequest, default_timeout: float | None, tell: Callable[[str], None]
+    call: Call,
+    request: pb.RunRequest,
+    default_timeout: float | None,
+    tell: Callable[[str], None],
+    job: pb.ShellJob | None = None,
 ) -> AbstractContextManager[Run]:
-    command = command_for(request, call.grant, default_timeout)
+    command = as_job(command_for(request, call.grant, default_timeout), job)
     runner = call.runner if tell is unheard else replace(call.runner, tell=tell)
     if request.stage or request.dry_run:
         return _staged(call, request, runner, command)

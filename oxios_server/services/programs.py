@@ -59,5 +59,6 @@ def run(call: Call, request: pb.RunProgramRequest) -> RunResponse:
 
 
 def stream(call: Call, requests: Iterator[pb.StreamProgramRequest]) -> Iterator[StreamResponse]:
-    start = next(requests).start
-    yield from streamed(partial(call.programs.start, start), start.stdin, requests)
+    first = next(requests)
+    start, job = first.start, first.job if first.HasField("job") else None
+    yield from streamed(partial(call.programs.start, start, job=job), start.stdin, requests)

@@ -26,7 +26,10 @@ MAX_PAGE_BYTES = 3 << 20
 # JSON may take six bytes for a character.
 _MAX_REPLY_BYTES = 7 * MAX_PAGE_BYTES
 _READER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "reader.py")
-_LIBRARIES = ("bs4", "lxml", "markdownify", "six", "soupsieve", "typing_extensions", "webencodings")
+_LIBRARIES = (
+    *("bs4", "idna", "lxml", "markdownify"),
+    *("six", "soupsieve", "typing_extensions", "webencodings"),
+)
 
 
 @cache

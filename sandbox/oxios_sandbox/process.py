@@ -61,14 +61,20 @@ class Process:
         self._stdin = -1
         self._outputs: dict[int, int] = {}
         request["id"] = id
-        if command.terminal:
+        self._connect(request, extra)
+
+    def _connect(self, request: Message, extra: Sequence[int]) -> None:
+        if self.command.terminal:
             self._take_terminal(request, extra)
-            return
-        pipes = home.take_pipes()
+        else:
+            self._connect_pipes(request, extra)
+
+    def _connect_pipes(self, request: Message, extra: Sequence[int]) -> None:
+        pipes = self._home.take_pipes()
         self._status, self._stdin = pipes.status, pipes.stdin
         self._outputs = {pipes.stdout: STDOUT, pipes.stderr: STDERR}
         try:
-            home.tell(request, [*pipes.theirs, *extra])
+            self._home.tell(request, [*pipes.theirs, *extra])
         except BaseException:
             pipes.close()
             raise

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from oxios_sandbox import layout, linux
 from oxios_sandbox.errors import Changed
+from oxios_sandbox.job import Job
 from oxios_sandbox.limits import Breach, Meter
 from oxios_sandbox.pipes import Pipes
 from oxios_sandbox.plan import Plan
@@ -89,7 +90,7 @@ class Sandbox:
         if command.terminal:
             env["TERM"] = "xterm-256color"
         env = {**env, **self.spec.env, **command.env}
-        request = {
+        request: Message = {
             "argv": command.argv,
             "cwd": cwd,
             "env": env,
@@ -97,11 +98,15 @@ class Sandbox:
             "terminal": command.terminal,
             "wasm": job,
         }
+        if command.streams:
+            request["streams"] = (command.streams.targets, command.streams.modes)
         if self.shared:
             self.check(anew=True)
             if self.cause:
                 raise Changed(f"the sandbox has ended: {self.cause[1]}", "create another")
-        process = Process(self, next(self._ids), command, request, fds)
+        process = (Job if command.streams else Process)(
+            self, next(self._ids), command, request, fds
+        )
         with self._lock:
             process.cpu_before = self._meter.cpu_seconds
             self._processes.add(process)
@@ -189,7 +194,7 @@ class Sandbox:
             if not self._closed:
                 self._meter.read_cpu(facts.get("cpu", 0))
                 if cause is None and facts.get("code") != 0:
-                    cause = self._meter.out_of_memory()
+                    cause = self._meter.out_of_memory(facts.get("code"))
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
         undone = self._upkeep.sweep()
         return Exit(*describe(report, cause), wall, cpu, memory, undone, self._upkeep.warnings())

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -118,7 +119,9 @@ def test_a_closed_pipe_ends_it_quietly(environment):
 def test_a_signal_reaches_the_command_and_ignoring_it_does_not_help(environment, trap, code):
     sleeper = Sleeper()
     words = ["run", "--shell", f"trap {trap} TERM; {sleeper.shell} & wait"]
-    with subprocess.Popen([*OXIOS, *words], env=environment, stdin=subprocess.DEVNULL) as ran:
+    short = "from oxios_server.cli import attach, main; attach.GRACE_SECONDS = 2; exit(main())"
+    argv = [sys.executable, "-c", short, *words]
+    with subprocess.Popen(argv, env=environment, stdin=subprocess.DEVNULL) as ran:
         eventually(sleeper.count)
         ran.send_signal(signal.SIGTERM)
         assert ran.wait(60) == code

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import partial
 
 from oxios_sandbox import linux, wire
-from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside import session, spawn
 from oxios_sandbox.inside.standby import Standby, Worker
 from oxios_sandbox.inside.steps import StepFailed
 from oxios_sandbox.inside.tiers import Full, LandlockOnly
@@ -41,6 +41,8 @@ class Init:
         self._handlers: dict[int, Callable[[], bool]] = {}
         # By pid: the command's id and the descriptor on which its end is reported.
         self._commands: dict[int, tuple[int, int]] = {}
+        # By pid: the command whose session this process leads.
+        self._leaders: dict[int, int] = {}
         self._open = True
         self._standby: Standby | None = None
         # What was used in setting up, which is not the guest's to pay for.
@@ -92,6 +94,10 @@ class Init:
                     os.killpg(pid, request["signal"])
                 except OSError:
                     os.kill(pid, request["signal"])
+                if request["signal"] == signal.SIGKILL:
+                    # A leader that a guest has stopped would keep the command's end from us.
+                    for leader in [each for each, led in self._leaders.items() if led == pid]:
+                        os.kill(leader, signal.SIGKILL)
         elif "discard" in request:
             # What a finished command left running must not die of a broken pipe.
             for fd in fds:
@@ -112,7 +118,10 @@ class Init:
             wire.close_all(fds)
 
     def _spawn(self, request: Message, status: int, fds: list[int]) -> int:
-        if request["terminal"]:
+        terminal: tuple[int, ...] = ()
+        if "streams" in request:
+            stdio, extra, terminal = session.connect(request, fds)
+        elif request["terminal"]:
             extra = fds[:]
             ends: list[int] = []
             try:
@@ -136,11 +145,17 @@ class Init:
             work = partial(self._worker.work, request, extra, os._exit)
             return self._tier.call(work, stdio, extra, self._watch)
         program = spawn.find(request["argv"][0], request["search_path"])
+        if terminal:
+            call = partial(self._tier.call, stdio=stdio, watch=self._watch)
+            pid, leader = session.start(call, program, request, *terminal)
+            self._leaders[leader] = pid
+            return pid
         return self._tier.start(program, request, stdio, self._watch)
 
     def _reap(self, exits: int) -> bool:
         os.read(exits, 4096)
         while ended := _wait(os.WNOHANG):
+            self._leaders.pop(ended[0], None)
             if self._standby and not self._commands:
                 raise ConnectionError("the worker died before its job")
             if ended[0] in self._commands and not self._shared:

@@ -78,6 +78,11 @@ def open_terminal(rows: int, columns: int) -> tuple[int, int]:
     return master, slave
 
 
+def input_modes(attributes: list[Any]) -> list[int]:
+    """Of what `termios.tcgetattr` gives, the flags that decide what becomes of a key."""
+    return [attributes[0], attributes[3]]
+
+
 class _Actions:
     """What gives a program its three descriptors."""
 
