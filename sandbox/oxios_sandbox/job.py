@@ -184,14 +184,19 @@ class Job(Process):
             if changed := self._update(ready):
                 yield STATE, b""
             yield from ((stream, data) for stream, data in found if data)
+            if self._stopped_by:
+                # And a stop comes last, since a program puts the screen in order before it stops.
+                yield from self._drained()
+                self._update([], with_stop=True)
+                yield STATE, b""
             pause = 1 if changed or ready else min(2 * pause, _LOOK_MILLISECONDS)
             ready = self._wait(pause)
         self._report = self._read_report()
-        last = [(stream, self._read(fd, drain=True)) for fd, stream in self._outputs.items()]
+        last = self._drained()
         self._update([])
         self._finish()
         yield STATE, b""
-        yield from ((stream, data) for stream, data in last if data)
+        yield from last
 
     def _take(self, fd: int) -> bytes | None:
         if (data := self._read(fd)) == b"":
@@ -220,7 +225,7 @@ class Job(Process):
             pause = _LOOK_MILLISECONDS if self._terminal else -1
         return [fd for fd, _ in waiting.poll(pause)]
 
-    def _update(self, ready: list[int]) -> bool:
+    def _update(self, ready: list[int], *, with_stop: bool = False) -> bool:
         """Moves input along, and says whether there is a new state."""
         with self._changed:
             if self._wake in ready:
@@ -239,9 +244,11 @@ class Job(Process):
                 *(terminal.raw() if terminal else (False, False)),
                 reading=bool(terminal and terminal.has_reader()),
                 wants_line=self._wants_line,
-                stopped_by=self._stopped_by,
+                stopped_by=self._stopped_by if with_stop else 0,
             )
-            self._wants_line, self._stopped_by = False, 0
+            self._wants_line = False
+            if with_stop:
+                self._stopped_by = 0
             return self.state != before
 
     def _hear_stops(self) -> None:

@@ -159,11 +159,16 @@ class Process:
                     waiting.unregister(fd)
                     del self._outputs[fd]
                     os.close(fd)
-        last = [(stream, self._read(fd, drain=True)) for fd, stream in self._outputs.items()]
+        last = self._drained()
         self._finish()
-        for stream, data in last:
-            if data:
-                yield stream, data
+        yield from last
+
+    def _drained(self) -> list[tuple[int, bytes]]:
+        return [
+            (stream, data)
+            for fd, stream in self._outputs.items()
+            if (data := self._read(fd, drain=True))
+        ]
 
     def wait(self) -> Exit:
         """Drops whatever output has not been read."""

@@ -20,7 +20,8 @@ FULL_SCREEN = """
             screen.erase()
             screen.addstr(key % 8, 0, "key-%d-in-%d." % (key, screen.getmaxyx()[1]))
             screen.redrawwin()
-    print("<ready>", flush=True)
+            screen.refresh()
+            open("drawn", "w").close()
     curses.wrapper(main)
 """
 READERS = {
@@ -171,6 +172,8 @@ def test_a_full_screen_program_gives_the_terminal_back_and_takes_it_again(bash, 
     eventually(lambda: not bash.echoes())
     bash.type("a")
     bash.until("key-97-in-80.")
+    # Curses ignores the key while it draws.
+    eventually((workspace / "drawn").exists)
     bash.type("\x1a")
     # Curses leaves its own screen.
     assert "\x1b[?1049l" in bash.until("Stopped")
@@ -289,7 +292,7 @@ def test_a_shell_inside_runs_jobs_of_its_own(served):
     served.type("\x1a")
     served.until("[inner]")
     assert state(sleeper) == "T"
-    served.type("kill -9 %1; wait; exit 7\r")
+    served.type("disown; exit 7\r")
     served.prompt()
     assert served.status() == 7
 
