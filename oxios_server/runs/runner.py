@@ -55,10 +55,22 @@ class Runner:
         return f"{layout.ASSETS}/{name}" if self._yard.engine.host.tier == "full" else path
 
     def open(
-        self, extras: Extras = NO_EXTRAS, *, engine: str = "process", shared: bool = False
+        self,
+        extras: Extras = NO_EXTRAS,
+        *,
+        engine: str = "process",
+        shared: bool = False,
+        timeout: float | None = None,
     ) -> Box:
         return Box(
-            self._yard, self._account, self.work, self.grant, extras, engine=engine, shared=shared
+            self._yard,
+            self._account,
+            self.work,
+            self.grant,
+            extras,
+            engine=engine,
+            shared=shared,
+            timeout=timeout,
         )
 
     def start(self, command: Command, inside: Box | None = None, extras: Extras = NO_EXTRAS) -> Run:
@@ -72,7 +84,9 @@ class Runner:
             process = inside.sandbox.spawn(command)
             self.work.on_stop(lambda why: process.kill(*ending(why)))
             return Run(process, inside, self._account)
-        return self._run(self.open(extras), lambda sandbox: sandbox.spawn(command))
+        return self._run(
+            self.open(extras, timeout=command.timeout), lambda sandbox: sandbox.spawn(command)
+        )
 
     def compile(self, command: Command, module: BinaryIO | None = None) -> wasm.Artifact:
         """`module` is a file of the home. Default: the caller's argv[0]. Raises Ended."""
@@ -100,7 +114,7 @@ class Runner:
                 extras = Extras(extras.stage, (*extras.assets, (layout.CODE, code.name)))
             memory = int(self.grant.limits["memory_bytes"])
             return self._run(
-                self.open(extras, engine="wasm"),
+                self.open(extras, engine="wasm", timeout=command.timeout),
                 lambda sandbox: wasm.spawn(sandbox, command, artifact, memory, hookup),
             )
 
