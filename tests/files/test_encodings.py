@@ -12,6 +12,7 @@ from oxios_sandbox.files.write import write
 CODE = "int main(void) {\r\n    return the_answer_to(everything);\r\n}\r\n" * 40
 LINES = [
     ("cp1252", "“5 €”"),
+    ("cp1252", "“6 £ €” – it’s"),
     ("cp1252", "José García, à la naïve"),
     ("shift_jis", "画面に結果を表示する"),
     ("cp932", "テスト"),
@@ -114,3 +115,10 @@ def test_an_edit_keeps_every_other_byte_or_changes_nothing(files, put, encoding,
     except BadInput:
         middle = b"\n!old!\n"
     assert path.read_bytes() == b"# " + head + middle + tail
+
+
+@pytest.mark.parametrize("literal", [True, False])
+def test_a_letter_finds_its_decomposed_twin(files, put, ripgrep, literal):
+    put("a", "café\ncafe\u0301\ncafe\n")
+    found = grep(files, "café", literal=literal, run=ripgrep)
+    assert [match.line for match in found.matches] == [1, 2]

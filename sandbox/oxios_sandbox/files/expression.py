@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import Any
 
 from oxios_sandbox.errors import BadInput
@@ -62,10 +63,14 @@ class Expression:
         self._tokens = list(_TOKEN.finditer(pattern))
         # Both kinds of anchor mean a line's, and a line may end in CRLF.
         anchors = {"start": "(?m:^)", "end": r"(?m:\r?$)"}
-        by_line = "".join(anchors.get(token.lastgroup or "", token[0]) for token in self._tokens)
+        by_line = "".join(
+            anchors.get(each.lastgroup or "") or _either(each) for each in self._tokens
+        )
         self._search = _compile(by_line, ignore_case=ignore_case).search
         self._text = None
-        if not ignore_case and all(token["character"] for token in self._tokens):
+        if not ignore_case and all(
+            each["character"] and _either(each) == each[0] for each in self._tokens
+        ):
             self._text = "".join(token["character"] for token in self._tokens).encode()
 
     def find(self, data: bytes, start: int = 0) -> int:
@@ -104,6 +109,13 @@ class Expression:
                 case _:
                     return None
         return "".join(parts) + ("" if self.is_ascii else f"|{_HIGH_BYTES}")
+
+
+def _either(token: re.Match[str]) -> str:
+    """A letter such as é also matches e and a combining accent, which looks the same."""
+    letter = token["character"] or ""
+    apart = unicodedata.normalize("NFD", letter)
+    return token[0] if len(apart) <= 1 else f"(?:{token[0]}|{re.escape(apart)})"
 
 
 def _spell_character(character: str) -> str:

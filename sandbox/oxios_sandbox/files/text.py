@@ -33,8 +33,8 @@ _LEGACY = (
     *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949"),
 )
 _GUESS_BYTES = 16 << 10
-# A lone accent, as in café, is too little to go by, and chardet may well take it for Greek.
-_BEYOND_ACCENTS = re.compile(rb"[\x80-\x9f]|[\xa0-\xff]{2}")
+# Lone accents and Windows' quotes and dashes are too little to go by: chardet takes café for Greek.
+_BEYOND_ACCENTS = re.compile(rb"[\x81-\x84\x86-\x90\x98\x9a-\x9f]|[\x80-\xff][\xa0-\xff]")
 # Common names that some versions of Python lack.
 _LABELS = {"windows_31j": "cp932", "windows_874": "cp874", "utf_8_bom": "utf_8_sig"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
