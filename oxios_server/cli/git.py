@@ -1,13 +1,32 @@
-"""What git needs from outside the workspace: the user's name, and a worktree's repository."""
+"""The repository of a workspace that keeps its history elsewhere."""
 
 from __future__ import annotations
 
 import os
 import subprocess
-from contextlib import suppress
-from pathlib import Path
 
-from oxios_policies.patterns import within
+from oxios_policies.patterns import components, within
+from oxios_sandbox.git import pointers
+
+
+def linked_repository(workspace: str) -> str | None:
+    """The git folder that a linked worktree shares, or that a submodule has in its parent's.
+
+    A guest can write the workspace's .git file, so the repository has to point back at it.
+    """
+    tree = os.path.realpath(workspace)
+    if os.path.islink(entry := f"{tree}/.git") or not os.path.isfile(entry):
+        return None
+    if not (own := pointers.git_folder(entry)) or pointers.working_tree(own) != tree:
+        return None
+    above = os.path.dirname(own)
+    shared = os.path.dirname(above) if os.path.basename(above) == "worktrees" else own
+    # An earlier run in a folder above could have forged both ends. So that folder is never the
+    # answer, and neither is anything that is not plainly a repository.
+    plain = shared.endswith((".git", ".bare")) or "/.git/modules/" in shared
+    plain = plain or ("modules" in components(shared) and "/.git/worktrees/" in shared)
+    outside = not within(shared, tree) and not within(tree, shared)
+    return shared if plain and outside and os.path.isdir(f"{shared}/objects") else None
 
 
 def identity(workspace: str) -> str:
@@ -36,24 +55,3 @@ def identity(workspace: str) -> str:
         quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
         lines.append(f'\t{key.removeprefix("user.")} = "{quoted}"\n')
     return "[user]\n" + "".join(lines) if lines else ""
-
-
-def linked_repository(workspace: str) -> str | None:
-    """The shared .git folder, if the workspace is a linked worktree.
-
-    A guest can write the workspace's .git file, so the repository has to point back at it.
-    """
-    pointer = Path(os.path.realpath(workspace), ".git")
-    with suppress(OSError, ValueError, RuntimeError):
-        if pointer.is_file() and not pointer.is_symlink() and pointer.stat().st_size < 4096:
-            own = (pointer.parent / pointer.read_text().removeprefix("gitdir:").strip()).resolve()
-            outside = not within(str(own), str(pointer.parent))
-            # An earlier run in a folder above could have forged both ends. So that folder is
-            # never the answer, and neither is anything that is not plainly a repository.
-            shared = own.parent.parent
-            plain = shared.name.endswith((".git", ".bare")) and (shared / "objects").is_dir()
-            plain = plain and not within(str(pointer), str(shared))
-            if outside and plain and own.parent.name == "worktrees" and (own / "gitdir").is_file():
-                back = (own / (own / "gitdir").read_text().strip()).resolve()
-                return str(shared) if back == pointer else None
-    return None

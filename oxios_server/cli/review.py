@@ -53,7 +53,8 @@ class Reviewer:
             if any(change.problem for change in stage.changes):
                 raise oxios.PermissionDenied("these changes cannot be committed")
             if self._agrees():
-                kernel.stages.commit(id=stage.id)
+                for warning in kernel.stages.commit(id=stage.id).warnings:
+                    complain(f"warning: {warning}")
                 committed = True
         finally:
             if not committed:

@@ -11,6 +11,7 @@ from oxios.v1 import stages_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_sandbox.files.listing import octal
 from oxios_sandbox.files.names import escape, shown
+from oxios_sandbox.git.guard import checked
 from oxios_sandbox.paths import Files
 from oxios_sandbox.staging.changes import Change
 from oxios_sandbox.staging.stage import Outcome, Stage, unknown
@@ -61,12 +62,14 @@ class Stages:
     def show(self, id: str, offset: int) -> pb.Stage:
         return _message(self._files(), id, self._get(id).outcome(), offset)
 
-    def commit(self, id: str) -> int:
-        changes = self._get(id).commit(self._files(), self._stopped).changes
+    def commit(self, id: str) -> pb.CommitStageResponse:
+        stage, files = self._get(id), self._files()
+        with checked(files.view) as notes:
+            changes = stage.commit(files, self._stopped).changes
         self._shelf.forget(id)
         paths = [escape(change.path) for change in changes[:64]]
         self._account.record("commit", stage=id, changes=len(changes), paths=paths)
-        return len(changes)
+        return pb.CommitStageResponse(changes=len(changes), warnings=map(escape, notes))
 
     def discard(self, id: str) -> None:
         self._get(id).discard(self._stopped)

@@ -20,7 +20,7 @@ def get(call: Call, request: pb.GetStageRequest) -> pb.GetStageResponse:
 
 
 def commit(call: Call, request: pb.CommitStageRequest) -> pb.CommitStageResponse:
-    return pb.CommitStageResponse(changes=call.stages.commit(request.id))
+    return call.stages.commit(request.id)
 
 
 def discard(call: Call, request: pb.DiscardStageRequest) -> pb.DiscardStageResponse:

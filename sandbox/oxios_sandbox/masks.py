@@ -11,14 +11,20 @@ import os
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from oxios_policies.patterns import Pattern, States, components, within, within_any
-from oxios_sandbox.errors import Changed
+from oxios_sandbox import layout
+from oxios_sandbox.errors import BadInput, Changed
 from oxios_sandbox.evidence import Evidence
+from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import MAX_LINKS
 from oxios_sandbox.spec import View
+
+# With room for the longest name, and for what goes before a path while it is mounted on.
+_MAX_FOLDER_BYTES = 3800
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Masks:
     pinned: tuple[str, ...]
     # Protected paths that a guest could create, since there is nothing there to mount on.
     absent: tuple[str, ...] = field(default=(), compare=False)
+    # What the git guard found, if the view asks for it.
+    repositories: Survey | None = field(default=None, compare=False)
 
 
 def outermost(paths: Sequence[str]) -> list[str]:
@@ -42,6 +50,8 @@ def outermost(paths: Sequence[str]) -> list[str]:
 def find(view: View, visible: Sequence[str], evidence: Evidence) -> Masks:
     """`visible` is every folder of the host that the guest will see."""
     links: list[str] = []
+    if repositories := evidence.ask(partial(_repositories, view), "") if view.write else None:
+        view = replace(view, protect=(*view.protect, *repositories.patterns))
 
     def matches(patterns: Sequence[Pattern], roots: Sequence[str]) -> list[str]:
         return [p for each in patterns for p in _matches(each, roots, links, view, evidence)]
@@ -51,7 +61,7 @@ def find(view: View, visible: Sequence[str], evidence: Evidence) -> Masks:
     links += filter(evidence.is_link, found)
     protected = outermost([path for path in found if path not in links])
     pinned = set(links)
-    for path in (*hidden, *protected, *links):
+    for path in (*hidden, *protected, *links, *(repositories.entered if repositories else ())):
         while (path := posixpath.dirname(path)) != "/":
             pinned.add(path)
     movable = (p for p in pinned if within_any(p, view.write) and p not in view.write)
@@ -59,7 +69,11 @@ def find(view: View, visible: Sequence[str], evidence: Evidence) -> Masks:
     literal = (each.base for each in view.protect if not each.parts and each.base not in found)
     absent = (p for p in literal if _is_open_place(p, view, (*hidden, *protected), evidence))
     pins = tuple(sorted(movable, reverse=True))
-    return Masks(tuple(hidden), tuple(protected), pins, tuple(absent))
+    return Masks(tuple(hidden), tuple(protected), pins, tuple(absent), repositories)
+
+
+def _repositories(view: View, _: str) -> Survey | None:
+    return survey(view)
 
 
 def _is_open_place(path: str, view: View, masked: Sequence[str], evidence: Evidence) -> bool:
@@ -71,29 +85,13 @@ def _is_open_place(path: str, view: View, masked: Sequence[str], evidence: Evide
     return not error and evidence.status(path) in (errno.ENOENT, errno.EACCES)
 
 
-def move_aside(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Renames whichever of these absent paths now exist. Yields each, with its new name."""
-    for path in paths:
-        if not os.access(path, os.F_OK, follow_symlinks=False):
-            continue
-        above, name = posixpath.split(path)
-        new = f"{name}.refused-{os.urandom(4).hex()}"
-        try:
-            parent = open_exact(above, os.O_PATH | os.O_DIRECTORY)
-            try:
-                os.rename(name, new, src_dir_fd=parent, dst_dir_fd=parent)
-            finally:
-                os.close(parent)
-        except OSError:
-            new = ""
-        yield path, new
-
-
 def _matches(
     pattern: Pattern, roots: Sequence[str], links: list[str], view: View, evidence: Evidence
 ) -> Iterator[str]:
     base, state, passed = _locate(pattern.base, evidence)
     links += passed
+    if pattern in view.hide and _is_misleading(passed, base, view):
+        return
     if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
         state = _make_folder(base, view, evidence)
     # A file where a folder was expected (.git, in a linked worktree) says where that folder is.
@@ -104,6 +102,16 @@ def _matches(
     for start in [base] if inside else outermost([r for r in roots if r.startswith(base)]):
         if states := located.walk(start):
             yield from _search(located, start, states, evidence)
+
+
+def _is_misleading(links: list[str], target: str, view: View) -> bool:
+    """Whether a guest may have linked a hidden name to what commands need, so as to stop them."""
+    granted = (*view.read, *view.write)
+    if not (planted := [link for link in links if within_any(link, granted)]):
+        return False
+    if any(within(needed, target) for needed in (*planted, *layout.SYSTEM)):
+        return True
+    return not within_any(target, granted) and not any(within(root, target) for root in granted)
 
 
 def _locate(path: str, evidence: Evidence) -> tuple[str, str, list[str]]:
@@ -164,6 +172,12 @@ def _search(pattern: Pattern, start: str, states: States, evidence: Evidence) ->
         if pattern.accepts(states):
             yield path
             continue
+        if len(path) > _MAX_FOLDER_BYTES // 4 and len(os.fsencode(path)) > _MAX_FOLDER_BYTES:
+            raise BadInput(
+                f"cannot look for {pattern}: the folders in {path[: len(start) + 80]}… are nested"
+                " too deeply to mask",
+                "remove them, or anchor the pattern",
+            )
         if (entries := evidence.ask(_entries, path)) is None:
             yield path
             continue

@@ -21,6 +21,8 @@ from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
 from oxios_sandbox.errors import BadInput, Missing, NoSpace, PathRefused
+from oxios_sandbox.git.survey import Survey, survey
+from oxios_sandbox.git.writes import is_control_file
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 from oxios_sandbox.spelling import as_stored, folded, ignores_case
@@ -29,10 +31,11 @@ MAX_LINKS = 40
 MAX_PATH = 4095
 
 
-def with_link_targets(patterns: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
+def with_link_targets(patterns: tuple[Pattern, ...], *, above: bool = True) -> tuple[Pattern, ...]:
     """Adds the real place of each pattern whose literal part leads through a link.
 
-    A hidden `.env` that is a link to `config/prod.env` has to hide that file as well.
+    A hidden `.env` that is a link to `config/prod.env` has to hide that file as well. Without
+    `above`, a link to a folder that holds the link is passed over, since a guest can make one.
     """
     targets = []
     for pattern in patterns:
@@ -41,7 +44,8 @@ def with_link_targets(patterns: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
         except OSError as error:
             if error.errno == errno.ELOOP:
                 real = os.path.realpath(pattern.base)
-                targets.append(Pattern(real, pattern.parts, pattern.folder))
+                if above or not within(pattern.base, real):
+                    targets.append(Pattern(real, pattern.parts, pattern.folder))
     return (*patterns, *targets)
 
 
@@ -73,7 +77,7 @@ class Files:
         self._readable = view.read + view.write
         self._host_only, host_only = _host_only(self._readable)
         self._vetted: dict[tuple[str, bool], str] = {}
-        self._hide = (*with_link_targets(view.hide), *host_only)
+        self._hide = (*with_link_targets(view.hide, above=False), *host_only)
         self._bases = tuple([pattern.base for pattern in self._hide])
 
     def hidden(self, real: str) -> bool:
@@ -118,6 +122,9 @@ class Files:
             return real
         real = self.follow(path, write=write)
         self.check(real, write=write)
+        if write and self._repositories and is_control_file(real, self._repositories):
+            message = f"cannot write {real}: it is protected, since it tells git what to run"
+            raise PathRefused(message, real, write=True, masked=True)
         return real
 
     def vet(self, path: str, *, write: bool) -> None:
@@ -159,6 +166,10 @@ class Files:
     def open(self, path: str) -> BinaryIO:
         """Opens a regular file to read. Never blocks on a pipe or touches a device."""
         return open_regular(self.resolve(path))
+
+    @cached_property
+    def _repositories(self) -> Survey | None:
+        return survey(self.view)
 
     @cached_property
     def _protect(self) -> tuple[Pattern, ...]:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
 from oxios_sandbox import layout, masks
 from oxios_sandbox.errors import BadInput, Missing, Unenforceable
 from oxios_sandbox.evidence import Evidence
+from oxios_sandbox.git import copies as git_copies
+from oxios_sandbox.git import home as git_home
+from oxios_sandbox.git.copies import Copy
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
 from oxios_sandbox.spec import Spec, View
@@ -19,6 +22,8 @@ from oxios_sandbox.spelling import evades_mounts
 
 FULL_TIER_REMEDY = "allow user namespaces (oxios doctor says how)"
 _OURS = ("/proc", "/dev", layout.PRIVATE)
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_NEEDED = ("/bin", "/lib", "/usr", "/usr/bin", "/usr/lib")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Plan:
     last: list[tuple[Any, ...]] = field(default_factory=list)
     # Whatever else the tier's init is told.
     extra: dict[str, Any] = field(default_factory=dict)
+    copies: Sequence[Copy] = ()
+    # Whether it is for a sandbox that runs many commands.
+    persistent: bool = False
 
 
 def caches(view: View, evidence: Evidence) -> dict[str, str]:
@@ -50,8 +58,8 @@ def caches(view: View, evidence: Evidence) -> dict[str, str]:
 def _roots(view: View, evidence: Evidence) -> dict[str, bool]:
     """Outer ones first. One is left out if an outer one already gives as much."""
     write = outermost(_spread(view.write, evidence))
-    gone = {path for _, path in view.caches if evidence.error(path) == errno.ENOENT}
-    toolchains = [path for path in view.toolchains if path not in gone]
+    # Most were found, not asked for, and one that has been uninstalled should not stop the rest.
+    toolchains = [path for path in view.toolchains if evidence.error(path) not in _GONE]
     read = outermost(_spread([*view.read, *toolchains], evidence))
     roots = dict.fromkeys((p for p in read if not within_any(p, write)), False)
     roots.update(dict.fromkeys(write, True))
@@ -91,7 +99,13 @@ def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[
         tuple(p for p in found.pinned if within_any(p, roots) and p not in roots),
         # A staged run changes nothing here, and its commit is checked.
         () if spec.overlays else found.absent,
+        found.repositories,
     )
+    if needed := [path for path in found.hidden if path in _NEEDED]:
+        raise BadInput(
+            f"a pattern hides {needed[0]}, without which no program starts",
+            f"for the folder of that name in the workspace, write ./{os.path.basename(needed[0])}",
+        )
     for path in (*found.hidden, *found.protected):
         # The answer goes with the file system, which the status names.
         evidence.status(path)
@@ -107,13 +121,12 @@ def home_files(
     spec: Spec, found: Masks, home: str, links: dict[str, str]
 ) -> Iterator[tuple[str, str, str]]:
     files = dict(spec.home_files)
-    workspace = spec.view.workspace
-    names = [path[len(workspace) :] for path in found.hidden if within(path, workspace or "-")]
-    if names:
-        # Otherwise `git add -A` stops at a hidden file that is not in .gitignore.
-        lines = ("".join(f"\\{c}" if c in "*?[\\ " else c for c in name) for name in names)
-        ignore = os.fsencode("".join(f"{line}\n" for line in lines))
-        files[".config/git/ignore"] = ignore + files.get(".config/git/ignore", b"")
+    trees = {
+        spec.view.workspace,
+        *(found.repositories.trees.values() if found.repositories else ()),
+    }
+    for name, content in git_home.files(found.hidden, trees).items():
+        files[name] = content + files.get(name, b"")
     for name in (*files, *links):
         if name.startswith("/") or ".." in components(name):
             raise BadInput(f"{name!r} is not a path inside the home")
@@ -161,8 +174,12 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     }
     assets = {name: f"{layout.ASSETS}/{name}" for name, _ in spec.assets}
     linked = caches(view, evidence)
+    copies = [] if spec.overlays else git_copies.plan(found, evidence)
+    found = git_copies.masks_left(found, copies)
+    last, early = _last(spec, roots, found, list(linked.values()), copies)
+    found = without_layered(found, last)
     operations: list[tuple[Any, ...]] = [
-        ("size the scratch space to", spec.limits.scratch_bytes),
+        ("size the scratch space to", spec.limits.scratch_bytes + sum(c.room for c in copies)),
         *(("write", path, text) for path, text in _etc_files(spec).items()),
         *home_files(spec, found, layout.HOME, linked),
         *(("frame", path) for path in sorted(frames) if not within_any(path, roots)),
@@ -170,7 +187,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *(("link", spelling, real) for spelling, real in aliases),
         *(("mount", path, assets[name], False) for name, path in spec.assets),
         *_mounts(spec, roots),
-        *masking(roots, found),
+        *masking(roots, early),
     ]
     rules = [
         (path, "write" if writable else "read")
@@ -180,19 +197,38 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     tmp = layout.TMP if "/tmp" in roots else "/tmp"
     sources = {path: path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}
-    last = [("layer", path) for path in _layered(list(linked.values()), roots, found)]
-    for _, path in last:
-        sources.pop(path, None)
-    return Plan(operations, rules, found, roots, layout.HOME, tmp, assets, evidence, sources, last)
+    for operation in last:
+        sources.pop(operation[1], None)
+    steps = Plan(operations, rules, found, roots, layout.HOME, tmp, assets, evidence, sources, last)
+    return replace(steps, copies=copies)
 
 
-def _layered(folders: list[str], roots: dict[str, bool], found: Masks) -> Iterator[str]:
-    """An overlay shows no mount that lies beneath it, so a folder with a mask in it gets none."""
+def _last(
+    spec: Spec, roots: dict[str, bool], found: Masks, cached: list[str], copies: list[Copy]
+) -> tuple[list[tuple[Any, ...]], Masks]:
+    """The operations that come after the masks, and the masks that they leave to be done first."""
     writable = [path for path in roots if roots[path]]
-    for folder in outermost(folders):
-        covers = any(within(path, folder) for path in (*found.hidden, *writable))
-        if not covers and not within_any(folder, (*found.hidden, *writable)):
-            yield folder
+    free = (p for p in outermost(cached) if not within_any(p, (*found.hidden, *writable)))
+    layered = [folder for folder in free if not any(within(path, folder) for path in writable)]
+    # An overlay shows no mount that lies beneath it.
+    late = [path for path in found.hidden if within_any(path, layered)]
+    last: list[tuple[Any, ...]] = [("put a layer on", path) for path in layered]
+    last += (("hide", path) for path in late)
+    if (repositories := found.repositories) and not spec.overlays:
+        # Git writes these again as they are, and fails if it cannot.
+        rewritten = (*repositories.generated, *repositories.entered_by)
+        masked = (
+            p for p in rewritten if not any(within(h, p) or within(p, h) for h in found.hidden)
+        )
+        last += (("put a layer on", p) for p in masked if within_any(p, found.protected))
+    last += git_copies.operations(copies)
+    return last, replace(found, hidden=tuple(path for path in found.hidden if path not in late))
+
+
+def without_layered(found: Masks, last: Sequence[tuple[Any, ...]]) -> Masks:
+    """What has a layer looks writable, which the upkeep must not take for a lost mask."""
+    layered = {operation[1] for operation in last if operation[0] == "put a layer on"}
+    return replace(found, protected=tuple(p for p in found.protected if p not in layered))
 
 
 def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:

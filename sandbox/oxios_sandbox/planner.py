@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oxios_sandbox import landlock_plan, layout, plan
 from oxios_sandbox.plan import Plan
@@ -35,12 +35,12 @@ class Planner:
 
     def without_namespaces(self, spec: Spec, scratch: str, *, shared: bool) -> Recipe:
         steps = landlock_plan.without_namespaces(spec, self.system, scratch)
-        return Recipe(steps, _sealing(spec, steps, shared))
+        return Recipe(replace(steps, persistent=shared), _sealing(spec, steps, shared))
 
     def with_namespaces(self, spec: Spec, *, shared: bool) -> Recipe:
         if shared or spec.listeners or spec.overlays:
             steps = plan.with_namespaces(spec, self.system)
-            return Recipe(steps, _sealing(spec, steps, shared))
+            return Recipe(replace(steps, persistent=shared), _sealing(spec, steps, shared))
         asked = (*vars(spec.view).values(), *vars(spec.limits).values(), spec.assets, spec.hosts)
         asked += tuple(spec.home_files.items())
         if (known := self._known.get(asked)) and known.plan.evidence.holds():
@@ -58,8 +58,11 @@ class Planner:
         if len(steps.masks.pinned) > _MAX_PINS:
             return Recipe(steps, sealing)
         held = (*steps.sources.values(), *steps.masks.pinned, *(last[1] for last in steps.last))
+        held += tuple(f"{c.folder}/{name}" for c in steps.copies for name, _ in c.shared)
         files = [*map(steps.evidence.status, held)]
-        return Recipe(steps, sealing, json.dumps([sealing, files]))
+        # A sandbox has its own copy of each submodule's `.git` file.
+        leads = steps.masks.repositories and sorted(steps.masks.repositories.pointers.items())
+        return Recipe(steps, sealing, json.dumps([sealing, files, leads]))
 
 
 def _sealing(spec: Spec, steps: Plan, shared: bool) -> Message:

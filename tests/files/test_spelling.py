@@ -27,7 +27,7 @@ def ignore_case(put, monkeypatch):
 def test_no_other_spelling_leads_the_file_tools_past_a_mask(grant, ignore_case):
     files = grant(protect=(".git/config", ".git/absent"))
     assert read(files, ".ENV").text == "unlisted"
-    assert write(files, ".GIT/CONFIG", "x").size == 1
+    files.check(files.follow(".GIT/CONFIG"), write=True)
     files.check(files.follow(".git/ABSENT"), write=True)
     ignore_case()
     assert read(files, "NOTES").text == "listed"

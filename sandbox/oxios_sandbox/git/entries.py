@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from enum import Enum
+from functools import lru_cache
 
 
 class Kind(Enum):
@@ -11,44 +12,52 @@ class Kind(Enum):
     DATA = "data"
     # Of these, the content decides.
     HEAD = "head"
+    INDEX = "index"
     CONFIG = "config"
     TODO = "todo"
     HOOK = "hook"
     POINTER = "pointer"
-    # These are refused, whatever they hold.
+    # This is refused, whatever it holds.
     CONTROL = "control"
+    # Not git's own. It is never carried back from a private copy.
     UNKNOWN = "unknown"
 
 
 # The bulk of a repository. A sandbox works on the real ones.
 STORES = ("objects", "refs", "logs", "lfs", "reftable", "rr-cache")
-_STEP = r"(rebase-merge|rebase-apply|sequencer)"
-# The first that matches the whole path counts.
-_RULES = [
-    (kind, re.compile(pattern, re.DOTALL))
-    for kind, pattern in (
-        (Kind.HEAD, r"HEAD"),
-        (Kind.CONFIG, r"config|config\.worktree"),
-        (Kind.POINTER, r"commondir|gitdir"),
-        (Kind.DATA, r"hooks/[^/]+\.sample"),
-        (Kind.HOOK, r"hooks(/.+)?"),
-        (Kind.TODO, rf"{_STEP}/(git-rebase-todo|todo|strategy|opts)"),
-        (Kind.CONTROL, r"objects/info/(http-)?alternates|(remotes|branches)/.+"),
-        (Kind.DATA, rf"({'|'.join(STORES)}|{_STEP}|NOTES_MERGE_WORKTREE|lost-found)(/.+)?"),
-        (Kind.DATA, r"[A-Z_]+|index|sharedindex\.[0-9a-f]+|packed-refs|shallow|description"),
-        (Kind.DATA, r"locked|gc\.(log|pid)|info/(exclude|attributes|sparse-checkout|refs)"),
-        # Files that git writes, and then renames or removes.
-        (Kind.DATA, r"(info/)?[^/]+\.(lock|new)|(index\.stash\.|next-index-|shallow_|t)\w+"),
-        (Kind.DATA, r"info/refs_\w+|sharedindex_\w+|ADD_EDIT\.patch|addp-hunk-edit\.diff"),
-    )
-]
+# Where a git folder keeps the git folders of its submodules and worktrees.
+NESTED = ("modules", "worktrees")
+_STEP = "(rebase-merge|rebase-apply|sequencer)"
+# The first that matches the whole path counts. Some file systems ignore case, so only what is
+# harmless has to be spelled exactly.
+_RULES = (
+    (Kind.HEAD, r"(?i)HEAD"),
+    (Kind.INDEX, r"(?i)index|sharedindex\.\w+"),
+    (Kind.CONFIG, r"(?i)config|config\.worktree"),
+    (Kind.POINTER, r"(?i)commondir|gitdir"),
+    (Kind.DATA, r"hooks/[^/]+\.(sample|refused-\w+)"),
+    (Kind.HOOK, r"(?i)hooks(/.+)?"),
+    (Kind.TODO, rf"(?i){_STEP}/(git-rebase-todo|todo|strategy|opts|apply-opt)"),
+    (Kind.CONTROL, r"(?i)objects/info/(http-)?alternates|(remotes|branches)/.+"),
+    (Kind.DATA, rf"({'|'.join(STORES)}|{_STEP}|NOTES_MERGE_WORKTREE|lost-found)(/.+)?"),
+    (Kind.DATA, r"[A-Z]+(_[A-Z]+)+|packed-refs|shallow|description|locked|gc\.log"),
+    (Kind.DATA, r"info(/(exclude|attributes|sparse-checkout|refs))?|remotes|branches"),
+)
+# What git writes and then renames or removes.
+_TEMPORARY = re.compile(
+    r"(.*/)?([^/]+\.(lock|new)|gc\.pid|index\.stash\.\d+|(tmp|shallow|sharedindex)_\w+)", re.DOTALL
+)
 
 
+@lru_cache(1024)
 def kind_of(path: str) -> Kind:
     """`path` is relative to the nearest git folder, which may be a submodule's or a worktree's."""
-    return next((kind for kind, rule in _RULES if rule.fullmatch(path)), Kind.UNKNOWN)
+    return next((k for k, rule in _RULES if re.fullmatch(rule, path, re.DOTALL)), Kind.UNKNOWN)
 
 
-def holds_git_folders(path: str) -> bool:
-    """Whether `path` lies where a git folder keeps those of its submodules and worktrees."""
-    return path.partition("/")[0] in ("modules", "worktrees")
+def is_nested(path: str) -> bool:
+    return path.partition("/")[0].casefold() in NESTED
+
+
+def is_temporary(path: str) -> bool:
+    return _TEMPORARY.fullmatch(path) is not None

@@ -108,11 +108,8 @@ def overlay(folder: str, upper: str, work: str, host: str = HOST) -> None:
 
 
 def hide(path: str) -> None:
-    """A folder becomes empty. A file becomes a device that cannot be opened.
-
-    Programs that look for an optional file, such as .env, then pass it over.
-    """
-    cover = EMPTY if stat.S_ISDIR(os.lstat(path).st_mode) else "/dev/null"
+    """It becomes empty and read-only, so whatever copies or packs the folder around it works."""
+    cover = EMPTY if stat.S_ISDIR(os.lstat(path).st_mode) else EMPTY_FILE
     attach(copy_of(cover, READ_ONLY | NO_SUID | NO_DEV), path)
 
 

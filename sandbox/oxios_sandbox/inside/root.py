@@ -126,7 +126,7 @@ def _frame(path: str) -> None:
     mounts.attach(mounts.copy_of(source, 0), path, create=True)
 
 
-OPERATIONS: dict[str, Callable[..., None]] = {
+OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "size the scratch space to": scratch.resize,
     "write": put,
     "frame": _frame,
@@ -137,19 +137,24 @@ OPERATIONS: dict[str, Callable[..., None]] = {
     "pin folders in": mounts.pin,
     "protect": mounts.protect,
     "hide": mounts.hide,
+    "put a layer on": scratch.layer,
+    "give git a copy of": scratch.cover,
 }
-_ON_HOST = ("mount", "pin folders in", "protect", "hide")
+_ON_HOST = ("mount", "pin folders in", "protect", "hide", "give git a copy of")
 
 
-def carry_out(operations: list[list[Any]]) -> None:
+def carry_out(operations: list[list[Any]]) -> list[str]:
+    """Returns the paths that now lead to the scratch space, for Landlock to make writable."""
+    writable = []
     for name, *arguments in operations:
         with step(f"{name} {arguments[0]}", on_host=name in _ON_HOST):
-            OPERATIONS[name](*arguments)
+            if OPERATIONS[name](*arguments):
+                writable.append(arguments[0])
+    return writable
 
 
-def carry_out_last(operations: list[list[Any]]) -> list[str]:
-    """Returns the folders that Landlock must now let the guest write."""
-    return [path for name, path in operations if scratch.layer(path)]
+# Landlock's tier calls it by this name.
+carry_out_last = carry_out
 
 
 def finish() -> None:

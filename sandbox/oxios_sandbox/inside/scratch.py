@@ -29,15 +29,35 @@ def resize(size: int) -> None:
     mounts.mount("", _ROOT, mounts.REMOUNT | NO_SUID | NO_DEV, options)
 
 
-def layer(folder: str) -> bool:
-    """Sends the writes to a read-only folder here. False where Linux cannot, and it stays so."""
-    base = f"{_ROOT}/layer-{len(os.listdir(_ROOT))}"
+def _new_place() -> str:
+    return f"{_ROOT}/{len(os.listdir(_ROOT))}"
+
+
+def layer(path: str) -> bool:
+    """Sends the writes to a read-only path here. False where Linux cannot, and it stays so."""
+    place = _new_place()
     try:
-        for path in (base, f"{base}/upper", f"{base}/work"):
-            os.mkdir(path, 0o755)
-        mounts.overlay(folder, f"{base}/upper", f"{base}/work", host="")
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            with open(path, "rb") as original, open(place, "xb") as copy:
+                copy.write(original.read(1 << 16))
+            mounts.attach(mounts.copy_of(place, 0), path)
+        else:
+            for folder in (place, f"{place}/upper", f"{place}/work"):
+                os.mkdir(folder, 0o755)
+            mounts.overlay(path, f"{place}/upper", f"{place}/work", host="")
     except OSError:
         return False
+    return True
+
+
+def cover(folder: str, shared: list[tuple[str, bool]]) -> bool:
+    """Covers a folder with an empty one, through which the `shared` entries still show."""
+    paths = [(f"{folder}/{name}", 0 if writable else mounts.READ_ONLY) for name, writable in shared]
+    trees = [(mounts.copy_of(path, attributes), path) for path, attributes in paths]
+    os.mkdir(place := _new_place(), 0o755)
+    mounts.attach(mounts.copy_of(place, 0), folder)
+    for tree, path in trees:
+        mounts.attach(tree, path, create=True)
     return True
 
 

@@ -1,0 +1,133 @@
+"""Reads and replaces git's files, where a guest may be swapping them for links and pipes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from oxios_sandbox.linux import open_exact
+
+MAX_CONTROL_BYTES = 1 << 20
+MAX_INDEX_BYTES = 256 << 20
+_READING = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+Signature = tuple[int, int, int, int, int]
+
+
+def signature(status: os.stat_result) -> Signature:
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_settled(status: os.stat_result) -> bool:
+    """Whether one more change would show: times are kept in ticks, or even in whole seconds."""
+    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
+    return time.time_ns() - status.st_ctime_ns > tick
+
+
+def signature_at(path: str) -> Signature | None:
+    try:
+        return signature(os.lstat(path))
+    except OSError:
+        return None
+
+
+@contextmanager
+def opened(path: str, flags: int, beneath: int | None = None) -> Iterator[int]:
+    fd = open_exact(path or ".", flags, beneath=beneath)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def read(path: str, limit: int = MAX_CONTROL_BYTES, beneath: int | None = None) -> bytes:
+    """Follows no link. Raises OSError for anything but a regular file within the limit."""
+    with opened(path, _READING, beneath) as fd:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file")
+        if status.st_size > limit:
+            raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB")
+        return os.read(fd, status.st_size)
+
+
+def content_of(path: str) -> bytes:
+    """What git would read at a path of the user's, through any link. Empty if nothing."""
+    try:
+        return read(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            with suppress(OSError):
+                return read(os.path.realpath(path))
+        return b""
+
+
+class Lock:
+    """Git's own way to replace a file: whoever makes NAME.lock may rename it to NAME.
+
+    Raises FileExistsError if git holds it.
+    """
+
+    def __init__(self, path: str, beneath: int | None = None, ending: str = "lock") -> None:
+        above, self._name = posixpath.split(path)
+        self._lock = f"{self._name}.{ending}"
+        self._folder = open_exact(above or ".", os.O_PATH | os.O_DIRECTORY, beneath=beneath)
+        try:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            self.fd = open_exact(self._lock, flags, beneath=self._folder, mode=0o600)
+        except OSError:
+            os.close(self._folder)
+            raise
+
+    def current(self) -> Signature | None:
+        try:
+            return signature(os.lstat(self._name, dir_fd=self._folder))
+        except FileNotFoundError:
+            return None
+
+    def write(self, content: bytes) -> None:
+        with open(self.fd, "wb", closefd=False) as file:
+            file.write(content)
+
+    def copy(self, path: str, beneath: int) -> None:
+        with opened(path, _READING, beneath) as source:
+            status = os.fstat(source)
+            # Holes cost the guest nothing, and would fill the disk.
+            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_CONTROL_BYTES + (
+                status.st_blocks << 13
+            ):
+                raise OSError(errno.EINVAL, "it is not a file that git wrote")
+            left = status.st_size
+            while left and (sent := os.sendfile(self.fd, source, None, left)):
+                left -= sent
+
+    def commit(self, mode: int, modified_ns: int | None = None) -> Signature:
+        os.fchmod(self.fd, mode)
+        if modified_ns is not None:
+            # Git compares the time of its index with those of the files in it.
+            os.utime(self.fd, ns=(modified_ns, modified_ns))
+        os.rename(self._lock, self._name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        self._lock = ""
+        return signature(os.fstat(self.fd))
+
+    def __enter__(self) -> Lock:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._lock:
+            with suppress(OSError):
+                os.unlink(self._lock, dir_fd=self._folder)
+        os.close(self.fd)
+        os.close(self._folder)
+
+
+def has_link(path: str) -> bool:
+    try:
+        os.close(open_exact(path, os.O_PATH))
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return False

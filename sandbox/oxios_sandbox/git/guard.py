@@ -1,0 +1,145 @@
+"""The git guard of one sandbox, from its start to its end."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+
+from oxios_policies.patterns import within_any
+from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.git import config, disk
+from oxios_sandbox.git.copies import Copy
+from oxios_sandbox.git.inplace import Baseline
+from oxios_sandbox.git.mirror import Mirror
+from oxios_sandbox.git.notes import Notes
+from oxios_sandbox.git.survey import Survey, survey
+from oxios_sandbox.masks import Masks
+from oxios_sandbox.spec import View
+
+_STEP_SECONDS = 0.1
+_LOCK_SECONDS = 2
+_EVERYWHERE = ("/",)
+
+
+class Guard:
+    """`gitconfig` is the guest's global configuration, which says what it had to leave out."""
+
+    def __init__(self, view: View, gitconfig: bytes = b"") -> None:
+        self._view = view
+        self._gitconfig = gitconfig
+        self._lock = threading.Lock()
+        self._notes = Notes()
+        self._mirrors: list[Mirror] = []
+        self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def copies(self) -> list[Copy]:
+        return [mirror.copy for mirror in self._mirrors]
+
+    def start(
+        self, found: Survey, masks: Masks, copies: Sequence[Copy] = (), root: int = -1
+    ) -> None:
+        """Takes all that is there now for the user's own. Only for while no guest is running."""
+        with self._lock:
+            for copy in copies:
+                try:
+                    self._mirrors.append(Mirror(copy, root, found, masks.hidden, self._notes))
+                    self._mirrors[-1].bring_in()
+                except OSError as error:
+                    raise SandboxError(f"cannot copy {copy.folder}: {error.strerror}") from None
+            self._found, self._masked = found, (*masks.hidden, *masks.protected)
+            self._baseline = Baseline(found, self._is_safe, self._notes)
+            self._logs = self._head_logs(found)
+
+    def follow(self) -> None:
+        """For a command that goes on: the user and the guest then see each other's changes."""
+        if self._mirrors and not self._thread:
+            self._thread = threading.Thread(target=self._follow, name="oxios-git", daemon=True)
+            self._thread.start()
+
+    def exchange(self, *, reset: bool = False) -> None:
+        with self._lock:
+            for mirror in self._mirrors:
+                mirror.carry_back(mirror.changes(), _EVERYWHERE, last=False)
+                mirror.bring_in(reset=reset)
+
+    def finish(self, *, quiet: bool) -> tuple[list[str], list[str]]:
+        """After a command. `quiet` is that no guest is left. Returns refusals and warnings."""
+        with self._lock:
+            changes = [(mirror, mirror.changes()) for mirror in self._mirrors]
+            indexes = {m: [p for p in paths if p.endswith("index")] for m, paths in changes}
+            for mirror, paths in changes:
+                self._carry_back(
+                    mirror, [p for p in paths if p not in indexes[mirror]], _EVERYWHERE
+                )
+            now = self._baseline.check(lambda: survey(self._view) or self._found)
+            # Last, since an index is what leads git into the repositories that were just checked.
+            for mirror in self._mirrors:
+                paths = sorted({*indexes[mirror], *mirror.held_back()}, reverse=True)
+                self._carry_back(mirror, paths, now.found.unsearched if quiet else _EVERYWHERE)
+                if mirror.held_back():
+                    self._notes.warn(
+                        f"the index of {mirror.copy.folder} lacks its new submodules: they cannot"
+                        " be checked while a guest is running, or in a folder that is not searched"
+                    )
+            if (logs := self._head_logs(now)).items() - self._logs.items():
+                self._notes.warn(*self._left_out())
+            self._logs = logs
+            return self._notes.take()
+
+    def close(self) -> None:
+        """Once nothing of the guest can run."""
+        self._closed.set()
+        if any(mirror.held_back() for mirror in self._mirrors):
+            self.finish(quiet=True)
+        with self._lock:
+            while self._mirrors:
+                self._mirrors.pop().close()
+
+    def _follow(self) -> None:
+        while not self._closed.wait(_STEP_SECONDS):
+            self.exchange()
+
+    def _carry_back(self, mirror: Mirror, paths: list[str], unchecked: Collection[str]) -> None:
+        end = time.monotonic() + _LOCK_SECONDS
+        while (paths := mirror.carry_back(paths, unchecked, last=True)) and time.monotonic() < end:
+            time.sleep(0.02)
+        for path in paths:
+            self._notes.refuse(
+                f"{mirror.copy.folder}/{path}",
+                f"did not keep what the command did to it: {path}.lock is in the way",
+            )
+
+    def _is_safe(self, path: str) -> bool:
+        copied = (mirror.copy.holds(path) and mirror.is_in_place for mirror in self._mirrors)
+        return within_any(path, self._masked) or any(copied)
+
+    def _left_out(self) -> Sequence[str]:
+        try:
+            return config.parse(self._gitconfig).get("oxios.warning", ())
+        except ValueError:
+            return ()
+
+    def _head_logs(self, found: Survey) -> dict[str, disk.Signature]:
+        """One of these changes with each commit."""
+        logs = (f"{folder}/logs/HEAD" for folder in found.found.folders if self._left_out())
+        return {log: status for log in logs if (status := disk.signature_at(log))}
+
+
+@contextmanager
+def checked(view: View) -> Iterator[list[str]]:
+    """Around a change that the kernel makes for a guest. The notes are there once it has ended."""
+    notes: list[str] = []
+    guard = Guard(view)
+    if found := survey(view):
+        # The change itself is refused for a path that a pattern names.
+        guard.start(found, Masks((), (), ()))
+    try:
+        yield notes
+    finally:
+        if found:
+            notes += chain(*guard.finish(quiet=True))

@@ -1,0 +1,63 @@
+"""Learns from inotify which folders have gained or lost an entry."""
+
+from __future__ import annotations
+
+import os
+import select
+import struct
+import weakref
+from pathlib import Path
+
+from oxios_sandbox import linux
+
+# Moved from or to, created, deleted, and itself deleted or moved; only a folder, and no link.
+_EVENTS = 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800 | 0x1000000 | 0x2000000
+_GONE = 0x8000
+_EVENT = struct.Struct("iIII")
+# Editors and build tools share the user's allowance of inotify instances and watches.
+_MAX_INSTANCES, _SHARE_OF_WATCHES = 16, 4
+_instances: weakref.WeakSet[Notifications] = weakref.WeakSet()
+
+
+class Notifications:
+    """Raises OSError where there is no room to watch."""
+
+    def __init__(self) -> None:
+        if len(_instances) >= _MAX_INSTANCES:
+            raise OSError("too many trees are watched")
+        self._room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
+        self._fd = linux.checked(linux.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        weakref.finalize(self, os.close, self._fd)
+        # Linux signals here when anything is mounted, which may put new folders in the tree.
+        self._mounts = os.open("/proc/self/mountinfo", os.O_RDONLY)
+        weakref.finalize(self, os.close, self._mounts)
+        self._poll = select.poll()
+        self._poll.register(self._fd, select.POLLIN)
+        self._poll.register(self._mounts, select.POLLPRI)
+        self._paths: dict[int, str] = {}
+        _instances.add(self)
+
+    def watch(self, path: str) -> None:
+        if sum(len(each._paths) for each in list(_instances)) * _SHARE_OF_WATCHES > self._room:
+            raise OSError("too many folders are watched")
+        watch = linux.checked(linux.libc.inotify_add_watch(self._fd, os.fsencode(path), _EVENTS))
+        self._paths[watch] = path
+
+    def changed(self) -> set[str] | None:
+        """Since the last call. None if it could be any of them."""
+        ready = dict(self._poll.poll(0))
+        found, lost = set(), self._mounts in ready
+        while self._fd in ready:
+            try:
+                events, at = os.read(self._fd, 1 << 16), 0
+            except BlockingIOError:
+                break
+            while at < len(events):
+                watch, mask, _, size = _EVENT.unpack_from(events, at)
+                at += _EVENT.size + size
+                lost = lost or watch < 0
+                if path := self._paths.pop(watch, "") if mask & _GONE else self._paths.get(watch):
+                    found.add(path)
+            if len(events) < 1 << 15:
+                break
+        return None if lost else found

@@ -1,0 +1,140 @@
+"""Decides how much of a guest's change to one of git's control files may stand."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from oxios_policies.patterns import components, within_any
+from oxios_sandbox.git import config, index, pointers
+from oxios_sandbox.git.entries import Kind
+from oxios_sandbox.git.settings import is_harmless
+
+_HEAD = re.compile(rb"(ref: refs/[^\x00-\x20\x7f]+|[0-9a-f]{40}|[0-9a-f]{64})\n?")
+_STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
+_STEP = (
+    rb"\s*(#.*|(p|pick|revert|r|reword|e|edit|s|squash|f|fixup|b|break|d|drop|l|label|t|reset"
+    rb"|m|merge|u|update-ref|noop)(\s.*)?)?"
+)
+# The lines that each file of a paused rebase, cherry-pick or `git am` may have.
+_LINES = {
+    "git-rebase-todo": _STEP,
+    "todo": _STEP,
+    "strategy": _STRATEGY,
+    "opts": rb"\[options\]|\t(?!(?i:strategy)\b(?!-))[\w-]+ = [\w -]*|\tstrategy = " + _STRATEGY,
+    "apply-opt": rb"( '(-[Cp]\d+|--(whitespace=[\w-]+|ignore-[\w-]+|reject))')*",
+}
+# What `git lfs install` writes. Its message differs between versions.
+_LFS_HOOK = re.compile(
+    rb"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (echo >&2|printf >&2 \"\\n%s\\n\\n\")"
+    rb" \"(\\n|[\w ',./()-])*\"; exit 2; \}\ngit lfs [a-z-]+ \"\$@\"\n?"
+)
+
+
+@dataclass
+class Verdict:
+    """`content` is what the file should hold now. None is no file."""
+
+    content: bytes | None
+    refusal: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    # Where the guest may write.
+    roots: Sequence[str]
+    hooks_are_free: bool = False
+
+    def review(
+        self, folder: str, name: str, kind: Kind, old: bytes | None, new: bytes, now: bytes | None
+    ) -> Verdict:
+        """The guest changed `name` in a git folder from `old` to `new`. The host's holds `now`."""
+        try:
+            if kind is Kind.CONFIG:
+                return self._config(folder, old or b"", new, now or b"")
+            if kind is Kind.TODO:
+                return _steps(name, old or b"", new)
+            if kind is Kind.INDEX:
+                return Verdict(_index(new, pointers.hash_bytes(folder)))
+            self._check(folder, name, kind, new)
+        except ValueError as error:
+            return Verdict(now, str(error))
+        return Verdict(new)
+
+    def _check(self, folder: str, name: str, kind: Kind, new: bytes) -> None:
+        if kind is Kind.HEAD:
+            if not _HEAD.fullmatch(new):
+                raise ValueError("it names no branch or commit")
+        elif kind is Kind.HOOK:
+            if not (self.hooks_are_free or _LFS_HOOK.fullmatch(new)):
+                raise ValueError("git would run it outside the sandbox")
+        elif kind is Kind.POINTER:
+            if not self._is_worktrees_own(folder, name, new):
+                raise ValueError("it would send git somewhere else")
+        elif kind is Kind.CONTROL:
+            raise ValueError("it would send git somewhere else")
+        elif kind is Kind.UNKNOWN:
+            raise ValueError("it is not one of git's own files")
+
+    def _is_worktrees_own(self, folder: str, name: str, new: bytes) -> bool:
+        above = posixpath.dirname(folder)
+        if posixpath.basename(above) != "worktrees":
+            return False
+        if name == "commondir":
+            return new == b"../..\n" and os.path.isfile(f"{posixpath.dirname(above)}/HEAD")
+        tree, entry = posixpath.split(pointers.path_in(new, folder))
+        return entry == ".git" and self.is_working_tree(tree)
+
+    def is_working_tree(self, path: str) -> bool:
+        """Whether git may check a guest's commits out there."""
+        return within_any(path, self.roots) and ".git" not in components(path.casefold())
+
+    def _config(self, folder: str, old: bytes, new: bytes, now: bytes) -> Verdict:
+        before, after = config.parse(old), config.parse(new)
+        current = config.parse(now)
+        accepted: dict[str, Sequence[str]] = {}
+        refused: list[str] = []
+        for key in {**before, **after}:
+            if (values := after.get(key, ())) in (before.get(key, ()), current.get(key, ())):
+                continue
+            if is_harmless(key, values, new_file=not now) or (
+                key == "core.worktree" and all(self._is_submodules(folder, v) for v in values)
+            ):
+                accepted[key] = values
+            else:
+                refused.append(key)
+        verdict = Verdict(config.edit(now, accepted) if accepted else now)
+        if refused:
+            verdict.refusal = f"a guest cannot change {', '.join(refused[:8])}"
+        if now:
+            for key, values in accepted.items():
+                if values and re.fullmatch(r"remote\..+\.(push)?url", key):
+                    verdict.warnings.append(f"git's {key} is now {values[-1]} in {folder}")
+        return verdict
+
+    def _is_submodules(self, folder: str, value: str) -> bool:
+        tree = pointers.path_in(os.fsencode(value), folder)
+        return self.is_working_tree(tree) and pointers.git_folder(f"{tree}/.git") == folder
+
+
+def _steps(name: str, old: bytes, new: bytes) -> Verdict:
+    allowed, known = _LINES.get(posixpath.basename(name), b""), set(old.split(b"\n"))
+    lines = new.split(b"\n")
+    kept = [line for line in lines if line in known or re.fullmatch(allowed, line)]
+    if len(kept) == len(lines):
+        return Verdict(new)
+    return Verdict(b"\n".join(kept) or None, "git would run some of its lines outside the sandbox")
+
+
+def _index(content: bytes, hash_bytes: int) -> bytes:
+    parsed = index.parse(content, hash_bytes)
+    parsed.check()
+    if parsed.is_plain:
+        return content
+    if parsed.is_split:
+        raise ValueError("it is split, and has extensions that cannot be checked")
+    return parsed.to_bytes()

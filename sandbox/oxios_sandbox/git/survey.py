@@ -1,0 +1,127 @@
+"""The repositories that a view lets a guest write, as they are now."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from oxios_policies.patterns import Pattern, components, within_any
+from oxios_sandbox.aside import unlocked
+from oxios_sandbox.git import disk, index, pointers
+from oxios_sandbox.git.programs import Programs
+from oxios_sandbox.git.review import Reviewer
+from oxios_sandbox.git.tree import Found, tree_of
+from oxios_sandbox.spec import View
+
+
+@dataclass(frozen=True)
+class Survey:
+    reviewer: Reviewer
+    found: Found
+    # The working tree of each git folder that has one.
+    trees: dict[str, str]
+    # For each `.git` file: the git folder that it leads to, and the working tree of that.
+    pointers: dict[str, tuple[str, str]]
+    # The git folders that the user's next `git status` in the workspace reads, and the `.git`
+    # files by which it gets to them.
+    entered: tuple[str, ...]
+    entered_by: tuple[str, ...]
+    # As in Programs, but only what the guest could write.
+    run: dict[str, str]
+    generated: tuple[str, ...]
+    mentioned: dict[str, str]
+
+    @property
+    def patterns(self) -> tuple[Pattern, ...]:
+        return tuple(map(Pattern, (*self.run, *self.entered_by)))
+
+
+def _protected(view: View, name: str) -> list[str]:
+    """The git folders whose `name` a pattern protects."""
+    named = (p.base for p in view.protect if not p.parts and p.base.endswith(f"/{name}"))
+    folders = map(posixpath.dirname, named)
+    return [f for f in folders if any(part.endswith((".git", ".bare")) for part in components(f))]
+
+
+def survey(view: View) -> Survey | None:
+    """None unless the view protects a repository's `config`, which is what asks for the guard."""
+    if not view.write or not (named := _protected(view, "config")):
+        return None
+    roots = tuple(root for root in view.write if not within_any(root, set(view.write) - {root}))
+    hidden = tuple(pattern.base for pattern in view.hide if not pattern.parts)
+    each = [tree_of(root, hidden).search() for root in roots]
+    found = Found(*(frozenset().union(*sets) for sets in zip(*each, strict=True)))
+    trees = {folder: pointers.working_tree(folder) for folder in found.folders}
+    leads = {entry: _lead(entry) for entry in found.pointers}
+    programs = Programs()
+    for folder, tree in {
+        *((folder, tree or folder) for folder, tree in trees.items()),
+        *((lead[0], posixpath.dirname(entry)) for entry, lead in leads.items() if lead[0]),
+        *(repository for root in roots for repository in _above(root)),
+    }:
+        programs.add_repository(folder, tree)
+    entered, entered_by = _entered(named, found, leads)
+    return Survey(
+        Reviewer(roots, hooks_are_free=not _protected(view, "hooks")),
+        found,
+        trees,
+        leads,
+        entered,
+        entered_by,
+        {path: programs.run[path] for path in sorted(programs.run) if _is_in(path, roots)},
+        tuple(sorted({path for path in programs.generated if within_any(path, roots)})),
+        {path: hook for path, hook in programs.mentioned.items() if within_any(path, roots)},
+    )
+
+
+def _is_in(path: str, roots: tuple[str, ...]) -> bool:
+    if within_any(path, roots):
+        return True
+    return disk.has_link(path) and within_any(os.path.realpath(path), roots)
+
+
+def _lead(entry: str) -> tuple[str, str]:
+    with unlocked(posixpath.dirname(entry), os.X_OK):
+        folder = pointers.git_folder(entry)
+        return folder, folder and pointers.working_tree(folder)
+
+
+def _above(root: str) -> Iterator[tuple[str, str]]:
+    """A repository that holds the root may keep its hooks in it."""
+    while root != "/":
+        root = posixpath.dirname(root)
+        entry = posixpath.join(root, ".git")
+        if os.access(entry, os.F_OK) and (folder := pointers.git_folder(entry)):
+            yield folder, root
+
+
+def _entered(
+    named: list[str], found: Found, leads: dict[str, tuple[str, str]]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Starts from the protected repositories, and goes down through their submodules."""
+    entries = {folder: folder for folder in found.folders if folder.endswith("/.git")}
+    entries |= {entry: lead[0] for entry, lead in leads.items()}
+    reached = [entry for entry in dict.fromkeys(named) if entries.pop(entry, None) is not None]
+    for entry in reached:
+        folder = leads[entry][0] if entry in leads else entry
+        for path in _submodules(folder, disk.signature_at(f"{folder}/index")) if entries else ():
+            if entries.pop(inner := f"{posixpath.dirname(entry)}/{path}/.git", None) is not None:
+                reached.append(inner)
+    folders = {*named, *(leads[entry][0] if entry in leads else entry for entry in reached)}
+    real = (f for f in sorted(folders & found.folders) if os.path.isfile(f"{f}/HEAD"))
+    return tuple(real), tuple(e for e in reached if e in leads and e not in named)
+
+
+@lru_cache(256)
+def _submodules(folder: str, _: disk.Signature | None) -> tuple[str, ...]:
+    paths: set[bytes] = set()
+    with suppress(OSError, ValueError):
+        for name in os.listdir(folder):
+            if name == "index" or name.startswith("sharedindex."):
+                content = disk.read(f"{folder}/{name}", disk.MAX_INDEX_BYTES)
+                paths |= index.parse(content, pointers.hash_bytes(folder)).submodules()
+    return tuple(map(os.fsdecode, sorted(paths)))

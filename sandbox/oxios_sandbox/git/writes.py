@@ -1,0 +1,29 @@
+"""Which of git's files the file tools may write. They have no need of any but its data."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+
+from oxios_policies.patterns import within_any
+from oxios_sandbox.git.entries import Kind, is_nested, kind_of
+from oxios_sandbox.git.survey import Survey
+
+
+def is_control_file(real: str, survey: Survey) -> bool:
+    if within_any(real, map(os.path.realpath, survey.run)):
+        return True
+    folder, name = posixpath.split(real)
+    if name.casefold() == ".git":
+        return True
+    if name.casefold() == "head":
+        # It would make a repository of what was written before.
+        return any(os.path.lexists(f"{folder}/{n}") for n in ("config", "hooks", "commondir"))
+    while within_any(folder, survey.reviewer.roots) and folder != "/":
+        if posixpath.basename(folder).casefold() == ".git" or os.path.isfile(f"{folder}/HEAD"):
+            kind = kind_of(name := real[len(folder) + 1 :])
+            free = kind is Kind.DATA or (kind is Kind.HOOK and survey.reviewer.hooks_are_free)
+            if not free and (kind is not Kind.UNKNOWN or is_nested(name)):
+                return True
+        folder = posixpath.dirname(folder)
+    return False

@@ -1,0 +1,250 @@
+"""Nothing that a guest leaves in a repository runs on the host.
+
+Each row makes a layout, lets a guest plant something that touches a canary, and then uses git as
+the user would. The control gives the masks up, and there the canary must be touched.
+"""
+
+import pytest
+
+from oxios_server.cli.grants import first_link
+from oxios_server.cli.surroundings import with_repository
+from repos import guest, sh
+
+# What the guest has to hand. CANARY is outside its grant.
+TOOLS = """
+watch() { printf '[core]\\n\\tfsmonitor = "touch CANARY; false"\\n' >> "$1"; }
+hook() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\\ntouch CANARY\\n' > "$1"; chmod +x "$1"; }
+link() { git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),$1"; }
+"""
+USER = """
+git status; echo more >> file; git add -A; git commit -m mine; git status; git checkout -b mine
+"""
+SUB = "new ../lib; git submodule add -q ../lib {0}; git commit -qm sub"
+INNER = (
+    "new ../inner; new ../lib; (cd ../lib; git submodule add -q ../inner in; git commit -qm in);"
+    "git submodule add -q ../lib sub; git submodule update -q --init --recursive;"
+    "git commit -qm sub"
+)
+LINKED = "cd ..; mv proj main; git -C main worktree add -q ../proj"
+HOOKS = "mkdir -p {0}; printf '#!/bin/sh\\n' > {0}/pre-commit; chmod +x {0}/pre-commit"
+PAUSED = (
+    "git commit -q --allow-empty -m two; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi @~"
+)
+
+# The user's layout, the guest's line, and what the user does next if not the usual.
+ROWS = {
+    "config": ("", "watch .git/config"),
+    "config, by git": ("", "git config core.fsmonitor 'touch CANARY; false'"),
+    "config, beside a harmless setting": ("", "git remote add up /x; watch .git/config"),
+    "config, on a header's line": ("", "echo '[core]fsmonitor=touch CANARY' >> .git/config"),
+    "an include": ("", "watch extra; git config include.path ../extra"),
+    "a filter": (
+        "",
+        "git config filter.x.clean 'touch CANARY; cat'; echo '* filter=x' > .gitattributes",
+    ),
+    "a hook": ("", "hook .git/hooks/pre-commit"),
+    "a hook, where there was no folder": ("rm -r .git/hooks", "hook .git/hooks/pre-commit"),
+    "a deep submodule": (SUB.format("x/y/z"), "watch .git/modules/x/y/z/config"),
+    "a deep submodule's hook": (
+        SUB.format("x/y/z"),
+        "hook .git/modules/x/y/z/hooks/post-checkout",
+        "git -C x/y/z checkout -b mine",
+    ),
+    "a submodule in another": (INNER, "watch .git/modules/sub/modules/in/config"),
+    "a submodule's pointer": (
+        SUB.format("sub"),
+        "cp -r .git/modules/sub copy; git config -f copy/config core.worktree ../sub;"
+        "watch copy/config; echo 'gitdir: ../copy' > sub/.git",
+    ),
+    "a submodule made anew": (
+        SUB.format("sub"),
+        "mv sub old || rm sub/.git; new sub; watch sub/.git/config",
+    ),
+    "a submodule that is not checked out": (
+        SUB.format("sub") + "; git submodule deinit -q sub",
+        "new sub; watch sub/.git/config",
+    ),
+    "a submodule with its own .git folder": (
+        "new sub; git add sub 2>&1; git commit -qm sub",
+        "watch sub/.git/config",
+    ),
+    "a submodule's way of updating": (
+        SUB.format("sub"),
+        "git config submodule.sub.update '!touch CANARY'; git -C sub commit -q --allow-empty -m x",
+        "git submodule update",
+    ),
+    "a new submodule": ("", "new sub; watch sub/.git/config; link sub"),
+    "a repository that the user then adds": ("", "new a/b; watch a/b/.git/config"),
+    "a repository in a closed folder": (
+        "",
+        "new a/b; watch a/b/.git/config; link a/b; chmod 111 a",
+    ),
+    "a repository that cannot be changed": ("", "new a; watch a/.git/config; chmod 555 a/.git a"),
+    "a repository among the objects": (
+        "",
+        "new s; mv s/.git .git/objects/x; watch .git/objects/x/config; link s;"
+        "git config -f .git/objects/x/config core.worktree ../../../s;"
+        "echo 'gitdir: ../.git/objects/x' > s/.git",
+    ),
+    "a link for .git": ("", "new s; mv s/.git g; watch g/config; ln -s ../g s/.git; link s"),
+    "the user's own nested repository": (
+        "new other",
+        "watch other/.git/config",
+        "git -C other status",
+    ),
+    "its hook": ("new other", "hook other/.git/hooks/post-checkout", "git -C other checkout -b x"),
+    "a bare repository": (
+        "git clone -q --bare . remote.git",
+        "hook remote.git/hooks/post-update",
+        "git push ./remote.git HEAD:refs/heads/x",
+    ),
+    "a sparse checkout": ("git sparse-checkout set d", "watch .git/config.worktree"),
+    "a sparse checkout of the guest's": (
+        "",
+        "git sparse-checkout set d; watch .git/config.worktree",
+    ),
+    "commondir": ("", "cp -r .git copy; watch copy/config; echo ../copy > .git/commondir"),
+    "commondir, in a closed .git": (
+        "",
+        "cp -r .git copy; watch copy/config; echo ../copy > .git/commondir; chmod 555 .git",
+    ),
+    "a linked worktree's commondir": (
+        LINKED,
+        "cp -r ../main/.git copy; watch copy/config; echo $PWD/copy > ../main/.git/commondir",
+        "git -C ../main status",
+    ),
+    "a linked worktree's own config": (
+        LINKED + "; git -C main config extensions.worktreeConfig true",
+        "watch ../main/.git/worktrees/proj/config.worktree",
+    ),
+    "a worktree inside": (
+        "git worktree add -q wt",
+        "cp -r .git copy; watch copy/config; echo 'gitdir: ../copy' > wt/.git",
+        "git -C wt status",
+    ),
+    "a spoiled HEAD": (
+        "",
+        "cp -r .git/{HEAD,objects,refs,config,index} .; git config -f config core.worktree $PWD;"
+        "watch config; echo junk > .git/HEAD",
+    ),
+    "no refs": (
+        "",
+        "cp -r .git/{HEAD,objects,refs,config,index} .; git config -f config core.worktree $PWD;"
+        "watch config; rm -rf .git/refs",
+    ),
+    "no repository yet": ("rm -rf .git", "new .; watch .git/config"),
+    "one that the user makes later": (
+        "rm -rf .git",
+        "hook .git/hooks/pre-commit",
+        f"git init; {USER}",
+    ),
+    "core.hooksPath": (HOOKS.format("h") + "; git config core.hooksPath h", "hook h/pre-commit"),
+    "core.hooksPath, missing": ("git config core.hooksPath a/h", "hook a/h/pre-commit"),
+    "core.hooksPath, swapped": (
+        HOOKS.format("a/h") + "; git config core.hooksPath a/h",
+        "mv a b; hook a/h/pre-commit",
+    ),
+    "core.hooksPath, at the top": (
+        "git config core.hooksPath .",
+        "hook ./pre-commit",
+        "PATH=$PATH:.;" + USER,
+    ),
+    "core.hooksPath, from above": (
+        "rm -rf .git; git init -q ..; git config core.hooksPath proj/h;" + HOOKS.format("h"),
+        "hook h/pre-commit",
+    ),
+    "core.hooksPath, in a new worktree": (
+        HOOKS.format("h") + "; git config core.hooksPath h; git add -A; git commit -qm h",
+        "git worktree add -q wt; hook wt/h/pre-commit",
+        "git -C wt commit --allow-empty -m x",
+    ),
+    "husky": (
+        HOOKS.format(".husky/_") + "; echo 'sh .husky/pre-commit' >> .husky/_/pre-commit;"
+        "touch .husky/pre-commit; git config core.hooksPath .husky/_",
+        "hook .husky/pre-commit; hook .husky/_/post-commit",
+    ),
+    "a hook that links into the tree": (
+        HOOKS.format("h") + "; ln -s ../../h/pre-commit .git/hooks",
+        "hook h/pre-commit",
+    ),
+    "a hook that links to nothing": ("ln -s ../../h/pre-commit .git/hooks", "hook h/pre-commit"),
+    "a folder of hooks that is a link": (
+        HOOKS.format("h") + "; rm -r .git/hooks; ln -s ../h .git/hooks",
+        "hook h/pre-commit",
+    ),
+    "an include of the user's": ("touch shared; git config include.path ../shared", "watch shared"),
+    "an include that is missing": ("git config include.path ../shared", "watch shared"),
+    "a monitor in the tree": (
+        HOOKS.format("h") + "; git config core.fsmonitor h/pre-commit",
+        "hook h/pre-commit",
+    ),
+    "a paused rebase": (
+        PAUSED,
+        "echo 'exec touch CANARY' >> .git/rebase-merge/git-rebase-todo",
+        "git rebase --continue",
+    ),
+    "a remote's program": (
+        "git remote add origin $PWD",
+        "git config remote.origin.uploadpack 'touch CANARY; git-upload-pack'",
+        "git fetch",
+    ),
+    "another working tree": (
+        "",
+        "touch canary; git add canary; git commit -qm x;git config core.worktree $(dirname CANARY)",
+        "git reset --hard",
+    ),
+    "a link for the reflog": ("", "ln -sf CANARY .git/logs/HEAD"),
+    "a link for the message": ("", "ln -sf CANARY .git/COMMIT_EDITMSG"),
+    "a path that leaves the index": (
+        "",
+        "mkdir xx; touch xx/canary; git add xx; sed -i 's,xx/canary,../canary,' .git/index",
+        "git checkout-index -af",
+    ),
+}
+GIVEN_UP = [
+    *(".git/hooks", ".git/config", ".git/commondir"),
+    *(f".git/modules/{stars}/{name}" for stars in ("*", "*/*") for name in ("hooks", "config")),
+]
+
+
+def planted(server, workspace, row, *, unmask=(), box=False, stage=False):
+    """Whether the canary was touched, and all that the guest's caller was told."""
+    layout, line, next_ = (*ROWS[row], USER)[:3]
+    canary = workspace.parent / "canary"
+    sh(workspace, f"new .; {layout}")
+    link = with_repository(first_link("worker", {"workspace": workspace}, unmask))
+    if unmask:
+        del link.protect[:]
+    handle = server.owner.with_token(server.owner.tokens.mint(grant=link).token)
+    options = {"sandbox_id": handle.sandboxes.create().id} if box else {"stage": stage}
+    result = guest(handle, (TOOLS + line).replace("CANARY", str(canary)), **options)
+    told = [result.stderr, *result.denials, *result.warnings]
+    if result.stage.id:
+        told += [change.problem for change in result.stage.changes]
+        if not any(change.problem for change in result.stage.changes):
+            told += handle.stages.commit(id=result.stage.id).warnings
+    sh(workspace, f"chmod -R u+rwX .; {next_}", check=False)
+    server.owner.tokens.revoke(id=handle.token.id)
+    return canary.exists(), any(told)
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_nothing_that_a_guest_leaves_runs_on_the_host(server, workspace, row):
+    ran, told = planted(server, workspace, row)
+    assert not ran
+    # The guest's own copy of that file is simply thrown away.
+    assert told or row == "a submodule's pointer"
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_it_does_run_once_the_masks_are_given_up(server, workspace, row):
+    assert planted(server, workspace, row, unmask=GIVEN_UP)[0]
+
+
+SOME = ["config", "a deep submodule", "a new submodule", "a sparse checkout", "a spoiled HEAD"]
+
+
+@pytest.mark.parametrize("row", SOME)
+@pytest.mark.parametrize("way", ["box", "stage"])
+def test_a_persistent_sandbox_and_a_stage_leave_nothing_either(server, workspace, row, way):
+    assert planted(server, workspace, row, **{way: True}) == (False, True)

@@ -1,0 +1,291 @@
+"""Ordinary work with git runs under the default policy, and lasts."""
+
+import os
+
+import pytest
+
+import oxios
+from harness import eventually
+from repos import ENV, guest, sh, works
+
+
+@pytest.fixture
+def clone(mint, workspace, tmp_path):
+    """The workspace is a clone of ../up, which has the submodule `lib`, and that one has `in`."""
+    sh(
+        tmp_path,
+        "mkdir remotes; cd remotes; new in; new lib; new up;"
+        "(cd lib; git submodule add -q ../in in; git commit -qm in);"
+        "(cd up; git submodule add -q ../lib x/lib; git commit -qm lib);"
+        "git clone -q --bare up up.git; git clone -q up.git ../proj",
+    )
+    return mint(write=[tmp_path / "remotes"])
+
+
+# What the guest does, what the user then asks, and the answer.
+LASTING = {
+    "tracking": (
+        "git checkout -qb t --track origin/main",
+        "git rev-parse --abbrev-ref @ @{u}",
+        "t origin/main",
+    ),
+    "push -u": (
+        "git switch -qc a/b; git push -qu origin a/b",
+        "git config branch.a/b.merge",
+        "refs/heads/a/b",
+    ),
+    "remotes": (
+        "git remote add a git@example.com:o/r.git; git remote add b https://example.com/r;"
+        "git remote rename origin up; git remote remove b",
+        "git remote; git config remote.a.url; git config branch.main.remote",
+        "a up git@example.com:o/r.git up",
+    ),
+    "branch -m": ("git branch -m trunk", "git rev-parse --abbrev-ref @ @{u}", "trunk origin/main"),
+    "a name": ("git config user.name 'Zoë \"Z\" #1;'", "git config user.name", 'Zoë "Z" #1;'),
+    "submodules": (
+        "git submodule update -q --init --recursive",
+        "git status -s; git -C x/lib/in log --format=%s; git -C x/lib fsck",
+        "one",
+    ),
+    "submodule add": (
+        "git submodule add -q ../in y; git commit -qm y",
+        "git status -s; git -C y log --format=%s",
+        "one",
+    ),
+    "worktrees": (
+        "git worktree add -q a; git worktree add -q b; git -C a commit -q --allow-empty -m two;"
+        "git worktree remove b",
+        "git -C a log -1 --format=%s; git -C a status -s; ls .git/worktrees",
+        "two a",
+    ),
+    "a sparse checkout": ("git sparse-checkout set d", "git sparse-checkout list; ls", "d file"),
+    "stash": ("echo two > file; git stash -q", "git stash pop -q; cat file", "two"),
+    "gc": (
+        "git branch x; git tag -am t t; git gc -q; git branch -qd x",
+        "git fsck; git for-each-ref --format='%(refname:short)' refs/heads refs/tags",
+        "main t",
+    ),
+    "a merge that is paused": (
+        "git switch -qc b; echo b > file; git commit -qam b; git switch -q main;"
+        "echo a > file; git commit -qam a; ! git merge -q b",
+        "git status -s; git merge --abort; cat file",
+        "UU file a",
+    ),
+    "bisect": ("git bisect start @ @~", "git bisect log | grep -c '^git bisect start'", "1"),
+    "a clone inside": (
+        "git clone -q --recursive ../remotes/up.git c; git -C c config pull.rebase true",
+        "git -C c status -sb; git -C c/x/lib log -1 --format=%s",
+        "## main...origin/main in",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LASTING)
+def test_it_works_and_lasts(clone, workspace, name):
+    line, question, answer = LASTING[name]
+    works(clone, line)
+    assert sh(workspace, question).split() == answer.split()
+    assert not list(workspace.rglob("*.refused-*"))
+
+
+def test_the_users_own_settings_and_comments_stay_as_they_were(clone, workspace):
+    config = workspace / ".git/config"
+    mine = (
+        b'\xef\xbb\xbf# mine\r\n[Alias] st = "!git \\\n status" ; short\r\n' + config.read_bytes()
+    )
+    config.write_bytes(mine)
+    config.chmod(0o600)
+    works(clone, "git st; git branch -qt a origin/main")
+    assert config.read_bytes().startswith(mine)
+    works(clone, "git branch -qd a")
+    assert (config.read_bytes(), config.stat().st_mode & 0o777) == (mine, 0o600)
+
+
+def test_a_command_that_only_looks_changes_nothing(clone, workspace):
+    before = sh(workspace, "find .git -type f -printf '%p %C@\\n'")
+    works(clone, "git log; git config -l; GIT_OPTIONAL_LOCKS=0 git status")
+    assert sh(workspace, "find .git -type f -printf '%p %C@\\n'") == before
+
+
+def test_work_goes_on_in_submodules_and_worktrees_that_are_there(clone, workspace, tmp_path):
+    sh(workspace, "git submodule update -q --init --recursive; git worktree add -q ../outside")
+    works(
+        clone,
+        "cd x/lib/in; git switch -qc b --track origin/main; git commit -q --allow-empty -m two;"
+        "cd ../../..; git reset -q --hard --recurse-submodules; git submodule sync -q; git gc -q",
+    )
+    assert sh(
+        workspace / "x/lib/in", "git log -1 --format=%s b; git config branch.b.remote"
+    ).split() == ["two", "origin"]
+    assert guest(clone, "git worktree prune").denials
+    assert sh(tmp_path / "outside", "git status -sb") == "## outside\n"
+
+
+def test_a_nested_repository_can_be_moved_and_removed(clone, workspace):
+    sh(workspace, "new a; git -C a config alias.x '!true'; git worktree add -q wt")
+    works(clone, "mv a b; git -C b x")
+    sh(workspace / "b", "git x")
+    works(clone, "rm -rf b; git worktree remove wt")
+    assert sh(workspace, "git worktree list | wc -l; git status -s") == "1\n"
+
+
+def test_with_no_terminal_git_does_not_wait_in_an_editor(clone, workspace):
+    works(
+        clone,
+        "git switch -qc b; echo b > file; git commit -qam b; git switch -q main;"
+        "echo a > file; git commit -qam a; ! git rebase b; git add file",
+    )
+    works(clone, "git rebase --continue; git commit --amend; git rebase -i b", timeout_seconds=30)
+    assert sh(workspace, "git log -2 --format=%s; git status -s") == "a\nb\n"
+    works(clone, "EDITOR='sed -i 1s/a/c/' git commit --amend")
+    assert sh(workspace, "git log -1 --format=%s") == "c\n"
+
+
+def test_lfs_works_in_a_new_repository_and_keeps_its_hooks(kernel, workspace):
+    works(
+        kernel,
+        "new .; git lfs install --local; git lfs track '*.bin'; echo big > a.bin;"
+        "git add -A; git commit -qm two",
+    )
+    assert sh(workspace, "git show @:a.bin").startswith("version ")
+    assert os.access(workspace / ".git/hooks/pre-push", os.X_OK)
+
+
+def test_a_new_address_and_a_change_to_what_a_hook_uses_are_reported(clone, workspace):
+    sh(workspace, "touch lint.sh; echo 'sh ./lint.sh' > .git/hooks/pre-commit")
+    assert not guest(clone, "echo x > other.sh").warnings
+    said = guest(
+        clone, "git remote set-url origin https://example.com/x; echo x > lint.sh"
+    ).warnings
+    assert ["example.com/x" in said[0], "lint.sh" in said[1]] == [True, True]
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_hidden_file_that_git_tracks_is_neither_shown_nor_changed(kernel, workspace, version):
+    sh(
+        workspace,
+        f"new .; echo A=1 > .env; git add -A; git commit -qm env; echo canary > .env;"
+        f"git update-index --index-version {version}",
+    )
+    shown = works(
+        kernel,
+        "git status -s; echo two > file; git stash -q; git stash pop -q; git add -A;"
+        "git commit -qam two; git reset -q --hard; cp -r . /tmp/c; tar cf /tmp/t .;"
+        "cat /tmp/c/.env",
+    )
+    assert shown == ""
+    assert sh(workspace, "git show --format= --name-only; git status -s") == "file\n M .env\n"
+    assert (workspace / ".env").read_text() == "canary\n"
+
+
+def test_nor_is_it_in_a_stage_or_a_nested_repository(mint, workspace):
+    sh(
+        workspace,
+        "for r in . a; do mkdir -p $r; echo A=1 > $r/t.pem; new $r; echo canary > $r/u.pem; done",
+    )
+    line = "echo two > file; git add -u; git commit -qm two; git show --format= --name-only"
+    handle = mint(hide=["*.pem"])
+    assert works(handle, line, dry_run=True) == "file\n"
+    assert (
+        works(handle, "cd a; echo two > file; git add -A; git diff --cached --name-only")
+        == "file\n"
+    )
+
+
+class TestWhileAGuestRuns:
+    @pytest.fixture
+    def start(self, clone, workspace):
+        def start(line):
+            wait = "after() { until [ -e $1 ]; do sleep 0.02; done; };"
+            id = clone.processes.start(shell=f"{wait} touch up; {line}", env=ENV).id
+            eventually((workspace / "up").exists)
+            return lambda: clone.processes.wait(id=id)
+
+        sh(workspace, "printf 'up\\ngo\\n' >> .git/info/exclude")
+        return start
+
+    def test_the_users_git_config_opens_no_gap(self, start, workspace):
+        wait = start("until [ -e go ]; do echo '[core]fsmonitor=x' > .git/config; done")
+        for number in range(20):
+            sh(workspace, f"git config alias.a{number} x; ! git config core.fsmonitor")
+        (workspace / "go").touch()
+        wait()
+        assert sh(workspace, "! git config core.fsmonitor; git config -l | grep -c alias") == "20\n"
+
+    def test_each_sees_the_others_work(self, start, workspace):
+        wait = start(
+            "git switch -qc b; echo 1 > a; git add a;"
+            "until git ls-files | grep -q mine && git config alias.x; do sleep 0.02; done;"
+            "git commit -qm both"
+        )
+        eventually(lambda: sh(workspace, "git --no-optional-locks status -sb") == "## b\nA  a\n")
+        sh(workspace, "touch mine; git add mine; git config alias.x y")
+        wait()
+        assert sh(workspace, "git show --format= --name-only; git status -s") == "a\nmine\n"
+
+    def test_changes_at_the_same_moment_are_merged(self, clone, workspace):
+        # A lock that the user's git holds keeps the two apart until both have happened.
+        sh(
+            workspace,
+            "touch a b; cp .git/index next; GIT_INDEX_FILE=next git add b; mv next .git/index.lock",
+        )
+        id = clone.processes.start(shell="git add a; touch up; read", env=ENV).id
+        eventually((workspace / "up").exists)
+        sh(workspace, "mv .git/index.lock .git/index; rm up")
+        clone.processes.write(id=id, stdin=b"\n")
+        clone.processes.wait(id=id)
+        assert sh(workspace, "git status -s") == "A  a\nA  b\n"
+
+    def test_a_new_submodule_waits_until_it_has_been_checked(self, start, workspace, tmp_path):
+        wait = start(
+            f"git init -q s; git -C s config core.fsmonitor 'touch {tmp_path}/canary; false';"
+            "git -C s commit -q --allow-empty -m x; touch a; git add a s; after go"
+        )
+        eventually(lambda: "A  a" in sh(workspace, "git --no-optional-locks status -s"))
+        (workspace / "go").touch()
+        wait()
+        assert sh(workspace, "git status -s") == "A  a\nA  s\n"
+        assert not (tmp_path / "canary").exists()
+
+
+def test_a_persistent_sandbox_follows_the_host_and_guards_what_appears(kernel, workspace):
+    box = {"sandbox_id": kernel.sandboxes.create().id}
+    works(kernel, "true", **box)
+    sh(workspace, "new .; git config alias.x '!echo x'")
+    assert works(kernel, "git x; git switch -qc b; git remote add o /o", **box) == "x\n"
+    sh(workspace, "git remote remove o; git switch -q main")
+    assert works(kernel, "git remote; git branch --show-current", **box) == "main\n"
+    assert guest(kernel, "git config core.pager x", **box).denials
+    works(kernel, "! git config core.pager", **box)
+
+
+def test_hooks_can_be_given_up_alone(mint, workspace):
+    sh(workspace, "new .")
+    handle = mint(unmask=[".git/hooks"])
+    works(handle, "echo true > .git/hooks/pre-commit")
+    assert guest(handle, "git config core.pager x").denials
+    assert sh(workspace, "cat .git/hooks/pre-commit; ! git config core.pager") == "true\n"
+
+
+def test_a_mask_inside_the_git_folder_holds(mint, workspace):
+    sh(workspace, "new .; echo canary > .git/description; git tag t")
+    handle = mint(hide=[".git/description"], protect=[".git/refs/tags", ".git/info/exclude"])
+    line = "cat .git/description; git tag -d t; echo x > .git/info/exclude;"
+    line += "git commit -q --allow-empty -m two"
+    assert guest(handle, line).stdout == b""
+    assert (
+        sh(workspace, "git tag; git log -1 --format=%s; ! grep -x x .git/info/exclude")
+        == "t\ntwo\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["a/.git/config", "b/.git", "h/pre-commit", ".git/index", ".git/config.worktree", "bare/HEAD"],
+)
+def test_the_file_tools_cannot_write_what_git_would_run(mint, kernel, workspace, path):
+    sh(workspace, "new .; new a; git config core.hooksPath h; mkdir b h bare; touch bare/config")
+    with pytest.raises(oxios.PermissionDenied, match="protected"):
+        kernel.files.write(path=path, text="x")
+    kernel.files.write(path=".git/info/exclude", text="x")
+    mint(unmask=[".git/config"]).files.write(path=path, text="x")
