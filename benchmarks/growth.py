@@ -17,6 +17,8 @@ _JOBS = {
     "A fresh sandbox and new token": calls.narrowed,
     "files.read with 8 links": calls.read,
     "Revoking a token": calls.revoke,
+    "A page of tokens.tree": calls.tree_page,
+    "A page of security.query": calls.query_page,
 }
 
 

@@ -84,8 +84,8 @@ class Home:
         """As far as the disk allows. Call it with the home locked."""
         with suppress(OSError):
             folder = self.folder(RESERVE)
-            for name in {str(number) for number in range(_SPARES)} - set(os.listdir(folder)):
-                preallocate(folder / name, _SPARE_BYTES)
+            for number in range(_SPARES):
+                preallocate(f"{folder}/{number}", _SPARE_BYTES)
 
     def with_room(self, attempt: Callable[[], T], keep: int = 0) -> T:
         """Frees spare files, all but `keep`, for as long as `attempt` finds the disk full."""
@@ -121,17 +121,23 @@ class Home:
         sync_folder(self.path)
 
     def _spares(self) -> list[Path]:
-        return sorted(self.path.glob(f"{RESERVE}/*"))
+        """The largest last, since a disk that ran out may have left one short."""
+        sizes = {}
+        for spare in self.path.glob(f"{RESERVE}/*"):
+            with suppress(FileNotFoundError):
+                sizes[spare] = spare.stat().st_blocks
+        return sorted(sizes, key=sizes.__getitem__)
 
 
-def preallocate(path: Path, size: int) -> None:
-    """Makes a file of zeros that can later be written without taking any more of the disk."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+def preallocate(path: str | Path, size: int) -> None:
+    """Makes sure of a file that can later be written without taking any more of the disk."""
+    # Copying a home can leave a hole in place of the blocks.
+    with suppress(FileNotFoundError):
+        if os.stat(path).st_blocks * 512 >= size:
+            return
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         os.posix_fallocate(fd, 0, size)
-    except OSError:
-        path.unlink()
-        raise
     finally:
         os.close(fd)
 

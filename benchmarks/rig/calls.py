@@ -107,6 +107,26 @@ def revoke(kernel):
     return action
 
 
+def tree_page(kernel):
+    handle = connect(kernel)
+    return lambda: expect(len(handle.tokens.tree(page_size=20).links), 20)
+
+
+def query_page(kernel):
+    """The owner looks for one token's records, which come after all the history."""
+    handle = connect(kernel).narrow(label="sought")
+    owner = handle.with_token(Path(kernel["home"], "owner.token").read_text())
+    for _ in range(20):
+        handle.tokens.inspect()
+
+    def action():
+        expect(len(owner.security.query(filter={"link": handle.token.id}).records), 20)
+
+    # The history was put in behind the kernel's back, so the first query indexes it.
+    action()
+    return action
+
+
 def bare_grpc(path, program=""):
     """A call that does nothing, or that starts a program with no sandbox, check or record."""
     import grpc

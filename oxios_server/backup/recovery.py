@@ -81,7 +81,7 @@ class _Files:
             except StateLost:
                 self._move(pending.NAME)
         with self._open(create=True) as opened:
-            id = store or opened.identify(ring.current)
+            id = store or self._home.with_room(lambda: opened.identify(ring.current))
         # Last, since a running kernel takes it as the sign to open the store again.
         watermark.write(self._home, Watermark(ring.current, id))
 

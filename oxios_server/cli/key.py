@@ -66,9 +66,10 @@ def _recover() -> RotateKeyResponse | None:
     if _address.is_remote():
         return None
     home = sessions.open_home()
-    config = load(home)
     try:
-        if not (loss := recovery.loss(home, config)):
+        config = load(home)
+        # An empty home is not the one that was meant, and looking would set it up.
+        if not (any(home.path.iterdir()) and (loss := recovery.loss(home, config))):
             return None
     except OxiosError:
         return None

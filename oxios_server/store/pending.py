@@ -51,9 +51,11 @@ class Pending:
 
     def prepare(self) -> None:
         """Makes the file if there is room. Call it with the home locked."""
+        new = not self._path.exists()
         with suppress(OSError):
             preallocate(self._path, _BYTES)
-            sync_folder(self._home.path)
+            if new:
+                sync_folder(self._home.path)
         self.reopen()
 
     def reopen(self) -> None:

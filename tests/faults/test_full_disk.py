@@ -154,6 +154,9 @@ def test_a_command_that_fills_the_disk_is_revoked_from_another_terminal(disk):
     assert f"{id}  REVOKED" in disk.cli("token", "tree").stdout
     disk.fill()
     assert "older tokens have ended" in disk.cli("key", "rotate", "--grace", "0").stdout
+    disk.seen(disk.home / "state.db").unlink()
+    disk.fill()
+    assert "older tokens have ended" in disk.cli("key", "rotate", "--grace", "0").stdout
 
 
 def test_no_token_can_use_up_the_room_that_is_kept_for_the_others(disk):

@@ -1,0 +1,119 @@
+"""The indexes behind `tokens.tree` and `security.query` find what a scan does, and read less."""
+
+import json
+import random
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from oxios_server.store import Link, chain, migrations
+from oxios_server.store.log_index import BLOCK, Wanted
+from oxios_server.store.postgres import schema
+from oxios_server.store.postgres.store import PostgresStore
+from oxios_server.store.sqlite import SqliteStore
+
+PARENTS = {"a": "", "b": "a", "c": "b", "d": "a", "x": "", "y": "x"}
+
+
+def lineage(id):
+    return [*lineage(PARENTS[id]), id] if id else []
+
+
+def body(id, event, tool, seconds):
+    time = datetime.fromtimestamp(seconds, UTC).isoformat()
+    return json.dumps({"links": lineage(id), "event": event, "tool": tool, "time": time})
+
+
+def matches(wanted, record):
+    found = json.loads(record.body)
+    return (
+        set(wanted.links) <= set(found["links"])
+        and wanted.event in ("", found["event"])
+        and wanted.tool in ("", found["tool"])
+        and wanted.since <= datetime.fromisoformat(found["time"]).timestamp() < wanted.until
+    )
+
+
+def read(store, wanted, after=0):
+    records = []
+    while page := store.search(wanted, after):
+        records += page
+        after = page[-1].sequence
+    return records
+
+
+def test_a_search_passes_over_no_wanted_record(store):
+    chance, seconds = random.Random(0), 10_000
+    for number in range(12 * BLOCK):
+        # Now and then the clock is set back.
+        seconds += -400 if number % 300 == 299 else 1
+        id, event = chance.choices("xyabcd", (200, 9, 1, 1, 1, 1))[0], chance.choice("cccccr")
+        record = body(id, event, chance.choices("pq", (99, 1))[0], seconds)
+        store.admit([Link(id, "", "{}", {})], record, counted=False)
+        if number == 5 * BLOCK:
+            store.trim(store.records(BLOCK + 9, 1)[0], body("x", "trim", "", seconds))
+    everything = store.records(0, 10_000)
+    for _ in range(60):
+        wanted = Wanted(
+            tuple(chance.sample(sorted(PARENTS), chance.choice((0, 1, 1, 2)))),
+            chance.choice(["", "", "c", "r"]),
+            chance.choice(["", "", "p", "q"]),
+            chance.choice([0, chance.randrange(9800, 10_400)]),
+            chance.choice([float("inf"), chance.randrange(9800, 10_400)]),
+        )
+        after = chance.choice([0, chance.randrange(12 * BLOCK)])
+        expected = [each for each in everything if each.sequence > after and matches(wanted, each)]
+        assert [each for each in read(store, wanted, after) if matches(wanted, each)] == expected
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def upgraded(request, tmp_path, monkeypatch):
+    """A store with a tree and a long log, which were written in the format before the indexes."""
+    records = [chain.START]
+    for number in range(30 * BLOCK):
+        id, event = ("c", "refusal") if number in (700, 1500) else ("x", "call")
+        records.append(chain.following(records[-1], body(id, event, "p", 10_000 + number)))
+
+    def fill(db):
+        query = "INSERT INTO links (id, parent, restriction, first_seen) VALUES (?, ?, '{}', 0)"
+        db.executemany(query, PARENTS.items())
+        rows = [(each.sequence, each.body, each.hash) for each in records[1:]]
+        db.executemany("INSERT INTO audit VALUES (?, ?, ?)", rows)
+
+    if request.param == "sqlite":
+        with closing(sqlite3.connect(tmp_path / "state.db")) as db, db:
+            migrations.migrate(db, migrations.MIGRATIONS[:3])
+            fill(db)
+        store = SqliteStore(tmp_path / "state.db")
+    else:
+        connect = request.getfixturevalue("connect")
+        with monkeypatch.context() as earlier:
+            earlier.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
+            schema.migrate(line := connect().line())
+        with line.writing(schema.STORE_LOCK) as db:
+            fill(db)
+        schema.migrate(line)
+        store = PostgresStore(connect())
+    with closing(store):
+        yield store
+
+
+def test_what_was_stored_before_the_indexes_is_in_them(upgraded):
+    upgraded.remember([Link("e", "c", "{}", {})])
+    below = {id: "".join(each.id for each in upgraded.subtree(id, 0, 9)) for id in "abcdx"}
+    assert below == {"a": "abcde", "b": "bce", "c": "ce", "d": "d", "x": "xy"}
+    assert [each.id for each in upgraded.subtree("a", upgraded.lineage("b")[-1].position, 2)] == [
+        *"cd"
+    ]
+    for wanted, count in (
+        (Wanted(("a",)), 2),
+        (Wanted(("a", "c"), "refusal", "p"), 2),
+        (Wanted(event="refusal"), 2),
+        (Wanted(("x",), "refusal"), 0),
+        (Wanted(since=10_900, until=10_905), 5),
+    ):
+        records = read(upgraded, wanted)
+        assert sum(matches(wanted, each) for each in records) == count
+        assert len(records) <= 3 * BLOCK
