@@ -13,7 +13,7 @@ from pathlib import Path
 
 from oxios._scopes import normal_path
 from oxios._terms import respell_hosts
-from oxios.errors import InvalidRequest, NotFound
+from oxios.errors import InvalidRequest, NotFound, Unavailable
 from oxios.v1.grant_pb2 import Limits, Restriction
 from oxios_policies.grant import first
 from oxios_policies.patterns import components, within, within_any
@@ -39,23 +39,27 @@ class WritableFolders:
 
     def add(self, real: str) -> None:
         # A guest that could write the user's home could set PATH itself, through a shell's files.
-        if real not in self and not within(os.path.realpath(os.path.expanduser("~")), real):
+        if real in self or within(os.path.realpath(os.path.expanduser("~")), real):
+            return
+        try:
             os.makedirs(self._folder, 0o700, exist_ok=True)
             Path(self._file(real)).touch(0o600)
+        except OSError as error:
+            raise Unavailable(f"cannot write to {self._folder}: {error.strerror}") from None
 
 
 def links_in(path: str) -> Iterator[tuple[str, str]]:
-    """Each link that a normalized path leads through, with the path as that link rewrites it."""
-    real, rest = "", components(path)
-    for _ in range(_MAX_LINKS):
-        while rest and not os.path.islink(f"{real}/{rest[0]}"):
-            real += f"/{rest.pop(0)}"
-        if not rest:
-            return
-        link = f"{real}/{rest.pop(0)}"
-        rest = components(os.path.normpath(os.path.join(f"{real}/", os.readlink(link), *rest)))
-        real = ""
-        yield link, "/" + "/".join(rest)
+    """Each link that an absolute path leads through, with the path as that link rewrites it."""
+    real, rest, followed = "/", components(path), 0
+    while rest and followed < _MAX_LINKS:
+        above, real = real, os.path.normpath(os.path.join(real, rest.pop(0)))
+        try:
+            target = os.readlink(real)
+        except OSError:
+            continue
+        link, real, rest = real, "/" if target.startswith("/") else above, components(target) + rest
+        followed += 1
+        yield link, os.path.normpath(os.path.join(real, *rest))
 
 
 def exact(asked: Restriction, written: WritableFolders | None = None) -> Restriction:
@@ -83,17 +87,25 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
     written = [normal_path(path, spelled, {}) for path in link.paths.write]
     # Where a guest of an earlier token may have left a link.
     exposed = [*written, *([spelled] if spelled else [])]
-
-    checked: dict[str, str] = {}
+    guests = [os.path.realpath(folder) for folder in exposed if folder != "/"]
+    # The user is standing in the workspace, however they came to it.
+    own = {at for at, _ in links_in(spelled)}
 
     def resolve(path: str) -> str:
         real = _real(path)
-        if checked.get(path, real) != real:
-            raise ValueError(f"{path} changed while it was being granted")
         above = [folder for folder in exposed if folder not in (path, "/") and within(path, folder)]
         for folder in above:
             if real != _real(folder) + path.removeprefix(folder):
                 raise ValueError(f"{path} is a link inside {folder}; to grant {real}, name that")
+        reached = path
+        for at, spelling in links_in(path):
+            reached = spelling
+            before = earlier and any(str(folder) in earlier for folder in Path(at).parents)
+            if at not in own and (before or within_any(os.path.dirname(at), guests)):
+                raise ValueError(f"a guest may have made the link {at}; to grant {real}, name that")
+        # A guest may be swapping a link in and out at this moment.
+        if reached != real:
+            raise ValueError(f"the links in {path} are changing; to grant {real}, name that")
         if real != path and not above:
             link.origin.aliases[path] = real
         return real
@@ -102,24 +114,11 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
         link.workspace = resolve(spelled)
         if not os.path.isdir(link.workspace):
             raise ValueError(f"the workspace {spelled} is not a folder")
-    named = [normal_path(path, spelled, {}) for path in link.toolchains.names]
-    cached = {name: normal_path(path, "", {}) for name, path in link.origin.caches.items()}
-    guests = [os.path.realpath(folder) for folder in exposed if folder != "/"]
-    for path in (*named, *cached.values()):
-        # Checked on the way to the real path, since a guest may be swapping links at this moment.
-        checked[path] = path
-        for at, spelling in links_in(path):
-            checked[path] = spelling
-            folders = map(str, Path(at).parents)
-            if within_any(at, guests) or (earlier and any(f in earlier for f in folders)):
-                raise ValueError(
-                    f"{at} is a link that a guest may have made; to grant {_real(path)}, name that"
-                )
-    for name, path in cached.items():
-        link.origin.caches[name] = resolve(path)
     for paths in lists:
         if paths:
             paths[:] = dict.fromkeys([resolve(normal_path(path, spelled, {})) for path in paths])
+    for name, path in dict(link.origin.caches).items():
+        link.origin.caches[name] = resolve(normal_path(path, "", {}))
 
 
 def _real(path: str) -> str:

@@ -42,6 +42,8 @@ class Cache(NamedTuple):
     maskable: bool = False
     # The part that is still of use if one has to be left out.
     otherwise: str = ""
+    # How the names of more records end, at any depth.
+    endings: tuple[str, ...] = ()
 
 
 _GIT = ("*/FETCH_HEAD", "*/config")
@@ -79,7 +81,7 @@ _CACHES = (
     Cache(
         ".m2/repository",
         moved_by="maven",
-        records=("**/*.lastUpdated", "**/resolver-status.properties"),
+        endings=(".lastUpdated", "resolver-status.properties"),
         stamps=(".", "*"),
         maskable=True,
     ),
@@ -92,18 +94,18 @@ _VARIABLES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "CARGO_HOME",
 def add(found: Found, net: Sequence[str], state: str) -> None:
     """`net` are the hosts that the token may reach, and `state` is the kernel's home."""
     places = found.places
-    tools = [tool(places) for tool in registries.TOOLS]
-    for settings in tools:
+    tools = {tool.__name__: tool(places) for tool in registries.TOOLS}
+    for settings in tools.values():
         _add_settings(found, settings, net)
-    moved = {name: path for settings in tools for name, path in settings.moved.items()}
+    moved = {name: path for settings in tools.values() for name, path in settings.moved.items()}
     if os.path.isabs(pnpm := places.environ.get("PNPM_HOME", "")):
         moved.setdefault("pnpm", f"{pnpm}/store")
-    secrets = sorted({secret for settings in tools for secret in settings.secrets})
     for cache in _CACHES:
         parent = moved.get(cache.moved_by) or places.folder(cache.moved_by, cache.parent)
         folder = os.path.normpath(f"{parent}/{cache.name}")
         real = places.real(folder)
         if real and os.path.exists(f"{real}/{cache.mark}") and not within_any(real, places.exposed):
+            secrets = tools[cache.moved_by].secrets if cache.moved_by in tools else []
             _add_cache(found, cache, folder, _with_credentials(cache, real, secrets, state))
     for name in _VARIABLES:
         if within_any(value := places.environ.get(name, "-"), places.exposed):
@@ -155,7 +157,7 @@ def _add_cache(found: Found, cache: Cache, folder: str, tainted: list[str]) -> N
 
 def _with_credentials(cache: Cache, real: str, secrets: Sequence[str], state: str) -> list[str]:
     """The records that hold one. A large cache is slow to search, so the answer is kept."""
-    if not cache.records:
+    if not (cache.records or cache.endings):
         return []
     if not cache.stamps:
         return _search(cache, real, secrets)
@@ -165,8 +167,8 @@ def _with_credentials(cache: Cache, real: str, secrets: Sequence[str], state: st
             times.append(os.stat(f"{real}/{name}").st_ctime_ns)
     stamp = _digest([cache, secrets, times])
     kept = Path(state, "cache", "credentials", "v1", _digest(real))
-    # Maven can write an address anywhere in its tree, with no change at the top.
-    if not (secrets and cache.moved_by == "maven"):
+    # Such a file can appear with no change at the top.
+    if not (secrets and cache.endings):
         with suppress(OSError, ValueError, KeyError):
             return [
                 n for n in json.loads(kept.read_bytes())[stamp] if os.path.exists(f"{real}/{n}")
@@ -184,13 +186,19 @@ def _digest(value: object) -> str:
 
 
 def _search(cache: Cache, real: str, secrets: Sequence[str]) -> list[str]:
+    names = [name for pattern in cache.records for name in glob.iglob(pattern, root_dir=real)]
+    for folder, _, files in os.walk(real) if cache.endings else ():
+        names += (
+            os.path.relpath(f"{folder}/{f}", real) for f in files if f.endswith(cache.endings)
+        )
+    if not names:
+        return []
     wanted = re.compile(b"|".join([_CREDENTIAL, *(re.escape(s.encode()) for s in secrets)]))
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     tainted = []
-    for pattern in cache.records:
-        for name in glob.iglob(pattern, root_dir=real, recursive=True):
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with suppress(OSError), open(os.open(f"{real}/{name}", flags), "rb", 0) as record:
-                size = min(os.fstat(record.fileno()).st_size, _MAX_RECORD_BYTES)
-                if wanted.search(record.read(size) or b""):
-                    tainted.append(name)
+    for name in names:
+        with suppress(OSError), open(os.open(f"{real}/{name}", flags), "rb", 0) as record:
+            size = min(os.fstat(record.fileno()).st_size, _MAX_RECORD_BYTES)
+            if wanted.search(record.read(size) or b""):
+                tainted.append(name)
     return sorted(tainted)

@@ -23,6 +23,7 @@ SETTINGS = (
     *("etc/npmrc", "etc/gemrc", "pip.conf", ".condarc", "condarc", "conda-meta/state"),
     *("etc/conda/activate.d/env_vars.sh", "credentials", "credentials.toml", ".npmrc", ".env"),
 )
+_GLOBAL_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
 _STATE = ("envs", "pkgs", "etc", "conf", "config", "var", "data", "log", "logs", "secrets")
 _PUBLIC_STATE = ("conf/logging", "etc/profile.d", "etc/ca-certificates", "etc/fonts")
 _MAX_ENTRIES = 2000
@@ -46,6 +47,14 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as listing:
         return sorted(listing, key=lambda entry: entry.name)
     return []
+
+
+def hide_system_settings(found: Found) -> None:
+    """npm's global settings are in /usr, which every guest can read."""
+    for file in filter(None, map(found.places.real, _GLOBAL_SETTINGS)):
+        text = found.places.read(file)
+        if found.shows(file) and any(word in text for word in (b"_auth", b"_password")):
+            found.hidden.append(file)
 
 
 def add_around(found: Found, folder: str) -> bool:

@@ -88,8 +88,9 @@ def _add_root(found: Found, variable: str, root: str) -> None:
         return
     for name in linked:
         # A version that was installed elsewhere, and then registered.
-        if (real := found.places.real(f"{root}/{name}")) and not found.shows(real):
-            installations.add_around(found, f"{root}/{name}/bin")
+        real = found.places.real(programs := f"{root}/{name}/bin")
+        if real and not found.shows(real) and not installations.add_around(found, programs):
+            found.grant(programs)
     if variable:
         found.env[variable] = root
     environ = found.places.environ

@@ -39,6 +39,8 @@ class Places:
         self.exposed = [os.path.realpath(folder) for folder in exposed]
         self._was_writable = was_writable
         self.is_trusted = cache(self._is_trusted)
+        self.spellings = cache(self._spellings)
+        self.folder = cache(self._folder)
         self._shared = [
             os.path.realpath(self.in_home(name))
             for name in (*_XDG, ".local", ".local/lib", ".cargo")
@@ -51,7 +53,7 @@ class Places:
                 return os.path.normpath(moved + name.removeprefix(start))
         return os.path.normpath(os.path.join(os.path.expanduser("~"), name))
 
-    def folder(self, variable: str, default: str) -> str:
+    def _folder(self, variable: str, default: str) -> str:
         named = self.environ.get(variable, "")
         return os.path.normpath(named) if os.path.isabs(named) else self.in_home(default)
 
@@ -76,7 +78,7 @@ class Places:
         """Whether it holds the user's own things, or the workspace, beside any programs."""
         return real in self._shared or any(within(p, real) for p in (self.home, *self.exposed))
 
-    def spellings(self, path: str) -> list[str]:
+    def _spellings(self, path: str) -> list[str]:
         """The path as each link rewrites it, ending with the real one.
 
         Empty if it does not exist, or if a guest could have made one of those links.
@@ -88,7 +90,8 @@ class Places:
             if not (self.is_trusted(os.path.dirname(link)) and spelling.isprintable()):
                 return []
             found.append(spelling)
-        return found
+        # A .. after a link does not lead where its text says.
+        return [path for path in found[:-1] if os.path.realpath(path) == found[-1]] + found[-1:]
 
     def real(self, path: str) -> str:
         """The last of its spellings, or an empty string."""

@@ -15,7 +15,6 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_server import log
 from oxios_server.authority.keys import Keys
 from oxios_server.cli import grants
-from oxios_server.cli.surroundings import with_surroundings
 from oxios_server.home import Home
 
 if TYPE_CHECKING:
@@ -68,6 +67,7 @@ def embedded(
 ) -> Iterator[oxios.Kernel]:
     """A kernel in this process, and a handle with a new token."""
     from oxios_sandbox.engine import Engine
+    from oxios_server.cli.surroundings import with_surroundings
 
     link = grants.first_link(policy, terms, unmask)
     link = with_surroundings(link, program, cwd, terms=terms, home=home, dry_run=dry_run)
@@ -78,7 +78,9 @@ def embedded(
         start_embedded(_home(home), engine) as kernel,
         oxios.connect(kernel.address, kernel.owner) as owner,
     ):
-        yield owner.with_token(owner.tokens.mint(grant=link).token)
+        minted = owner.tokens.mint(grant=link)
+        kernel.tie(minted.id)
+        yield owner.with_token(minted.token)
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.authority.minting import WritableFolders
-from oxios_server.cli import caches, git, hardlinks, managers
-from oxios_server.cli.installations import is_venv
+from oxios_server.cli import caches, git, hardlinks, installations, managers
 from oxios_server.cli.output import complain
 from oxios_server.cli.places import Found, Places
 from oxios_server.cli.toolchains import Toolchains
@@ -56,16 +55,17 @@ def with_toolchains(
     workspace = link.workspace
     found = Toolchains(places_for([workspace, *_absolute(link, link.paths.write)], home))
     # Venvs last, since their interpreters may be named too.
-    for path in sorted(_absolute(link, link.toolchains.names), key=is_venv):
+    for path in sorted(_absolute(link, link.toolchains.names), key=installations.is_venv):
         found.add_named(path)
     if terms.get("auto_toolchains"):
-        # With a list of commands, the working folder must not decide what a name means.
-        found.pass_on_variables(relative=not link.HasField("commands"))
         if program:
             found.add_program(program, os.path.join(workspace, cwd))
         found.add_from_path()
         found.note_venvs_without_python()
+        # With a list of commands, the working folder must not decide what a name means.
+        found.pass_on_variables(relative=not link.HasField("commands"))
     managers.add_choices(found, workspace)
+    installations.hide_system_settings(found)
     if terms.get("caches"):
         caches.add(found, link.net.names, _address.home(home))
     _add(link, found)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.authority.minting import links_in
-from oxios_server.cli import installations, managers
+from oxios_server.cli import installations, managers, snaps
 from oxios_server.cli.grants import program_folders
 from oxios_server.cli.installations import entries, is_program, is_python, is_venv
 from oxios_server.cli.places import Found, Places
@@ -51,7 +51,7 @@ class Toolchains(Found):
         """`relative` keeps the entries of PATH that depend on the working folder."""
         environ = self.places.environ
         self.env |= {name: environ[name] for name in (*_HOMES, *_SEARCHED) if name in environ}
-        path = self.path if relative else self._absolute
+        path = filter(None if relative else os.path.isabs, self.path)
         self.env["PATH"] = ":".join(dict.fromkeys([*path, *layout.PATH.split(":")]))
 
     def add_from_path(self) -> None:
@@ -60,6 +60,9 @@ class Toolchains(Found):
         for folder in dict.fromkeys([*self._absolute, *filter(os.path.isabs, homes)]):
             if not _WINDOWS.match(folder):
                 self._add_folder(os.path.normpath(folder))
+            if folder.endswith("/snap/bin") and folder in self.path:
+                at = self.path.index(folder)
+                self.path[at:at] = snaps.add(self, folder)
         managers.add_pythons(self)
 
     def add_program(self, name: str, cwd: str) -> None:

@@ -10,6 +10,8 @@ import pytest
 
 import oxios
 from harness import PYTHON, Server, cli
+from oxios_server.cli import installations
+from oxios_server.cli.places import Found, Places
 from toolchains.kit import link, python_in, script, venv, write
 
 # Prints what each name on PATH leads to, and whether a script's interpreter is there.
@@ -91,6 +93,37 @@ def test_the_usual_ways_of_installing_a_tool_work_from_a_shell(user, tmp_path):
     assert user.inside(search).stdout == ""
     assert f"{home}/bin/notes.txt" in user.inside(search, "--read", home / "bin").stdout
     assert user.inside("c", "--no-auto-toolchains").returncode == 127
+
+
+def test_a_classic_snap_runs_without_its_launcher(user, tmp_path):
+    top = tmp_path / "snap"
+    link(top / "bin/tool", "/bin/false")
+    script(top / "tool/7/bin/tool", f"cat {top}/core22/current/text")
+    write(top / "tool/7/meta/snap.yaml", "name: tool\nbase: core22\nconfinement: classic\n")
+    write(top / "core22/9/text", "ran")
+    link(top / "tool/current", "7")
+    link(top / "core22/current", "9")
+    user.path = [top / "bin"]
+    assert user.oxios("run", "tool").stdout == "ran"
+
+
+def test_a_version_that_is_linked_into_a_manager_comes_too(user):
+    link(
+        user.home / ".rbenv/versions/mine",
+        script(user.home / "ruby/bin/ruby", "echo ran").parents[1],
+    )
+    user.path = [
+        script(user.home / ".rbenv/shims/ruby", "$RBENV_ROOT/versions/mine/bin/ruby").parent
+    ]
+    assert user.inside("ruby").stdout == "ran\n"
+
+
+def test_npms_global_settings_are_hidden_if_they_hold_a_token(user, monkeypatch):
+    files = write(user.workspace / "a", "//a/:_authToken=x"), write(user.workspace / "b", "fund=no")
+    monkeypatch.setattr(installations, "_GLOBAL_SETTINGS", list(map(str, files)))
+    (found := Found(Places({}))).grant(str(user.workspace))
+    installations.hide_system_settings(found)
+    assert found.hidden == [str(files[0])]
 
 
 def test_the_home_on_path_gives_only_its_programs(user):

@@ -127,10 +127,21 @@ def test_a_folder_that_a_guest_has_written_is_not_believed_from_another_workspac
     assert user.inside(line).stdout == ""
 
 
-def test_minting_refuses_a_toolchain_behind_a_guests_link(user, other, home):
+@pytest.mark.parametrize("kind", ["toolchains", "read", "write"])
+def test_minting_refuses_a_path_behind_a_guests_link(user, other, home, kind):
     planted = link(user.home / "first/lib", other / "registry")
-    asked = first_link(None, {"workspace": str(user.workspace), "toolchains": [str(planted)]})
-    assert exact(asked, WritableFolders(home)).toolchains.names == [f"{other}/registry"]
+    asked = first_link(None, {"workspace": str(user.workspace), kind: [str(planted)]})
+    assert exact(asked).origin.aliases == {str(planted): f"{other}/registry"}
+    exact(asked, WritableFolders(home))
     exact(first_link(None, {"workspace": str(planted.parent)}), WritableFolders(home))
     with pytest.raises(oxios.InvalidRequest, match="a guest may have made"):
         exact(asked, WritableFolders(home))
+
+
+def test_a_path_is_resolved_as_linux_does_it(user):
+    write(user.home / "deep/real/file")
+    (user.home / "deep/er").mkdir()
+    link(user.home / "a", "deep/er")
+    named = link(user.home / "b", "a/../real") / "file"
+    asked = first_link(None, {"workspace": str(user.workspace), "read": [str(named)]})
+    assert f"{user.home}/deep/real/file" in exact(asked).paths.read
