@@ -9,8 +9,28 @@ import struct
 MACHINE = os.uname().machine
 # Calls added since Linux 5.1 have one number on every architecture; these are older.
 _OLD_NUMBERS = {
-    "x86_64": {"clone": 56, "pivot_root": 155, "capset": 126, "seccomp": 317, "memfd_create": 319},
-    "aarch64": {"clone": 220, "pivot_root": 41, "capset": 91, "seccomp": 277, "memfd_create": 279},
+    "x86_64": {
+        "clone": 56,
+        "pivot_root": 155,
+        "capset": 126,
+        "seccomp": 317,
+        "memfd_create": 319,
+        "ptrace": 101,
+        "tgkill": 234,
+        "get_robust_list": 274,
+        "renameat2": 316,
+    },
+    "aarch64": {
+        "clone": 220,
+        "pivot_root": 41,
+        "capset": 91,
+        "seccomp": 277,
+        "memfd_create": 279,
+        "ptrace": 117,
+        "tgkill": 131,
+        "get_robust_list": 100,
+        "renameat2": 276,
+    },
 }
 SUPPORTED = MACHINE in _OLD_NUMBERS
 NUMBER = {

@@ -53,8 +53,14 @@ mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl ms
 semctl semget semop semtimedop shmat shmctl shmdt shmget
 """
 _SET_UP = "mount mount_setattr move_mount open_tree pivot_root sethostname setns umount2"
-# Newer than the libseccomp of common distributions.
-_NUMBERS = {"fchmodat2": 452}
+# An older libseccomp does not know these. Each has one number on every architecture.
+_NUMBERS = {
+    **linux.NUMBER,
+    "faccessat2": 439,
+    "epoll_pwait2": 441,
+    "futex_waitv": 449,
+    "fchmodat2": 452,
+}
 _NEW_NAMESPACES = (0x20000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000)
 _CLONE_THREAD = 0x10000
 _MODE_ARGUMENT = {
@@ -69,10 +75,24 @@ _MODE_ARGUMENT = {
     "mknodat": 2,
 }
 _TAKES_PID = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
-# Landlock does not cover these, so without mounts the sandbox's init decides each one.
-METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+# Without namespaces, these go to the sandbox's init: see inside/supervisor.
+_METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+_SUPERVISED = f"""{_METADATA}
+open openat creat truncate mkdir mkdirat mknod mknodat symlink symlinkat link linkat unlink unlinkat
+rmdir rename renameat renameat2 stat lstat statfs access readlink getxattr lgetxattr listxattr
+llistxattr chdir execve bind connect landlock_create_ruleset
+"""
+# These too, unless they start from a descriptor, which is in the right place already.
+_SUPERVISED_BY_PATH = "newfstatat statx faccessat faccessat2 readlinkat"
+_THREAD_SIGNALS = "tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_TIOCGPTPEER = 0x5441
+_NEW_LISTENER = 8
 # Linux reads an int from the low half of a register; comparing all 64 bits could be dodged.
 _INT = 0xFFFFFFFF
+
+
+def _too_old(cause: str) -> Unenforceable:
+    return Unenforceable(f"this libseccomp is too old: {cause}", "install libseccomp 2.5 or later")
 
 
 class _Filter:
@@ -81,21 +101,32 @@ class _Filter:
             import pyseccomp
         except (ImportError, RuntimeError, OSError):
             raise Unenforceable("libseccomp is not installed", "install libseccomp2") from None
+        except AttributeError as error:
+            raise _too_old(str(error)) from None
         self.lib = pyseccomp
         self._rules = pyseccomp.SyscallFilter(
             pyseccomp.ALLOW if allow else pyseccomp.ERRNO(errno.ENOSYS)
         )
         # Another architecture's calls have other numbers, and would slip past the rules.
-        self._rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+        try:
+            self._rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+        except OSError:
+            raise _too_old("it cannot end a process") from None
 
     def number(self, name: str) -> int:
-        """Negative for a call that this architecture lacks."""
+        """Negative for a call that this architecture lacks, or that libseccomp does not know.
+
+        It then needs no rule, since `known` does not let it through.
+        """
         return _NUMBERS.get(name) or int(self.lib.resolve_syscall(self.lib.Arch.NATIVE, name))
 
     def add(self, action: int, names: str, *conditions: Any) -> None:
-        for number in map(self.number, names.split()):
-            if number >= 0:
-                self._rules.add_rule(action, number, *conditions)
+        for name in names.split():
+            if (number := self.number(name)) >= 0:
+                try:
+                    self._rules.add_rule(action, number, *conditions)
+                except OSError as error:
+                    raise _too_old(f"it refused a rule for {name}: {error.strerror}") from None
 
     def deny(self, names: str, *conditions: Any, code: int = errno.EPERM) -> None:
         self.add(self.lib.ERRNO(code), names, *conditions)
@@ -185,13 +216,29 @@ def lone() -> str:
     return rules.program()
 
 
-def sealed_without_namespaces(landlock_abi: int) -> str:
+def sealed_without_namespaces(landlock_abi: int) -> dict[str, Any]:
+    """Two filters, since in one a rule with no condition would replace those that have one."""
+    rules = _Filter(allow=True)
+    names = f"{_SUPERVISED} {_SUPERVISED_BY_PATH} {_THREAD_SIGNALS} kill"
+    return {
+        "refused": _refused(landlock_abi),
+        "supervised": _supervised(landlock_abi),
+        "numbers": {name: rules.number(name) for name in names.split()},
+    }
+
+
+def _refused(landlock_abi: int) -> str:
     """Takes away everything of the host's that this Landlock version cannot keep out of reach."""
     rules = _Filter(allow=True)
     _deny_namespaces(rules)
     _deny_terminal_tricks(rules)
-    _deny_setuid(rules, except_for=METADATA)
-    rules.add(rules.lib.NOTIFY, METADATA)
+    _deny_setuid(rules, except_for=_METADATA)
+    # Once init had died, a guest with a listener of its own could let any call continue.
+    rules.deny("seccomp", rules.equal(1, _NEW_LISTENER, _NEW_LISTENER), code=errno.EBUSY)
+    # Or init could no longer read its arguments. It dumps no core in any case.
+    rules.deny("prctl", rules.equal(0, linux.PR_SET_DUMPABLE), code=0)
+    # Programs then open the terminal's other end by name.
+    rules.deny("ioctl", rules.equal(1, _TIOCGPTPEER), code=errno.ENOSYS)
     rules.deny("utime utimes futimesat inotify_add_watch", code=errno.ENOSYS)
     for verb in ("set", "remove"):
         rules.deny(f"{verb}xattr l{verb}xattr f{verb}xattr", code=errno.ENOTSUP)
@@ -202,21 +249,18 @@ def sealed_without_namespaces(landlock_abi: int) -> str:
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         rules.deny(name, rules.unequal(0, one_process))
         rules.deny(name, rules.equal(0, one_process), rules.unequal(1, 0))
-    if landlock_abi >= 9:
-        rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
-    else:
-        rules.deny("socket", code=errno.EACCES)
-        rules.deny("socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
-        # One of a datagram pair can still send to any named socket. SOCK_RAW means the same here.
+    rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
+    if landlock_abi < 9:
+        # A datagram can be sent to any named socket with no connect. SOCK_RAW means the same here.
         for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-            rules.deny("socketpair", rules.equal(1, kind, 0xF), code=errno.EACCES)
+            rules.deny("socket socketpair", rules.equal(1, kind, 0xF), code=errno.EACCES)
+        rules.deny("socket", rules.equal(1, socket.SOCK_SEQPACKET, 0xF), code=errno.EACCES)
     if landlock_abi < 6:
-        rules.deny("kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal")
+        rules.deny("pidfd_send_signal", code=errno.ENOSYS)
         # These aim SIGIO at a process: F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP.
         for name, request in (("fcntl", 8), ("fcntl", 15), ("ioctl", 0x8901), ("ioctl", 0x8902)):
             rules.deny(name, rules.equal(1, request))
     if landlock_abi < 3:
-        rules.deny("truncate")
         for name, index in (("open", 1), ("openat", 2)):
             for access in (os.O_RDONLY, os.O_ACCMODE):
                 flags = rules.equal(index, os.O_TRUNC | access, os.O_TRUNC | os.O_ACCMODE)
@@ -224,6 +268,15 @@ def sealed_without_namespaces(landlock_abi: int) -> str:
     return rules.program()
 
 
-def metadata_calls() -> dict[str, int]:
+def _supervised(landlock_abi: int) -> str:
     rules = _Filter(allow=True)
-    return {name: rules.number(name) for name in METADATA.split()}
+    notify = rules.lib.NOTIFY
+    rules.add(notify, _SUPERVISED + (_THREAD_SIGNALS if landlock_abi < 6 else ""))
+    rules.add(notify, _SUPERVISED_BY_PATH, rules.equal(0, linux.AT_FDCWD & _INT))
+    # 0 is the caller's own process group, which lies inside a session that holds only guests.
+    rules.add(notify, "kill", rules.unequal(0, 0))
+    return rules.program()
+
+
+def metadata_calls() -> dict[str, int]:
+    return {}

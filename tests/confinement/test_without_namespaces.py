@@ -7,8 +7,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,38 +15,19 @@ import oxios
 from guests import third_party
 from harness import PYTHON, Server, Sleeper, cli, eventually, python
 from mocks.web import WebMock
+from no_namespaces import NO_USERNS, failure, serving, with_abi
 from oxios import Outcome
-
-NO_USERNS = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/", "--"]
-
-
-def with_abi(abi):
-    """An older Linux handles only the rights of its ABI, and so does a ruleset made for it."""
-    patch = f"real = landlock.abi; landlock.abi = lambda: min(real(), {abi})"
-    code = f"from oxios_sandbox.inside import landlock; {patch}; import oxios_server.__main__"
-    return [sys.executable, "-c", code]
 
 
 @pytest.fixture(scope="module", params=[99, 4, 1], ids=["this ABI", "ABI 4", "ABI 1"])
 def host(request):
-    with tempfile.TemporaryDirectory() as folder:
-        options = {
-            "wrapper": NO_USERNS,
-            "command": with_abi(request.param),
-            "env": {"TMPDIR": folder},
-        }
-        with Server(f"{folder}/home", **options) as server:
-            yield server
+    with serving(request.param) as server:
+        yield server
 
 
 @pytest.fixture
 def grant(host, workspace):
     return lambda policy="worker", **terms: host.mint(policy, workspace=workspace, **terms)
-
-
-def failure(handle, statement):
-    code = f"import os, resource, socket\ntry:\n {statement}\nexcept OSError as e:\n exit(e.errno)"
-    return python(handle, code).exit_code
 
 
 def test_ordinary_work_runs_and_the_result_names_the_tier(grant):
@@ -92,12 +71,19 @@ def test_a_file_that_is_only_readable_keeps_its_content_and_metadata(
     assert (canary.stat().st_ctime_ns, canary.read_text()) == (before.st_ctime_ns, "canary")
     (workspace / "link").unlink(missing_ok=True)
     writer = grant(write=[canary.parent])
-    # Before ABI 3, Landlock cannot tell where a truncation lands, so these forms never work.
-    if (
-        "trunc" not in statement.lower()
-        or writer.exec.run(argv=["true"]).isolation.landlock_abi >= 3
-    ):
+    # Before ABI 3, Landlock cannot tell where a truncation lands, so this form never works.
+    if "O_TRUNC" not in statement or writer.exec.run(argv=["true"]).isolation.landlock_abi >= 3:
         assert failure(writer, statement) == 0
+
+
+@pytest.mark.parametrize(
+    "statement", ["os.open('f', os.O_CREAT, M)", "os.mknod('f', M)", "os.chmod('note', M)"]
+)
+def test_no_file_becomes_set_user_id(grant, workspace, statement):
+    for name in ("note", ".env"):
+        (workspace / name).touch()
+    assert failure(grant(), f"M = 0o4755; {statement}") == errno.EPERM
+    assert failure(grant(), f"M = 0o755; {statement}") == 0
 
 
 def test_ungranted_files_and_the_home_cannot_be_read(host, grant, tmp_path):
@@ -166,14 +152,13 @@ def test_a_hidden_file_in_a_read_only_folder_stays_hidden(grant, workspace):
     assert grant("readonly").exec.run(argv=["cat", ".env", "note"]).stdout == b"fine"
 
 
-def test_what_cannot_be_enforced_is_refused_with_the_remedy(grant, workspace):
-    with pytest.raises(oxios.Unenforceable, match=r"network.*user namespaces"):
+def test_what_cannot_be_enforced_is_refused_with_the_remedy(host, grant, workspace):
+    with pytest.raises(oxios.Unenforceable, match=r"user namespaces.*network.*get the full tier: "):
         grant(net=["a.test"]).exec.run(argv=["touch", "ran"])
-    (workspace / ".env").write_text("canary")
-    with pytest.raises(oxios.Unenforceable, match=f"--unmask {workspace}/.env"):
-        grant().exec.run(argv=["touch", "ran"])
+    with pytest.raises(oxios.Unenforceable, match=r"get the full tier: .*Or else .*TMPDIR"):
+        grant(read=[host.home.parent]).exec.run(argv=["touch", "ran"])
     assert not (workspace / "ran").exists()
-    assert grant(unmask=[f"{workspace}/.env"]).exec.run(argv=["touch", "ran"]).exit_code == 0
+    assert grant().exec.run(argv=["touch", "ran"]).exit_code == 0
 
 
 def test_no_guest_or_scratch_folder_survives_a_killed_kernel(home, workspace):

@@ -22,6 +22,7 @@ ACCESS = {
     "read": _EXECUTE | _READ_FILE | _READ_DIR,
     "device": _READ_FILE | _WRITE_FILE | _READ_DIR | _TRUNCATE | _IOCTL_DEV,
     "write": ~(_MAKE_DEVICES | _IOCTL_DEV),
+    "read and write files": _READ_FILE | _WRITE_FILE | _READ_DIR,
 }
 
 
@@ -65,4 +66,7 @@ class Ruleset:
 
     def enforce(self) -> None:
         linux.syscall("landlock_restrict_self", self._fd, 0)
+        self.close()
+
+    def close(self) -> None:
         os.close(self._fd)

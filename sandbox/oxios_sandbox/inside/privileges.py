@@ -9,7 +9,9 @@ import struct
 from oxios_sandbox import linux
 
 _CAPABILITY_VERSION_3 = 0x20080522
-_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_SET_MODE_FILTER = 1
+# The second keeps a signal from interrupting a call that is being answered. It needs Linux 5.19.
+NEW_LISTENER, WAIT_KILLABLE = 8, 32
 
 
 def drop_capabilities() -> None:
@@ -17,10 +19,10 @@ def drop_capabilities() -> None:
     linux.syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 
 
-def load_filter(program: bytes, *, listen: bool = False) -> int:
+def load_filter(program: bytes, flags: int = 0) -> int:
     code = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    return linux.syscall("seccomp", _SET_MODE_FILTER, _NEW_LISTENER if listen else 0, header)
+    return linux.syscall("seccomp", _SET_MODE_FILTER, flags, header)
 
 
 def lower_limit(which: int, value: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import resource
 import signal
@@ -12,8 +13,7 @@ from contextlib import suppress
 from oxios_sandbox import layout, linux, wire
 from oxios_sandbox.inside import namespaces, privileges, root, spawn
 from oxios_sandbox.inside.landlock import Ruleset
-from oxios_sandbox.inside.metadata import MetadataGuard
-from oxios_sandbox.inside.steps import step
+from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
 
 _SIGKILL = int(signal.SIGKILL)
@@ -122,13 +122,20 @@ class Full:
 
 
 class LandlockOnly:
-    """Init stays outside, to reap the tree and decide what Landlock cannot. Each guest confines
-    itself between fork and exec."""
+    """Init reaps the tree and supervises it, under Landlock rules of its own. Each guest takes on
+    narrower ones between fork and exec."""
 
     host = ""
 
     def __init__(self, settings: Message) -> None:
-        self._settings = settings
+        # Here, so that the full tier's launcher does not load it.
+        from oxios_sandbox.inside.supervisor import Supervisor
+
+        self._abi: int = settings["landlock_abi"]
+        sealed = settings["sealed"]
+        self._filters = [bytes.fromhex(settings["known"]), bytes.fromhex(sealed["refused"])]
+        self._supervised = bytes.fromhex(sealed["supervised"])
+        self._supervisor = Supervisor(sealed["numbers"], self._abi)
 
     def fork(self) -> int:
         return os.fork()
@@ -139,20 +146,47 @@ class LandlockOnly:
         with step("list this process's children"):
             children()
         with step("make the scratch folder"):
-            for folder in (scratch, f"{scratch}/tmp", f"{scratch}/home"):
-                os.mkdir(folder, 0o700)
+            for folder in ("", "/tmp", "/shm", "/home", "/amended"):
+                os.mkdir(scratch + folder, 0o700)
+            os.mkdir(f"{scratch}/empty", 0o555)
+            os.mknod(f"{scratch}/empty-file", 0o444)
 
     def seal(self, plan: Message) -> list[int]:
         root.carry_out(plan["operations"])
-        with step("prepare Landlock"):
-            self._rules = Ruleset(self._settings["landlock_abi"])
-        for path, access in plan["rules"]:
-            with step(f"grant {path}", on_host=True):
-                self._rules.allow(path, access)
-        writable = [path for path, access in plan["rules"] if access == "write"]
-        self._guard = MetadataGuard(self._settings["metadata_calls"], writable)
-        privileges.drop_capabilities()
+        self._plan = plan
+        self._rules, own = self._ruleset(plan["rules"]), self._ruleset(plan["init_rules"])
+        self._supervisor.follow(plan)
+        with step("confine the sandbox"):
+            privileges.drop_capabilities()
+            own.enforce()
         return []
+
+    def _amend(self) -> None:
+        """Takes on the masks as they now are, if the kernel has found that they changed."""
+        try:
+            with open(self._plan["amendment"], "rb") as file:
+                plan = {**self._plan, **marshal.load(file)}
+        except FileNotFoundError:
+            return
+        if set(plan["rules"]) != set(self._plan["rules"]):
+            # Landlock cannot take anything from a process that is already running.
+            if children():
+                raise StepFailed(
+                    "a file to hide or protect has appeared or gone, and this host can change masks"
+                    " only while nothing runs in the sandbox: let its processes end, or close it"
+                )
+            self._rules, old = self._ruleset(plan["rules"]), self._rules
+            old.close()
+        self._plan = plan
+        self._supervisor.follow(plan)
+
+    def _ruleset(self, rules: list[tuple[str, str]]) -> Ruleset:
+        with step("prepare Landlock"):
+            ruleset = Ruleset(self._abi)
+        for path, access in rules:
+            with step(f"grant {path}", on_host=True):
+                ruleset.allow(path, access)
+        return ruleset
 
     def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
         def run() -> int:
@@ -161,14 +195,21 @@ class LandlockOnly:
         return self.call(run, stdio, [], watch)
 
     def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
+        self._amend()
+        if os.isatty(stdio[0]):
+            self._supervisor.terminals.adopt(stdio[0])
         ours, theirs = socket.socketpair()
+        flags = privileges.NEW_LISTENER | (privileges.WAIT_KILLABLE if self._abi >= 2 else 0)
 
         def confine() -> None:
             try:
                 self._rules.enforce()
-                privileges.load_filter(bytes.fromhex(self._settings["known"]))
-                sealed = bytes.fromhex(self._settings["sealed"])
-                wire.reply(theirs, {}, [privileges.load_filter(sealed, listen=True)])
+                # Init reads each call's arguments. Landlock keeps other commands from doing so.
+                linux.prctl(linux.PR_SET_DUMPABLE, 1)
+                listener = privileges.load_filter(self._supervised, flags)
+                for program in self._filters:
+                    privileges.load_filter(program)
+                wire.reply(theirs, {}, [listener])
             except OSError as error:
                 wire.reply(theirs, {"errno": error.errno})
                 raise
@@ -181,7 +222,7 @@ class LandlockOnly:
             with step("confine the guest"):
                 code = (reply or {}).get("errno", 0)
                 raise OSError(code, os.strerror(code))
-        watch(listeners[0], lambda: self._guard.answer(listeners[0]))
+        watch(listeners[0], self._supervisor.attend(listeners[0]))
         return pid
 
     def kill_all(self) -> None:

@@ -1,0 +1,94 @@
+"""Does for a guest what Landlock alone cannot allow, where there are no namespaces.
+
+Seccomp stops the guest in a system call and tells init, which does one of three things:
+
+- It lets the call continue. The guest can still change its arguments, so this is only for calls
+  that Landlock or the filter then decides.
+- It carries the call out, from its own copy of the arguments. The decision is made on a path with
+  no links, which is then opened with links refused, so a swap can only make the call fail.
+- It fails the call.
+
+Init is under Landlock too, with the grant but not its masks. A mistake here cannot reach further.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import select
+from collections.abc import Callable
+from contextlib import suppress
+
+from oxios_sandbox.inside.supervisor import forms
+from oxios_sandbox.inside.supervisor.call import Call, Opaque, wake_at_once
+from oxios_sandbox.inside.supervisor.entries import Entries
+from oxios_sandbox.inside.supervisor.lookups import Lookups
+from oxios_sandbox.inside.supervisor.metadata import Metadata
+from oxios_sandbox.inside.supervisor.opening import Opening
+from oxios_sandbox.inside.supervisor.signals import Signals
+from oxios_sandbox.inside.supervisor.sockets import Sockets
+from oxios_sandbox.inside.supervisor.terminals import Terminals
+from oxios_sandbox.inside.supervisor.view import View
+from oxios_sandbox.wire import Message
+
+_RECEIVE = 0xC0502100
+
+
+class Supervisor:
+    def __init__(self, numbers: dict[str, int], abi: int) -> None:
+        self._abi = abi
+        self._numbers = numbers
+        self._names = {number: name for name, number in numbers.items()}
+        self.terminals = Terminals()
+
+    def follow(self, plan: Message) -> None:
+        """From now on, for every guest."""
+        self._view = view = View(plan["view"])
+        abi, numbers = self._abi, self._numbers
+        # Each returns the call's result, or None if it has not carried the call out.
+        self._handlers: dict[str, Callable[..., int | None]] = {
+            **Opening(view, self.terminals).handlers(),
+            **Entries(view).handlers(),
+            **Lookups(view, numbers).handlers(),
+            **Metadata(view).handlers(),
+            **Sockets(view, abi).handlers(),
+            **Signals(scoped=abi >= 6 and not plan["shared"]).handlers(),
+            "landlock_create_ruleset": self._nest,
+        }
+
+    def attend(self, listener: int) -> Callable[[], bool]:
+        """A function that answers one call, and is False once no guest uses this filter."""
+        wake_at_once(listener)
+        waiting = select.poll()
+        waiting.register(listener, select.POLLIN)
+
+        def answer() -> bool:
+            for _, events in waiting.poll(0):
+                if not events & select.POLLIN:
+                    return False
+                # The caller may have been killed or interrupted meanwhile.
+                with suppress(FileNotFoundError):
+                    request = fcntl.ioctl(listener, _RECEIVE, bytes(80))
+                    self._answer(Call(listener, request, self._abi))
+            return True
+
+        return answer
+
+    def _answer(self, call: Call) -> None:
+        name, arguments = forms.general(self._names[call.number], call.arguments)
+        try:
+            result = self._handlers[name](call, *arguments)
+        except Opaque:
+            result = None
+        except OSError as error:
+            result = -(error.errno or errno.EPERM)
+        except (OverflowError, ValueError):
+            result = -errno.EINVAL
+        finally:
+            call.close()
+        call.finish(result)
+
+    def _nest(self, call: Call, *_: int) -> int | None:
+        """Rules that a guest gave itself would not bind what is done for it, so it is told no."""
+        call.may_continue = True
+        return -errno.EOPNOTSUPP if self._view.has_masks else None
