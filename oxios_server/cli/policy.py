@@ -15,7 +15,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies import policy as policies
 from oxios_policies.grant import Grant, amounts, as_restriction, first
-from oxios_server.cli import describe, grants
+from oxios_server.cli import describe, exposed, grants
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
 from oxios_server.cli.surroundings import with_repository
 
@@ -47,7 +47,7 @@ def check(arguments: argparse.Namespace) -> None:
         raise InvalidRequest(f"{arguments.file}: {error.message}") from None
     whole = as_restriction(replace(grant, expires_at=None))
     whole.budget.MergeFrom(link.budget)
-    warnings = list(_idle(grant))
+    warnings = [*_idle(grant), *exposed.warnings(exact(link))]
     if arguments.json:
         extra = {"ttl": grant.expires_at, "env": dict(grant.env), "warnings": warnings}
         print_json({"grant": as_dict(whole), **extra})

@@ -14,9 +14,12 @@ from dataclasses import dataclass, field, replace
 from oxios._scopes import KINDS, PATHS, Kind, normal_path
 from oxios.v1.grant_pb2 import Budget, Limits, Restriction
 from oxios_policies.patterns import Pattern, bind
+from oxios_policies.readings import readings
 
 # Bounds the work that one hand-made token can cause.
 MAX_ENTRIES = 256
+# Patterns, once each has been read in all its ways, and bound to every folder and workspace.
+MAX_BOUND = 4 * MAX_ENTRIES
 MAX_CACHES = 32
 DEFAULT_LIMITS = {
     "memory_bytes": 4 << 30,
@@ -47,6 +50,8 @@ class Grant:
     spaces: tuple[str, ...] = ()
     # As the first link named them. Only there can naming a port allow clear text.
     minted_secrets: tuple[str, ...] = field(default=(), compare=False)
+    # The hide and protect patterns that were written from the workspace, and so go with it.
+    anchored: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     # None is no filter.
     commands: tuple[str, ...] | None = None
     tools: tuple[str, ...] | None = None
@@ -140,7 +145,11 @@ def _kind(name: str) -> Kind:
 def _moved(grant: Grant, link: Restriction) -> Grant:
     if not link.workspace:
         return grant
-    return replace(grant, workspace=normal_path(link.workspace, grant.workspace, grant.aliases))
+    workspace = normal_path(link.workspace, grant.workspace, grant.aliases)
+    masks = {"hide": dict.fromkeys(grant.hide), "protect": dict.fromkeys(grant.protect)}
+    for kind, text in grant.anchored:
+        masks[kind].update(dict.fromkeys(bind(text, workspace, ())))
+    return _changed(grant, workspace=workspace, **_counted(masks))
 
 
 def _named(grant: Grant, link: Restriction) -> dict[str, list[str]]:
@@ -168,28 +177,31 @@ def _bounded(grant: Grant, link: Restriction) -> Grant:
     if link.HasField("expires_at"):
         end = link.expires_at.ToNanoseconds() / 1e9
         expires_at = end if expires_at is None else min(end, expires_at)
-    return _changed(
-        grant,
-        limits=limits,
-        expires_at=expires_at,
-        hide=_with_patterns(grant, grant.hide, link.hide),
-        protect=_with_patterns(grant, grant.protect, link.protect),
-    )
+    grant = _changed(grant, limits=limits, expires_at=expires_at)
+    return _with_patterns(grant, link) if link.hide or link.protect else grant
 
 
-def _with_patterns(
-    grant: Grant, held: tuple[Pattern, ...], texts: Sequence[str]
-) -> tuple[Pattern, ...]:
-    if not texts:
-        return held
-    patterns = dict.fromkeys(held)
-    for text in texts:
-        if text.startswith("/"):
-            text = normal_path(text, "", grant.aliases) + ("/" if text.endswith("/") else "")
-        patterns.update(dict.fromkeys(bind(text, grant.workspace, grant.read)))
-        if len(patterns) > MAX_ENTRIES:
+def _with_patterns(grant: Grant, link: Restriction) -> Grant:
+    masks = {"hide": dict.fromkeys(grant.hide), "protect": dict.fromkeys(grant.protect)}
+    anchored = dict.fromkeys(grant.anchored)
+    for kind, patterns in masks.items():
+        if len(set(texts := getattr(link, kind))) > MAX_ENTRIES:
             raise ValueError(f"a token can hold at most {MAX_ENTRIES} patterns of one kind")
-    return tuple(patterns)
+        for text in texts:
+            if text.startswith("/"):
+                text = normal_path(text, "", grant.aliases) + ("/" if text.endswith("/") else "")
+            for reading in readings(text, grant.workspace, grant.read + grant.toolchains):
+                patterns.update(dict.fromkeys(bind(reading, grant.workspace, grant.read)))
+                if "/" in reading.rstrip("/") and not reading.startswith(("/", "../")):
+                    anchored[kind, reading] = None
+            _counted(masks)
+    return _changed(grant, anchored=tuple(anchored), **_counted(masks))
+
+
+def _counted(masks: dict[str, dict[Pattern, None]]) -> dict[str, tuple[Pattern, ...]]:
+    if max(map(len, masks.values())) > MAX_BOUND:
+        raise ValueError(f"a token's patterns can stand for at most {MAX_BOUND} of one kind")
+    return {kind: tuple(patterns) for kind, patterns in masks.items()}
 
 
 def _intersect(kind: Kind, held: Iterable[str] | None, wanted: list[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import posixpath
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
+from unicodedata import normalize
 
 States = frozenset[int]
 
@@ -32,6 +33,13 @@ def components(path: str) -> list[str]:
     return [part for part in path.split("/") if part]
 
 
+def _matches(name: str, glob: str) -> bool:
+    """An accent can be stored in its letter or after it, and the two look alike."""
+    if fnmatchcase(name, glob):
+        return True
+    return not name.isascii() and fnmatchcase(normalize("NFC", name), normalize("NFC", glob))
+
+
 class Pattern(NamedTuple):
     """`parts` are globs, matched beneath the literal path `base`."""
 
@@ -47,7 +55,7 @@ class Pattern(NamedTuple):
             if at == len(self.parts) or self.parts[at] == "**":
                 after.add(at)
             # Compared as text too, so that a name such as `[id]` can be written as it is.
-            elif name == self.parts[at] or fnmatchcase(name, self.parts[at]):
+            elif name == self.parts[at] or _matches(name, self.parts[at]):
                 after.add(at + 1)
         return self._skip_stars(after)
 
@@ -106,4 +114,15 @@ def bind(text: str, workspace: str, roots: Iterable[str]) -> list[Pattern]:
         base = posixpath.normpath(posixpath.join(base, parts.pop(0)))
     if ".." in parts:
         raise ValueError(f"{text!r}: .. cannot follow a wildcard")
-    return [Pattern(base, tuple(parts), text.endswith("/"))]
+    pattern = Pattern(base, tuple(parts), text.endswith("/"))
+    return [pattern, *_by_any_spelling(pattern, workspace)]
+
+
+def _by_any_spelling(pattern: Pattern, workspace: str) -> list[Pattern]:
+    """A literal path is looked up as it is spelled. Only what is matched is normalized."""
+    start = workspace if workspace and within(pattern.base, workspace) else "/"
+    names = components(pattern.base[len(start) :])
+    for at, name in enumerate(names):
+        if normalize("NFC", name) != normalize("NFD", name):
+            return [Pattern(posixpath.join(start, *names[:at]), (*names[at:], *pattern.parts))]
+    return []

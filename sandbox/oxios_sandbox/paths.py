@@ -85,7 +85,8 @@ class Files:
 
     def hides_entry(self, prefix: str, name: str) -> bool:
         """A fast `hidden` for an entry of a folder that is not hidden. `prefix` ends in /."""
-        return self._hidden_names.match(name) is not None and self.hidden(prefix + name)
+        possible = not name.isascii() or self._hidden_names.match(name) is not None
+        return possible and self.hidden(prefix + name)
 
     def readable(self, real: str) -> bool:
         return within_any(real, self._readable) and not self.hidden(real)

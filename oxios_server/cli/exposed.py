@@ -1,0 +1,51 @@
+"""Names the files in a workspace that look like secrets, and that a grant leaves readable."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies import decide
+from oxios_policies.grant import Grant, first
+
+_SECRET = re.compile(
+    r"\.env([.-].+)?|.+\.(env|pem|key|p12|pfx|jks|keystore|tfstate|tfvars)|id_(rsa|ecdsa|ed25519)"
+    r"|\.(envrc|netrc|pypirc|pgpass|git-credentials|dev\.vars)"
+    r"|(credentials|secrets?)\.(json|ya?ml|toml)"
+)
+_HARMLESS = re.compile(r"example|sample|template|\.dist|cacert")
+_NOT_THE_PROJECTS = (".git", "node_modules", "site-packages", "target", "vendor")
+_MAX_FOLDERS, _MAX_NAMED = 5000, 10
+
+
+def warnings(link: Restriction) -> list[str]:
+    """`link` is a token's first."""
+    grant = first(link)
+    found = [os.path.relpath(path, grant.workspace) for path in _readable_secrets(grant)]
+    said = [
+        f"{name} looks like a secret, and is readable; to hide it, add --hide ./{shlex.quote(name)}"
+        for name in found[:_MAX_NAMED]
+    ]
+    return said + [f"and so do {len(found) - _MAX_NAMED} more files"] * (len(found) > _MAX_NAMED)
+
+
+def _readable_secrets(grant: Grant) -> Iterator[str]:
+    pending = deque([grant.workspace])
+    for _ in range(_MAX_FOLDERS):
+        if not pending:
+            return
+        with suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [entry.path] * (entry.name not in _NOT_THE_PROJECTS)
+                elif _looks_secret(entry.name) and not decide.path(grant, entry.path, write=False):
+                    yield entry.path
+
+
+def _looks_secret(name: str) -> bool:
+    return bool(_SECRET.fullmatch(name := name.lower())) and not _HARMLESS.search(name)
