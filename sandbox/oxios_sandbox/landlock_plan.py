@@ -18,6 +18,7 @@ from oxios_policies.patterns import components, within, within_any
 from oxios_sandbox import layout, userns
 from oxios_sandbox.errors import Unenforceable
 from oxios_sandbox.evidence import Evidence
+from oxios_sandbox.git import pointers
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.plan import Plan, caches, home_files, survey
 from oxios_sandbox.spec import Spec
@@ -75,14 +76,15 @@ def _confinement(
     absent = {*found.absent, *map(os.path.realpath, found.absent)}
     protected = [*found.protected, *sorted(absent)]
     pinned = {*found.pinned, *(above for path in absent for above in _above(path))}
-    with_masks = _holding(writable, (*found.hidden, *protected, *found.pinned))
+    public = [os.path.realpath(p) for p in (*_PUBLIC_PROC, *_PUBLIC_ETC) if os.path.exists(p)]
+    readable = outermost([*roots, *system, *public])
+    indexes = _indexes(found.hidden, readable)
+    with_masks = _holding(writable, (*found.hidden, *protected, *found.pinned, *indexes))
     _check_supervisable([*found.hidden, *protected], needed=bool(with_masks))
     # A program can be run only where Landlock allows reading. So that one built beside a hidden
     # file runs, Landlock allows reading that file too, and init opens all that a guest reads.
     # Running a file reads it unseen, so Landlock keeps hiding whatever could be run.
     kept = [p for p in found.hidden if not (within_any(p, writable) and _cannot_be_run(p))]
-    public = [os.path.realpath(p) for p in (*_PUBLIC_PROC, *_PUBLIC_ETC) if os.path.exists(p)]
-    readable = outermost([*roots, *system, *public])
     assets = [path for _, path in spec.assets]
     own = [f"{scratch}/{name}" for name in ("home", "tmp", "shm")]
     empty = [f"{scratch}/empty", f"{scratch}/empty-file"]
@@ -115,9 +117,10 @@ def _confinement(
         "protected": protected,
         "pinned": sorted(pinned),
         # The trees in which init does a guest's reading, and its writing.
-        "with_hidden": _holding(readable, found.hidden),
+        "with_hidden": _holding(readable, (*found.hidden, *indexes)),
         "with_masks": with_masks,
         "landlock_hides": len(kept) == len(found.hidden),
+        "indexes": indexes,
         "private": private,
         # The host's own entries of those folders, which lead to something that the guest needs.
         "not_private": [
@@ -131,6 +134,17 @@ def _confinement(
     }
     rules = [*common, *(rule for path in readable for rule in _around(path, kept))]
     return rules, {"init_rules": init_rules, "view": view, "amendment": f"{scratch}/amended/plan"}
+
+
+def _indexes(hidden: Sequence[str], readable: Sequence[str]) -> dict[str, tuple[int, list[bytes]]]:
+    """For each git index that may list hidden files: its hash's length, and their paths in it."""
+    found: dict[str, tuple[int, list[bytes]]] = {}
+    for path in hidden:
+        tree = next((top for top in _above(path) if os.path.lexists(f"{top}/.git")), "")
+        if tree and within_any(folder := pointers.git_folder(f"{tree}/.git"), readable):
+            _, paths = found.setdefault(f"{folder}/index", (pointers.hash_bytes(folder), []))
+            paths.append(os.fsencode(path[len(tree) + 1 :]))
+    return found
 
 
 def _holding(trees: Sequence[str], paths: Sequence[str]) -> list[str]:

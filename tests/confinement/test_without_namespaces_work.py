@@ -135,3 +135,17 @@ def test_one_command_of_a_sandbox_ends_what_another_started(handle):
     output(handle, "kill $(< /tmp/pid)", sandbox_id=box)
     eventually(lambda: not sleeper.count())
     handle.sandboxes.close(id=box)
+
+
+def test_a_hidden_file_that_git_tracks_is_not_recorded_as_changed(handle, repository):
+    def git(*arguments):
+        return subprocess.check_output([*GIT, *arguments], cwd=repository, text=True)
+
+    git("add", ".env")
+    git("commit", "-qm", "second")
+    (repository / ".env").write_text("changed outside")
+    script = f"""git() {{ command {" ".join(GIT)} "$@"; }}
+        echo two >> note; git stash -q; git stash pop -q; git status --short
+        git add -A; git commit -qam third; git reset -q --hard; git status --short"""
+    assert output(handle, script) == " M note\n"
+    assert (git("show", "HEAD:.env"), git("status", "--short")) == ("canary", " M .env\n")
