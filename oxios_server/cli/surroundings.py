@@ -12,7 +12,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.authority.minting import WritableFolders
-from oxios_server.cli import caches, git, hardlinks, installations, managers
+from oxios_server.cli import caches, git, gitconfig, hardlinks, installations, managers
 from oxios_server.cli.output import complain
 from oxios_server.cli.places import Found, Places
 from oxios_server.cli.toolchains import Toolchains
@@ -34,8 +34,8 @@ def with_surroundings(
     """Adds what the user's own commands rely on: toolchains, caches, and git's set-up."""
     terms = {"auto_toolchains": True, "caches": True, **(terms or {})}
     with_toolchains(link, terms, program, cwd, home, dry_run=dry_run)
-    if config := git.identity(link.workspace):
-        link.origin.home_files[".gitconfig"] = config
+    places = places_for([link.workspace, *_absolute(link, link.paths.write)], home)
+    link.origin.home_files.update(gitconfig.home_files(link.workspace, places))
     return with_repository(link)
 
 
@@ -122,15 +122,12 @@ def _add(link: Restriction, found: Found) -> None:
 
 
 def with_repository(link: Restriction) -> Restriction:
-    """A linked worktree keeps its history elsewhere. That gets the workspace's own access."""
+    """A linked worktree or a submodule keeps its history elsewhere. That gets the same access."""
     if not (shared := git.linked_repository(link.workspace)):
         return link
     for paths in (link.paths.read, link.paths.write):
         if link.workspace in [os.path.normpath(os.path.join(link.workspace, p)) for p in paths]:
             paths.append(shared)
-    # Each of these can make git, outside the sandbox, run a program or look elsewhere.
-    link.protect.extend([f"{shared}/hooks/", f"{shared}/config", f"{shared}/modules"])
-    link.protect.extend(
-        f"{shared}/worktrees/*/{name}" for name in ("commondir", "gitdir", "config.worktree")
-    )
+    # These ask for the git guard there.
+    link.protect.extend([f"{shared}/hooks/", f"{shared}/config", f"{shared}/commondir"])
     return link

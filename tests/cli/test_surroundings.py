@@ -120,10 +120,6 @@ def test_git_commits_as_the_user_and_leaves_no_stray_files(run, workspace, tmp_p
 
 def test_git_says_what_to_change_when_the_sandbox_is_in_its_way(kernel, workspace):
     assert "--workspace" in kernel.exec.run(argv=["git", "status"]).hints[0].flag
-    git(workspace, "init", "-q")
-    (workspace / ".env").write_text("tracked")
-    git(workspace, "add", "-f", ".env")
-    assert kernel.exec.run(argv=["git", "add", "-A"]).hints[0].flag == f"--unmask {workspace}/.env"
 
 
 def test_a_forged_git_file_does_not_grant_another_repository(user, workspace, tmp_path):

@@ -20,6 +20,9 @@ import os, shutil
 folders = [f for f in os.environ["PATH"].split(":") if os.path.isdir(f)]
 for name in sorted({name for folder in folders for name in os.listdir(folder)}):
     if (found := shutil.which(name)) and os.access(found, os.R_OK):
+        # A snap is started without its launcher, and Windows's programs cannot run.
+        if "/snap/bin/" in found or found.startswith("/mnt/"):
+            continue
         line = open(found, "rb").readline(256)
         words = line[2:].split() if line.startswith(b"#!") else []
         print(name, os.path.realpath(found), [os.path.exists(word) for word in words[:1]])
