@@ -12,9 +12,9 @@ from oxios import _units
 from oxios._transport import build
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, RunResponse, StreamRequest
-from oxios_server.cli import attach, detached, grants, sessions, signals
+from oxios_server.cli import advice, attach, detached, grants, sessions, signals
 from oxios_server.cli.output import print_json
-from oxios_server.cli.run import JSON_OUTPUT_BYTES, explain
+from oxios_server.cli.run import JSON_OUTPUT_BYTES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +71,7 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
     if arguments.json:
         print_json(output.around(result))
     else:
-        explain(result)
+        advice.explain(result, kernel)
     return result
 
 

@@ -9,13 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import oxios
-from oxios import Outcome, _units
+from oxios import _units
 from oxios._transport import build
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
-from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
-from oxios_server.cli import attach, detached, grants, review, sessions, signals
-from oxios_server.cli.output import complain, print_json
+from oxios_server.cli import advice, attach, detached, grants, review, sessions, signals
+from oxios_server.cli.output import print_json
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -86,11 +85,9 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
             result = attach.attached(
                 kernel, request, reviewer.relay if reviewer else attach.write_all
             )
-            explain(result)
+            advice.explain(result, kernel, arguments.cwd, arguments.sandbox)
             if result.exit_code and not sessions.has_token():
-                _name_the_owner(arguments.workspace or ".")
-            if result.outcome == Outcome.OUTCOME_NOT_STARTED and program and sessions.has_token():
-                _name_the_toolchain(program)
+                advice.name_the_owner(arguments.workspace or ".")
             if arguments.dry_run and result.HasField("stage"):
                 review.preview(result.stage)
         if reviewer and result.HasField("stage"):
@@ -141,34 +138,3 @@ def _as_json(kernel: oxios.Kernel, request: RunRequest) -> RunResponse:
 
     output = Output(JSON_OUTPUT_BYTES)
     return output.around(attach.attached(kernel, request, output.add, apart=True))
-
-
-def explain(result: RunResponse) -> None:
-    """Says what the command's own output cannot: why it was stopped, and what it was refused."""
-    if result.message and result.outcome != Outcome.OUTCOME_SIGNALLED:
-        complain(result.message)
-    for denial in result.denials:
-        complain(f"denied: {denial.message}", denial.flag and f"to allow it, add {denial.flag}")
-    for warning in result.warnings:
-        complain(f"warning: {warning}")
-    for hint in result.hints if result.exit_code else ():
-        complain(f"hint: {hint.message}", hint.flag and f"if that is the cause, add {hint.flag}")
-
-
-def _name_the_owner(workspace: str) -> None:
-    if os.geteuid() == 0 and (owner := os.stat(os.path.expanduser(workspace)).st_uid) != 0:
-        complain(
-            f"hint: the workspace belongs to user {owner}, and commands have none of root's powers",
-            "if that is the cause, run oxios as that user",
-        )
-
-
-def _name_the_toolchain(program: str) -> None:
-    found = shutil.which(program)
-    if found and not within_any(found := os.path.abspath(found), layout.SYSTEM):
-        folder = os.path.dirname(found)
-        if os.path.basename(folder) in ("bin", "shims"):
-            folder = os.path.dirname(folder)
-        complain(
-            f"your shell finds {found}", f"to allow it, mint a token with --toolchain {folder}"
-        )

@@ -19,7 +19,7 @@ from oxios_server.home import Home
 from oxios_server.mcp import messages
 from oxios_server.mcp.pool import Pool
 from oxios_server.runs.command import within_limit
-from oxios_server.runs.hints import hints
+from oxios_server.runs.hints import Setting, hints
 from oxios_server.runs.run import TAIL_BYTES
 from oxios_server.runs.runner import Runner
 
@@ -106,7 +106,7 @@ class Gateway:
         reply.denials.extend(link.denials()[earlier:])
         if reply.is_error and server.sandboxed and not reply.denials:
             said = "\n".join(part.text for part in reply.content).encode()[-TAIL_BYTES:]
-            for hint in hints(said, self._grant, self._grant.workspace):
+            for hint in hints(said, Setting(self._grant, self._grant.workspace)):
                 reply.hints.add(message=str(hint), flag=hint.flag)
         return reply
 

@@ -11,12 +11,13 @@ from pathlib import Path
 
 from oxios._scopes import PATHS, meet_hosts, one_of
 from oxios._structs import from_struct
+from oxios._terms import AMOUNTS
 from oxios.errors import Conflict, InvalidRequest, NotFound, PermissionDenied
 from oxios.v1.exec_pb2 import RunRequest, RunResponse, ShellJob
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.programs_pb2 import RunProgramRequest
 from oxios_policies import decide
-from oxios_policies.grant import Grant, narrow
+from oxios_policies.grant import Grant, amounts, narrow
 from oxios_sandbox.spec import Command
 from oxios_sandbox.wasm import Hookup
 from oxios_server.authority.account import Account
@@ -137,7 +138,7 @@ class Programs:
             for error in needs.unmet(program, grant, runner.grant):
                 raise error
             with self._launch(runner, program, request, job) as run:
-                run.finish = partial(_blame, program, grant)
+                run.finish = partial(_blame, program, grant, run.process.command.timeout)
                 yield run
 
     def _launch(
@@ -194,17 +195,24 @@ class Programs:
         return self._runner.asset_path(_ASSET, str(program.folder))
 
 
-def _blame(program: Program, caller: Grant, result: RunResponse) -> RunResponse:
+def _blame(
+    program: Program, caller: Grant, timeout: float | None, result: RunResponse
+) -> RunResponse:
     """Where the manifest is what falls short, no flag on the token would help."""
     everything = replace(caller, read=("/",), write=("/",))
+    link = program.manifest.link
+    limits = amounts(link.limits)
     for denial in (*result.denials, *result.hints):
         match shlex.split(denial.flag):
             case ["--read" | "--write" as flag, path]:
                 asked = getattr(narrowed(everything, program), flag[2:])
                 # The flag may name a folder above or below the one that the manifest does.
                 allowed = any(PATHS.meet(scope, path) for scope in asked)
-            case ["--net", host] if program.manifest.link.HasField("net"):
-                allowed = any(meet_hosts(scope, host) for scope in program.manifest.link.net.names)
+            case ["--net", host] if link.HasField("net"):
+                allowed = any(host == "HOST" or meet_hosts(scope, host) for scope in link.net.names)
+            case [flag, _] if (field := AMOUNTS.get(flag[2:], ("", ""))[1]) in limits:
+                had = timeout if flag == "--timeout" else caller.limits.get(field)
+                allowed = had is not None and had < limits[field]
             case _:
                 continue
         if not allowed:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from oxios.v1 import exec_pb2
+from oxios_policies.decide import Refusal
 from oxios_sandbox.process import STDERR, Process
 from oxios_sandbox.result import Exit, Isolation, Outcome
 from oxios_server.authority.account import Account
 from oxios_server.runs.box import Box
-from oxios_server.runs.hints import hints
+from oxios_server.runs.hints import Setting, hints, missing_program
+from oxios_server.runs.limit_hints import from_exit
 
 TAIL_BYTES = 8 << 10
 
@@ -62,7 +64,7 @@ class Run:
         self.finish: Callable[[exec_pb2.RunResponse], exec_pb2.RunResponse] = lambda result: result
         self._box = box
         self._account = account
-        self._errors = b""
+        self._errors = self._last_output = b""
         self._earlier_refusals = (
             len(box.egress.refusals) if box.sandbox.shared and box.egress else 0
         )
@@ -74,6 +76,8 @@ class Run:
         for stream, data in self.process.output():
             if stream == STDERR or merged:
                 self._errors = (self._errors + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+            elif data:
+                self._last_output = (self._last_output + data[-TAIL_BYTES:])[-TAIL_BYTES:]
             yield stream, data
 
     def instruct(self, data: bytes, stopped: Callable[[], bool] = lambda: False) -> bool:
@@ -89,7 +93,7 @@ class Run:
             finally:
                 if not self._box.sandbox.shared:
                     self._box.close()
-            self._result = self._explained(response(exit, self._box.sandbox.isolation))
+            self._result = self._explained(exit)
             facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
             del facts["message"]
             for name in ("undone", "warnings"):
@@ -107,13 +111,33 @@ class Run:
         """With placeholders for the secrets of this command's hosts."""
         return self._box.egress.scrubber().whole(data) if self._box.egress else data
 
-    def _explained(self, result: exec_pb2.RunResponse) -> exec_pb2.RunResponse:
+    def _explained(self, exit: Exit) -> exec_pb2.RunResponse:
+        result = response(exit, self._box.sandbox.isolation)
         if self._box.egress:
             result.denials.extend(self.denials())
-        if self._errors and not result.denials:
-            for hint in hints(self._errors, self._box.grant, self.process.command.cwd):
+        if self._errors or exit.exit_code:
+            for hint in self._hints(exit, guess=not result.denials):
                 result.hints.add(message=str(hint), flag=hint.flag)
         return result
+
+    def _hints(self, exit: Exit, *, guess: bool) -> list[Refusal]:
+        command, output = self.process.command, self._last_output if exit.exit_code else b""
+        found = hints(self._errors, self._setting(), output) if guess else []
+        if exit.outcome is Outcome.NOT_STARTED and exit.exit_code == 127:
+            found.append(missing_program(command.argv[0]))
+        if (limit := from_exit(exit, command, self.grant)) and limit not in found:
+            found.append(limit)
+        return found
+
+    def _setting(self) -> Setting:
+        grant, sandbox, offline = self.grant, self._box.sandbox, ""
+        if sandbox.isolation.engine == "wasm":
+            offline = "a Wasm guest has no sockets"
+        elif sandbox.isolation.tier != "full":
+            offline = "this host cannot give a sandbox one; oxios doctor says why"
+        hidden = tuple(each for each in sandbox.spec.view.hide if each not in grant.hide)
+        protected = tuple(each for each in sandbox.spec.view.protect if each not in grant.protect)
+        return Setting(grant, self.process.command.cwd, offline, hidden, protected)
 
     def __enter__(self) -> Run:
         return self

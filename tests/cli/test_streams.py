@@ -62,10 +62,10 @@ def test_no_input_is_not_an_empty_pipe(bash):
 
 
 def test_joined_streams_keep_their_order_and_still_give_hints(bash):
-    line = "for n in $(seq 200); do echo o$n; echo e$n >&2; done; cat /srv/absent"
+    line = "for n in $(seq 200); do echo o$n; echo e$n >&2; done; touch /usr/made"
     shown = bash(f"{RUN} sh -c '{line}' 2>&1; true").splitlines()
     assert shown[:400] == [f"{stream}{n}" for n in range(1, 201) for stream in "oe"]
-    assert "--read /srv/absent" in shown[-1]
+    assert "--write /usr" in shown[-1]
 
 
 def test_a_broken_pipe_is_the_commands_to_deal_with(bash):
