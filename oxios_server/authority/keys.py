@@ -20,7 +20,7 @@ from oxios._token import Token, read_caveat, write_caveat
 from oxios.errors import InvalidToken, OxiosError, PermissionDenied, TokenExpired, Unavailable
 from oxios.v1.grant_pb2 import Origin, Restriction
 from oxios_server.authority.ring import NO_KEYS, Ring
-from oxios_server.home import Home, StateLost, read_private
+from oxios_server.home import Home, StateLost, has_room, read_private
 from oxios_server.store import watermark
 
 KEYS, OWNER = "keys.json", "owner.token"
@@ -183,6 +183,8 @@ class Keys:
                 with suppress(OxiosError, OSError):
                     path.unlink() if earlier is None else self._home.write(OWNER, earlier)
                 raise
+            if has_room(self._home.path):
+                self._home.fill_reserve()
         return ring.current
 
     def adopt(self, previous: str, encoded: bytes) -> None:

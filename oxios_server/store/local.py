@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -13,13 +14,14 @@ from functools import partial
 from typing import Any
 
 from oxios.errors import Unavailable
-from oxios_server.home import Home, StateLost
+from oxios_server.home import Home, HomeFull, StateLost, has_room
 from oxios_server.store import Claim, KnownLink, Link, watermark
 from oxios_server.store.pending import Pending
 from oxios_server.store.sqlite import SqliteStore
 from oxios_server.store.watermark import Watermark
 
 NAME = "state.db"
+_RETRY_SECONDS = 1
 
 
 class LocalStore(SqliteStore):
@@ -46,7 +48,7 @@ class LocalStore(SqliteStore):
         self._paying = threading.Lock()
         # What could not be written when its work ended.
         self._owed: deque[Callable[[], None]] = deque()
-        self._pending = Pending(home)
+        self._pending, self._retry_at = Pending(home), 0.0
         try:
             super().__init__(path, sync=sync, create=mark is not None and not mark.store)
         except BaseException:
@@ -139,7 +141,14 @@ class LocalStore(SqliteStore):
         if self._closed:
             raise Unavailable("the kernel is stopping")
         if self._pending:
-            self._drain()
+            # Or a flood of calls, each trying in vain, would hold up a revocation.
+            if time.monotonic() < self._retry_at and not has_room(self._home.path):
+                raise HomeFull(self._path)
+            try:
+                self._drain()
+            except HomeFull:
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+                raise
         # Whoever is at it already comes back here with each write.
         if self._owed and self._paying.acquire(blocking=False):
             try:

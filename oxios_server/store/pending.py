@@ -73,7 +73,8 @@ class Pending:
         if not self:
             return set()
         with self._locked() as lines:
-            return {entry.revoked for entry in self._decode(lines)} - {""}
+            lines = [line for line in lines if not line.endswith(b'"revoked": ""}\n')]
+        return {entry.revoked for entry in self._decode(lines)}
 
     def add(self, claim: Claim, record: str, revoked: str) -> None:
         """Returns once it is on disk."""

@@ -163,13 +163,17 @@ def test_no_token_can_use_up_the_room_that_is_kept_for_the_others(disk):
     disk.seen(disk.workspace / "empty").mkdir()
     with disk.serve() as server:
         loud, quiet = (server.mint(workspace=disk.workspace) for _ in range(2))
+        deep = loud
+        # Its records are long, so few calls use up its share.
+        for _ in range(60):
+            deep = deep.narrow()
         disk.fill()
         use_up(quiet)
         with pytest.raises(oxios.Unavailable, match="disk is full"):
             quiet.exec.run(argv=["true"])
         with pytest.raises(oxios.Unavailable, match="disk is full"):
             for _ in range(5000):
-                loud.tokens.revoke(token=loud.narrow().token)
+                deep.tokens.revoke(token=deep.narrow().token)
         quiet.tokens.revoke(id=quiet.token.id)
         server.owner.tokens.revoke(id=loud.token.id)
 
