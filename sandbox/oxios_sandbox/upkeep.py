@@ -12,9 +12,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from oxios_policies.patterns import within_any
-from oxios_sandbox import plan
+from oxios_sandbox import landlock_plan, plan
 from oxios_sandbox.aside import exists, move_aside
-from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git import copies
 from oxios_sandbox.git.guard import Guard
@@ -129,7 +128,7 @@ class Upkeep:
         if self._shell.root:
             self._mask(masks, new)
         elif masks != self._masks:
-            raise SandboxError("a file to hide or protect has appeared")
+            landlock_plan.amend(self._spec, self._system, self._shell.scratch, self._roots, masks)
         self._masks, self._evidence = masks, evidence
         if adopt:
             self._start_guard(new)
