@@ -35,9 +35,16 @@ def signature_at(path: str) -> Signature | None:
         return None
 
 
+def open_at(path: str, flags: int, beneath: int | None = None, mode: int = 0) -> int:
+    """Follows no link. One name needs no more than O_NOFOLLOW, which is quicker."""
+    if beneath is None or "/" in path:
+        return open_exact(path, flags, beneath=beneath, mode=mode)
+    return os.open(path or ".", flags | os.O_NOFOLLOW, mode, dir_fd=beneath)
+
+
 @contextmanager
 def opened(path: str, flags: int, beneath: int | None = None) -> Iterator[int]:
-    fd = open_exact(path or ".", flags, beneath=beneath)
+    fd = open_at(path, flags, beneath)
     try:
         yield fd
     finally:
@@ -46,19 +53,22 @@ def opened(path: str, flags: int, beneath: int | None = None) -> Iterator[int]:
 
 def read(path: str, limit: int = MAX_CONTROL_BYTES, beneath: int | None = None) -> bytes:
     """Follows no link. Raises OSError for anything but a regular file within the limit."""
-    with opened(path, _READING, beneath) as fd:
+    fd = open_at(path, _READING, beneath)
+    try:
         status = os.fstat(fd)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file")
         if status.st_size > limit:
             raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB")
         return os.read(fd, status.st_size)
+    finally:
+        os.close(fd)
 
 
 def content_of(path: str) -> bytes:
     """What git would read at a path of the user's, through any link. Empty if nothing."""
     try:
-        return read(path)
+        return read(path) if os.access(path, os.F_OK) else b""
     except OSError as error:
         if error.errno == errno.ELOOP:
             with suppress(OSError):
@@ -75,10 +85,10 @@ class Lock:
     def __init__(self, path: str, beneath: int | None = None, ending: str = "lock") -> None:
         above, self._name = posixpath.split(path)
         self._lock = f"{self._name}.{ending}"
-        self._folder = open_exact(above or ".", os.O_PATH | os.O_DIRECTORY, beneath=beneath)
+        self._folder = open_at(above, os.O_PATH | os.O_DIRECTORY, beneath)
         try:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            self.fd = open_exact(self._lock, flags, beneath=self._folder, mode=0o600)
+            self.fd = open_at(self._lock, flags, self._folder, 0o600)
         except OSError:
             os.close(self._folder)
             raise
@@ -90,8 +100,9 @@ class Lock:
             return None
 
     def write(self, content: bytes) -> None:
-        with open(self.fd, "wb", closefd=False) as file:
-            file.write(content)
+        rest = memoryview(content)
+        while rest:
+            rest = rest[os.write(self.fd, rest) :]
 
     def copy(self, path: str, beneath: int) -> None:
         with opened(path, _READING, beneath) as source:

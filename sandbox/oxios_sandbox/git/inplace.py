@@ -115,6 +115,8 @@ class Baseline:
 
     def _check_programs(self, now: Survey) -> None:
         """Only what was there at the start could be masked."""
+        if not now.run:
+            return
         known = self._survey
         trees = {"", *known.trees.values(), *known.trees, *map(posixpath.dirname, known.pointers)}
         for path, tree in now.run.items():

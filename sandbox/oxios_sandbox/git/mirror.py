@@ -104,7 +104,10 @@ class Mirror:
         pending, device = [""], os.fstat(side).st_dev
         while pending and len(found) < MAX_ENTRIES:
             prefix = pending.pop()
-            with suppress(OSError), disk.opened(prefix, os.O_RDONLY | os.O_DIRECTORY, side) as fd:
+            with (
+                suppress(OSError),
+                disk.opened(prefix[:-1], os.O_RDONLY | os.O_DIRECTORY, side) as fd,
+            ):
                 for name in os.listdir(fd)[:MAX_ENTRIES]:
                     if (path := prefix + name) in self._shared:
                         continue
@@ -167,7 +170,10 @@ class Mirror:
     def _match(self, path: str, found: Signature | None, source: int, target: int) -> None:
         """Makes a folder or a link, or removes something, and records that the sides agree."""
         above, name = posixpath.split(path)
-        with suppress(FileNotFoundError), disk.opened(above, os.O_PATH, target) as parent:
+        with (
+            suppress(FileNotFoundError),
+            disk.opened(above, os.O_PATH | os.O_DIRECTORY, target) as parent,
+        ):
             if found == _FOLDER:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=parent)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from oxios_policies.patterns import within
-from oxios_sandbox.git import pointers
+from oxios_policies.patterns import within, within_any
+from oxios_sandbox.git import disk, pointers
 from oxios_sandbox.git.disk import content_of
 
 _MAX_FILES = 64
+_REMEMBERED = 128
 _INCLUDE = re.compile(r"include\.path|includeif\..+\.path")
 _COMMAND = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|alternaterefscommand)"
@@ -36,7 +38,10 @@ _READ_BY = {
 
 
 class Programs:
-    def __init__(self) -> None:
+    """`repositories` are git folders, each with where git runs its programs for it."""
+
+    def __init__(self, repositories: Iterable[tuple[str, str]], roots: Sequence[str]) -> None:
+        self._seen: dict[str, object] = {}
         # Each path that git runs or takes settings from, with its working tree. Some are missing.
         self.run: dict[str, str] = {}
         # Folders of hooks that a package manager writes again at each install.
@@ -51,12 +56,29 @@ class Programs:
         self.run |= dict.fromkeys(files, "")
         self._global = list(self._settings(files, ""))
         self._add_settings(self._global, "")
+        for folder, tree in sorted(repositories):
+            self._add_repository(folder, tree)
+        # Only what a guest could write matters.
+        self.run = {path: self.run[path] for path in sorted(self.run) if _is_in(path, roots)}
+        self.generated = sorted({path for path in self.generated if within_any(path, roots)})
+        self.mentioned = {p: hook for p, hook in self.mentioned.items() if within_any(p, roots)}
 
-    def add_repository(self, folder: str, tree: str) -> None:
-        """`tree` is where git runs its programs: the working tree, or a bare repository."""
+    def is_current(self) -> bool:
+        return all(_version(path) == version for path, version in self._seen.items())
+
+    def _see(self, path: str) -> str:
+        """For each path, before anything is learned from it."""
+        if path not in self._seen:
+            self._seen[path] = _version(path)
+        return path
+
+    def _add_repository(self, folder: str, tree: str) -> None:
+        self._see(f"{folder}/commondir")
         common = pointers.common_folder(folder)
         own = [f"{common}/config", f"{folder}/config.worktree"]
-        self.run |= dict.fromkeys(filter(os.path.islink, (*own, f"{common}/hooks")), tree)
+        self.run |= dict.fromkeys(
+            filter(os.path.islink, map(self._see, (*own, f"{common}/hooks"))), tree
+        )
         self._add_hooks(f"{common}/hooks", tree)
         self._add_settings([*self._global, *self._settings(own, tree)], tree)
 
@@ -64,7 +86,7 @@ class Programs:
         """Follows every include, whatever its condition, since a guest can change the branch."""
         files = [*files]
         for file in files:
-            for key, values in pointers.settings_in(file).items():
+            for key, values in pointers.settings_in(self._see(file)).items():
                 for value in values:
                     if not _INCLUDE.fullmatch(key):
                         yield key, value
@@ -79,8 +101,8 @@ class Programs:
                 self._add_hooks_path(_joined(value, tree), tree)
             elif _COMMAND.fullmatch(key):
                 for number, word in enumerate(_words(value)):
-                    for path in _readings(word, tree):
-                        if os.path.isfile(path) or (not number and "/" in word):
+                    for path in _readings(word, tree) if re.search(r"\w", word) else ():
+                        if os.path.isfile(self._see(path)) or (not number and "/" in word):
                             self.run.setdefault(path, tree)
 
     def _add_hooks_path(self, path: str, tree: str) -> None:
@@ -99,8 +121,8 @@ class Programs:
 
     def _add_hooks(self, folder: str, tree: str) -> None:
         with suppress(OSError):
-            for name in set(os.listdir(folder)).intersection(_HOOKS):
-                if os.path.islink(hook := f"{folder}/{name}"):
+            for name in set(os.listdir(self._see(folder))).intersection(_HOOKS):
+                if os.path.islink(hook := self._see(f"{folder}/{name}")):
                     self.run.setdefault(hook, tree)
                 for word in _words(os.fsdecode(content_of(hook)[: 16 << 10])) if tree else ():
                     if (word := _READ_BY.get(word, word)).strip("./") and re.search(
@@ -112,6 +134,35 @@ class Programs:
         if path := _joined(value, base):
             self.run.setdefault(path, tree)
         return [path] if path else []
+
+
+_known: dict[object, Programs] = {}
+
+
+def programs_of(repositories: frozenset[tuple[str, str]], roots: tuple[str, ...]) -> Programs:
+    """Reading every setting again would double the cost of a short command."""
+    key = repositories, roots
+    if not ((found := _known.get(key)) and found.is_current()):
+        if len(_known) >= _REMEMBERED:
+            _known.clear()
+        found = _known[key] = Programs(repositories, roots)
+    return found
+
+
+def _version(path: str) -> object:
+    """Equal for as long as what is at the path, or behind its link, has not changed."""
+    if not os.access(path, os.F_OK, follow_symlinks=False):
+        return None
+    found = []
+    with suppress(OSError):
+        found.append(os.lstat(path))
+        if stat.S_ISLNK(found[0].st_mode):
+            found.append(os.stat(path))
+    return [*map(disk.signature, found)] if all(map(disk.is_settled, found)) else object()
+
+
+def _is_in(path: str, roots: Sequence[str]) -> bool:
+    return within_any(path, roots) or within_any(os.path.realpath(path), roots)
 
 
 def _joined(value: str, base: str) -> str:

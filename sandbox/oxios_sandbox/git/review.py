@@ -46,7 +46,7 @@ class Verdict:
 @dataclass(frozen=True)
 class Reviewer:
     # Where the guest may write.
-    roots: Sequence[str]
+    roots: tuple[str, ...]
     hooks_are_free: bool = False
 
     def review(

@@ -12,7 +12,7 @@ from functools import lru_cache
 from oxios_policies.patterns import Pattern, components, within_any
 from oxios_sandbox.aside import unlocked
 from oxios_sandbox.git import disk, index, pointers
-from oxios_sandbox.git.programs import Programs
+from oxios_sandbox.git.programs import programs_of
 from oxios_sandbox.git.review import Reviewer
 from oxios_sandbox.git.tree import Found, tree_of
 from oxios_sandbox.spec import View
@@ -47,41 +47,35 @@ def _protected(view: View, name: str) -> list[str]:
     return [f for f in folders if any(part.endswith((".git", ".bare")) for part in components(f))]
 
 
+@lru_cache(256)
+def _asked(view: View) -> tuple[list[str], Reviewer, tuple[str, ...]]:
+    roots = tuple(root for root in view.write if not within_any(root, set(view.write) - {root}))
+    reviewer = Reviewer(roots, hooks_are_free=not _protected(view, "hooks"))
+    hidden = tuple(pattern.base for pattern in view.hide if not pattern.parts)
+    return _protected(view, "config"), reviewer, hidden
+
+
 def survey(view: View) -> Survey | None:
     """None unless the view protects a repository's `config`, which is what asks for the guard."""
-    if not view.write or not (named := _protected(view, "config")):
+    named, reviewer, hidden = _asked(view)
+    if not (named and (roots := reviewer.roots)):
         return None
-    roots = tuple(root for root in view.write if not within_any(root, set(view.write) - {root}))
-    hidden = tuple(pattern.base for pattern in view.hide if not pattern.parts)
-    each = [tree_of(root, hidden).search() for root in roots]
-    found = Found(*(frozenset().union(*sets) for sets in zip(*each, strict=True)))
+    found, *more = (tree_of(root, hidden).search() for root in roots)
+    if more:
+        found = Found(*(frozenset().union(*sets) for sets in zip(found, *more, strict=True)))
     trees = {folder: pointers.working_tree(folder) for folder in found.folders}
     leads = {entry: _lead(entry) for entry in found.pointers}
-    programs = Programs()
-    for folder, tree in {
+    repositories = [
         *((folder, tree or folder) for folder, tree in trees.items()),
         *((lead[0], posixpath.dirname(entry)) for entry, lead in leads.items() if lead[0]),
         *(repository for root in roots for repository in _above(root)),
-    }:
-        programs.add_repository(folder, tree)
-    entered, entered_by = _entered(named, found, leads)
+    ]
+    programs = programs_of(frozenset(repositories), roots)
+    entered = _entered(named, found, leads) if trees else ((), ())
+    generated = tuple(programs.generated)
     return Survey(
-        Reviewer(roots, hooks_are_free=not _protected(view, "hooks")),
-        found,
-        trees,
-        leads,
-        entered,
-        entered_by,
-        {path: programs.run[path] for path in sorted(programs.run) if _is_in(path, roots)},
-        tuple(sorted({path for path in programs.generated if within_any(path, roots)})),
-        {path: hook for path, hook in programs.mentioned.items() if within_any(path, roots)},
+        reviewer, found, trees, leads, *entered, programs.run, generated, programs.mentioned
     )
-
-
-def _is_in(path: str, roots: tuple[str, ...]) -> bool:
-    if within_any(path, roots):
-        return True
-    return disk.has_link(path) and within_any(os.path.realpath(path), roots)
 
 
 def _lead(entry: str) -> tuple[str, str]:
@@ -92,10 +86,8 @@ def _lead(entry: str) -> tuple[str, str]:
 
 def _above(root: str) -> Iterator[tuple[str, str]]:
     """A repository that holds the root may keep its hooks in it."""
-    while root != "/":
-        root = posixpath.dirname(root)
-        entry = posixpath.join(root, ".git")
-        if os.access(entry, os.F_OK) and (folder := pointers.git_folder(entry)):
+    while root := root.rpartition("/")[0]:
+        if os.access(entry := f"{root}/.git", os.F_OK) and (folder := pointers.git_folder(entry)):
             yield folder, root
 
 

@@ -199,6 +199,7 @@ def nearest(path: str, folders: set[str] | frozenset[str]) -> str:
     return path
 
 
+@lru_cache(64)
 def tree_of(root: str, hidden: tuple[str, ...]) -> Tree:
     """No guest can write in a hidden folder, so it is not searched."""
     own = ("/proc", "/sys", "/dev")
