@@ -55,7 +55,7 @@ def _object(message: Any, given: Any, where: str) -> Any:
         _check_exact(given, where)
         return given
     _expect(isinstance(given, Mapping), where, "an object")
-    converted = {}
+    converted: dict[str, Any] = {}
     for key, value in given.items():
         # Protobuf's look-up fails hard on half a surrogate pair.
         name = key if key.isascii() else ""

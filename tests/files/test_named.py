@@ -87,3 +87,13 @@ def test_naming_reaches_nothing_that_is_hidden_or_not_granted(grant, put, proj):
     assert not find(grant(), globs=globs).entries and not grep(grant(), "x", globs=globs).matches
     assert grep(grant(hide=()), "x", globs=globs).matches
     assert find(grant(read=[".."]), globs=["way/outside"]).entries
+
+
+def test_naming_reaches_no_hidden_file_where_case_is_ignored(files, put, monkeypatch):
+    """Acted out: both spellings exist, and only one is listed."""
+    put(".env")
+    put(".ENV")
+    put(".gitignore", ".ENV")
+    assert find(files, globs=[".ENV"]).entries
+    monkeypatch.setattr("oxios_sandbox.spelling._names", lambda folder: [".env"])
+    assert not find(files, globs=[".ENV"]).entries

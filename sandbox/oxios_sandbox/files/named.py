@@ -16,6 +16,7 @@ from oxios_sandbox.errors import BadInput, SandboxError
 from oxios_sandbox.files.globs import Globs
 from oxios_sandbox.files.names import escape, locate, unescape
 from oxios_sandbox.paths import Files, status_of
+from oxios_sandbox.spelling import as_stored
 
 
 def named_paths(
@@ -48,7 +49,10 @@ def _existing(files: Files, path: str, follow: bool) -> str | None:
     folder, name = (path, "") if follow else posixpath.split(path)
     try:
         real = posixpath.join(locate(files, escape(folder)), name).rstrip("/")
-        return real if files.readable(real) and status_of(real) else None
+        if not (files.readable(real) and status_of(real)):
+            return None
+        # Where case is ignored, a mask knows the name only as its folder lists it.
+        return stored if files.readable(stored := as_stored(real)) else None
     except (SandboxError, ValueError):
         return None
 
