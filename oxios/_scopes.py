@@ -21,6 +21,10 @@ DOMAINS = (
     *("persona", "program", "resource", "security", "space", "web"),
 )
 DEFAULT_SPACE = "default"
+_FORBIDDING = re.compile(
+    r"(?i:deny|denied|block|forbid|dis(?:allow|able)|exclu|except|ignore|blacklist|without)"
+    r"|^not?[-_A-Z]|^no(?:net|read|write|exec)|^mask"
+)
 
 
 def one_of(name: str, known: Iterable[str], what: str) -> str:
@@ -28,6 +32,12 @@ def one_of(name: str, known: Iterable[str], what: str) -> str:
     names = sorted(known)
     if name in names:
         return name
+    # `net` is the nearest to `deny_net`, and does the opposite.
+    if {"net", "read"} <= {*names} and _FORBIDDING.search(name):
+        raise ValueError(
+            f"unknown {what} {name!r}; whatever is not granted is denied, and hide and protect"
+            " take files out of a granted folder"
+        )
     nearest = difflib.get_close_matches(name, names, 1, 0)
     raise ValueError(
         f"unknown {what} {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")

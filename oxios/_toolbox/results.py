@@ -119,6 +119,7 @@ class _Writer:
             if text:
                 yield f"{name}:\n{fit(text, max(room // 2, room - len(other)))}"
         yield from _denials("denied", run.denials)
+        yield from (f"warning: {warning}" for warning in run.warnings)
         yield from _denials("possibly denied", run.hints)
 
     def _relayed(self, reply: CallMcpToolResponse) -> Iterator[str]:

@@ -28,7 +28,7 @@ def test_the_comparison_writes_a_table_and_a_chart(tmp_path):
 
 def test_growth_fills_homes_that_a_kernel_accepts():
     printed = benchmark("growth.py", "--rounds 1 --records 100 --steps 1 --files 50")
-    assert printed.count("100 records") == printed.count("50 files") == 4
+    assert printed.count("100 records") == printed.count("50 files") == 6
 
 
 def test_paging_checks_what_it_times():

@@ -69,3 +69,9 @@ def test_nothing_is_copied_through_a_link_that_stood_in_for_a_folder(proj, tmp_p
     entries = [(f"{proj}/d", Node.at(f"{proj}/real")), (f"{proj}/d/a", Node.at(f"{proj}/real/a"))]
     foreign.Copies(Overlay(str(proj), str(upper), ""), entries, swapping)
     assert (proj / "d/a").exists() and not os.listdir(outside)
+
+
+def test_changing_one_past_the_limit_names_the_cause(kernel, workspace, group):
+    sh(workspace, f"truncate -s {foreign.MAX_BYTES + 1} large; chgrp {group} large")
+    result = kernel.exec.run(shell="echo 1 >>large", dry_run=True)
+    assert result.exit_code and "another user or group" in result.hints[0].message
