@@ -12,6 +12,8 @@ import os
 import socket
 import stat
 import termios
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from oxios_sandbox import linux
@@ -91,27 +93,29 @@ _NEW_LISTENER = 8
 _INT = 0xFFFFFFFF
 
 
-def _too_old(cause: str) -> Unenforceable:
-    return Unenforceable(f"this libseccomp is too old: {cause}", "install libseccomp 2.5 or later")
+@contextmanager
+def _needs(ability: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, AttributeError) as error:
+        cause = f"this libseccomp cannot {ability}: {getattr(error, 'strerror', error)}"
+        raise Unenforceable(cause, "install libseccomp 2.5 or later") from None
 
 
 class _Filter:
     def __init__(self, *, allow: bool) -> None:
-        try:
-            import pyseccomp
-        except (ImportError, RuntimeError, OSError):
-            raise Unenforceable("libseccomp is not installed", "install libseccomp2") from None
-        except AttributeError as error:
-            raise _too_old(str(error)) from None
+        with _needs("be loaded"):
+            try:
+                import pyseccomp
+            except (ImportError, RuntimeError, OSError):
+                raise Unenforceable("libseccomp is not installed", "install libseccomp2") from None
         self.lib = pyseccomp
-        self._rules = pyseccomp.SyscallFilter(
-            pyseccomp.ALLOW if allow else pyseccomp.ERRNO(errno.ENOSYS)
-        )
-        # Another architecture's calls have other numbers, and would slip past the rules.
-        try:
+        with _needs("make a filter that ends a process"):
+            self._rules = pyseccomp.SyscallFilter(
+                pyseccomp.ALLOW if allow else pyseccomp.ERRNO(errno.ENOSYS)
+            )
+            # Another architecture's calls have other numbers, and would slip past the rules.
             self._rules.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
-        except OSError:
-            raise _too_old("it cannot end a process") from None
 
     def number(self, name: str) -> int:
         """Negative for a call that this architecture lacks, or that libseccomp does not know.
@@ -121,12 +125,10 @@ class _Filter:
         return _NUMBERS.get(name) or int(self.lib.resolve_syscall(self.lib.Arch.NATIVE, name))
 
     def add(self, action: int, names: str, *conditions: Any) -> None:
-        for name in names.split():
-            if (number := self.number(name)) >= 0:
-                try:
+        with _needs("make a rule that this host's sandboxes need"):
+            for number in map(self.number, names.split()):
+                if number >= 0:
                     self._rules.add_rule(action, number, *conditions)
-                except OSError as error:
-                    raise _too_old(f"it refused a rule for {name}: {error.strerror}") from None
 
     def deny(self, names: str, *conditions: Any, code: int = errno.EPERM) -> None:
         self.add(self.lib.ERRNO(code), names, *conditions)
@@ -138,7 +140,7 @@ class _Filter:
         return self.lib.Arg(index, self.lib.NE, value)
 
     def program(self) -> str:
-        with open(linux.memfd_create("seccomp"), "w+b") as file:
+        with open(linux.memfd_create("seccomp"), "w+b") as file, _needs("export a filter"):
             self._rules.export_bpf(file)
             file.seek(0)
             return file.read().hex()
