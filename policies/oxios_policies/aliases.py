@@ -14,6 +14,7 @@ from oxios._scopes import KINDS
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, as_restriction, first, narrow
 from oxios_policies.patterns import Pattern, bind, within_any
+from oxios_policies.readings import readings
 
 _ADDED = ("read", "write", *(name for name, kind in KINDS.items() if not kind.is_filter))
 
@@ -58,7 +59,7 @@ def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
 
 def _floating(texts: Iterable[str], roots: Sequence[str]) -> Iterator[Pattern]:
     """A pattern that matches at any depth was bound to the holder's folders. These are new."""
-    for text in texts:
+    for text in (reading for written in texts for reading in readings(written, "", ())):
         if not bind(text, "/", ()):
             (anywhere,) = bind(text, "/", ["/"])
             for root in roots:
