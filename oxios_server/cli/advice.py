@@ -24,8 +24,6 @@ from oxios_sandbox import layout
 from oxios_server.cli import sessions
 from oxios_server.cli.output import complain
 
-_SCRIPT_BYTES = 256
-
 
 def explain(result: RunResponse, kernel: oxios.Kernel, cwd: str = "", sandbox: str = "") -> None:
     if result.message and result.outcome != oxios.Outcome.OUTCOME_SIGNALLED:
@@ -65,7 +63,7 @@ def _checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
     links = kernel.token._links
     workspace = next((link.workspace for link in reversed(links) if link.workspace), ".")
     name, _, value = hint.flag.partition(" ")
-    if name in ("--read", "--write"):
+    if name in ("--read", "--write", "--toolchain"):
         return hint if os.path.exists(shlex.split(value)[0]) else None
     if name == "--workspace":
         above = Path(workspace).absolute().parents
@@ -81,7 +79,7 @@ def _checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
 
 
 def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
-    """Follows the user's own program to its first part that the token does not show."""
+    """For a program that the sandbox lacks, and the user's own shell may have."""
     if not (found := shutil.which(os.path.join(cwd, name) if "/" in name else name)):
         return None
     shown = [
@@ -89,24 +87,18 @@ def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
         *(p for k in ("read", "toolchains") for p in scopes([minted], k) or ()),
     ]
     message = f"your shell finds {(found := os.path.abspath(found))}"
-    for part in (found, *_interpreter(found)):
-        for path in (os.path.realpath(os.path.dirname(part)), os.path.realpath(part)):
-            if not within_any(path, shown):
-                folder = path if os.path.isdir(path) else os.path.dirname(path)
-                if os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg"):
-                    folder = os.path.dirname(folder)
-                return Denial(message=message, flag=f"--toolchain {shlex.quote(folder)}")
+    for folder in (
+        os.path.realpath(os.path.dirname(found)),
+        os.path.dirname(os.path.realpath(found)),
+    ):
+        if not within_any(folder, shown):
+            if os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg"):
+                folder = os.path.dirname(folder)
+            return Denial(message=message, flag=f"--toolchain {shlex.quote(folder)}")
     searched = minted.origin.env.get("PATH", layout.PATH).split(":")
     if "/" in name or os.path.dirname(found) in searched:
         return None
     return Denial(message=f"{message}, which is not on the token's PATH", flag="--env PATH")
-
-
-def _interpreter(script: str) -> list[str]:
-    with suppress(OSError), open(script, "rb") as file:
-        if named := re.match(rb"#! *(/[^\s\0]+)", file.read(_SCRIPT_BYTES)):
-            return list(filter(os.path.exists, [os.fsdecode(named[1])]))
-    return []
 
 
 def name_the_owner(workspace: str) -> None:

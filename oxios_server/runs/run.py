@@ -12,6 +12,7 @@ from oxios_sandbox.result import Exit, Isolation, Outcome
 from oxios_server.authority.account import Account
 from oxios_server.runs.box import Box
 from oxios_server.runs.hints import Setting, hints, missing_program
+from oxios_server.runs.interpreters import outside_the_grant
 from oxios_server.runs.limit_hints import from_exit
 
 TAIL_BYTES = 8 << 10
@@ -123,8 +124,16 @@ class Run:
     def _hints(self, exit: Exit, *, guess: bool) -> list[Refusal]:
         command, output = self.process.command, self._last_output if exit.exit_code else b""
         found = hints(self._errors, self._setting(), output) if guess else []
+        said = self._errors.decode(errors="replace")
         if exit.outcome is Outcome.NOT_STARTED and exit.exit_code == 127:
             found.append(missing_program(command.argv[0]))
+            said = f"{command.argv[0]}: not found"
+        spec = self._box.sandbox.spec
+        path = command.env.get("PATH") or spec.env.get("PATH", "")
+        if exit.exit_code and (needed := [*outside_the_grant(said, spec.view, command.cwd, path)]):
+            # That is why the program was not found.
+            found = [each for each in found if each.flag or not each.asked.startswith("find ")]
+            found += needed
         if (limit := from_exit(exit, command, self.grant)) and limit not in found:
             found.append(limit)
         return found
