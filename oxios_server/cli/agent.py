@@ -9,13 +9,14 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import oxios
 from oxios._token import redact
 from oxios_policies.policy import read_toml
-from oxios_server.cli import FAILED, domains, grants, sessions
+from oxios_server.cli import FAILED, detached, domains, grants, sessions
 from oxios_server.cli.output import complain, print_json, safe
 
 if TYPE_CHECKING:
@@ -62,14 +63,14 @@ def agent(arguments: argparse.Namespace) -> int:
     from oxios.agent.retrieval import load_embedder
 
     seed, terms = _seed(arguments), grants.terms_of(arguments)
-    persona = _persona(arguments.persona)
-    # A policy, or a new token, is the user's own choice of CSpace. A role narrows even that.
-    if seed.cspace_hint is None and (arguments.policy or not sessions.has_token()):
-        seed = replace(seed, cspace_hint=(persona and persona.role) or "inherit")
     if "tools" in terms:
         terms["tools"].append("model.generate")
-    retriever = ToolRetriever(load_embedder(arguments.embedder))
-    with sessions.granted(arguments, terms) as kernel:
+    with detached.session(partial(sessions.granted, arguments, terms)) as kernel:
+        persona = _persona(arguments.persona)
+        # A policy, or a new token, is the user's own choice of CSpace. A role narrows even that.
+        if seed.cspace_hint is None and (arguments.policy or not sessions.has_token()):
+            seed = replace(seed, cspace_hint=(persona and persona.role) or "inherit")
+        retriever = ToolRetriever(load_embedder(arguments.embedder))
         runtime = AgentRuntime(
             kernel,
             _model(kernel, terms),

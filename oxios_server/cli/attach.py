@@ -74,10 +74,11 @@ def attached(
 
 def leave(result: RunResponse, *, as_json: bool) -> int:
     """Ends this process as the command ended, or returns the exit code for that."""
-    # A shell makes no difference between a broken pipe and its exit code.
-    if result.signal in (0, signal.SIGPIPE) or (as_json and result.signal != signal.SIGINT):
-        return result.exit_code
-    return signals.die(result.signal)
+    # To a script, any other signal is the same as its exit code, which programs are promised.
+    watched = not as_json and any(map(os.isatty, (0, 1, 2)))
+    if result.signal == signal.SIGINT or (result.signal and watched):
+        return signals.die(result.signal)
+    return result.exit_code
 
 
 def _described(screen: Console | None, apart: bool) -> pb.ShellJob:

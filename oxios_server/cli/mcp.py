@@ -9,11 +9,12 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from oxios import InvalidRequest
 from oxios_policies.patterns import within
-from oxios_server.cli import grants, mcp_servers, sessions
+from oxios_server.cli import detached, grants, mcp_servers, sessions
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -65,7 +66,8 @@ def _serve_stdio(arguments: argparse.Namespace) -> None:
                 remedy="name the folder with --workspace DIR",
             )
     with ExitStack() as session:
-        kernel = session.enter_context(sessions.granted(arguments, grants.terms_of(arguments)))
+        granted = partial(sessions.granted, arguments, grants.terms_of(arguments))
+        kernel = session.enter_context(detached.session(granted))
         # A bad token should stop the command, where a host shows why.
         kernel.tools.list()
         import asyncio

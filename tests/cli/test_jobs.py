@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import OXIOS, PYTHON, Sleeper, cli, eventually
+from no_namespaces import serving
 from terminal import Terminal
 
 FULL_SCREEN = """
@@ -95,6 +96,13 @@ def embedded(home, workspace):
     yield from start_bash({"OXIOS_HOME": str(home)}, workspace)
 
 
+@pytest.fixture
+def landlocked(workspace):
+    with serving(99) as server:
+        token = server.mint(workspace=workspace).token.reveal()
+        yield from start_bash({"OXIOS_ADDRESS": server.address, "OXIOS_TOKEN": token}, workspace)
+
+
 @pytest.fixture(params=["served", "embedded"])
 def bash(request):
     return request.getfixturevalue(request.param)
@@ -114,6 +122,7 @@ def suspended(shell, line, sleeper):
     eventually(lambda: state(sleeper) == "T")
 
 
+@pytest.mark.parametrize("bash", ["served", "embedded", "landlocked"], indirect=True)
 def test_a_job_is_stopped_continued_and_interrupted(bash):
     sleeper = Sleeper()
     suspended(bash, f"oxios run -- {sleeper.shell}", sleeper)

@@ -86,7 +86,9 @@ def test_every_signal_reaches_the_command_past_input_that_it_does_not_read(env):
     argv = ["env", "--default-signal", *OXIOS, "run", PYTHON, "-c", code]
     with (
         open("/dev/zero") as flood,
-        subprocess.Popen(argv, env=env, stdin=flood, stdout=subprocess.PIPE) as ran,
+        subprocess.Popen(
+            argv, env=env, stdin=flood, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as ran,
     ):
         try:
             assert ran.stdout.readline() == b"0\n"
@@ -95,15 +97,17 @@ def test_every_signal_reaches_the_command_past_input_that_it_does_not_read(env):
                 assert int(ran.stdout.readline()) == number
         finally:
             ran.terminate()
-        assert ran.wait(60) == -signal.SIGTERM
+        assert ran.wait(60) == 128 + signal.SIGTERM
 
 
 @pytest.mark.parametrize("name", ["INT", "SEGV", "KILL"])
-def test_it_dies_of_the_commands_signal_and_leaves_no_core(env, workspace, name):
+def test_on_a_terminal_it_dies_of_the_commands_signal_and_leaves_no_core(env, workspace, name):
     line = f"ulimit -c $(ulimit -Hc); exec {RUN} sh -c 'kill -{name} $$'"
-    ran = subprocess.Popen(["bash", "-c", line], env=env, cwd=workspace, stdin=subprocess.DEVNULL)
-    status = os.waitpid(ran.pid, 0)[1]
-    ran.wait()
+    master, slave = os.openpty()
+    with open(master), open(slave) as terminal:
+        ran = subprocess.Popen(["bash", "-c", line], env=env, cwd=workspace, stdin=terminal)
+        status = os.waitpid(ran.pid, 0)[1]
+        ran.wait()
     assert (os.WTERMSIG(status), os.WCOREDUMP(status)) == (getattr(signal, f"SIG{name}"), False)
 
 
