@@ -239,6 +239,8 @@ def _refused(landlock_abi: int) -> str:
     rules.deny("seccomp", rules.equal(1, _NEW_LISTENER, _NEW_LISTENER), code=errno.EBUSY)
     # Or init could no longer read its arguments. It dumps no core in any case.
     rules.deny("prctl", rules.equal(0, linux.PR_SET_DUMPABLE), code=0)
+    # A lease makes whoever opens the file wait, be it init or the user.
+    rules.deny("fcntl", rules.equal(1, fcntl.F_SETLEASE), code=errno.EINVAL)
     # Programs then open the terminal's other end by name.
     rules.deny("ioctl", rules.equal(1, _TIOCGPTPEER), code=errno.ENOSYS)
     rules.deny("utime utimes futimesat inotify_add_watch", code=errno.ENOSYS)

@@ -149,3 +149,24 @@ def test_a_hidden_file_that_git_tracks_is_not_recorded_as_changed(handle, reposi
         git add -A; git commit -qam third; git reset -q --hard; git status --short"""
     assert output(handle, script) == " M note\n"
     assert (git("show", "HEAD:.env"), git("status", "--short")) == ("canary", " M .env\n")
+
+
+def test_a_sandbox_takes_on_masks_that_appear_between_its_commands(host, workspace):
+    handle, sleeper = host.mint(workspace=workspace), Sleeper()
+    box = handle.sandboxes.create().id
+    output(handle, "git init -q", sandbox_id=box)
+    script = f"{sleeper.shell} > /dev/null 2>&1 & test -s .git/config; (: > .git/config) 2>&1 || :"
+    assert "Permission denied" in output(handle, script, sandbox_id=box)
+    (workspace / ".env").write_text("canary")
+    assert output(handle, "cat .env", sandbox_id=box) == ""
+    handle.sandboxes.close(id=box)
+
+
+def test_a_mask_that_a_running_process_would_escape_stops_the_next_command(host, workspace):
+    handle = host.mint(workspace=workspace)
+    box = handle.sandboxes.create().id
+    output(handle, f"{Sleeper().shell} > /dev/null 2>&1 &", sandbox_id=box)
+    (workspace / ".env").write_text("canary")
+    result = handle.exec.run(argv=["cat", ".env"], sandbox_id=box)
+    assert (result.stdout, "only while nothing runs" in result.message) == (b"", True)
+    handle.sandboxes.close(id=box)

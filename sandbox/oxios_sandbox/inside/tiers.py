@@ -109,6 +109,13 @@ class Full:
         privileges.load_filter(self._sealed)
         return handles
 
+    def real(self, path: str) -> str:
+        """Where init finds what a guest calls `path`."""
+        return path
+
+    def find(self, name: str, search_path: str) -> str:
+        return spawn.find(name, search_path)
+
     def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
         return spawn.direct(program, request, stdio)
 
@@ -188,6 +195,20 @@ class LandlockOnly:
                 ruleset.allow(path, access)
         return ruleset
 
+    def real(self, path: str) -> str:
+        return self._supervisor.view.real(path)
+
+    def find(self, name: str, search_path: str) -> str:
+        """Init sees the whole host, but must pass over what the guest could not run."""
+        folders = [""] if "/" in name else search_path.split(":")
+        paths = (self.real(os.path.join(folder, name)) for folder in folders)
+        seen = [path for path in paths if os.path.realpath(path) in self._supervisor.view.readable]
+        if "/" in name and seen:
+            return spawn.find(seen[0], "")
+        if not seen:
+            raise spawn.CannotStart(127, f"{name}: command not found in the sandbox")
+        return spawn.find(name, ":".join(map(os.path.dirname, seen)))
+
     def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
         def run() -> int:
             spawn.replace_with(program, request["argv"], request["env"])
@@ -196,8 +217,8 @@ class LandlockOnly:
 
     def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
         self._amend()
-        if os.isatty(stdio[0]):
-            self._supervisor.terminals.adopt(stdio[0])
+        for terminal in filter(os.isatty, {*stdio, *keep}):
+            self._supervisor.terminals.adopt(terminal)
         ours, theirs = socket.socketpair()
         flags = privileges.NEW_LISTENER | (privileges.WAIT_KILLABLE if self._abi >= 2 else 0)
 

@@ -43,7 +43,7 @@ class Supervisor:
 
     def follow(self, plan: Message) -> None:
         """From now on, for every guest."""
-        self._view = view = View(plan["view"])
+        self.view = view = View(plan["view"])
         abi, numbers = self._abi, self._numbers
         # Each returns the call's result, or None if it has not carried the call out.
         self._handlers: dict[str, Callable[..., int | None]] = {
@@ -91,4 +91,4 @@ class Supervisor:
     def _nest(self, call: Call, *_: int) -> int | None:
         """Rules that a guest gave itself would not bind what is done for it, so it is told no."""
         call.may_continue = True
-        return -errno.EOPNOTSUPP if self._view.has_masks else None
+        return -errno.EOPNOTSUPP if self.view.has_masks else None

@@ -87,7 +87,8 @@ class Call:
 
     def fact(self, name: str, file: str = "status") -> str:
         """A line of one of the caller's files in /proc."""
-        text = os.read(self.hold(os.open(f"/proc/{self.thread}/{file}", os.O_RDONLY)), 1 << 12)
+        with open(f"/proc/{self.thread}/{file}", "rb", buffering=0) as lines:
+            text = lines.read(1 << 12)
         return text.partition(f"\n{name}:".encode())[2].partition(b"\n")[0].strip().decode()
 
     @property

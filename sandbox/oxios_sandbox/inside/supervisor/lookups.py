@@ -52,7 +52,7 @@ class Lookups:
         call.may_continue = True
         view, text = self._view, call.text(address)
         plain = not text.startswith("/") or text in view.readable
-        if plain and text.rpartition("/")[2] not in view.hidden_names:
+        if plain and view.hidden_names.isdisjoint(text.split("/")):
             return None
         place = places.find(view, call, folder, text, follow=not flags & NO_FOLLOW)
         if view.hides(place.path):

@@ -79,14 +79,17 @@ def find(view: View, call: Call, folder: int, text: str, *, follow: bool = True)
     if not text:
         raise failure(errno.ENOENT)
     here = "" if text[0] == "/" else _start(call, folder)
-    pending, moved, links = text.split("/")[::-1], False, 0
+    pending, links = text.split("/")[::-1], 0
+    # The guest's name for each private folder that the walk has entered.
+    entered: dict[str, str] = {}
     while pending:
         name = pending.pop()
         if name in ("", ".", ".."):
-            here = here.rpartition("/")[0] if name == ".." else here
+            here = entered.get(here, here).rpartition("/")[0] if name == ".." else here
             continue
         if here in view.private and f"{here}/{name}" not in view.not_private:
-            here, moved = view.private[here], True
+            entered[view.private[here]] = here
+            here = view.private[here]
         step = f"{here}/{name}"
         stay = step in view.private or not (pending or follow)
         stay = stay or (name in view.hidden_names and view.hides(step))
@@ -96,12 +99,12 @@ def find(view: View, call: Call, folder: int, text: str, *, follow: bool = True)
         if (links := links + 1) > _MAX_LINKS:
             raise failure(errno.ELOOP)
         if not pending and here.startswith("/proc/"):
-            return _behind(call, step, moved)
+            return _behind(call, step, bool(entered))
         pending += target.split("/")[::-1]
         here = "" if target.startswith("/") else here
     if here in view.private:
         return Place(view.private[here], True)
-    return Place(here or "/", moved)
+    return Place(here or "/", bool(entered))
 
 
 def _target(call: Call, path: str, *, last: bool) -> str | None:
@@ -120,6 +123,9 @@ def _target(call: Call, path: str, *, last: bool) -> str | None:
     except OSError as error:
         if error.errno == errno.EINVAL or (last and error.errno == errno.ENOENT):
             return None
+        # From a descriptor, Linux may get further than a whole path does.
+        if error.errno in (errno.ENAMETOOLONG, errno.EACCES):
+            raise Opaque from None
         raise
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -19,7 +20,9 @@ from oxios_sandbox.inside.supervisor.call import Call, Opaque
 _DETACH, _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
 _GENERAL = 1
 _RESTART = 513
-_ANY_THREAD = 0x40000000
+# Of any thread. It is left to be waited for, in case the event is its death.
+_ANY_EVENT = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | 0x40000000
+_PAUSE_SECONDS = 0.00005
 # Code may keep data in this many bytes below the stack pointer.
 _RED_ZONE = 128
 # Where the call's number, its first two arguments and the stack pointer are among the registers.
@@ -40,9 +43,12 @@ def with_path(call: Call, path: str, words: Sequence[str] = (), rest: Sequence[i
     _ptrace(_INTERRUPT, call.thread)
     with suppress(FileNotFoundError):
         call.finish(-_RESTART)
-    # It is left to be waited for, in case this is its death.
-    event = os.waitid(os.P_PID, call.thread, os.WSTOPPED | os.WEXITED | os.WNOWAIT | _ANY_THREAD)
-    if event is None or event.si_code != os.CLD_TRAPPED:
+    while not (event := os.waitid(os.P_PID, call.thread, _ANY_EVENT)):
+        # Another of its threads may have started a program, and so taken its number.
+        if int(call.fact("TracerPid")) != os.getpid():
+            return
+        time.sleep(_PAUSE_SECONDS)
+    if event.si_code != os.CLD_TRAPPED:
         return
     try:
         _amend(call, [path, *words], rest)

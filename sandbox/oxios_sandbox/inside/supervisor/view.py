@@ -41,6 +41,14 @@ class View:
         self._masked = Trees([*fields["hidden"], *fields["protected"]])
         self._pinned = {*fields["pinned"], *fields["writable"]}
 
+    def real(self, path: str) -> str:
+        """The host's name for a path that begins in a private folder, be there links in it."""
+        for name, folder in self.private.items():
+            if f"{path}/".startswith(f"{name}/"):
+                first = path[len(name) + 1 :].partition("/")[0]
+                return path if f"{name}/{first}" in self.not_private else folder + path[len(name) :]
+        return path
+
     def hides(self, path: str) -> bool:
         return path in self._hidden and path not in self._shown
 
