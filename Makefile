@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-hosts promises check generate lock bench bench-peers soak fuzz
+.PHONY: install demo test test-hosts test-toolchains promises check generate lock bench bench-peers soak fuzz
 
 install: $(READY)
 
@@ -22,10 +22,13 @@ test: $(READY)
 promises: $(READY)
 	$(BIN)/pytest -n 2 -m promise
 
+# With the projects that need Cargo and Maven. docs/toolchains.md lists what to install.
+test-toolchains: $(READY)
+	$(BIN)/pytest -n 2 tests/toolchains -m "opt_in or not opt_in" $(ARGS)
+
 # In an emulated Debian, as root. docs/testing.md explains HOSTS, ALL and ARGS.
 test-hosts: $(READY)
-	VENV=$(VENV) tests/hosts/vm/run.sh env PYTHONPATH=tests python -m hosts \
-		--on $(HOSTS) $(if $(ALL),--all) -- $(ARGS)
+	VENV=$(VENV) tests/hosts/run.sh $(ARGS)
 
 check: $(READY)
 	$(BIN)/ruff check .

@@ -50,13 +50,12 @@ def _guards(host: Host) -> dict[str, str]:
         }
     else:
         guards = {
-            "files": "confined by Landlock; outside the grant, only stat works",
-            "hide, protect": "hidden files in read-only folders; anything else is refused",
+            "files": "confined by Landlock; docs/landlock.md has this tier's limits",
+            "hide, protect": "enforced by Landlock and the sandbox's init",
             "network": "none, not even loopback; --net is refused",
-            "unix sockets": "only in writable folders" if abi >= 9 else "socket pairs only",
-            "other processes": "out of reach"
-            + ("" if abi >= 6 else "; guests cannot send signals"),
-            "scratch": "a watched folder; no /dev/shm",
+            "unix sockets": "only in writable folders" + ("" if abi >= 9 else "; no datagrams"),
+            "other processes": "out of reach",
+            "scratch": "a watched folder, which is /tmp and /dev/shm too",
             "staging": "refused",
         }
     return {
@@ -69,6 +68,18 @@ def _guards(host: Host) -> dict[str, str]:
     }
 
 
+def _exposed() -> list[str]:
+    """The secrets in this folder that `oxios run` would leave readable."""
+    from oxios.errors import OxiosError
+    from oxios_server.authority.minting import exact
+    from oxios_server.cli import exposed, grants
+
+    try:
+        return exposed.warnings(exact(grants.first_link(None, {})))
+    except (OxiosError, OSError) as error:
+        return [f"this folder could not be checked for secrets: {error}"]
+
+
 def doctor(arguments: argparse.Namespace) -> None:
     from oxios_sandbox import userns
     from oxios_sandbox.engine import Engine
@@ -79,7 +90,7 @@ def doctor(arguments: argparse.Namespace) -> None:
     finally:
         engine.close()
     remedies = userns.remedies() if host.shortfall else []
-    uncapped = host.cgroup_shortfall
+    uncapped, warnings = host.cgroup_shortfall, _exposed()
     if arguments.json:
         print_json(
             {
@@ -89,6 +100,7 @@ def doctor(arguments: argparse.Namespace) -> None:
                 "remedies": remedies,
                 "cgroup_shortfall": str(uncapped or ""),
                 "guards": _guards(host),
+                "warnings": warnings,
             }
         )
         return
@@ -97,6 +109,8 @@ def doctor(arguments: argparse.Namespace) -> None:
         _section(f"The full tier failed here: {host.shortfall}.", remedies)
     if uncapped:
         _section(f"No cgroup caps memory here: {uncapped}.", [uncapped.remedy])
+    if warnings:
+        _section("In this folder, under the default policy:", warnings)
 
 
 def _section(title: str, lines: list[str]) -> None:

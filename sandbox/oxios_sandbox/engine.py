@@ -70,7 +70,6 @@ def _settings(host: Host, engine: str) -> Message:
         "sealed": seccomp.sealed() if full else seccomp.sealed_without_namespaces(abi),
         "guarded": seccomp.guarded() if full else "",
         "lone": seccomp.lone() if full and engine == "wasm" else "",
-        "metadata_calls": seccomp.metadata_calls(),
     }
 
 

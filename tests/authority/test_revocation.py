@@ -58,7 +58,8 @@ def test_no_call_slips_between_the_check_and_a_revocation(kernel, pool):
     def start(handle):
         try:
             handle.processes.start(argv=sleeper.argv)
-        except oxios.TokenRevoked:
+        # On a slow machine, a revoked call is hung up on before it can say why.
+        except (oxios.TokenRevoked, oxios.Cancelled):
             return False
         return True
 

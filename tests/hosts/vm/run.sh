@@ -59,9 +59,10 @@ disks=()
 for disk in "$vm/system.img" "$vm/python.img" "$run/source.img"; do
   disks+=(-drive "file=$disk,format=raw,if=virtio,snapshot=on")
 done
+# One processor wastes least when the real ones are busy.
 # Westmere has no AVX, which is slow to emulate. job.sh writes to the second and third serial ports.
 TMPDIR=$run timeout --foreground "${VM_TIMEOUT:-7200}" qemu-system-x86_64 \
-  -accel tcg,tb-size=1024 -cpu Westmere -smp "${VM_CPUS:-2}" -m 4G \
+  -accel tcg,tb-size=1024 -cpu Westmere -smp "${VM_CPUS:-1}" -m 4G \
   -nodefaults -nic none -display none -no-reboot -device virtio-rng-pci \
   -kernel "$vm/vmlinuz" -initrd "$vm/initrd.img" "${disks[@]}" \
   -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=job.service ${VM_APPEND:-}" \
