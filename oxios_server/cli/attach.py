@@ -123,6 +123,8 @@ class _Attachment:
         # False from a stop until SIGCONT. Linux does not stop a job that no shell could continue.
         self._continued = True
         self._resumed_at = -inf
+        # The command has stopped, and this process has not.
+        self._stopped_alone = False
 
     def run(self, replies: Replies[StreamResponse]) -> RunResponse:
         threading.Thread(target=self._receive, args=(replies,), daemon=True).start()
@@ -167,6 +169,8 @@ class _Attachment:
 
     def _forward(self, number: int) -> None:
         self._forwarded[number] = self._requests.ask(StreamRequest(signal=number))
+        if number == signal.SIGCONT:
+            self._stopped_alone = False
 
     def _is_answered(self, number: int) -> bool:
         return (self._state.answered if self._state else 0) >= self._forwarded.get(number, 0)
@@ -175,6 +179,9 @@ class _Attachment:
         screen, now = self._screen, time.monotonic()
         if number == signal.SIGWINCH and screen:
             self._requests.post(StreamRequest(resize=screen.size()))
+            return
+        if number == signal.SIGTSTP and self._stopped_alone:
+            self._suspend(number, stopped=True)
             return
         if number == signal.SIGCONT:
             if screen:
@@ -252,13 +259,15 @@ class _Attachment:
             return
         if signal.SIGTSTP in self._forwarded:
             self._suspend(signal.SIGTSTP, stopped=True)
-        # A command that stops itself must not stop a caller that has no shell above it.
+        # A command that stops itself must not stop a caller that is no part of its job.
         elif (
             (screen := self._screen)
             and screen.is_controlling
-            and (screen.passes_keys or os.getpgrp() == os.getpid())
+            and (screen.has_passed_keys or os.getpgrp() == os.getpid())
         ):
             self._suspend(signal.SIGTSTP, stopped=True, whole_job=True)
+        else:
+            self._stopped_alone = True
 
     def _end(self, outcome: RunResponse | Exception) -> None:
         self._outcome = outcome

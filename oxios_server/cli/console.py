@@ -73,7 +73,7 @@ class Console:
         self.fd = fd
         # Which of the standard streams it is.
         self.streams = streams
-        self.hung_up = False
+        self.hung_up = self.has_passed_keys = False
         # Whether the last thing passed on held Ctrl-C.
         self.interrupted = False
         self._raw = (False, False)
@@ -114,6 +114,7 @@ class Console:
             self.forget()
         elif self._raw != (raw_input, raw_output) or (self._saved and not any(self._raw)):
             self._raw = (raw_input, raw_output)
+            self.has_passed_keys |= raw_input
             with suppress(termios.error):
                 self._set(raw_input, raw_output)
 

@@ -197,6 +197,16 @@ def test_a_full_screen_program_gives_the_terminal_back_and_takes_it_again(bash, 
     assert bash.echoes() and bash.status() == 0
 
 
+def test_a_pager_that_stops_itself_stops_its_whole_pipeline(served):
+    pager = "stty -echo <&2; echo set$?; read x </dev/tty; stty echo <&2; kill -TSTP $$; echo back$?"
+    served.type(f"yes | oxios run -- sh -c '{pager}'\r")
+    served.until("set0")
+    served.type("\r")
+    served.until("Stopped")
+    served.type("fg\r")
+    served.until("back0")
+
+
 def test_a_command_that_ignores_the_keys_is_left_running(served):
     served.type("""oxios run -- sh -c 'trap "" INT TSTP; echo set$?; read x; echo got-$x'\r""")
     served.until("set0")
