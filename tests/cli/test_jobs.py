@@ -198,7 +198,9 @@ def test_a_full_screen_program_gives_the_terminal_back_and_takes_it_again(bash, 
 
 
 def test_a_pager_that_stops_itself_stops_its_whole_pipeline(served):
-    pager = "stty -echo <&2; echo set$?; read x </dev/tty; stty echo <&2; kill -TSTP $$; echo back$?"
+    pager = (
+        "stty -echo <&2; echo set$?; read x </dev/tty; stty echo <&2; kill -TSTP $$; echo back$?"
+    )
     served.type(f"yes | oxios run -- sh -c '{pager}'\r")
     served.until("set0")
     served.type("\r")
@@ -281,6 +283,7 @@ def test_the_end_of_input_is_passed_on(served, workspace):
     assert (workspace / "kept").read_text() == "one\ntwo"
 
 
+@pytest.mark.parametrize("bash", ["served", "embedded", "landlocked"], indirect=True)
 def test_a_password_is_asked_for_on_the_terminal_while_output_is_piped(bash, workspace):
     code = "import getpass, os; print(getpass.getpass('word?')[::-1], os.isatty(1), os.isatty(2))"
     bash.type(f"echo | {script(workspace, code)} | tr a-z A-Z\r")

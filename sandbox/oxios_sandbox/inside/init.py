@@ -134,7 +134,7 @@ class Init:
         else:
             stdio, extra = fds[:3], fds[3:]
         try:
-            os.chdir(request["cwd"])
+            os.chdir(self._tier.real(request["cwd"]))
         except OSError as error:
             raise spawn.CannotStart(
                 125, f"cannot enter {request['cwd']}: {error.strerror}"
@@ -144,10 +144,10 @@ class Init:
         if self._worker:
             work = partial(self._worker.work, request, extra, os._exit)
             return self._tier.call(work, stdio, extra, self._watch)
-        program = spawn.find(request["argv"][0], request["search_path"])
+        program = self._tier.find(request["argv"][0], request["search_path"])
         if terminal:
-            call = partial(self._tier.call, stdio=stdio, watch=self._watch)
-            pid, leader = session.start(call, program, request, *terminal)
+            call = partial(self._tier.call, stdio=stdio)
+            pid, leader = session.start(call, self._watch, program, request, *terminal)
             self._leaders[leader] = pid
             return pid
         return self._tier.start(program, request, stdio, self._watch)

@@ -19,9 +19,11 @@ from functools import partial
 
 from oxios_sandbox import wire
 from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside.tiers import Watch
 from oxios_sandbox.wire import Message
 
 _START_MILLISECONDS = 10_000
+_PID_DIGITS = 10
 # Runs a function as a guest that keeps these descriptors, and returns its pid.
 Call = Callable[..., int]
 
@@ -46,34 +48,50 @@ def connect(request: Message, fds: list[int]) -> tuple[list[int], list[int], tup
     return list(map(ends.get, targets, pipes)), extra, terminal
 
 
-def start(call: Call, program: str, request: Message, terminal: int, stops: int) -> tuple[int, int]:
+def start(
+    call: Call, watch: Watch, program: str, request: Message, terminal: int, stops: int
+) -> tuple[int, int]:
     """In init. The pids of the command and its leader. `stops` gets the signal of each stop."""
+    # Without namespaces, the program cannot start unless init answers its system calls meanwhile.
+    served: dict[int, Callable[[], bool]] = {}
+
+    def serve(fd: int, handler: Callable[[], bool]) -> None:
+        served[fd] = handler
+        watch(fd, handler)
+
     heard, tell = os.pipe()
     try:
         try:
             lead = partial(_lead, program, request, terminal, stops, tell)
-            leader = call(lead, keep=[terminal, stops, tell])
+            leader = call(lead, keep=[terminal, stops, tell], watch=serve)
         finally:
             os.close(tell)
-        words = _until_closed(heard).decode(errors="replace").split(" ", 2)
+        said = _until_closed(heard, served).decode(errors="replace")
     finally:
         os.close(heard)
-    if len(words) == 3:
-        raise spawn.CannotStart(int(words[1]), words[2])
-    if not words[0]:
+    # Only the pid was surely written before any of the command's code ran.
+    pid, failure = said[:_PID_DIGITS], said[_PID_DIGITS:]
+    if failure:
+        raise spawn.CannotStart(127 if failure.startswith("127") else 126, failure[3:])
+    if not pid:
         os.kill(leader, signal.SIGKILL)
         raise ChildProcessError("its session did not start")
-    return int(words[0]), leader
+    return int(pid), leader
 
 
-def _until_closed(fd: int) -> bytes:
+def _until_closed(fd: int, served: dict[int, Callable[[], bool]]) -> bytes:
     """Empty if that takes too long: another guest may have stopped the writer."""
     waiting, said = select.poll(), b""
-    waiting.register(fd, select.POLLIN)
-    while waiting.poll(_START_MILLISECONDS):
-        if not (part := os.read(fd, 4096)):
+    for each in (fd, *served):
+        waiting.register(each, select.POLLIN)
+    while ready := waiting.poll(_START_MILLISECONDS):
+        if (first := ready[0][0]) != fd:
+            if not served[first]():
+                waiting.unregister(first)
+        elif part := os.read(fd, 4096):
+            said += part
+        else:
             return said
-        said += part
     return b""
 
 
@@ -108,7 +126,7 @@ def _lead(program: str, request: Message, terminal: int, stops: int, tell: int) 
 
 def _become(program: str, request: Message, tell: int) -> int:
     """Says its pid and then, unless `tell` closes as the program starts, why it did not."""
-    os.write(tell, b"%d" % os.getpid())
+    os.write(tell, b"%*d" % (_PID_DIGITS, os.getpid()))
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -116,5 +134,5 @@ def _become(program: str, request: Message, tell: int) -> int:
     try:
         spawn.replace_with(program, request["argv"], request["env"])
     except spawn.CannotStart as error:
-        os.write(tell, os.fsencode(f" {error.exit_code} {error}"))
+        os.write(tell, os.fsencode(f"{error.exit_code}{error}"))
         return error.exit_code
