@@ -16,7 +16,7 @@ from oxios_server.authority.minting import links_in
 
 # Both leave room in a token for what its holders add.
 MAX_PATHS = 160
-MAX_CHARACTERS = 10_000
+MAX_CHARACTERS = 11_000
 _MAX_FILE_BYTES = 1 << 18
 _INSTALLED = ("/opt", "/etc", "/home/linuxbrew", *layout.SYSTEM)
 _XDG = {".cache": "XDG_CACHE_HOME", ".config": "XDG_CONFIG_HOME", ".local/share": "XDG_DATA_HOME"}
@@ -43,7 +43,7 @@ class Places:
         self.folder = cache(self._folder)
         self._shared = [
             os.path.realpath(self.in_home(name))
-            for name in (*_XDG, ".local", ".local/lib", ".cargo")
+            for name in (*_XDG, ".local", ".local/lib", ".cargo", "/tmp", "/var/tmp")
         ]
 
     def in_home(self, name: str) -> str:
@@ -123,7 +123,7 @@ class Found:
         self.notes: list[tuple[str, str]] = []
         self.left_out: list[str] = []
         self._shown = [*layout.system_paths(), *places.exposed]
-        self._room = MAX_CHARACTERS
+        self.room = MAX_CHARACTERS
 
     def shows(self, path: str) -> bool:
         return within_any(path, self._shown)
@@ -143,10 +143,10 @@ class Found:
         # Another spelling is stored with the real path beside it.
         size = sum(len(p) + len(real) * (p != real) for p in new) + sum(map(len, hidden))
         entries = sum(map(len, (new, hidden, self.paths, self.hidden)))
-        if size > self._room or entries > MAX_PATHS or not "".join(hidden).isprintable():
+        if size > self.room or entries > MAX_PATHS:
             self.left_out.append(path)
             return False
-        self._room -= size
+        self.room -= size
         self._shown += new
         self.paths += new
         self.hidden += hidden

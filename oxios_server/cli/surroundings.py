@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from oxios_server.cli import caches, git, gitconfig, hardlinks, installations, m
 from oxios_server.cli.output import complain
 from oxios_server.cli.places import Found, Places
 from oxios_server.cli.toolchains import Toolchains
+
+_MAX_SETTINGS_CHARACTERS = 3000
 
 
 def places_for(exposed: Sequence[str] = (), home: str | None = None) -> Places:
@@ -86,7 +89,7 @@ def _separate_packages(link: Restriction) -> None:
         if not reason:
             complain(f"{folder} was hard-linked to a cache, and now has its own copies")
             continue
-        link.protect.append(folder)
+        link.protect.append(_pattern(folder))
         complain(
             f"{folder} is read-only: its files are hard links, and cannot be copied, as {reason}",
             "install it again with UV_LINK_MODE=copy, or pnpm's --package-import-method copy",
@@ -97,25 +100,35 @@ def _absolute(link: Restriction, paths: Sequence[str]) -> list[str]:
     return [os.path.normpath(os.path.join(link.workspace, path)) for path in paths]
 
 
+def _pattern(path: str) -> str:
+    """Matches the path whatever is in its names, and at worst a few like it."""
+    return re.sub(r"[^\w./@+=~ -]| (?=/|$)", "?", path)
+
+
 def _add(link: Restriction, found: Found) -> None:
     if found.paths:
         link.toolchains.names.extend(found.paths)
     readable = list(map(os.path.realpath, _absolute(link, link.paths.read)))
-    link.hide.extend(file for file in found.hidden if not within_any(file, readable))
+    link.hide.extend(_pattern(file) for file in found.hidden if not within_any(file, readable))
     origin = link.origin
     if "PATH" in found.env and (named := origin.env.get("PATH", "")).endswith(f":{layout.PATH}"):
         # What was granted by name comes first, then the user's own order.
         origin.env["PATH"] = named.removesuffix(layout.PATH) + found.env["PATH"]
-    for name, value in found.env.items():
-        if name not in origin.env and value.isprintable():
-            origin.env[name] = value
-    origin.home_files.update(found.home_files)
+    room = _MAX_SETTINGS_CHARACTERS + len(found.env.get("PATH", ""))
+    env = {name: value for name, value in found.env.items() if value.isprintable()}
+    settings = [(origin.env, *item) for item in env.items() if item[0] not in origin.env]
+    settings += [(origin.home_files, *item) for item in found.home_files.items()]
+    for held, name, value in sorted(settings, key=lambda s: (s[1] != "PATH", len(s[2]))):
+        if (room := room - len(name) - len(value)) >= 0:
+            held[name] = value
+        else:
+            found.left_out.append(name)
     origin.caches.update(found.caches)
     if found.left_out:
         complain(
-            f"{found.left_out[0]} and {len(found.left_out) - 1} more of your set-up are left out,"
-            " since a token has no room for them",
-            "name the folders that you need with --toolchain",
+            f"a token has no room for all of your set-up; left out: {', '.join(found.left_out[:3])}"
+            + (f" and {more} more" if (more := len(found.left_out[3:])) else ""),
+            "name the folders that you need with --toolchain, and the variables with --env",
         )
     for note in found.notes:
         complain(*note)

@@ -40,9 +40,10 @@ class Toolchains(Found):
         super().__init__(places)
         # bash expands a ~ that was left in PATH.
         path = [os.path.expanduser(p) for p in places.environ.get("PATH", "").split(":") if p]
-        self.path = list(dict.fromkeys(path))
+        self.path = list(dict.fromkeys(filter(str.isprintable, path)))
         while len(":".join(self.path)) > _MAX_PATH_CHARACTERS:
             self.left_out.insert(0, self.path.pop())
+        self.room -= len(":".join(self.path))
         self._absolute = list(filter(os.path.isabs, self.path))
         self._seen: set[str] = set()
         self._around: dict[str, bool] = {}
@@ -172,7 +173,8 @@ class Toolchains(Found):
         for program in _started_by(self.places.read(file, _SCRIPT_BYTES)):
             if not program.startswith("/"):
                 self.add_program(os.path.basename(program), "/")
-            elif is_program(program):
+            # An argument may be a key that happens to be executable.
+            elif is_program(program) and _is_code(program):
                 self._follow(os.path.normpath(program))
             elif program.endswith((".jar", ".js", ".mjs", ".cjs", ".py", ".rb", ".pl", ".dll")):
                 self._add_around(os.path.dirname(program))
@@ -212,6 +214,12 @@ def base_of(venv: str) -> str:
             if home := re.search(rb"(?m)^home *= *(/.*?)\s*$", config.read(_SCRIPT_BYTES) or b""):
                 return os.path.dirname(os.path.realpath(os.fsdecode(home[1]), strict=True))
     return ""
+
+
+def _is_code(file: str) -> bool:
+    with suppress(OSError), open(file, "rb") as start:
+        return start.read(4).startswith((b"#!", b"\x7fELF"))
+    return False
 
 
 def _prefix(program: str) -> str:

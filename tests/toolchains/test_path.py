@@ -129,6 +129,17 @@ def test_npms_global_settings_are_hidden_if_they_hold_a_token(user, monkeypatch)
     assert found.hidden == [str(files[0])]
 
 
+def test_a_file_beside_the_programs_is_hidden_whatever_its_name(user):
+    user.path = [script(user.home / "my {own} bin/tool", "echo ran").parent]
+    for name in ("a, b.txt", "{a,b}", "[x]*", "space ", "new\nline", os.fsdecode(b"\xff"), "café"):
+        write(user.path[0] / name, "canary")
+    # An argument of a wrapper, which is no program for being executable.
+    (key := write(user.home / ".ssh/key", "canary")).chmod(0o700)
+    script(user.path[0] / "wrapper", f"exec /bin/true -i {key}")
+    ran = user.inside(f"tool; grep -rl canary {user.home}")
+    assert (ran.stdout, ran.stderr) == ("ran\n", "")
+
+
 def test_the_home_on_path_gives_only_its_programs(user):
     user.path = [script(user.home / "tool", "echo ran").parent]
     assert user.inside(f"tool; ls -A {user.home}").stdout == "ran\ntool\n"
@@ -136,6 +147,7 @@ def test_the_home_on_path_gives_only_its_programs(user):
 
 def test_a_set_up_too_large_for_a_token_says_what_is_left_out(user):
     user.path = [script(user.home / f"kit{n}/bin/tool{n}", "echo ran").parent for n in range(300)]
+    user.variables = {"LD_LIBRARY_PATH": "/a" * 9000}
     ran = user.inside("tool0")
     assert (ran.stdout, "left out" in ran.stderr) == ("ran\n", True)
     assert user.inside("tool299", "--toolchain", user.home / "kit299").stdout == "ran\n"
