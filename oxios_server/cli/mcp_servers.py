@@ -13,6 +13,7 @@ from oxios import InvalidRequest, NotFound, _units
 from oxios.v1.grant_pb2 import Names, Restriction
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.output import complain, print_json, print_table, safe
+from oxios_server.cli.places import pattern_for
 from oxios_server.cli.surroundings import places_for
 from oxios_server.cli.toolchains import Toolchains
 
@@ -125,6 +126,8 @@ def _local(argv: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
     narrow = {term: given[term] for term in _NARROWING if term in given}
     for term in narrow.keys() & {"read", "write"}:
         narrow[term] = [os.path.expanduser(path) for path in narrow[term]]
+    if found.hidden:
+        narrow["hide"] = [*narrow.get("hide", ()), *map(pattern_for, found.hidden)]
     return {
         "command": command,
         "args": args,

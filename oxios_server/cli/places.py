@@ -7,6 +7,7 @@ grant. So no link is followed, and no file is believed, in a place where a guest
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
@@ -20,6 +21,11 @@ MAX_CHARACTERS = 11_000
 _MAX_FILE_BYTES = 1 << 18
 _INSTALLED = ("/opt", "/etc", "/home/linuxbrew", *layout.SYSTEM)
 _XDG = {".cache": "XDG_CACHE_HOME", ".config": "XDG_CONFIG_HOME", ".local/share": "XDG_DATA_HOME"}
+
+
+def pattern_for(path: str) -> str:
+    """Matches the path whatever is in its names, and at worst a few like it."""
+    return re.sub(r"[^\w./@+=~ -]| (?=/|$)", "?", path)
 
 
 class Places:

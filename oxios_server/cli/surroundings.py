@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from oxios_sandbox import layout
 from oxios_server.authority.minting import WritableFolders
 from oxios_server.cli import caches, git, gitconfig, hardlinks, installations, managers
 from oxios_server.cli.output import complain
-from oxios_server.cli.places import Found, Places
+from oxios_server.cli.places import Found, Places, pattern_for
 from oxios_server.cli.toolchains import Toolchains
 
 _MAX_SETTINGS_CHARACTERS = 3000
@@ -89,7 +88,7 @@ def _separate_packages(link: Restriction) -> None:
         if not reason:
             complain(f"{folder} was hard-linked to a cache, and now has its own copies")
             continue
-        link.protect.append(_pattern(folder))
+        link.protect.append(pattern_for(folder))
         complain(
             f"{folder} is read-only: its files are hard links, and cannot be copied, as {reason}",
             "install it again with UV_LINK_MODE=copy, or pnpm's --package-import-method copy",
@@ -100,16 +99,11 @@ def _absolute(link: Restriction, paths: Sequence[str]) -> list[str]:
     return [os.path.normpath(os.path.join(link.workspace, path)) for path in paths]
 
 
-def _pattern(path: str) -> str:
-    """Matches the path whatever is in its names, and at worst a few like it."""
-    return re.sub(r"[^\w./@+=~ -]| (?=/|$)", "?", path)
-
-
 def _add(link: Restriction, found: Found) -> None:
     if found.paths:
         link.toolchains.names.extend(found.paths)
     readable = list(map(os.path.realpath, _absolute(link, link.paths.read)))
-    link.hide.extend(_pattern(file) for file in found.hidden if not within_any(file, readable))
+    link.hide.extend(pattern_for(file) for file in found.hidden if not within_any(file, readable))
     origin = link.origin
     if "PATH" in found.env and (named := origin.env.get("PATH", "")).endswith(f":{layout.PATH}"):
         # What was granted by name comes first, then the user's own order.

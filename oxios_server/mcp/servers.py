@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from functools import cached_property
 from typing import ClassVar, Protocol
 
 from oxios._terms import restriction
-from oxios.errors import InvalidRequest
+from oxios.errors import InvalidRequest, NotFound
 from oxios.v1.exec_pb2 import RunRequest
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, narrow
@@ -47,6 +48,10 @@ class Configured:
         # All that it gets beyond the caller's grant: its own installation, to read.
         seen = grant.read + grant.toolchains
         own = tuple(path for path in server.toolchains if not within_any(path, seen))
+        # A sandbox would start without it, and the server then fail with no word of why.
+        for path in own:
+            if not os.path.exists(path):
+                raise NotFound(f"{path}, a part of the server's installation, does not exist")
         aliases = {**server.aliases, **grant.aliases}
         grant = replace(grant, toolchains=grant.toolchains + own, aliases=aliases)
         argv = [server.command, *server.args]

@@ -232,3 +232,11 @@ def test_a_venv_is_granted_read_only_and_the_home_is_not(user):
     )
     ran = user.inside(line)
     assert (ran.stdout, "Read-only" in ran.stderr) == (f"{user.home}/env\n", True)
+
+
+def test_an_mcp_server_is_added_without_its_managers_credentials(user, home):
+    node = user.home / ".nvm/versions/node/v20"
+    user.path = [script(node / "bin/server").parent]
+    settings = write(node / "etc/npmrc", "canary")
+    assert user.oxios("mcp", "add", "a", "--", "server").returncode == 0
+    assert str(settings) in (home / "mcp.json").read_text()
