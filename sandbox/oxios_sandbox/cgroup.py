@@ -44,9 +44,9 @@ def lineage(folder: str) -> list[str]:
     return found
 
 
-def own() -> Groups:
-    """This process's cgroups, for each purpose that a new group beneath them could serve."""
-    return usable({name: path.removesuffix(f"/{LEAF}") for name, path in of_process().items()})
+def own(pid: int | str = "self") -> Groups:
+    """A process's cgroups, for each purpose that a new group beneath them could serve."""
+    return usable({name: path.removesuffix(f"/{LEAF}") for name, path in of_process(pid).items()})
 
 
 def usable(folders: dict[str, str]) -> Groups:

@@ -1,12 +1,12 @@
 """Every guest here is bounded, so a limit that fails does no harm."""
 
-import os
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
-from harness import Server, python
+from harness import Server, eventually, python
 from oxios import Outcome
 from oxios_sandbox import cgroup
 
@@ -98,11 +98,14 @@ def test_scratch_space_is_one_capped_pool(limited):
 
 def test_a_kernel_leaves_no_cgroup_behind(home, workspace):
     def groups(pid):
-        return [n for f in cgroup.folders(cgroup.own()) for n in os.listdir(f) if f"-{pid}-" in n]
+        return [path for parent in parents for path in Path(parent).glob(f"oxios-*-{pid}-*")]
 
     with Server(home) as server:
         result = server.mint(workspace=workspace).exec.run(argv=["true"])
-        assert bool(groups(server.process.pid)) == (result.isolation.memory == "cgroup")
+        [launcher] = server.children()
+        parents = cgroup.folders(cgroup.own(launcher))
+        if result.isolation.memory == "cgroup":
+            eventually(lambda: groups(server.process.pid))
     assert not groups(server.process.pid)
 
 

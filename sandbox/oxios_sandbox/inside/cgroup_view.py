@@ -40,8 +40,10 @@ def show(folders: dict[str, str], groups: cgroup.Groups, memory_bytes: int) -> b
         root.put(f"{_COVER}/{name}", f"{value}\n")
     inner = {os.path.dirname(folder): folder for folder in cgroup.folders(groups)}
     for below, source in sources.items():
-        _mount(inner.get(source.removesuffix(f"/{cgroup.LEAF}"), source), TOP + below)
-        os.makedirs(_COVER + below, exist_ok=True)
+        # It may be covered on the host, or gone since the launcher started.
+        if os.path.exists(f"{layout.HOST}{source}/cgroup.procs"):
+            _mount(inner.get(source.removesuffix(f"/{cgroup.LEAF}"), source), TOP + below)
+            os.makedirs(_COVER + below, exist_ok=True)
     mounts.attach(mounts.copy_of(_COVER, READ_ONLY), TOP, create=True)
     return True
 
