@@ -32,7 +32,7 @@ class Recovered:
     set_aside: list[Path]
 
 
-def loss(home: Home, config: Config) -> StateLost | None:
+def loss(home: Home, config: Config) -> str:
     """What keeps the home from working, if recovery is the cure. It reads the whole store."""
     try:
         keys = Keys(home, pinned=not config.database)
@@ -41,25 +41,25 @@ def loss(home: Home, config: Config) -> StateLost | None:
             if isinstance(state.store, SqliteStore):
                 state.store.check_whole()
     except StateLost as error:
-        return error
-    return None
+        return error.message
+    return ""
 
 
-def recover(home: Home, config: Config, cause: StateLost) -> Recovered:
+def recover(home: Home, config: Config, cause: str) -> Recovered:
     files = _Files(home)
     with home.locked():
         files.mend_node() if config.database else files.start_afresh()
     keys = Keys(home, pinned=not config.database)
     with open_state(home, keys, sync=True, database=config.database, recovering=True) as state:
         key, owner = keys.ring.current, keys.owner()
-        facts = {"key": key, "grace_seconds": 0, "owner": owner.id, "recovery": cause.message}
+        facts = {"key": key, "grace_seconds": 0, "owner": owner.id, "recovery": cause}
         with suppress(OxiosError):
             state.store.append(record_body("rotate", "", (), **facts))
         return Recovered(key, state.peers.stop_revoked(), files.set_aside)
 
 
 class _Files:
-    """Nothing is deleted, and what is sound is kept."""
+    """What is sound is kept, and what is damaged is renamed."""
 
     def __init__(self, home: Home) -> None:
         self._home = home

@@ -6,7 +6,8 @@ import argparse
 import re
 from typing import TYPE_CHECKING
 
-from oxios import InvalidRequest, OxiosError, PermissionDenied, _address, _units
+from oxios import _address, _units
+from oxios.errors import BudgetExceeded, InvalidRequest, OxiosError, PermissionDenied, TokenRevoked
 from oxios.v1.tokens_pb2 import RotateKeyResponse
 from oxios_server.cli import sessions
 from oxios_server.cli.output import complain, print_json
@@ -40,8 +41,8 @@ def rotate(arguments: argparse.Namespace) -> None:
     try:
         with sessions.operator() as kernel:
             reply = kernel.tokens.rotate(grace_seconds=grace)
-    except OxiosError:
-        if grace or not (recovered := _recover()):
+    except OxiosError as refusal:
+        if grace or not (recovered := _recover(refusal)):
             raise
         reply = recovered
     else:
@@ -58,7 +59,7 @@ def rotate(arguments: argparse.Namespace) -> None:
         print(f"the owner's new credential: {reply.token}")
 
 
-def _recover() -> RotateKeyResponse | None:
+def _recover(refusal: OxiosError | None = None) -> RotateKeyResponse | None:
     """Makes a new key without a kernel's help, if the home's state is lost."""
     from oxios_server.backup import recovery
     from oxios_server.config import load
@@ -69,16 +70,20 @@ def _recover() -> RotateKeyResponse | None:
     try:
         config = load(home)
         # An empty home is not the one that was meant, and looking would set it up.
-        if not (any(home.path.iterdir()) and (loss := recovery.loss(home, config))):
-            return None
+        loss = recovery.loss(home, config) if any(home.path.iterdir()) else ""
     except OxiosError:
         return None
     if sessions.has_token():
-        raise PermissionDenied(
-            loss.message, remedy="to recover, unset OXIOS_TOKEN and run this again"
-        )
+        if loss:
+            raise PermissionDenied(loss, remedy="to recover, unset OXIOS_TOKEN and run this again")
+        return None
+    # Whoever stole a key can do either to the owner's credential.
+    if not loss and isinstance(refusal, TokenRevoked | BudgetExceeded):
+        loss = f"owner.token is refused: {refusal.message}"
+    if not loss:
+        return None
     done = recovery.recover(home, config, loss)
-    complain(f"recovered from this: {loss.message}")
+    complain(f"recovered from this: {loss}")
     for path in done.set_aside:
         complain(f"set aside {path}; delete it once all is well")
     return RotateKeyResponse(key=done.key, stopped=done.stopped)

@@ -88,7 +88,8 @@ def _check_nothing_lost(home: Home, keys: Keys, deployment: str) -> None:
         if mark.store != deployment:
             raise StateLost(f"this home has used another database, and its {marker.NAME} is gone")
     elif mark.store if mark else (home.path / OWNER).exists():
-        LocalStore(home, keys.ring.names).close()
+        with closing(LocalStore(home, keys.ring.names)) as store:
+            store.catch_up()
 
 
 def _take_over(home: Home, keys: Keys, line: Line) -> None:

@@ -74,14 +74,14 @@ class LocalStore(SqliteStore):
         self._pending.prepare()
         self._pending.revoked()
         with suppress(Unavailable):
-            self._catch_up()
+            self.catch_up()
 
     def admit(self, links: Sequence[Link], record: str, *, counted: bool) -> bool:
         self._check()
         return super().admit(links, record, counted=counted)
 
     def append(self, record: str) -> None:
-        self._catch_up()
+        self.catch_up()
         super().append(record)
 
     def postpone(self, claim: Claim, record: str, revoked: str = "") -> bool:
@@ -109,17 +109,20 @@ class LocalStore(SqliteStore):
     def close(self) -> None:
         if self._closed:
             return
+        sequence = 0
         with suppress(Unavailable, OSError):
             self._check()
             with suppress(Unavailable):
-                self._catch_up()
+                self.catch_up()
             sequence = self.last_sequence()
-            # Or a power cut could leave the watermark ahead. SQLite holds no lock on this file.
-            with open(self._files[1], "rb") as log:
-                os.fsync(log.fileno())
-            watermark.advance(self._home, self._id, sequence=sequence)
         super().close()
         self._pending.close()
+        with suppress(OSError):
+            # Or a power cut could leave the watermark ahead. The last kernel to close has synced
+            # this file and removed it. SQLite holds no lock on it that closing it would drop.
+            with suppress(FileNotFoundError), open(self._files[1], "rb") as log:
+                os.fsync(log.fileno())
+            watermark.advance(self._home, self._id, sequence=sequence)
 
     def _known(self, clauses: str, *values: Any) -> list[KnownLink]:
         revoked = self._pending.revoked()
@@ -127,7 +130,7 @@ class LocalStore(SqliteStore):
         return [replace(link, revoked=True) if link.id in revoked else link for link in found]
 
     def _writing(self, *, sync: bool = False) -> AbstractContextManager[object]:
-        self._catch_up()
+        self.catch_up()
         return super()._writing(sync=sync)
 
     def _now_or_later(self, write: Callable[[], None]) -> None:
@@ -136,7 +139,7 @@ class LocalStore(SqliteStore):
         except Unavailable:
             self._owed.append(write)
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         """Raises while anything is pending, so nothing is admitted past a revocation that is."""
         if self._closed:
             raise Unavailable("the kernel is stopping")

@@ -86,7 +86,10 @@ class Pending:
             own = sum(len(each) for each in lines if each.startswith(start))
             gone = not os.fstat(self._fd).st_nlink or not self._path.exists()
             if gone or not _fits(claim, used + len(line), own + len(line)):
-                raise HomeFull(self._path)
+                raise Unavailable(
+                    f"the disk is full, and {self._path} has no more room for this token",
+                    remedy="free some space; the owner has a share of its own for revoking",
+                )
             # A file system that never writes in place needs new blocks even for this.
             self._home.with_room(lambda: self._put(line + b"\0", used))
 

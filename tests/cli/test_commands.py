@@ -28,7 +28,7 @@ def test_a_tokens_life_with_no_kernel_running(home, workspace):
     assert "revoked" in command("inspect", narrowed).stderr
     tree = command("tree").stdout
     assert f"{oxios.Token(minted.stdout).id}  REVOKED" in tree
-    assert f"└─ {oxios.Token(narrowed).id}  \\x1b[2Jreviewer  read=src" in tree
+    assert f"└─ {oxios.Token(narrowed).id}  REVOKED  \\x1b[2Jreviewer  read=src" in tree
 
 
 def test_narrowing_names_a_link_or_an_excess(server, kernel, workspace, tmp_path):

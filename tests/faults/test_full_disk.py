@@ -62,7 +62,8 @@ class Disk:
         return Server(self.home, address=address, wrapper=self.enter, own_mounts=True)
 
     def cli(self, *words, **options):
-        return cli(*words, home=self.home, wrapper=self.enter, **options)
+        env = {"TMPDIR": str(self.workspace)}
+        return cli(*words, home=self.home, wrapper=self.enter, env=env, **options)
 
 
 @pytest.fixture

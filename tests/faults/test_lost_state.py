@@ -245,6 +245,32 @@ def test_a_damaged_credential_is_named_and_a_rotation_is_whole_or_nothing(
     assert command("token", "tree")[0] == 0
 
 
+@pytest.mark.parametrize("act", ["revoke", "limit"])
+def test_a_thief_with_the_current_key_cannot_stop_a_rotation(home, history, command, act):
+    shutil.copytree(history.now, home)
+    stolen = (home / "owner.token").read_text()
+    (home / "owner.token").unlink()
+    with opened(home) as owner:
+        id, thief = owner.tokens.inspect().id, owner.with_token(stolen)
+        if act == "revoke":
+            thief.tokens.revoke(id=id)
+        else:
+            thief.budget.administer(set={"token_id": id, "budget": {"calls": 0}})
+        assert command("token", "mint")[0] == 125
+        assert command(*ROTATE)[0] == 0
+        assert use(owner, stolen) == "TOKEN_EXPIRED"
+    assert command("token", "mint", "--workspace", "/usr")[0] == 0
+    assert not list(home.glob("replaced-*"))
+
+
+def test_recovery_is_not_for_whoever_holds_only_a_token(home, history):
+    shutil.copytree(history.now, home)
+    (home / "state.db").unlink()
+    keys = (home / "keys.json").read_bytes()
+    assert "unset OXIOS_TOKEN" in cli(*ROTATE, home=home, token=history.live).stderr
+    assert (home / "keys.json").read_bytes() == keys
+
+
 @pytest.mark.parametrize("how", ["emptied", "halved", "garbage"])
 def test_damaged_memories_are_named_and_cost_no_token(home, how):
     with opened(home) as owner:
