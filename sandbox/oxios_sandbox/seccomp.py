@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import signal
 import socket
 import stat
 import termios
@@ -221,7 +222,7 @@ def lone() -> str:
 def sealed_without_namespaces(landlock_abi: int) -> dict[str, Any]:
     """Two filters, since in one a rule with no condition would replace those that have one."""
     rules = _Filter(allow=True)
-    names = f"{_SUPERVISED} {_SUPERVISED_BY_PATH} {_THREAD_SIGNALS} kill"
+    names = f"{_SUPERVISED} {_SUPERVISED_BY_PATH} {_THREAD_SIGNALS} kill rt_sigaction"
     return {
         "refused": _refused(landlock_abi),
         "supervised": _supervised(landlock_abi),
@@ -279,8 +280,5 @@ def _supervised(landlock_abi: int) -> str:
     rules.add(notify, _SUPERVISED_BY_PATH, rules.equal(0, linux.AT_FDCWD & _INT))
     # 0 is the caller's own process group, which lies inside a session that holds only guests.
     rules.add(notify, "kill", rules.unequal(0, 0))
+    rules.add(notify, "rt_sigaction", rules.equal(0, signal.SIGCHLD), rules.unequal(1, 0))
     return rules.program()
-
-
-def metadata_calls() -> dict[str, int]:
-    return {}

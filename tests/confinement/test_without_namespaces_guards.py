@@ -51,6 +51,7 @@ def bare(host, workspace, tmp_path):
 
 def state(workspace):
     paths = [workspace / ".env", *(workspace / ".git").rglob("*"), *workspace.glob("deep/**/*")]
+    paths = [path for path in paths if path.suffix != ".lock"]
     return {path: (path.lstat().st_ino, path.lstat().st_ctime_ns) for path in paths}
 
 
@@ -92,6 +93,7 @@ def test_hidden_content_never_appears(masked, bare, statement):
         "os.truncate(held('.git/config'), 0)",
         "open(held('.git/config'), 'w')",
         "os.rename('note', '.git/config')",
+        "print(file=open(N := '.git/config.lock', 'w'), flush=True); os.rename(N, '.git/config')",
         "os.unlink('.git/config')",
         "os.link('.git/config', 'l'); open('l', 'w')",
         "os.symlink('.git/config', 'l'); open('l', 'w')",

@@ -6,8 +6,9 @@ import uuid
 
 import pytest
 
-from harness import PYTHON, Sleeper, eventually, python
-from no_namespaces import serving
+from harness import OXIOS, PYTHON, Sleeper, eventually, python
+from no_namespaces import NO_USERNS, serving
+from terminal import Terminal
 
 GIT = ["git", "-c", "user.name=a", "-c", "user.email=a@b.test"]
 
@@ -43,7 +44,8 @@ def test_git_works_under_the_default_policy(handle, repository):
     script = f"""git() {{ command {" ".join(GIT)} "$@"; }}
         git checkout -qb side; mkdir src; echo two > src/new; git add -A; git commit -qm second
         git checkout -q main; echo three >> note; git stash -q; git stash pop -q
-        git commit -qam third; git merge -q --no-edit side; git gc -q
+        git commit -qam third; git merge -q --no-edit side; git branch -m side old
+        git branch -qd old; git gc -q
         git status --short; git ls-files"""
     assert output(handle, script) == "note\nsrc/new\n"
     subprocess.run(["git", "fsck", "--strict"], cwd=repository, check=True)
@@ -128,6 +130,12 @@ def test_guests_signal_each_other(handle):
     assert python(handle, code).exit_code == 143
 
 
+def test_a_job_that_ends_does_not_make_a_shells_test_fail(handle):
+    script = "for i in $(seq 100); do /bin/true & "
+    script += "test -f note || echo interrupted; " * 30 + "done; echo done"
+    assert handle.exec.run(argv=["/bin/sh", "-c", script]).stdout == b"done\n"
+
+
 def test_one_command_of_a_sandbox_ends_what_another_started(handle):
     sleeper, box = Sleeper(), handle.sandboxes.create().id
     output(handle, f"{sleeper.shell} > /dev/null 2>&1 & echo $! > /tmp/pid", sandbox_id=box)
@@ -170,3 +178,19 @@ def test_a_mask_that_a_running_process_would_escape_stops_the_next_command(host,
     result = handle.exec.run(argv=["cat", ".env"], sandbox_id=box)
     assert (result.stdout, "only while nothing runs" in result.message) == (b"", True)
     handle.sandboxes.close(id=box)
+
+
+def test_a_command_can_start_in_tmp_and_from_it(handle):
+    box = handle.sandboxes.create().id
+    output(handle, "mkdir /tmp/d; cp /bin/ls /tmp/d/mine", sandbox_id=box)
+    result = handle.exec.run(argv=["/tmp/d/mine"], cwd="/tmp/d", sandbox_id=box)
+    assert result.stdout == b"mine\n", result
+    handle.sandboxes.close(id=box)
+
+
+def test_a_job_on_a_terminal_starts_and_reaches_it(home, repository):
+    script = "read word < /dev/tty; echo got-$word-$(cat .env)."
+    argv = [*NO_USERNS, *OXIOS, "run", "--", "sh", "-c", script]
+    with Terminal(argv, env={**os.environ, "OXIOS_HOME": str(home)}, cwd=repository) as terminal:
+        terminal.type("it\r")
+        terminal.expect("got-it-.")

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor import git_index, places
+from oxios_sandbox.inside.supervisor import places, repository
 from oxios_sandbox.inside.supervisor.call import Call, failure
 from oxios_sandbox.inside.supervisor.places import Place, by_descriptor
 from oxios_sandbox.inside.supervisor.terminals import Terminals
@@ -72,7 +72,7 @@ class Opening:
         if view.hides(path):
             return _open(call, places.stand_in(view, call, place), flags)
         if path in view.indexes and not flags & os.O_NOFOLLOW:
-            place = git_index.to_read(view, call, place)
+            place = repository.to_read(view, call, place)
         if path in view.readable or (place.handle is not None and _is_nameless(place.handle, path)):
             needed = place.moved or path in view.with_hidden or not call.may_continue
             return _open(call, place, flags) if needed else None

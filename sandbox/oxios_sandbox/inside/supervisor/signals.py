@@ -9,12 +9,16 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import signal
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 
 from oxios_sandbox import linux
 from oxios_sandbox.inside.supervisor.call import Call, failure
 from oxios_sandbox.inside.supervisor.forms import as_int
+
+_SA_RESTART = 0x10000000
 
 
 class Signals:
@@ -24,7 +28,7 @@ class Signals:
 
     def handlers(self) -> dict[str, Callable[..., int | None]]:
         to_itself = dict.fromkeys(("tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"), _to_itself)
-        return {"kill": self._kill, "tkill": _tkill, **to_itself}
+        return {"kill": self._kill, "tkill": _tkill, "rt_sigaction": _restarting, **to_itself}
 
     def _kill(self, call: Call, target: int, number: int, *_: int) -> int | None:
         target, number = as_int(target), as_int(number)
@@ -56,6 +60,21 @@ def _send(pid: int, number: int) -> None:
         linux.pidfd_send_signal(pidfd, number)
     finally:
         os.close(pidfd)
+
+
+def _restarting(call: Call, _: int, action: int, *__: int) -> None:
+    """Adds SA_RESTART to a handler of SIGCHLD, in the C library's copy of the request.
+
+    A signal can interrupt the wait for init. In dash, `test -f` would then be false now and again,
+    whenever a background job had just ended.
+    """
+    call.may_continue = True
+    fields = call.read(action, 16).ljust(16, b"\0")
+    handler, flags = struct.unpack("QQ", fields)
+    if handler > signal.SIG_IGN and not flags & _SA_RESTART:
+        call.check()
+        with suppress(OSError):
+            call.write(action + 8, struct.pack("Q", flags | _SA_RESTART))
 
 
 def _to_itself(call: Call, process: int, *_: int) -> int | None:

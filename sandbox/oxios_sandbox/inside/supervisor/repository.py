@@ -1,7 +1,8 @@
-"""Keeps git from taking a hidden file that it tracks for an emptied one.
+"""What git needs, to work in a repository that has masks.
 
-A guest reads an index in which those files are flagged skip-worktree, and the flags are taken out
-of the index that it puts in place. This guards the user's history against accidents, and no more.
+It would take a hidden file that it tracks for an emptied one. So a guest reads an index in which
+those files are flagged skip-worktree, and the flags are taken out of the index that it puts in
+place. This guards the user's history against accidents, and no more.
 """
 
 from __future__ import annotations
@@ -39,6 +40,18 @@ def before_replacing(view: View, call: Call, old: Place, new: Place) -> None:
             found = index.parse(_content(handle), view.indexes[old.path][0])
             if found.is_plain and not found.is_split:
                 _rewrite(handle, found.skipping(keys, False), os.fstat(handle))
+
+
+def changes_nothing(view: View, call: Call, old: Place, new: Place) -> bool:
+    """Git rewrites its config to delete or rename a branch, even one that is not named there."""
+    if not old.path.endswith("/config") or new.path != f"{old.path}.lock":
+        return False
+    if view.may_write(old.path) or view.hides(old.path) or not view.may_replace(new.path):
+        return False
+    try:
+        return _content(old.pin(call)) == _content(new.pin(call))
+    except (OSError, ValueError):
+        return False
 
 
 def _to_flag(view: View, call: Call, place: Place) -> tuple[Index, set[Key]]:
