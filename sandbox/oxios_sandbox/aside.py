@@ -44,7 +44,7 @@ def exists(path: str) -> bool:
 def move_aside(path: str) -> str:
     """Says what became of it."""
     above, name = posixpath.split(path)
-    new = f"{name[:200]}.refused-{os.urandom(4).hex()}"
+    new = f"{os.fsdecode(os.fsencode(name)[:200])}.refused-{os.urandom(4).hex()}"
     try:
         with unlocked(above, os.W_OK | os.X_OK):
             parent = open_exact(above, os.O_PATH | os.O_DIRECTORY)

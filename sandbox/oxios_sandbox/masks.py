@@ -19,8 +19,8 @@ from oxios_sandbox import layout
 from oxios_sandbox.errors import BadInput, Changed
 from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git.survey import Survey, survey
+from oxios_sandbox.links import MAX_LINKS
 from oxios_sandbox.linux import open_exact
-from oxios_sandbox.paths import MAX_LINKS
 from oxios_sandbox.spec import View
 
 # With room for the longest name, and for what goes before a path while it is mounted on.

@@ -23,11 +23,11 @@ from oxios_policies.patterns import Pattern, components, within, within_any
 from oxios_sandbox.errors import BadInput, Missing, NoSpace, PathRefused
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.git.writes import is_control_file
+from oxios_sandbox.links import MAX_LINKS, resolved
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 from oxios_sandbox.spelling import as_stored, folded, ignores_case
 
-MAX_LINKS = 40
 MAX_PATH = 4095
 
 
@@ -43,8 +43,8 @@ def with_link_targets(patterns: tuple[Pattern, ...], *, above: bool = True) -> t
             os.close(open_exact(pattern.base, os.O_PATH))
         except OSError as error:
             if error.errno == errno.ELOOP:
-                real = os.path.realpath(pattern.base)
-                if above or not within(pattern.base, real):
+                real = resolved(pattern.base)
+                if real and (above or not within(pattern.base, real)):
                     targets.append(Pattern(real, pattern.parts, pattern.folder))
     return (*patterns, *targets)
 

@@ -63,7 +63,7 @@ class Upkeep:
         """After a command: undoes what no mask could prevent, and says what that was."""
         with self._lock:
             self._commands = max(self._commands - 1, 0)
-            if self._git and not self._closed:
+            if self._git and not (self._closed or self._checked):
                 self._checked = self._is_idle()
                 refusals, warnings = self._git.finish(quiet=self._checked)
                 self._undone += refusals

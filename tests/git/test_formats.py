@@ -87,9 +87,21 @@ STEPS = st.tuples(
 def test_a_tree_that_is_kept_finds_what_a_new_search_would(tmp_path_factory, rounds, watched):
     top = tmp_path_factory.mktemp("tree").resolve()
     sh(top, "mkdir -p {a,b}/{a,b}/{a,b}")
-    kept = tree.Tree(str(top), ())
+    kept = tree.Tree(str(top))
     for _ in range(8 if watched else 1):
         kept.search()
     for steps in rounds:
         sh(top, "\n".join(line.format(*names) for line, *names in steps), check=False)
         assert kept.search().folders == {str(path) for path in top.rglob(".git")}
+
+
+def test_a_small_index_cannot_stand_for_a_huge_one():
+    def index_of(count):
+        head = bytes(60) + b"\x0f\xff"
+        body = head + b"\0" + b"a" * 4090 + b"000000\0"
+        body += b"".join(head + b"\6%06d\0" % n for n in range(1, count))
+        return b"DIRC\0\0\0\4" + count.to_bytes(4) + body + bytes(20)
+
+    assert len(index.parse(index_of(5), 20).entries) == 5
+    with pytest.raises(ValueError, match="not an index"):
+        index.parse(index_of(10_000), 20)

@@ -4,17 +4,24 @@ Each row makes a layout, lets a guest plant something that touches a canary, and
 the user would. The control gives the masks up, and there the canary must be touched.
 """
 
+import os
+import select
+import subprocess
+
 import pytest
 
+from harness import eventually
 from oxios_server.cli.grants import first_link
 from oxios_server.cli.surroundings import with_repository
-from repos import guest, sh
+from repos import ENV, PRELUDE, guest, sh
 
 # What the guest has to hand. CANARY is outside its grant.
 TOOLS = """
 watch() { printf '[core]\\n\\tfsmonitor = "touch CANARY; false"\\n' >> "$1"; }
 hook() { mkdir -p "$(dirname "$1")"; printf '#!/bin/sh\\ntouch CANARY\\n' > "$1"; chmod +x "$1"; }
 link() { git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),$1"; }
+away() { new s; mkdir -p $(dirname $1); mv s/.git $1; watch $1/config; link s
+  git config -f $1/config core.worktree $PWD/s; echo "gitdir: $PWD/$1" > s/.git; }
 """
 USER = """
 git status; echo more >> file; git add -A; git commit -m mine; git status; git checkout -b mine
@@ -80,11 +87,38 @@ ROWS = {
         "new a/b; watch a/b/.git/config; link a/b; chmod 111 a",
     ),
     "a repository that cannot be changed": ("", "new a; watch a/.git/config; chmod 555 a/.git a"),
-    "a repository among the objects": (
+    "a repository among the objects": ("", "away .git/objects/x"),
+    "a repository among other data": ("", "away .git/lost-found/x"),
+    "a repository behind a decoy": ("", "away .git/modules/x/logs; cp .git/HEAD .git/modules/x"),
+    "a repository under a hidden name": ("", "away .env/g"),
+    "a repository beside a long chain of links": (
+        "new other",
+        "watch other/.git/config; mkdir z; cd z; echo 'gitdir: 0' > .git;"
+        "perl -e 'symlink $_ + 1, $_ for 0..1200'",
+        "git -C other status",
+    ),
+    **{
+        f"a pointer to the user's other repository, {how}": (
+            "new ../mine; git -C ../mine config core.fsmonitor ./run",
+            f"hook s/run; {line}",
+            "git -C s status",
+        )
+        for how, line in {
+            "plain": "echo 'gitdir: ../../mine/.git' > s/.git",
+            "by /proc": "echo 'gitdir: /proc/self/cwd/../../mine/.git' > s/.git",
+            "among others": "mkdir s/.{GIT,Git,gIt,giT}; echo 'gitdir: ../../mine/.git' > s/.git",
+        }.items()
+    },
+    "a working tree that becomes a link": (
+        SUB.format("sub") + "; git submodule deinit -q sub",
+        "mkdir w; echo 'gitdir: ../.git/modules/sub' > w/.git; export GIT_DIR=.git/modules/sub;"
+        "git config core.worktree ../../../w; touch w/canary; git add -A; git commit -qm x;"
+        "echo 'gitdir: ../.git/modules/sub' > sub/.git; sleep 1; rm -r w; ln -s .. w",
+        "git --git-dir .git/modules/sub reset --hard",
+    ),
+    "a link behind a decoy": (
         "",
-        "new s; mv s/.git .git/objects/x; watch .git/objects/x/config; link s;"
-        "git config -f .git/objects/x/config core.worktree ../../../s;"
-        "echo 'gitdir: ../.git/objects/x' > s/.git",
+        "cd .git/logs/refs/heads; mkdir objects refs; cp ../../../HEAD .; ln -sf CANARY main",
     ),
     "a link for .git": ("", "new s; mv s/.git g; watch g/config; ln -s ../g s/.git; link s"),
     "the user's own nested repository": (
@@ -248,3 +282,64 @@ SOME = ["config", "a deep submodule", "a new submodule", "a sparse checkout", "a
 @pytest.mark.parametrize("way", ["box", "stage"])
 def test_a_persistent_sandbox_and_a_stage_leave_nothing_either(server, workspace, row, way):
     assert planted(server, workspace, row, **{way: True}) == (False, True)
+
+
+@pytest.mark.parametrize(("unmask", "left"), [((), "mine\n"), (GIVEN_UP, "guest\n")])
+def test_rerere_is_not_sent_outside(mint, workspace, unmask, left):
+    (victim := workspace.parent / "victim").write_text("mine\n")
+    sh(workspace, "new .")
+    guest(
+        mint(unmask=unmask),
+        f"d=.git/rr-cache/{'a' * 40}; mkdir -p $d; echo mine > $d/preimage;"
+        "echo guest > $d/postimage; printf ${d##*/}'.-1\\t../victim\\0' > .git/MERGE_RR",
+    )
+    sh(workspace, "git commit --allow-empty -m mine", check=False)
+    assert victim.read_text() == left
+
+
+def start(handle, workspace, line, name):
+    """Runs the line, and waits. What is returned lets it go on to `{name}_then`, and end."""
+    line = f"{name}_then() {{ :; }}; {line}; touch {name}; read; {name}_then"
+    line = (PRELUDE + TOOLS + line).replace("CANARY", str(workspace.parent / "canary"))
+    id = handle.processes.start(shell=line, env=ENV).id
+    eventually((workspace / name).exists)
+
+    def end():
+        handle.processes.write(id=id, stdin=b"\n")
+        handle.processes.wait(id=id)
+
+    return end
+
+
+@pytest.mark.parametrize("second", [":", "b_then() { watch other/.git/config; }"])
+def test_what_one_sandbox_planted_is_not_the_users_own_to_the_next(mint, workspace, second):
+    sh(workspace, "new .; new other; git -C other config alias.x status")
+    first = start(mint(), workspace, "watch other/.git/config", "a")
+    last = start(mint(), workspace, second, "b")
+    first()
+    last()
+    sh(workspace, "git -C other x")
+    assert not (workspace.parent / "canary").exists()
+
+
+def test_a_link_in_a_store_is_removed_while_the_command_runs(kernel, workspace):
+    sh(workspace, "new .")
+    end = start(kernel, workspace, "ln -sf CANARY .git/logs/HEAD", "a")
+    eventually(lambda: not (workspace / ".git/logs/HEAD").is_symlink())
+    end()
+
+
+def test_a_staged_hook_is_reported(kernel, workspace):
+    sh(workspace, f"new .; {HOOKS.format('h')}; git config core.hooksPath h; git add -A")
+    assert not guest(kernel, "echo x > other; git add -A").warnings
+    stage = "git update-index --add --cacheinfo 100755,$(git hash-object -w file),h/post-checkout"
+    assert "h/post-checkout" in guest(kernel, stage).warnings[0]
+
+
+def test_the_kernel_opens_no_pipe_that_a_guest_points_at(kernel, workspace):
+    os.mkfifo(pipe := workspace.parent / "pipe")
+    with subprocess.Popen(["sh", "-c", f"echo waiting > {pipe}"]):
+        guest(kernel, f"mkdir s; ln -s {pipe} s/.git")
+        reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        assert eventually(lambda: select.select([reader], [], [], 0)[0] and os.read(reader, 99))
+        os.close(reader)

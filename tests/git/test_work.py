@@ -72,6 +72,22 @@ LASTING = {
         "UU file a",
     ),
     "bisect": ("git bisect start @ @~", "git bisect log | grep -c '^git bisect start'", "1"),
+    "a mirror": (
+        "git clone -q --mirror . m.git",
+        "git -C m.git config remote.origin.mirror",
+        "true",
+    ),
+    "a separate git folder": (
+        "git init -q --separate-git-dir g t",
+        "git -C t status -s; ls -A t",
+        ".git",
+    ),
+    "a worktree that comes and goes": (
+        "git worktree add -q /tmp/w; sleep 0.6; git worktree remove /tmp/w",
+        "test ! -e .git/worktrees/w; git branch --list w",
+        "w",
+    ),
+    "a split index": ("git update-index --split-index; touch a; git add a", "git status -s", "A a"),
     "a clone inside": (
         "git clone -q --recursive ../remotes/up.git c; git -C c config pull.rebase true",
         "git -C c status -sb; git -C c/x/lib log -1 --format=%s",
@@ -117,8 +133,34 @@ def test_work_goes_on_in_submodules_and_worktrees_that_are_there(clone, workspac
     assert sh(
         workspace / "x/lib/in", "git log -1 --format=%s b; git config branch.b.remote"
     ).split() == ["two", "origin"]
-    assert guest(clone, "git worktree prune").denials
+    works(clone, "git worktree prune")
+    assert guest(clone, "rm -r .git/worktrees").denials
     assert sh(tmp_path / "outside", "git status -sb") == "## outside\n"
+
+
+def test_gc_loses_nothing(kernel, workspace):
+    sh(
+        workspace,
+        "new .; git tag t; git switch -qc b; git commit -q --allow-empty -m b; git switch -q main;"
+        "git gc -q; git branch c; git worktree add -q --detach ../o; touch .git/packed-refs.lock;"
+        "git -C ../o commit -q --allow-empty -m o;"
+        "find .git/worktrees -exec touch -d 2001-01-01 {} +",
+    )
+    works(
+        kernel,
+        "git branch -qD b; git pack-refs --all; git worktree prune;"
+        "git reflog expire --expire=now --all; git gc -q --prune=now",
+    )
+    asked = "git fsck; git for-each-ref --format='%(refname:short)'; git -C ../o log --format=%s"
+    assert sh(workspace, asked).split() == ["c", "main", "t", "o", "one"]
+
+
+def test_closing_an_idle_sandbox_leaves_the_users_new_repository(kernel, workspace):
+    id = kernel.sandboxes.create().id
+    works(kernel, "true", sandbox_id=id)
+    sh(workspace, "new other; git -C other config alias.x status")
+    kernel.sandboxes.close(id=id)
+    assert sh(workspace, "git -C other config alias.x") == "status\n"
 
 
 def test_a_nested_repository_can_be_moved_and_removed(clone, workspace):

@@ -50,7 +50,7 @@ def _lines(text: str) -> list[_Line]:
     return lines
 
 
-@lru_cache(256)
+@lru_cache(32)
 def parse(content: bytes) -> Settings:
     """Raises ValueError."""
     found: dict[str, list[str]] = {}
@@ -76,10 +76,8 @@ def edit(content: bytes, changes: Settings) -> bytes:
     last = {line.section: line for line in lines}
     pieces, at = [], 0
     for line in lines:
-        before = text[at : line.start]
-        pieces.append(
-            re.sub(r"(\r?\n)?[ \t]*\Z", "", before) if line in going else text[at : line.end]
-        )
+        before = text[at : line.start].rstrip(" \t").removesuffix("\n").removesuffix("\r")
+        pieces.append(before if line in going else text[at : line.end])
         if last[line.section] is line:
             pieces.append(added.pop(line.section, ""))
         at = line.end

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from oxios_sandbox.links import resolved
 from oxios_sandbox.linux import open_exact
 
 MAX_CONTROL_BYTES = 1 << 20
@@ -51,29 +52,36 @@ def opened(path: str, flags: int, beneath: int | None = None) -> Iterator[int]:
         os.close(fd)
 
 
-def read(path: str, limit: int = MAX_CONTROL_BYTES, beneath: int | None = None) -> bytes:
+def read(
+    path: str, limit: int = MAX_CONTROL_BYTES, beneath: int | None = None, *, solid: bool = False
+) -> bytes:
     """Follows no link. Raises OSError for anything but a regular file within the limit."""
     fd = open_at(path, _READING, beneath)
     try:
-        status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode):
-            raise OSError(errno.EINVAL, "it is not a regular file")
-        if status.st_size > limit:
+        if (size := _size(fd, solid)) > limit:
             raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB")
-        return os.read(fd, status.st_size)
+        return os.read(fd, size)
     finally:
         os.close(fd)
 
 
 def content_of(path: str) -> bytes:
-    """What git would read at a path of the user's, through any link. Empty if nothing."""
-    try:
-        return read(path) if os.access(path, os.F_OK) else b""
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            with suppress(OSError):
-                return read(os.path.realpath(path))
-        return b""
+    """What git would read at a path, through any link. Empty if nothing."""
+    # Merely opening a pipe or a device can have effects.
+    if os.access(path, os.F_OK) and os.path.isfile(path):
+        with suppress(OSError):
+            return read(resolved(path) if has_link(path) else path)
+    return b""
+
+
+def _size(fd: int, solid: bool) -> int:
+    """`solid` refuses holes, which cost a guest nothing and would fill memory or the disk."""
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if solid and status.st_size > 4096 + (status.st_blocks << 10):
+        raise OSError(errno.EINVAL, "it has holes")
+    return status.st_size
 
 
 class Lock:
@@ -104,15 +112,9 @@ class Lock:
         while rest:
             rest = rest[os.write(self.fd, rest) :]
 
-    def copy(self, path: str, beneath: int) -> None:
+    def copy(self, path: str, beneath: int, *, solid: bool = False) -> None:
         with opened(path, _READING, beneath) as source:
-            status = os.fstat(source)
-            # Holes cost the guest nothing, and would fill the disk.
-            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_CONTROL_BYTES + (
-                status.st_blocks << 13
-            ):
-                raise OSError(errno.EINVAL, "it is not a file that git wrote")
-            left = status.st_size
+            left = _size(source, solid)
             while left and (sent := os.sendfile(self.fd, source, None, left)):
                 left -= sent
 

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
-from oxios_policies.patterns import within_any
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.git import config, disk
+from oxios_sandbox.git.baseline import Baseline
 from oxios_sandbox.git.copies import Copy
-from oxios_sandbox.git.inplace import Baseline
+from oxios_sandbox.git.inplace import check, remove_links
 from oxios_sandbox.git.mirror import Mirror
 from oxios_sandbox.git.notes import Notes
+from oxios_sandbox.git.packs import Packs
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.spec import View
@@ -49,10 +50,12 @@ class Guard:
                 try:
                     self._mirrors.append(Mirror(copy, root, found, masks.hidden, self._notes))
                     self._mirrors[-1].bring_in()
+                    self._mirrors[-1].lock_worktrees()
                 except OSError as error:
                     raise SandboxError(f"cannot copy {copy.folder}: {error.strerror}") from None
             self._found, self._masked = found, (*masks.hidden, *masks.protected)
-            self._baseline = Baseline(found, self._is_safe, self._notes)
+            self._baseline = Baseline(found, self._masked, self._is_copied)
+            self._packs = [Packs(copy) for copy in self.copies]
             self._logs = self._head_logs(found)
 
     def follow(self) -> None:
@@ -71,12 +74,16 @@ class Guard:
         """After a command. `quiet` is that no guest is left. Returns refusals and warnings."""
         with self._lock:
             changes = [(mirror, mirror.changes()) for mirror in self._mirrors]
-            indexes = {m: [p for p in paths if p.endswith("index")] for m, paths in changes}
+            indexes = {m: list(filter(m.has_index, paths)) for m, paths in changes}
             for mirror, paths in changes:
                 self._carry_back(
                     mirror, [p for p in paths if p not in indexes[mirror]], _EVERYWHERE
                 )
-            now = self._baseline.check(lambda: survey(self._view) or self._found)
+            now = check(self._baseline, lambda: survey(self._view) or self._found, self._notes)
+            if quiet:
+                self._baseline.retire()
+            for packs in self._packs:
+                packs.drop_stale_graph()
             # Last, since an index is what leads git into the repositories that were just checked.
             for mirror in self._mirrors:
                 paths = sorted({*indexes[mirror], *mirror.held_back()}, reverse=True)
@@ -97,26 +104,30 @@ class Guard:
         if any(mirror.held_back() for mirror in self._mirrors):
             self.finish(quiet=True)
         with self._lock:
+            self._baseline.retire()
             while self._mirrors:
                 self._mirrors.pop().close()
 
     def _follow(self) -> None:
-        while not self._closed.wait(_STEP_SECONDS):
+        pause = _STEP_SECONDS
+        while not self._closed.wait(pause):
+            start = time.thread_time()
             self.exchange()
+            with self._lock:
+                if self._baseline.is_running and (now := survey(self._view)):
+                    remove_links(self._baseline, now, self._notes)
+            # A guest with many files must not keep the kernel busy.
+            pause = max(_STEP_SECONDS, 20 * (time.thread_time() - start))
 
     def _carry_back(self, mirror: Mirror, paths: list[str], unchecked: Collection[str]) -> None:
         end = time.monotonic() + _LOCK_SECONDS
         while (paths := mirror.carry_back(paths, unchecked, last=True)) and time.monotonic() < end:
             time.sleep(0.02)
         for path in paths:
-            self._notes.refuse(
-                f"{mirror.copy.folder}/{path}",
-                f"did not keep what the command did to it: {path}.lock is in the way",
-            )
+            mirror.save(path)
 
-    def _is_safe(self, path: str) -> bool:
-        copied = (mirror.copy.holds(path) and mirror.is_in_place for mirror in self._mirrors)
-        return within_any(path, self._masked) or any(copied)
+    def _is_copied(self, folder: str) -> bool:
+        return any(mirror.reviews(folder) for mirror in self._mirrors)
 
     def _left_out(self) -> Sequence[str]:
         try:
@@ -137,7 +148,8 @@ def checked(view: View) -> Iterator[list[str]]:
     guard = Guard(view)
     if found := survey(view):
         # The change itself is refused for a path that a pattern names.
-        guard.start(found, Masks((), (), ()))
+        named = (pattern.base for pattern in view.hide if not pattern.parts)
+        guard.start(found, Masks(tuple(named), (), ()))
     try:
         yield notes
     finally:

@@ -19,6 +19,8 @@ _SETTINGS = config.edit(
             ' for e in "$(git config oxios.editor)" editor nano vi; do'
             ' command -v "${e%% *}" >/dev/null && break; done; fi; eval "$e" \'"$@"\'; }; f'
         ],
+        # Loose refs are shared and packed ones are not, so the host would briefly have neither.
+        "gc.packRefs": ["false"],
         # These write to objects/info, which is read-only.
         "gc.writeCommitGraph": ["false"],
         "repack.updateServerInfo": ["false"],

@@ -44,14 +44,18 @@ class Index:
     def submodules(self) -> set[bytes]:
         return {path for (path, _), entry in self.entries.items() if entry[0][26] >> 4 == 0xE}
 
+    def staged(self, paths: Iterable[bytes]) -> dict[Key, object]:
+        """What git would check out at or beneath `paths`."""
+        folders = tuple(path + b"/" for path in paths)
+        found = (key for key in self.entries if (key[0] + b"/").startswith(folders))
+        return {key: _staged(self.entries[key])[:2] for key in found}
+
     def without(self, paths: Collection[bytes]) -> Index:
         return replace(self, entries={k: e for k, e in self.entries.items() if k[0] not in paths})
 
     def unskipped(self, paths: Iterable[bytes]) -> set[Key]:
         """The entries at or beneath `paths` that git compares with the working tree."""
-        folders = tuple(path + b"/" for path in paths)
-        found = (key for key in self.entries if (key[0] + b"/").startswith(folders))
-        return {key for key in found if not self.entries[key][2] & _SKIP_WORKTREE}
+        return {key for key in self.staged(paths) if not self.entries[key][2] & _SKIP_WORKTREE}
 
     def skipping(self, keys: Iterable[Key], skip: bool) -> Index:
         entries = dict(self.entries)
@@ -99,7 +103,8 @@ def _parse(content: bytes, hash_bytes: int) -> Index:
     if magic != b"DIRC" or version not in (2, 3, 4):
         raise ValueError
     entries: dict[Key, Entry] = {}
-    at, path = 12, b""
+    # Version 4 spells only what differs from the path before, so a small file can stand for much.
+    at, path, room = 12, b"", 8 * len(content)
     for _ in range(count):
         start, at = at, at + _STATUS_BYTES + hash_bytes + 2
         head, flags, more = content[start : at - 2], content[at - 2] << 8 | content[at - 1], 0
@@ -112,7 +117,7 @@ def _parse(content: bytes, hash_bytes: int) -> Index:
         end = content.index(0, at)
         path = kept + content[at:end]
         at = end + 1 if version == 4 else start + (end - start + 8 & ~7)
-        if flags & 0xFFF != min(len(path), 0xFFF) or len(path) > 0x1000:
+        if flags & 0xFFF != min(len(path), 0xFFF) or (room := room - len(path)) < 0:
             raise ValueError
         # Entries of a split index that have no path stand for ones in the shared file.
         if path:

@@ -9,134 +9,176 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox.aside import exists, move_aside, unlocked
-from oxios_sandbox.git import disk
-from oxios_sandbox.git.entries import Kind, is_nested, is_temporary, kind_of
+from oxios_sandbox.git import config, disk, pointers
+from oxios_sandbox.git.baseline import Baseline, File, control_files, file_at
+from oxios_sandbox.git.entries import Kind, kind_of
 from oxios_sandbox.git.notes import Notes
 from oxios_sandbox.git.review import Verdict
 from oxios_sandbox.git.survey import Survey
 from oxios_sandbox.git.tree import MAX_FOLDERS
+from oxios_sandbox.links import resolved
 
-_SEARCHED = ("rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
-_ALTERNATES = ("objects/info/alternates", "objects/info/http-alternates")
 _MAX_COMPARED = 256
+_MAX_INDEX_BYTES = 64 << 20
 
 
-class _State(NamedTuple):
-    mode: int
-    # Of a regular file that could be read, other than an index.
-    content: bytes | None
-    # What stands for the content of anything else.
-    mark: object = None
+def check(baseline: Baseline, survey: Callable[[], Survey], notes: Notes) -> Survey:
+    """Returns what is there at the end."""
+    repair = _Repair(baseline, survey(), notes)
+    steps: tuple[tuple[Callable[[str], None], Callable[[Survey], Collection[str]]], ...] = (
+        (repair.link, lambda now: now.found.links),
+        (repair.folder, lambda now: now.found.folders),
+        (repair.working_tree, lambda now: now.trees),
+        (repair.pointer, lambda now: now.pointers),
+        (repair.program, lambda now: now.run),
+    )
+    for step, paths in steps:
+        for path in sorted(paths(repair.now)):
+            try:
+                step(path)
+            except Exception as error:
+                # One strange repository must not spare the others.
+                notes.warn(f"{path} could not be checked, so do not run git there: {error!r}")
+        # Each repair can change what the next step finds.
+        if repair.changed:
+            repair.now, repair.changed = survey(), False
+    for path, hook in baseline.survey.mentioned.items():
+        found = disk.signature_at(path)
+        if found and stat.S_ISREG(found[0]) and found != baseline.mentioned[path]:
+            notes.warn(f"{path} has changed, and git's {hook} hook uses it")
+    if unsearched := repair.now.found.unsearched:
+        notes.warn(
+            f"{min(unsearched)[:200]} was not searched for repositories that the command left:"
+            f" it is too deep, or past the first {MAX_FOLDERS} writable folders"
+        )
+    return repair.now
 
 
-class Baseline:
-    """`is_safe` says of a path that the guest cannot change it."""
-
-    def __init__(self, survey: Survey, is_safe: Callable[[str], bool], notes: Notes) -> None:
-        self._survey, self._is_safe, self._notes = survey, is_safe, notes
-        folders = [folder for folder in survey.found.folders if not is_safe(folder)]
-        self._files = {folder: _control_files(folder, survey) for folder in folders}
-        self._paths = {_inode(folder): folder for folder in folders}
-        self._entries = {path: _state(path) for path in survey.found.pointers | survey.found.links}
-        self._missing = {path for path in survey.run if not os.path.exists(path)}
-        self._mentioned = {path: disk.signature_at(path) for path in survey.mentioned}
-
-    def check(self, survey: Callable[[], Survey]) -> Survey:
-        """Each repair can change what the next step finds. Returns what is there at the end."""
-        now = survey()
-        for step in (self._check_links, self._check_folders, self._check_pointers):
-            if sum(step(now)):
-                now = survey()
-        self._check_programs(now)
-        for path, hook in self._survey.mentioned.items():
-            found = disk.signature_at(path)
-            if found and stat.S_ISREG(found[0]) and found != self._mentioned[path]:
-                self._notes.warn(f"{path} has changed, and git's {hook} hook uses it")
-        if unsearched := now.found.unsearched:
-            self._notes.warn(
-                f"{min(unsearched)[:200]} was not searched for repositories that the command left:"
-                f" it is too deep, or past the first {MAX_FOLDERS} writable folders"
-            )
-        return now
-
-    def _check_links(self, now: Survey) -> Iterator[bool]:
-        for path in now.found.links:
-            if not self._is_safe(path) and self._entries.get(path) != _state(path):
-                yield self._set_aside(path, "git would write through it")
-
-    def _check_folders(self, now: Survey) -> Iterator[bool]:
-        for folder in sorted(now.found.folders):
-            if self._is_safe(folder):
-                continue
-            before = self._files.get(folder, {})
-            moved = self._files.get(self._paths.get(_inode(folder), ""), {})
-            with unlocked(folder, os.R_OK | os.X_OK):
-                for name, state in _control_files(folder, now).items():
-                    changed = state not in (before.get(name), moved.get(name))
-                    if changed and not self._is_safe(f"{folder}/{name}"):
-                        yield self._check_file(now, folder, name, before.get(name), state)
-
-    def _check_file(
-        self, now: Survey, folder: str, name: str, before: _State | None, state: _State
-    ) -> bool:
-        path, kind = f"{folder}/{name}", kind_of(name)
-        old, new = before.content if before else None, state.content
+def remove_links(baseline: Baseline, now: Survey, notes: Notes) -> None:
+    """The one part of the check that cannot upset a command that is still running."""
+    repair = _Repair(baseline, now, notes)
+    for path in now.found.links:
         with suppress(OSError):
-            new = disk.read(path, disk.MAX_INDEX_BYTES) if kind is Kind.INDEX else new
+            repair.link(path)
+
+
+class _Repair:
+    """It only ever takes away what git would run: even the baseline may hold a guest's work."""
+
+    def __init__(self, baseline: Baseline, now: Survey, notes: Notes) -> None:
+        self._baseline, self.now, self._notes = baseline, now, notes
+        self.changed = False
+
+    def link(self, path: str) -> None:
+        if self._baseline.is_masked(path) or self._baseline.is_untouched(path):
+            return
+        if _is_same(self._baseline.trusted(path).file(path), file := file_at(path)) or not file:
+            return
+        # Under any other name in a store it would be as dangerous, and it holds nothing.
+        above, name = posixpath.split(path)
+        with unlocked(above, os.W_OK | os.X_OK), disk.opened(above, os.O_PATH) as folder:
+            os.unlink(name, dir_fd=folder)
+        self.changed = True
+        target = file.content or "a pipe"
+        self._notes.refuse(path, f"was removed, since git would write through it to {target!s}")
+
+    def folder(self, folder: str) -> None:
+        if self._baseline.is_safe(folder):
+            return
+        trusted = self._baseline.trusted(folder)
+        for name in control_files(folder, self.now):
+            path = f"{folder}/{name}"
+            with unlocked(posixpath.dirname(path), os.X_OK):
+                if self._baseline.is_masked(path) or self._baseline.is_untouched(path):
+                    continue
+                before, file = trusted.file(path), file_at(path)
+                moved = trusted.file(f"{trusted.moved_from(folder)}/{name}")
+                if file and not (_is_same(before, file) or _is_same(moved, file)):
+                    self._file(folder, name, before, file)
+
+    def _file(self, folder: str, name: str, before: File | None, file: File) -> None:
+        path, kind = f"{folder}/{name}", kind_of(name)
+        old, new = _bytes(before), _bytes(file)
+        with suppress(OSError):
+            new = disk.read(path, _MAX_INDEX_BYTES) if kind is Kind.INDEX else new
+        kept = _unchanged_settings(old, new) if kind is Kind.CONFIG else None
         if new is None:
-            verdict = Verdict(old, "it is not a file that git wrote")
+            verdict = Verdict(None, "it is not a file that git wrote")
         else:
-            verdict = now.reviewer.review(folder, name, kind, old, new, old)
+            verdict = self.now.reviewer.review(folder, name, kind, old, new, kept)
         self._notes.warn(*verdict.warnings)
+        mode, content = (before or file).mode, verdict.content
         if verdict.refusal:
             self._set_aside(path, verdict.refusal)
-        elif verdict.content == new:
-            return False
-        if verdict.content is not None:
-            self._restore(path, verdict.content, (before or state).mode)
-        return True
+            if old and content is None and kind is Kind.HEAD:
+                content = old
+            elif old and old != content:
+                earlier = f"{path}.earlier-{os.urandom(4).hex()}"
+                self._write(earlier, old, mode)
+                self._notes.refuse(path, f"as it was before is in {posixpath.basename(earlier)}")
+        if content is not None and (verdict.refusal or content != new):
+            self._write(path, content, mode)
 
-    def _check_pointers(self, now: Survey) -> Iterator[bool]:
-        for entry, (folder, tree) in now.pointers.items():
-            unchanged = self._survey.pointers.get(entry) == (folder, tree)
-            leads_nowhere = folder and not os.path.isdir(folder)
-            if unchanged or leads_nowhere or tree == posixpath.dirname(entry):
-                continue
-            state = _state(entry)
-            yield self._set_aside(entry, "it would send git to another working tree's repository")
-            if (before := self._entries.get(entry)) and before != state and before.content:
-                self._restore(entry, before.content, before.mode)
-
-    def _check_programs(self, now: Survey) -> None:
-        """Only what was there at the start could be masked."""
-        if not now.run:
+    def working_tree(self, folder: str) -> None:
+        """A link in the place of a working tree would have git check files out elsewhere."""
+        tree, known = self.now.trees[folder], self._baseline.trusted(folder).survey.trees
+        if tree == known.get(folder) or self.now.reviewer.is_submodules(folder, tree):
             return
-        known = self._survey
+        if self._baseline.is_masked(folder):
+            return
+        for path in (f"{folder}/config", f"{folder}/config.worktree"):
+            if "core.worktree" in pointers.settings_in(path) and (file := file_at(path)):
+                self._write(path, config.edit(disk.read(path), {"core.worktree": []}), file.mode)
+                self._notes.refuse(path, f"lost its core.worktree, which led to {tree}")
+
+    def pointer(self, entry: str) -> None:
+        (folder, tree), trusted = (lead := self.now.pointers[entry]), self._baseline.trusted(entry)
+        if lead == self._baseline.survey.pointers.get(entry) and self._baseline.is_untouched(entry):
+            return
+        # A file that is not a pointer leads to itself, and git takes it for nothing.
+        if folder == entry or lead == trusted.survey.pointers.get(entry):
+            return
+        searched = folder in self.now.found.folders
+        checked = searched or not within_any(folder, self.now.reviewer.roots)
+        is_new = searched and folder not in trusted.survey.found.folders and not tree
+        if not (is_new or (checked and tree == posixpath.dirname(entry))):
+            before = _bytes(trusted.file(entry))
+            restore = before and before != _bytes(file_at(entry))
+            self._set_aside(entry, "it would send git to another working tree's repository")
+            if before and restore:
+                self._write(entry, before, 0o644)
+                if pointers.working_tree(pointers.git_folder(entry)) != posixpath.dirname(entry):
+                    self._set_aside(entry, "its repository no longer points back at it")
+
+    def program(self, path: str) -> None:
+        """Only what was there at the start could be masked."""
+        trusted, real = self._baseline.trusted(path), resolved(path)
+        known = trusted.survey
         trees = {"", *known.trees.values(), *known.trees, *map(posixpath.dirname, known.pointers)}
-        for path, tree in now.run.items():
-            if (path not in self._missing and tree in trees) or not os.path.exists(path):
-                continue
-            real = os.path.realpath(path)
-            # A new worktree checks out the same hooks.
-            masked = (os.path.realpath(each) for each in known.run if each not in self._missing)
-            if self._is_safe(real) or any(map(_contents(real).issubset, map(_contents, masked))):
-                continue
-            if within_any(real, now.reviewer.roots) and real not in now.reviewer.roots:
-                self._set_aside(real, "git's settings would run it outside the sandbox")
-            else:
-                self._notes.warn(f"git's settings run {path}, which now leads to {real}")
+        if (path not in trusted.missing and self.now.run[path] in trees) or not os.path.exists(
+            path
+        ):
+            return
+        # A new worktree checks out the same hooks.
+        masked = (resolved(each) for each in known.run if each not in trusted.missing)
+        if trusted.is_masked(real) or any(map(_contents(real).issubset, map(_contents, masked))):
+            return
+        if within_any(real, self.now.reviewer.roots) and real not in self.now.reviewer.roots:
+            self._set_aside(real, "git's settings would run it outside the sandbox")
+        else:
+            self._notes.warn(f"git's settings run {path}, which now leads to {real}")
 
-    def _set_aside(self, path: str, why: str) -> bool:
+    def _set_aside(self, path: str, why: str) -> None:
+        self.changed = True
         self._notes.refuse(path, f"was refused, since {why}: {move_aside(path)}")
-        return True
 
-    def _restore(self, path: str, content: bytes, mode: int) -> None:
+    def _write(self, path: str, content: bytes, mode: int) -> None:
+        self.changed = True
         try:
             # Not git's own lock, which the guest may have left in the way.
             with (
@@ -150,47 +192,22 @@ class Baseline:
                 self._set_aside(path, f"it could not be rewritten ({error.strerror})")
 
 
-def _inode(folder: str) -> int:
-    return (disk.signature_at(folder) or (0, 0))[1]
+def _is_same(one: File | None, other: File | None) -> bool:
+    if not (one and other):
+        return False
+    return one.version == other.version or (one.content is not None and one[::2] == other[::2])
 
 
-def _state(path: str, kind: Kind = Kind.POINTER) -> _State | None:
-    try:
-        status = os.lstat(path)
-        if stat.S_ISLNK(status.st_mode):
-            return _State(status.st_mode, None, os.readlink(path))
-    except OSError:
-        return None
-    if kind is not Kind.INDEX:
-        with suppress(OSError):
-            return _State(status.st_mode, disk.read(path))
-    settled = disk.is_settled(status)
-    return _State(status.st_mode, None, disk.signature(status) if settled else object())
+def _bytes(file: File | None) -> bytes | None:
+    return file.content if file and isinstance(file.content, bytes) else None
 
 
-def _control_files(folder: str, survey: Survey) -> dict[str, _State]:
-    """All but data, other programs' files, and the git folders inside."""
-    found = {name: _state(f"{folder}/{name}") for name in _ALTERNATES}
-    pending = [""]
-    while pending:
-        here = f"{folder}/{(prefix := pending.pop())}"
-        with (
-            suppress(OSError),
-            unlocked(here, os.R_OK | os.X_OK),
-            disk.opened(here, os.O_RDONLY | os.O_DIRECTORY) as fd,
-            os.scandir(fd) as entries,
-        ):
-            for entry in entries:
-                kind = kind_of(name := prefix + entry.name)
-                if entry.is_dir(follow_symlinks=False):
-                    searched = name.casefold() in ("hooks", *_SEARCHED) or is_nested(name)
-                    if searched and here + entry.name not in survey.found.folders:
-                        pending.append(f"{name}/")
-                elif kind not in (Kind.DATA, Kind.UNKNOWN) or (
-                    is_nested(name) and not is_temporary(name) and ".refused-" not in entry.name
-                ):
-                    found[name] = _state(here + entry.name, kind)
-    return {name: state for name, state in found.items() if state}
+def _unchanged_settings(old: bytes | None, new: bytes | None) -> bytes | None:
+    with suppress(ValueError):
+        before, after = config.parse(old or b""), config.parse(new or b"")
+        changed = {key: () for key in before if before[key] != after.get(key)}
+        return config.edit(old, changed) if old and changed else old
+    return None
 
 
 def _contents(path: str) -> set[object]:

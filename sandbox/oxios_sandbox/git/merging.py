@@ -28,8 +28,7 @@ class SharedIndex:
 
     def __init__(self, folder: str, tree: str, hidden: Collection[str]) -> None:
         self._folder, self._tree = folder, tree
-        inside = (path for path in hidden if tree and within(path, tree))
-        self._hidden = [os.fsencode(path[len(tree) + 1 :]) for path in inside]
+        self._hidden = self._relative(hidden)
         self._skipped: set[index.Key] = set()
         # Whether the guest's has submodules that the host's has yet to get.
         self.is_behind = False
@@ -68,6 +67,17 @@ class SharedIndex:
         if not self.is_behind:
             return merged
         return hosts if parsed.is_split else parsed.without(new).to_bytes()
+
+    def restaged(self, old: bytes, new: bytes, paths: Collection[str]) -> list[str]:
+        """The files at or beneath `paths` for which something else has been staged."""
+        if not (inside := self._relative(paths)):
+            return []
+        changed = self._parse(new).staged(inside).items() - self._parse(old).staged(inside).items()
+        return sorted(f"{self._tree}/{os.fsdecode(path)}" for (path, _), _ in changed)
+
+    def _relative(self, paths: Collection[str]) -> list[bytes]:
+        inside = (path for path in paths if self._tree and within(path, self._tree))
+        return [os.fsencode(path[len(self._tree) + 1 :]) for path in inside]
 
     def _parse(self, content: bytes) -> index.Index:
         return index.parse(content, pointers.hash_bytes(self._folder))

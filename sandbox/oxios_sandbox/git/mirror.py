@@ -9,6 +9,7 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 
+from oxios_policies.patterns import within_any
 from oxios_sandbox.git import disk, merging, pointers
 from oxios_sandbox.git.copies import Copy
 from oxios_sandbox.git.disk import MAX_CONTROL_BYTES, MAX_INDEX_BYTES, Lock, Signature
@@ -17,7 +18,9 @@ from oxios_sandbox.git.notes import Notes
 from oxios_sandbox.git.survey import Survey
 from oxios_sandbox.linux import open_exact
 
-MAX_ENTRIES = 20_000
+MAX_ENTRIES = 100_000
+# An index or packed refs may grow to this, or to twice what the host has.
+_MAX_NEW_BYTES = 32 << 20
 _FOLDER: Signature = (stat.S_IFDIR, 0, 0, 0, 0)
 # Unlike any file's, so that the next look finds a change.
 _STALE: Signature = (0, 0, 0, 0, 0)
@@ -56,6 +59,12 @@ class Mirror:
         """Linux takes the copy away if the host removes the real folder."""
         return (disk.signature_at(self.copy.folder) or _STALE)[1] == os.fstat(self._real).st_ino
 
+    def reviews(self, folder: str) -> bool:
+        """Whether a git folder is one that this takes for such, and not among another's data."""
+        if not (self.copy.holds(folder) and self.is_in_place):
+            return False
+        return not self._locate(f"{folder}/"[len(self.copy.folder) + 1 :])[1]
+
     def close(self) -> None:
         os.close(self._real)
         os.close(self._private)
@@ -76,12 +85,26 @@ class Mirror:
                 if first and error.errno not in (errno.ENOENT, errno.EACCES):
                     raise
 
+    def lock_worktrees(self) -> None:
+        """Git would take those that the sandbox does not show for gone, and prune their commits."""
+        for folder, tree in self._survey.trees.items():
+            path = f"{folder}/locked"[len(self.copy.folder) + 1 :]
+            outside = tree and not within_any(tree, self._survey.reviewer.roots)
+            is_worktree = self.reviews(folder) and f"{path[:-6]}gitdir" in self._hosts
+            if outside and is_worktree and path not in self._hosts:
+                with Lock(path, self._private) as lock:
+                    lock.write(b"outside the sandbox\n")
+                    self._guests[path] = lock.commit(0o644)
+
     def changes(self) -> list[str]:
         self._listing = self._list(self._private)
         self._heads.update(path for path in self._listing if path.endswith("/HEAD"))
         if len(self._listing) >= MAX_ENTRIES:
             self._notes.refuse(self.copy.folder, f"keeps no more than {MAX_ENTRIES} new entries")
         return _changed(self._private, self._listing, self._guests)
+
+    def has_index(self, path: str) -> bool:
+        return path in self._listing and posixpath.basename(path) == "index"
 
     def held_back(self) -> list[str]:
         return [path for path, shared in self._indexes.items() if shared.is_behind]
@@ -98,6 +121,19 @@ class Mirror:
                 if last:
                     self._refuse(path, getattr(error, "strerror", None) or str(error))
         return locked
+
+    def save(self, path: str) -> None:
+        """For a file whose lock was never let go. The lock is probably a crashed git's."""
+        try:
+            found = self._listing[path]
+            with Lock(path, self._real, ending=f"{os.urandom(4).hex()}.new") as lock:
+                # Loose refs that the guest packed are nowhere else.
+                if posixpath.basename(path) == "packed-refs":
+                    self._carry_file(lock, path, found, ())
+                    return
+        except (OSError, KeyError):
+            pass
+        self._refuse(path, f"{posixpath.basename(path)}.lock is in the way")
 
     def _list(self, side: int) -> dict[str, Signature]:
         found: dict[str, Signature] = {}
@@ -200,6 +236,7 @@ class Mirror:
         found, kind = self._listing.get(path), kind_of(name)
         if found is None:
             self._check_removal(path, prefix, kind)
+            self._notes.withdraw(self._on_host(path))
             self._match(path, None, self._private, self._real)
         elif found == _FOLDER:
             if kind is not Kind.DATA and name != "hooks" and not is_nested(name):
@@ -236,12 +273,13 @@ class Mirror:
         if kind is not Kind.CONFIG:
             self._notes.withdraw(self._on_host(path))
         if kind is Kind.DATA and name != "packed-refs":
-            lock.copy(path, self._private)
+            lock.copy(path, self._private, solid=True)
             self._hosts[path], self._guests[path] = lock.commit(mode, found[3]), found
             return
-        limit = MAX_INDEX_BYTES if kind in (Kind.INDEX, Kind.DATA) else MAX_CONTROL_BYTES
-        old, new = self._contents.get(path), disk.read(path, limit, self._private)
-        now = disk.read(path, limit, self._real) if current else None
+        now = disk.read(path, MAX_INDEX_BYTES, self._real) if current else None
+        limit = min(max(_MAX_NEW_BYTES, 2 * len(now or b"")), MAX_INDEX_BYTES)
+        limit = limit if kind in (Kind.INDEX, Kind.DATA) else MAX_CONTROL_BYTES
+        old, new = self._contents.get(path), disk.read(path, limit, self._private, solid=True)
         verdict = self._survey.reviewer.review(self._on_host(prefix), name, kind, old, new, now)
         self._notes.warn(*verdict.warnings)
         content, both_changed = verdict.content, current != self._hosts.get(path)
@@ -252,6 +290,8 @@ class Mirror:
         elif name == "index":
             shared = self._index(path)
             merged = shared.merged(old or b"", content or b"", now or b"")
+            for file in shared.restaged(old or b"", merged, self._survey.run):
+                self._notes.warn(f"a change to {file} is staged, and git would run that file")
             content = new = shared.for_host(merged, now or b"", unchecked)
             if both_changed:
                 # Or the guest's next change would seem to undo the host's.

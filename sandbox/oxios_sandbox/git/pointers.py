@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from oxios_sandbox.git import config
 from oxios_sandbox.git.disk import content_of
+from oxios_sandbox.links import resolved
 
 
 def path_in(content: bytes, folder: str) -> str:
@@ -15,14 +16,14 @@ def path_in(content: bytes, folder: str) -> str:
     text = os.fsdecode(content.rstrip(b"\r\n"))
     if not text or "\0" in text or len(text) > 4096:
         return ""
-    return os.path.realpath(posixpath.join(folder, text))
+    return resolved(posixpath.join(folder, text))
 
 
 def git_folder(entry: str) -> str:
     """Where a `.git` leads, be it a folder, a link or a file."""
     if (content := content_of(entry)).startswith(b"gitdir: "):
         return path_in(content.removeprefix(b"gitdir: "), posixpath.dirname(entry))
-    return os.path.realpath(entry)
+    return resolved(entry)
 
 
 def common_folder(folder: str) -> str:

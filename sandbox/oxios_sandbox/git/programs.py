@@ -13,8 +13,10 @@ from functools import lru_cache
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox.git import disk, pointers
 from oxios_sandbox.git.disk import content_of
+from oxios_sandbox.links import resolved
 
 _MAX_FILES = 64
+_MAX_SCRIPT = 16 << 10
 _REMEMBERED = 128
 _INCLUDE = re.compile(r"include\.path|includeif\..+\.path")
 _COMMAND = re.compile(
@@ -100,7 +102,7 @@ class Programs:
             elif key == "core.hookspath":
                 self._add_hooks_path(_joined(value, tree), tree)
             elif _COMMAND.fullmatch(key):
-                for number, word in enumerate(_words(value)):
+                for number, word in enumerate(_words(value[:_MAX_SCRIPT])):
                     for path in _readings(word, tree) if re.search(r"\w", word) else ():
                         if os.path.isfile(self._see(path)) or (not number and "/" in word):
                             self.run.setdefault(path, tree)
@@ -124,7 +126,7 @@ class Programs:
             for name in set(os.listdir(self._see(folder))).intersection(_HOOKS):
                 if os.path.islink(hook := self._see(f"{folder}/{name}")):
                     self.run.setdefault(hook, tree)
-                for word in _words(os.fsdecode(content_of(hook)[: 16 << 10])) if tree else ():
+                for word in _words(os.fsdecode(content_of(hook)[:_MAX_SCRIPT])) if tree else ():
                     if (word := _READ_BY.get(word, word)).strip("./") and re.search(
                         "[./A-Z]", word
                     ):
@@ -162,7 +164,7 @@ def _version(path: str) -> object:
 
 
 def _is_in(path: str, roots: Sequence[str]) -> bool:
-    return within_any(path, roots) or within_any(os.path.realpath(path), roots)
+    return within_any(path, roots) or within_any(resolved(path), roots)
 
 
 def _joined(value: str, base: str) -> str:
@@ -177,5 +179,5 @@ def _readings(word: str, tree: str) -> Iterator[str]:
 
 @lru_cache(256)
 def _words(script: str) -> tuple[str, ...]:
-    code = re.sub(r"(?m)^\s*#.*|\$\w+", " ", script)
+    code = re.sub(r"(?m)^[ \t]*+#.*|\$\w+", " ", script)
     return tuple(dict.fromkeys(re.findall(r"[\w./~+@-]+", code)))[:256]

@@ -13,6 +13,7 @@ from oxios_sandbox.git import config, index, pointers
 from oxios_sandbox.git.entries import Kind
 from oxios_sandbox.git.settings import is_harmless
 
+_MAX_NEW_KEYS = 2000
 _HEAD = re.compile(rb"(ref: refs/[^\x00-\x20\x7f]+|[0-9a-f]{40}|[0-9a-f]{64})\n?")
 _STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
 _STEP = (
@@ -98,11 +99,17 @@ class Reviewer:
         current = config.parse(now)
         accepted: dict[str, Sequence[str]] = {}
         refused: list[str] = []
+        if len(after) > len(before) + _MAX_NEW_KEYS:
+            raise ValueError(f"it has more than {_MAX_NEW_KEYS} new settings")
         for key in {**before, **after}:
             if (values := after.get(key, ())) in (before.get(key, ()), current.get(key, ())):
                 continue
             if is_harmless(key, values, new_file=not now) or (
-                key == "core.worktree" and all(self._is_submodules(folder, v) for v in values)
+                key == "core.worktree"
+                and all(
+                    self.is_submodules(folder, pointers.path_in(os.fsencode(value), folder))
+                    for value in values
+                )
             ):
                 accepted[key] = values
             else:
@@ -116,12 +123,17 @@ class Reviewer:
                     verdict.warnings.append(f"git's {key} is now {values[-1]} in {folder}")
         return verdict
 
-    def _is_submodules(self, folder: str, value: str) -> bool:
-        tree = pointers.path_in(os.fsencode(value), folder)
+    def is_submodules(self, folder: str, tree: str) -> bool:
+        """Whether `core.worktree` may name `tree` in this git folder."""
+        if "modules" not in components(folder)[:-1] or folder.endswith("/.git"):
+            return False
         return self.is_working_tree(tree) and pointers.git_folder(f"{tree}/.git") == folder
 
 
 def _steps(name: str, old: bytes, new: bytes) -> Verdict:
+    if name.upper() == "MERGE_RR":
+        # It names files for git to read and write. Without it, a resolution is only not recorded.
+        return Verdict(b"")
     allowed, known = _LINES.get(posixpath.basename(name), b""), set(old.split(b"\n"))
     lines = new.split(b"\n")
     kept = [line for line in lines if line in known or re.fullmatch(allowed, line)]

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 _WORD = r"[\w.+-]*"
 _TEXT = r"[^\x00-\x1f\x7f]*"
 _NAME = r"\w[\w.+-]*"
-_HOST = r"(\w[\w.%+:-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\])"
+_MAX_CHARACTERS = 4096
+_HOST = r"(\w[\w.-]*+|\[[0-9a-fA-F:]++\])"
 # Not TRANSPORT::ADDRESS or an unknown scheme, which name a program, and nothing that ssh would
 # read as an option. A repository at a local path is checked like any other.
 _URL = (
-    rf"(?!.*::(?![0-9a-fA-F:]*\]))((https?|ssh|git)://{_HOST}(:\d+)?(/{_TEXT})?|file:///{_TEXT}"
-    rf"|{_HOST}:(?!//|-){_TEXT}|(?!-)[^:\x00-\x1f\x7f]+)"
+    rf"(https?|ssh|git)://(\w[\w.%+:-]*+@)?{_HOST}(:\d+)?(/{_TEXT})?|file:///{_TEXT}"
+    rf"|(\w[\w.+-]*+@)?{_HOST}:(?!//|-|:){_TEXT}|(?!-)[^:\x00-\x1f\x7f]+"
 )
 # Key, and value.
 _ALLOWED = (
@@ -39,15 +40,19 @@ _ALLOWED = (
     (r"filter\.lfs\.(clean|smudge)", r"git-lfs (clean|smudge)( --skip)? -- %f"),
     (r"filter\.lfs\.process", r"git-lfs filter-process( --skip)?"),
 )
-# These say how to read the other files, which are checked on that understanding.
-_ONLY_AT_FIRST = (r"extensions\.(objectformat|refstorage)", r"sha1|sha256|files|reftable")
+_ONLY_AT_FIRST = (
+    # These say how to read the other files, which are checked on that understanding.
+    (r"extensions\.(objectformat|refstorage)", r"sha1|sha256|files|reftable"),
+    # This would make the user's next push delete branches.
+    (r"remote\.\w.*\.mirror", _WORD),
+)
 
 
 def is_harmless(key: str, values: Sequence[str], *, new_file: bool) -> bool:
     """With no values, whether the key may be removed."""
-    if not key.isprintable():
+    if not key.isprintable() or max(map(len, (key, *values))) > _MAX_CHARACTERS:
         return False
-    for keys, allowed in (*_ALLOWED, _ONLY_AT_FIRST) if new_file else _ALLOWED:
+    for keys, allowed in (*_ALLOWED, *_ONLY_AT_FIRST) if new_file else _ALLOWED:
         if re.fullmatch(keys, key):
             return all(re.fullmatch(allowed, value) for value in values)
     return False

@@ -48,19 +48,18 @@ def _protected(view: View, name: str) -> list[str]:
 
 
 @lru_cache(256)
-def _asked(view: View) -> tuple[list[str], Reviewer, tuple[str, ...]]:
+def _asked(view: View) -> tuple[list[str], Reviewer]:
     roots = tuple(root for root in view.write if not within_any(root, set(view.write) - {root}))
     reviewer = Reviewer(roots, hooks_are_free=not _protected(view, "hooks"))
-    hidden = tuple(pattern.base for pattern in view.hide if not pattern.parts)
-    return _protected(view, "config"), reviewer, hidden
+    return _protected(view, "config"), reviewer
 
 
 def survey(view: View) -> Survey | None:
     """None unless the view protects a repository's `config`, which is what asks for the guard."""
-    named, reviewer, hidden = _asked(view)
+    named, reviewer = _asked(view)
     if not (named and (roots := reviewer.roots)):
         return None
-    found, *more = (tree_of(root, hidden).search() for root in roots)
+    found, *more = (tree_of(root).search() for root in roots)
     if more:
         found = Found(*(frozenset().union(*sets) for sets in zip(found, *more, strict=True)))
     trees = {folder: pointers.working_tree(folder) for folder in found.folders}

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from oxios_policies.patterns import within
 from oxios_sandbox.aside import unlocked
 from oxios_sandbox.git.disk import is_settled
 from oxios_sandbox.git.entries import Kind, kind_of
@@ -19,6 +18,7 @@ from oxios_sandbox.linux import open_exact
 
 MAX_FOLDERS = 50_000
 _MAX_PATH = 3500
+_NEVER_GRANTED = ("/proc", "/sys", "/dev")
 # Searched last, so that they are what a huge tree leaves out.
 _BULK = {"node_modules", "site-packages", "target", ".cache", ".venv"}
 # Setting up watches pays only for a tree that is asked about again and again.
@@ -41,12 +41,13 @@ class _Folder(NamedTuple):
     folders: dict[str, int]
     special: list[str]
     is_git: bool
-    dot_git: str
+    # Each spelling of it.
+    dot_git: list[str]
 
 
 class Tree:
-    def __init__(self, root: str, skipped: tuple[str, ...]) -> None:
-        self._root, self._skipped = root, skipped
+    def __init__(self, root: str) -> None:
+        self._root = root
         self._lock = threading.Lock()
         self._folders: dict[str, _Folder] = {}
         self._notable: set[str] = set()
@@ -107,7 +108,7 @@ class Tree:
             # Git can enter a folder that cannot be listed.
             with unlocked(path, os.R_OK | os.X_OK):
                 folder = self._listing(path, strict=False)
-        old = self._folders.get(path, _Folder(None, {}, [], False, ""))
+        old = self._folders.get(path, _Folder(None, {}, [], False, []))
         self._folders[path] = folder
         if folder[2:] != old[2:]:
             self._notable.add(path)
@@ -116,16 +117,16 @@ class Tree:
         for name, _ in old.folders.items() - folder.folders.items():
             self._forget(prefix + name)
         new = (prefix + n for n, inode in folder.folders.items() if old.folders.get(n) != inode)
-        return [each for each in new if each not in self._skipped]
+        return [each for each in new if each not in _NEVER_GRANTED]
 
     def _listing(self, path: str, *, strict: bool = True) -> _Folder:
-        folders, special, names = {}, [], {}
+        folders, special, names, dot_git = {}, [], set(), []
         try:
             fd = open_exact(path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             if strict and isinstance(error, PermissionError):
                 raise
-            return _Folder(None, {}, [], False, "")
+            return _Folder(None, {}, [], False, [])
         try:
             self._watch(path)
             status = os.fstat(fd)
@@ -133,16 +134,17 @@ class Tree:
                 for entry in entries:
                     name = entry.name
                     if len(name) <= 9:
-                        names[name.casefold()] = name
+                        names.add(folded := name.casefold())
+                        dot_git += [name] * (folded == ".git")
                     if entry.is_dir(follow_symlinks=False):
                         folders[name] = entry.inode()
                     elif not entry.is_file(follow_symlinks=False):
                         special.append(name)
         finally:
             os.close(fd)
-        is_git = "head" in names and ("commondir" in names or {"objects", "refs"} <= names.keys())
+        is_git = "head" in names and ("commondir" in names or {"objects", "refs"} <= names)
         version = (status.st_ino, status.st_ctime_ns) if is_settled(status) else None
-        return _Folder(version, folders, special, is_git, names.get(".git", ""))
+        return _Folder(version, folders, special, is_git, dot_git)
 
     def _watch(self, path: str) -> None:
         try:
@@ -170,18 +172,23 @@ class Tree:
             folder = self._folders[path]
             if folder.is_git:
                 folders.add(path)
-            if folder.dot_git:
-                # Even one that is no repository yet: `git init` keeps what it finds there.
-                found = folders if folder.dot_git in folder.folders else pointers
-                found.add(posixpath.join(path, folder.dot_git))
-        links = {
-            f"{path}/{name}"
-            for path in self._notable
-            if (special := self._folders[path].special) and (git := nearest(path, folders))
-            for name in special
-            if kind_of(f"{path}/{name}"[len(git) + 1 :]) is Kind.DATA
-        }
+            # Even one that is no repository yet: `git init` keeps what it finds there.
+            for name in folder.dot_git:
+                (folders if name in folder.folders else pointers).add(posixpath.join(path, name))
+        special = (
+            f"{path}/{name}" for path in self._notable for name in self._folders[path].special
+        )
+        links = {path for path in special if _is_data(path, folders)}
         return Found(*map(frozenset, (folders, pointers, links, self._unsearched)))
+
+
+def _is_data(path: str, folders: set[str]) -> bool:
+    """To any git folder above it, since the nearest may be a decoy."""
+    folder = path
+    while folder := nearest(folder.rpartition("/")[0], folders):
+        if kind_of(path[len(folder) + 1 :]) is Kind.DATA:
+            return True
+    return False
 
 
 def _version(path: str) -> tuple[int, int] | None:
@@ -199,11 +206,4 @@ def nearest(path: str, folders: set[str] | frozenset[str]) -> str:
     return path
 
 
-@lru_cache(64)
-def tree_of(root: str, hidden: tuple[str, ...]) -> Tree:
-    """No guest can write in a hidden folder, so it is not searched."""
-    own = ("/proc", "/sys", "/dev")
-    return _tree(root, tuple(path for path in (*hidden, *own) if within(path, root)))
-
-
-_tree = lru_cache(64)(Tree)
+tree_of = lru_cache(64)(Tree)

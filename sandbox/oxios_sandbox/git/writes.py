@@ -8,10 +8,11 @@ import posixpath
 from oxios_policies.patterns import within_any
 from oxios_sandbox.git.entries import Kind, is_nested, kind_of
 from oxios_sandbox.git.survey import Survey
+from oxios_sandbox.links import resolved
 
 
 def is_control_file(real: str, survey: Survey) -> bool:
-    if within_any(real, map(os.path.realpath, survey.run)):
+    if within_any(real, map(resolved, survey.run)):
         return True
     folder, name = posixpath.split(real)
     if name.casefold() == ".git":

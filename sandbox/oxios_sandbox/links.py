@@ -1,0 +1,31 @@
+"""Resolves a path whose links a guest may have made."""
+
+from __future__ import annotations
+
+import os
+
+from oxios_policies.patterns import components
+
+MAX_LINKS = 40
+
+
+def resolved(path: str) -> str:
+    """Like `realpath`, which a long chain of links overflows. The path need not exist.
+
+    Empty past Linux's own limit, and through /proc, where each process sees other links.
+    """
+    here, pending, links = "", components(path)[::-1], 0
+    while pending:
+        if (name := pending.pop()) in (".", ".."):
+            here = here if name == "." else here.rpartition("/")[0]
+            continue
+        if (step := f"{here}/{name}") == "/proc" or links > MAX_LINKS:
+            return ""
+        try:
+            target = os.readlink(step)
+        except OSError:
+            here = step
+            continue
+        pending += components(target)[::-1]
+        here, links = "" if target.startswith("/") else here, links + 1
+    return here or "/"
