@@ -47,9 +47,10 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
             "give oxios a TMPDIR outside the grant",
         )
     home = f"{scratch}/home"
-    operations: list[tuple[Any, ...]] = list(
-        home_files(spec, found, home, caches(spec.view, evidence))
-    )
+    linked = caches(spec.view, evidence)
+    # Caches are read-only here, and uv does not start with one that it cannot write.
+    linked.pop(".cache/uv", None)
+    operations: list[tuple[Any, ...]] = list(home_files(spec, found, home, linked))
     rules, extra = _confinement(spec, system, scratch, roots, found)
     assets = dict(spec.assets)
     return Plan(
