@@ -10,6 +10,7 @@ import marshal
 import os
 import posixpath
 import stat
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -76,6 +77,8 @@ def _confinement(
     # What is absent may have been named through a link.
     absent = {*found.absent, *map(os.path.realpath, found.absent)}
     protected = [*found.protected, *sorted(absent)]
+    # The user's git writes a config to its lock, and then renames that. A guest gets another.
+    locks = [f"{p}.lock" for p in protected if p.endswith(("/config", "/config.worktree"))]
     pinned = {*found.pinned, *(above for path in absent for above in _above(path))}
     public = [os.path.realpath(p) for p in (*_PUBLIC_PROC, *_PUBLIC_ETC) if os.path.exists(p)]
     readable = outermost([*roots, *system, *public])
@@ -87,7 +90,7 @@ def _confinement(
     # Running a file reads it unseen, so Landlock keeps hiding whatever could be run.
     kept = [p for p in found.hidden if not (within_any(p, writable) and _cannot_be_run(p))]
     assets = [path for _, path in spec.assets]
-    own = [f"{scratch}/{name}" for name in ("home", "tmp", "shm")]
+    own = [f"{scratch}/{name}" for name in ("home", "tmp", "shm", "locks")]
     empty = [f"{scratch}/empty", f"{scratch}/empty-file"]
     devices = list(filter(os.path.exists, layout.DEVICES))
     common = [
@@ -115,7 +118,8 @@ def _confinement(
         "hidden": found.hidden,
         # These are readable even inside a hidden folder.
         "shown": assets,
-        "protected": protected,
+        "protected": [*protected, *locks],
+        "locks": {path: f"{scratch}/locks/{zlib.crc32(os.fsencode(path))}" for path in locks},
         "pinned": sorted(pinned),
         # The trees in which init does a guest's reading, and its writing.
         "with_hidden": _holding(readable, (*found.hidden, *indexes)),
@@ -167,13 +171,13 @@ def _cannot_be_run(path: str) -> bool:
 
 def _around(path: str, hidden: Sequence[str]) -> Iterator[Rule]:
     """Rules to read everything that is now at `path`, but for what is hidden."""
-    pending = [path]
+    pending, top = [path], path
     while pending:
         path = pending.pop()
         if within_any(path, hidden):
             continue
         if not (beneath := [mask for mask in hidden if within(mask, path)]):
-            yield path, "read"
+            yield path, "read" if path == top else "read, if it is still there"
             continue
         if not any(map(os.path.isdir, beneath)):
             yield path, "list"
@@ -183,8 +187,9 @@ def _around(path: str, hidden: Sequence[str]) -> Iterator[Rule]:
 
 def _check_supervisable(masks: Sequence[str], *, needed: bool) -> None:
     """Init tells a mask by its name, which it reads from the guest's memory."""
-    for mask in masks:
-        if any(map(_has_other_spellings, (mask, *_above(mask)))):
+    on_the_way = {path: mask for mask in masks for path in (mask, *_above(mask))}
+    for path, mask in on_the_way.items():
+        if _has_other_spellings(path):
             raise _needs_full_tier(
                 f"mask {mask}, since its file system ignores case", _give_up([mask])
             )

@@ -152,6 +152,17 @@ show('note'); open('.git/config', 'w')"""
     assert (b"fine" in shown, b"canary" in shown) == (True, False)
 
 
+@pytest.mark.parametrize("attempt", ["open(L, 'a')", "open(held(L), 'a')", "open(linked(L), 'a')"])
+def test_the_config_that_the_users_git_is_writing_is_out_of_reach(masked, bare, workspace, attempt):
+    (lock := workspace / ".git/config.lock").write_text("")
+    code = f"{PRELUDE}L = '{lock}'; linked = lambda p: os.link(p, 'l') or 'l'\n"
+    code += f"with {attempt} as file: file.write('x')"
+    python(masked, code)
+    assert lock.read_text() == ""
+    python(bare, code)
+    assert lock.read_text() == "x"
+
+
 RACER = r"""
 #include <fcntl.h>
 #include <pthread.h>

@@ -1,11 +1,13 @@
 """Ordinary work in the Landlock tier, where init does what Landlock alone cannot allow."""
 
 import os
+import shutil
 import subprocess
 import uuid
 
 import pytest
 
+from guests import third_party
 from harness import OXIOS, PYTHON, Sleeper, eventually, python
 from no_namespaces import NO_USERNS, serving
 from terminal import Terminal
@@ -35,7 +37,7 @@ def handle(host, repository):
 
 
 def output(handle, script, **options):
-    result = handle.exec.run(argv=["bash", "-ec", script], timeout_seconds=60, **options)
+    result = handle.exec.run(argv=["bash", "-ec", script], **options)
     assert (result.exit_code, result.stderr.decode()) == (0, ""), result
     return result.stdout.decode()
 
@@ -55,8 +57,14 @@ def test_git_works_under_the_default_policy(handle, repository):
 def test_a_program_built_beside_a_hidden_file_runs(handle, repository):
     script = """echo 'int main(){}' > m.c; cc m.c; ./a.out; mkdir out; cp a.out out; out/a.out
         umask 027; printf '#!/bin/sh\\necho ran' > s; chmod u+x s; ./s; ln s t; ln -s t u; mv u v
-        ./v; truncate -s 2 m.c; rm -r out; stat -c %a s; cat m.c"""
+        ./v; truncate -s 2 m.c; rm -r out; stat -c %a s; flock ~/lock cat m.c"""
     assert output(handle, script) == "ran\nran\n740\nin"
+
+
+def test_wasm_runs_beside_a_hidden_file(handle, repository):
+    shutil.copy(third_party("icepll"), repository)
+    assert handle.exec.run(argv=["icepll.wasm", "-f", "pll.v"]).exit_code == 0
+    assert (repository / "pll.v").exists()
 
 
 def test_a_hidden_file_looks_empty(handle):
@@ -98,7 +106,7 @@ def test_multiprocessing_works(handle, method):
         with context.Pool(2) as pool, context.Manager() as manager:
             print(manager.list(pool.map(abs, [-1, -2])))
         memory.SharedMemory(create=True, size=8).unlink()"""
-    result = python(handle, code, timeout_seconds=60)
+    result = python(handle, code)
     assert (result.stdout, result.stderr) == (b"[1, 2]\n", b"")
 
 

@@ -20,6 +20,7 @@ _SCOPE_SOCKETS_AND_SIGNALS = 3
 ACCESS = {
     "list": _READ_DIR,
     "read": _EXECUTE | _READ_FILE | _READ_DIR,
+    "read, if it is still there": _EXECUTE | _READ_FILE | _READ_DIR,
     "device": _READ_FILE | _WRITE_FILE | _READ_DIR | _TRUNCATE | _IOCTL_DEV,
     "write": ~(_MAKE_DEVICES | _IOCTL_DEV),
     "read and write files": _READ_FILE | _WRITE_FILE | _READ_DIR,

@@ -153,7 +153,7 @@ class LandlockOnly:
         with step("list this process's children"):
             children()
         with step("make the scratch folder"):
-            for folder in ("", "/tmp", "/shm", "/home", "/amended"):
+            for folder in ("", "/tmp", "/shm", "/home", "/locks", "/amended"):
                 os.mkdir(scratch + folder, 0o700)
             os.mkdir(f"{scratch}/empty", 0o555)
             os.mknod(f"{scratch}/empty-file", 0o444)
@@ -191,7 +191,8 @@ class LandlockOnly:
         with step("prepare Landlock"):
             ruleset = Ruleset(self._abi)
         for path, access in rules:
-            with step(f"grant {path}", on_host=True):
+            passed_over = (OSError,) if access.endswith("still there") else ()
+            with step(f"grant {path}", on_host=True), suppress(*passed_over):
                 ruleset.allow(path, access)
         return ruleset
 

@@ -65,7 +65,7 @@ class Entries:
         if not flags and repository.changes_nothing(view, call, target, source):
             return checked(libc.unlinkat(*_at(call, source, ""), 0))
         if not (found := self._allowed(call, named)):
-            return None
+            return -errno.EACCES if source.moved else None
         if target.path in view.indexes:
             repository.before_replacing(view, call, target, source)
         return linux.syscall("renameat2", *found[0], *found[1], flags)

@@ -59,7 +59,7 @@ class Opening:
         if (terminal := self._terminals.open(call, place.path, flags)) is not None:
             return call.give(terminal, flags)
         if flags & _CHANGES and view.may_write(place.path):
-            needed = place.moved or place.path in view.with_masks
+            needed = place.moved or place.path in view.with_masks or not call.may_continue
             return _open(call, place, flags, mode) if needed else None
         if flags & (os.O_ACCMODE | os.O_TRUNC) or flags & _EXCLUSIVE == _EXCLUSIVE:
             return None

@@ -91,6 +91,9 @@ def find(view: View, call: Call, folder: int, text: str, *, follow: bool = True)
             entered[view.private[here]] = here
             here = view.private[here]
         step = f"{here}/{name}"
+        if step in view.locks:
+            here, step = os.path.dirname(view.locks[step]), view.locks[step]
+            entered[here] = here
         stay = step in view.private or not (pending or follow)
         stay = stay or (name in view.hidden_names and view.hides(step))
         if stay or (target := _target(call, step, last=not any(pending))) is None:

@@ -44,9 +44,7 @@ def before_replacing(view: View, call: Call, old: Place, new: Place) -> None:
 
 def changes_nothing(view: View, call: Call, old: Place, new: Place) -> bool:
     """Git rewrites its config to delete or rename a branch, even one that is not named there."""
-    if not old.path.endswith("/config") or new.path != f"{old.path}.lock":
-        return False
-    if view.may_write(old.path) or view.hides(old.path) or not view.may_replace(new.path):
+    if new.path != view.locks.get(f"{old.path}.lock") or view.hides(old.path):
         return False
     try:
         return _content(old.pin(call)) == _content(new.pin(call))

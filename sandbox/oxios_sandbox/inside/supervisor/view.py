@@ -34,6 +34,7 @@ class View:
         self.private: dict[str, str] = fields["private"]
         self.scratch = Trees(self.private.values())
         self.not_private = set(fields["not_private"])
+        self.locks: dict[str, str] = fields["locks"]
         self.indexes: dict[str, tuple[int, list[bytes]]] = fields["indexes"]
         self.empty_file: str = fields["empty_file"]
         self.empty_folder: str = fields["empty_folder"]
