@@ -109,5 +109,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
+        if words and words[0] == "run":
+            from oxios_server.cli import signals
+
+            return signals.die(signal.SIGINT)
         return 128 + signal.SIGINT
     return FAILED

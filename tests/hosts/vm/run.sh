@@ -59,13 +59,17 @@ disks=()
 for disk in "$vm/system.img" "$vm/python.img" "$run/source.img"; do
   disks+=(-drive "file=$disk,format=raw,if=virtio,snapshot=on")
 done
+arguments=(
+  root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off nowatchdog
+  systemd.unit=job.service systemd.default_timeout_start_sec=900
+)
 # One processor wastes least when the real ones are busy.
 # Westmere has no AVX, which is slow to emulate. job.sh writes to the second and third serial ports.
 TMPDIR=$run timeout --foreground "${VM_TIMEOUT:-7200}" qemu-system-x86_64 \
   -accel tcg,tb-size=1024 -cpu Westmere -smp "${VM_CPUS:-1}" -m 4G \
   -nodefaults -nic none -display none -no-reboot -device virtio-rng-pci \
   -kernel "$vm/vmlinuz" -initrd "$vm/initrd.img" "${disks[@]}" \
-  -append "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=job.service ${VM_APPEND:-}" \
+  -append "${arguments[*]} ${VM_APPEND:-}" \
   -serial "file:$run/console" -serial stdio -serial "file:$run/status" </dev/null || true
 
 if [ ! -s "$run/status" ]; then

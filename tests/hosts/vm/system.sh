@@ -27,20 +27,19 @@ echo '127.0.0.1 localhost vm' >"$root/etc/hosts"
 chroot "$root" useradd --create-home --shell /bin/bash alice
 chroot "$root" useradd --system --home-dir /var/lib/oxios --shell /usr/sbin/nologin oxios
 
-# The other two disks, which change more often.
+# For the other two disks. They are not in fstab, where a slow udev would make them time out.
 mkdir "$root/opt/oxios" "$root/usr/src/oxios"
-cat >>"$root/etc/fstab" <<'END'
-/dev/vdb /opt/oxios ext4 noatime
-/dev/vdc /usr/src/oxios ext4 noatime
-END
 cat >"$root/etc/systemd/system/job.service" <<'END'
 [Unit]
 Requires=multi-user.target
 After=multi-user.target
+FailureAction=poweroff-immediate
 
 [Service]
 User=root
 OOMPolicy=continue
+ExecStartPre=/bin/mount -o noatime /dev/vdb /opt/oxios
+ExecStartPre=/bin/mount -o noatime /dev/vdc /usr/src/oxios
 ExecStart=/bin/bash /usr/src/oxios/tests/hosts/vm/job.sh
 END
 # Docker starts on first use, through its socket.
