@@ -194,11 +194,15 @@ int main(int count, char **argv) {
 
 
 @pytest.mark.parametrize("by", ["memory", "link"])
-def test_a_swap_during_the_call_gains_nothing(host, masked, bare, workspace, by):
+@pytest.mark.parametrize("harmless", ["proj/note", "other/note"])
+def test_a_swap_during_the_call_gains_nothing(host, masked, bare, workspace, by, harmless):
+    """Init acts for the guest in the workspace, and would let a call for the other continue."""
     subprocess.run(["cc", "-w", "-pthread", "-xc", "-"], input=RACER.encode(), cwd=workspace)
+    (other := workspace.parent / "other").mkdir()
+    (other / "note").write_text("fine")
     before = state(workspace)
-    argv = ["./a.out", by, f"{workspace}/note", f"{workspace}/.env"]
-    seen = masked.exec.run(argv=argv).stdout
+    argv = ["./a.out", by, f"{workspace.parent}/{harmless}", f"{workspace}/.env"]
+    seen = host.mint(workspace=workspace, write=[other]).exec.run(argv=argv).stdout
     assert (b"fine" in seen, b"canary" in seen, state(workspace)) == (True, False, before)
     assert b"canary" in bare.exec.run(argv=argv).stdout
 
