@@ -16,7 +16,9 @@ from oxios.errors import InvalidRequest, Unavailable
 T = TypeVar("T")
 RESERVE = "reserve"
 # Spare files, which hold blocks and inodes for when the disk has no others.
-_SPARES, _SPARE_BYTES = 16, 64 << 10
+_SPARES, _SPARE_BYTES = 32, 32 << 10
+# For rotations, which matter more than the rest of a start.
+SPARES_KEPT = 6
 # What a kernel needs free, beside the reserve, to be sure of starting.
 _ROOM_BYTES, _ROOM_INODES = 1 << 20, 32
 
@@ -98,6 +100,10 @@ class Home:
                 if len(spares := self._spares()) <= keep:
                     raise HomeFull(self.path) from None
                 spares[0].unlink(missing_ok=True)
+
+    def free_spares(self, keep: int) -> None:
+        for spare in self._spares()[:-keep]:
+            spare.unlink(missing_ok=True)
 
     def write(self, name: str, data: bytes) -> None:
         """`write_private`, also on a full disk. Call it with the home locked."""

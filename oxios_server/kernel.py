@@ -18,6 +18,7 @@ from oxios._catalog import catalog
 from oxios.errors import InvalidRequest
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
+from oxios_sandbox.errors import SandboxError
 from oxios_server import listening, services
 from oxios_server.authority.caller import Authenticator
 from oxios_server.authority.deeds import Deeds
@@ -33,7 +34,7 @@ from oxios_server.gate.call import Parts
 from oxios_server.gate.gate import THREADS, Gate
 from oxios_server.gate.wire import Handlers
 from oxios_server.health import Health
-from oxios_server.home import Home, HomeFull
+from oxios_server.home import SPARES_KEPT, Home, HomeFull, has_room
 from oxios_server.mcp.gateway import Hub
 from oxios_server.observe import setup as observe
 from oxios_server.programs import bundled
@@ -146,6 +147,8 @@ class Kernel:
             stack.callback(lambda: server.stop(_FLUSH_SECONDS if addresses else 0).wait())
             # First, so that each caller is told how its command ended.
             stack.callback(registry.close)
+            if addresses and not has_room(home.path):
+                _make_room_for_the_probe(home, self.engine)
             # An embedded kernel may be gone in a moment, so it leaves jobs to one that serves.
             self._stop_clock = _start_clock(board) if addresses else lambda: None
             stack.callback(self._stop_clock)
@@ -195,6 +198,15 @@ def reserved(home: str, config: Config, addresses: tuple[str, ...] = ()) -> Rese
         return own
     # Not hidden, since they are no secret and guests may need the same authority's certificate.
     return replace(own, protect=(*own.protect, *Reserved.for_kernel(config.trusted).hide))
+
+
+def _make_room_for_the_probe(home: Home, engine: Engine) -> None:
+    """Without namespaces a sandbox needs folders in /tmp, which may be on the home's disk."""
+    try:
+        _ = engine.host
+    except SandboxError:
+        # It is tried again when the host is next asked for.
+        home.free_spares(SPARES_KEPT)
 
 
 def _start_clock(board: Board) -> Callable[[], None]:

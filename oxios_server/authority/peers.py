@@ -21,12 +21,10 @@ from typing import Any
 from oxios.errors import OxiosError, Unavailable
 from oxios_server.authority.caller import Caller
 from oxios_server.authority.work import Registry, wait_for
-from oxios_server.home import Home, HomeFull, has_room
+from oxios_server.home import SPARES_KEPT, Home, HomeFull, has_room
 
 _SUFFIX = ".peer"
 ANSWER_SECONDS = 15
-# For rotations, which matter more than a socket.
-_SPARES_KEPT = 6
 
 
 Question = Mapping[str, Any]
@@ -74,9 +72,7 @@ class Peers:
         self.listed = True
         try:
             # Named only once it listens, or another kernel would take it for dead.
-            home.with_room(
-                lambda: self._listener.bind(f"{self._folder}/{self._name}"), _SPARES_KEPT
-            )
+            home.with_room(lambda: self._listener.bind(f"{self._folder}/{self._name}"), SPARES_KEPT)
         except HomeFull:
             self.listed = False
             return

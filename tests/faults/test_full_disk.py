@@ -160,6 +160,20 @@ def test_a_command_that_fills_the_disk_is_revoked_from_another_terminal(disk):
     assert "older tokens have ended" in disk.cli("key", "rotate", "--grace", "0").stdout
 
 
+@pytest.mark.parametrize("disk", ["inodes"], indirect=True)
+def test_a_kernel_without_namespaces_restarts_with_its_scratch_space_full_too(disk):
+    top = disk.home.parent
+    # Nothing else is writable, so there is no other place for scratch space.
+    wrapper = [*disk.enter, "bwrap", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/"]
+    wrapper += ["--dev", "/dev", "--bind", "/proc", "/proc", "--bind", top, top, "--"]
+    options = {"env": {"TMPDIR": str(disk.workspace)}, "wrapper": wrapper, "own_mounts": True}
+    assert disk.cli("token", "tree").returncode == 0
+    disk.fill()
+    with Server(disk.home, address="127.0.0.1:0", **options) as server:
+        assert server.serving["tier"] == "landlock"
+        assert server.owner.tokens.rotate(grace_seconds=0).key
+
+
 def test_no_token_can_use_up_the_room_that_is_kept_for_the_others(disk):
     disk.seen(disk.workspace / "empty").mkdir()
     with disk.serve() as server:
