@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 import io
 import json
 import os
@@ -13,53 +14,16 @@ import pytest
 
 import oxios
 from harness import Server, cli
+from homes import Opened, command, mint, use  # noqa: F401
 from oxios_server.backup import archive
-from oxios_server.cli import main
 from oxios_server.cli.grants import first_link
 from oxios_server.delegation import cron
 from oxios_server.home import Home
-from oxios_server.kernel import Kernel
 from oxios_server.nodes import marker
 
 TODOS = Path(__file__).parents[2] / "examples/programs/todos"
 MEMORY = ["memory:read", "memory:write"]
 WARNING = "oxios key rotate --grace 0"
-
-
-@pytest.fixture
-def command(home, monkeypatch, capsys):
-    """Runs a command in this process, and gives its exit code and all that it printed."""
-
-    def run(*words, home=home):
-        monkeypatch.setenv("OXIOS_HOME", str(home))
-        return main(list(map(str, words))), "".join(capsys.readouterr())
-
-    return run
-
-
-class Opened:
-    def __init__(self, home):
-        self.kernel = Kernel(Home(str(home)))
-        self.owner = oxios.connect(self.kernel.address, self.kernel.owner)
-
-    def __enter__(self):
-        return self.owner
-
-    def __exit__(self, *_):
-        self.owner.close()
-        self.kernel.close()
-
-
-def mint(owner, **terms):
-    return owner.tokens.mint(grant=first_link("readonly", {"workspace": "/usr", **terms})).token
-
-
-def use(owner, token):
-    try:
-        owner.with_token(token).files.ls()
-    except oxios.OxiosError as error:
-        return error.reason
-    return "OK"
 
 
 def files_of(folder):

@@ -1,11 +1,12 @@
 """Whatever becomes of a home's files, no ended token works again, and the way out is named."""
 
+# ruff: noqa: F811
 import os
 import shutil
 import signal
 import sqlite3
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,39 +14,9 @@ import pytest
 
 import oxios
 from harness import Server, Sleeper, cli, eventually
-from oxios_server.cli import main
-from oxios_server.cli.grants import first_link
-from oxios_server.home import Home
-from oxios_server.kernel import Kernel
+from homes import Opened, command, mint, use  # noqa: F401
 
 ROTATE = ("key", "rotate", "--grace", "0")
-
-
-@pytest.fixture
-def command(home, monkeypatch, capsys):
-    def run(*words):
-        monkeypatch.setenv("OXIOS_HOME", str(home))
-        return main(list(map(str, words))), "".join(capsys.readouterr())
-
-    return run
-
-
-@contextmanager
-def opened(home):
-    with Kernel(Home(str(home))) as kernel, oxios.connect(kernel.address, kernel.owner) as owner:
-        yield owner
-
-
-def mint(owner, policy="readonly"):
-    return owner.tokens.mint(grant=first_link(policy, {"workspace": "/usr"})).token
-
-
-def use(owner, token):
-    try:
-        owner.with_token(token).files.ls()
-    except oxios.OxiosError as error:
-        return error.reason
-    return "OK"
 
 
 @pytest.fixture(scope="module")
@@ -55,18 +26,18 @@ def history():
         made = SimpleNamespace(
             **{n: Path(folder, n) for n in ("old", "mid", "now", "other", "tar")}
         )
-        with opened(made.now) as owner:
+        with Opened(made.now) as owner:
             made.rotated = mint(owner)
         shutil.copytree(made.now, made.old)
-        with opened(made.now) as owner:
+        with Opened(made.now) as owner:
             owner = owner.with_token(owner.tokens.rotate(grace_seconds=0).token)
             made.live, made.revoked = mint(owner), mint(owner)
             owner.tokens.revoke(token=made.revoked)
         shutil.copytree(made.now, made.mid)
-        with opened(made.now) as owner:
+        with Opened(made.now) as owner:
             assert use(owner, made.live) == "OK"
         assert cli("backup", made.tar, home=made.now).returncode == 0
-        with opened(made.other) as owner:
+        with Opened(made.other) as owner:
             made.foreign = mint(owner)
             for _ in range(20):
                 owner.tokens.revoke(token=mint(owner))
@@ -126,7 +97,7 @@ def test_a_kernel_does_not_start_and_both_ways_out_work(home, history, command, 
         assert command("key", "rotate", "--grace", "1h")[0] == 125
 
         assert (done := command(*way_out))[0] == 0, done
-        with opened(home) as owner:
+        with Opened(home) as owner:
             assert use(owner, mint(owner)) == "OK" and owner.audit.verify().ok
             assert (use(owner, history.live) == "OK") == (way_out != ROTATE)
             for ended in (history.revoked, history.rotated, history.foreign):
@@ -136,7 +107,7 @@ def test_a_kernel_does_not_start_and_both_ways_out_work(home, history, command, 
 def test_a_copy_of_a_whole_home_opens_and_so_does_one_of_its_two_main_files(home, history):
     shutil.copytree(history.now, home)
     for _ in range(2):
-        with opened(home) as owner:
+        with Opened(home) as owner:
             assert [use(owner, history.live), use(owner, history.revoked)] == [
                 "OK",
                 "TOKEN_REVOKED",
@@ -144,7 +115,7 @@ def test_a_copy_of_a_whole_home_opens_and_so_does_one_of_its_two_main_files(home
         for name in ("watermark.json", "pending.log", "owner.token"):
             (home / name).unlink()
     lose(home, history, "state.db other")
-    with pytest.raises(oxios.Unavailable, match="different homes"), opened(home):
+    with pytest.raises(oxios.Unavailable, match="different homes"), Opened(home):
         pass
 
 
@@ -172,7 +143,7 @@ def test_a_crash_that_loses_the_write_ahead_log_does_not_undo_a_revocation(home,
     with pytest.raises(oxios.Unavailable, match="oxios key rotate --grace 0"):
         oxios.local(home=home, workspace="/usr")
     log.rename(home / "state.db-wal")
-    with opened(home) as owner:
+    with Opened(home) as owner:
         assert use(owner, history.live) == "TOKEN_REVOKED"
 
 
@@ -204,7 +175,7 @@ def test_a_serving_kernel_stops_its_work_and_goes_on_under_a_new_key(home, histo
         owner = owner.with_token((home / "owner.token").read_text())
         assert use(owner, mint(owner)) == "OK"
         assert use(owner, history.live) == "TOKEN_EXPIRED"
-    with opened(home) as owner:
+    with Opened(home) as owner:
         assert owner.audit.verify().ok
 
 
@@ -225,7 +196,7 @@ def test_a_damaged_credential_is_named_and_a_rotation_is_whole_or_nothing(
     home, history, command, how
 ):
     shutil.copytree(history.now, home)
-    with opened(home) as owner:
+    with Opened(home) as owner:
         if how == "another token":
             (home / "owner.token").write_text(history.live)
         else:
@@ -250,7 +221,7 @@ def test_a_thief_with_the_current_key_cannot_stop_a_rotation(home, history, comm
     shutil.copytree(history.now, home)
     stolen = (home / "owner.token").read_text()
     (home / "owner.token").unlink()
-    with opened(home) as owner:
+    with Opened(home) as owner:
         id, thief = owner.tokens.inspect().id, owner.with_token(stolen)
         if act == "revoke":
             thief.tokens.revoke(id=id)
@@ -273,11 +244,11 @@ def test_recovery_is_not_for_whoever_holds_only_a_token(home, history):
 
 @pytest.mark.parametrize("how", ["emptied", "halved", "garbage"])
 def test_damaged_memories_are_named_and_cost_no_token(home, how):
-    with opened(home) as owner:
+    with Opened(home) as owner:
         token = mint(owner, "operator")
         owner.with_token(token).memory.write(text="kept")
     lose(home, None, f"knowledge.db {how}")
-    with opened(home) as owner:
+    with Opened(home) as owner:
         handle = owner.with_token(token)
         with pytest.raises(oxios.Unavailable, match=rf"{home}/knowledge\.db is damaged.*delete it"):
             handle.memory.list()
