@@ -219,7 +219,8 @@ class Engine:
                     raise
                 except (SandboxError, OSError) as error:
                     failures[tier] = str(error)
-                    self._pools.pop("process").close()
+                    if pool := self._pools.pop("process", None):
+                        pool.close()
         raise Unenforceable(
             f"no sandbox can be made here: {failures['full']}; {failures['landlock']}",
             plan.FULL_TIER_REMEDY,

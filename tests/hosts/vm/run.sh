@@ -4,7 +4,7 @@
 #   run.sh COMMAND...
 #
 # The machine has no network, and forgets all that it writes. Its disks are kept in VM_DIR, and each is
-# built again when what it is made from changes. Other settings: VENV, VM_CPUS, VM_TIMEOUT, and
+# built again when what it is made from changes. Other settings: VENV, VM_TIMEOUT, and
 # VM_APPEND for more of Linux's arguments.
 set -euo pipefail
 
@@ -63,10 +63,10 @@ arguments=(
   root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off nowatchdog
   systemd.unit=job.service systemd.default_timeout_start_sec=900
 )
-# One processor wastes least when the real ones are busy.
+# Its clock counts instructions, so that a slow or busy host makes no test time out.
 # Westmere has no AVX, which is slow to emulate. job.sh writes to the second and third serial ports.
 TMPDIR=$run timeout --foreground "${VM_TIMEOUT:-7200}" qemu-system-x86_64 \
-  -accel tcg,tb-size=1024 -cpu Westmere -smp "${VM_CPUS:-1}" -m 4G \
+  -accel tcg,tb-size=1024 -icount shift=0 -cpu Westmere -m 4G \
   -nodefaults -nic none -display none -no-reboot -device virtio-rng-pci \
   -kernel "$vm/vmlinuz" -initrd "$vm/initrd.img" "${disks[@]}" \
   -append "${arguments[*]} ${VM_APPEND:-}" \
