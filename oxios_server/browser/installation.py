@@ -23,7 +23,7 @@ _SETTING = 'set "browser": {"chromium": PATH} in web.json, in the home'
 
 def prepare(runner: Runner, configured: str) -> tuple[Runner, Command, Extras]:
     """`configured` is the operator's path to Chromium, or empty."""
-    chromium, driver = _chromium(configured), _driver()
+    driver, chromium = _driver(), _chromium(configured)
     grant = helper_grant(runner.grant, "files", "hosts", installation=_installation(chromium))
     inside = runner.asset_path("playwright", driver)
     argv = (

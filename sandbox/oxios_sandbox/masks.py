@@ -37,6 +37,8 @@ class Masks:
     absent: tuple[str, ...] = field(default=(), compare=False)
     # What the git guard found, if the view asks for it.
     repositories: Survey | None = field(default=None, compare=False)
+    # The hidden paths that git may track.
+    tracked: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 def outermost(paths: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git import copies as git_copies
 from oxios_sandbox.git import home as git_home
 from oxios_sandbox.git.copies import Copy
+from oxios_sandbox.git.tracked import may_be_tracked
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
 from oxios_sandbox.spec import Spec, View
@@ -100,6 +101,7 @@ def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[
         # A staged run changes nothing here, and its commit is checked.
         () if spec.overlays else found.absent,
         found.repositories,
+        frozenset(path for path in found.hidden if evidence.ask(may_be_tracked, path)),
     )
     if needed := [path for path in found.hidden if path in _NEEDED]:
         raise BadInput(
@@ -233,7 +235,7 @@ def without_layered(found: Masks, last: Sequence[tuple[Any, ...]]) -> Masks:
 
 def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:
     yield from (("protect", path) for path in found.protected)
-    yield from (("hide", path) for path in found.hidden)
+    yield from (("hide", path, path in found.tracked) for path in found.hidden)
     for root in roots:
         if pins := [path for path in found.pinned if roots[root] and within(path, root)]:
             yield "pin folders in", root, pins

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from oxios_policies.patterns import within_any
 from oxios_sandbox import cgroup, layout, wire
 from oxios_sandbox.errors import Changed, Lost, SandboxError
-from oxios_sandbox.inside.mounts import EMPTY_FILE
+from oxios_sandbox.inside.mounts import EMPTY_FILE, HIDDEN_LINK
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.pipes import Pipes
@@ -152,7 +152,7 @@ class Shell:
     def unmasked(self, masks: Masks) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The hidden paths, and the protected ones, that have no mask on them in the sandbox."""
         if not self._covers:
-            covers = ("/dev/null", EMPTY_FILE, layout.EMPTY)
+            covers = (HIDDEN_LINK, EMPTY_FILE, layout.EMPTY)
             self._covers = tuple(os.lstat(self.root + path)[1:3] for path in covers)
         hidden = [path for path in masks.hidden if self._exposed(path, self._covers)]
         return tuple(hidden), tuple([path for path in masks.protected if self._exposed(path, ())])

@@ -153,5 +153,7 @@ class Upkeep:
     def _mask(self, masks: Masks, new: list[copies.Copy]) -> None:
         hidden, protected = self._shell.unmasked(masks)
         if hidden or protected or new:
-            operations = plan.masking(self._roots, Masks(hidden, protected, masks.pinned))
+            operations = plan.masking(
+                self._roots, replace(masks, hidden=hidden, protected=protected)
+            )
             self._launcher.amend(self._shell, [*operations, *copies.operations(new)])

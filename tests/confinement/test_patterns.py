@@ -92,3 +92,11 @@ def test_policy_check_names_the_secrets_that_stay_readable(home, workspace):
         (workspace / name).touch()
     said = cli("policy", "check", "worker", home=home, cwd=workspace).stderr.splitlines()
     assert [line.split()[-1] for line in said] == ["./.env.local", "./api/.env"]
+
+
+def test_a_hidden_file_cannot_be_read_and_its_folder_can_be_copied(kernel, workspace):
+    (workspace / ".env").write_text("canary")
+    refused = kernel.exec.run(argv=["cat", ".env"])
+    assert (refused.exit_code, refused.hints[0].flag) == (1, f"--unmask {workspace}/.env")
+    line = "set -e; test ! -f .env; cp -r . /tmp/a; tar cf /tmp/b .; ! grep -R canary /tmp/?"
+    assert kernel.exec.run(shell=line).exit_code == 0

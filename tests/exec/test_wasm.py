@@ -46,10 +46,9 @@ def test_a_guest_sees_the_granted_folders_and_no_more(kernel, mint, tool, worksp
     (workspace / "in").symlink_to("tmp/note")
     for path in ("tmp/note", workspace / "tmp/note", "in"):
         assert tool(kernel, "cat", path).stdout == b"fine"
-    for path in (outside, "../outside", "out"):
+    for path in (outside, "../outside", "out", ".env"):
         result = tool(kernel, "cat", path)
         assert (result.stdout, result.exit_code) == (b"", 1)
-    assert tool(kernel, "cat", ".env").stdout == b""
     assert tool(mint(unmask=[".env"]), "cat", ".env").stdout == b"canary"
     assert tool(mint(read=[outside]), "cat", outside).stdout == b"canary"
 

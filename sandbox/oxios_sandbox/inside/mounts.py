@@ -16,7 +16,9 @@ _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_BY_DESCRIPTORS = 0x4 | 0x40
 _DETACH = 2
-# What a hidden file looks like.
+# What a hidden file looks like: a link to a device that cannot be opened, or an empty file.
+HIDDEN = f"{os.path.dirname(EMPTY)}/hidden"
+HIDDEN_LINK = f"{HIDDEN}-link"
 EMPTY_FILE = f"{EMPTY}-file"
 
 
@@ -29,9 +31,9 @@ def detach(target: str) -> None:
     linux.checked(linux.libc.umount2(os.fsencode(target), _DETACH))
 
 
-def copy_of(path: str, attributes: int) -> int:
+def copy_of(path: str, attributes: int, flags: int = 0) -> int:
     """A detached copy of the tree at `path`, with the attributes set all the way down."""
-    source = linux.open_exact(path, os.O_PATH)
+    source = linux.open_exact(path, os.O_PATH | flags)
     try:
         whole = _AT_EMPTY_PATH | _AT_RECURSIVE
         tree = linux.syscall("open_tree", source, b"", whole | _OPEN_TREE_CLONE | os.O_CLOEXEC)
@@ -107,10 +109,16 @@ def overlay(folder: str, upper: str, work: str, host: str = HOST) -> None:
             os.close(fd)
 
 
-def hide(path: str) -> None:
-    """It becomes empty and read-only, so whatever copies or packs the folder around it works."""
-    cover = EMPTY if stat.S_ISDIR(os.lstat(path).st_mode) else EMPTY_FILE
-    attach(copy_of(cover, READ_ONLY | NO_SUID | NO_DEV), path)
+def hide(path: str, tracked: bool = False) -> None:
+    """A folder becomes empty. A file becomes a link to a device that cannot be opened.
+
+    So reading it fails, programs that look for an optional file pass it over, and cp and tar
+    take it for a link. Git would commit that link in the place of a file that it
+    tracks, so such a file becomes empty instead.
+    """
+    is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+    cover = EMPTY if is_folder else EMPTY_FILE if tracked else HIDDEN_LINK
+    attach(copy_of(cover, READ_ONLY | NO_SUID | NO_DEV, os.O_NOFOLLOW), path)
 
 
 def protect(path: str) -> None:

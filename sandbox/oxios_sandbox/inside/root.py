@@ -12,8 +12,6 @@ from oxios_sandbox.inside import mounts, scratch
 from oxios_sandbox.inside.mounts import NO_DEV, NO_EXEC, NO_SUID, READ_ONLY
 from oxios_sandbox.inside.steps import step
 
-# A device that cannot be opened, to cover files with.
-_COVER = f"{os.path.dirname(layout.PINS)}/cover"
 # Real root may read these with no privilege, and they describe the whole machine.
 _ROOT_ONLY = ("slabinfo", "vmallocinfo", "timer_list", "pagetypeinfo", "kpageflags", "kpagecount")
 
@@ -44,6 +42,7 @@ def build(system: list[tuple[str, str, bool]]) -> None:
         os.mkdir(os.path.dirname(layout.PINS), 0)
         os.mkdir(layout.PINS)
         os.mknod(mounts.EMPTY_FILE, 0o644)
+        os.symlink(mounts.HIDDEN, mounts.HIDDEN_LINK)
     with step("mount the system's programs"):
         for path, real, as_link in system:
             if as_link:
@@ -61,7 +60,7 @@ def mount_own(secrets: list[str]) -> None:
     with step("mount /proc"):
         _mount_proc()
         for path in secrets:
-            mounts.show(_COVER, path)
+            mounts.show(mounts.HIDDEN, path)
     with step("mount /dev/pts"):
         options = "newinstance,ptmxmode=666,mode=620,max=64"
         mounts.mount("devpts", "/dev/pts", NO_SUID | NO_EXEC, options)
@@ -90,7 +89,7 @@ def _devices() -> None:
         if os.path.exists(layout.HOST + path):
             # A device works on a read-only mount, and its owner cannot chmod the host's node.
             mounts.bind_trusted(layout.HOST + path, path, READ_ONLY | NO_SUID)
-    mounts.bind_trusted("/dev/null", _COVER, READ_ONLY | NO_SUID | NO_DEV)
+    mounts.bind_trusted("/dev/null", mounts.HIDDEN, READ_ONLY | NO_SUID | NO_DEV)
     os.symlink("pts/ptmx", "/dev/ptmx")
     os.symlink("/proc/self/fd", "/dev/fd")
     for fd, name in enumerate(("stdin", "stdout", "stderr")):

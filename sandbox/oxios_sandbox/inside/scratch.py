@@ -53,7 +53,7 @@ def layer(path: str) -> bool:
 def cover(folder: str, shared: list[tuple[str, bool]]) -> bool:
     """Covers a folder with an empty one, through which the `shared` entries still show."""
     paths = [(f"{folder}/{name}", 0 if writable else mounts.READ_ONLY) for name, writable in shared]
-    trees = [(mounts.copy_of(path, attributes), path) for path, attributes in paths]
+    trees = [(mounts.copy_of(path, attributes, os.O_NOFOLLOW), path) for path, attributes in paths]
     os.mkdir(place := _new_place(), 0o755)
     mounts.attach(mounts.copy_of(place, 0), folder)
     for tree, path in trees:
@@ -78,7 +78,7 @@ class Skeleton:
 
     def renew(self) -> None:
         """Covers the scratch space with a new one that holds just the same."""
-        trees = [(mounts.copy_of(path, 0), path) for path in self._mounted]
+        trees = [(mounts.copy_of(path, 0, os.O_NOFOLLOW), path) for path in self._mounted]
         mounts.mount("tmpfs", _ROOT, NO_SUID | NO_DEV, self._options)
         for path, mode, content in self._entries:
             if stat.S_ISDIR(mode):
