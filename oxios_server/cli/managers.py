@@ -12,13 +12,13 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from oxios_policies.patterns import within
 from oxios_server.cli import installations
-from oxios_server.cli.places import Found
+from oxios_server.cli.places import Found, Places
 
 # The variable that moves each one, and its usual place in the home.
 _ROOTS = (
@@ -45,6 +45,9 @@ _PYTHONS = (
     ("RYE_HOME", ".rye", "/py"),
     ("PDM_PYTHON_INSTALL_ROOT", ".local/share/pdm/python", ""),
 )
+# Where people unpack or build a Python themselves, and how they name its folder.
+_OPTIONAL = ("/opt", "opt", ".local/opt")
+_PYTHON_NAME = re.compile(r"\.?(?:c?python|pypy|py-?\d)", re.IGNORECASE)
 _VERSION_FILES = {
     "PYENV": ".python-version",
     "RBENV": ".ruby-version",
@@ -98,7 +101,7 @@ def _add_root(found: Found, variable: str, root: str) -> None:
 
 
 def add_pythons(found: Found) -> None:
-    """Every interpreter that a manager has installed, and none of the venvs kept beside them."""
+    """Every interpreter in a usual place, and none of the venvs kept beside them."""
     for variable, default, inside in _PYTHONS:
         store = found.places.folder(variable, default) + inside
         versions = [entry.path for entry in installations.entries(store)]
@@ -114,9 +117,26 @@ def add_pythons(found: Found) -> None:
         else:
             names = [os.path.basename(path) for path in versions if not os.path.islink(path)]
             found.grant(store, (f"{n}/{file}" for n in names for file in installations.SETTINGS))
+    for prefix in _unmanaged_pythons(found.places):
+        if not found.shows(f"{prefix}/bin"):
+            installations.add_around(found, f"{prefix}/bin")
     # oxios may be in the workspace's venv, whose links are not followed.
     if not found.shows(sys.base_prefix):
         installations.add_around(found, f"{sys.base_prefix}/bin")
+
+
+def _unmanaged_pythons(places: Places) -> Iterator[str]:
+    """Such as /opt/python, /opt/python/3.12 and ~/python3.12."""
+    for top in (*_OPTIONAL, ".", ".local"):
+        for entry in installations.entries(places.in_home(top)):
+            if not _PYTHON_NAME.match(entry.name):
+                continue
+            # What is in ~/python is more likely to be projects.
+            inside = installations.entries(entry.path) if top in _OPTIONAL else []
+            for prefix in (entry.path, *(version.path for version in inside)):
+                real = installations.is_python(prefix) and places.real(prefix)
+                if real and places.is_trusted(real):
+                    yield prefix
 
 
 def installed(prefix: str) -> bool:

@@ -118,6 +118,22 @@ def test_a_named_venv_on_an_unknown_python_says_what_to_add(user):
     assert f"add --toolchain {base}\n" in user.inside("true").stderr
 
 
+@pytest.mark.parametrize("place", ["opt/python3.12", "opt/Python/3.12", ".local/cpython-3.12"])
+def test_a_venv_on_a_python_in_a_usual_place_needs_no_flag(user, place):
+    venv(user.workspace / ".venv", python_in(user.home / place))
+    secret = write(user.home / place / "pip.conf", "canary")
+    ran = user.inside(f".venv/bin/python -c 'print(1)'; cat {secret} 2>/dev/null; true")
+    assert (ran.stdout, ran.stderr) == ("1\n", "")
+
+
+def test_a_guest_cannot_pass_a_project_off_as_such_a_python(user, home, monkeypatch):
+    write((project := user.home / "python-notes") / "lib/python3.11/os.py")
+    monkeypatch.setattr(os, "environ", user.env)
+    assert f"{project}/lib" in granted(user.workspace, None, home)
+    WritableFolders(home).add(str(project))
+    assert f"{project}/lib" not in granted(user.workspace, None, home)
+
+
 def test_a_folder_that_a_guest_has_written_is_not_believed_from_another_workspace(user, other):
     first = user.home / "first"
     user.path = [link(first / "bin/tool", other / "python/bin/python").parent]
