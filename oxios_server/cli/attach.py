@@ -24,7 +24,7 @@ import oxios
 from oxios._transport import Replies
 from oxios.v1 import exec_pb2 as pb
 from oxios.v1.exec_pb2 import JobState, RunRequest, RunResponse, StreamRequest, StreamResponse
-from oxios_server.cli import console, signals, stdin
+from oxios_server.cli import console, older, sessions, signals, stdin
 from oxios_server.cli.console import Console
 from oxios_server.cli.console import write_all as write_all
 from oxios_server.cli.keyboard import LOOK_SECONDS, Keyboard
@@ -59,6 +59,8 @@ def attached(
 
     Only a command of exec.stream whose output is written as it comes gets a terminal.
     """
+    if sessions.has_token() and older.lacks_jobs(kernel):
+        return older.through_pipes(start, write, stream or kernel.exec.stream)
     with ExitStack() as stack:
         screen = console.find() if write is write_all and stream is None else None
         if screen:

@@ -1,6 +1,7 @@
 """The two promises to users of the release: their programs work, and what they stored opens."""
 
 import json
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -42,6 +43,18 @@ def test_a_program_written_for_the_release_works(installed, home, workspace, cli
     with installed[kernel].serving(home) as address:
         given = {"OXIOS_ADDRESS": address, "OXIOS_TOKEN": (home / "owner.token").read_text()}
         installed[client].program("client.py", workspace, home=home.with_name("own"), **given)
+
+
+def test_todays_oxios_run_passes_its_input_to_a_released_kernel(installed, home, workspace):
+    old, new = installed.values()
+    with old.serving(home) as address:
+        token = old.oxios("token", "mint", "--workspace", workspace, home=home).strip()
+        env = new.environment(home, OXIOS_ADDRESS=address, OXIOS_TOKEN=token)
+        line = "head -c 3000000 /dev/zero | oxios run -- wc -c; oxios run -- cat </dev/null; "
+        line += "oxios run -- yes | head -1; oxios run --shell -- exit 3; echo $?"
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 60}
+        done = subprocess.run(["sh", "-c", line], env=env, **options)
+    assert (done.stdout, done.stderr) == ("3000000\ny\n3\n", "")
 
 
 def test_a_released_home_and_its_backup_open_whole(installed, home, workspace):
