@@ -18,7 +18,13 @@ from oxios_server.cli.places import Places
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/\s]*@)?(?P<host>[^/\s,|?]*)(?P<rest>[^\s,|]*)")
 # Some registries take a token as part of the path, or as a query.
-_TOKEN = re.compile(r"(?<=/)(?=[^/]*\d)(?=[^/]*[A-Za-z])\w{16,}|(?<=\?).+")
+_TOKEN = re.compile(
+    r"(?=[^/]*\d)(?=[^/]*[A-Za-z])\w{16,}|\w{8}(?:-\w{4}){3}-\w{12}|(?<=[?#]).+"
+    # Letters alone, in no word's order of small and capital.
+    r"|\b(?=(?:[a-z]*[A-Z]){6})(?=(?:[A-Z]*[a-z]){6})[A-Za-z]{16,}"
+)
+# A password that _URL does not see: it holds a slash or a comma, or the address has no scheme.
+_LOOSE_PASSWORD = re.compile(r"(?<![^\s,|/])[^\s,|/:]+:(?!//|\d+[/,|])[^\s@]+@")
 _INDEX = dict.fromkeys(("name", "url", "default", "explicit", "format"))
 _UV: dict[str, Any] = dict.fromkeys(
     (
@@ -105,7 +111,8 @@ class Settings:
         tokens = [token for url in urls for token in _TOKEN.findall(url["rest"])]
         tokens = [] if all(url["scheme"] == "file://" for url in urls) else tokens
         self.secrets += [*tokens, *(url["user"] for url in urls if ":" in (url["user"] or ""))]
-        if tokens or not " ".join(value.split()).isprintable():
+        bare = _URL.sub(lambda url: url[0] if url["user"] == "git@" else _bare(url), value)
+        if tokens or _LOOSE_PASSWORD.search(bare) or not " ".join(value.split()).isprintable():
             return None
         for url in urls:
             if url["scheme"] == "file://":
@@ -113,7 +120,7 @@ class Settings:
             else:
                 port = {"http://": ":80"}.get(url["scheme"], ":443")
                 self.hosts.append(url["host"] + port * (not re.search(r":\d+$", url["host"])))
-        return _URL.sub(lambda url: url[0] if url["user"] == "git@" else _bare(url), value)
+        return bare
 
     def pick(self, data: Any, allowed: Mapping[str, Any] | None) -> Any:
         """The part of `data` that `allowed` names, where * is any key and None a plain value."""
