@@ -101,6 +101,25 @@ def test_no_credential_in_an_address_comes_along(user, minted, address):
 
 
 @pytest.mark.parametrize(
+    ("address", "comes"),
+    [
+        ("https://me:pass/word@mirror.test/a", False),
+        ("me:password@mirror.test/a", False),
+        ("https://mirror.test/auth/0f8fad5b-d9cb-469f-a165-70867728950e/a", False),
+        (f"https://mirror.test/t/tk-{TOKEN}/a", False),
+        ("https://mirror.test/xKqPzRtWmNbVcLhG/a", False),
+        ("https://mirror.test:8443/npm/@scope", True),
+        ("https://a.test:81,https://b.test/@scope|direct", True),
+        ("ssh://git@mirror.test/CompanyPackagesMirror", True),
+        ("https://mirror.test/repository/python-packages-2024/simple", True),
+    ],
+)
+def test_an_address_with_a_credential_in_an_unusual_form_stays_behind(user, minted, address, comes):
+    user.variables = {"GOPROXY": address}
+    assert minted().origin.env.get("GOPROXY") == (address if comes else None)
+
+
+@pytest.mark.parametrize(
     "text", ["[", "<a", "source = 1\nfind-links = 2\nindex = 3", "\0", "[a]\n[a]"]
 )
 def test_a_damaged_settings_file_does_not_stop_a_run(user, minted, text):
@@ -183,3 +202,41 @@ def test_packages_that_are_too_large_to_copy_are_protected(user, linked, minted,
     monkeypatch.setattr(hardlinks, "MAX_COPIED_BYTES", 4)
     assert f"{user.workspace}/api/.venv" in minted().protect
     assert os.path.samefile(*linked)
+
+
+def test_a_very_deep_folder_among_the_packages_does_not_stop_a_run(user, linked):
+    deep = "import os\nfor _ in range(1200): os.mkdir('d'); os.chdir('d')"
+    user.outside(f'cd api/.venv/lib; python3 -c "{deep}"')
+    try:
+        ran = user.inside(f"echo ed >> {linked[1]}; echo ran")
+    finally:
+        user.outside("rm -r api/.venv/lib/d")
+    assert (ran.stdout, "64 deep" in ran.stderr, linked[0].read_text()) == ("ran\n", True, "clean")
+
+
+def test_the_users_own_hard_links_in_a_project_that_is_a_venv_are_kept(user, linked, minted):
+    own = write(user.workspace / "api/.venv/data/set")
+    os.link(own, other := user.home / "set")
+    minted(workspace=str(user.workspace / "api/.venv"))
+    assert (own.samefile(other), os.path.samefile(*linked)) == (True, False)
+
+
+def test_packages_behind_a_link_are_not_looked_at(user, linked, minted, capsys):
+    (user.workspace / "api/.venv/lib").rename(elsewhere := user.home / "lib")
+    link(user.workspace / "api/.venv/lib", elsewhere)
+    minted()
+    assert (linked[0].stat().st_nlink, capsys.readouterr().err) == (2, "")
+
+
+def test_a_file_that_is_saved_while_it_is_copied_is_not_lost(linked, minted, monkeypatch):
+    cached, installed = linked
+    set_time = os.utime
+
+    def save_meanwhile(*arguments, **options):
+        if installed.samefile(cached):
+            write(installed.with_name("saving"), "saved").replace(installed)
+        set_time(*arguments, **options)
+
+    monkeypatch.setattr(os, "utime", save_meanwhile)
+    assert not [path for path in minted().protect if path.endswith(".venv")]
+    assert (installed.read_text(), list(installed.parent.glob(".oxios-*"))) == ("saved", [])
