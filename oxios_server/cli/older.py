@@ -6,6 +6,7 @@ import os
 import select
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import grpc
 
@@ -21,7 +22,7 @@ _ANSWER_SECONDS = 5
 def lacks_jobs(kernel: oxios.Kernel) -> bool:
     from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-    stub = reflection_pb2_grpc.ServerReflectionStub(kernel._transport.channel)
+    stub: Any = reflection_pb2_grpc.ServerReflectionStub(kernel._transport.channel)
     name = ShellJob.DESCRIPTOR.full_name
     asked = reflection_pb2.ServerReflectionRequest(file_containing_symbol=name)
     # If it cannot be reached, the command's own call says why.
