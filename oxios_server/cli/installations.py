@@ -17,14 +17,18 @@ from oxios_server.cli.places import Found
 _BINS = ("bin", "sbin", "condabin")
 _RESOURCES = ("lib", "lib64", "libexec", "include", "share", "man", "boot", "conf/logging")
 # Node, Go, a JDK, a folder of gems, .NET.
-_MARKS = ("include/node/node.h", "pkg/tool", "lib/jvm.cfg", "specifications", "host/fxr")
+_MARKS = ("include/node/node.h", "pkg/tool", "lib/jvm.cfg", "specifications/*.gemspec", "host/fxr")
 # Where an installation keeps settings, which may hold a registry's password.
 SETTINGS = (
     *("etc/npmrc", "etc/gemrc", "pip.conf", ".condarc", "condarc", "conda-meta/state"),
     *("etc/conda/activate.d/env_vars.sh", "credentials", "credentials.toml", ".npmrc", ".env"),
 )
 _GLOBAL_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
-_STATE = ("envs", "pkgs", "etc", "conf", "config", "var", "data", "log", "logs", "secrets")
+_STATE = (
+    *("envs", "pkgs", "etc", "conf", "config", "var", "data", "log", "logs"),
+    *("secrets", "keys", "private", "backup", "backups"),
+)
+_KEYS = (".env", ".key", ".pem", ".p12", ".pfx", ".jks")
 _PUBLIC_STATE = ("conf/logging", "etc/profile.d", "etc/ca-certificates", "etc/fonts")
 _MAX_ENTRIES = 2000
 _MAX_HIDDEN = 8
@@ -68,13 +72,16 @@ def add_around(found: Found, folder: str) -> bool:
         return False
 
     def has(name: str) -> bool:
-        return os.path.exists(f"{real}/{name}")
+        """A guest may have been given one folder of it, and have left the mark there."""
+        marks = (places.real(f"{real}/{mark}") for mark in glob.iglob(name, root_dir=real))
+        return any(mark and places.is_trusted(os.path.dirname(mark)) for mark in marks)
 
     if is_venv(real) or not places.is_trusted(real):
         # A guest may have left any mark here.
         return prefix != folder and add_parts(found, prefix)
     optional = ("/opt", places.in_home("opt"), places.in_home(".local/opt"))
-    if any(map(has, _MARKS)) or (has("conda-meta") and not (has("envs") or has("pkgs"))):
+    is_base = any(os.path.exists(f"{real}/{name}") for name in ("envs", "pkgs"))
+    if any(map(has, _MARKS)) or (has("conda-meta") and not is_base):
         found.grant(prefix, SETTINGS)
     elif has("conda-meta") or has("Cellar") or within_any(os.path.dirname(real), optional):
         _add_without_state(found, prefix)
@@ -87,8 +94,16 @@ def add_parts(found: Found, prefix: str) -> bool:
     """False if there is nothing but programs."""
     resources = [name for name in (*_RESOURCES, "pyvenv.cfg") if os.path.exists(f"{prefix}/{name}")]
     for name in (*_BINS, *resources) if resources else ():
-        found.grant(f"{prefix}/{name}")
+        folder = f"{prefix}/{name}"
+        beside = entries(found.places.real(folder)) if name in _BINS else []
+        found.grant(folder, [entry.name for entry in beside if is_private(entry)])
     return bool(resources)
+
+
+def is_private(entry: os.DirEntry[str]) -> bool:
+    """By its name. Nix and conda keep programs as dotfiles."""
+    dotfile = entry.name.startswith(".") and not is_program(entry.path)
+    return (dotfile or entry.name.endswith(_KEYS)) and entry.is_file(follow_symlinks=False)
 
 
 def _add_without_state(found: Found, prefix: str) -> None:
@@ -98,6 +113,7 @@ def _add_without_state(found: Found, prefix: str) -> None:
         entry
         for entry in inside
         if not (entry.name.startswith(".") or entry.name in (*_STATE, *SETTINGS))
+        and not is_private(entry)
         and entry.stat(follow_symlinks=False).st_mode & stat.S_IROTH
     ]
     if len(public) == len(inside):
@@ -118,7 +134,7 @@ def add_programs(found: Found, folder: str) -> None:
     others = [
         entry
         for entry in inside
-        if not (entry.is_symlink() or is_program(entry.path))
+        if (is_private(entry) or not (entry.is_symlink() or is_program(entry.path)))
         and not (entry.name in (*_RESOURCES, "__pycache__") and entry.is_dir() and not personal)
     ]
     # One mount and a few masks cost less than a mount for each program.

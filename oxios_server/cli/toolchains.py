@@ -138,6 +138,8 @@ class Toolchains(Found):
         scripts = not system or within(real, "/usr/local")
         for entry in entries(real):
             link = entry.is_symlink()
+            if installations.is_private(entry):
+                continue
             if (link and (scripts or _leaves_the_system(entry.path))) or (scripts and not link):
                 self._follow(entry.path)
 

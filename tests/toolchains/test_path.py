@@ -140,6 +140,27 @@ def test_a_file_beside_the_programs_is_hidden_whatever_its_name(user):
     assert (ran.stdout, ran.stderr) == ("ran\n", "")
 
 
+def test_keys_beside_an_installations_programs_stay_behind(user):
+    kits = [user.home / name for name in ("work", "opt/app", "plain")]
+    user.path = [script(kit / f"bin/tool{n}", "echo ran").parent for n, kit in enumerate(kits)]
+    write(user.home / "work/lib/shared.sh")
+    for name in ("work/bin/.env", "work/bin/deploy.pem", "opt/app/keys/a", "opt/app/server.key"):
+        write(user.home / name, "canary")
+    # A folder of that name does not make this a folder of gems.
+    write(user.home / "work/specifications/plan.md", "canary")
+    # As it is after a copy from a Windows drive.
+    write(user.home / "plain/bin/server.pem", "canary").chmod(0o755)
+    ran = user.inside(f"tool0; tool1; tool2; grep -rl canary {user.home}")
+    assert (ran.stdout, ran.stderr) == ("ran\n" * 3, "")
+
+
+def test_a_folder_of_gems_comes_whole(user):
+    write((gems := user.home / ".gem/ruby/3.1.0") / "specifications/a-1.gemspec")
+    write(gems / "gems/a-1/text", "ran")
+    user.path = [script(gems / "bin/a", f"cat {gems}/gems/a-1/text").parent]
+    assert user.inside("a").stdout == "ran"
+
+
 def test_the_home_on_path_gives_only_its_programs(user):
     user.path = [script(user.home / "tool", "echo ran").parent]
     assert user.inside(f"tool; ls -A {user.home}").stdout == "ran\ntool\n"

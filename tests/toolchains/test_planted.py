@@ -134,6 +134,16 @@ def test_a_guest_cannot_pass_a_project_off_as_such_a_python(user, home, monkeypa
     assert f"{project}/lib" not in granted(user.workspace, None, home)
 
 
+@pytest.mark.parametrize("mark", ["lib/jvm.cfg", "pkg/tool", "include/node/node.h", "host/fxr"])
+def test_a_mark_left_in_one_folder_does_not_bring_those_beside_it(user, home, monkeypatch, mark):
+    user.path = [script((work := user.home / "work") / "bin/tool").parent]
+    write(work / mark)
+    monkeypatch.setattr(os, "environ", user.env)
+    assert str(work) in granted(user.workspace, None, home)
+    WritableFolders(home).add(str(work / mark.partition("/")[0]))
+    assert str(work) not in granted(user.workspace, None, home)
+
+
 def test_a_folder_that_a_guest_has_written_is_not_believed_from_another_workspace(user, other):
     first = user.home / "first"
     user.path = [link(first / "bin/tool", other / "python/bin/python").parent]
