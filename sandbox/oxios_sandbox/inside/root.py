@@ -152,10 +152,6 @@ def carry_out(operations: list[list[Any]]) -> list[str]:
     return writable
 
 
-# Landlock's tier calls it by this name.
-carry_out_last = carry_out
-
-
 def finish() -> None:
     with step("let go of the host's files"):
         mounts.detach(layout.HOST)

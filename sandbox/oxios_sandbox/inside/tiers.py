@@ -98,7 +98,7 @@ class Full:
     def confine(self, ruleset: Ruleset, plan: Message) -> list[int]:
         """Returns the root, the mount namespace and the listening sockets, for the kernel."""
         handles = [os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)]
-        for path in root.carry_out_last(plan["last"]):
+        for path in root.carry_out(plan["last"]):
             ruleset.allow(path, "write")
         for address, port in plan["listeners"]:
             with step(f"listen on {address} port {port}"):
