@@ -89,6 +89,9 @@ llistxattr chdir execve bind connect landlock_create_ruleset
 _SUPERVISED_BY_PATH = "newfstatat statx faccessat faccessat2 readlinkat"
 _THREAD_SIGNALS = "tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _TIOCGPTPEER = 0x5441
+_IOCTL_WRITES, _TERMINAL_IOCTLS = 0x40000000, ord("T") << 8
+# It writes, but is numbered as a request that reads.
+_SET_ENCRYPTION_POLICY = 0x800C6613
 _NEW_LISTENER = 8
 # Linux reads an int from the low half of a register; comparing all 64 bits could be dodged.
 _INT = 0xFFFFFFFF
@@ -248,8 +251,14 @@ def _refused(landlock_abi: int) -> str:
     for verb in ("set", "remove"):
         rules.deny(f"{verb}xattr l{verb}xattr f{verb}xattr", code=errno.ENOTSUP)
     # File system ioctls that write (chattr and kin) work on a descriptor opened only to read.
-    for family in (ord("f"), ord("X"), ord("v"), 0x94):
-        rules.deny("ioctl", rules.equal(1, 0x40000000 | family << 8, 0x4000FF00), code=errno.ENOTTY)
+    # Each file system has a family of its own, so only the terminals' is left.
+    for bit in (0x100 << shift for shift in range(8)):
+        other = rules.equal(1, _IOCTL_WRITES | bit & ~_TERMINAL_IOCTLS, _IOCTL_WRITES | bit)
+        rules.deny("ioctl", other, code=errno.ENOTTY)
+    rules.deny("ioctl", rules.equal(1, _SET_ENCRYPTION_POLICY), code=errno.ENOTTY)
+    # This access mode asks for no right, so Landlock lets it open any file or device for ioctl.
+    for name, index in (("open", 1), ("openat", 2)):
+        rules.deny(name, rules.equal(index, os.O_ACCMODE, os.O_ACCMODE), code=errno.EACCES)
     rules.deny(_TAKES_PID, rules.unequal(0, 0))
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         rules.deny(name, rules.unequal(0, one_process))
@@ -267,9 +276,8 @@ def _refused(landlock_abi: int) -> str:
             rules.deny(name, rules.equal(1, request))
     if landlock_abi < 3:
         for name, index in (("open", 1), ("openat", 2)):
-            for access in (os.O_RDONLY, os.O_ACCMODE):
-                flags = rules.equal(index, os.O_TRUNC | access, os.O_TRUNC | os.O_ACCMODE)
-                rules.deny(name, flags, code=errno.EACCES)
+            flags = rules.equal(index, os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
+            rules.deny(name, flags, code=errno.EACCES)
     return rules.program()
 
 
