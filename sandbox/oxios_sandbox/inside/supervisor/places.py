@@ -102,6 +102,9 @@ def find(view: View, call: Call, folder: int, text: str, *, follow: bool = True)
         if (links := links + 1) > _MAX_LINKS:
             raise failure(errno.ELOOP)
         if not pending and here.startswith("/proc/"):
+            # The walk may have begun at a held link such as /proc/self/cwd. `step` would then be
+            # the guest's own link, in which init would read /proc/self as itself.
+            Place(here).pin(call, os.O_DIRECTORY)
             return _behind(call, step, bool(entered))
         pending += target.split("/")[::-1]
         here = "" if target.startswith("/") else here
