@@ -15,7 +15,7 @@ from typing import Any
 
 from oxios.errors import Unavailable
 from oxios_server.home import Home, HomeFull, StateLost, has_room
-from oxios_server.store import Claim, KnownLink, Link, watermark
+from oxios_server.store import Claim, KnownLink, Link, pending, watermark
 from oxios_server.store.pending import Pending
 from oxios_server.store.sqlite import SqliteStore
 from oxios_server.store.watermark import Watermark
@@ -45,6 +45,7 @@ class LocalStore(SqliteStore):
                 f"{home.path}/database.json is missing, and this home's state is in a database"
             )
         self._files = os.fsencode(path), os.fsencode(f"{path}-wal")
+        self._pending_file = os.fsencode(home.path / pending.NAME)
         self._paying = threading.Lock()
         # What could not be written when its work ended.
         self._owed: deque[Callable[[], None]] = deque()
@@ -70,8 +71,8 @@ class LocalStore(SqliteStore):
             mark = Watermark(keys[0], self._id)
             watermark.write(self._home, mark)
         self._compare(mark)
-        self._seen = self._look()
         self._pending.prepare()
+        self._seen = self._look()
         self._pending.revoked()
         with suppress(Unavailable):
             self.catch_up()
@@ -87,6 +88,8 @@ class LocalStore(SqliteStore):
     def postpone(self, claim: Claim, record: str, revoked: str = "") -> bool:
         self._check()
         self._pending.add(claim, record, revoked)
+        if revoked:
+            watermark.advance(self._home, self._id, postponed=revoked)
         return True
 
     def revoke(self, link: str, record: str) -> None:
@@ -96,6 +99,9 @@ class LocalStore(SqliteStore):
 
     def revoked_among(self, links: Collection[str]) -> set[str]:
         self._check()
+        return self._revoked_anywhere(links)
+
+    def _revoked_anywhere(self, links: Collection[str]) -> set[str]:
         self._pending.reopen()
         # In this order, since an entry reaches the database before it leaves the file.
         return self._pending.revoked().intersection(links) | super().revoked_among(links)
@@ -175,12 +181,18 @@ class LocalStore(SqliteStore):
             watermark.advance(self._home, self._id, revoked=revoked[-1])
 
     def _look(self) -> tuple[int, ...]:
-        """The files' inodes, and then what changes when the database's own is written."""
+        """The files' inodes, what changes when the database's own is written, and then what
+        changes when the pending log is replaced or emptied."""
         try:
             main, log = os.stat(self._files[0]), os.stat(self._files[1])
         except FileNotFoundError:
             return ()
-        return main.st_ino, log.st_ino, main.st_mtime_ns, main.st_size
+        facts = main.st_ino, log.st_ino, main.st_mtime_ns, main.st_size
+        try:
+            waiting = os.stat(self._pending_file)
+        except FileNotFoundError:
+            return facts
+        return *facts, waiting.st_ino, waiting.st_size
 
     def _check(self) -> None:
         """SQLite would go on with a file that has been deleted, or with its cache of one."""
@@ -192,10 +204,10 @@ class LocalStore(SqliteStore):
                 # The owner has gone on under a new key.
                 self.reopen()
                 self._id, now = self.identity(), self._look()
-                self._pending.reopen()
             elif now[:2] != self._seen[:2] or not now[3]:
                 lost = f"{self._path} or its -wal file was deleted, emptied or replaced"
                 raise StateLost(f"{lost} while this kernel ran, so stop the kernel")
+            self._pending.reopen()
             self.forget_cache()
             if mark:
                 self._compare(mark)
@@ -214,4 +226,9 @@ class LocalStore(SqliteStore):
             raise StateLost(
                 f"{self._path} is an older copy, or has lost its -wal file,"
                 " so revoked tokens could work again"
+            )
+        if mark.postponed and not self._revoked_anywhere([mark.postponed]):
+            raise StateLost(
+                f"{self._home.path / pending.NAME} was deleted or emptied while it held"
+                " revocations, so those tokens could work again"
             )

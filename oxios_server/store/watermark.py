@@ -32,6 +32,8 @@ class Watermark:
     # The length of the audit log, and the link that was revoked last.
     sequence: int = 0
     revoked: str = ""
+    # The link whose revocation last had to wait in the pending log.
+    postponed: str = ""
 
     def encode(self) -> bytes:
         return json.dumps({"version": 1, **vars(self)}).encode().ljust(_BYTES - 1) + b"\n"
@@ -82,7 +84,7 @@ def _decode(home: Home, data: bytes) -> Watermark:
         if stored.pop("version") != 1:
             raise Unavailable(f"{home.path / NAME} has a newer format", remedy="upgrade oxios")
         mark = Watermark(**stored)
-        if list(map(type, vars(mark).values())) != [str, str, bool, int, str]:
+        if list(map(type, vars(mark).values())) != [str, str, bool, int, str, str]:
             raise ValueError
         return mark
     except (ValueError, KeyError, TypeError, AttributeError):

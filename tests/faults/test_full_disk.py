@@ -214,3 +214,22 @@ def test_a_log_that_cannot_be_written_fails_no_call():
 
 def test_each_urgent_call_exists():
     assert set(URGENT) <= set(catalog())
+
+
+@pytest.mark.parametrize("lose", [os.unlink, lambda path: os.truncate(path, 0)], ids=["rm", "cut"])
+def test_making_room_by_removing_the_pending_log_undoes_no_revocation(disk, lose):
+    disk.seen(disk.workspace / "empty").mkdir()
+    with disk.serve() as server:
+        ended = server.mint(workspace=disk.workspace)
+        disk.fill()
+        use_up(ended)
+        server.owner.tokens.revoke(id=ended.token.id)
+        lose(disk.seen(disk.home / "pending.log"))
+        with pytest.raises((oxios.TokenRevoked, oxios.Unavailable), match=r"revoked|emptied"):
+            ended.tokens.inspect()
+        server.stop(signal.SIGKILL)
+    disk.clear()
+    assert "pending.log was deleted or emptied" in disk.cli("audit", "verify").stderr
+    assert disk.cli("key", "rotate", "--grace", "0").returncode == 0
+    with disk.serve() as server, pytest.raises(oxios.TokenExpired):
+        server.owner.with_token(ended.token).files.ls()

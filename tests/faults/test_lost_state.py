@@ -15,6 +15,10 @@ import pytest
 import oxios
 from harness import Server, Sleeper, cli, eventually
 from homes import Opened, command, mint, use  # noqa: F401
+from oxios_server.authority.account import record_body
+from oxios_server.home import Home
+from oxios_server.store import Claim
+from oxios_server.store.pending import Pending
 
 ROTATE = ("key", "rotate", "--grace", "0")
 
@@ -256,3 +260,15 @@ def test_damaged_memories_are_named_and_cost_no_token(home, how):
         (home / "knowledge.db").unlink()
         handle.memory.write(text="anew")
         assert [each.text for each in handle.memory.list().memories] == ["anew"]
+
+
+def test_a_kernel_reads_the_pending_log_that_another_has_made_anew(home):
+    with Opened(home) as owner:
+        ended = mint(owner)
+        assert use(owner, ended) == "OK"
+        (home / "pending.log").unlink()
+        with closing(Pending(Home(str(home)))) as theirs:
+            theirs.prepare()
+            link = oxios.Token(ended).id
+            theirs.add(Claim("", stops=True), record_body("revoke", "", ()), link)
+        assert use(owner, ended) == "TOKEN_REVOKED"
