@@ -7,7 +7,7 @@ import termios
 
 import pytest
 
-from harness import python
+from harness import PYTHON, python
 from no_namespaces import failure, serving
 
 
@@ -59,3 +59,24 @@ for family in range(256):
     try: fcntl.ioctl(999, 0x40040011 | family << 8, 0)
     except OSError as error: error.errno == errno.EBADF and print(chr(family))"""
     assert python(host.mint(workspace=workspace), code).stdout == b"T\n"
+
+
+def test_a_link_swapped_in_from_another_sandbox_leads_no_socket_past_a_mask(host, workspace):
+    for name in (".git/hooks", "folder"):
+        (workspace / name).mkdir(parents=True)
+    (workspace / "link").symlink_to(".git/hooks")
+    handle = host.mint(workspace=workspace)
+    swap = """import ctypes
+print(flush=True)
+while True: ctypes.CDLL(None).renameat2(-100, b'folder', -100, b'link', 2)"""
+    bind = """import socket
+for number in range(400):
+    try: socket.socket(socket.AF_UNIX).bind(f'folder/{number}'); print(number)
+    except OSError: pass"""
+    id = handle.processes.start(argv=[PYTHON, "-c", swap]).id
+    try:
+        assert handle.processes.read(id=id, wait_seconds=20).stdout == b"\n"
+        assert python(handle, bind).stdout
+    finally:
+        handle.processes.signal(id=id, signal=9)
+    assert os.listdir(workspace / ".git/hooks") == []

@@ -42,22 +42,17 @@ class Sockets:
         # By its whole name, since the guest may ask the socket for that.
         name, folder = _FAMILY + os.fsencode(place.path), os.path.dirname(place.path)
 
-        def bind() -> int:
-            checked(libc.bind(made, name, len(name)))
-            return made
-
         def bind_beneath() -> int:
+            """A link could be swapped into the name, from this sandbox or from another."""
             rules = Ruleset(self._abi)
             rules.allow(folder, "write")
             rules.enforce()
-            return bind()
+            checked(libc.bind(made, name, len(name)))
+            return made
 
         hand_over = partial(_hand_over, call, as_int(fd), flags)
         Place(folder).pin(call, os.O_DIRECTORY)
         with call.umask():
-            # Only init changes a root that has a mask. Elsewhere, a link could be swapped in.
-            if place.path in self._view.with_masks:
-                return hand_over(bind())
             return call.finish_in_child(bind_beneath, hand_over)
 
     def _connect(self, call: Call, fd: int, address: int, size: int, *_: int) -> int | None:
