@@ -20,7 +20,7 @@ from oxios_sandbox import linux, wire
 from oxios_sandbox.inside import session, spawn
 from oxios_sandbox.inside.standby import Standby, Worker
 from oxios_sandbox.inside.steps import StepFailed
-from oxios_sandbox.inside.tiers import Full, LandlockOnly
+from oxios_sandbox.inside.tiers import RETRY_SECONDS, Full, LandlockOnly
 from oxios_sandbox.wire import Message
 
 # Long enough for a reply to reach its caller before the clearing up competes with it.
@@ -154,7 +154,7 @@ class Init:
 
     def _reap(self, exits: int) -> bool:
         os.read(exits, 4096)
-        while ended := _wait(os.WNOHANG):
+        while ended := _wait():
             self._leaders.pop(ended[0], None)
             if self._standby and not self._commands:
                 raise ConnectionError("the worker died before its job")
@@ -177,12 +177,14 @@ class Init:
     def _end(self, ended: dict[int, int] | None = None) -> None:
         """Kills the tree before reporting, so that a result means nothing is left running."""
         ended = ended or {}
-        self._tier.kill_all()
-        while found := _wait(0):
-            while found:
-                ended[found[0]] = found[1]
-                found = _wait(os.WNOHANG)
+        while True:
             self._tier.kill_all()
+            while found := _wait():
+                ended[found[0]] = found[1]
+            if not _has_children():
+                break
+            # A child that is traced is not reported, and its tracer may only now have become ours.
+            signal.sigtimedwait([signal.SIGCHLD], RETRY_SECONDS)
         for pid in ended.keys() & self._commands.keys():
             self._finished(pid, ended[pid], alone=True)
 
@@ -195,10 +197,18 @@ class Init:
         _write(self._commands.pop(pid)[1], _ENDED % facts)
 
 
-def _wait(flags: int) -> tuple[int, int] | None:
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _wait() -> tuple[int, int] | None:
     """The next child that has ended. One that asked init to trace it also reports its stops."""
     try:
-        while (found := os.waitpid(-1, flags))[0] and os.WIFSTOPPED(found[1]):
+        while (found := os.waitpid(-1, os.WNOHANG))[0] and os.WIFSTOPPED(found[1]):
             os.kill(found[0], signal.SIGKILL)
     except ChildProcessError:
         return None

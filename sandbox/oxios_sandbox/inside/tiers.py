@@ -17,6 +17,8 @@ from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
 
 _SIGKILL = int(signal.SIGKILL)
+# How soon to look again for children that are left.
+RETRY_SECONDS = 0.005
 Watch = Callable[[int, Callable[[], bool]], None]
 
 
