@@ -2,6 +2,7 @@
 
 import glob
 import inspect
+import os
 import re
 import shutil
 
@@ -11,18 +12,19 @@ INDIRECT = {
     "rg": r"files/test_grep|ripgrep",
     "cc": r"model/test_(enforcers|races)|\[compiling\]",
     "node": r"\[node|node\]",
-    "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects",
-    "curl": r"egress/|exec/test_network|starts_a_server",
+    "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects|tests/git/",
+    "curl": r"test_team|egress/|exec/test_network|starts_a_server",
     "npm": r"a_days_work|toolchains/.*npm\]",
     "go": r"toolchains/.*\[go\]",
-    "bwrap": r"test_without_namespaces",
+    "bwrap": r"test_without_namespaces|landlocked|the_comparison",
     "ps": r"looking around",
     "git-lfs": r"lfs",
     "gpg": r"gpg",
     "man": r"a_manual_page",
+    "mount": r"test_full|staging/test_(changes|commit|crash)",
 }
 # These are also plain words, which a test may use without needing the program.
-WORDS = ("go", "man")
+WORDS = ("go", "man", "mount")
 MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
 # Debian keeps the server's programs off the PATH.
 POSTGRES = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb"))
@@ -31,6 +33,8 @@ POSTGRES = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.whi
 def lacking(item):
     if not POSTGRES and ("postgres" in item.fixturenames or "[postgres" in item.name):
         return ["postgresql"]
+    if "time zones" in item.name and not os.path.isdir("/usr/share/zoneinfo/Asia"):
+        return ["tzdata"]
     if not MISSING:
         return []
     text = inspect.getsource(item.function) + item.name

@@ -43,6 +43,11 @@ class State(NamedTuple):
     stopped_by: int
 
 
+def _only_began_to_read(before: State | None, now: State | None) -> bool:
+    was_reading = before and before.reading
+    return bool(now and now.reading and not (was_reading or now.raw_input or now.raw_output))
+
+
 class _Input:
     """Bytes on their way into a descriptor that does not block. It takes the descriptor over."""
 
@@ -180,8 +185,13 @@ class Job(Process):
         pause = 1
         while self._status not in ready:
             found = [(self._outputs[fd], self._take(fd)) for fd in ready if fd in self._outputs]
+            before, changed = self.state, self._update(ready)
+            if _only_began_to_read(before, self.state):
+                # That stops a job in the background, which must have shown its prompt by then.
+                yield from ((stream, data) for stream, data in (*found, *self._drained()) if data)
+                found = []
             # The modes come first, or a password's prompt would show before echo is off.
-            if changed := self._update(ready):
+            if changed:
                 yield STATE, b""
             yield from ((stream, data) for stream, data in found if data)
             if self._stopped_by:

@@ -108,7 +108,7 @@ def test_a_hidden_file_is_unreadable_under_any_spelling(grant, proj, put):
         with pytest.raises(PathRefused, match="hidden"):
             read(grant(hide=["clé"]), path)
         assert read(grant(), path).text == "canary"
-    with pytest.raises(Missing):
+    with pytest.raises(PathRefused, match="hidden"):
         read(grant(hide=["clé"]), unicodedata.normalize("NFD", "sub/clé"))
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import queue
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -114,7 +115,8 @@ def test_a_hidden_file_never_appears_and_its_neighbours_do(mint, workspace):
         with pytest.raises(oxios.PermissionDenied, match="hidden"):
             kernel.files.grep(pattern="canary", path=path)
     found = kernel.files.grep(pattern="canary", include_ignored=True)
-    assert ([match.path for match in found.matches], found.engine) == (["neighbour"], "ripgrep")
+    engine = "ripgrep" if shutil.which("rg") else "re2"
+    assert ([match.path for match in found.matches], found.engine) == (["neighbour"], engine)
     assert mint(unmask=["./.env"]).files.read(path="alias").text == "canary"
 
 

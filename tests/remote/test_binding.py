@@ -72,7 +72,8 @@ def test_a_binding_can_be_tightened_and_never_moved(mint, dial, alice, bob):
 
 
 def test_policy_diff_counts_a_lost_binding_as_a_gain(alice):
-    bound, free = (first(restriction(terms, 0)) for terms in ({"certificates": of(alice)}, {}))
+    held = {"exec": ["argv"]}
+    bound, free = (first(restriction(t, 0)) for t in ({**held, "certificates": of(alice)}, held))
     assert list(gains(bound, free)) == [Gain("certificates", "be used with", "no certificate")]
     assert not list(gains(free, bound))
 
