@@ -52,3 +52,9 @@ def test_tracers_end_with_their_token(chain):
     handle, _, _, sleeper = chain
     handle.tokens.revoke(token=handle.token)
     assert sleeper.count() == 0
+
+
+def test_tracers_end_when_their_init_is_killed(chain):
+    *_, init, sleeper = chain
+    os.kill(init, signal.SIGKILL)
+    eventually(lambda: sleeper.count() == 0)

@@ -12,6 +12,7 @@ import os
 import select
 import signal
 import socket
+import time
 from contextlib import suppress
 
 from oxios_sandbox import cgroup, linux, wire
@@ -109,8 +110,9 @@ class Launcher:
         """With no pid namespace, the guests of an init that was killed fall to us."""
         while strays := [pid for pid in tiers.children() if pid not in self._live.values()]:
             tiers.kill_with_groups(strays)
-            for pid in strays:
-                os.waitpid(pid, 0)
+            # One that is traced cannot be reaped before its tracer, which may not be ours yet.
+            if not sum(os.waitpid(pid, os.WNOHANG)[0] for pid in strays):
+                time.sleep(tiers.RETRY_SECONDS)
 
     def close(self) -> None:
         for name, pid in list(self._live.items()):
