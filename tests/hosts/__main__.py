@@ -20,18 +20,17 @@ class Host:
     tier: str
     memory: str
     promises: str
-    more: tuple[str, ...] = ()
 
 
 # The other promises are about tokens and TLS, which are the same on every host.
-FULL = r"A(3|8|9|10|11)|F\d+"
+FULL = r"A(3|8|9|10|11|18)|F\d+"
 VOLUMES = ("--volume=/tmp", "--volume=/var/tmp", "--volume=/var/lib/oxios")
 default_container = partial(places.container, *VOLUMES, "--env=NO_USER_NAMESPACES=1")
 documented_container = partial(places.documented_container, *VOLUMES)
 HOSTS = {
     "login": Host(places.login, "full", "cgroup", rf"{FULL}|A13|L\d+"),
-    "unit": Host(places.like_the_unit, "full", "cgroup", FULL, ("--sample",)),
-    "docker": Host(documented_container, "full", "watched", FULL, ("--sample",)),
+    "unit": Host(places.like_the_unit, "full", "cgroup", FULL),
+    "docker": Host(documented_container, "full", "watched", FULL),
     "docker-default": Host(default_container, "landlock", "watched", r"A3|A13|L\d+"),
 }
 PYTEST = [
@@ -53,7 +52,7 @@ def promise_tests(host, everything):
         sys.exit(f"expected the {host.tier} tier and {host.memory} memory, and got {report}")
     chosen = host.promises + r"|A(1|2|4|5|6|7|12|14)|N\d+" * everything
     tests = {test for name in PROMISES if re.fullmatch(chosen, name) for test in PROMISES[name]}
-    more = () if everything else host.more
+    more = () if everything else ("--sample",)
     return [*host.place(), *PYTEST, *(f"tests/{test}" for test in sorted(tests)), *more]
 
 

@@ -63,10 +63,9 @@ arguments=(
   root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off nowatchdog
   systemd.unit=job.service systemd.default_timeout_start_sec=900
 )
-# Its clock counts instructions, so that a slow or busy host makes no test time out.
 # Westmere has no AVX, which is slow to emulate. job.sh writes to the second and third serial ports.
 TMPDIR=$run timeout --foreground "${VM_TIMEOUT:-7200}" qemu-system-x86_64 \
-  -accel tcg,tb-size=1024 -icount shift=0 -cpu Westmere -m 4G \
+  -accel tcg,tb-size=1024 -cpu Westmere -m 4G \
   -nodefaults -nic none -display none -no-reboot -device virtio-rng-pci \
   -kernel "$vm/vmlinuz" -initrd "$vm/initrd.img" "${disks[@]}" \
   -append "${arguments[*]} ${VM_APPEND:-}" \
