@@ -320,12 +320,17 @@ class StreamRequest(_message.Message):
         offer_line: _builtins.bool = ...,
         job: Global___ShellJob | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
+    _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
     _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["start", "stdin", "close_stdin", "signal", "resize", "typed", "close_output", "offer_line"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
 Global___StreamRequest: _TypeAlias = StreamRequest  # noqa: Y015
