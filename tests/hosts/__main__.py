@@ -24,6 +24,8 @@ class Host:
 
 # The other promises are about tokens and TLS, which are the same on every host.
 FULL = r"A(3|8|9|10|11|18)|F\d+"
+# Each of these starts Python again and again, which takes half a minute here, or needs no sandbox.
+ONLY_WITH_ALL = r"(cli|toolchains|files|model|remote|gateway)/|.*/test_(helper|full_disk)"
 VOLUMES = ("--volume=/tmp", "--volume=/var/tmp", "--volume=/var/lib/oxios")
 default_container = partial(places.container, *VOLUMES, "--env=NO_USER_NAMESPACES=1")
 documented_container = partial(places.documented_container, *VOLUMES)
@@ -52,6 +54,7 @@ def promise_tests(host, everything):
         sys.exit(f"expected the {host.tier} tier and {host.memory} memory, and got {report}")
     chosen = host.promises + r"|A(1|2|4|5|6|7|12|14)|N\d+" * everything
     tests = {test for name in PROMISES if re.fullmatch(chosen, name) for test in PROMISES[name]}
+    tests = {test for test in tests if everything or not re.match(ONLY_WITH_ALL, test)}
     more = () if everything else ("--sample",)
     return [*host.place(), *PYTEST, *(f"tests/{test}" for test in sorted(tests)), *more]
 

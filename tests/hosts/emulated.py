@@ -4,6 +4,11 @@ import re
 
 import pytest
 
+import harness
+
+# Starting `oxios` alone can take that long here.
+harness.eventually.__defaults__ = (300,)
+
 
 def pytest_addoption(parser):
     parser.addoption("--sample", action="store_true", help="only each test's first and last case")
