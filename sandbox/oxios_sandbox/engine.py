@@ -172,7 +172,8 @@ class Engine:
                 raise overlay_support.refusal(spec.overlays[0].upper) or error from None
             raise
         isolation = host.isolations[engine]
-        shown = host.tier == "full"
+        # The JVM does not always believe the files that stand in for a cgroup, as in Docker.
+        shown = host.tier == "full" and "memory" in host.cgroups
         if engine == "process" and (sizes := heaps.variables(spec.limits, cgroup_shown=shown)):
             spec = replace(spec, env={**sizes, **spec.env})
         sandbox = Sandbox(shell, spec, recipe.plan, isolation, upkeep, meter, shared=shared)

@@ -145,4 +145,4 @@ def test_the_jvm_and_node_size_their_heaps_by_the_limit(place):
     done = subprocess.run([*place(), *run], capture_output=True, text=True)
     sizes = [int(size) >> 20 for size in done.stdout.split()]
     assert [90 < size < 400 for size in sizes] == [True, True], done
-    assert ("Picked up" in done.stderr) == (place is container)
+    assert ("Picked up" in done.stderr) == (place is not login)
