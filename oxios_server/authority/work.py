@@ -19,8 +19,10 @@ from oxios_server.authority.keys import Keys
 from oxios_server.home import StateLost
 from oxios_server.store import Store
 
-# How long a stopped call may take to send its last message, before it is cut off.
+# A stopped call that waits for its client is cut off after this long. Any other is given longer,
+# since a call that is cut off cannot say why it ended.
 _GRACE_SECONDS = 0.5
+_BUSY_GRACE_SECONDS = 5
 _STOP_SECONDS = 10
 # Kernels tell each other of revocations. This is for one that died before it could.
 _RECHECK_SECONDS = 1
@@ -76,8 +78,9 @@ class Work:
         self.dormant = False
         self.stopped: Stop | None = None
         self.stopped_at = 0.0
-        # Ends the work's stream, if its client will not read.
+        # Ends the work's stream, if its client will not read or write.
         self.cut_off: Callable[[], object] = lambda: None
+        self.waits_for_client: Callable[[], bool] = lambda: False
         # Has a function called once the reply has gone, or says that it cannot.
         self.defer: Callable[[Callable[[], None]], bool] = lambda chore: False
         self.finished = _Latch()
@@ -226,7 +229,8 @@ class Registry:
                     due = work.stopped_at + _GRACE_SECONDS if work.stopped else end
                     self._wake_by(min(max(due, now + 0.02), now + _RECHECK_SECONDS))
             for work in works:
-                if work.stopped and now >= work.stopped_at + _GRACE_SECONDS:
+                grace = _GRACE_SECONDS if work.waits_for_client() else _BUSY_GRACE_SECONDS
+                if work.stopped and now >= work.stopped_at + grace:
                     work.cut_off()
 
     def _sleep(self) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
@@ -55,7 +56,8 @@ def _stream(gate: Gate, entry: Entry, data: Any, context: grpc.ServicerContext) 
             try:
                 for reply in replies:
                     peer.answered = any(map(reply.HasField, last)) and not call.work.stopped
-                    yield reply.SerializeToString()
+                    with peer.waited_for():
+                        yield reply.SerializeToString()
             finally:
                 # Here, and not whenever it is collected: its clean-up is part of the work.
                 replies.close()
@@ -77,8 +79,10 @@ def _enter(
         elif key == RELAYED_KEY:
             peer.relayed = True
     # Several are joined into a name that no alias has.
-    alias, bind = ",".join(aliases), partial(_bind, peer.context)
-    return gate.enter(entry, _bearer(bearers), _received(data), bind, alias, peer, traceparent)
+    alias, bind = ",".join(aliases), partial(_bind, peer)
+    return gate.enter(
+        entry, _bearer(bearers), _received(data, peer), bind, alias, peer, traceparent
+    )
 
 
 class _Peer:
@@ -86,6 +90,20 @@ class _Peer:
 
     def __init__(self, context: grpc.ServicerContext) -> None:
         self.context = context
+        self._handler = threading.get_ident()
+        self._waiting: set[int] = set()
+
+    @contextmanager
+    def waited_for(self) -> Iterator[None]:
+        self._waiting.add(thread := threading.get_ident())
+        try:
+            yield
+        finally:
+            self._waiting.discard(thread)
+
+    def holds_up_handler(self) -> bool:
+        """Another thread may wait for a command's input for as long as the command runs."""
+        return self._handler in self._waiting
 
     def certificate(self) -> str:
         """gRPC gives one only after its authority and its key have been checked."""
@@ -98,11 +116,16 @@ class _Peer:
         return address.replace("%5B", "[").replace("%5D", "]") if kind.startswith("ip") else ""
 
 
-def _received(messages: Iterator[bytes]) -> Iterator[bytes]:
-    try:
-        yield from messages
-    except grpc.RpcError:
-        raise Stop.CANCELLED.error from None
+def _received(messages: Iterator[bytes], peer: _Peer) -> Iterator[bytes]:
+    while True:
+        try:
+            with peer.waited_for():
+                message = next(messages, None)
+        except grpc.RpcError:
+            raise Stop.CANCELLED.error from None
+        if message is None:
+            return
+        yield message
 
 
 def _bearer(values: list[str]) -> str | None:
@@ -110,8 +133,10 @@ def _bearer(values: list[str]) -> str | None:
     return token if scheme.lower() == "bearer" else None
 
 
-def _bind(context: grpc.ServicerContext, work: Work) -> None:
+def _bind(peer: _Peer, work: Work) -> None:
+    context = peer.context
     work.cut_off, work.defer = context.cancel, context.add_callback
+    work.waits_for_client = peer.holds_up_handler
     if not context.add_callback(partial(work.stop, Stop.CANCELLED)):
         work.stop(Stop.CANCELLED)
 

@@ -1,4 +1,6 @@
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,8 +9,11 @@ import oxios
 from harness import Server, Sleeper, eventually
 from oxios import Outcome
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
+from oxios.v1.files_pb2 import UploadRequest
 from oxios.v1.processes_pb2 import WaitProcessRequest, WaitProcessResponse
+from oxios_server.cli.sessions import embedded
 from oxios_server.gate.gate import CALLS_PER_TREE, THREADS
+from oxios_server.runs.run import Run
 
 
 @pytest.fixture
@@ -58,8 +63,7 @@ def test_no_call_slips_between_the_check_and_a_revocation(kernel, pool):
     def start(handle):
         try:
             handle.processes.start(argv=sleeper.argv)
-        # On a slow machine, a revoked call is hung up on before it can say why.
-        except (oxios.TokenRevoked, oxios.Cancelled):
+        except oxios.TokenRevoked:
             return False
         return True
 
@@ -80,6 +84,49 @@ def test_a_client_that_never_reads_cannot_hold_up_its_revocation(kernel):
         eventually(sleeper.count)
         assert kernel.tokens.revoke(token=child.token).stopped == 1
         assert sleeper.count() == 0
+
+
+@pytest.fixture
+def open_ended():
+    """Makes a stream of one request, after which the client says nothing."""
+    over = threading.Event()
+
+    def requests(first):
+        yield first
+        over.wait()
+
+    yield requests
+    over.set()
+
+
+def test_a_client_that_never_writes_cannot_hold_up_its_revocation(kernel, pool, open_ended):
+    child = kernel.narrow()
+    upload = pool.submit(child.files.upload, open_ended(UploadRequest(start={"path": "half"})))
+    eventually(lambda: "files.upload" in str(kernel.work.list()))
+    assert kernel.tokens.revoke(token=child.token).stopped == 1
+    assert isinstance(upload.exception(), oxios.Cancelled)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_call_that_is_slow_to_stop_still_says_why(
+    home, workspace, pool, open_ended, monkeypatch, streamed
+):
+    output, explained, started, sleeper = Run.output, Run._explained, threading.Event(), Sleeper()
+    monkeypatch.setattr(Run, "output", lambda run: started.set() or output(run))
+    monkeypatch.setattr(Run, "_explained", lambda *given: time.sleep(1) or explained(*given))
+
+    def run(handle):
+        if not streamed:
+            return handle.exec.run(argv=sleeper.argv)
+        start = StreamRequest(start=RunRequest(argv=sleeper.argv))
+        return [*handle.exec.stream(open_ended(start))][-1].result
+
+    with embedded("worker", {"workspace": str(workspace)}, [], home=str(home)) as kernel:
+        child = kernel.narrow()
+        running = pool.submit(run, child)
+        eventually(started.is_set)
+        kernel.tokens.revoke(token=child.token)
+        assert running.result().outcome == Outcome.OUTCOME_REVOKED
 
 
 def test_a_token_that_floods_the_kernel_starves_nobody_and_can_be_revoked(kernel, mint):
