@@ -11,6 +11,7 @@ from pathlib import Path
 
 OXIOS = str(Path(sys.executable).with_name("oxios"))
 NOTE = "A small file.\n" * 10
+_PLAIN_GIT = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def environment(**more):
@@ -26,10 +27,13 @@ def scratch():
 
 
 def make_workspace(path):
-    (path / ".git/hooks").mkdir(parents=True)
-    (path / ".git/config").write_text("[core]\n")
+    """A real repository, since guarding one is part of what a call costs."""
+    path.mkdir(parents=True)
     (path / ".env").write_text("KEY=hidden\n")
     (path / "note.txt").write_text(NOTE)
+    git = ["git", "-C", path, "-c", "user.name=bench", "-c", "user.email=bench@example.com"]
+    for step in ("init -q", "add note.txt", "commit -qm note"):
+        subprocess.run([*git, *step.split()], env=_PLAIN_GIT, check=True)
     (path.parent / "outside.txt").write_text("not granted\n")
     return path
 
