@@ -31,13 +31,11 @@ def _cpu_seconds(pid):
 
 
 def _pss_mb(pid):
-    uses = {}
+    total = 0
     for process in _tree(pid):
         with suppress(psutil.NoSuchProcess):
-            uses[process.pid] = (process.ppid(), process.memory_full_info())
-    # A waiting cast has its mould's memory and none of its own, and Linux reports it for both.
-    own = (use for parent, use in uses.values() if use != uses.get(parent, (0, None))[1])
-    return sum(use.pss for use in own) / 1e6
+            total += process.memory_full_info().pss
+    return total / 1e6
 
 
 def _rest(kernel, after, seconds):

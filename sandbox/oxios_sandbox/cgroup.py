@@ -122,8 +122,6 @@ def limit(groups: Groups, memory_bytes: int, processes: int) -> None:
 _COUNTERS = {
     # By version: the file, and the word that the number follows.
     "cpu": ("cpu", {1: ("cpuacct.usage", b""), 2: ("cpu.stat", b"usage_usec")}),
-    "bytes": ("memory", {1: ("memory.usage_in_bytes", b""), 2: ("memory.current", b"")}),
-    "shmem": ("memory", {1: ("memory.stat", b"shmem"), 2: ("memory.stat", b"shmem")}),
     "oom": ("memory", {1: ("memory.oom_control", b"oom_kill"), 2: ("memory.events", b"oom_kill")}),
 }
 
@@ -136,26 +134,19 @@ class Counters:
 
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
-        self.files: dict[str, int] = {}
+        self._files: dict[str, int] = {}
 
     def cpu_seconds(self) -> float:
         count = self._read("cpu")
         return count and count / (1e9 if self._groups["cpu"][1] == 1 else 1e6)
-
-    def memory_bytes(self) -> int:
-        return self._read("bytes")
-
-    def bytes_in_files(self) -> int:
-        """In files that live in memory, which Linux cannot drop."""
-        return self._read("shmem")
 
     def oom_kills(self) -> int:
         return self._read("oom")
 
     def close(self) -> None:
         self._groups = {}
-        while self.files:
-            os.close(self.files.popitem()[1])
+        while self._files:
+            os.close(self._files.popitem()[1])
 
     def _read(self, name: str) -> int:
         purpose, places = _COUNTERS[name]
@@ -163,7 +154,7 @@ class Counters:
             return 0
         folder, version = self._groups[purpose]
         file, word = places[version]
-        if name not in self.files:
-            self.files[name] = os.open(f"{folder}/{file}", os.O_RDONLY)
-        words = os.pread(self.files[name], 4096, 0).split()
+        if name not in self._files:
+            self._files[name] = os.open(f"{folder}/{file}", os.O_RDONLY)
+        words = os.pread(self._files[name], 4096, 0).split()
         return int(words[words.index(word) + 1] if word else words[0])

@@ -178,9 +178,9 @@ class Engine:
             spec = replace(spec, env={**sizes, **spec.env})
         sandbox = Sandbox(shell, spec, recipe.plan, isolation, upkeep, meter, shared=shared)
 
-        def retire(finished: bool) -> None:
+        def retire() -> None:
             self._monitor.remove(sandbox.check)
-            pool.retire(shell, recipe, finished=finished)
+            pool.retire(shell, recipe)
 
         sandbox.on_close = retire
         sandbox.on_spawn = shell.get_ready if shared else partial(pool.get_ready, recipe)
@@ -190,12 +190,10 @@ class Engine:
     def _pool(self, host: Host, engine: str) -> Pool:
         with self._lock:
             if engine not in self._pools:
-                # A Wasm worker is a copy of its init, so that init must have served no one else.
-                moulds = engine == "process"
                 # One that waits for Wasm takes several times the memory.
-                warm = self._warm if moulds else min(self._warm, 1)
+                warm = self._warm if engine == "process" else min(self._warm, 1)
                 launcher = Launcher(_settings(host, engine), self._placement)
-                self._pools[engine] = Pool(launcher, warm, moulds=moulds)
+                self._pools[engine] = Pool(launcher, warm)
             return self._pools[engine]
 
     def _probe(self) -> Host:

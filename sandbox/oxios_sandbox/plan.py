@@ -41,7 +41,7 @@ class Plan:
     evidence: Evidence
     # The host's path behind each mount that the guest can see, by the guest's path.
     sources: dict[str, str] = field(default_factory=dict)
-    # Operations that hold what a guest writes, and so are done anew for each sandbox of a mould.
+    # Operations that cover a granted path with scratch space, after its masks and its rule.
     last: list[tuple[Any, ...]] = field(default_factory=list)
     # Whatever else the tier's init is told.
     extra: dict[str, Any] = field(default_factory=dict)

@@ -44,23 +44,14 @@ class _Stock:
     least: int = 0
     uses: int = 0
     used_at: float = 0
-    # Off once a mould of this recipe has failed.
-    cast: bool = True
-
-
-def _learn(stock: _Stock, shell: Shell, failure: Exception) -> None:
-    if shell.mould and type(failure) is SandboxError:
-        # Such as a host that allows no nested namespaces. Forking gives the same sandbox.
-        stock.cast = False
 
 
 class Pool:
-    """An idle stock has `warm` sandboxes, cast if `moulds`. With 0, none at all is made ahead."""
+    """An idle stock has `warm` sandboxes. With 0, none at all is made ahead."""
 
-    def __init__(self, launcher: Launcher, warm: int, *, moulds: bool) -> None:
+    def __init__(self, launcher: Launcher, warm: int) -> None:
         self.launcher = launcher
         self._warm = warm
-        self._moulds = moulds
         self._lock = threading.Lock()
         self._bare: deque[Shell] = deque()
         # How many bare ones to keep, and when a call last found none.
@@ -74,8 +65,6 @@ class Pool:
         self._mounts.register(self._mountinfo, select.POLLPRI)
         self._system_version = layout.system_version()
         self._era = 0
-        # Whether the keeper will look at the stocks shortly, without being asked.
-        self._trim_soon = False
         self._keeper = threading.Thread(target=self._keep, name="oxios-pool", daemon=True)
         self._keeper.start()
 
@@ -107,7 +96,6 @@ class Pool:
                 if isinstance(error, Stalled) or not isinstance(error, SandboxError):
                     self.retire(shell)
                     raise
-                _learn(stock, shell, error)
             self.retire(shell)
 
     def get_ready(self, recipe: Recipe) -> None:
@@ -116,26 +104,11 @@ class Pool:
             if (stock := self._stocks.get(recipe.key)) and stock.shells:
                 try:
                     stock.shells[0].get_ready()
-                except (SandboxError, OSError) as error:
-                    _learn(stock, shell := stock.shells.popleft(), error)
-                    self.retire(shell)
+                except (SandboxError, OSError):
+                    self.retire(stock.shells.popleft())
 
-    def retire(self, shell: Shell, recipe: Recipe | None = None, *, finished: bool = False) -> None:
-        """Ends a sandbox, and makes up the numbers. Does not wait.
-
-        `finished` says that its command ended by itself, and that nothing in it is left running.
-        """
-        if recipe and finished and shell.mould:
-            with self._lock:
-                if shell.era == self._era and (stock := self._stocks.pop(recipe.key, None)):
-                    self._stocks[recipe.key] = stock
-                    shell.cast_again()
-                    stock.shells.append(shell)
-                    # After a slow command, the keeper has gone to sleep.
-                    if not self._trim_soon:
-                        self._trim_soon = True
-                        self._chores.put(lambda: None)
-                    return
+    def retire(self, shell: Shell, recipe: Recipe | None = None) -> None:
+        """Ends a sandbox, and makes up the numbers. Does not wait."""
         self._chores.put(partial(self._replace, shell, recipe))
 
     def drop_all(self) -> None:
@@ -157,7 +130,7 @@ class Pool:
             self._drop_all()
 
     def _drop_all(self) -> None:
-        # Moulds that are in use are as stale as the rest.
+        # Those that are being sealed are as stale as the rest.
         self._era += 1
         for shells in (self._bare, *(stock.shells for stock in self._stocks.values())):
             self._release(shells, len(shells))
@@ -190,8 +163,7 @@ class Pool:
                 end = math.inf if stock is stocks[-1] else stock.used_at + _KEEP_SECONDS
                 self._release(stock.shells, stock.least - self._warm if now < end else _MAX_SEALED)
                 stock.least = len(stock.shells)
-                # While calls keep coming, none of them should have to wake this thread.
-                if stock.least > self._warm or now < stock.used_at + _TRIM_SECONDS:
+                if stock.least > self._warm:
                     later.append(now + _TRIM_SECONDS)
                 elif stock.shells and end < math.inf:
                     later.append(end)
@@ -201,7 +173,6 @@ class Pool:
             else:
                 later.append(now + _TRIM_SECONDS)
             self._make_room()
-            self._trim_soon = min(later, default=math.inf) <= now + _TRIM_SECONDS
             return min(later, default=None)
 
     def _replace(self, used: Shell, recipe: Recipe | None) -> None:
@@ -224,17 +195,16 @@ class Pool:
             self._make_room()
         for _ in range(missing if self._warm and stock.uses > 1 else 0):
             # Without the lock, since it opens the workspace's files, which can hang.
-            shell = self._seal_one(recipe, self._moulds and stock.cast)
+            shell = self._seal_one(recipe)
             with self._lock:
-                shell.era = era
                 stock.shells.append(shell)
                 self._release(stock.shells, int(era != self._era))
                 self._make_room()
 
-    def _seal_one(self, recipe: Recipe, mould: bool) -> Shell:
+    def _seal_one(self, recipe: Recipe) -> Shell:
         shell = self.launcher.order()
         try:
-            shell.seal_ahead(recipe, mould=mould)
+            shell.seal_ahead(recipe)
         except OSError:
             self.launcher.release(shell)
             raise

@@ -52,8 +52,7 @@ class Sandbox:
         self.cause: Breach | None = None
         # Called when it is ended, perhaps by the monitor's thread. Must not block.
         self.on_kill: Callable[[], None] = lambda: None
-        # Called with whether its one command ended by itself.
-        self.on_close: Callable[[bool], None] = lambda finished: None
+        self.on_close: Callable[[], None] = lambda: None
         # Called once a command is on its way.
         self.on_spawn: Callable[[], None] = lambda: None
         # Its `close` has been put off. The monitor then sees to it, in case that never comes.
@@ -210,7 +209,7 @@ class Sandbox:
                 if not empty:
                     with suppress(OSError):
                         self._meter.read_cpu()
-                self.on_close(empty and self.cause is None)
+                self.on_close()
 
     def _end(self) -> None:
         self.kill(Outcome.CANCELLED, "its sandbox was closed")

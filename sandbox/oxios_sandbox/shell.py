@@ -36,8 +36,6 @@ def readable(fd: int, seconds: float) -> bool:
 
 @dataclass(eq=False)
 class Shell:
-    """A mould's shell stands for each of its casts in turn."""
-
     name: str
     control: socket.socket
     groups: cgroup.Groups
@@ -47,14 +45,10 @@ class Shell:
     handles: list[int] = field(default_factory=list)
     # The listening sockets that init made.
     listeners: list[int] = field(default_factory=list)
-    mould: bool = False
-    # For the pool: how often the host had changed when this was ordered.
-    era: int = 0
     # Holds each pinned folder, so that no other can take its inode number.
     _pins: dict[str, int] = field(default_factory=dict)
     # Those that are not folders. Each can be unlinked, which drops its mount, and linked again.
     _linked: list[str] = field(default_factory=list)
-    _compared: bool = False
     # The inodes and devices of what hides a file, and a folder.
     _covers: tuple[tuple[int, ...], ...] = ()
     _pipes: list[Pipes] = field(default_factory=list)
@@ -74,21 +68,14 @@ class Shell:
         except ConnectionError:
             pass
 
-    def seal_ahead(self, recipe: Recipe, *, mould: bool) -> None:
+    def seal_ahead(self, recipe: Recipe) -> None:
         plan = recipe.plan
         inner = [p for p in plan.roots if within_any(os.path.dirname(p), plan.roots)]
         for path in {*plan.masks.pinned, *inner}:
             self._pins[path] = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
             if not stat.S_ISDIR(os.fstat(self._pins[path]).st_mode):
                 self._linked.append(path)
-        self.mould = mould
-        self.tell({**recipe.sealing, "ahead": True, "mould": mould})
-
-    def cast_again(self) -> None:
-        # First, or taking the old namespaces down would fall to this thread.
-        while self.handles:
-            os.close(self.handles.pop())
-        self.tell({"again": True})
+        self.tell({**recipe.sealing, "ahead": True})
 
     def await_sealed(self, late: Late = lambda seconds: None) -> bool:
         """Says whether it was ready at once. Raises Lost if the sandbox has died."""
@@ -138,9 +125,7 @@ class Shell:
             for path in self._linked:
                 if os.readlink(f"/proc/self/fd/{self._pins[path]}") != path:
                     return False
-            # Once is enough: the files are held from here on, and the recipe's key names them.
-            self._compared = self._compared or self._has_files_of(plan)
-            return self._compared and self.unmasked(plan.masks) == ((), ())
+            return self._has_files_of(plan) and self.unmasked(plan.masks) == ((), ())
         except OSError:
             return False
 

@@ -1,21 +1,31 @@
+import time
+
 import pytest
 
 from harness import eventually
 from oxios.v1.stubs import ExecStub
 
-# A cast's own /proc covers its mould's. A sandbox with a proxy is never cast.
-IS_CAST = '[ -n "$HTTP_PROXY" ] || [ $(/bin/grep -c " /proc " /proc/self/mountinfo) = 2 ]'
+# Sealing writes this file. A sandbox with a proxy is never sealed ahead.
+SEALED_BEFORE = (
+    '[ -n "$HTTP_PROXY" ] || [ $(/bin/date -r /oxios/home/.config/git/config +%s%N) -lt {} ]'
+)
 
 
-@pytest.fixture(params=["forked", "cast"])
+@pytest.fixture(params=["on_demand", "ahead"])
 def either_way(request, monkeypatch):
-    """Runs a test twice: with sandboxes made on demand, and with ones cast from a mould."""
+    """Runs a test twice: with sandboxes sealed at the call, and with ones sealed ahead of it."""
     run = ExecStub.run
 
-    def run_in_a_cast(stub, **fields):
+    def gets_one_sealed_ahead(stub):
+        before = time.time_ns()
+        # A file's time can lag the clock by a tick.
+        time.sleep(0.015)
+        return run(stub, argv=["/bin/sh", "-c", SEALED_BEFORE.format(before)]).exit_code == 0
+
+    def run_ahead(stub, **fields):
         if not fields.get("sandbox_id"):
-            eventually(lambda: run(stub, argv=["/bin/sh", "-c", IS_CAST]).exit_code == 0)
+            eventually(lambda: gets_one_sealed_ahead(stub))
         return run(stub, **fields)
 
-    if request.param == "cast":
-        monkeypatch.setattr(ExecStub, "run", run_in_a_cast)
+    if request.param == "ahead":
+        monkeypatch.setattr(ExecStub, "run", run_ahead)

@@ -13,12 +13,13 @@ def test_the_pool_shrinks_after_a_burst_of_commands_that_outlast_its_trimming(mo
         bench = Stocked(engine, Spec(View()))
         bench.waiting()
         with ExitStack() as held:
-            running = []
+            running, waiting = [], set()
             for _ in range(8):
                 bench.pool._stock_up(engine._planner.with_namespaces(bench.spec, shared=False))
+                waiting.update(bench.stock())
                 sandbox = held.enter_context(engine.open(bench.spec))
                 running.append(sandbox.spawn(Command(("sleep", "0.7"))))
             for process in running:
                 process.wait()
-            assert sum(process._home._shell.mould for process in running) > 4
+            assert sum(process._home._shell in waiting for process in running) > 4
         eventually(lambda: len(bench.stock()) == 2)

@@ -20,8 +20,8 @@ from stocked import Stocked
 PROBE = "cat note .env; test -w .git/hooks && echo hooks; mv .git x && mv x .git && echo moved"
 
 
-@pytest.fixture(params=["cast", "forked"])
-def bench(request, workspace):
+@pytest.fixture
+def bench(workspace):
     (workspace / ".git/hooks").mkdir(parents=True)
     (workspace / ".env").write_text("canary")
     (workspace / "note").write_text("old")
@@ -29,9 +29,8 @@ def bench(request, workspace):
     hide = (Pattern(f"{top}/.env"), Pattern(f"{top}/later"), Pattern(top, ("**", "*.pem")))
     view = View(top, (top,), (top,), hide=hide, protect=(Pattern(f"{top}/.git/hooks"),))
     with closing(Engine()) as engine:
-        engine._pool(engine.host, "process")._moulds = request.param == "cast"
         made = Stocked(engine, Spec(view, Limits(memory_bytes=128 << 20)))
-        assert {shell.mould for shell in made.waiting()} == {request.param == "cast"}
+        made.waiting()
         yield made
 
 
@@ -43,6 +42,7 @@ def test_a_waiting_sandbox_is_used_once_and_sees_new_content(bench, workspace):
     runs = [bench.run(f"grep x ~/.config/git/ignore; {line}") for _ in range(12)]
     assert [output for output, _ in runs] == [b"new"] * 12
     assert runs[0][1] is waiting[0]
+    assert len({shell for _, shell in runs}) == 12
 
 
 LEAVE_TRACES = """

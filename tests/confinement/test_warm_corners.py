@@ -111,12 +111,10 @@ def test_a_guest_has_all_its_memory_whatever_the_last_one_stored(stocked):
         assert [pool.run(need)[0] for _ in range(2)] == [b"fits\n"] * 2
 
 
-def test_a_grant_that_cannot_be_cast_is_forked_and_others_are_still_cast(stocked, workspace):
-    # The path fits beneath the home, and not where a mould would look for it.
-    odd = stocked(Spec(View(), home_files={("a" * 203 + "/") * 20 + "f": b""}))
-    eventually(lambda: odd.run("true") and {shell.mould for shell in odd.waiting()} == {False})
-    assert odd.run("echo well")[0] == b"well\n"
-    assert {shell.mould for shell in stocked(Spec(view_of(workspace))).stock()} == {True}
+def test_a_grant_with_a_very_long_path_is_sealed_ahead_too(stocked):
+    pool = stocked(Spec(View(), home_files={("a" * 203 + "/") * 20 + "f": b""}))
+    waiting = pool.stock()
+    assert pool.run("echo well") == (b"well\n", waiting[0])
 
 
 def test_a_reply_that_is_never_read_keeps_no_sandbox(home, workspace):

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 NOTICED_BY = {
-    "masks": "confinement/test_masks.py::test_hidden_content_never_appears[forked-cat .env]",
+    "masks": "confinement/test_masks.py::test_hidden_content_never_appears[on_demand-cat .env]",
     "landlock": "confinement/test_isolation.py::"
-    "test_landlock_holds_where_a_read_only_mount_does_not[cast]",
+    "test_landlock_holds_where_a_read_only_mount_does_not[ahead]",
     "seccomp": "confinement/test_isolation.py::"
-    "test_dangerous_system_calls_are_filtered[cast-clone3]",
+    "test_dangerous_system_calls_are_filtered[ahead-clone3]",
     "signature": "authority/test_every_rpc.py::"
     "test_only_a_live_genuine_token_gets_through[exec.run]",
     "revocation": "authority/test_revocation.py::"

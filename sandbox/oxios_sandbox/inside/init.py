@@ -48,8 +48,8 @@ class Init:
         # What was used in setting up, which is not the guest's to pay for.
         self._cpu_offset = 0.0
 
-    def serve(self, plan: Message, handles: list[int]) -> bool:
-        """Says that the sandbox is ready, and serves it. True if the kernel then wants another."""
+    def serve(self, plan: Message, handles: list[int]) -> None:
+        """Says that the sandbox is ready, and serves it."""
         self._shared = plan["shared"]
         linux.checked(linux.libc.sigprocmask(signal.SIG_BLOCK, _SIGCHLD_SET, None))
         exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
@@ -58,7 +58,7 @@ class Init:
         if self._worker and plan.get("ahead") and isinstance(self._tier, Full):
             standby = self._standby = Standby(self._worker, plan, self._tier.lone_filter)
             if not standby.ready:
-                return False
+                return
             self._cpu_offset = standby.cpu_seconds
             self._watch(standby.channel.fileno(), partial(self._halt, standby))
         wire.reply(self._control, {"pid": os.getpid(), "handles": len(handles)}, handles)
@@ -72,12 +72,9 @@ class Init:
                         os.close(fd)
         finally:
             self._end()
-            self._handlers.clear()
         # Taking the namespaces down is slow, so it waits until the result has been delivered.
-        while (message := wire.next_order(self._control)[0]) is not None:
-            if "again" in message:
-                return True
-        return False
+        while wire.next_order(self._control)[0] is not None:
+            pass
 
     def _watch(self, fd: int, handler: Callable[[], bool]) -> None:
         self._handlers[fd] = handler

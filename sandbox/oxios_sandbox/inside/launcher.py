@@ -66,7 +66,7 @@ class Launcher:
                 elif request["release"] in self._live:
                     pidfd = linux.pidfd_open(self._live[request["release"]])
                     if isinstance(self._tier, tiers.Full):
-                        # Or a mould that is about to cast would finish that first.
+                        # One that is still being built need not finish.
                         linux.pidfd_send_signal(pidfd, signal.SIGKILL)
                     self._ending[pidfd] = request["release"]
                     self._poll.register(pidfd, select.POLLIN)

@@ -10,7 +10,6 @@ from contextlib import suppress
 from oxios_sandbox import cgroup, layout, linux, wire
 from oxios_sandbox.inside import cgroup_view, privileges
 from oxios_sandbox.inside.init import Init
-from oxios_sandbox.inside.mould import Mould
 from oxios_sandbox.inside.standby import Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import Full, LandlockOnly
@@ -42,18 +41,13 @@ def become_init(
         plan, _ = wire.next_order(control)
         if plan is None:
             return
-        reached = cgroup.seen_from(tier.host, groups)
         with step("set the limits"):
-            # A mould lives in the same groups as init. Neither is the guest's to pay for.
-            processes = plan["processes"] + plan.get("mould", 0)
-            cgroup.limit(reached, plan["memory_bytes"] + layout.INIT_BYTES, processes)
+            memory_bytes = plan["memory_bytes"] + layout.INIT_BYTES
+            cgroup.limit(cgroup.seen_from(tier.host, groups), memory_bytes, plan["processes"])
         if isinstance(tier, Full) and not worker:
             with step("show the memory limit"):
                 if cgroup_view.show(launchers_cgroups, groups, plan["memory_bytes"]):
                     plan["rules"].append((cgroup_view.TOP, "read"))
-        if plan.get("mould") and isinstance(tier, Full):
-            Mould(control, tier, plan, pidfd, reached).serve()
-            return
         handles = [pidfd, *tier.seal(plan)]
     except StepFailed as failure:
         wire.reply(control, failure.reply)

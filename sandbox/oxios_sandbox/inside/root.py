@@ -29,7 +29,7 @@ def secret_in_proc(real_root: bool) -> list[str]:
     return list(filter(os.path.exists, paths))
 
 
-def build(system: list[tuple[str, str, bool]]) -> None:
+def build(system: list[tuple[str, str, bool]], secrets: list[str]) -> None:
     with step("make a private root"):
         mounts.mount("", "/", mounts.RECURSIVE | mounts.PRIVATE)
         # Any folder will do: the pivot takes the new root away from it again.
@@ -53,35 +53,14 @@ def build(system: list[tuple[str, str, bool]]) -> None:
         _devices()
     with step("mount the scratch space"):
         scratch.make()
-
-
-def mount_own(secrets: list[str]) -> None:
-    """What no two sandboxes may share, but for the scratch space."""
     with step("mount /proc"):
-        _mount_proc()
+        # Read-only, since many files in /proc/sys ask only whether the writer's uid is 0.
+        mounts.mount("proc", "/proc", READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
         for path in secrets:
             mounts.show(mounts.HIDDEN, path)
     with step("mount /dev/pts"):
         options = "newinstance,ptmxmode=666,mode=620,max=64"
         mounts.mount("devpts", "/dev/pts", NO_SUID | NO_EXEC, options)
-
-
-def _mount_proc() -> None:
-    # Read-only, since many files in /proc/sys ask only whether the writer's uid is 0.
-    mounts.mount("proc", "/proc", READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
-
-
-def proc_for_casts() -> int:
-    """In a mould. Returns a writable /proc that is mounted nowhere, for casts to map their ids in.
-
-    Linux lets a cast mount its own /proc only where one with nothing covered is mounted already.
-    """
-    mounts.detach("/proc")
-    mounts.mount("proc", "/proc", NO_SUID | NO_DEV | NO_EXEC)
-    writable = os.open("/proc", os.O_PATH)
-    mounts.detach("/proc")
-    _mount_proc()
-    return writable
 
 
 def _devices() -> None:

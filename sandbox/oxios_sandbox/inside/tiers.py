@@ -45,8 +45,8 @@ class Full:
 
     def __init__(self, settings: Message) -> None:
         self._settings = settings
-        self.abi: int = settings["landlock_abi"]
-        self.ids, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
+        self._abi: int = settings["landlock_abi"]
+        self._ids, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
         self._secrets = root.secret_in_proc(real_root=self._outside[0] == 0)
         self._sealed = bytes.fromhex(settings["sealed"])
         self.lone_filter = bytes.fromhex(settings["lone"])
@@ -63,7 +63,7 @@ class Full:
                 p for p, _, as_link in self._system if not (as_link or p.startswith("/etc/"))
             ]
             # Landlock's rules for what every sandbox has.
-            self.rules = [
+            self._rules = [
                 *(("/", "list"), ("/dev", "device")),
                 *((path, "read") for path in ("/proc", "/etc", *mounted)),
                 *((path, "write") for path in (layout.TMP, "/dev/shm", layout.HOME)),
@@ -75,40 +75,32 @@ class Full:
         """Does all that needs no grant."""
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         with step("map the user"):
-            namespaces.map_ids(self.ids, self._outside)
-        root.build(self._system)
-        self.mount_own()
+            namespaces.map_ids(self._ids, self._outside)
+        root.build(self._system, self._secrets)
         with step("start the loopback interface"):
             namespaces.start_network()
         with step("prepare Landlock"):
-            self._ruleset = Ruleset(self.abi)
-            for path, access in self.rules:
+            self._ruleset = Ruleset(self._abi)
+            for path, access in self._rules:
                 self._ruleset.allow(path, access)
 
-    def mount_own(self) -> None:
-        root.mount_own(self._secrets)
-
     def seal(self, plan: Message) -> list[int]:
-        """Applies a grant. Returns what `confine` does."""
+        """Applies a plan. Returns the root, the mount namespace and the listening sockets."""
         root.carry_out(plan["operations"])
         root.finish()
         with step("confine the sandbox"):
             for path, access in plan["rules"]:
                 self._ruleset.allow(path, access)
-            return self.confine(self._ruleset, plan)
-
-    def confine(self, ruleset: Ruleset, plan: Message) -> list[int]:
-        """Returns the root, the mount namespace and the listening sockets, for the kernel."""
-        handles = [os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)]
-        for path in root.carry_out(plan["last"]):
-            ruleset.allow(path, "write")
-        for address, port in plan["listeners"]:
-            with step(f"listen on {address} port {port}"):
-                handles.append(namespaces.listen(address, port))
-        privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
-        privileges.drop_capabilities()
-        ruleset.enforce()
-        privileges.load_filter(self._sealed)
+            handles = [os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)]
+            for path in root.carry_out(plan["last"]):
+                self._ruleset.allow(path, "write")
+            for address, port in plan["listeners"]:
+                with step(f"listen on {address} port {port}"):
+                    handles.append(namespaces.listen(address, port))
+            privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
+            privileges.drop_capabilities()
+            self._ruleset.enforce()
+            privileges.load_filter(self._sealed)
         return handles
 
     def real(self, path: str) -> str:

@@ -1,11 +1,14 @@
-"""A sandbox cast from a mould is the same, to its guest, as one made on demand."""
+"""A sandbox that was sealed ahead is the same, to its guest, as one made on demand."""
 
 import os
+import re
 import signal
 import tempfile
-from contextlib import ExitStack, closing
+import threading
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from harness import PYTHON, Sleeper, eventually
@@ -15,8 +18,9 @@ from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
 from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command, Limits, Spec, View
+from stocked import Stocked
 
-IS_CAST = '[ $(grep -c " /proc " /proc/self/mountinfo) = 2 ]'
+KCMP, KCMP_VM = {"x86_64": 312, "aarch64": 272}.get(linux.MACHINE), 1
 # Describes what it can reach beneath its arguments, and then litters its scratch space.
 SURVEY = r"""
 import os, resource, sys
@@ -95,19 +99,15 @@ def finish(sandbox, *argv, **more):
     return b"".join(data for _, data in process.output()).decode(), process.wait()
 
 
-def cast(engine, spec):
-    """An open sandbox, from a mould that has served a guest before."""
-    served = []
+def ahead(engine, spec):
+    """An open sandbox that was waiting in the pool, after an earlier guest of the same spec."""
+    stocked = Stocked(engine, spec)
 
     def attempt():
-        with ExitStack() as held:
-            sandbox = held.enter_context(engine.open(spec))
-            if sandbox._shell in served:
-                held.pop_all()
-                return sandbox
-            if finish(sandbox, "sh", "-c", f"echo x > ~/litter; {IS_CAST}")[1].exit_code == 0:
-                served.append(sandbox._shell)
-        return None
+        stocked.run("echo x > ~/litter")
+        stocked.settle()
+        waiting, sandbox = stocked.stock(), engine.open(spec)
+        return sandbox if sandbox._shell in waiting else sandbox.close()
 
     return eventually(attempt)
 
@@ -129,7 +129,7 @@ GRANTS = {
 
 
 @pytest.mark.parametrize("grant", GRANTS)
-def test_a_cast_shows_what_a_sandbox_made_on_demand_does(engine, on_demand, top, grant):
+def test_it_shows_what_a_sandbox_sealed_on_demand_does(engine, on_demand, top, grant):
     spec, argv = GRANTS[grant](top), (PYTHON, "-ISc", SURVEY, str(top), f"{top}-link")
     if grant == "everything":
         # The host's own comes and goes.
@@ -138,13 +138,13 @@ def test_a_cast_shows_what_a_sandbox_made_on_demand_does(engine, on_demand, top,
         expected, ended = finish(sandbox, *argv)
     assert ended.exit_code == 0, expected
     assert ("canary proj/note" in expected, "canary proj/.env" in expected) == (True, False)
-    with cast(engine, spec) as sandbox:
+    with ahead(engine, spec) as sandbox:
         assert finish(sandbox, *argv)[0] == expected
 
 
-def test_a_mask_that_is_dropped_from_a_running_cast_is_put_back(engine, top):
+def test_a_mask_that_is_dropped_while_it_runs_is_put_back(engine, top):
     spec = GRANTS["the workspace"](top)
-    with cast(engine, spec) as sandbox:
+    with ahead(engine, spec) as sandbox:
         line = "read go; cat .env; touch .git/hooks/new; mv .git moved; cat note"
         process = sandbox.spawn(Command(("sh", "-c", f"exec 2>&-; {line}"), timeout=60))
         (top / "saved").write_text("canary")
@@ -155,44 +155,74 @@ def test_a_mask_that_is_dropped_from_a_running_cast_is_put_back(engine, top):
         process.close_stdin()
         assert b"".join(data for _, data in process.output()) == b"canary proj/note"
     assert list((top / "proj/.git/hooks").iterdir()) == []
-    # The mould itself still lacks them.
+    # Those that were waiting meanwhile have lost them too.
     for _ in range(4):
         with engine.open(spec) as sandbox:
             assert finish(sandbox, "sh", "-c", "cat .env note 2>&-")[0] == "canary proj/note"
 
 
-def test_a_cast_has_a_terminal_of_its_own_and_no_earlier_variables(engine):
+def test_it_has_a_terminal_of_its_own_and_no_earlier_variables(engine):
     spec = Spec(View())
     for size, env in (((24, 80), {"SECRET": "canary"}), ((30, 100), {})):
-        with cast(engine, spec) as sandbox:
+        with ahead(engine, spec) as sandbox:
             line = "echo $(tty) $(stty size < /dev/tty) $SECRET"
             said = finish(sandbox, "sh", "-c", line, terminal=size, env=env)[0]
         assert said.split() == ["/dev/pts/0", *map(str, size), *env.values()]
 
 
 @pytest.mark.parametrize(("children", "fits"), [(3, True), (4, False)])
-def test_a_cast_may_run_as_many_processes_as_any_other(engine, on_demand, children, fits):
+def test_it_may_run_as_many_processes_as_any_other(engine, on_demand, children, fits):
     spec = Spec(View(), Limits(processes=4))
-    for sandbox in (on_demand.open(spec), cast(engine, spec)):
+    for sandbox in (on_demand.open(spec), ahead(engine, spec)):
         with sandbox:
             ended = finish(sandbox, "sh", "-c", f"{'sleep 60 & ' * children} exit 0")[1]
         assert (ended.exit_code == 0) == fits
 
 
-def test_the_death_of_a_mould_ends_its_guest_and_no_later_one(engine):
+def test_the_death_of_an_init_ends_its_guest_and_no_later_one(engine):
     spec, sleeper = Spec(View()), Sleeper()
-    with cast(engine, spec) as sandbox:
+    with ahead(engine, spec) as sandbox:
         process = sandbox.spawn(Command(("sh", "-c", f"setsid {sleeper.shell} & wait"), timeout=60))
         eventually(sleeper.count)
         linux.pidfd_send_signal(sandbox._shell.handles[0], signal.SIGKILL)
         assert process.wait().outcome is Outcome.FAILED
     assert sleeper.count() == 0
-    with cast(engine, spec) as sandbox:
-        mould = os.dup(sandbox._shell.handles[0])
-        finish(sandbox, "true")
-    linux.pidfd_send_signal(mould, signal.SIGKILL)
-    assert readable(mould, 20)
-    os.close(mould)
+    ahead(engine, spec).close()
+    (stocked := Stocked(engine, spec)).settle()
+    waiting = stocked.stock()[0]
+    waiting.await_sealed()
+    linux.pidfd_send_signal(waiting.handles[0], signal.SIGKILL)
+    assert readable(waiting.handles[0], 20)
     for _ in range(6):
         with engine.open(spec) as sandbox:
             assert finish(sandbox, "echo", "ok")[0] == "ok\n"
+
+
+def share_memory(one, other):
+    return linux.checked(linux.libc.syscall(KCMP, one, other, KCMP_VM, 0, 0)) == 0
+
+
+def host_pid(pidfd):
+    return int(Path(f"/proc/self/fdinfo/{pidfd}").read_text().partition("\nPid:")[2].split()[0])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="init is not dumpable, so only root can inspect it")
+@pytest.mark.parametrize("opened", [ahead, Engine.open], ids=["ahead", "on_demand"])
+def test_an_init_shares_its_memory_with_no_other_process(opened):
+    with closing(Engine()) as engine, opened(engine, Spec(View())) as sandbox:
+        # The control: threads do share theirs.
+        thread = next(each for each in threading.enumerate() if each.name == "oxios-pool")
+        assert share_memory(os.getpid(), thread.native_id)
+        process = sandbox.spawn(Command(("sh", "-c", "echo; read line"), timeout=60))
+        next(process.output())
+        init = psutil.Process(host_pid(sandbox._shell.handles[0]))
+        assert re.search(r"^NSpid:.*\t1$", Path(f"/proc/{init.pid}/status").read_text(), re.M)
+        # Memory is shared only by descent, so these are all that could share it.
+        shared = {}
+        for other in (psutil.Process(), *psutil.Process().children(recursive=True)):
+            with suppress(ProcessLookupError):
+                shared[other.pid] = share_memory(init.pid, other.pid)
+        assert {init.ppid(), init.children()[0].pid} <= shared.keys()
+        assert [pid for pid in shared if shared[pid]] == [init.pid]
+        process.close_stdin()
+        process.wait()
