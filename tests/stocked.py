@@ -3,7 +3,6 @@
 import threading
 
 from harness import eventually
-from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command
 
 
@@ -15,20 +14,20 @@ class Stocked:
         self.pool = engine._pool(engine.host, "process")
 
     def run(self, line):
-        """The output, and the shell that it ran in."""
+        """The output, and the init that it ran in."""
         with self.engine.open(self.spec) as sandbox:
             process = sandbox.spawn(Command(("sh", "-c", line), timeout=60))
             output = b"".join(data for stream, data in process.output() if stream == 1)
             self.exit = process.wait()
-            return output, sandbox._shell
+            return output, sandbox._init
 
     def stock(self):
         stocks = list(self.pool._stocks.values())
-        return list(stocks[-1].shells) if stocks else []
+        return list(stocks[-1].inits) if stocks else []
 
     def settle(self):
         """Waits until the pool has done what it has been asked so far."""
-        self.pool._chores.put((done := threading.Event()).set)
+        self.pool._tasks.put((done := threading.Event()).set)
         assert done.wait(60)
 
     def waiting(self):
@@ -36,5 +35,5 @@ class Stocked:
             self.run("true")
         self.settle()
         assert len(self.stock()) >= 2
-        eventually(lambda: all(s.handles or readable(s.control.fileno(), 0) for s in self.stock()))
+        eventually(lambda: all(init.has_answered() for init in self.stock()))
         return self.stock()

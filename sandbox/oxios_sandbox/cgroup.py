@@ -14,19 +14,14 @@ LEAF = "oxios-kernel"
 
 
 def read(path: str) -> str:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(fd, 1 << 16).decode()
-    finally:
-        os.close(fd)
+    with open(path) as file:
+        return file.read()
 
 
 def write(path: str, value: object) -> None:
-    fd = os.open(path, os.O_WRONLY)
-    try:
-        os.write(fd, str(value).encode())
-    finally:
-        os.close(fd)
+    """Never creates the file, so that one which this Linux lacks is FileNotFoundError."""
+    with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
+        file.write(str(value).encode())
 
 
 def of_process(pid: int | str = "self") -> dict[str, str]:

@@ -1,4 +1,9 @@
-"""Makes sandboxes, with the strongest isolation that this host proves to have."""
+"""Makes sandboxes, with the strongest isolation that this host proves to have.
+
+Start reading at `Engine.open`. It turns a spec into a plan (plan.py), takes an init that is sealed
+with that plan (pool.py, launcher.py), and returns a sandbox (sandbox.py), which spawns each command
+as a process (process.py). What runs on the other side is in inside/, from launcher.py and init.py.
+"""
 
 from __future__ import annotations
 
@@ -11,20 +16,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from oxios_sandbox import cgroup, heaps, layout, linux, overlay_support, placement, plan, seccomp
+from oxios_sandbox import cgroup, landlock_plan, layout, linux, overlay_support, placement, seccomp
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
-from oxios_sandbox.launcher import Launcher
-from oxios_sandbox.limits import CpuAllowance, Meter
-from oxios_sandbox.monitor import Monitor
+from oxios_sandbox.launcher import Launcher, OnWait
+from oxios_sandbox.limits import CpuAllowance, Meter, Monitor, heap_variables
 from oxios_sandbox.placement import Placement
-from oxios_sandbox.planner import Planner
+from oxios_sandbox.plan import FULL_TIER_REMEDY, Planner
 from oxios_sandbox.pool import Pool
 from oxios_sandbox.result import Isolation
-from oxios_sandbox.sandbox import Sandbox
-from oxios_sandbox.shell import Late
+from oxios_sandbox.sandbox import Reconciler, Sandbox
 from oxios_sandbox.spec import Command, Spec, View
-from oxios_sandbox.upkeep import Upkeep
 from oxios_sandbox.wire import Message
 
 
@@ -69,7 +71,7 @@ def _settings(host: Host, engine: str) -> Message:
         "known": seccomp.known(namespaces=full),
         "sealed": seccomp.sealed() if full else seccomp.sealed_without_namespaces(abi),
         "guarded": seccomp.guarded() if full else "",
-        "lone": seccomp.lone() if full and engine == "wasm" else "",
+        "single_process": seccomp.single_process() if full and engine == "wasm" else "",
     }
 
 
@@ -117,16 +119,16 @@ class Engine:
         A wait for a stalled launcher ends after `timeout`, or when `check` raises.
         """
 
-        def late(waited: float) -> None:
+        def on_wait(waited: float) -> None:
             check()
-            self._pool(self.host, engine).launcher.hurry(waited, timeout)
+            self._pool(self.host, engine).launcher.check_stalled(waited, timeout)
 
         try:
-            return self._open(self.host, spec, late, engine, shared, allowance)
+            return self._open(self.host, spec, on_wait, engine, shared, allowance)
         except Lost:
             # The launcher died, and its warm sandboxes with it.
             self._pool(self.host, engine).drop_all()
-            return self._open(self.host, spec, late, engine, shared, allowance)
+            return self._open(self.host, spec, on_wait, engine, shared, allowance)
 
     def preload(self, path: str, *, metered: bool) -> None:
         """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
@@ -142,48 +144,46 @@ class Engine:
         self,
         host: Host,
         spec: Spec | Callable[[str], Spec],
-        late: Late,
+        on_wait: OnWait,
         engine: str = "process",
         shared: bool = False,
         allowance: CpuAllowance | None = None,
     ) -> Sandbox:
-        pool = self._pools.get(engine) or self._pool(host, engine)
+        pool, system = self._pools.get(engine) or self._pool(host, engine), self._planner.system
         # With no mounts, the plan depends on which sandbox it is for.
-        shell = None if host.tier == "full" else pool.take_bare()
+        init = None if host.tier == "full" else pool.take_bare()
         try:
             if not isinstance(spec, Spec):
-                spec = spec(f"{shell.scratch}/home" if shell else layout.HOME)
-            if shell:
-                recipe = self._planner.without_namespaces(spec, shell.scratch, shared=shared)
+                spec = spec(f"{init.scratch}/home" if init else layout.HOME)
+            if init:
+                plan = landlock_plan.without_namespaces(spec, system, init.scratch)
             else:
-                recipe = self._planner.with_namespaces(spec, shared=shared)
-            if recipe.key and (sealed := pool.take_sealed(recipe, late)):
-                shell = sealed
+                plan = self._planner.plan(spec, persistent=shared)
+            if plan.key and (sealed := pool.take_sealed(plan, on_wait)):
+                init = sealed
             else:
-                shell = shell or pool.take_bare()
-                shell.tell(recipe.sealing)
-                shell.await_sealed(late)
-            upkeep = Upkeep(pool.launcher, shell, spec, self._planner.system, recipe.plan)
-            meter = Meter(shell, spec.limits, allowance, swap_counted=host.swap_counted)
+                init = init or pool.take_bare()
+                init.seal(plan, persistent=shared)
+                init.await_sealed(on_wait)
+            reconciler = Reconciler(pool.launcher, init, spec, system, plan, persistent=shared)
+            meter = Meter(init, spec.limits, allowance, swap_counted=host.swap_counted)
         except BaseException as error:
-            if shell:
-                pool.retire(shell)
+            if init:
+                pool.retire(init)
             if isinstance(spec, Spec) and spec.overlays and type(error) is SandboxError:
                 raise overlay_support.refusal(spec.overlays[0].upper) or error from None
             raise
-        isolation = host.isolations[engine]
         # The JVM does not always believe the files that stand in for a cgroup, as in Docker.
         shown = host.tier == "full" and "memory" in host.cgroups
-        if engine == "process" and (sizes := heaps.variables(spec.limits, cgroup_shown=shown)):
+        if engine == "process" and (sizes := heap_variables(spec.limits, cgroup_shown=shown)):
             spec = replace(spec, env={**sizes, **spec.env})
-        sandbox = Sandbox(shell, spec, recipe.plan, isolation, upkeep, meter, shared=shared)
 
         def retire() -> None:
             self._monitor.remove(sandbox.check)
-            pool.retire(shell, recipe)
+            pool.retire(init, plan)
 
-        sandbox.on_close = retire
-        sandbox.on_spawn = shell.get_ready if shared else partial(pool.get_ready, recipe)
+        isolation = host.isolations[engine]
+        sandbox = Sandbox(init, spec, plan, isolation, reconciler, meter, retire, shared=shared)
         self._monitor.add(sandbox.check)
         return sandbox
 
@@ -222,13 +222,15 @@ class Engine:
                         pool.close()
         raise Unenforceable(
             f"no sandbox can be made here: {failures['full']}; {failures['landlock']}",
-            plan.FULL_TIER_REMEDY,
+            FULL_TIER_REMEDY,
         )
 
     def _try(self, host: Host) -> Host:
         """Runs a command, and adds the cgroups that the launcher was given."""
         launcher = self._pool(host, "process").launcher
-        with self._open(host, Spec(View()), partial(launcher.hurry, timeout=None)) as sandbox:
+        with self._open(
+            host, Spec(View()), partial(launcher.check_stalled, timeout=None)
+        ) as sandbox:
             ended = sandbox.spawn(Command(("true",), timeout=30)).wait()
         if ended.exit_code:
             raise SandboxError(ended.message or f"true exited with {ended.exit_code}")

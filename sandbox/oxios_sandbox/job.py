@@ -109,7 +109,7 @@ class Job(Process):
         with ours:
             with theirs:
                 self._connect_pipes(request, [theirs.fileno(), *extra])
-            reply, fds = wire.next_reply(ours)
+            reply, fds = wire.receive_reply(ours)
             if reply and fds:
                 os.set_blocking(fds[0], False)
                 self._outputs[fds[0]] = TERMINAL

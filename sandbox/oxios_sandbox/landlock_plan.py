@@ -18,10 +18,10 @@ from typing import Any
 from oxios_policies.patterns import components, within, within_any
 from oxios_sandbox import layout, userns
 from oxios_sandbox.errors import Unenforceable
-from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git import pointers
 from oxios_sandbox.masks import Masks, outermost
-from oxios_sandbox.plan import Plan, caches, home_files, survey
+from oxios_sandbox.plan import Plan, caches, home_files, init_settings, survey
+from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.spec import Spec
 from oxios_sandbox.spelling import ignores_case
 from oxios_sandbox.wire import Message
@@ -40,23 +40,21 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
         raise _needs_full_tier("grant the network")
     if spec.overlays:
         raise _needs_full_tier("stage changes")
-    evidence = Evidence()
-    roots, found = survey(spec, system, evidence)
+    reads = ReadSet()
+    roots, found = survey(spec, system, reads)
     if within_any(scratch, roots):
         raise _needs_full_tier(
             f"grant {posixpath.dirname(scratch)}, which holds other sandboxes' files",
             "give oxios a TMPDIR outside the grant",
         )
     home = f"{scratch}/home"
-    linked = caches(spec.view, evidence)
+    linked = caches(spec.view, reads)
     # Caches are read-only here, and uv does not start with one that it cannot write.
     linked.pop(".cache/uv", None)
     operations: list[tuple[Any, ...]] = list(home_files(spec, found, home, linked))
     rules, extra = _confinement(spec, system, scratch, roots, found)
-    assets = dict(spec.assets)
-    return Plan(
-        operations, rules, found, roots, home, f"{scratch}/tmp", assets, evidence, extra=extra
-    )
+    assets, settings = dict(spec.assets), init_settings(spec) | extra
+    return Plan(operations, rules, found, roots, home, f"{scratch}/tmp", assets, reads, settings)
 
 
 def amend(

@@ -1,5 +1,6 @@
 """What every sandbox contains, whatever its grant."""
 
+import glob
 import os
 from functools import cache
 
@@ -74,18 +75,5 @@ def system_version() -> list[int]:
 
 def system_paths() -> list[str]:
     """The parts of the host that every guest may read, as far as they exist."""
-    named = (found for path in _BY_NAME for found in _matching(path))
+    named = (found for path in _BY_NAME for found in sorted(glob.glob(path)))
     return [path for path in dict.fromkeys([*SYSTEM, *named]) if os.path.exists(path)]
-
-
-def _matching(path: str) -> list[str]:
-    """Without glob, which would load re into the launcher that every sandbox is forked from."""
-    before, star, after = path.partition("*")
-    if not star:
-        return [path]
-    folder, start = os.path.split(before)
-    end, slash, beneath = after.partition("/")
-    names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
-    return [
-        f"{folder}/{n}{slash}{beneath}" for n in names if n.startswith(start) and n.endswith(end)
-    ]

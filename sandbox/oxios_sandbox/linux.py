@@ -64,7 +64,6 @@ libc.syscall.restype = ctypes.c_long
 # A pointer is as wide as a register, and ctypes makes one from a number, bytes or None.
 libc.syscall.argtypes = (ctypes.c_void_p,) * 6
 libc.prctl.argtypes = (ctypes.c_void_p,) * 5
-_UNUSED = (None,) * 5
 
 
 def checked(result: int, path: str | None = None) -> int:
@@ -75,8 +74,7 @@ def checked(result: int, path: str | None = None) -> int:
 
 
 def syscall(name: str, *args: int | bytes | None, path: str | None = None) -> int:
-    result: int = libc.syscall(NUMBER[name], *args, *_UNUSED[len(args) :])
-    return result if result >= 0 else checked(result, path)
+    return checked(libc.syscall(NUMBER[name], *args, *[None] * (5 - len(args))), path)
 
 
 def prctl(option: int, value: int | bytes) -> None:
@@ -112,5 +110,4 @@ def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int =
         resolve |= RESOLVE_BENEATH
     how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode, resolve)
     start = AT_FDCWD if beneath is None else beneath
-    fd: int = libc.syscall(NUMBER["openat2"], start, os.fsencode(path), how, 24, None)
-    return fd if fd >= 0 else checked(fd, path)
+    return syscall("openat2", start, os.fsencode(path), how, len(how), path=path)

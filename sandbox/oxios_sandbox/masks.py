@@ -17,10 +17,10 @@ from functools import partial
 from oxios_policies.patterns import Pattern, States, components, within, within_any
 from oxios_sandbox import layout
 from oxios_sandbox.errors import BadInput, Changed
-from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.links import MAX_LINKS
 from oxios_sandbox.linux import open_exact
+from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.spec import View
 
 # With room for the longest name, and for what goes before a path while it is mounted on.
@@ -49,18 +49,18 @@ def outermost(paths: Sequence[str]) -> list[str]:
     return kept
 
 
-def find(view: View, visible: Sequence[str], evidence: Evidence) -> Masks:
+def find(view: View, visible: Sequence[str], reads: ReadSet) -> Masks:
     """`visible` is every folder of the host that the guest will see."""
     links: list[str] = []
-    if repositories := evidence.ask(partial(_repositories, view), "") if view.write else None:
+    if repositories := reads.read(partial(_repositories, view), "") if view.write else None:
         view = replace(view, protect=(*view.protect, *repositories.patterns))
 
     def matches(patterns: Sequence[Pattern], roots: Sequence[str]) -> list[str]:
-        return [p for each in patterns for p in _matches(each, roots, links, view, evidence)]
+        return [p for each in patterns for p in _matches(each, roots, links, view, reads)]
 
     hidden = outermost(matches(view.hide, visible))
     found = [path for path in matches(view.protect, view.write) if not within_any(path, hidden)]
-    links += filter(evidence.is_link, found)
+    links += filter(reads.is_link, found)
     protected = outermost([path for path in found if path not in links])
     pinned = set(links)
     for path in (*hidden, *protected, *links, *(repositories.entered if repositories else ())):
@@ -69,7 +69,7 @@ def find(view: View, visible: Sequence[str], evidence: Evidence) -> Masks:
     movable = (p for p in pinned if within_any(p, view.write) and p not in view.write)
     movable = (path for path in movable if not within_any(path, hidden))
     literal = (each.base for each in view.protect if not each.parts and each.base not in found)
-    absent = (p for p in literal if _is_open_place(p, view, (*hidden, *protected), evidence))
+    absent = (p for p in literal if _is_open_place(p, view, (*hidden, *protected), reads))
     pins = tuple(sorted(movable, reverse=True))
     return Masks(tuple(hidden), tuple(protected), pins, tuple(absent), repositories)
 
@@ -78,24 +78,24 @@ def _repositories(view: View, _: str) -> Survey | None:
     return survey(view)
 
 
-def _is_open_place(path: str, view: View, masked: Sequence[str], evidence: Evidence) -> bool:
+def _is_open_place(path: str, view: View, masked: Sequence[str], reads: ReadSet) -> bool:
     above = posixpath.dirname(path)
     if not within_any(above, view.write) or within_any(above, masked):
         return False
-    if (error := evidence.error(above)) == errno.ELOOP:
-        return evidence.ask(os.path.isdir, above) and not evidence.ask(os.path.lexists, path)
-    return not error and evidence.status(path) in (errno.ENOENT, errno.EACCES)
+    if (error := reads.error(above)) == errno.ELOOP:
+        return reads.read(os.path.isdir, above) and not reads.read(os.path.lexists, path)
+    return not error and reads.status(path) in (errno.ENOENT, errno.EACCES)
 
 
 def _matches(
-    pattern: Pattern, roots: Sequence[str], links: list[str], view: View, evidence: Evidence
+    pattern: Pattern, roots: Sequence[str], links: list[str], view: View, reads: ReadSet
 ) -> Iterator[str]:
-    base, state, passed = _locate(pattern.base, evidence)
+    base, state, passed = _locate(pattern.base, reads)
     links += passed
     if pattern in view.hide and _is_misleading(passed, base, view):
         return
     if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
-        state = _make_folder(base, view, evidence)
+        state = _make_folder(base, view, reads)
     # A file where a folder was expected (.git, in a linked worktree) says where that folder is.
     if state == "missing" or (state == "file" and pattern not in view.protect):
         return
@@ -103,7 +103,7 @@ def _matches(
     inside = within_any(base, roots)
     for start in [base] if inside else outermost([r for r in roots if r.startswith(base)]):
         if states := located.walk(start):
-            yield from _search(located, start, states, evidence)
+            yield from _search(located, start, states, reads)
 
 
 def _is_misleading(links: list[str], target: str, view: View) -> bool:
@@ -116,22 +116,22 @@ def _is_misleading(links: list[str], target: str, view: View) -> bool:
     return not within_any(target, granted) and not any(within(root, target) for root in granted)
 
 
-def _locate(path: str, evidence: Evidence) -> tuple[str, str, list[str]]:
+def _locate(path: str, reads: ReadSet) -> tuple[str, str, list[str]]:
     """Where a path leads, how the walk ended (found, missing, file, closed), and its links."""
-    if (error := evidence.error(path)) in (0, errno.ENOENT):
+    if (error := reads.error(path)) in (0, errno.ENOENT):
         return path, "missing" if error else "found", []
     here, pending = "/", components(path)[::-1]
     links: list[str] = []
     while pending and len(links) <= MAX_LINKS:
         step = posixpath.normpath(posixpath.join(here, pending.pop()))
-        status = evidence.status(step)
+        status = reads.status(step)
         if status == errno.ENOENT:
             return posixpath.join(step, *pending[::-1]), "missing", links
         if isinstance(status, int):
             return here, "file" if status == errno.ENOTDIR else "closed", links
-        if evidence.is_link(step):
+        if reads.is_link(step):
             links.append(step)
-            if not (target := evidence.ask(_target, step)):
+            if not (target := reads.read(_target, step)):
                 raise Changed(f"{step} was replaced while the sandbox was being made")
             pending += components(target)[::-1]
             step = "/" if target.startswith("/") else here
@@ -146,16 +146,16 @@ def _target(link: str) -> str:
         return ""
 
 
-def _make_folder(path: str, view: View, evidence: Evidence) -> str:
+def _make_folder(path: str, view: View, reads: ReadSet) -> str:
     """Only what exists can be mounted on. An empty folder is something that git does not show."""
     above, name = posixpath.split(path)
     masks = (*view.hide, *view.protect)
     if not within_any(above, view.write) or any(mask.covers(above) for mask in masks):
         return "missing"
-    if evidence.error(above):
+    if reads.error(above):
         return "missing"
-    # The evidence says that it is missing, and would hold again if it were removed.
-    evidence.spoil()
+    # The read set says that it is missing, and would hold again if it were removed.
+    reads.invalidate()
     try:
         parent = open_exact(above, os.O_PATH | os.O_DIRECTORY)
     except OSError:
@@ -167,7 +167,7 @@ def _make_folder(path: str, view: View, evidence: Evidence) -> str:
     return "found"
 
 
-def _search(pattern: Pattern, start: str, states: States, evidence: Evidence) -> Iterator[str]:
+def _search(pattern: Pattern, start: str, states: States, reads: ReadSet) -> Iterator[str]:
     pending = [(start, states)]
     while pending:
         path, states = pending.pop()
@@ -180,7 +180,7 @@ def _search(pattern: Pattern, start: str, states: States, evidence: Evidence) ->
                 " too deeply to mask",
                 "remove them, or anchor the pattern",
             )
-        if (entries := evidence.ask(_entries, path)) is None:
+        if (entries := reads.read(_entries, path)) is None:
             yield path
             continue
         for name, is_folder in entries:

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
 from oxios_sandbox import layout, masks
 from oxios_sandbox.errors import BadInput, Missing, Unenforceable
-from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git import copies as git_copies
 from oxios_sandbox.git import home as git_home
 from oxios_sandbox.git.copies import Copy
 from oxios_sandbox.git.tracked import may_be_tracked
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
+from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.spec import Spec, View
 from oxios_sandbox.spelling import evades_mounts
+from oxios_sandbox.wire import Message
 
 FULL_TIER_REMEDY = "allow user namespaces (oxios doctor says how)"
 _OURS = ("/proc", "/dev", layout.PRIVATE)
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _NEEDED = ("/bin", "/lib", "/usr", "/usr/bin", "/usr/lib")
+_MAX_CACHED = 128
+# Each pin is held open by the kernel while a sandbox waits.
+_MAX_PINS = 32
 
 
 @dataclass(frozen=True)
@@ -38,30 +44,79 @@ class Plan:
     home: str
     tmp: str
     assets: dict[str, str]
-    evidence: Evidence
+    reads: ReadSet
+    # Whatever else init is told.
+    settings: Message
     # The host's path behind each mount that the guest can see, by the guest's path.
     sources: dict[str, str] = field(default_factory=dict)
     # Operations that cover a granted path with scratch space, after its masks and its rule.
     last: list[tuple[Any, ...]] = field(default_factory=list)
-    # Whatever else the tier's init is told.
-    extra: dict[str, Any] = field(default_factory=dict)
     copies: Sequence[Copy] = ()
-    # Whether it is for a sandbox that runs many commands.
-    persistent: bool = False
+    # Sandboxes with the same key can stand in for each other. Empty if none can be sealed ahead.
+    key: str = ""
+
+    @property
+    def request(self) -> Message:
+        """All that init is told."""
+        return dict(self.settings, operations=self.operations, rules=self.rules, last=self.last)
 
 
-def caches(view: View, evidence: Evidence) -> dict[str, str]:
+class Planner:
+    """Plans with namespaces, and plans a spec again only when what was read for it has changed."""
+
+    def __init__(self) -> None:
+        self.system = [os.path.realpath(path) for path in layout.system_paths()]
+        self._lock = threading.Lock()
+        self._cache: dict[Hashable, Plan] = {}
+
+    def plan(self, spec: Spec, *, persistent: bool) -> Plan:
+        if persistent or spec.listeners or spec.overlays:
+            return with_namespaces(spec, self.system)
+        inputs = (spec.view, spec.limits, spec.assets, spec.hosts, *spec.home_files.items())
+        if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
+            return plan
+        plan = with_namespaces(spec, self.system)
+        plan = replace(plan, key=_key(plan))
+        with self._lock:
+            self._cache[inputs] = plan
+            if len(self._cache) > _MAX_CACHED:
+                del self._cache[next(iter(self._cache))]
+        return plan
+
+
+def _key(plan: Plan) -> str:
+    """Names all that init is told, and the very files that it will mount."""
+    if len(plan.masks.pinned) > _MAX_PINS:
+        return ""
+    held = (*plan.sources.values(), *plan.masks.pinned, *(last[1] for last in plan.last))
+    held += tuple(f"{c.folder}/{name}" for c in plan.copies for name, _ in c.shared)
+    # A sandbox has its own copy of each submodule's `.git` file.
+    pointers = plan.masks.repositories and sorted(plan.masks.repositories.pointers.items())
+    return json.dumps([plan.request, [*map(plan.reads.status, held)], pointers])
+
+
+def init_settings(spec: Spec) -> Message:
+    """What init is told in either tier."""
+    return {
+        "listeners": spec.listeners,
+        "processes": spec.limits.processes + 1,
+        "assets": spec.assets,
+        "memory_bytes": spec.limits.memory_bytes,
+    }
+
+
+def caches(view: View, reads: ReadSet) -> dict[str, str]:
     """Those that the token still holds, and that have not been cleared away since it was minted."""
     held = ((name, path) for name, path in view.caches if within_any(path, view.toolchains))
-    return {name: path for name, path in held if not evidence.error(path)}
+    return {name: path for name, path in held if not reads.error(path)}
 
 
-def _roots(view: View, evidence: Evidence) -> dict[str, bool]:
+def _roots(view: View, reads: ReadSet) -> dict[str, bool]:
     """Outer ones first. One is left out if an outer one already gives as much."""
-    write = outermost(_spread(view.write, evidence))
+    write = outermost(_spread(view.write, reads))
     # Most were found, not asked for, and one that has been uninstalled should not stop the rest.
-    toolchains = [path for path in view.toolchains if evidence.error(path) not in _GONE]
-    read = outermost(_spread([*view.read, *toolchains], evidence))
+    toolchains = [path for path in view.toolchains if reads.error(path) not in _GONE]
+    read = outermost(_spread([*view.read, *toolchains], reads))
     roots = dict.fromkeys((p for p in read if not within_any(p, write)), False)
     roots.update(dict.fromkeys(write, True))
     for path, writable in roots.items():
@@ -69,20 +124,20 @@ def _roots(view: View, evidence: Evidence) -> dict[str, bool]:
             raise BadInput(f"{path} cannot be granted: each sandbox has its own")
         if writable and within(path, "/sys"):
             raise BadInput(f"{path} cannot be granted for writing")
-        _check_exists(path, evidence)
+        _check_exists(path, reads)
     return dict(sorted(roots.items(), key=lambda root: components(root[0])))
 
 
-def _spread(paths: Sequence[str], evidence: Evidence) -> list[str]:
+def _spread(paths: Sequence[str], reads: ReadSet) -> list[str]:
     """The root cannot be mounted over the sandbox's own, so its entries stand in for it."""
     if "/" not in paths:
         return list(paths)
-    top = (f"/{name}" for name in evidence.ask(os.listdir, "/"))
-    return [path for path in top if path not in (*_OURS, "/sys") and not evidence.is_link(path)]
+    top = (f"/{name}" for name in reads.read(os.listdir, "/"))
+    return [path for path in top if path not in (*_OURS, "/sys") and not reads.is_link(path)]
 
 
-def _check_exists(path: str, evidence: Evidence) -> None:
-    error = evidence.error(path)
+def _check_exists(path: str, reads: ReadSet) -> None:
+    error = reads.error(path)
     if error == errno.ELOOP:
         raise granted_link(path)
     if error in (errno.ENOENT, errno.ENOTDIR):
@@ -91,9 +146,9 @@ def _check_exists(path: str, evidence: Evidence) -> None:
         raise BadInput(f"the granted path {path} cannot be opened: {os.strerror(error)}")
 
 
-def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[str, bool], Masks]:
-    roots = _roots(spec.view, evidence)
-    found = masks.find(spec.view, (*roots, *system), evidence)
+def survey(spec: Spec, system: Sequence[str], reads: ReadSet) -> tuple[dict[str, bool], Masks]:
+    roots = _roots(spec.view, reads)
+    found = masks.find(spec.view, (*roots, *system), reads)
     found = Masks(
         tuple(p for p in found.hidden if within_any(p, (*roots, *system))),
         tuple(p for p in found.protected if within_any(p, roots)),
@@ -101,7 +156,7 @@ def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[
         # A staged run changes nothing here, and its commit is checked.
         () if spec.overlays else found.absent,
         found.repositories,
-        frozenset(path for path in found.hidden if evidence.ask(may_be_tracked, path)),
+        frozenset(path for path in found.hidden if reads.read(may_be_tracked, path)),
     )
     if needed := [path for path in found.hidden if path in _NEEDED]:
         raise BadInput(
@@ -110,7 +165,7 @@ def survey(spec: Spec, system: Sequence[str], evidence: Evidence) -> tuple[dict[
         )
     for path in (*found.hidden, *found.protected):
         # The answer goes with the file system, which the status names.
-        evidence.status(path)
+        reads.status(path)
         if path not in roots and evades_mounts(path):
             raise Unenforceable(
                 f"cannot mask {path}: its file system also finds it under other spellings",
@@ -151,8 +206,8 @@ def _etc_files(spec: Spec) -> dict[str, str]:
 
 
 def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
-    evidence = Evidence()
-    roots, found = survey(spec, system, evidence)
+    reads = ReadSet()
+    roots, found = survey(spec, system, reads)
     view = spec.view
     aliases = [
         (spelling, real)
@@ -175,8 +230,8 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         if within(path, "/tmp") and len(components(path)) > 2
     }
     assets = {name: f"{layout.ASSETS}/{name}" for name, _ in spec.assets}
-    linked = caches(view, evidence)
-    copies = [] if spec.overlays else git_copies.plan(found, evidence)
+    linked = caches(view, reads)
+    copies = [] if spec.overlays else git_copies.plan(found, reads)
     found = git_copies.masks_left(found, copies)
     last, early = _last(spec, roots, found, list(linked.values()), copies)
     found = without_layered(found, last)
@@ -201,8 +256,10 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     sources |= {assets[name]: path for name, path in spec.assets}
     for operation in last:
         sources.pop(operation[1], None)
-    steps = Plan(operations, rules, found, roots, layout.HOME, tmp, assets, evidence, sources, last)
-    return replace(steps, copies=copies)
+    home, settings = layout.HOME, init_settings(spec)
+    return Plan(
+        operations, rules, found, roots, home, tmp, assets, reads, settings, sources, last, copies
+    )
 
 
 def _last(
@@ -228,7 +285,7 @@ def _last(
 
 
 def without_layered(found: Masks, last: Sequence[tuple[Any, ...]]) -> Masks:
-    """What has a layer looks writable, which the upkeep must not take for a lost mask."""
+    """What has a layer looks writable, which the reconciler must not take for a lost mask."""
     layered = {operation[1] for operation in last if operation[0] == "put a layer on"}
     return replace(found, protected=tuple(p for p in found.protected if p not in layered))
 

@@ -1,8 +1,8 @@
 """Sandboxes made ahead of need. Each is used once, and only if it is as good as a new one.
 
-A bare one has its namespaces and the system's folders. Once a recipe has been used twice, a stock
-is sealed with it ahead. Both sorts grow in number whenever a call finds too few, and shrink when
-some go unused.
+A bare one has its namespaces and the system's folders. Once a plan has been used twice, a stock is
+sealed with it ahead. Both sorts grow in number whenever a call finds too few, and shrink when some
+go unused.
 """
 
 from __future__ import annotations
@@ -21,12 +21,11 @@ from functools import partial
 
 from oxios_sandbox import layout
 from oxios_sandbox.errors import SandboxError
-from oxios_sandbox.launcher import Launcher, Stalled
-from oxios_sandbox.planner import Recipe
-from oxios_sandbox.shell import Late, Shell
+from oxios_sandbox.launcher import InitHandle, Launcher, OnWait, Stalled
+from oxios_sandbox.plan import Plan
 
 _MAX_SEALED = 16
-_MAX_RECIPES = 16
+_MAX_PLANS = 16
 _MAX_BARE = 8
 # With this many on their way, a call that waits is short of CPU and not of sandboxes.
 _ENOUGH_UNDER_WAY = 4
@@ -39,7 +38,9 @@ _DELAY_SECONDS = 0.002
 
 @dataclass
 class _Stock:
-    shells: deque[Shell] = field(default_factory=deque)
+    """The sandboxes that are sealed with one plan."""
+
+    inits: deque[InitHandle] = field(default_factory=deque)
     # The fewest that were waiting since the last trim.
     least: int = 0
     uses: int = 0
@@ -53,63 +54,56 @@ class Pool:
         self.launcher = launcher
         self._warm = warm
         self._lock = threading.Lock()
-        self._bare: deque[Shell] = deque()
+        self._bare: deque[InitHandle] = deque()
         # How many bare ones to keep, and when a call last found none.
         self._bare_wanted, self._short_at = min(warm, 1), 0.0
-        # By recipe's key, the one used longest ago first.
+        # By plan's key, the one used longest ago first.
         self._stocks: dict[str, _Stock] = {}
-        self._chores: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         # Linux signals here when anything is mounted or unmounted.
         self._mountinfo = os.open("/proc/self/mountinfo", os.O_RDONLY)
         self._mounts = select.poll()
         self._mounts.register(self._mountinfo, select.POLLPRI)
         self._system_version = layout.system_version()
-        self._era = 0
-        self._keeper = threading.Thread(target=self._keep, name="oxios-pool", daemon=True)
-        self._keeper.start()
+        self._generation = 0
+        self._thread = threading.Thread(target=self._run, name="oxios-pool", daemon=True)
+        self._thread.start()
 
-    def take_bare(self) -> Shell:
+    def take_bare(self) -> InitHandle:
         with self._lock:
             self._drop_stale()
             if self._bare:
                 return self._bare.popleft()
             self._bare_wanted = min(self._bare_wanted + 1, _MAX_BARE if self._warm else 0)
             self._short_at = time.monotonic()
-            return self.launcher.order()
+            return self.launcher.fork()
 
-    def take_sealed(self, recipe: Recipe, late: Late) -> Shell | None:
+    def take_sealed(self, plan: Plan, on_wait: OnWait) -> InitHandle | None:
         """One that is ready for a command, if there is one."""
         while True:
             with self._lock:
                 self._drop_stale()
-                if not ((stock := self._stocks.get(recipe.key)) and stock.shells):
+                if not ((stock := self._stocks.get(plan.key)) and stock.inits):
                     return None
-                shell = stock.shells.popleft()
+                init = stock.inits.popleft()
                 stock.used_at = time.monotonic()
-                stock.least = min(stock.least, left := len(stock.shells))
+                stock.least = min(stock.least, left := len(stock.inits))
             try:
-                if not shell.await_sealed(late) and left + 1 < _ENOUGH_UNDER_WAY:
-                    self._chores.put(partial(self._stock_up, recipe))
-                if shell.is_current(recipe.plan):
-                    return shell
+                waited = not init.has_answered()
+                init.await_sealed(on_wait)
+                if waited and left + 1 < _ENOUGH_UNDER_WAY:
+                    self._tasks.put(partial(self._stock_up, plan))
+                if init.is_current(plan):
+                    return init
             except BaseException as error:
                 if isinstance(error, Stalled) or not isinstance(error, SandboxError):
-                    self.retire(shell)
+                    self.retire(init)
                     raise
-            self.retire(shell)
+            self.retire(init)
 
-    def get_ready(self, recipe: Recipe) -> None:
-        """For while a command starts, when its caller has nothing else to wait for."""
-        with self._lock:
-            if (stock := self._stocks.get(recipe.key)) and stock.shells:
-                try:
-                    stock.shells[0].get_ready()
-                except (SandboxError, OSError):
-                    self.retire(stock.shells.popleft())
-
-    def retire(self, shell: Shell, recipe: Recipe | None = None) -> None:
+    def retire(self, init: InitHandle, plan: Plan | None = None) -> None:
         """Ends a sandbox, and makes up the numbers. Does not wait."""
-        self._chores.put(partial(self._replace, shell, recipe))
+        self._tasks.put(partial(self._replace, init, plan))
 
     def drop_all(self) -> None:
         with self._lock:
@@ -117,8 +111,8 @@ class Pool:
 
     def close(self) -> None:
         self._warm = self._bare_wanted = 0
-        self._chores.put(None)
-        self._keeper.join()
+        self._tasks.put(None)
+        self._thread.join()
         self.drop_all()
         self.launcher.close()
         os.close(self._mountinfo)
@@ -131,26 +125,26 @@ class Pool:
 
     def _drop_all(self) -> None:
         # Those that are being sealed are as stale as the rest.
-        self._era += 1
-        for shells in (self._bare, *(stock.shells for stock in self._stocks.values())):
-            self._release(shells, len(shells))
+        self._generation += 1
+        for inits in (self._bare, *(stock.inits for stock in self._stocks.values())):
+            self._release(inits, len(inits))
 
-    def _release(self, shells: deque[Shell], count: int) -> None:
-        for _ in range(min(count, len(shells))):
-            self.launcher.release(shells.pop())
+    def _release(self, inits: deque[InitHandle], count: int) -> None:
+        for _ in range(min(count, len(inits))):
+            self.launcher.release(inits.pop())
 
-    def _keep(self) -> None:
+    def _run(self) -> None:
         trim_at: float | None = None
         while True:
             with suppress(queue.Empty):
                 wait = trim_at and max(trim_at - time.monotonic(), 0)
-                if not (chore := self._chores.get(timeout=wait)):
+                if not (task := self._tasks.get(timeout=wait)):
                     return
-                if self._chores.empty():
+                if self._tasks.empty():
                     time.sleep(_DELAY_SECONDS)
                 # A sandbox that cannot be made now is made, or fails aloud, when it is asked for.
                 with suppress(SandboxError, OSError):
-                    chore()
+                    task()
                 trim_at = min(trim_at or math.inf, time.monotonic() + _TRIM_SECONDS)
             if trim_at and time.monotonic() >= trim_at:
                 trim_at = self._trim()
@@ -161,11 +155,11 @@ class Pool:
             now, stocks, later = time.monotonic(), list(self._stocks.values()), []
             for stock in stocks:
                 end = math.inf if stock is stocks[-1] else stock.used_at + _KEEP_SECONDS
-                self._release(stock.shells, stock.least - self._warm if now < end else _MAX_SEALED)
-                stock.least = len(stock.shells)
+                self._release(stock.inits, stock.least - self._warm if now < end else _MAX_SEALED)
+                stock.least = len(stock.inits)
                 if stock.least > self._warm:
                     later.append(now + _TRIM_SECONDS)
-                elif stock.shells and end < math.inf:
+                elif stock.inits and end < math.inf:
                     later.append(end)
             if now >= self._short_at + _TRIM_SECONDS:
                 self._bare_wanted = min(self._bare_wanted, 1)
@@ -175,43 +169,61 @@ class Pool:
             self._make_room()
             return min(later, default=None)
 
-    def _replace(self, used: Shell, recipe: Recipe | None) -> None:
+    def _replace(self, used: InitHandle, plan: Plan | None) -> None:
         try:
-            if recipe and recipe.key:
-                self._stock_up(recipe)
+            if plan and plan.key:
+                self._stock_up(plan)
+                self._check_next(plan)
             with self._lock:
                 self._drop_stale()
                 while len(self._bare) < self._bare_wanted:
-                    self._bare.append(self.launcher.order())
+                    self._bare.append(self.launcher.fork())
         finally:
             self.launcher.release(used)
 
-    def _stock_up(self, recipe: Recipe) -> None:
+    def _stock_up(self, plan: Plan) -> None:
         with self._lock:
             self._drop_stale()
-            stock = self._stocks[recipe.key] = self._stocks.pop(recipe.key, _Stock())
+            stock = self._stocks[plan.key] = self._stocks.pop(plan.key, _Stock())
             stock.uses, stock.used_at = stock.uses + 1, time.monotonic()
-            era, missing = self._era, max(1, self._warm - len(stock.shells))
+            generation, missing = self._generation, max(1, self._warm - len(stock.inits))
             self._make_room()
         for _ in range(missing if self._warm and stock.uses > 1 else 0):
             # Without the lock, since it opens the workspace's files, which can hang.
-            shell = self._seal_one(recipe)
+            init = self._seal_one(plan)
             with self._lock:
-                stock.shells.append(shell)
-                self._release(stock.shells, int(era != self._era))
+                stock.inits.append(init)
+                self._release(stock.inits, int(generation != self._generation))
                 self._make_room()
 
-    def _seal_one(self, recipe: Recipe) -> Shell:
-        shell = self.launcher.order()
+    def _check_next(self, plan: Plan) -> None:
+        """The first check of a sandbox is the slowest, so the next call is spared it."""
+        with self._lock:
+            inits, generation = self._stocks[plan.key].inits, self._generation
+            if not (inits and inits[0].has_answered()):
+                return
+            init = inits.popleft()
+        current = False
+        with suppress(SandboxError, OSError):
+            init.await_sealed()
+            current = init.is_current(plan)
+        with self._lock:
+            if current and generation == self._generation:
+                inits.appendleft(init)
+            else:
+                self.launcher.release(init)
+
+    def _seal_one(self, plan: Plan) -> InitHandle:
+        init = self.launcher.fork()
         try:
-            shell.seal_ahead(recipe)
+            init.seal_ahead(plan)
         except OSError:
-            self.launcher.release(shell)
+            self.launcher.release(init)
             raise
-        return shell
+        return init
 
     def _make_room(self) -> None:
-        if len(self._stocks) > _MAX_RECIPES:
-            self._release(self._stocks.pop(next(iter(self._stocks))).shells, _MAX_SEALED)
+        if len(self._stocks) > _MAX_PLANS:
+            self._release(self._stocks.pop(next(iter(self._stocks))).inits, _MAX_SEALED)
         for stock in (stocks := list(self._stocks.values())):
-            self._release(stock.shells, sum(len(each.shells) for each in stocks) - _MAX_SEALED)
+            self._release(stock.inits, sum(len(each.inits) for each in stocks) - _MAX_SEALED)

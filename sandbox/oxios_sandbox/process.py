@@ -17,23 +17,20 @@ from contextlib import suppress
 from typing import Protocol
 
 from oxios_sandbox import wire
-from oxios_sandbox.limits import Breach
-from oxios_sandbox.pipes import Pipes
 from oxios_sandbox.result import Exit, Outcome
-from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command
-from oxios_sandbox.wire import Message
+from oxios_sandbox.wire import Message, readable
 
 STDOUT, STDERR = 1, 2
 _CHUNK = 1 << 18
+# Why the kernel ended a command or a sandbox.
+Cause = tuple[Outcome, str]
 
 
-class Home(Protocol):
+class Owner(Protocol):
     """What a process needs of its sandbox."""
 
-    def take_pipes(self) -> Pipes: ...
-
-    def tell(self, message: Message, fds: Sequence[int] = ()) -> None: ...
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None: ...
 
     def stop(self, process: Process, outcome: Outcome, message: str) -> None: ...
 
@@ -44,17 +41,17 @@ class Process:
     """One thread reads `output` to its end. Any thread may write, signal or kill."""
 
     def __init__(
-        self, home: Home, id: int, command: Command, request: Message, extra: Sequence[int]
+        self, owner: Owner, id: int, command: Command, request: Message, extra: Sequence[int]
     ):
         self.id = id
         self.command = command
         self.started = time.monotonic()
         self.cpu_before = 0.0
         # Why the kernel killed it, if it did.
-        self.cause: Breach | None = None
+        self.cause: Cause | None = None
         # Lets an engine reword how the process ended.
         self.interpret: Callable[[Exit], Exit] = lambda exit: exit
-        self._home = home
+        self._owner = owner
         self._exit: Exit | None = None
         self._report: Message | None = None
         self._writing = threading.Lock()
@@ -70,23 +67,32 @@ class Process:
             self._connect_pipes(request, extra)
 
     def _connect_pipes(self, request: Message, extra: Sequence[int]) -> None:
-        pipes = self._home.take_pipes()
-        self._status, self._stdin = pipes.status, pipes.stdin
-        self._outputs = {pipes.stdout: STDOUT, pipes.stderr: STDERR}
+        ours: list[int] = []
+        theirs: list[int] = []
         try:
-            self._home.tell(request, [*pipes.theirs, *extra])
+            # Status, input, output and error, in the order that init takes them.
+            for our_end in (0, 1, 0, 0):
+                pair = os.pipe()
+                ours.append(pair[our_end])
+                theirs.append(pair[1 - our_end])
+            for fd in ours[1:]:
+                os.set_blocking(fd, False)
+            self._owner.send(request, [*theirs, *extra])
         except BaseException:
-            pipes.close()
+            wire.close_all(ours)
             raise
-        wire.close_all(pipes.theirs)
+        finally:
+            wire.close_all(theirs)
+        self._status, self._stdin, stdout, stderr = ours
+        self._outputs = {stdout: STDOUT, stderr: STDERR}
 
     def _take_terminal(self, request: Message, extra: Sequence[int]) -> None:
         """The terminal is the sandbox's own, and comes back over a socket."""
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                self._home.tell(request, [theirs.fileno(), *extra])
-            _, fds = wire.next_reply(ours)
+                self._owner.send(request, [theirs.fileno(), *extra])
+            _, fds = wire.receive_reply(ours)
             self._status = ours.detach()
         if fds:
             os.set_blocking(fds[0], False)
@@ -134,11 +140,11 @@ class Process:
             fcntl.ioctl(self._stdin, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
     def signal(self, number: int) -> None:
-        self._home.tell({"signal": int(number), "id": self.id})
+        self._owner.send({"signal": int(number), "id": self.id})
 
     def kill(self, outcome: Outcome, message: str) -> None:
         """Does not wait. The first cause given is the one reported."""
-        self._home.stop(self, outcome, message)
+        self._owner.stop(self, outcome, message)
 
     def output(self) -> Iterator[tuple[int, bytes]]:
         """Yields (stream, data) until the command has ended. It does not wait for the pipes to
@@ -172,7 +178,7 @@ class Process:
 
     def wait(self) -> Exit:
         """Drops whatever output has not been read."""
-        for _ in () if self._exit else self.output():
+        for _ in self.output():
             pass
         assert self._exit is not None
         return self._exit
@@ -184,7 +190,7 @@ class Process:
             if not (part := os.read(self._status, 1 << 12)):
                 return None
             line += part
-        report: Message = json.loads(line.decode())
+        report: Message = json.loads(line)
         return report
 
     def _read(self, fd: int, *, drain: bool = False) -> bytes | None:
@@ -202,14 +208,14 @@ class Process:
 
     def _finish(self) -> None:
         try:
-            self._exit = self.interpret(self._home.conclude(self, self._report, [*self._outputs]))
+            self._exit = self.interpret(self._owner.conclude(self, self._report, [*self._outputs]))
         finally:
             self._exit = self._exit or Exit(Outcome.FAILED, Outcome.FAILED.exit_code)
             self._drop_stdin()
             wire.close_all([self._status, *self._outputs])
 
 
-def describe(report: Message | None, cause: Breach | None) -> tuple[Outcome, int, str, int]:
+def describe(report: Message | None, cause: Cause | None) -> tuple[Outcome, int, str, int]:
     """The outcome, exit code, message and signal, from init's report and what the kernel did."""
     if report and "not_started" in report:
         return Outcome.NOT_STARTED, report["not_started"], report["message"], 0

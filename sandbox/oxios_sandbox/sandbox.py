@@ -1,4 +1,4 @@
-"""A sandbox that has been given its grant."""
+"""A sealed sandbox: runs commands, keeps its masks in place, and ends everything in it."""
 
 from __future__ import annotations
 
@@ -10,24 +10,29 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from oxios_sandbox import layout, linux
+from oxios_policies.patterns import within_any
+from oxios_sandbox import landlock_plan, layout, linux
+from oxios_sandbox.aside import exists, move_aside
 from oxios_sandbox.errors import Changed
+from oxios_sandbox.git import copies
+from oxios_sandbox.git.guard import Guard
 from oxios_sandbox.job import Job
-from oxios_sandbox.limits import Breach, Meter
-from oxios_sandbox.pipes import Pipes
-from oxios_sandbox.plan import Plan
-from oxios_sandbox.process import Process, describe
+from oxios_sandbox.launcher import InitHandle, Launcher
+from oxios_sandbox.limits import Meter
+from oxios_sandbox.masks import Masks
+from oxios_sandbox.plan import Plan, masking, survey, without_layered
+from oxios_sandbox.process import Cause, Process, describe
+from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.result import Exit, Isolation, Outcome
-from oxios_sandbox.shell import Shell, readable
 from oxios_sandbox.spec import Command, Spec
-from oxios_sandbox.upkeep import Upkeep
-from oxios_sandbox.wire import Message
+from oxios_sandbox.wire import Message, readable
 
 # How long init gets to end the tree and report, before it is killed with it.
 _GRACE_SECONDS = 0.3
 _THOROUGH_SECONDS = 0.25
-_KNOWN = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": layout.USER, "LOGNAME": layout.USER}
+_BASE_ENV = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": layout.USER, "LOGNAME": layout.USER}
 
 
 class Sandbox:
@@ -35,12 +40,13 @@ class Sandbox:
 
     def __init__(
         self,
-        shell: Shell,
+        init: InitHandle,
         spec: Spec,
         plan: Plan,
         isolation: Isolation,
-        upkeep: Upkeep,
+        reconciler: Reconciler,
         meter: Meter,
+        on_close: Callable[[], None],
         *,
         shared: bool,
     ) -> None:
@@ -49,15 +55,13 @@ class Sandbox:
         self.isolation = isolation
         self.shared = shared
         # Why the sandbox was ended, once it has been.
-        self.cause: Breach | None = None
+        self.cause: Cause | None = None
         # Called when it is ended, perhaps by the monitor's thread. Must not block.
         self.on_kill: Callable[[], None] = lambda: None
-        self.on_close: Callable[[], None] = lambda: None
-        # Called once a command is on its way.
-        self.on_spawn: Callable[[], None] = lambda: None
         # Its `close` has been put off. The monitor then sees to it, in case that never comes.
         self.abandoned = False
-        self._shell = shell
+        self._init = init
+        self._on_close = on_close
         self._lock = threading.RLock()
         self._sending = threading.Lock()
         self._processes: set[Process] = set()
@@ -65,11 +69,11 @@ class Sandbox:
         self._killed_at = 0.0
         self._empty = self._closed = False
         self._meter = meter
-        self._upkeep = upkeep
+        self._reconciler = reconciler
         self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
         # One for each of the spec's listeners. They are the caller's to close.
-        self.listeners = [socket.socket(fileno=fd) for fd in shell.listeners]
-        shell.listeners.clear()
+        self.listeners = [socket.socket(fileno=fd) for fd in init.listeners]
+        init.listeners.clear()
 
     @property
     def cpu_seconds(self) -> float:
@@ -85,7 +89,7 @@ class Sandbox:
     ) -> Process:
         """`job` and `fds` are for the Wasm worker."""
         cwd = command.cwd or self.spec.view.workspace or self.plan.home
-        env = {**_KNOWN, "HOME": self.plan.home, "TMPDIR": self.plan.tmp, "PWD": cwd}
+        env = {**_BASE_ENV, "HOME": self.plan.home, "TMPDIR": self.plan.tmp, "PWD": cwd}
         if command.terminal:
             env["TERM"] = "xterm-256color"
         env = {**env, **self.spec.env, **command.env}
@@ -109,19 +113,12 @@ class Sandbox:
         with self._lock:
             process.cpu_before = self._meter.cpu_seconds
             self._processes.add(process)
-            if not self._closed:
-                # It only saves time.
-                with suppress(OSError):
-                    self.on_spawn()
         return process
 
-    def take_pipes(self) -> Pipes:
-        return self._shell.take_pipes()
-
-    def tell(self, message: Message, fds: Sequence[int] = ()) -> None:
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         with self._sending:
             if not self._closed:
-                self._shell.tell(message, fds)
+                self._init.send(message, fds)
 
     def stop(self, process: Process, outcome: Outcome, message: str) -> None:
         if not self.shared:
@@ -137,11 +134,11 @@ class Sandbox:
                 return
             self.cause, self._killed_at = (outcome, message), time.monotonic()
             with suppress(OSError):
-                self._shell.control.shutdown(socket.SHUT_WR)
+                self._init.control.shutdown(socket.SHUT_WR)
         self.on_kill()
 
     def check(self, *, anew: bool = False) -> None:
-        """The monitor's look at the clocks, the meter and the masks. For `anew`, see Upkeep."""
+        """The monitor's look at the clocks, the meter and the masks. For `anew`, see Reconciler."""
         if self.abandoned:
             with suppress(OSError):
                 self.close()
@@ -153,38 +150,34 @@ class Sandbox:
                 if now > self._killed_at + _GRACE_SECONDS:
                     self._kill_init()
                 return
-            late = [p for p in self._processes if p.overdue(now)]
-        if breach := self._breach(now, anew):
-            self.kill(*breach)
-        for process in late:
+            overdue = [p for p in self._processes if p.overdue(now)]
+        if cause := self._cause_to_kill(now, anew):
+            self.kill(*cause)
+        for process in overdue:
             process.kill(Outcome.TIMED_OUT, f"it timed out after {process.command.timeout:g} s")
 
-    def _breach(self, now: float, anew: bool) -> Breach | None:
+    def _cause_to_kill(self, now: float, anew: bool) -> Cause | None:
         if thorough := now >= self._next_thorough_check:
             self._next_thorough_check = now + _THOROUGH_SECONDS
         try:
             if thorough or anew:
-                self._upkeep.restore(anew=anew)
+                self._reconciler.restore(anew=anew)
             with self._lock:
-                breach = None if self._closed else self._meter.check(thorough)
+                cause = None if self._closed else self._meter.check(thorough)
         except Exception as error:
-            breach = (Outcome.FAILED, f"its confinement could not be kept up: {error}")
+            cause = (Outcome.FAILED, f"its confinement could not be kept up: {error}")
         with self._lock:
-            if self._closed or not self._ending():
-                return breach
+            if self._closed or not self._init.has_ended():
+                return cause
             # Nothing that is seen of a sandbox that is already going away means anything.
             lost = self._meter.out_of_memory() or (Outcome.FAILED, "the sandbox ended unexpectedly")
         return lost if self.shared else None
-
-    def _ending(self) -> bool:
-        # Init says nothing more on this socket, so it is readable only when closed.
-        return readable(self._shell.control.fileno(), 0)
 
     def conclude(self, process: Process, report: Message | None, fds: list[int]) -> Exit:
         """`fds` are the outputs that something still holds open."""
         wall = time.monotonic() - process.started
         if self.shared and fds:
-            self.tell({"discard": True}, fds)
+            self.send({"discard": True}, fds)
         facts = report or {}
         with self._lock:
             self._processes.discard(process)
@@ -195,41 +188,189 @@ class Sandbox:
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory(facts.get("code"))
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
-        undone = self._upkeep.sweep()
-        return Exit(*describe(report, cause), wall, cpu, memory, undone, self._upkeep.warnings())
+        undone = self._reconciler.sweep()
+        return Exit(
+            *describe(report, cause), wall, cpu, memory, undone, self._reconciler.warnings()
+        )
 
     def close(self) -> None:
         """Returns once nothing in the sandbox is running. Does not wait if it is `empty`."""
         if not (empty := self._empty):
             self._end()
-        self._upkeep.close()
+        self._reconciler.close()
         with self._lock, self._sending:
             if not self._closed:
                 self._closed = True
                 if not empty:
                     with suppress(OSError):
                         self._meter.read_cpu()
-                self.on_close()
+                self._on_close()
 
     def _end(self) -> None:
         self.kill(Outcome.CANCELLED, "its sandbox was closed")
         with self._lock:
             if self._closed:
                 return
-            pidfd = os.dup(self._shell.handles[0])
+            pidfd = os.dup(self._init.handles[0])
         if not self._empty and not readable(pidfd, _GRACE_SECONDS):
             with suppress(ProcessLookupError):
                 linux.pidfd_send_signal(pidfd, signal.SIGKILL)
             readable(pidfd, 30)
         os.close(pidfd)
-        self._upkeep.sweep()
+        self._reconciler.sweep()
 
     def _kill_init(self) -> None:
         with suppress(ProcessLookupError):
-            linux.pidfd_send_signal(self._shell.handles[0], signal.SIGKILL)
+            linux.pidfd_send_signal(self._init.handles[0], signal.SIGKILL)
 
     def __enter__(self) -> Sandbox:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Reconciler:
+    """Keeps the masks and the git guard of a running sandbox in place.
+
+    A mask is a mount on one file. Linux drops it when that file is replaced from outside the
+    sandbox, as editors do, and a file that appears later has none.
+    """
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        init: InitHandle,
+        spec: Spec,
+        system: Sequence[str],
+        first: Plan,
+        *,
+        persistent: bool,
+    ):
+        self._launcher = launcher
+        self._init = init
+        self._spec = spec
+        self._system = system
+        self._roots = first.roots
+        self._masks = first.masks
+        self._reads = first.reads
+        self._last = first.last
+        self._undone: list[str] = []
+        self._warnings: list[str] = []
+        self._lock = threading.Lock()
+        self._closed = False
+        # Commands that have begun and not been swept up after.
+        self._commands = 0 if persistent else 1
+        # Whether no guest has run since the repositories were last checked.
+        self._checked = persistent
+        self._git: Guard | None = None
+        # A staged run changes nothing here, and its commit is checked.
+        if first.masks.repositories and not spec.overlays:
+            self._git = Guard(spec.view, spec.home_files.get(".gitconfig", b""))
+            self._start_guard(first.copies)
+
+    def restore(self, *, anew: bool) -> None:
+        """The monitor, which serves every sandbox, must not wait for a survey that is under way."""
+        if self._lock.acquire(blocking=anew):
+            try:
+                if not self._closed:
+                    self._restore(anew)
+            finally:
+                self._lock.release()
+
+    def sweep(self) -> tuple[str, ...]:
+        """After a command: undoes what no mask could prevent, and says what that was."""
+        with self._lock:
+            self._commands = max(self._commands - 1, 0)
+            if self._git and not (self._closed or self._checked):
+                self._checked = self._is_idle()
+                refusals, warnings = self._git.finish(quiet=self._checked)
+                self._undone += refusals
+                self._warnings += warnings
+            self._move_aside()
+            undone, self._undone = tuple(self._undone), []
+            return undone
+
+    def warnings(self) -> tuple[str, ...]:
+        """What the last `sweep` could not prevent."""
+        with self._lock:
+            warnings, self._warnings = tuple(self._warnings), []
+            return warnings
+
+    def close(self) -> None:
+        """Once nothing in the sandbox is running."""
+        with self._lock:
+            if self._git and not self._closed:
+                self._git.close()
+            self._closed = True
+
+    def _is_idle(self) -> bool:
+        if self._commands or not self._init.root:
+            return False
+        try:
+            return not any(n.isdigit() and n != "1" for n in os.listdir(f"{self._init.root}/proc"))
+        except OSError:
+            return False
+
+    def _move_aside(self) -> None:
+        for path in filter(exists, self._masks.absent):
+            self._undone.append(f"{path} is protected, and was created: {move_aside(path)}")
+
+    def _start_guard(self, new: Sequence[copies.Copy]) -> None:
+        if self._git and self._masks.repositories:
+            root = self._init.handles[1] if new else -1
+            self._git.start(self._masks.repositories, self._masks, new, root)
+
+    def _restore(self, anew: bool) -> None:
+        """Puts back masks that were dropped. Raises SandboxError if it cannot.
+
+        `anew` also masks what the patterns have come to match, as a fresh sandbox would. That is
+        for the start of a command: one that is running may make its own `.git` and fill it.
+        """
+        # What has appeared while no guest was running is the user's own.
+        adopt = anew and self._checked
+        if anew:
+            self._commands, self._checked = self._commands + 1, False
+        if self._git and anew:
+            self._git.exchange(reset=True)
+        elif self._git:
+            self._git.follow()
+        masks, reads = self._masks, self._reads
+        new: list[copies.Copy] = []
+        if anew and not reads.is_valid():
+            # Or the survey would take it for the host's own, and protect it.
+            self._move_aside()
+            masks = survey(self._spec, self._system, reads := ReadSet())[1]
+            masks = without_layered(masks, self._last)
+            if self._git and self._init.root:
+                masks, new = self._with_copies(masks, reads, self._git.copies, adopt)
+        if self._init.root:
+            self._mask(masks, new)
+        elif masks != self._masks:
+            landlock_plan.amend(self._spec, self._system, self._init.scratch, self._roots, masks)
+        self._masks, self._reads = masks, reads
+        if adopt:
+            self._start_guard(new)
+
+    def _with_copies(
+        self, masks: Masks, reads: ReadSet, old: list[copies.Copy], adopt: bool
+    ) -> tuple[Masks, list[copies.Copy]]:
+        folders = [copy.folder for copy in old]
+        wanted = copies.plan(masks, reads)
+        new = [copy for copy in wanted if not within_any(copy.folder, folders)]
+        if new and not adopt:
+            # So that the next command asks again.
+            reads.invalidate()
+            new = []
+        # In a private copy, the review stands in for whatever mask it did not start with.
+        protected = (
+            p for p in masks.protected if p in self._masks.protected or not within_any(p, folders)
+        )
+        masks = replace(masks, protected=tuple(protected))
+        return copies.masks_left(masks, new), new
+
+    def _mask(self, masks: Masks, new: list[copies.Copy]) -> None:
+        hidden, protected = self._init.unmasked(masks)
+        if hidden or protected or new:
+            operations = masking(self._roots, replace(masks, hidden=hidden, protected=protected))
+            self._launcher.amend(self._init, [*operations, *copies.operations(new)])

@@ -206,7 +206,7 @@ def guarded() -> str:
     return rules.program()
 
 
-def lone() -> str:
+def single_process() -> str:
     """On top of `sealed`, for a Wasm worker: once it is stopped, nothing of it can run again."""
     rules = _Filter(allow=True)
     rules.deny("fork vfork execve execveat ptrace")

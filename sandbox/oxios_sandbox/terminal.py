@@ -20,7 +20,7 @@ from itertools import islice
 
 from oxios_sandbox import linux
 from oxios_sandbox.inside.spawn import input_modes
-from oxios_sandbox.shell import readable
+from oxios_sandbox.wire import readable
 
 _TIOCGSID, _TIOCSIG, _TIOCGPTPEER = 0x5429, 0x40045436, 0x5441
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP)

@@ -1,7 +1,7 @@
 """Messages between the kernel, the launcher and a sandbox, with descriptors.
 
-Orders go towards the guest, from a side that is trusted more, and are marshalled, which is quick.
-Whatever comes back is JSON, which is safe to read from anyone.
+Requests go towards the guest, from a side that is trusted more, and are marshalled, which keeps
+bytes and tuples. Replies are JSON, which is safe to read from anyone.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import marshal
 import os
+import select
 import socket
 import struct
 from collections.abc import Iterable, Sequence
@@ -19,42 +20,43 @@ Message = dict[str, Any]
 MAX_FDS = 253
 _MAX_BYTES = 64 << 20
 _FDS_SPACE = socket.CMSG_SPACE(MAX_FDS * 4)
-_RIGHTS = (int(socket.SOL_SOCKET), int(socket.SCM_RIGHTS))
-_NO_SIGNAL, _CLOSE_ON_EXEC = int(socket.MSG_NOSIGNAL), int(socket.MSG_CMSG_CLOEXEC)
 
 
-def order(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
+def send_request(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
     _send(channel, marshal.dumps(message), fds)
 
 
-def next_order(channel: socket.socket) -> tuple[Message | None, list[int]]:
+def receive_request(channel: socket.socket) -> tuple[Message | None, list[int]]:
     """None when the other side is gone."""
     body, fds = _receive(channel)
     return marshal.loads(body) if body else None, fds
 
 
-def reply(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
+def send_reply(channel: socket.socket, message: Message, fds: Sequence[int] = ()) -> None:
     _send(channel, json.dumps(message).encode(), fds)
 
 
-def next_reply(channel: socket.socket) -> tuple[Message | None, list[int]]:
+def receive_reply(channel: socket.socket) -> tuple[Message | None, list[int]]:
     """None when the other side is gone."""
     body, fds = _receive(channel)
     return json.loads(body) if body else None, fds
 
 
+# Not socket.send_fds and recv_fds, which ignore their flags.
 def _send(channel: socket.socket, body: bytes, fds: Sequence[int]) -> None:
     data = len(body).to_bytes(4, "little") + body
-    rights = [(*_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
-    sent = channel.sendmsg([data], rights, _NO_SIGNAL)
+    rights = (
+        [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
+    )
+    sent = channel.sendmsg([data], rights, socket.MSG_NOSIGNAL)
     if sent < len(data):
-        channel.sendall(data[sent:], _NO_SIGNAL)
+        channel.sendall(data[sent:], socket.MSG_NOSIGNAL)
 
 
 def _receive(channel: socket.socket) -> tuple[bytes, list[int]]:
     fds: list[int] = []
     try:
-        head, extra, _, _ = channel.recvmsg(4, _FDS_SPACE, _CLOSE_ON_EXEC)
+        head, extra, _, _ = channel.recvmsg(4, _FDS_SPACE, socket.MSG_CMSG_CLOEXEC)
         for _, _, data in extra:
             fds += struct.unpack(f"{len(data) // 4}i", data)
         size, body = int.from_bytes(head, "little"), b""
@@ -71,3 +73,9 @@ def _receive(channel: socket.socket) -> tuple[bytes, list[int]]:
 def close_all(fds: Iterable[int]) -> None:
     for fd in fds:
         os.close(fd)
+
+
+def readable(fd: int, seconds: float) -> bool:
+    waiting = select.poll()
+    waiting.register(fd, select.POLLIN)
+    return bool(waiting.poll(seconds * 1000))

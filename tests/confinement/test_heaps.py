@@ -1,6 +1,6 @@
 """Runtimes that size their heaps find the sandbox's limit. tests/hosts tries the JVM."""
 
-from oxios_sandbox import heaps
+from oxios_sandbox.limits import heap_variables
 from oxios_sandbox.spec import Limits
 
 SHOWN = "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes 2>&-"
@@ -34,6 +34,6 @@ def test_a_callers_own_variable_wins(mint):
 
 def test_the_jvm_is_told_by_a_variable_only_where_it_can_see_no_cgroup():
     small = Limits(memory_bytes=1 << 28)
-    assert "JAVA_TOOL_OPTIONS" not in heaps.variables(small, cgroup_shown=True)
-    assert str(1 << 28) in heaps.variables(small, cgroup_shown=False)["JAVA_TOOL_OPTIONS"]
-    assert heaps.variables(Limits(), cgroup_shown=False) == {}
+    assert "JAVA_TOOL_OPTIONS" not in heap_variables(small, cgroup_shown=True)
+    assert str(1 << 28) in heap_variables(small, cgroup_shown=False)["JAVA_TOOL_OPTIONS"]
+    assert heap_variables(Limits(), cgroup_shown=False) == {}

@@ -15,11 +15,11 @@ def test_the_pool_shrinks_after_a_burst_of_commands_that_outlast_its_trimming(mo
         with ExitStack() as held:
             running, waiting = [], set()
             for _ in range(8):
-                bench.pool._stock_up(engine._planner.with_namespaces(bench.spec, shared=False))
+                bench.pool._stock_up(engine._planner.plan(bench.spec, persistent=False))
                 waiting.update(bench.stock())
                 sandbox = held.enter_context(engine.open(bench.spec))
                 running.append(sandbox.spawn(Command(("sleep", "0.7"))))
             for process in running:
                 process.wait()
-            assert sum(process._home._shell in waiting for process in running) > 4
+            assert sum(process._owner._init in waiting for process in running) > 4
         eventually(lambda: len(bench.stock()) == 2)

@@ -16,8 +16,8 @@ from oxios_policies.patterns import Pattern
 from oxios_sandbox import linux
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
-from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command, Limits, Spec, View
+from oxios_sandbox.wire import readable
 from stocked import Stocked
 
 KCMP, KCMP_VM = {"x86_64": 312, "aarch64": 272}.get(linux.MACHINE), 1
@@ -107,7 +107,7 @@ def ahead(engine, spec):
         stocked.run("echo x > ~/litter")
         stocked.settle()
         waiting, sandbox = stocked.stock(), engine.open(spec)
-        return sandbox if sandbox._shell in waiting else sandbox.close()
+        return sandbox if sandbox._init in waiting else sandbox.close()
 
     return eventually(attempt)
 
@@ -151,7 +151,7 @@ def test_a_mask_that_is_dropped_while_it_runs_is_put_back(engine, top):
         (top / "saved").rename(top / "proj/.env")
         (top / "proj/.git/hooks").rmdir()
         (top / "proj/.git/hooks").mkdir()
-        eventually(lambda: sandbox._shell.unmasked(sandbox.plan.masks) == ((), ()))
+        eventually(lambda: sandbox._init.unmasked(sandbox.plan.masks) == ((), ()))
         process.close_stdin()
         assert b"".join(data for _, data in process.output()) == b"canary proj/note"
     assert list((top / "proj/.git/hooks").iterdir()) == []
@@ -184,7 +184,7 @@ def test_the_death_of_an_init_ends_its_guest_and_no_later_one(engine):
     with ahead(engine, spec) as sandbox:
         process = sandbox.spawn(Command(("sh", "-c", f"setsid {sleeper.shell} & wait"), timeout=60))
         eventually(sleeper.count)
-        linux.pidfd_send_signal(sandbox._shell.handles[0], signal.SIGKILL)
+        linux.pidfd_send_signal(sandbox._init.handles[0], signal.SIGKILL)
         assert process.wait().outcome is Outcome.FAILED
     assert sleeper.count() == 0
     ahead(engine, spec).close()
@@ -215,7 +215,7 @@ def test_an_init_shares_its_memory_with_no_other_process(opened):
         assert share_memory(os.getpid(), thread.native_id)
         process = sandbox.spawn(Command(("sh", "-c", "echo; read line"), timeout=60))
         next(process.output())
-        init = psutil.Process(host_pid(sandbox._shell.handles[0]))
+        init = psutil.Process(host_pid(sandbox._init.handles[0]))
         assert re.search(r"^NSpid:.*\t1$", Path(f"/proc/{init.pid}/status").read_text(), re.M)
         # Memory is shared only by descent, so these are all that could share it.
         shared = {}

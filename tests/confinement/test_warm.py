@@ -42,7 +42,7 @@ def test_a_waiting_sandbox_is_used_once_and_sees_new_content(bench, workspace):
     runs = [bench.run(f"grep x ~/.config/git/ignore; {line}") for _ in range(12)]
     assert [output for output, _ in runs] == [b"new"] * 12
     assert runs[0][1] is waiting[0]
-    assert len({shell for _, shell in runs}) == 12
+    assert len({init for _, init in runs}) == 12
 
 
 LEAVE_TRACES = """
@@ -84,7 +84,7 @@ def test_every_namespace_of_a_waiting_sandbox_is_new(bench):
                 process = sandbox.spawn(Command(("sh", "-c", "echo; read line")))
                 next(process.output())
                 for kind in kinds:
-                    fd = os.open(f"{sandbox._shell.root}/proc/2/ns/{kind}", os.O_RDONLY)
+                    fd = os.open(f"{sandbox._init.root}/proc/2/ns/{kind}", os.O_RDONLY)
                     held.callback(os.close, fd)
                     seen.append(os.fstat(fd).st_ino)
                 process.close_stdin()
@@ -112,7 +112,7 @@ def test_a_sandbox_that_was_killed_is_not_made_again(bench):
     with bench.engine.open(bench.spec) as sandbox:
         process = sandbox.spawn(Command(("sleep", "60"), timeout=0.05))
         assert process.wait().outcome is Outcome.TIMED_OUT
-    assert all(bench.run("echo ok") != (b"ok\n", sandbox._shell) for _ in range(6))
+    assert all(bench.run("echo ok") != (b"ok\n", sandbox._init) for _ in range(6))
     assert bench.exit.exit_code == 0
 
 
@@ -133,8 +133,8 @@ def test_a_change_a_moment_ago_is_not_missed(bench, workspace, change):
     waiting = bench.stock()
     subprocess.run(["sh", "-ec", f"{change}; printf new > note"], cwd=workspace, check=True)
     for _ in range(4):
-        output, shell = bench.run(f"{PROBE}; cat later deep/er/key.pem")
-        assert (output, shell in waiting) == (b"new", False)
+        output, init = bench.run(f"{PROBE}; cat later deep/er/key.pem")
+        assert (output, init in waiting) == (b"new", False)
 
 
 def test_a_granted_folder_that_became_a_link_is_refused(mint, workspace):
@@ -179,7 +179,7 @@ def test_only_the_latest_stock_outlasts_disuse(bench, monkeypatch):
     older = bench.pool._stocks[next(reversed(bench.pool._stocks))]
     bench.spec = replace(bench.spec, limits=Limits(memory_bytes=64 << 20))
     bench.waiting()
-    eventually(lambda: not older.shells)
+    eventually(lambda: not older.inits)
     assert len(bench.stock()) >= 2
 
 

@@ -15,8 +15,8 @@ from oxios.v1.exec_pb2 import RunRequest
 from oxios_policies.patterns import Pattern
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.errors import Lost
-from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Limits, Spec, View
+from oxios_sandbox.wire import readable
 from stocked import Stocked
 
 PLANT = "mkdir -p .git/hooks; echo x > .git/hooks/pre-commit"
@@ -84,9 +84,9 @@ def test_a_granted_file_that_was_put_back_is_writable(stocked, workspace):
 
 @pytest.mark.parametrize("free", [1, 2, 3])
 def test_a_sandbox_whose_descriptors_did_not_all_arrive_is_not_used(stocked, workspace, free):
-    shell = stocked(Spec(view_of(workspace))).stock()[-1]
+    init = stocked(Spec(view_of(workspace))).stock()[-1]
     before, held = resource.getrlimit(resource.RLIMIT_NOFILE), []
-    eventually(lambda: readable(shell.control.fileno(), 0))
+    eventually(lambda: readable(init.control.fileno(), 0))
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, before[1]), before[1]))
     try:
         with suppress(OSError):
@@ -95,7 +95,7 @@ def test_a_sandbox_whose_descriptors_did_not_all_arrive_is_not_used(stocked, wor
         for _ in range(free):
             os.close(held.pop())
         with nullcontext() if free == 3 else pytest.raises(Lost, match="too many open files"):
-            shell.await_sealed()
+            init.await_sealed()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
         for fd in held:

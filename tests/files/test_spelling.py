@@ -6,9 +6,9 @@ import pytest
 
 from oxios_sandbox import plan, spelling
 from oxios_sandbox.errors import BadInput, PathRefused, Unenforceable
-from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.files.read import read
 from oxios_sandbox.files.write import write
+from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.spec import Spec
 
 
@@ -41,7 +41,7 @@ def test_no_other_spelling_leads_the_file_tools_past_a_mask(grant, ignore_case):
 
 
 def test_a_command_is_refused_where_another_spelling_would_evade_a_mask(files, proj, ignore_case):
-    assert plan.survey(Spec(view=files.view), (), Evidence())[1].hidden == (f"{proj}/.env",)
+    assert plan.survey(Spec(view=files.view), (), ReadSet())[1].hidden == (f"{proj}/.env",)
     ignore_case()
     with pytest.raises(Unenforceable, match="other spellings"):
-        plan.survey(Spec(view=files.view), (), Evidence())
+        plan.survey(Spec(view=files.view), (), ReadSet())

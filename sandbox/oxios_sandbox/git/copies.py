@@ -14,12 +14,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from oxios_policies.patterns import within, within_any
-from oxios_sandbox.evidence import Evidence
 from oxios_sandbox.git import disk
 from oxios_sandbox.git.entries import STORES, Kind, is_nested, kind_of
 from oxios_sandbox.git.survey import Survey
 from oxios_sandbox.git.tree import nearest
 from oxios_sandbox.masks import Masks, outermost
+from oxios_sandbox.readset import ReadSet
 
 _MIB = 1 << 20
 
@@ -37,12 +37,12 @@ class Copy(NamedTuple):
         return within(path, self.folder) and not within_any(path, writable)
 
 
-def plan(masks: Masks, evidence: Evidence) -> list[Copy]:
+def plan(masks: Masks, reads: ReadSet) -> list[Copy]:
     if not (survey := masks.repositories):
         return []
     masked = [*masks.hidden, *(p for p in masks.protected if not _is_reviewed(p, survey))]
     tops = [f for f in outermost(survey.entered) if not within_any(f, masked)]
-    return [_copy(top, survey, masked, evidence) for top in tops]
+    return [_copy(top, survey, masked, reads) for top in tops]
 
 
 def masks_left(masks: Masks, copies: list[Copy]) -> Masks:
@@ -64,14 +64,14 @@ def _is_reviewed(path: str, survey: Survey) -> bool:
     return folder in survey.found.folders and kind_of(name) in (Kind.CONFIG, Kind.POINTER)
 
 
-def _copy(top: str, survey: Survey, masked: list[str], evidence: Evidence) -> Copy:
+def _copy(top: str, survey: Survey, masked: list[str], reads: ReadSet) -> Copy:
     folders = {top}
     for folder in sorted(survey.found.folders):
         if (outer := nearest(folder, folders)) and is_nested(folder[len(outer) + 1 :]):
             folders.add(folder)
     shared, room = {path: False for path in masked if within(path, top)}, 0
     for folder in sorted(f for f in folders if not within_any(f, masked)):
-        names, size = evidence.ask(_contents, folder)
+        names, size = reads.read(_contents, folder)
         room += size
         # A worktree's own stores are small, and `git worktree remove` must be able to delete them.
         for name in names if "objects" in names else ():
@@ -83,8 +83,8 @@ def _copy(top: str, survey: Survey, masked: list[str], evidence: Evidence) -> Co
     shared = {path: shared[path] for path in outermost(list(shared))}
     for path in [path for path in shared if shared[path] and path.endswith("/objects")]:
         # `alternates` is there.
-        if evidence.error(f"{path}/info"):
-            evidence.spoil()
+        if reads.error(f"{path}/info"):
+            reads.invalidate()
             with suppress(OSError), disk.opened(path, os.O_PATH | os.O_DIRECTORY) as objects:
                 os.mkdir("info", dir_fd=objects)
         if os.path.isdir(f"{path}/info") and not disk.has_link(f"{path}/info"):

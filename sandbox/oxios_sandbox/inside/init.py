@@ -1,4 +1,4 @@
-"""A sandbox's init: starts commands, reaps them, and ends the tree.
+"""A sandbox's init: builds the sandbox, starts commands, reaps them, and ends the tree.
 
 Limits are the kernel's business, out of the guest's reach. When the kernel closes the control
 socket, or dies, everything here is killed.
@@ -14,21 +14,61 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from oxios_sandbox import linux, wire
-from oxios_sandbox.inside import session, spawn
-from oxios_sandbox.inside.standby import Standby, Worker
-from oxios_sandbox.inside.steps import StepFailed
+from oxios_sandbox import cgroup, layout, linux, wire
+from oxios_sandbox.inside import privileges, rootfs, session, spawn
+from oxios_sandbox.inside.prefork import PreforkedWorker, Worker
+from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import RETRY_SECONDS, Full, LandlockOnly
 from oxios_sandbox.wire import Message
 
 # Long enough for a reply to reach its caller before the clearing up competes with it.
-DELAY_SECONDS = 0.001
+_DELAY_SECONDS = 0.001
 # So that a report fits in its pipe, and init never waits for a reader.
 _MAX_TEXT = 4096
-_ENDED = b'{"code": %d, "cpu": %f, "memory": %d, "alone": %d}\n'
 _SIGCHLD_SET = (1 << signal.SIGCHLD - 1).to_bytes(128, "little")
+
+
+def become_init(
+    control: socket.socket,
+    tier: Full | LandlockOnly,
+    worker: Worker | None,
+    groups: cgroup.Groups,
+    launchers_cgroups: dict[str, str],
+    scratch: str,
+) -> None:
+    """Does all that needs no grant, waits for one, and serves until the sandbox ends."""
+    try:
+        linux.prctl(linux.PR_SET_NAME, b"oxios-init")
+        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+        with step("join a cgroup"):
+            cgroup.join(groups)
+        # When the whole service runs out of memory, Linux should kill a guest and not the kernel.
+        with suppress(OSError):
+            cgroup.write("/proc/self/oom_score_adj", 1000)
+        # 1, unlike 0, also stops a dump from being piped to the host's crash handler.
+        privileges.lower_limit(resource.RLIMIT_CORE, 1)
+        pidfd = linux.pidfd_open(os.getpid())
+        tier.prepare(scratch)
+        # No guest may trace init, or read its memory and descriptors.
+        linux.prctl(linux.PR_SET_DUMPABLE, 0)
+        plan, _ = wire.receive_request(control)
+        if plan is None:
+            return
+        with step("set the limits"):
+            memory_bytes = plan["memory_bytes"] + layout.INIT_BYTES
+            cgroup.limit(cgroup.seen_from(tier.host, groups), memory_bytes, plan["processes"])
+        if isinstance(tier, Full) and not worker:
+            with step("show the memory limit"):
+                if rootfs.show_memory_limit(launchers_cgroups, groups, plan["memory_bytes"]):
+                    plan["rules"].append((rootfs.CGROUPS, "read"))
+        handles = [pidfd, *tier.seal(plan)]
+    except StepFailed as failure:
+        wire.send_reply(control, failure.reply)
+        return
+    Init(control, tier, worker).serve(plan, handles)
 
 
 class Init:
@@ -44,24 +84,26 @@ class Init:
         # By pid: the command whose session this process leads.
         self._leaders: dict[int, int] = {}
         self._open = True
-        self._standby: Standby | None = None
+        self._preforked: PreforkedWorker | None = None
         # What was used in setting up, which is not the guest's to pay for.
         self._cpu_offset = 0.0
 
     def serve(self, plan: Message, handles: list[int]) -> None:
         """Says that the sandbox is ready, and serves it."""
-        self._shared = plan["shared"]
-        linux.checked(linux.libc.sigprocmask(signal.SIG_BLOCK, _SIGCHLD_SET, None))
+        self._persistent = plan["persistent"]
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
-        self._watch(exits, partial(self._reap, exits))
-        self._watch(self._control.fileno(), self._obey)
-        if self._worker and plan.get("ahead") and isinstance(self._tier, Full):
-            standby = self._standby = Standby(self._worker, plan, self._tier.lone_filter)
-            if not standby.ready:
+        self._add_reader(exits, partial(self._reap, exits))
+        self._add_reader(self._control.fileno(), self._handle_request)
+        if self._worker and plan["ahead"] and isinstance(self._tier, Full):
+            preforked = self._preforked = PreforkedWorker(
+                self._worker, plan, self._tier.worker_filter
+            )
+            if not preforked.ready:
                 return
-            self._cpu_offset = standby.cpu_seconds
-            self._watch(standby.channel.fileno(), partial(self._halt, standby))
-        wire.reply(self._control, {"pid": os.getpid(), "handles": len(handles)}, handles)
+            self._cpu_offset = preforked.cpu_seconds
+            self._add_reader(preforked.channel.fileno(), partial(self._halt, preforked))
+        wire.send_reply(self._control, {"pid": os.getpid(), "handles": len(handles)}, handles)
         wire.close_all(handles)
         try:
             while self._open:
@@ -73,15 +115,15 @@ class Init:
         finally:
             self._end()
         # Taking the namespaces down is slow, so it waits until the result has been delivered.
-        while wire.next_order(self._control)[0] is not None:
+        while wire.receive_request(self._control)[0] is not None:
             pass
 
-    def _watch(self, fd: int, handler: Callable[[], bool]) -> None:
+    def _add_reader(self, fd: int, handler: Callable[[], bool]) -> None:
         self._handlers[fd] = handler
         self._poll.register(fd, select.POLLIN)
 
-    def _obey(self) -> bool:
-        request, fds = wire.next_order(self._control)
+    def _handle_request(self) -> bool:
+        request, fds = wire.receive_request(self._control)
         if request is None:
             self._open = False
         elif "signal" in request:
@@ -98,7 +140,7 @@ class Init:
         elif "discard" in request:
             # What a finished command left running must not die of a broken pipe.
             for fd in fds:
-                self._watch(fd, partial(_discard, fd))
+                self._add_reader(fd, partial(_discard, fd))
         else:
             self._start(request, fds[0], fds[1:])
         return True
@@ -126,7 +168,7 @@ class Init:
             finally:
                 fds += ends
                 with socket.socket(fileno=os.dup(status)) as channel:
-                    wire.reply(channel, {}, ends[:1])
+                    wire.send_reply(channel, {}, ends[:1])
             stdio = ends[1:] * 3
         else:
             stdio, extra = fds[:3], fds[3:]
@@ -136,26 +178,26 @@ class Init:
             raise spawn.CannotStart(
                 125, f"cannot enter {request['cwd']}: {error.strerror}"
             ) from None
-        if self._standby:
-            return self._standby.start(request, [*stdio, *extra])
+        if self._preforked:
+            return self._preforked.start(request, [*stdio, *extra])
         if self._worker:
             work = partial(self._worker.work, request, extra, os._exit)
-            return self._tier.call(work, stdio, extra, self._watch)
+            return self._tier.call(work, stdio, extra, self._add_reader)
         program = self._tier.find(request["argv"][0], request["search_path"])
         if terminal:
             call = partial(self._tier.call, stdio=stdio)
-            pid, leader = session.start(call, self._watch, program, request, *terminal)
+            pid, leader = session.start(call, self._add_reader, program, request, *terminal)
             self._leaders[leader] = pid
             return pid
-        return self._tier.start(program, request, stdio, self._watch)
+        return self._tier.start(program, request, stdio, self._add_reader)
 
     def _reap(self, exits: int) -> bool:
         os.read(exits, 4096)
         while ended := _wait():
             self._leaders.pop(ended[0], None)
-            if self._standby and not self._commands:
+            if self._preforked and not self._commands:
                 raise ConnectionError("the worker died before its job")
-            if ended[0] in self._commands and not self._shared:
+            if ended[0] in self._commands and not self._persistent:
                 self._open = False
                 self._end(dict([ended]))
                 break
@@ -163,12 +205,12 @@ class Init:
                 self._finished(*ended, alone=False)
         return True
 
-    def _halt(self, standby: Standby) -> bool:
-        if not (halted := standby.halt()):
+    def _halt(self, preforked: PreforkedWorker) -> bool:
+        if not (halted := preforked.halt()):
             return False
         self._open = False
-        self._finished(standby.pid, *halted, alone=True)
-        time.sleep(DELAY_SECONDS)
+        self._finished(preforked.pid, *halted, alone=True)
+        time.sleep(_DELAY_SECONDS)
         return True
 
     def _end(self, ended: dict[int, int] | None = None) -> None:
@@ -190,8 +232,8 @@ class Init:
     ) -> None:
         used = used or resource.getrusage(resource.RUSAGE_CHILDREN)
         code, cpu = os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
-        facts = (code, cpu - self._cpu_offset, used.ru_maxrss * 1024, alone)
-        _write(self._commands.pop(pid)[1], _ENDED % facts)
+        facts = {"code": code, "cpu": cpu - self._cpu_offset, "memory": used.ru_maxrss * 1024}
+        _report(self._commands.pop(pid)[1], {**facts, "alone": alone})
 
 
 def _has_children() -> bool:
@@ -213,16 +255,9 @@ def _wait() -> tuple[int, int] | None:
 
 
 def _report(status: int, message: Message) -> None:
-    _write(status, f"{json.dumps(message)}\n".encode())
-
-
-def _write(status: int, line: bytes) -> None:
-    try:
-        os.write(status, line)
-    except OSError:
-        pass
-    finally:
-        os.close(status)
+    with suppress(OSError):
+        os.write(status, f"{json.dumps(message)}\n".encode())
+    os.close(status)
 
 
 def _discard(fd: int) -> bool:

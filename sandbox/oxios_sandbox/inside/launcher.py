@@ -16,9 +16,9 @@ import time
 from contextlib import suppress
 
 from oxios_sandbox import cgroup, linux, wire
-from oxios_sandbox.inside import leftovers, root, spawn, tiers
-from oxios_sandbox.inside.prepare import become_init
-from oxios_sandbox.inside.standby import Worker
+from oxios_sandbox.inside import leftovers, rootfs, spawn, tiers
+from oxios_sandbox.inside.init import become_init
+from oxios_sandbox.inside.prefork import Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
 
@@ -32,6 +32,7 @@ class Launcher:
         self._tier = (tiers.Full if settings["tier"] == "full" else tiers.LandlockOnly)(settings)
         self._worker: Worker | None = None
         if settings["wasm"]:
+            # Here, so that the other launcher does not load Wasmtime.
             from oxios_sandbox.inside import wasm
 
             wasm.prepare()
@@ -51,7 +52,7 @@ class Launcher:
                     os.close(fd)
                     self._clear(self._ending.pop(fd))
                     continue
-                request, fds = wire.next_order(self._kernel)
+                request, fds = wire.receive_request(self._kernel)
                 if request is None:
                     return
                 if "make" in request:
@@ -81,7 +82,7 @@ class Launcher:
             except (OSError, StepFailed) as error:
                 leftovers.remove(groups, "")
                 with suppress(OSError):
-                    wire.reply(control, {"error": str(error)})
+                    wire.send_reply(control, {"error": str(error)})
                 return
             if pid:
                 self._live[name] = pid
@@ -93,7 +94,7 @@ class Launcher:
             except ConnectionError:
                 pass
             except BaseException as error:
-                wire.reply(control, {"error": f"the sandbox's init failed: {error!r}"})
+                wire.send_reply(control, {"error": f"the sandbox's init failed: {error!r}"})
             finally:
                 os._exit(0)
 
@@ -131,10 +132,10 @@ def _amend(operations: list[list[object]], fds: list[int]) -> None:
         with step("enter the sandbox"):
             for namespace in (fcntl.ioctl(fds[1], _NS_GET_USERNS), fds[1]):
                 linux.checked(linux.libc.setns(namespace, 0))
-        root.carry_out(operations)
-        wire.reply(reply, {})
+        rootfs.apply(operations)
+        wire.send_reply(reply, {})
     except StepFailed as failure:
-        wire.reply(reply, {"error": str(failure)})
+        wire.send_reply(reply, {"error": str(failure)})
     finally:
         os._exit(0)
 
@@ -146,7 +147,7 @@ def main(fd: int) -> None:
     linux.prctl(linux.PR_SET_NAME, b"oxios-launcher")
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     kernel = socket.socket(fileno=fd)
-    settings, _ = wire.next_order(kernel)
+    settings, _ = wire.receive_request(kernel)
     if settings is None:
         return
     launcher = Launcher(kernel, settings)

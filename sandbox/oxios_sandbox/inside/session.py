@@ -19,7 +19,7 @@ from functools import partial
 
 from oxios_sandbox import wire
 from oxios_sandbox.inside import spawn
-from oxios_sandbox.inside.tiers import Watch
+from oxios_sandbox.inside.tiers import AddReader
 from oxios_sandbox.wire import Message
 
 _START_MILLISECONDS = 10_000
@@ -41,7 +41,9 @@ def connect(request: Message, fds: list[int]) -> tuple[list[int], list[int], tup
         if modes:
             fcntl.ioctl(master, termios.TCSETS, modes)
         with socket.socket(fileno=os.dup(stops)) as channel:
-            wire.reply(channel, {"modes": spawn.input_modes(termios.tcgetattr(master))}, [master])
+            wire.send_reply(
+                channel, {"modes": spawn.input_modes(termios.tcgetattr(master))}, [master]
+            )
         terminal = (ends["terminal"], stops)
     if "null" in targets:
         fds.append(ends.setdefault("null", os.open("/dev/null", os.O_RDONLY)))
@@ -49,7 +51,7 @@ def connect(request: Message, fds: list[int]) -> tuple[list[int], list[int], tup
 
 
 def start(
-    call: Call, watch: Watch, program: str, request: Message, terminal: int, stops: int
+    call: Call, add_reader: AddReader, program: str, request: Message, terminal: int, stops: int
 ) -> tuple[int, int]:
     """In init. The pids of the command and its leader. `stops` gets the signal of each stop."""
     # Without namespaces, the program cannot start unless init answers its system calls meanwhile.
@@ -57,13 +59,13 @@ def start(
 
     def serve(fd: int, handler: Callable[[], bool]) -> None:
         served[fd] = handler
-        watch(fd, handler)
+        add_reader(fd, handler)
 
     heard, tell = os.pipe()
     try:
         try:
             lead = partial(_lead, program, request, terminal, stops, tell)
-            leader = call(lead, keep=[terminal, stops, tell], watch=serve)
+            leader = call(lead, keep=[terminal, stops, tell], add_reader=serve)
         finally:
             os.close(tell)
         said = _until_closed(heard, served).decode(errors="replace")

@@ -11,7 +11,6 @@ import stat
 import struct
 import termios
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, NoReturn
 
 from oxios_sandbox import linux
@@ -83,42 +82,34 @@ def input_modes(attributes: list[Any]) -> list[int]:
     return [attributes[0], attributes[3]]
 
 
-class _Actions:
-    """What gives a program its three descriptors."""
-
-    def __init__(self, stdio: tuple[int, ...], terminal: str) -> None:
-        self._as_parameter_ = ctypes.create_string_buffer(256)
-        libc.posix_spawn_file_actions_init(self)
-        for target, fd in enumerate(stdio):
-            libc.posix_spawn_file_actions_adddup2(self, fd, target)
-        if terminal:
-            # Opening it by name in the new session makes it the controlling terminal.
-            libc.posix_spawn_file_actions_addopen(self, 0, terminal.encode(), os.O_RDWR, 0)
-
-    def __del__(self) -> None:
-        libc.posix_spawn_file_actions_destroy(self)
-
-
-# The same numbers come up again and again.
-_actions = lru_cache(16)(_Actions)
-
-
 def direct(program: str, request: Message, stdio: list[int]) -> int:
     """Starts a program from an init that is itself confined. No page of init is copied."""
-    actions = _actions(tuple(stdio), os.ttyname(stdio[0]) if request["terminal"] else "")
-    pid, argv = (ctypes.c_int * 1)(), request["argv"]
-    variables = _strings(list(map("=".join, request["env"].items())))
+    pid, argv = ctypes.c_int(), request["argv"]
+    variables = _strings([f"{name}={value}" for name, value in request["env"].items()])
+    actions = ctypes.create_string_buffer(256)
 
     def attempt(path: str, arguments: list[str]) -> int:
         file, vector = os.fsencode(path), _strings(arguments)
-        return int(libc.posix_spawn(pid, file, actions, _ATTRIBUTES, vector, variables))
+        return int(
+            libc.posix_spawn(ctypes.byref(pid), file, actions, _ATTRIBUTES, vector, variables)
+        )
 
-    code = attempt(program, argv)
-    if code == errno.ENOEXEC and _is_script(program):
-        code = attempt("/bin/sh", ["sh", program, *argv[1:]])
+    libc.posix_spawn_file_actions_init(actions)
+    try:
+        for target, fd in enumerate(stdio):
+            libc.posix_spawn_file_actions_adddup2(actions, fd, target)
+        if request["terminal"]:
+            # Opening it by name in the new session makes it the controlling terminal.
+            terminal = os.ttyname(stdio[0]).encode()
+            libc.posix_spawn_file_actions_addopen(actions, 0, terminal, os.O_RDWR, 0)
+        code = attempt(program, argv)
+        if code == errno.ENOEXEC and _is_script(program):
+            code = attempt("/bin/sh", ["sh", program, *argv[1:]])
+    finally:
+        libc.posix_spawn_file_actions_destroy(actions)
     if code:
         raise explain(code, program)
-    return int(pid[0])
+    return pid.value
 
 
 def _is_script(program: str) -> bool:

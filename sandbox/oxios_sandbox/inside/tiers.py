@@ -11,15 +11,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from oxios_sandbox import layout, linux, wire
-from oxios_sandbox.inside import namespaces, privileges, root, spawn
+from oxios_sandbox.inside import namespaces, privileges, rootfs, spawn
 from oxios_sandbox.inside.landlock import Ruleset
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
 
-_SIGKILL = int(signal.SIGKILL)
 # How soon to look again for children that are left.
 RETRY_SECONDS = 0.005
-Watch = Callable[[int, Callable[[], bool]], None]
+# Has init's loop call a handler whenever a descriptor is readable, until the handler returns False.
+AddReader = Callable[[int, Callable[[], bool]], None]
 
 
 def children() -> list[int]:
@@ -47,9 +47,9 @@ class Full:
         self._settings = settings
         self._abi: int = settings["landlock_abi"]
         self._ids, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
-        self._secrets = root.secret_in_proc(real_root=self._outside[0] == 0)
+        self._secrets = rootfs.secret_in_proc(real_root=self._outside[0] == 0)
         self._sealed = bytes.fromhex(settings["sealed"])
-        self.lone_filter = bytes.fromhex(settings["lone"])
+        self.worker_filter = bytes.fromhex(settings["single_process"])
         # Once, in the launcher, since compiling them is slow. Every sandbox inherits them.
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         for name in ("known", "guarded"):
@@ -58,7 +58,7 @@ class Full:
 
     def fork(self) -> int:
         if self._system_version != (version := layout.system_version()):
-            self._system_version, self._system = version, root.survey()
+            self._system_version, self._system = version, rootfs.survey()
             mounted = [
                 p for p, _, as_link in self._system if not (as_link or p.startswith("/etc/"))
             ]
@@ -76,7 +76,7 @@ class Full:
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         with step("map the user"):
             namespaces.map_ids(self._ids, self._outside)
-        root.build(self._system, self._secrets)
+        rootfs.build(self._system, self._secrets)
         with step("start the loopback interface"):
             namespaces.start_network()
         with step("prepare Landlock"):
@@ -86,13 +86,13 @@ class Full:
 
     def seal(self, plan: Message) -> list[int]:
         """Applies a plan. Returns the root, the mount namespace and the listening sockets."""
-        root.carry_out(plan["operations"])
-        root.finish()
+        rootfs.apply(plan["operations"])
+        rootfs.finish()
         with step("confine the sandbox"):
             for path, access in plan["rules"]:
                 self._ruleset.allow(path, access)
             handles = [os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)]
-            for path in root.carry_out(plan["last"]):
+            for path in rootfs.apply(plan["last"]):
                 self._ruleset.allow(path, "write")
             for address, port in plan["listeners"]:
                 with step(f"listen on {address} port {port}"):
@@ -110,16 +110,19 @@ class Full:
     def find(self, name: str, search_path: str) -> str:
         return spawn.find(name, search_path)
 
-    def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
+    def start(self, program: str, request: Message, stdio: list[int], add_reader: AddReader) -> int:
         return spawn.direct(program, request, stdio)
 
-    def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
+    def call(
+        self, run: Callable[[], int], stdio: list[int], keep: list[int], add_reader: AddReader
+    ) -> int:
         return spawn.forked(stdio, keep, lambda: None, run)
 
     def kill_all(self) -> None:
         # Outside a pid namespace, -1 would be every process of the user.
         if os.getpid() == 1:
-            linux.libc.kill(-1, _SIGKILL)
+            with suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
 
 
 class LandlockOnly:
@@ -153,7 +156,7 @@ class LandlockOnly:
             os.mknod(f"{scratch}/empty-file", 0o444)
 
     def seal(self, plan: Message) -> list[int]:
-        root.carry_out(plan["operations"])
+        rootfs.apply(plan["operations"])
         self._plan = plan
         self._rules, own = self._ruleset(plan["rules"]), self._ruleset(plan["init_rules"])
         self._supervisor.follow(plan)
@@ -204,13 +207,15 @@ class LandlockOnly:
             raise spawn.CannotStart(127, f"{name}: command not found in the sandbox")
         return spawn.find(name, ":".join(map(os.path.dirname, seen)))
 
-    def start(self, program: str, request: Message, stdio: list[int], watch: Watch) -> int:
+    def start(self, program: str, request: Message, stdio: list[int], add_reader: AddReader) -> int:
         def run() -> int:
             spawn.replace_with(program, request["argv"], request["env"])
 
-        return self.call(run, stdio, [], watch)
+        return self.call(run, stdio, [], add_reader)
 
-    def call(self, run: Callable[[], int], stdio: list[int], keep: list[int], watch: Watch) -> int:
+    def call(
+        self, run: Callable[[], int], stdio: list[int], keep: list[int], add_reader: AddReader
+    ) -> int:
         self._amend()
         for terminal in filter(os.isatty, {*stdio, *keep}):
             self._supervisor.terminals.adopt(terminal)
@@ -225,20 +230,20 @@ class LandlockOnly:
                 listener = privileges.load_filter(self._supervised, flags)
                 for program in self._filters:
                     privileges.load_filter(program)
-                wire.reply(theirs, {}, [listener])
+                wire.send_reply(theirs, {}, [listener])
             except OSError as error:
-                wire.reply(theirs, {"errno": error.errno})
+                wire.send_reply(theirs, {"errno": error.errno})
                 raise
 
         with ours:
             with theirs:
                 pid = spawn.forked(stdio, keep, confine, run)
-            reply, listeners = wire.next_reply(ours)
+            reply, listeners = wire.receive_reply(ours)
         if not listeners:
             with step("confine the guest"):
                 code = (reply or {}).get("errno", 0)
                 raise OSError(code, os.strerror(code))
-        watch(listeners[0], self._supervisor.attend(listeners[0]))
+        add_reader(listeners[0], self._supervisor.attend(listeners[0]))
         return pid
 
     def kill_all(self) -> None:

@@ -29,7 +29,7 @@ _PRELOADED: dict[tuple[str, bool], Component] = {}
 # New instances of preloaded components, by origin and memory limit. A worker has at most one.
 _WAITING: dict[tuple[str, int], tuple[wasmtime.Store, Func]] = {}
 # Writes a byte to /dev/null. That starts WASI's threads, and touches the pages that guests need.
-_REHEARSAL = """(module
+_WARM_UP = """(module
   (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
   (memory (export "memory") 1)
   (data (i32.const 0) "\\08\\00\\00\\00\\01")
@@ -59,17 +59,17 @@ def prepare() -> None:
     """In the launcher: what every worker would do first. None of it starts a thread."""
     _linker(_engine(False))
     wasm_component.linker(_engine(False))
-    _rehearsal()
+    _warm_up_module()
 
 
 @cache
-def _rehearsal() -> bytes:
+def _warm_up_module() -> bytes:
     """Compiled by a child, which keeps the compiler's threads and pages out of the launcher."""
     ours, theirs = os.pipe()
     if not (child := os.fork()):
         try:
             with open(theirs, "wb") as pipe:
-                pipe.write(wasmtime.Module(_engine(False), _REHEARSAL).serialize())
+                pipe.write(wasmtime.Module(_engine(False), _WARM_UP).serialize())
         finally:
             os._exit(0)
     os.close(theirs)
@@ -94,22 +94,22 @@ def _descriptors() -> set[int]:
 
 
 def warm_up(plan: Message) -> None:
-    """In a worker that stands by. Only the kernel's own code is instantiated before its call."""
+    """In a preforked worker. Only the kernel's own code is instantiated before its call."""
     engine, memory_bytes = _engine(False), plan["memory_bytes"] - layout.WORKER_BYTES
     store = _store(engine, memory_bytes, component=False)
     store.set_wasi(
         _wasi({"argv": ["-"], "env": {"A": ""}, "wasm": {"folders": [("/", "/", False)]}})
     )
     with suppress(NotStarted, wasmtime.WasmtimeError):
-        _start(engine, store, wasmtime.Module.deserialize(engine, _rehearsal()))
+        _start(engine, store, wasmtime.Module.deserialize(engine, _warm_up_module()))
         origin = dict(plan["assets"]).get(layout.CODE, "")
         if component := _PRELOADED.get((origin, False)):
-            _rehearse(engine, _store(engine, memory_bytes, component=True), component)
+            _warm_up_python(engine, _store(engine, memory_bytes, component=True), component)
             store = _store(engine, memory_bytes, component=True)
             _WAITING[origin, memory_bytes] = store, wasm_component.entry(engine, store, component)
 
 
-def _rehearse(engine: wasmtime.Engine, store: wasmtime.Store, python: Component) -> None:
+def _warm_up_python(engine: wasmtime.Engine, store: wasmtime.Store, python: Component) -> None:
     """An instance that is thrown away brings in the pages of code that the real one will run."""
 
     def leave(code: int) -> NoReturn:

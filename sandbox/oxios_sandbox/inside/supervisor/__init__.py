@@ -52,7 +52,7 @@ class Supervisor:
             **Lookups(view, numbers).handlers(),
             **Metadata(view).handlers(),
             **Sockets(view, abi).handlers(),
-            **Signals(scoped=abi >= 6 and not plan["shared"]).handlers(),
+            **Signals(scoped=abi >= 6 and not plan["persistent"]).handlers(),
             "landlock_create_ruleset": self._nest,
         }
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from oxios_sandbox import linux, wasm
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.result import Outcome
-from oxios_sandbox.shell import readable
 from oxios_sandbox.spec import Command, Limits, Spec, View
+from oxios_sandbox.wire import readable
 
 SPEC = Spec(View(), Limits(memory_bytes=128 << 20))
 WASI = '(import "wasi_snapshot_preview1"'
@@ -42,7 +43,7 @@ class Bench:
     def open(self):
         return self.engine.open(SPEC, engine="wasm")
 
-    def standing_by(self):
+    def preforked(self):
         """An open sandbox that has a worker, and has had no command."""
 
         def attempt():
@@ -69,11 +70,11 @@ class Bench:
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
     with closing(Engine()) as engine:
-        yield Bench(engine, tmp_path_factory.mktemp("standby"))
+        yield Bench(engine, tmp_path_factory.mktemp("prefork"))
 
 
 def worker(sandbox):
-    return Path(f"{sandbox._shell.root}/proc/2")
+    return Path(f"{sandbox._init.root}/proc/2")
 
 
 def output(process):
@@ -81,16 +82,16 @@ def output(process):
 
 
 def test_each_guest_gets_a_new_worker_instance_and_randomness(bench):
-    outputs, shells = [], set()
+    outputs, inits = [], set()
     for _ in range(6):
-        with bench.standing_by() as sandbox:
-            shells.add(sandbox._shell)
-            init = os.dup(sandbox._shell.handles[0])
+        with bench.preforked() as sandbox:
+            inits.add(sandbox._init)
+            pidfd = os.dup(sandbox._init.handles[0])
             outputs.append(output(bench.start(sandbox, COUNT)))
-        assert readable(init, 20)
-        os.close(init)
+        assert readable(pidfd, 20)
+        os.close(pidfd)
     assert {(len(each), each[0]) for each in outputs} == {(17, 1)}
-    assert len(set(outputs)) == len(shells) == 6
+    assert len(set(outputs)) == len(inits) == 6
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_each_guest_gets_a_new_worker_instance_and_randomness(bench):
     ids=lambda value: "guest" if isinstance(value, str) else None,
 )
 def test_how_a_guest_ended_is_reported(bench, body, more, outcome, code):
-    with bench.standing_by() as sandbox:
+    with bench.preforked() as sandbox:
         ended = bench.start(sandbox, body, **more).wait()
     assert ended.outcome is outcome
     assert ended.exit_code == (outcome.exit_code if code is None else code)
@@ -120,7 +121,7 @@ def test_how_a_guest_ended_is_reported(bench, body, more, outcome, code):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_reaches_the_guest(bench, number):
-    with bench.standing_by() as sandbox:
+    with bench.preforked() as sandbox:
         process = bench.start(sandbox, SLEEP)
         process.signal(number)
         ended = process.wait()
@@ -128,22 +129,25 @@ def test_a_signal_reaches_the_guest(bench, number):
 
 
 def test_a_worker_that_died_before_its_job_is_passed_over(bench):
-    bench.standing_by().close()
+    bench.preforked().close()
     pool = bench.engine._pools["wasm"]
     (stock,) = pool._stocks.values()
-    shell = eventually(lambda: stock.shells and stock.shells[0])
-    shell.await_sealed()
-    found = os.open(f"{shell.root}/proc/2", os.O_RDONLY)
+    # The pool's thread checks a waiting sandbox too.
+    pool._tasks.put((done := threading.Event()).set)
+    assert done.wait(60)
+    init = stock.inits[0]
+    init.await_sealed()
+    found = os.open(f"{init.root}/proc/2", os.O_RDONLY)
     linux.pidfd_send_signal(found, signal.SIGKILL)
     os.close(found)
-    assert readable(shell.handles[0], 20)
+    assert readable(init.handles[0], 20)
     with bench.open() as sandbox:
-        assert sandbox._shell is not shell
+        assert sandbox._init is not init
         assert bench.start(sandbox, EXIT % 9).wait().exit_code == 9
 
 
 def test_the_worker_has_no_privileges_and_one_filter_more_than_its_init(bench):
-    with bench.standing_by() as sandbox:
+    with bench.preforked() as sandbox:
         init, its = (
             dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
             for folder in (worker(sandbox).with_name("1"), worker(sandbox))
@@ -159,7 +163,7 @@ from oxios_sandbox import linux, seccomp
 from oxios_sandbox.inside import privileges
 if sys.argv[1:]:
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-    privileges.load_filter(bytes.fromhex(seccomp.lone()))
+    privileges.load_filter(bytes.fromhex(seccomp.single_process()))
 def attempt(name, action):
     try:
         action()

@@ -25,25 +25,25 @@ class Worker(Protocol):
     def work(self, request: Message, fds: list[int], leave: spawn.Leave) -> int: ...
 
 
-class Standby:
-    """Init's end."""
+class PreforkedWorker:
+    """Init's handle on the worker."""
 
-    def __init__(self, worker: Worker, plan: Message, lone_filter: bytes) -> None:
+    def __init__(self, worker: Worker, plan: Message, worker_filter: bytes) -> None:
         self.channel, theirs = socket.socketpair()
         with theirs:
             self.pid = spawn.forked(
                 [],
                 [theirs.fileno()],
-                lambda: privileges.load_filter(lone_filter),
-                lambda: _stand_by(theirs, worker, plan),
+                lambda: privileges.load_filter(worker_filter),
+                lambda: _wait_for_job(theirs, worker, plan),
             )
         # The first message also takes this side's share of the page faults that follow a fork.
-        ready, _ = wire.next_reply(self.channel)
+        ready, _ = wire.receive_reply(self.channel)
         self.ready = ready is not None
         self.cpu_seconds: float = ready["cpu"] if ready else 0
 
     def start(self, request: Message, fds: list[int]) -> int:
-        wire.order(self.channel, request, fds)
+        wire.send_request(self.channel, request, fds)
         return self.pid
 
     def halt(self) -> tuple[int, resource.struct_rusage | None] | None:
@@ -56,7 +56,7 @@ class Standby:
         return (said[0] << 8, used) if os.WIFSTOPPED(status) else (status, None)
 
 
-def _stand_by(init: socket.socket, worker: Worker, plan: Message) -> int:
+def _wait_for_job(init: socket.socket, worker: Worker, plan: Message) -> int:
     def leave(code: int) -> NoReturn:
         init.send(bytes([code & 0xFF]))
         init.recv(1)
@@ -64,8 +64,8 @@ def _stand_by(init: socket.socket, worker: Worker, plan: Message) -> int:
 
     worker.warm_up(plan)
     used = resource.getrusage(resource.RUSAGE_SELF)
-    wire.reply(init, {"cpu": used.ru_utime + used.ru_stime})
-    request, fds = wire.next_order(init)
+    wire.send_reply(init, {"cpu": used.ru_utime + used.ru_stime})
+    request, fds = wire.receive_request(init)
     if request is not None:
         spawn.take_stdio(fds[:3])
         wire.close_all(fds[:3])

@@ -1,8 +1,8 @@
-"""What a plan was worked out from.
+"""The reads of the host that a plan depends on.
 
-Planning asks the host's files only through here, so a plan is a function of its spec and these
-answers. If every question gets the same answer again, planning again would give the same plan, and
-asking is several times quicker.
+Planning reads the host's files only through here, so a plan is a function of its spec and these
+results. If every read gives the same result again, planning again would give the same plan, and
+reading is several times quicker.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ T = TypeVar("T")
 # Mode, inode and device, or the number of the error.
 Status = tuple[int, int, int] | int
 # A walk through a large folder is not worth the memory.
-_MAX_ANSWERS = 512
+_MAX_RESULTS = 512
 
 
 def _status(path: str) -> Status:
@@ -27,47 +27,44 @@ def _status(path: str) -> Status:
         return error.errno or errno.EIO
 
 
-class Evidence:
+class ReadSet:
     def __init__(self) -> None:
-        self._answers: dict[tuple[Callable[[str], Any], str], Any] = {}
-        self._room = _MAX_ANSWERS
+        self._results: dict[tuple[Callable[[str], Any], str], Any] = {}
+        self._room = _MAX_RESULTS
 
     @property
-    def whole(self) -> bool:
+    def complete(self) -> bool:
         """False if there was too much to keep."""
         return self._room >= 0
 
-    def spoil(self) -> None:
+    def invalidate(self) -> None:
         """For a plan that changed the host, and so cannot stand for the next."""
         self._room = -1
 
-    def holds(self) -> bool:
-        for (question, path), answer in self._answers.items():
-            if question(path) != answer:
-                return False
-        return self.whole
+    def is_valid(self) -> bool:
+        return self.complete and all(reader(p) == old for (reader, p), old in self._results.items())
 
-    def ask(self, question: Callable[[str], T], path: str) -> T:
-        """`question` must not raise."""
-        if (question, path) in self._answers:
-            known: T = self._answers[question, path]
+    def read(self, reader: Callable[[str], T], path: str) -> T:
+        """`reader` must not raise."""
+        if (reader, path) in self._results:
+            known: T = self._results[reader, path]
             return known
-        answer = question(path)
-        self._room -= 1 + (len(answer) // 16 if isinstance(answer, list) else 0)
-        if self.whole:
-            self._answers[question, path] = answer
-        return answer
+        result = reader(path)
+        self._room -= 1 + (len(result) // 16 if isinstance(result, list) else 0)
+        if self.complete:
+            self._results[reader, path] = result
+        return result
 
     def status(self, path: str) -> Status:
         """Of what is at `path`, be it a link. A link above it is ELOOP."""
         end = 0
         while (end := path.find("/", end + 1)) > 0:
-            above = self.ask(_status, path[:end])
+            above = self.read(_status, path[:end])
             if isinstance(above, int):
                 return above
             if not stat.S_ISDIR(above[0]):
                 return errno.ELOOP if stat.S_ISLNK(above[0]) else errno.ENOTDIR
-        return self.ask(_status, path)
+        return self.read(_status, path)
 
     def error(self, path: str) -> int:
         """What opening exactly `path` would fail with, or 0."""

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from oxios_sandbox import layout, linux
-from oxios_sandbox.inside import mounts, scratch
+from oxios_sandbox import cgroup, layout, linux
+from oxios_sandbox.inside import mounts
 from oxios_sandbox.inside.mounts import NO_DEV, NO_EXEC, NO_SUID, READ_ONLY
 from oxios_sandbox.inside.steps import step
 
 # Real root may read these with no privilege, and they describe the whole machine.
 _ROOT_ONLY = ("slabinfo", "vmallocinfo", "timer_list", "pagetypeinfo", "kpageflags", "kpagecount")
+# The scratch space: one size-capped file system in memory for /tmp, /dev/shm and the home.
+_SCRATCH = f"{layout.PRIVATE}/scratch"
+# Where each of its folders is shown. A grant can lie beneath the first place, or cover it.
+_SCRATCH_FOLDERS = {"tmp": ("/tmp", layout.TMP), "shm": ("/dev/shm",), "home": (layout.HOME,)}
+CGROUPS = "/sys/fs/cgroup"
+_CGROUP_COVER = f"{layout.PRIVATE}/closed/cgroup"
+_NEW_CGROUP_NAMESPACE = 0x2000000
+# The JVM ignores cgroup v1 unless all of these are mounted.
+_V1 = ("memory", "cpu", "cpuacct", "cpuset")
 
 
 def survey() -> list[tuple[str, str, bool]]:
@@ -52,7 +62,7 @@ def build(system: list[tuple[str, str, bool]], secrets: list[str]) -> None:
     with step("mount /dev"):
         _devices()
     with step("mount the scratch space"):
-        scratch.make()
+        _make_scratch()
     with step("mount /proc"):
         # Read-only, since many files in /proc/sys ask only whether the writer's uid is 0.
         mounts.mount("proc", "/proc", READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
@@ -104,8 +114,95 @@ def _frame(path: str) -> None:
     mounts.attach(mounts.copy_of(source, 0), path, create=True)
 
 
+def _make_scratch() -> None:
+    os.mkdir(_SCRATCH)
+    mounts.mount("tmpfs", _SCRATCH, NO_SUID | NO_DEV, "mode=755")
+    for name, targets in _SCRATCH_FOLDERS.items():
+        os.mkdir(f"{_SCRATCH}/{name}", 0o700)
+        for target in targets:
+            os.mkdir(target)
+            mounts.show(f"{_SCRATCH}/{name}", target)
+
+
+def _resize_scratch(size: int) -> None:
+    options = f"size={max(size, 4096)},nr_inodes={max(size // 4096, 1024)}"
+    mounts.mount("", _SCRATCH, mounts.REMOUNT | NO_SUID | NO_DEV, options)
+
+
+def _new_place() -> str:
+    return f"{_SCRATCH}/{len(os.listdir(_SCRATCH))}"
+
+
+def _layer(path: str) -> bool:
+    """Sends the writes to a read-only path to scratch space. False if it stays read-only."""
+    place = _new_place()
+    try:
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            with open(path, "rb") as original, open(place, "xb") as copy:
+                copy.write(original.read(1 << 16))
+            mounts.attach(mounts.copy_of(place, 0), path)
+        else:
+            for folder in (place, f"{place}/upper", f"{place}/work"):
+                os.mkdir(folder, 0o755)
+            mounts.overlay(path, f"{place}/upper", f"{place}/work", host="")
+    except OSError:
+        return False
+    return True
+
+
+def _cover(folder: str, shared: list[tuple[str, bool]]) -> bool:
+    """Covers a folder with an empty one, through which the `shared` entries still show."""
+    paths = [(f"{folder}/{name}", 0 if writable else mounts.READ_ONLY) for name, writable in shared]
+    trees = [(mounts.copy_of(path, attributes, os.O_NOFOLLOW), path) for path, attributes in paths]
+    os.mkdir(place := _new_place(), 0o755)
+    mounts.attach(mounts.copy_of(place, 0), folder)
+    for tree, path in trees:
+        mounts.attach(tree, path, create=True)
+    return True
+
+
+def show_memory_limit(folders: dict[str, str], groups: cgroup.Groups, memory_bytes: int) -> bool:
+    """Shows the limit under /sys/fs/cgroup, where the JVM, Node and .NET look for it.
+
+    A v2 memory cgroup is shown as it is, read-only. Any other is covered with plain files that hold
+    the limit: the mounts beneath them are there only because the JVM looks for them in mountinfo.
+
+    `folders` are the launcher's cgroups, and `groups` the sandbox's. Call it once the limits are
+    set, since a cgroup namespace may not change its own. False if this host allows none.
+    """
+    if linux.libc.unshare(_NEW_CGROUP_NAMESPACE):
+        return False
+    own, version = groups.get("memory", ("", 0))
+    if version == 2:
+        _mount_cgroup(own, CGROUPS)
+        return True
+    if "memory" in folders:
+        sources = {f"/{name}": folders[name] for name in _V1 if name in folders}
+        limits = ("limit", "soft_limit", "memsw.limit")
+        files = {f"memory/memory.{name}_in_bytes": memory_bytes for name in limits}
+    else:
+        sources = {"": folders[""]} if "" in folders else {}
+        files = {"memory.max": memory_bytes, "memory.high": memory_bytes, "memory.swap.max": 0}
+    for name, value in files.items():
+        put(f"{_CGROUP_COVER}/{name}", f"{value}\n")
+    inner = {os.path.dirname(folder): folder for folder in cgroup.folders(groups)}
+    for below, source in sources.items():
+        # It may be covered on the host, or gone since the launcher started.
+        if os.path.exists(f"{layout.HOST}{source}/cgroup.procs"):
+            _mount_cgroup(
+                inner.get(source.removesuffix(f"/{cgroup.LEAF}"), source), CGROUPS + below
+            )
+            os.makedirs(_CGROUP_COVER + below, exist_ok=True)
+    mounts.attach(mounts.copy_of(_CGROUP_COVER, READ_ONLY), CGROUPS, create=True)
+    return True
+
+
+def _mount_cgroup(folder: str, target: str) -> None:
+    mounts.bind_trusted(layout.HOST + folder, target, READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
+
+
 OPERATIONS: dict[str, Callable[..., bool | None]] = {
-    "size the scratch space to": scratch.resize,
+    "size the scratch space to": _resize_scratch,
     "write": put,
     "frame": _frame,
     "make": _folder,
@@ -115,13 +212,13 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "pin folders in": mounts.pin,
     "protect": mounts.protect,
     "hide": mounts.hide,
-    "put a layer on": scratch.layer,
-    "give git a copy of": scratch.cover,
+    "put a layer on": _layer,
+    "give git a copy of": _cover,
 }
 _ON_HOST = ("mount", "pin folders in", "protect", "hide", "give git a copy of")
 
 
-def carry_out(operations: list[list[Any]]) -> list[str]:
+def apply(operations: list[list[Any]]) -> list[str]:
     """Returns the paths that now lead to the scratch space, for Landlock to make writable."""
     writable = []
     for name, *arguments in operations:
