@@ -103,6 +103,8 @@ class Init:
                 return
             self._cpu_offset = preforked.cpu_seconds
             self._add_reader(preforked.channel.fileno(), partial(self._halt, preforked))
+        elif plan["ahead"]:
+            self._warm_up()
         wire.send_reply(self._control, {"pid": os.getpid(), "handles": len(handles)}, handles)
         wire.close_all(handles)
         try:
@@ -117,6 +119,18 @@ class Init:
         # Taking the namespaces down is slow, so it waits until the result has been delivered.
         while wire.receive_request(self._control)[0] is not None:
             pass
+
+    def _warm_up(self) -> None:
+        """Goes through the start and end of a command, and runs nothing.
+
+        A fork's first use of each page is a fault, and those would add a tenth to a short command.
+        """
+        request = {"argv": ["/"], "cwd": "/", "env": {"A": ""}, "search_path": "", "terminal": None}
+        # A folder is never found as a program.
+        self._start(request, os.open(os.devnull, os.O_WRONLY), [])
+        spawn.direct("/", request, [0, 1, 2], posix_spawn=lambda *arguments: 0)
+        self._commands[0] = (0, os.open(os.devnull, os.O_WRONLY))
+        self._end({0: 0})
 
     def _add_reader(self, fd: int, handler: Callable[[], bool]) -> None:
         self._handlers[fd] = handler

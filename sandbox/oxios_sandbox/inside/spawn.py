@@ -82,7 +82,12 @@ def input_modes(attributes: list[Any]) -> list[int]:
     return [attributes[0], attributes[3]]
 
 
-def direct(program: str, request: Message, stdio: list[int]) -> int:
+def direct(
+    program: str,
+    request: Message,
+    stdio: list[int],
+    posix_spawn: Callable[..., int] = libc.posix_spawn,
+) -> int:
     """Starts a program from an init that is itself confined. No page of init is copied."""
     pid, argv = ctypes.c_int(), request["argv"]
     variables = _strings([f"{name}={value}" for name, value in request["env"].items()])
@@ -90,9 +95,7 @@ def direct(program: str, request: Message, stdio: list[int]) -> int:
 
     def attempt(path: str, arguments: list[str]) -> int:
         file, vector = os.fsencode(path), _strings(arguments)
-        return int(
-            libc.posix_spawn(ctypes.byref(pid), file, actions, _ATTRIBUTES, vector, variables)
-        )
+        return posix_spawn(ctypes.byref(pid), file, actions, _ATTRIBUTES, vector, variables)
 
     libc.posix_spawn_file_actions_init(actions)
     try:
