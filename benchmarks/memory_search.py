@@ -17,12 +17,13 @@ from pathlib import Path
 from unittest import mock
 
 import oxios
-from oxios_server.home import Home
-from oxios_server.knowledge import Knowledge, search
-from oxios_server.knowledge.memories import new_memory
-from oxios_server.knowledge.text import terms_of
-from oxios_server.store.knowledge import Filter
-from oxios_server.store.knowledge.database import Database
+from oxios_server.core.home import Home
+from oxios_server.domains.memory import search
+from oxios_server.domains.memory.knowledge import Knowledge
+from oxios_server.domains.memory.memories import new_memory
+from oxios_server.domains.memory.store import Filter
+from oxios_server.domains.memory.store.database import Database
+from oxios_server.domains.memory.text import terms_of
 
 COMMON = ["file", "return", "object", "name", "value", "string", "method", "class", "use", "module"]
 

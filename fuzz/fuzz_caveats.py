@@ -4,14 +4,14 @@ import tempfile
 from contextlib import suppress
 
 from oxios import InvalidRequest, InvalidToken, PermissionDenied, Token
-from oxios._macaroon import Macaroon
-from oxios._token import MAX_LINKS
+from oxios._shared.macaroon import Macaroon
+from oxios._shared.token import MAX_LINKS
 from oxios.v1 import grant_pb2 as pb
 from oxios_policies import decide
 from oxios_policies.grant import as_restriction, effective
-from oxios_server.authority.caller import Authenticator
-from oxios_server.authority.keys import Keys
-from oxios_server.home import Home
+from oxios_server.core.caller import Authenticator
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys
 
 SEEDS = [
     b'{"workspace":"a","paths":{"read":["..","/link/b"],"write":["b"]},"hide":["*.pem","./x/"]}',

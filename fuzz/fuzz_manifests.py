@@ -6,10 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 
 from oxios import InvalidRequest
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios_policies import policy
 from oxios_policies.schema import PolicyFile
-from oxios_server.programs import reading
+from oxios_server.domains.programs import reading
 
 SEEDS = [
     b'[program]\nname="p"\ndescription="d"\n[tools.t]\ncommand=["wc","{program}"]\nenv={A="b"}\n'

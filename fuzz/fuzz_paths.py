@@ -4,7 +4,7 @@ import os
 import tempfile
 from contextlib import suppress
 
-from oxios._scopes import normal_path
+from oxios._shared.scopes import normal_path
 from oxios_policies.patterns import Pattern, bind, components, within
 from oxios_sandbox.errors import BadInput, PathRefused
 from oxios_sandbox.files import names

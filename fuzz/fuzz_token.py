@@ -4,8 +4,8 @@ import base64
 from contextlib import suppress
 
 from oxios import InvalidToken, Token
-from oxios._macaroon import Macaroon
-from oxios._token import PREFIX
+from oxios._shared.macaroon import Macaroon
+from oxios._shared.token import PREFIX
 
 KEY = b"k" * 32
 _first = Macaroon.issue(KEY, b"1:key:nonce").add(b'{"paths":{"read":["/w"]}}')

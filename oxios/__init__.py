@@ -4,9 +4,9 @@ What this file exports, and the generated messages in `oxios.v1`, are public.
 """
 
 from oxios._client import AsyncKernel, Kernel, connect, connect_async, local, local_async
-from oxios._terms import Terms
-from oxios._tls import fingerprint
-from oxios._token import Token
+from oxios._shared.terms import Terms
+from oxios._shared.tls_settings import fingerprint
+from oxios._shared.token import Token
 from oxios.errors import (
     BudgetExceeded,
     Cancelled,

@@ -11,13 +11,13 @@ import grpc
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from oxios import _address
-from oxios._catalog import Rpc, catalog
-from oxios._channel import Connection, open_channel
 from oxios._embedded import EmbeddedKernel
-from oxios._terms import StrPath, Terms, as_list, tool_name
-from oxios._token import Token
-from oxios._transport import AsyncTransport, Transport
+from oxios._shared import addressing
+from oxios._shared.catalog import Rpc, catalog
+from oxios._shared.channel import Connection, open_channel
+from oxios._shared.terms import StrPath, Terms, as_list, tool_name
+from oxios._shared.token import Token
+from oxios._shared.transport import AsyncTransport, Transport
 from oxios.errors import InvalidRequest, InvalidToken
 from oxios.v1.stubs import AsyncStubs, Stubs
 
@@ -140,7 +140,7 @@ def connect(
     expect, if not the address's (OXIOS_TLS_NAME). Over TCP, the kernel is pinged after `keepalive`
     seconds of silence (OXIOS_KEEPALIVE).
     """
-    address, token = _address.resolve(address), _as_token(token)
+    address, token = addressing.resolve(address), _as_token(token)
     kernel = Kernel(Transport(open_channel(address, **connection), address, token))
     kernel._owns_channel = True
     return kernel
@@ -150,7 +150,7 @@ def connect_async(
     address: str | None = None, token: Token | str | None = None, **connection: Unpack[Connection]
 ) -> AsyncKernel:
     """`connect` for asyncio. Call it inside the event loop."""
-    address, token = _address.resolve(address), _as_token(token)
+    address, token = addressing.resolve(address), _as_token(token)
     channel = open_channel(address, grpc.aio, **connection)
     kernel = AsyncKernel(AsyncTransport(channel, address, token))
     kernel._owns_channel = True

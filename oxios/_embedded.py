@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from oxios import errors
-from oxios._terms import LISTS, as_list
-from oxios._token import Token
+from oxios._shared.terms import LISTS, as_list
+from oxios._shared.token import Token
 
 
 class EmbeddedKernel:

@@ -14,9 +14,9 @@ from typing import Any, Unpack
 
 import oxios
 from oxios import Kernel, Terms
-from oxios._extras import how_to_install
-from oxios._scopes import DOMAINS, EXEC_MODES, RIGHTS
-from oxios._terms import StrPath, restriction
+from oxios._shared.extras import how_to_install
+from oxios._shared.scopes import DOMAINS, EXEC_MODES, RIGHTS
+from oxios._shared.terms import StrPath, restriction
 from oxios.v1.grant_pb2 import Restriction
 
 try:

@@ -7,24 +7,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from oxios._extras import how_to_install
+from oxios._shared.extras import how_to_install
 from oxios.errors import InvalidRequest, Unavailable
-from oxios_server.authority.keys import Keys
-from oxios_server.authority.peers import Peers
-from oxios_server.authority.work import Registry
-from oxios_server.home import Home, has_room
-from oxios_server.knowledge import Knowledge, knowledge_on_demand
-from oxios_server.nodes import marker
-from oxios_server.store import Store
-from oxios_server.store.ledger import Ledger
-from oxios_server.store.local import LocalStore
-from oxios_server.store.programs import FolderPrograms
-from oxios_server.store.sql_ledger import SqlLedger
-from oxios_server.store.sqlite import SqliteStore
+from oxios_server.cluster import marker
+from oxios_server.core.context import Core
+from oxios_server.core.home import Home, has_room
+from oxios_server.core.keys import Keys
+from oxios_server.core.peers import Peers
+from oxios_server.core.store import Store
+from oxios_server.core.store.ledger import Ledger
+from oxios_server.core.store.local import LocalStore
+from oxios_server.core.store.sql_ledger import SqlLedger
+from oxios_server.core.work import Registry
 
 if TYPE_CHECKING:
-    from oxios_server.nodes.settings import DatabaseSettings
-    from oxios_server.store.postgres.store import PostgresStore
+    from oxios_server.cluster.settings import DatabaseSettings
 
 
 @dataclass(frozen=True)
@@ -33,8 +30,8 @@ class State:
     ledger: Ledger
     registry: Registry
     peers: Peers
-    knowledge: Callable[[], Knowledge]
-    programs: FolderPrograms
+    # Gives a kernel the parts that are kept in a database, and not in its home.
+    provide: Callable[[Core], object] = lambda core: None
 
 
 @contextmanager
@@ -56,23 +53,24 @@ def open_state(
         stack.callback(_fill_reserve, home)
         if has_room(home.path):
             _fill_reserve(home)
-        opened: tuple[SqliteStore | PostgresStore, Registry, Peers, Callable[[], Knowledge]]
         if database is None:
-            opened = stack.enter_context(_in_home(home, keys, sync, on_health))
+            state = stack.enter_context(_in_home(home, keys, sync, on_health))
         else:
             _check_extra()
-            from oxios_server.nodes.joining import joined
+            from oxios_server.cluster.joining import joined
 
-            opened = stack.enter_context(joined(home, keys, database, sync, on_health, recovering))
-        store, registry, peers, knowledge = opened
-        peers.sweep()
-        yield State(store, SqlLedger(store), registry, peers, knowledge, FolderPrograms(home))
+            store, registry, peers, provide = stack.enter_context(
+                joined(home, keys, database, sync, on_health, recovering)
+            )
+            state = State(store, SqlLedger(store), registry, peers, provide)
+        state.peers.sweep()
+        yield state
 
 
 @contextmanager
 def _in_home(
     home: Home, keys: Keys, sync: bool, on_health: Callable[[bool], object]
-) -> Iterator[tuple[SqliteStore, Registry, Peers, Callable[[], Knowledge]]]:
+) -> Iterator[State]:
     with ExitStack() as stack:
         # All under the lock, so that a kernel which joins a database sees this one or stops it.
         with home.locked():
@@ -84,7 +82,7 @@ def _in_home(
             registry = Registry(store, keys)
             peers = Peers(home, registry)
             stack.callback(peers.close)
-        yield store, registry, peers, stack.enter_context(knowledge_on_demand(home))
+        yield State(store, SqlLedger(store), registry, peers)
 
 
 def _fill_reserve(home: Home) -> None:
@@ -95,8 +93,8 @@ def _fill_reserve(home: Home) -> None:
 def check_database(database: DatabaseSettings) -> None:
     """Raises for what is wrong with the settings, without connecting."""
     _check_extra()
-    from oxios_server.nodes.credentials import parameters
-    from oxios_server.store.postgres.lines import Unusable
+    from oxios_server.cluster.credentials import parameters
+    from oxios_server.cluster.postgres.connections import Unusable
 
     try:
         parameters(database)

@@ -117,7 +117,8 @@ def stubs(rpcs):
         f"{HEADER}from __future__ import annotations\n\n"
         "from collections.abc import AsyncIterable, Iterable, Mapping\n"
         "from typing import Any\n\n"
-        "from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build\n"
+        "from oxios._shared.transport import "
+        "AsyncReplies, AsyncTransport, Replies, Transport, build\n"
         f"{imports}\n\n" + "\n\n".join(classes)
     )
 
@@ -141,6 +142,13 @@ def reference(rpcs, comment):
     return "\n".join(lines) + "\n"
 
 
+def domains(rpcs):
+    """What `allow` can name."""
+    from oxios.v1.options_pb2 import RESOURCE_DOMAIN
+
+    return sorted({rpc.service for rpc in rpcs if rpc.resource == RESOURCE_DOMAIN})
+
+
 def generate(out):
     compile_protos(out)
     # Read the protos just compiled, with the product's own reader and none of the old output.
@@ -148,9 +156,11 @@ def generate(out):
     package.__path__ = [str(out / "oxios"), str(ROOT / "oxios")]
     sys.modules["oxios"] = package
     sys.dont_write_bytecode = True
-    from oxios._catalog import catalog, comment
+    from oxios._shared.catalog import catalog, comment
 
     rpcs = list(catalog().values())
+    with (out / "oxios/v1/__init__.py").open("a") as package:
+        package.write(f"DOMAINS = {domains(rpcs)!r}\n")
     (out / "oxios/v1/stubs.py").write_text(stubs(rpcs))
     (out / "docs").mkdir()
     (out / "docs/tools.md").write_text(reference(rpcs, comment))

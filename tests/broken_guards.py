@@ -15,7 +15,7 @@ def _in_launcher(patch):
 
 
 NOTHING = "lambda *arguments, **options: None"
-STORE = "from oxios_server.store.sqlite import SqliteStore"
+STORE = "from oxios_server.core.store.sqlite import SqliteStore"
 PATCHES = {
     "none": "pass",
     "masks": "from oxios_sandbox import plan, sandbox; plan.masking = lambda *_: (); "
@@ -26,7 +26,7 @@ PATCHES = {
     "seccomp": _in_launcher(
         f"import oxios_sandbox.inside.privileges as module; module.load_filter = {NOTHING}"
     ),
-    "signature": "from oxios._macaroon import Macaroon; Macaroon.signed_by = lambda *_: True",
+    "signature": "import oxios._shared.macaroon as m; m.Macaroon.signed_by = lambda *_: True",
     "revocation": f"{STORE}; SqliteStore._revoked = lambda *_: []",
     "budget": f"{STORE}; SqliteStore._reserve = lambda self, links, kind, amount, *_: amount",
 }

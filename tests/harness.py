@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 import oxios
-from oxios._terms import LISTS, as_list
+from oxios._shared.terms import LISTS, as_list
 from oxios_server.cli.grants import first_link
 
 OXIOS = [sys.executable, "-P", "-m", "oxios_server"]

@@ -3,10 +3,10 @@
 import pytest
 
 import oxios
+from oxios_server.app import Kernel
 from oxios_server.cli import main
 from oxios_server.cli.grants import first_link
-from oxios_server.home import Home
-from oxios_server.kernel import Kernel
+from oxios_server.core.home import Home
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 
 NAMES = ("a", "b", "ab", "a-old", ".env")
 HOSTS = ("a.test", "x.a.test", "y.x.a.test", "xa.test", "localhost", "127.0.0.1", "10.0.0.1")

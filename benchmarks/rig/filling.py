@@ -11,8 +11,8 @@ from rig.client import expect
 
 
 def _fill(db, parent, count):
-    from oxios_server.authority.account import record_body
-    from oxios_server.store import Record, chain
+    from oxios_server.core.account import record_body
+    from oxios_server.core.store import Record, chain
 
     last = Record(*db.execute("SELECT * FROM audit ORDER BY sequence DESC LIMIT 1").fetchone())
     now, restriction = time.time(), json.dumps({"label": "earlier"})

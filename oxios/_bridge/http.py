@@ -16,11 +16,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from oxios._bridge.server import Context, build
-from oxios._channel import open_channel
 from oxios._client import AsyncKernel
-from oxios._token import MAX_LENGTH, Token, redact
+from oxios._shared.channel import open_channel
+from oxios._shared.token import MAX_LENGTH, Token, redact
+from oxios._shared.transport import MAX_MESSAGE_BYTES, RELAYED_KEY, AsyncTransport
 from oxios._toolbox import AsyncToolbox
-from oxios._transport import MAX_MESSAGE_BYTES, RELAYED_KEY, AsyncTransport
 from oxios.errors import InvalidToken, OxiosError
 
 PATH = "/mcp"

@@ -13,7 +13,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from oxios._client import connect_async
-from oxios._token import Token, redact
+from oxios._shared.token import Token, redact
 from oxios._toolbox import AsyncToolbox, Result, Tool
 from oxios.errors import OxiosError
 

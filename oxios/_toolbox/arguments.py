@@ -10,9 +10,9 @@ from typing import Any
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from oxios._catalog import Rpc
-from oxios._scopes import one_of
-from oxios._structs import MAX_EXACT
+from oxios._shared.catalog import Rpc
+from oxios._shared.scopes import one_of
+from oxios._shared.structs import MAX_EXACT
 from oxios._toolbox.fields import WELL_KNOWN, choices, json_type, map_value
 from oxios.errors import InvalidRequest
 

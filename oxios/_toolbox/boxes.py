@@ -10,10 +10,10 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from oxios import _status
-from oxios._catalog import Rpc
 from oxios._client import AsyncKernel, Kernel
-from oxios._scopes import one_of
+from oxios._shared import rpc_status
+from oxios._shared.catalog import Rpc
+from oxios._shared.scopes import one_of
 from oxios._toolbox import aliases, arguments, gateway, results, slips
 from oxios._toolbox.arguments import Arguments
 from oxios._toolbox.results import MAX_CHARS, Result
@@ -154,7 +154,7 @@ class Pending:
         except grpc.FutureCancelledError:
             return self._box._failure(Cancelled("the call was stopped before it finished"))
         except grpc.RpcError as failure:
-            return self._box._failure(_status.unpack(failure, self._box._kernel.address))
+            return self._box._failure(rpc_status.unpack(failure, self._box._kernel.address))
         finally:
             # An interrupt must not leave the command running.
             future.cancel()

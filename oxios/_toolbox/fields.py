@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from oxios._catalog import option
+from oxios._shared.catalog import option
 from oxios.v1 import options_pb2 as options
 
 # Messages that have a JSON form of their own, with its schema.

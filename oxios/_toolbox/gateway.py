@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 
-from oxios._structs import from_struct
-from oxios._token import redact
+from oxios._shared.structs import from_struct
+from oxios._shared.token import redact
 from oxios._toolbox.tools import Tool
 from oxios.v1 import options_pb2 as options
 from oxios.v1.mcp_pb2 import McpTool

@@ -10,8 +10,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from oxios._structs import from_struct, tidy
-from oxios._token import redact
+from oxios._shared.structs import from_struct, tidy
+from oxios._shared.token import redact
 from oxios._toolbox.fields import WELL_KNOWN, choices, map_value
 from oxios.errors import OxiosError
 from oxios.v1.exec_pb2 import Outcome, RunResponse

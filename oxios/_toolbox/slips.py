@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from oxios._catalog import option
+from oxios._shared.catalog import option
 from oxios._toolbox.fields import WELL_KNOWN, map_value
 from oxios.errors import InvalidRequest
 from oxios.v1 import options_pb2 as options

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from oxios._catalog import Rpc, catalog, comment
+from oxios._shared.catalog import Rpc, catalog, comment
 from oxios._toolbox.fields import WELL_KNOWN, choices, is_needed, json_type, map_value
 from oxios.v1 import options_pb2 as options
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Sequence
 
 from oxios._client import Kernel
-from oxios._token import redact
+from oxios._shared.token import redact
 from oxios._toolbox.results import fit
 from oxios.agent._outcome import Event, Listener
 from oxios.errors import Cancelled, ContextFull, Unavailable

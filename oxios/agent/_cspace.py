@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oxios._client import Kernel
-from oxios._terms import Terms, restriction
+from oxios._shared.terms import Terms, restriction
 from oxios._toolbox import Tool, Toolbox
 from oxios.agent._seed import Persona, Seed
 from oxios.errors import InvalidRequest, InvalidToken

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from oxios._token import redact
+from oxios._shared.token import redact
 from oxios._toolbox import Tool
 from oxios._toolbox.results import fit
 from oxios.agent._retriever import Capability

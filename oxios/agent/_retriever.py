@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from oxios._client import Kernel
-from oxios._structs import from_struct
+from oxios._shared.structs import from_struct
 from oxios.agent._cspace import register_tools_from_cspace
 from oxios.agent.retrieval import Embedder, Index
 from oxios.errors import BudgetExceeded, InvalidToken, OxiosError

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from oxios._client import Kernel
-from oxios._terms import Terms
+from oxios._shared.terms import Terms
 from oxios.agent._context import active_persona, recall_memories
 from oxios.agent._conversation import Conversation
 from oxios.agent._cspace import register_tools_from_cspace, resolve_cspace

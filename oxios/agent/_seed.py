@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from oxios._scopes import one_of
+from oxios._shared.scopes import one_of
 from oxios.errors import InvalidRequest
 
 

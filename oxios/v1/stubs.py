@@ -4,7 +4,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any
 
-from oxios._transport import AsyncReplies, AsyncTransport, Replies, Transport, build
+from oxios._shared.transport import AsyncReplies, AsyncTransport, Replies, Transport, build
 from google.protobuf import struct_pb2
 from oxios.v1 import a2a_pb2
 from oxios.v1 import access_pb2

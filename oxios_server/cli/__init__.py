@@ -1,4 +1,4 @@
-"""The `oxios` command. Each module adds its own subcommands in `register`."""
+"""The frame of the `oxios` command."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def parser(command: str = "") -> argparse.ArgumentParser:
     root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
     for name in [command] if command in _MODULES else _MODULES:
-        importlib.import_module(f"{__name__}.{name}").register(commands)
+        importlib.import_module(f"{__name__}.commands.{name}").register(commands)
     return root
 
 
@@ -88,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from oxios_server.cli.output import complain
 
     if "_ARGCOMPLETE" in os.environ:
-        from oxios_server.cli import completion
+        from oxios_server.cli.commands import completion
 
         completion.answer(parser())
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
@@ -110,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         if words and words[0] == "run":
-            from oxios_server.cli import signals
+            from oxios_server.cli.terminal import signals
 
             return signals.die(signal.SIGINT)
         return 128 + signal.SIGINT

@@ -12,7 +12,7 @@ def main() -> None:
     startup.prepare()
     from oxios import OxiosError
     from oxios_server.cli.sessions import embedded
-    from oxios_server.tuning import tune_process
+    from oxios_server.cli.tuning import tune_process
 
     tune_process()
     asked = json.loads(sys.stdin.readline())

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from oxios import InvalidRequest, Token, _address, fingerprint
-from oxios._excess import scopes
-from oxios._scopes import KINDS, normal_certificate
-from oxios._terms import LISTS, Terms, restriction
+from oxios import InvalidRequest, Token, fingerprint
+from oxios._shared import addressing
+from oxios._shared.excess import scopes
+from oxios._shared.scopes import KINDS, normal_certificate
+from oxios._shared.terms import LISTS, Terms, restriction
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
 from oxios_policies.patterns import within_any
@@ -193,7 +194,7 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
     terms = _expanded(_with_inference(terms))
-    if _address.is_remote():
+    if addressing.is_remote():
         # This machine's folders and links say nothing of the kernel's.
         return token.narrow(**terms)
     if "workspace" in terms:

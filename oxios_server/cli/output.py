@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from oxios_server.text import safe as safe
+from oxios_server.core.text import safe as safe
 
 
 def complain(message: str, remedy: str = "") -> None:

@@ -10,16 +10,16 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import oxios
-from oxios import _address
+from oxios._shared import addressing
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server import log
-from oxios_server.authority.keys import Keys
 from oxios_server.cli import grants
-from oxios_server.home import Home
+from oxios_server.core import log
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys
 
 if TYPE_CHECKING:
     from oxios_sandbox.engine import Engine
-    from oxios_server.kernel import Kernel
+    from oxios_server.app import Kernel
 
 
 def has_token() -> bool:
@@ -29,7 +29,7 @@ def has_token() -> bool:
 
 def open_home() -> Home:
     """Refuses where the user means a kernel whose home may not be this one."""
-    if _address.is_remote():
+    if addressing.is_remote():
         raise oxios.InvalidRequest(
             "OXIOS_ADDRESS names a remote kernel, and this would use the home on this machine",
             remedy="unset OXIOS_ADDRESS"
@@ -41,12 +41,12 @@ def open_home() -> Home:
 
 def _home(path: str | None) -> Home:
     # Embedded kernels do without that socket, but a home must work for every command.
-    _address.resolve(home_path=path)
+    addressing.resolve(home_path=path)
     return Home(path)
 
 
 def start_embedded(home: Home, engine: Engine | None = None) -> Kernel:
-    from oxios_server.kernel import Kernel
+    from oxios_server.app import Kernel
 
     if (level := os.environ.get("OXIOS_LOG")) in log.LEVELS:
         log.configure(level, as_json=False)
@@ -67,7 +67,7 @@ def embedded(
 ) -> Iterator[oxios.Kernel]:
     """A kernel in this process, and a handle with a new token."""
     from oxios_sandbox.engine import Engine
-    from oxios_server.cli.surroundings import with_surroundings
+    from oxios_server.cli.setup.surroundings import with_surroundings
 
     link = grants.first_link(policy, terms, unmask)
     link = with_surroundings(link, program, cwd, terms=terms, home=home, dry_run=dry_run)
@@ -89,7 +89,7 @@ def granted(
 ) -> Iterator[oxios.Kernel]:
     """For a command with GRANT flags. They narrow OXIOS_TOKEN, or else describe a new token."""
     if not has_token():
-        if _address.is_remote():
+        if addressing.is_remote():
             raise oxios.InvalidRequest(
                 "OXIOS_ADDRESS names a remote kernel, and OXIOS_TOKEN is not set",
                 remedy="set it, or unset OXIOS_ADDRESS to run on this machine",
@@ -111,10 +111,10 @@ def operator(token: str | None = None) -> Iterator[oxios.Kernel]:
     The token is the one given, else OXIOS_TOKEN, else the owner's credential.
     """
     held = token if token is not None else os.environ.get("OXIOS_TOKEN")
-    if held is None and _address.is_remote():
+    if held is None and addressing.is_remote():
         # Another host must not be handed the credential of this one's home.
         raise oxios.InvalidToken(
-            f"no token was given for {_address.resolve()}", remedy="set OXIOS_TOKEN"
+            f"no token was given for {addressing.resolve()}", remedy="set OXIOS_TOKEN"
         )
     with kernel_address() as address:
         # Only now, since a node takes up the rotations that it has missed as it starts.
@@ -140,7 +140,7 @@ def for_one_command(link: Callable[[], Restriction]) -> Iterator[oxios.Kernel]:
 @contextmanager
 def kernel_address() -> Iterator[str]:
     """Of the kernel that is named or running, else of one in this process."""
-    address = _address.resolve()
+    address = addressing.resolve()
     if os.environ.get("OXIOS_ADDRESS") or _listening(address):
         yield address
         return
@@ -150,4 +150,4 @@ def kernel_address() -> Iterator[str]:
 
 def _listening(address: str) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(_address.socket_path(address) or "") == 0
+        return probe.connect_ex(addressing.socket_path(address) or "") == 0

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oxios._channel import KEEPALIVE_SECONDS
-from oxios_server.home import Home
+from oxios._shared.channel import KEEPALIVE_SECONDS
+from oxios_server.core.home import Home
 
 if TYPE_CHECKING:
-    from oxios_server.nodes.settings import DatabaseSettings
+    from oxios_server.cluster.settings import DatabaseSettings
 
 
 @dataclass(frozen=True)

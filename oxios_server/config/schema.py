@@ -17,14 +17,14 @@ from pydantic import (
     ValidationInfo,
 )
 
-from oxios import _address, _units
-from oxios._channel import keepalive_seconds
-from oxios._scopes import one_of
+from oxios._shared import addressing, units
+from oxios._shared.channel import keepalive_seconds
+from oxios._shared.scopes import one_of
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import read_toml
-from oxios_server import validation
+from oxios_server.cluster.settings import DatabaseSettings
 from oxios_server.config import Config, Tls, Traces
-from oxios_server.nodes.settings import DatabaseSettings
+from oxios_server.core import validation
 
 
 def _path(text: str, info: ValidationInfo) -> str:
@@ -40,24 +40,24 @@ def _listen_address(text: str, info: ValidationInfo) -> str:
     if not text:
         raise ValueError("an address cannot be empty")
     try:
-        return _address.resolve(text)
+        return addressing.resolve(text)
     except InvalidRequest as error:
         raise ValueError(str(error)) from None
 
 
 def _seconds(value: Any) -> float:
-    return 0 if value == 0 and value is not False else _units.duration(value)
+    return 0 if value == 0 and value is not False else units.duration(value)
 
 
 def _host_and_port(text: str) -> str:
-    _address.host_of(text)
+    addressing.host_of(text)
     return text
 
 
 def _endpoint(text: str) -> str:
     scheme, _, rest = text.removesuffix("/").partition("://")
     with suppress(ValueError):
-        if scheme in ("http", "https") and _address.host_of(rest):
+        if scheme in ("http", "https") and addressing.host_of(rest):
             return f"{scheme}://{rest}"
     raise ValueError("it must be http://HOST:PORT or https://HOST:PORT, for OTLP over gRPC")
 

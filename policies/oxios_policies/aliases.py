@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from oxios._scopes import KINDS
+from oxios._shared.scopes import KINDS
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, as_restriction, first, narrow
 from oxios_policies.patterns import Pattern, bind, within_any

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from oxios._catalog import Rpc, catalog
-from oxios._scopes import KINDS
-from oxios._terms import AMOUNTS
+from oxios._shared.catalog import Rpc, catalog
+from oxios._shared.scopes import KINDS
+from oxios._shared.terms import AMOUNTS
 from oxios.v1 import options_pb2 as options
 from oxios_policies import decide
 from oxios_policies.grant import Grant

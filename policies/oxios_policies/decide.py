@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from oxios._catalog import Rpc
-from oxios._scopes import KINDS, join_host
+from oxios._shared.catalog import Rpc
+from oxios._shared.scopes import KINDS, join_host
 from oxios.v1 import options_pb2 as options
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import within, within_any

@@ -16,8 +16,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from oxios._scopes import KINDS, split_host
-from oxios._terms import AMOUNTS
+from oxios._shared.scopes import KINDS, split_host
+from oxios._shared.terms import AMOUNTS
 from oxios_policies import decide
 from oxios_policies.bounds import callable_rpcs, terms_in_effect
 from oxios_policies.grant import Grant

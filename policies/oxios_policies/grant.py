@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from oxios._scopes import KINDS, PATHS, Kind, normal_path
+from oxios._shared.scopes import KINDS, PATHS, Kind, normal_path
 from oxios.v1.grant_pb2 import Budget, Limits, Restriction
 from oxios_policies.patterns import Pattern, bind
 from oxios_policies.readings import readings
@@ -70,6 +70,11 @@ def effective(links: Sequence[Restriction]) -> Grant:
     for link in links[1:]:
         grant = narrow(grant, link)
     return grant
+
+
+def nothing(*, owner: bool = False, expires_at: float | None = None) -> Grant:
+    """For a record of whose something is, which must allow nothing by itself."""
+    return Grant(owner=owner, expires_at=expires_at)
 
 
 def first(link: Restriction) -> Grant:

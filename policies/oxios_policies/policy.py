@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from oxios._scopes import one_of
-from oxios._terms import LISTS, as_list
+from oxios._shared.scopes import one_of
+from oxios._shared.terms import LISTS, as_list
 from oxios.errors import InvalidRequest
 
 TEMPLATES = ("readonly", "worker", "standard", "operator", "supervisor")

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from oxios._scopes import one_of
-from oxios._terms import Terms, restriction
+from oxios._shared.scopes import one_of
+from oxios._shared.terms import Terms, restriction
 from oxios.errors import InvalidRequest
 from oxios_policies.patterns import bind
 

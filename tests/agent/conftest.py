@@ -4,8 +4,8 @@ import pytest
 
 from mocks.models import MockProvider
 from oxios.agent import AgentRuntime, inline_model, scripted
-from oxios_server.home import Home
-from oxios_server.secrets import Secrets
+from oxios_server.core.home import Home
+from oxios_server.core.secrets import Secrets
 
 # So that no test can find a real provider's key or address.
 for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:

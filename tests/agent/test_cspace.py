@@ -17,8 +17,8 @@ from oxios.agent import (
     resolve_cspace,
 )
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server.home import Home
-from oxios_server.mcp.config import Configuration
+from oxios_server.core.home import Home
+from oxios_server.domains.mcp.config import Configuration
 
 
 def resolved(kernel, hint=None, **options):

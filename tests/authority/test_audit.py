@@ -9,10 +9,10 @@ import pytest
 
 import oxios
 from harness import Server, cli
-from oxios._token import PREFIX
-from oxios_server.gate.rationing import BURST
-from oxios_server.store import migrations
-from oxios_server.store.sqlite import SqliteStore
+from oxios._shared.token import PREFIX
+from oxios_server.core.gate.rate_limit import BURST
+from oxios_server.core.store import migrations
+from oxios_server.core.store.sqlite import SqliteStore
 
 
 def sql(home, script):

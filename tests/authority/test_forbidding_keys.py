@@ -2,7 +2,7 @@
 
 import pytest
 
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios_policies import policy
 
 

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 import oxios_server
 import strategies
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios_policies import decide
 from oxios_policies.aliases import widened
 from oxios_policies.grant import DEFAULT_LIMITS, Grant, effective
 from oxios_policies.helper import Need, helper_grant
 from oxios_policies.patterns import within_any
 from oxios_sandbox.egress.vault import may_send_in_clear
-from oxios_server.runs.network import secrets_of
+from oxios_server.runtime.network import secrets_of
 
 NEEDS = get_args(Need)
 PATHS = [

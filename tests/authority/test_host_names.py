@@ -4,13 +4,13 @@ import sys
 import pytest
 
 import oxios
-from oxios._scopes import normal_host
-from oxios._terms import restriction
+from oxios._shared.scopes import normal_host
+from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies.grant import first
-from oxios_server.web import reader
-from oxios_server.web.arguments import endpoint
+from oxios_server.domains.web import reader
+from oxios_server.domains.web.arguments import endpoint
 
 SPELLINGS = {
     "faß.de": "xn--fa-hia.de",
@@ -54,5 +54,6 @@ def test_minting_spells_the_names_for_a_client_that_does_not(server):
 
 
 def test_the_tables_are_loaded_only_for_a_name_that_needs_them():
-    code = "import sys, oxios._scopes as s; s.normal_host('a.test'); print('idna' in sys.modules)"
+    code = "import sys, oxios._shared.scopes as s; s.normal_host('a.test')"
+    code += "; print('idna' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 
 import strategies
-from oxios._catalog import catalog
-from oxios._excess import excess
-from oxios._scopes import KINDS, normal_host
-from oxios._terms import restriction
+from oxios._shared.catalog import catalog
+from oxios._shared.excess import excess
+from oxios._shared.scopes import KINDS, normal_host
+from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Origin, Restriction
 from oxios_policies import decide
 from oxios_policies.grant import effective, first, narrow
 from oxios_sandbox.egress.vault import may_send_in_clear
-from oxios_server.runs.network import secrets_of
+from oxios_server.runtime.network import secrets_of
 
 PATHS = ["/", "/w", "/w-old"] + [
     "/".join(["/w", *parts])

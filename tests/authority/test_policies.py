@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 import oxios
-from oxios._terms import Terms
+from oxios._shared.terms import Terms
 from oxios_policies import policy, schema
 from oxios_policies.grant import first
 from oxios_server.cli import grants

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import strategies
-from oxios._catalog import catalog
-from oxios._scopes import KINDS, split_host
-from oxios._terms import AMOUNTS, LISTS, restriction
+from oxios._shared.catalog import catalog
+from oxios._shared.scopes import KINDS, split_host
+from oxios._shared.terms import AMOUNTS, LISTS, restriction
 from oxios_policies import decide
 from oxios_policies.diff import gains
 from oxios_policies.grant import first

@@ -12,8 +12,8 @@ from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.files_pb2 import UploadRequest
 from oxios.v1.processes_pb2 import WaitProcessRequest, WaitProcessResponse
 from oxios_server.cli.sessions import embedded
-from oxios_server.gate.gate import CALLS_PER_TREE, THREADS
-from oxios_server.runs.run import Run
+from oxios_server.core.gate.gate import CALLS_PER_TREE, THREADS
+from oxios_server.runtime.run import Run
 
 
 @pytest.fixture

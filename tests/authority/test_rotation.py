@@ -7,10 +7,10 @@ import pytest
 import oxios
 from harness import Server, Sleeper, cli, eventually
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server.authority.caller import Authenticator
-from oxios_server.authority.keys import Keys, key_of
-from oxios_server.home import Home
-from oxios_server.kernel import Kernel
+from oxios_server.app import Kernel
+from oxios_server.core.caller import Authenticator
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys, key_of
 
 
 def rotate(server, grace):

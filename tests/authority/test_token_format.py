@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pymacaroons import MACAROON_V2, Macaroon, Verifier
 
 import oxios
-from oxios._terms import restriction
-from oxios._token import MAX_LINKS, PREFIX, write_caveat
-from oxios_server.authority.caller import Authenticator
-from oxios_server.authority.keys import Keys
-from oxios_server.home import Home
+from oxios._shared.terms import restriction
+from oxios._shared.token import MAX_LINKS, PREFIX, write_caveat
+from oxios_server.core.caller import Authenticator
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import oxios
-from oxios_server.authority.caller import Authenticator
-from oxios_server.authority.keys import Keys
-from oxios_server.home import Home, write_private
+from oxios_server.core.caller import Authenticator
+from oxios_server.core.home import Home, write_private
+from oxios_server.core.keys import Keys
 
 VECTORS = json.loads((Path(__file__).parents[2] / "docs/token-vectors.json").read_bytes())
 

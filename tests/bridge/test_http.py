@@ -9,9 +9,9 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness import OXIOS, Sleeper, eventually
-from oxios_server.home import Home
-from oxios_server.mcp.config import Configuration
-from oxios_server.secrets import Secrets
+from oxios_server.core.home import Home
+from oxios_server.core.secrets import Secrets
+from oxios_server.domains.mcp.config import Configuration
 
 ABOUT = {"name": "test", "version": "1"}
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": ABOUT}

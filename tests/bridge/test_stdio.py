@@ -8,8 +8,8 @@ from mcp import Client, MCPError, StdioServerParameters
 
 from harness import OXIOS, PYTHON, Sleeper, cli, eventually
 from mocks import mcp_stdio
-from oxios_server.home import Home
-from oxios_server.mcp.config import Configuration
+from oxios_server.core.home import Home
+from oxios_server.domains.mcp.config import Configuration
 
 
 def bridge(*flags, cwd=None, **env):

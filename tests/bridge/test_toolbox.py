@@ -6,7 +6,7 @@ import pytest
 
 import oxios
 from harness import Sleeper, eventually
-from oxios._catalog import catalog
+from oxios._shared.catalog import catalog
 from oxios._toolbox import AsyncToolbox, Toolbox, results
 from oxios._toolbox.tools import describe, offered
 from oxios.v1.exec_pb2 import RunRequest

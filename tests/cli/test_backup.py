@@ -15,11 +15,11 @@ import pytest
 import oxios
 from harness import Server, cli
 from homes import Opened, command, mint, use  # noqa: F401
-from oxios_server.backup import archive
 from oxios_server.cli.grants import first_link
-from oxios_server.delegation import cron
-from oxios_server.home import Home
-from oxios_server.nodes import marker
+from oxios_server.cluster import marker
+from oxios_server.core.home import Home
+from oxios_server.domains.cron import cron
+from oxios_server.ops.backup import archive
 
 TODOS = Path(__file__).parents[2] / "examples/programs/todos"
 MEMORY = ["memory:read", "memory:write"]
@@ -120,7 +120,7 @@ def test_what_was_done_since_the_backup_is_not_done_again(home, workspace, tmp_p
     assert command("backup", tmp_path / "saved")[0] == 0
     with (opened := Opened(home)) as owner:
         assert owner.with_token(boss.token).a2a.receive(limit=1).tasks[0].text == "taken"
-        second = cron.tick(opened.kernel._gate._parts.board, first)
+        second = cron.tick(opened.kernel._core, first)
     assert WARNING not in command("restore", "--replace", tmp_path / "saved")[1]
     with Opened(home) as owner:
         assert first < second == due(owner)

@@ -119,7 +119,8 @@ def test_a_closed_pipe_ends_it_quietly(environment):
 def test_a_signal_reaches_the_command_and_ignoring_it_does_not_help(environment, trap, code):
     sleeper = Sleeper()
     words = ["run", "--shell", f"trap {trap} TERM; {sleeper.shell} & wait"]
-    short = "from oxios_server.cli import attach, main; attach.GRACE_SECONDS = 2; exit(main())"
+    short = "from oxios_server.cli.terminal import attach; attach.GRACE_SECONDS = 2"
+    short += "; import oxios_server.__main__"
     argv = [sys.executable, "-c", short, *words]
     with subprocess.Popen(argv, env=environment, stdin=subprocess.DEVNULL) as ran:
         eventually(sleeper.count)

@@ -20,8 +20,8 @@ def test_run_loads_no_heavy_library_and_no_other_command(server, tmp_path, home)
     embedded = imported(cli("run", "--", "true", home=home, **options))
     token = server.mint(workspace=str(work)).token
     served = imported(server.cli("run", "--", "true", token=token, **options))
-    assert "oxios_server.kernel" in embedded - served
-    assert not (embedded | served) & {*HEAVY, "oxios_server.cli.listing"}
+    assert "oxios_server.app" in embedded - served
+    assert not (embedded | served) & {*HEAVY, "oxios_server.cli.commands.listing"}
 
 
 def test_each_module_has_the_command_of_its_name():

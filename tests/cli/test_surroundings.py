@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from harness import cli
-from oxios_server.cli import managers
-from oxios_server.cli.git import linked_repository
-from oxios_server.cli.places import Places
-from oxios_server.cli.toolchains import Toolchains
+from oxios_server.cli.setup import managers
+from oxios_server.cli.setup.git import linked_repository
+from oxios_server.cli.setup.places import Places
+from oxios_server.cli.setup.toolchains import Toolchains
 
 SYSTEM_PATH = "/usr/bin:/bin"
 

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from clients.supplies import from_conda_forge, once
-from oxios._catalog import catalog
+from oxios._shared.catalog import catalog
 
 RUN = "oxios.v1.ExecService/Run"
 

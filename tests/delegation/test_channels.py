@@ -9,9 +9,9 @@ import pytest
 from harness import cli, eventually
 from mocks.web import WebMock
 from oxios import InvalidRequest, Unavailable
-from oxios_server.channels import Channels, Notice, config, senders
-from oxios_server.home import Home
-from oxios_server.secrets import Secrets
+from oxios_server.core.home import Home
+from oxios_server.core.secrets import Secrets
+from oxios_server.domains.channels import Channels, Notice, config, senders
 
 KEY = b"a dummy key of at least 24 bytes"
 NOTICE = Notice("approval", "a title", ["one\x1b[2J", "two"])

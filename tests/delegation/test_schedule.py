@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from oxios import InvalidRequest
-from oxios_server.delegation.schedule import Schedule, Step
+from oxios_server.domains.cron.schedule import Schedule, Step
 
 NEW_YORK = "America/New_York"
 

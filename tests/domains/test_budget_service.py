@@ -6,7 +6,7 @@ import oxios
 from harness import Sleeper, admitted, eventually
 from oxios import Outcome
 from oxios.agent import AgentRuntime, Stop, inline_model, scripted
-from oxios_server.store import Allowance
+from oxios_server.core.store import Allowance
 
 
 def derived(handle, **terms):

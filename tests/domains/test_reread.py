@@ -3,10 +3,10 @@ import json
 import pytest
 
 import oxios
-from oxios_server.channels import config as channels
-from oxios_server.home import Home
-from oxios_server.mcp.config import Configuration
-from oxios_server.web import config as web
+from oxios_server.core.home import Home
+from oxios_server.domains.channels import config as channels
+from oxios_server.domains.mcp.config import Configuration
+from oxios_server.domains.web import config as web
 
 BELL = {"version": 1, "channels": {"bell": {"kind": "terminal"}}}
 FILES = {
@@ -25,7 +25,7 @@ FILES = {
 @pytest.fixture
 def warnings(monkeypatch):
     heard = []
-    monkeypatch.setattr("oxios_server.log.warn", lambda event, *lines: heard.append(event))
+    monkeypatch.setattr("oxios_server.core.log.warn", lambda event, *lines: heard.append(event))
     return heard
 
 

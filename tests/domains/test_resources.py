@@ -5,7 +5,7 @@ import pytest
 
 import oxios
 from harness import Server, eventually
-from oxios_server.runs.load import Sample, Thresholds, load_of, read_thresholds
+from oxios_server.runtime.load import Sample, Thresholds, load_of, read_thresholds
 
 
 def test_an_overloaded_kernel_refuses_new_runs_for_now_and_nothing_else(home, workspace):

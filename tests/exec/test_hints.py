@@ -6,10 +6,10 @@ import uuid
 import pytest
 
 from harness import PYTHON, cli
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios_policies.grant import first
 from oxios_policies.patterns import Pattern
-from oxios_server.runs.hints import Setting, hints
+from oxios_server.runtime.hints import Setting, hints
 
 # As these tools print them.
 SAID = {

@@ -5,7 +5,7 @@ import pytest
 import oxios
 from harness import PYTHON, Sleeper, eventually
 from oxios import Outcome
-from oxios_server.runs.background import KEPT_BYTES
+from oxios_server.domains.exec.processes import KEPT_BYTES
 
 SERVER = [PYTHON, "-m", "http.server", "8123", "--bind", "127.0.0.1"]
 FETCH = ["curl", "-sf", "http://localhost:8123/page"]

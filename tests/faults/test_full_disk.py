@@ -11,8 +11,8 @@ import pytest
 
 import oxios
 from harness import OXIOS, Server, Sleeper, cli, eventually
-from oxios._catalog import catalog
-from oxios_server.gate.table import URGENT
+from oxios._shared.catalog import catalog
+from oxios_server.core.gate.table import URGENT
 
 # Each takes back at once whatever is freed. The file system's size bounds them.
 FILLERS = {
@@ -204,7 +204,8 @@ def test_no_token_can_use_up_the_room_that_is_kept_for_the_others(disk):
 
 
 def test_a_log_that_cannot_be_written_fails_no_call():
-    code = "from oxios_server import log; log.configure('info', as_json=True); log.info('call')"
+    code = "from oxios_server.core import log; log.configure('info', as_json=True)"
+    code += "; log.info('call')"
     with open("/dev/full", "w") as full:
         done = subprocess.run(
             [sys.executable, "-c", f"{code}; print('on')"], stdout=subprocess.PIPE, stderr=full

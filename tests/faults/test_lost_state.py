@@ -15,10 +15,10 @@ import pytest
 import oxios
 from harness import Server, Sleeper, cli, eventually
 from homes import Opened, command, mint, use  # noqa: F401
-from oxios_server.authority.account import record_body
-from oxios_server.home import Home
-from oxios_server.store import Claim
-from oxios_server.store.pending import Pending
+from oxios_server.core.account import record_body
+from oxios_server.core.home import Home
+from oxios_server.core.store import Claim
+from oxios_server.core.store.pending import Pending
 
 ROTATE = ("key", "rotate", "--grace", "0")
 

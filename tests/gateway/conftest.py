@@ -5,8 +5,8 @@ import pytest
 
 from harness import PYTHON
 from mocks import mcp_stdio
-from oxios_server.home import Home
-from oxios_server.mcp.config import Configuration
+from oxios_server.core.home import Home
+from oxios_server.domains.mcp.config import Configuration
 
 MOCK = str(Path(mcp_stdio.__file__).resolve())
 

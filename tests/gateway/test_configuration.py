@@ -8,8 +8,8 @@ import pytest
 import oxios
 from oxios._toolbox import Toolbox
 from oxios_server.cli import main
-from oxios_server.home import Home
-from oxios_server.mcp.config import Configuration, parse
+from oxios_server.core.home import Home
+from oxios_server.domains.mcp.config import Configuration, parse
 
 NPM = Path(__file__).parent / "npm"
 

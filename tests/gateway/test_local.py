@@ -9,9 +9,9 @@ import oxios
 from harness import PYTHON, eventually
 from mocks import mcp_stdio
 from mocks.web import WebMock
-from oxios._structs import from_struct
+from oxios._shared.structs import from_struct
 from oxios._toolbox import Toolbox
-from oxios_server.mcp.pool import MAX_PER_TREE
+from oxios_server.domains.mcp.pool import MAX_PER_TREE
 
 
 def say(handle, tool, **arguments):

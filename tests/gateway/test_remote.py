@@ -8,8 +8,8 @@ import pytest
 import oxios
 from mocks import mcp_stdio
 from mocks.web import WebMock
-from oxios_server.home import Home
-from oxios_server.secrets import Secrets
+from oxios_server.core.home import Home
+from oxios_server.core.secrets import Secrets
 
 KEY = f"dummy-{uuid.uuid4().hex}"
 JSON = {"Content-Type": "application/json"}

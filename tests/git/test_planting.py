@@ -12,7 +12,7 @@ import pytest
 
 from harness import eventually
 from oxios_server.cli.grants import first_link
-from oxios_server.cli.surroundings import with_repository
+from oxios_server.cli.setup.surroundings import with_repository
 from repos import ENV, PRELUDE, guest, sh
 
 # What the guest has to hand. CANARY is outside its grant.

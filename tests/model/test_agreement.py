@@ -32,8 +32,8 @@ import oxios
 from harness import Sleeper, eventually
 from model.reference import Link, Token, World, holds
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server.home import Home
-from oxios_server.kernel import Kernel
+from oxios_server.app import Kernel
+from oxios_server.core.home import Home
 
 STEPS = int(os.environ.get("SOAK_STEPS", 600))
 HOUR = 3600

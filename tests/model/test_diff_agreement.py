@@ -8,11 +8,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from model import reference
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios_policies.diff import gains, raised
 from oxios_policies.grant import amounts, first
 from oxios_sandbox.egress.vault import may_send_in_clear
-from oxios_server.runs.network import secrets_of
+from oxios_server.runtime.network import secrets_of
 
 PATHS = [parts for depth in range(4) for parts in itertools.product("abc", repeat=depth)]
 SCOPES = ["*", "*.test", "*.a.test", "a.test", "x.a.test", "localhost"]

@@ -23,7 +23,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import oxios
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios_policies import decide
 from oxios_policies.grant import effective
 from oxios_policies.patterns import within

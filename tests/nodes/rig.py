@@ -21,8 +21,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from harness import Server, eventually
 from needs import POSTGRES
-from oxios_server.authority.keys import Keys
-from oxios_server.home import Home
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys
 
 PASSWORD = "canary-Pa55word"
 

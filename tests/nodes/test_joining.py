@@ -11,15 +11,15 @@ import oxios
 from harness import Server, Sleeper, cli, eventually
 from nodes.rig import PASSWORD, configure, two_nodes
 from oxios_server import config
-from oxios_server.authority.keys import Keys
-from oxios_server.home import Home
-from oxios_server.nodes.cluster import Cluster
+from oxios_server.cluster.node import Cluster
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys
 from oxios_server.state import open_state
 
 
 @pytest.fixture(autouse=True)
 def quick_renewals(monkeypatch):
-    monkeypatch.setattr("oxios_server.nodes.lease._BEAT_SECONDS", 0.05)
+    monkeypatch.setattr("oxios_server.cluster.lease._BEAT_SECONDS", 0.05)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from grpc_status import rpc_status
 import oxios
 from harness import Sleeper, cli, eventually
 from oxios import Outcome
-from oxios._catalog import catalog
+from oxios._shared.catalog import catalog
 
 
 def test_a_revocation_returns_once_the_work_on_another_node_has_stopped(pair, both):

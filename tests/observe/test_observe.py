@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import oxios
 from harness import Server, Sleeper, cli, eventually
-from oxios._catalog import catalog
+from oxios._shared.catalog import catalog
 from oxios.v1.exec_pb2 import StreamRequest
 
 FORGERY = 'canary\n{"event": "forged"}\r\x1b[2J\u2028'
@@ -194,7 +194,7 @@ def test_whatever_is_logged_is_one_record_that_no_text_can_forge(form):
 
 def test_nothing_is_loaded_for_what_is_off(home):
     imports = cli("serve", "--check", home=home, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "oxios_server.kernel" in imports
+    assert "oxios_server.app" in imports
     assert "prometheus" not in imports and "opentelemetry" not in imports
 
 

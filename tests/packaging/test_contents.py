@@ -24,9 +24,9 @@ def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(release, wh
         "oxios/v1/descriptors.binpb",
         "oxios/v1/exec_pb2.pyi",
         "oxios_policies/templates/worker.toml",
-        "oxios_server/browser/worker.js",
-        "oxios_server/programs/bundled/python/SKILL.md",
-        "oxios_server/programs/bundled/python_guest/world.wit",
+        "oxios_server/domains/browser/worker.js",
+        "oxios_server/domains/programs/bundled/python/SKILL.md",
+        "oxios_server/domains/programs/bundled/python_guest/world.wit",
     }
 
 

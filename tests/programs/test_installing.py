@@ -11,7 +11,7 @@ import pytest
 
 import oxios
 from mocks.web import WebMock
-from oxios_server.programs import unpack
+from oxios_server.domains.programs import unpack
 from programs.kit import ECHO, SHELL, names, sh, write_program
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import oxios
-from oxios_server.programs import reading
+from oxios_server.domains.programs import reading
 from programs.kit import ECHO, write_program
 
 SKILL = """---

@@ -13,11 +13,11 @@ import oxios
 from harness import Server, Sleeper, eventually
 from mocks.web import WebMock
 from oxios import Outcome
-from oxios._catalog import catalog
+from oxios._shared.catalog import catalog
 from oxios.v1.programs_pb2 import StreamProgramRequest
 from oxios_sandbox import frames
-from oxios_server.programs import bundled, host
-from oxios_server.runs.view import Reserved
+from oxios_server.core.reserved import Reserved
+from oxios_server.domains.programs import bundled, host
 from programs.kit import SHELL, sh, write_program
 
 # Whichever test comes first waits for the build.
@@ -230,7 +230,7 @@ def test_malformed_calls_are_refused_and_the_script_goes_on(kernel):
 
 def test_a_worker_that_announces_too_much_is_cut_off():
     with (
-        host.Desk(lambda *_: pytest.fail("the gate was reached")) as desk,
+        host.ToolServer(lambda *_: pytest.fail("the gate was reached")) as desk,
         socket.fromfd(desk.fd, socket.AF_UNIX, socket.SOCK_STREAM) as worker,
     ):
         desk.open()

@@ -12,7 +12,7 @@ import wasmtime
 
 import oxios
 from harness import OXIOS, Server, eventually
-from oxios._terms import restriction
+from oxios._shared.terms import restriction
 from oxios.agent import inline_model, scripted, tool_call
 from oxios.v1 import agent_pb2, cron_pb2
 from oxios_policies.diff import Gain, gains

@@ -6,10 +6,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import oxios
 from harness import Server, cli
-from oxios_server import kernel as wiring
+from oxios_server import app as wiring
 from oxios_server.cli import main
 from oxios_server.config import Config, load
-from oxios_server.home import Home
+from oxios_server.core.home import Home
 
 
 @pytest.fixture

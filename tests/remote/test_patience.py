@@ -11,8 +11,8 @@ import pytest
 
 import oxios
 from harness import Server, Sleeper, eventually
-from oxios import _patience
-from oxios._catalog import catalog
+from oxios._shared import patience
+from oxios._shared.catalog import catalog
 from oxios.v1.exec_pb2 import StreamRequest
 from oxios.v1.options_pb2 import RIGHT_EXECUTE
 from remote.kit import Relay
@@ -73,14 +73,14 @@ def test_a_command_whose_reply_is_lost_is_not(server, kernel, relay, call, works
 
 
 def test_a_command_that_never_left_is_sent_when_it_can_be(relay, call, workspace, monkeypatch):
-    monkeypatch.setattr(_patience, "_PAUSES", (0.05,) * 1000)
+    monkeypatch.setattr(patience, "_PAUSES", (0.05,) * 1000)
     relay.turn_away = 2
     assert call("exec.run", shell=COUNTED).stdout == b"canary\n"
     assert (relay.turn_away, (workspace / "runs").read_text()) == (0, "once\n")
 
 
 def test_retries_come_to_an_end(relay, call, monkeypatch):
-    monkeypatch.setattr(_patience, "_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(patience, "_PAUSES", (0.01, 0.01))
     relay.turn_away = 10**6
     with pytest.raises(oxios.Unavailable, match="before any call"):
         call("files.ls")
@@ -133,7 +133,7 @@ def test_both_sides_notice_silence_and_a_quiet_command_is_not_silence(home, work
 def test_a_kernel_that_never_answers_meets_the_default_deadline(kernel, relay, monkeypatch):
     with oxios.connect(relay.address, kernel.token) as remote:
         remote.files.ls()
-        monkeypatch.setattr(_patience, "MARGIN_SECONDS", 0.05)
+        monkeypatch.setattr(patience, "MARGIN_SECONDS", 0.05)
         assert remote.exec.run(argv=["sleep", "0.2"]).exit_code == 0
         assert remote.exec.run(argv=["sleep", "0.2"], timeout_seconds=60).exit_code == 0
         assert remote.files.write(path="a", text="x", deadline=math.inf)
@@ -146,11 +146,11 @@ def test_no_default_deadline_is_shorter_than_what_the_call_asks_for():
     for rpc in catalog().values():
         for name in {"timeout_seconds", "wait_seconds"} & {*rpc.method.input_type.fields_by_name}:
             asked, unasked = (
-                _patience.default_deadline(rpc.path, rpc.request(**{name: seconds})) or math.inf
+                patience.default_deadline(rpc.path, rpc.request(**{name: seconds})) or math.inf
                 for seconds in (3000, 0)
             )
             assert min(asked, unasked) > 3000, rpc.name
         if RIGHT_EXECUTE in rpc.rights and "argv" in rpc.method.input_type.fields_by_name:
-            assert _patience.default_deadline(rpc.path, rpc.request()) is None, rpc.name
-    for start in _patience._UNBOUNDED:
+            assert patience.default_deadline(rpc.path, rpc.request()) is None, rpc.name
+    for start in patience._UNBOUNDED:
         assert any(rpc.path.startswith(start) for rpc in catalog().values()), start

@@ -11,22 +11,22 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import oxios
 from harness import cli
-from oxios import _address
-from oxios_server.certificates import Certificates
+from oxios._shared import addressing
+from oxios_server.app import Kernel
 from oxios_server.config import Tls
-from oxios_server.home import Home
-from oxios_server.kernel import Kernel
+from oxios_server.core.home import Home
+from oxios_server.ops.certificates import Certificates
 from remote.kit import Authority, tls_server, variables
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("oxios._patience._PAUSES", (0.01,))
+    monkeypatch.setattr("oxios._shared.patience._PAUSES", (0.01,))
 
 
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "127.8.0.255", "[::1]"])
 def test_plain_tcp_is_for_loopback(host):
-    assert _address.resolve(f"{host}:7443") == f"{host}:7443"
+    assert addressing.resolve(f"{host}:7443") == f"{host}:7443"
 
 
 @pytest.mark.parametrize(
@@ -35,14 +35,14 @@ def test_plain_tcp_is_for_loopback(host):
 )
 def test_any_other_host_needs_tls(host):
     with pytest.raises(oxios.InvalidRequest, match="allowed only on loopback; use tls://"):
-        _address.resolve(f"{host}:7443")
-    assert _address.resolve(f"tls://{host}:7443") == f"tls://{host}:7443"
+        addressing.resolve(f"{host}:7443")
+    assert addressing.resolve(f"tls://{host}:7443") == f"tls://{host}:7443"
 
 
 @pytest.mark.parametrize("text", ["tls://a.test", "tls://a:65536", "https://a:1", "tls://u@a:1"])
 def test_what_is_no_address_is_refused(text):
     with pytest.raises(oxios.InvalidRequest, match="is not a kernel's address"):
-        _address.resolve(text)
+        addressing.resolve(text)
 
 
 def test_both_clients_run_a_command_over_mutual_tls(server, kernel, dial, alice):

@@ -7,16 +7,16 @@ from types import SimpleNamespace
 import pytest
 
 from nodes.rig import postgres  # noqa: F401
-from oxios_server.home import Home
-from oxios_server.knowledge import Knowledge
-from oxios_server.nodes.credentials import parameters
-from oxios_server.nodes.settings import DatabaseSettings
-from oxios_server.store.knowledge.database import Database
-from oxios_server.store.postgres import schema
-from oxios_server.store.postgres.knowledge import PostgresKnowledge
-from oxios_server.store.postgres.lines import Server
-from oxios_server.store.postgres.store import PostgresStore
-from oxios_server.store.sqlite import SqliteStore
+from oxios_server.cluster.credentials import parameters
+from oxios_server.cluster.postgres import schema
+from oxios_server.cluster.postgres.connections import Server
+from oxios_server.cluster.postgres.knowledge import PostgresKnowledge
+from oxios_server.cluster.postgres.store import PostgresStore
+from oxios_server.cluster.settings import DatabaseSettings
+from oxios_server.core.home import Home
+from oxios_server.core.store.sqlite import SqliteStore
+from oxios_server.domains.memory.knowledge import Knowledge
+from oxios_server.domains.memory.store.database import Database
 
 
 @pytest.fixture(scope="session")

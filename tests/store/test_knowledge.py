@@ -8,16 +8,17 @@ import pytest
 import oxios
 from oxios.agent.retrieval import Embedder
 from oxios_policies.grant import Grant
-from oxios_server.authority.caller import Caller
-from oxios_server.authority.work import Stop, Work
-from oxios_server.home import Home
-from oxios_server.knowledge import Knowledge, search
-from oxios_server.knowledge.memories import Memories, new_memory
-from oxios_server.knowledge.personas import Personas
-from oxios_server.knowledge.spaces import Spaces
-from oxios_server.store import Link
-from oxios_server.store.knowledge import Capacity, Filter, Persona
-from oxios_server.store.knowledge.database import Database
+from oxios_server.core.caller import Caller
+from oxios_server.core.home import Home
+from oxios_server.core.store import Link
+from oxios_server.core.work import Stop, Work
+from oxios_server.domains.memory import search
+from oxios_server.domains.memory.knowledge import Knowledge
+from oxios_server.domains.memory.memories import Memories, new_memory
+from oxios_server.domains.memory.personas import Personas
+from oxios_server.domains.memory.spaces import Spaces
+from oxios_server.domains.memory.store import Capacity, Filter, Persona
+from oxios_server.domains.memory.store.database import Database
 
 ANY = Filter()
 

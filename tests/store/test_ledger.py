@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from oxios_server.store.ledger import Bounds, Full, Row, Where
-from oxios_server.store.sql_ledger import SqlLedger
+from oxios_server.core.store.ledger import Bounds, Full, Row, Where
+from oxios_server.core.store.sql_ledger import SqlLedger
 
 ROOMY = Bounds(live=100, kept=100)
 

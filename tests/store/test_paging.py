@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from oxios_server.store import Link, chain, migrations
-from oxios_server.store.log_index import BLOCK, Wanted
-from oxios_server.store.postgres import schema
-from oxios_server.store.postgres.store import PostgresStore
-from oxios_server.store.sqlite import SqliteStore
+from oxios_server.cluster.postgres import schema
+from oxios_server.cluster.postgres.store import PostgresStore
+from oxios_server.core.store import Link, chain, migrations
+from oxios_server.core.store.log_index import BLOCK, Wanted
+from oxios_server.core.store.sqlite import SqliteStore
 
 PARENTS = {"a": "", "b": "a", "c": "b", "d": "a", "x": "", "y": "x"}
 

@@ -9,12 +9,12 @@ import oxios
 from harness import eventually
 from nodes.rig import Relay
 from oxios_policies.grant import Grant
-from oxios_server.authority import account
-from oxios_server.authority.caller import Caller
-from oxios_server.store import Exhausted, Link
-from oxios_server.store.postgres import schema
-from oxios_server.store.postgres.lines import Server
-from oxios_server.store.postgres.store import PostgresStore
+from oxios_server.cluster.postgres import schema
+from oxios_server.cluster.postgres.connections import Server
+from oxios_server.cluster.postgres.store import PostgresStore
+from oxios_server.core import account
+from oxios_server.core.caller import Caller
+from oxios_server.core.store import Exhausted, Link
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from oxios_server.authority.account import record_body
-from oxios_server.store import Exhausted, Link, Record, Revoked, chain
+from oxios_server.core.account import record_body
+from oxios_server.core.store import Exhausted, Link, Record, Revoked, chain
 
 
 def links(*ids, **budget):

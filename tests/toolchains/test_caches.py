@@ -10,9 +10,9 @@ import pytest
 
 import oxios
 from harness import Server
-from oxios_server.cli import hardlinks
 from oxios_server.cli.grants import first_link
-from oxios_server.cli.surroundings import with_surroundings
+from oxios_server.cli.setup import hardlinks
+from oxios_server.cli.setup.surroundings import with_surroundings
 from toolchains.kit import link, venv, write
 from toolchains.registry import BASIC, PASSWORD, Registry
 

@@ -10,8 +10,8 @@ import pytest
 
 import oxios
 from harness import PYTHON, Server, cli
-from oxios_server.cli import installations
-from oxios_server.cli.places import Found, Places
+from oxios_server.cli.setup import installations
+from oxios_server.cli.setup.places import Found, Places
 from toolchains.kit import link, python_in, script, venv, write
 
 # Prints what each name on PATH leads to, and whether a script's interpreter is there.

@@ -5,9 +5,9 @@ import os
 import pytest
 
 import oxios
-from oxios_server.authority.minting import WritableFolders, exact
 from oxios_server.cli.grants import first_link
-from oxios_server.cli.surroundings import with_surroundings
+from oxios_server.cli.setup.surroundings import with_surroundings
+from oxios_server.core.minting import WritableFolders, exact
 from toolchains.kit import link, python_in, script, venv, write
 
 

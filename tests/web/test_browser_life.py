@@ -13,7 +13,7 @@ from harness import eventually
 from mocks.web import WebMock, page, silence
 from oxios import errors
 from oxios.v1.browser_pb2 import GetBrowserTextResponse
-from oxios_server.browser import replies
+from oxios_server.domains.browser import replies
 
 
 def descendants(server):

@@ -4,10 +4,10 @@ import pytest
 
 import oxios
 from oxios import errors
-from oxios_server.browser import installation, pool, session
+from oxios_server.app import Kernel
 from oxios_server.cli.grants import first_link
-from oxios_server.home import Home
-from oxios_server.kernel import Kernel
+from oxios_server.core.home import Home
+from oxios_server.domains.browser import installation, pool, session
 
 STAND_IN = """
 const say = (text) => process.stdout.write(text);

@@ -7,9 +7,9 @@ from harness import eventually
 from mocks.search import KEY
 from mocks.web import MockCA, WebMock, page, redirect, silence
 from oxios import errors
-from oxios_server.web import reader
-from oxios_server.web.arguments import check_url
-from oxios_server.web.fetch import MAX_PAGE_BYTES
+from oxios_server.domains.web import reader
+from oxios_server.domains.web.arguments import check_url
+from oxios_server.domains.web.fetch import MAX_PAGE_BYTES
 
 ARTICLE = """<!doctype html><meta charset=shift_jis><title>A  page</title><style>p {}</style>
 <h1>日本語</h1><script>secret()</script><p hidden>unseen<p>See <a href="../b?x=1">snake_case</a>.

@@ -8,7 +8,7 @@ import pytest
 
 from harness import eventually
 from oxios.errors import Cancelled, Unavailable
-from oxios_server.browser.pool import MAX_PER_TREE, Browsers
+from oxios_server.domains.browser.pool import MAX_PER_TREE, Browsers
 
 WORK = SimpleNamespace(check=lambda: None)
 

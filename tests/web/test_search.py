@@ -8,7 +8,7 @@ from harness import eventually
 from mocks.search import KEY, brave, parameters, searxng
 from mocks.web import WebMock, page, redirect, silence
 from oxios.errors import DeadlineExceeded, InvalidRequest, NotFound, TokenRevoked, Unavailable
-from oxios_server.web import cache
+from oxios_server.domains.web import cache
 
 BRAVE = "/res/v1/web/search"
 
@@ -142,7 +142,7 @@ def test_with_no_engine_the_error_holds_settings_that_are_valid(reaching, web_se
     ],
 )
 def test_bad_settings_are_named_and_not_repeated(tmp_path, settings, words):
-    from oxios_server.web.config import load
+    from oxios_server.domains.web.config import load
 
     (tmp_path / "web.json").write_text(json.dumps({"version": 1, **settings}))
     with pytest.raises(InvalidRequest, match=words) as failure:

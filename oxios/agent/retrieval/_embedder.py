@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from oxios._extras import how_to_install
+from oxios._shared.extras import how_to_install
 from oxios.errors import InvalidRequest
 
 

@@ -1,0 +1,1 @@
+"""What the client shares with the kernel's packages. None of it is public."""

@@ -1,0 +1,224 @@
+"""A channel and a token: all that a stub holds."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from oxios._shared import rpc_status
+from oxios._shared.patience import Retries, default_deadline
+from oxios._shared.token import Token
+from oxios.errors import InvalidRequest
+
+M = TypeVar("M", bound=Message)
+
+ALIAS_KEY = "oxios-alias"
+# Says that the token is someone else's, so the connection's certificate must not count for it.
+RELAYED_KEY = "oxios-relayed"
+_FOREVER = float("inf")
+MAX_MESSAGE_BYTES = 64 << 20
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # A bearer token must not be handed to whatever proxy the environment names.
+    ("grpc.enable_http_proxy", 0),
+    # A command must never run twice, so _patience alone decides what is sent again.
+    ("grpc.enable_retries", 0),
+    # Find a restarted kernel promptly.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+def build(kind: type[M], /, **fields: Any) -> M:
+    """A request from keyword arguments. Paths may be path objects."""
+    given = {}
+    for name, value in fields.items():
+        if value is None:
+            continue
+        given[name] = value = _plain(value)
+        # Protobuf would take a string for a list of its letters.
+        if isinstance(value, str) and kind.DESCRIPTOR.fields_by_name[name].is_repeated:
+            raise InvalidRequest(f"{name} takes a list, not a string")
+    try:
+        return kind(**given)
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"bad {kind.DESCRIPTOR.name}: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, Token):
+        return value.reveal()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class Replies(Generic[M]):
+    """The replies of a streaming call. Leaving a `with` block cancels the call."""
+
+    def __init__(self, call: Any, address: str) -> None:
+        self._call = call
+        self._address = address
+
+    def __iter__(self) -> Iterator[M]:
+        return self
+
+    def __next__(self) -> M:
+        try:
+            reply: M = next(self._call)
+        except grpc.RpcError as failure:
+            raise rpc_status.unpack(failure, self._address) from None
+        return reply
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    def __enter__(self) -> Replies[M]:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cancel()
+
+
+class AsyncReplies(Generic[M]):
+    """The replies of a streaming call. Leaving an `async with` block cancels the call."""
+
+    def __init__(self, call: Any, address: str) -> None:
+        self._replies = aiter(call)
+        self._call = call
+        self._address = address
+
+    def __aiter__(self) -> AsyncIterator[M]:
+        return self
+
+    async def __anext__(self) -> M:
+        import asyncio
+
+        reading = asyncio.ensure_future(anext(self._replies, None))
+        try:
+            # Shielded for the same reason as a unary call.
+            reply: M | None = await asyncio.shield(reading)
+        except grpc.RpcError as failure:
+            raise rpc_status.unpack(failure, self._address) from None
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        if reply is None:
+            raise StopAsyncIteration
+        return reply
+
+    def cancel(self) -> None:
+        self._call.cancel()
+
+    async def __aenter__(self) -> AsyncReplies[M]:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.cancel()
+
+
+class _Base:
+    _marks: tuple[tuple[str, str], ...] = ()
+
+    def __init__(self, channel: Any, address: str, token: Token, alias: str = "") -> None:
+        self.channel = channel
+        self.address = address
+        self.token = token
+        under = [(ALIAS_KEY, alias)] if alias else []
+        self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under, *self._marks)
+        self._methods: dict[str, Any] = {}
+
+    def under(self, token: Token, alias: str = "") -> Self:
+        """The same connection, with other authority."""
+        other = type(self)(self.channel, self.address, token, alias)
+        other._methods = self._methods
+        return other
+
+    def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:
+        method = self._methods.get(path)
+        if method is None:
+            shape = f"{'unary' if isinstance(request, Message) else 'stream'}_{replies}"
+            method = self._methods[path] = getattr(self.channel, shape)(
+                path, _serialize, response.FromString, _registered_method=True
+            )
+        return method
+
+    def _start(
+        self, path: str, request: Any, response: type[M], deadline: float | None, replies: str
+    ) -> Any:
+        method = self._method(path, request, response, replies)
+        if hasattr(request, "__iter__"):
+            request = iter(request)
+        timeout = None if deadline == _FOREVER else deadline
+        return method(request, timeout=timeout, metadata=self._metadata + _trace())
+
+
+def _trace() -> tuple[tuple[str, str], ...]:
+    """The caller's place in a trace, if its program has loaded OpenTelemetry."""
+    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if current is None or not (at := current().get_span_context()).is_valid:
+        return ()
+    return (("traceparent", f"00-{at.trace_id:032x}-{at.span_id:016x}-{at.trace_flags:02x}"),)
+
+
+def _serialize(message: Message) -> bytes:
+    return message.SerializeToString()
+
+
+class Transport(_Base):
+    def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
+        left = default_deadline(path, request) if deadline is None else deadline
+        end, retries = left and time.monotonic() + left, None
+        while True:
+            try:
+                reply: M = self._start(path, request, response, left, "unary")
+                return reply
+            except grpc.RpcError as failure:
+                retries = retries or Retries(path, request, self.address, end)
+                time.sleep(retries.pause_after(failure))
+            left = retries.left()
+
+    def future(self, path: str, request: Message, response: type[M]) -> Any:
+        """Starts a unary call, and returns gRPC's future for it."""
+        method = self._method(path, request, response, "unary")
+        return method.future(request, default_deadline(path, request), self._metadata + _trace())
+
+    def stream(
+        self, path: str, request: Any, response: type[M], deadline: float | None
+    ) -> Replies[M]:
+        return Replies(self._start(path, request, response, deadline, "stream"), self.address)
+
+
+class AsyncTransport(_Base):
+    async def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
+        import asyncio
+
+        left = default_deadline(path, request) if deadline is None else deadline
+        end, retries = left and time.monotonic() + left, None
+        while True:
+            call = self._start(path, request, response, left, "unary")
+            try:
+                # gRPC would raise a CancelledError of its own, which an anyio scope does not know
+                # for the one that it sent, and so lets out to cancel everything around it.
+                reply: M = await asyncio.shield(call)
+                return reply
+            except grpc.RpcError as failure:
+                retries = retries or Retries(path, request, self.address, end)
+                await asyncio.sleep(retries.pause_after(failure))
+            finally:
+                call.cancel()
+            left = retries.left()
+
+    def stream(
+        self, path: str, request: Any, response: type[M], deadline: float | None
+    ) -> AsyncReplies[M]:
+        return AsyncReplies(self._start(path, request, response, deadline, "stream"), self.address)

@@ -1,1 +1,0 @@
-"""Who is calling, what they have spent, and which of their work is running."""

@@ -1,0 +1,1 @@
+"""The subcommands. Each module adds its own in `register`."""

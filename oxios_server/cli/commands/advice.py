@@ -1,0 +1,109 @@
+"""Says what a command's own output cannot: why it was stopped, and what it was refused.
+
+The kernel guesses from the grant alone. Here the user's own files and PATH can be looked at too,
+which sharpens some hints and shows that others would not help.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import oxios
+from oxios._shared import addressing
+from oxios._shared.excess import excess, scopes
+from oxios._shared.terms import AMOUNTS, restriction
+from oxios.v1.exec_pb2 import Denial, RunResponse
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.patterns import within_any
+from oxios_sandbox import layout
+from oxios_server.cli import sessions
+from oxios_server.cli.output import complain
+
+
+def explain(result: RunResponse, kernel: oxios.Kernel, cwd: str = "", sandbox: str = "") -> None:
+    if result.message and result.outcome != oxios.Outcome.OUTCOME_SIGNALLED:
+        complain(result.message)
+    for denial in result.denials:
+        complain(f"denied: {denial.message}", _remedy("to allow it", denial.flag, sandbox))
+    for warning in result.warnings:
+        complain(f"warning: {warning}")
+    for guess in result.hints if result.exit_code else ():
+        if hint := guess if addressing.is_remote() else _checked(guess, kernel, cwd):
+            complain(f"hint: {hint.message}", _remedy("if that is the cause", hint.flag, sandbox))
+
+
+def _remedy(lead: str, flag: str, sandbox: str) -> str:
+    if not flag:
+        return ""
+    name, _, value = flag.removeprefix("--").partition(" ")
+    if sandbox and name not in ("timeout", "env"):
+        return f"{lead}, add {flag} to the token that creates the sandbox"
+    if not sessions.has_token() or name in ("env", "workspace") or _held(name, value):
+        return f"{lead}, add {flag}"
+    return f"{lead}, add {flag} to a new token: flags only narrow OXIOS_TOKEN"
+
+
+def _held(term: str, value: str) -> bool:
+    """Whether OXIOS_TOKEN has it, and only this run's flags left it out."""
+    with suppress(ValueError, oxios.OxiosError):
+        if term in ("read", "write", "net", *AMOUNTS):
+            asked = {term: value if term in AMOUNTS else shlex.split(value)}
+            links = oxios.Token(os.environ["OXIOS_TOKEN"])._links
+            return not any(excess(links, restriction(asked, 0)))
+    return False
+
+
+def _checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
+    """None if the command would have failed outside as well."""
+    links = kernel.token._links
+    workspace = next((link.workspace for link in reversed(links) if link.workspace), ".")
+    name, _, value = hint.flag.partition(" ")
+    if name in ("--read", "--write", "--toolchain"):
+        return hint if os.path.exists(shlex.split(value)[0]) else None
+    if name == "--workspace":
+        above = Path(workspace).absolute().parents
+        return hint if any(os.path.exists(folder / ".git") for folder in above) else None
+    if found := re.match(r"cannot find (\S+): ", hint.message):
+        return _program(found[1], os.path.join(workspace, cwd), links[0])
+    if found := re.match(r"cannot (read|write) (/tmp/.*): /tmp is private", hint.message):
+        # The user's own /tmp may have it.
+        path = found[2] if found[1] == "read" else os.path.dirname(found[2])
+        if path != "/tmp" and os.path.exists(path):
+            return Denial(message=hint.message, flag=f"--{found[1]} {shlex.quote(path)}")
+    return hint
+
+
+def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
+    """For a program that the sandbox lacks, and the user's own shell may have."""
+    if not (found := shutil.which(os.path.join(cwd, name) if "/" in name else name)):
+        return None
+    shown = [
+        *layout.SYSTEM,
+        *(p for k in ("read", "toolchains") for p in scopes([minted], k) or ()),
+    ]
+    message = f"your shell finds {(found := os.path.abspath(found))}"
+    for folder in (
+        os.path.realpath(os.path.dirname(found)),
+        os.path.dirname(os.path.realpath(found)),
+    ):
+        if not within_any(folder, shown):
+            if os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg"):
+                folder = os.path.dirname(folder)
+            return Denial(message=message, flag=f"--toolchain {shlex.quote(folder)}")
+    searched = minted.origin.env.get("PATH", layout.PATH).split(":")
+    if "/" in name or os.path.dirname(found) in searched:
+        return None
+    return Denial(message=f"{message}, which is not on the token's PATH", flag="--env PATH")
+
+
+def name_the_owner(workspace: str) -> None:
+    if os.geteuid() == 0 and (owner := os.stat(os.path.expanduser(workspace)).st_uid) != 0:
+        complain(
+            f"hint: the workspace belongs to user {owner}, and commands have none of root's powers",
+            "if that is the cause, run oxios as that user",
+        )

@@ -1,0 +1,155 @@
+"""`oxios audit`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import oxios
+from oxios._shared import units
+from oxios.v1.audit_pb2 import AuditRecord, VerifyResponse
+from oxios_server.cli import sessions
+from oxios_server.cli.commands import archives
+from oxios_server.cli.output import complain, print_json, safe
+from oxios_server.core.store import Record, chain
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+
+def register(commands: Commands) -> None:
+    group = commands.add_parser("audit", help="follow, verify, export or archive the audit log")
+    actions = group.add_subparsers(metavar="ACTION", required=True)
+
+    text = "print the newest records, and then each new one, until Ctrl-C"
+    parser = actions.add_parser("tail", help=text, description=text)
+    parser.add_argument(
+        "-n", "--last", metavar="N", type=int, default=10, help="start with N records (default: 10)"
+    )
+    parser.add_argument("--no-follow", action="store_true", help="do not wait for new records")
+    parser.add_argument("--json", action="store_true", help="print JSON lines, as export does")
+    parser.set_defaults(handler=tail)
+
+    text = "check the hash chain; exits 1 if it is broken"
+    parser = actions.add_parser("verify", help=text, description=text)
+    parser.add_argument(
+        "--checkpoint",
+        metavar="SEQUENCE:HASH",
+        help="from an earlier check; shows up a log that was cut short or written anew",
+    )
+    parser.add_argument(
+        "--archive",
+        metavar="FILE",
+        action="append",
+        help="check the archived records too; give every archive, oldest first",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(handler=verify)
+
+    text = "print the records as JSON lines, oldest first"
+    parser = actions.add_parser("export", help=text, description=text)
+    parser.add_argument("--after", metavar="SEQUENCE", type=int, help="start after this record")
+    parser.set_defaults(handler=export)
+
+    text = "move old records to a new file, without breaking the chain"
+    parser = actions.add_parser("archive", help=text, description=text)
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument(
+        "--keep", metavar="N", type=units.count, default=0, help="leave the newest N records"
+    )
+    parser.set_defaults(handler=archive)
+
+
+def _live(kernel: oxios.Kernel) -> Iterator[Record]:
+    with kernel.audit.export() as pages:
+        for page in pages:
+            yield from (Record(r.sequence, r.body, r.hash) for r in page.records)
+
+
+def _verify_whole(kernel: oxios.Kernel, files: list[str], checkpoint: str | None) -> VerifyResponse:
+    try:
+        wanted = chain.read_checkpoint(checkpoint) if checkpoint else chain.START
+    except ValueError as error:
+        raise oxios.InvalidRequest(str(error)) from None
+    verdict = chain.verify(itertools.chain(*map(archives.read, files), _live(kernel)), wanted)
+    last, problem = verdict.last_sound, verdict.problem
+    mark = chain.checkpoint_of(last)
+    return VerifyResponse(ok=not problem, records=last.sequence, checkpoint=mark, problem=problem)
+
+
+def archive(arguments: argparse.Namespace) -> None:
+    with sessions.operator() as kernel:
+        verdict = kernel.audit.verify()
+        if not verdict.ok:
+            raise oxios.Conflict(f"the audit log is broken, so it is left alone: {verdict.problem}")
+        through = verdict.records - arguments.keep
+        if next(_live(kernel)).sequence > through:
+            raise oxios.InvalidRequest("there is nothing that old to archive")
+        archives.write(
+            arguments.file, itertools.takewhile(lambda r: r.sequence <= through, _live(kernel))
+        )
+        # From the file, so that only what can be read back is removed.
+        (last,) = deque(archives.read(arguments.file), maxlen=1)
+        kernel.audit.trim(checkpoint=chain.checkpoint_of(last))
+    print(f"archived the records up to {last.sequence} in {arguments.file}")
+
+
+def verify(arguments: argparse.Namespace) -> int:
+    with sessions.operator() as kernel:
+        if arguments.archive:
+            verdict = _verify_whole(kernel, arguments.archive, arguments.checkpoint)
+        else:
+            verdict = kernel.audit.verify(checkpoint=arguments.checkpoint)
+    if arguments.json:
+        print_json(verdict)
+    elif verdict.ok:
+        print(f"the chain of {verdict.records} records is sound; checkpoint {verdict.checkpoint}")
+    else:
+        complain(f"the audit log is broken: {verdict.problem}")
+    return 0 if verdict.ok else 1
+
+
+def export(arguments: argparse.Namespace) -> None:
+    with sessions.operator() as kernel, kernel.audit.export(after=arguments.after) as pages:
+        for page in pages:
+            for record in page.records:
+                print(json.dumps(_fields(record)))
+
+
+def tail(arguments: argparse.Namespace) -> None:
+    if not 0 <= arguments.last < 1 << 63:
+        raise oxios.InvalidRequest("--last takes a number of records, from 0 up")
+    show = json.dumps if arguments.json else _line
+    with (
+        sessions.operator() as kernel,
+        kernel.audit.export(last=arguments.last, follow=not arguments.no_follow) as pages,
+    ):
+        for page in pages:
+            print(*(show(_fields(record)) for record in page.records), sep="\n", flush=True)
+
+
+def _fields(record: AuditRecord) -> dict[str, Any]:
+    try:
+        body = dict(json.loads(record.body))
+    except (ValueError, TypeError):
+        body = {"damaged": record.body}
+    return {"sequence": record.sequence, **body, "hash": record.hash}
+
+
+def _line(fields: dict[str, Any]) -> str:
+    """Values are quoted, so that none can pass for another field."""
+    when = str(fields.pop("time", "-")).partition(".")[0]
+    links = fields.pop("links", None)
+    link = links[-1] if links and isinstance(links, list) else "-"
+    words = [fields.pop("sequence"), f"{when}Z", link, fields.pop("event", "-")]
+    words += [fields.pop("tool")] if "tool" in fields else []
+    if isinstance(fields.get("request"), dict):
+        fields = {f"request.{k}": v for k, v in fields.pop("request").items()} | fields
+    for name, value in fields.items():
+        if name not in ("version", "call", "hash"):
+            words.append(f"{name}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}")
+    return safe(" ".join(map(str, words)))

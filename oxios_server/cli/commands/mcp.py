@@ -1,0 +1,124 @@
+"""`oxios mcp`: serves a token's tools to an MCP host."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from oxios import InvalidRequest
+from oxios_policies.patterns import within
+from oxios_server.cli import detached, grants, sessions
+from oxios_server.cli.commands import mcp_servers
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "mcp",
+        help="serve a token's tools over MCP, or configure other MCP servers",
+        usage="oxios mcp [GRANT] | --http PORT | add | list | remove",
+        description="Serves tools over MCP on standard input and output. With OXIOS_TOKEN set, the"
+        " grant flags narrow that token; without it, they describe a new one.",
+    )
+    parser.add_argument(
+        "--http",
+        metavar="PORT",
+        type=int,
+        help="serve on 127.0.0.1 instead, with each request's bearer as its token (0: any port)",
+    )
+    grants.add_flags(parser)
+    parser.set_defaults(handler=_dispatch, action=None)
+    mcp_servers.register(parser.add_subparsers(metavar="ACTION", prog="oxios mcp"))
+
+
+def _dispatch(arguments: argparse.Namespace) -> None:
+    has_grant = bool(grants.terms_of(arguments) or arguments.policy or arguments.unmask)
+    if arguments.action:
+        if has_grant or arguments.http is not None:
+            raise InvalidRequest("an action's flags go after its name")
+        arguments.action(arguments)
+    elif arguments.http is None:
+        _serve_stdio(arguments)
+    elif has_grant:
+        raise InvalidRequest(
+            "--http takes no grant, since each request brings its own token",
+            remedy="give those flags to: oxios token mint",
+        )
+    else:
+        _serve_http(arguments.http)
+
+
+def _serve_stdio(arguments: argparse.Namespace) -> None:
+    if not (arguments.workspace or sessions.has_token()):
+        here = os.path.realpath(grants.here())
+        # Some hosts start their servers in / or the home folder, which nobody meant to grant.
+        if within(os.path.realpath(os.path.expanduser("~")), here):
+            raise InvalidRequest(
+                f"will not serve all of {here} just for being started there",
+                remedy="name the folder with --workspace DIR",
+            )
+    with ExitStack() as session:
+        granted = partial(sessions.granted, arguments, grants.terms_of(arguments))
+        kernel = session.enter_context(detached.session(granted))
+        # A bad token should stop the command, where a host shows why.
+        kernel.tools.list()
+        import asyncio
+
+        from oxios._bridge.server import serve_stdio
+
+        with _closing_on_signal(session):
+            asyncio.run(serve_stdio(kernel.address, kernel.token))
+
+
+@contextmanager
+def _closing_on_signal(session: ExitStack) -> Iterator[None]:
+    """The SDK's reader cannot be interrupted, so a signal has to end the process.
+
+    The session closes first: a kernel that joined as a node would leave a lease for revocations
+    to wait out. A second signal does not wait for that.
+    """
+
+    def handle(handler: Callable[[int, object], None] | signal.Handlers) -> None:
+        signal.signal(signal.SIGINT, handler)
+        signal.signal(signal.SIGTERM, handler)
+
+    def end(number: int, _frame: object) -> None:
+        handle(signal.SIG_DFL)
+        try:
+            session.close()
+        finally:
+            signal.raise_signal(number)
+
+    handle(end)
+    try:
+        yield
+    finally:
+        handle(signal.SIG_DFL)
+
+
+def _serve_http(port: int) -> None:
+    if not 0 <= port < 1 << 16:
+        raise InvalidRequest("a port is 1 to 65535, or 0 for any")
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise InvalidRequest(f"cannot listen on 127.0.0.1:{port}: {cause}") from None
+    with listener, sessions.kernel_address() as address:
+        import asyncio
+
+        from oxios._bridge.http import PATH, serve_http
+
+        # Uvicorn raises the signal again once it has stopped, and the kernel must still close.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        print(f"serving MCP at http://127.0.0.1:{listener.getsockname()[1]}{PATH}", file=sys.stderr)
+        asyncio.run(serve_http(address, listener))

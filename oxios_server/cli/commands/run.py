@@ -1,0 +1,142 @@
+"""`oxios run`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+from functools import partial
+from typing import TYPE_CHECKING
+
+import oxios
+from oxios._shared import units
+from oxios._shared.transport import build
+from oxios.v1.exec_pb2 import RunRequest, RunResponse
+from oxios_sandbox import layout
+from oxios_server.cli import detached, grants, sessions
+from oxios_server.cli.commands import advice, review
+from oxios_server.cli.output import print_json
+from oxios_server.cli.terminal import attach, signals
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+_PASSED_ON = ("LANG", "LC_ALL", "TZ", "TERM", "COLORTERM", "NO_COLOR")
+JSON_OUTPUT_BYTES = 16 << 20
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "run",
+        help="run a command or a .wasm file in a sandbox",
+        usage="oxios run [GRANT] [--timeout S] [--dry-run | --review] [--json] -- CMD...",
+        description="Runs a command with its input and output passed through. With OXIOS_TOKEN set,"
+        " the grant flags narrow that token; without it, they describe a new one.",
+        epilog="Exit code: the command's own; 124 timed out; 125 refused or failed in oxios;"
+        " 126 cannot be run; 127 not found.",
+    )
+    parser.add_argument("--json", action="store_true", help="print the whole result as proto JSON")
+    parser.add_argument("--cwd", metavar="DIR", default="", help="the working folder")
+    parser.add_argument(
+        "--env",
+        metavar="NAME[=VALUE]",
+        action="append",
+        default=[],
+        help="set a variable, or pass on your own value of it",
+    )
+    parser.add_argument("--shell", action="store_true", help="CMD is a line for the shell")
+    parser.add_argument("--sandbox", metavar="ID", default="", help="run in a persistent sandbox")
+    staging = parser.add_mutually_exclusive_group()
+    staging.add_argument(
+        "--dry-run", action="store_true", help="show the changes to files, and discard them"
+    )
+    staging.add_argument(
+        "--review",
+        action="store_true",
+        help="show the changes to files, and ask before making them",
+    )
+    grants.add_flags(parser)
+    parser.add_argument("argv", metavar="CMD", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(handler=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    attach.open_closed_streams()
+    with signals.dying_if_interrupted():
+        result = _run(arguments)
+    return attach.leave(result, as_json=arguments.json)
+
+
+def _run(arguments: argparse.Namespace) -> RunResponse:
+    request = _request(arguments)
+    terms = grants.terms_of(arguments)
+    # These two are asked of this run, and need no link.
+    terms.pop("timeout", None)
+    terms.pop("fuel", None)
+    program = request.argv[0] if request.argv else None
+    granted = partial(
+        sessions.granted, arguments, terms, program=program, cwd=arguments.cwd, warm=0
+    )
+    with review.reviewer(arguments.review) as reviewer, detached.session(granted) as kernel:
+        if program and sessions.has_token() and "PATH" not in request.env:
+            _extend_path(request, kernel.token._links[0].origin.env.get("PATH", layout.PATH))
+        if arguments.json:
+            result = _as_json(kernel, request)
+            print_json(result)
+        else:
+            result = attach.attached(
+                kernel, request, reviewer.relay if reviewer else attach.write_all
+            )
+            advice.explain(result, kernel, arguments.cwd, arguments.sandbox)
+            if result.exit_code and not sessions.has_token():
+                advice.name_the_owner(arguments.workspace or ".")
+            if arguments.dry_run and result.HasField("stage"):
+                review.preview(result.stage)
+        if reviewer and result.HasField("stage"):
+            reviewer.decide(kernel, result.stage)
+    return result
+
+
+def _request(arguments: argparse.Namespace) -> RunRequest:
+    argv = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
+    if not argv:
+        raise oxios.InvalidRequest("no command was given: oxios run [GRANT] -- CMD...")
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    for setting in arguments.env:
+        name, equals, value = setting.partition("=")
+        if not equals and name not in os.environ:
+            raise oxios.InvalidRequest(f"--env {name}: that variable is not set")
+        env[name] = value if equals else os.environ[name]
+    try:
+        timeout = arguments.timeout and units.duration(arguments.timeout)
+        fuel = arguments.fuel and units.count(arguments.fuel)
+        "".join([*argv, *env, *env.values(), arguments.cwd]).encode()
+    except UnicodeEncodeError:
+        raise oxios.InvalidRequest("the command and its variables must be UTF-8") from None
+    except ValueError as error:
+        raise oxios.InvalidRequest(str(error)) from None
+    return build(
+        RunRequest,
+        **({"shell": " ".join(argv)} if arguments.shell else {"argv": argv}),
+        cwd=arguments.cwd,
+        env=env,
+        timeout_seconds=timeout,
+        fuel=fuel,
+        sandbox_id=arguments.sandbox,
+        stage=arguments.review,
+        dry_run=arguments.dry_run,
+    )
+
+
+def _extend_path(request: RunRequest, path: str) -> None:
+    """The token's PATH decides, as it does for every client. The user's own is a last resort."""
+    program = request.argv[0]
+    if not shutil.which(program, path=path) and (found := shutil.which(program)):
+        request.env["PATH"] = f"{path}:{os.path.dirname(os.path.abspath(found))}"
+
+
+def _as_json(kernel: oxios.Kernel, request: RunRequest) -> RunResponse:
+    from oxios_server.runtime.capture import Output
+
+    output = Output(JSON_OUTPUT_BYTES)
+    return output.around(attach.attached(kernel, request, output.add, apart=True))

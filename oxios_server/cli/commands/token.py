@@ -1,0 +1,144 @@
+"""`oxios token`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from typing import TYPE_CHECKING
+
+import oxios
+from oxios._client import _as_token
+from oxios._shared import addressing
+from oxios._shared.token import PREFIX
+from oxios_server.cli import grants, sessions
+from oxios_server.cli.commands import describe
+from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
+from oxios_server.cli.setup.surroundings import with_repository, with_toolchains
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+
+def register(commands: Commands) -> None:
+    group = commands.add_parser("token", help="mint, narrow, inspect and revoke tokens")
+    actions = group.add_subparsers(metavar="ACTION", required=True)
+    parsers = {}
+    for handler in (mint, narrow, inspect, tree, revoke):
+        text = handler.__doc__ or ""
+        parser = actions.add_parser(handler.__name__, help=text.split(".")[0], description=text)
+        parser.add_argument("--json", action="store_true", help="print JSON")
+        parser.set_defaults(handler=handler)
+        parsers[handler.__name__] = parser
+    grants.add_flags(parsers["mint"])
+    grants.add_flags(parsers["narrow"])
+    parsers["inspect"].add_argument(
+        "token",
+        metavar="TOKEN_OR_ID",
+        nargs="?",
+        help="default: OXIOS_TOKEN; - reads standard input",
+    )
+    parsers["tree"].add_argument("--live", action="store_true", help="leave out what has ended")
+    parsers["revoke"].add_argument("target", metavar="TOKEN_OR_ID", help="- reads standard input")
+
+
+def _print_token(token: oxios.Token, as_json: bool) -> None:
+    if as_json:
+        print_json({"token": token.reveal(), "id": token.id})
+    else:
+        print(token.reveal())
+
+
+def _argument(text: str) -> str:
+    """Other users can see a command line, so a token may come on standard input."""
+    return (sys.stdin.readline() if text == "-" else text).strip()
+
+
+def mint(arguments: argparse.Namespace) -> None:
+    """Print a new token. The flags add to the policy; --tool, --exec and --command limit it."""
+    remote = addressing.is_remote()
+    if remote and not os.path.isabs(arguments.workspace or ""):
+        raise oxios.InvalidRequest(
+            "the current folder means nothing to a remote kernel",
+            remedy="give --workspace an absolute path on the kernel's host",
+        )
+    terms = grants.terms_of(arguments)
+    link = grants.first_link(arguments.policy, terms, arguments.unmask)
+    if not remote:
+        with_toolchains(link, terms)
+    elif any(map(terms.get, grants.SETUP)):
+        raise oxios.InvalidRequest("this machine's set-up means nothing to a remote kernel")
+    with sessions.operator() as kernel:
+        try:
+            minted = kernel.tokens.mint(grant=link if remote else with_repository(link))
+        except oxios.PermissionDenied as error:
+            error.remedy = "use oxios token narrow, or unset OXIOS_TOKEN to act as the owner"
+            raise
+    _print_token(oxios.Token(minted.token), arguments.json)
+
+
+def narrow(arguments: argparse.Namespace) -> None:
+    """Print OXIOS_TOKEN with less authority, offline. Only the kinds that the flags name change."""
+    _print_token(
+        grants.narrowed(_as_token(None), arguments, grants.terms_of(arguments)), arguments.json
+    )
+
+
+def inspect(arguments: argparse.Namespace) -> None:
+    """Show what a token holds. That is the intersection of its links."""
+    target = arguments.token and _argument(arguments.token)
+    id = target if re.fullmatch("[0-9a-fA-F]+", target or "") else ""
+    with sessions.operator(None if id else _as_token(target).reveal()) as kernel:
+        reply = kernel.tokens.inspect(id=id.lower())
+    if id and reply.id != id.lower():
+        raise oxios.InvalidRequest("that kernel is too old to inspect a link by its id")
+    if arguments.json:
+        print_json(reply)
+        return
+    rows = [("id", reply.id)]
+    rows += (("state", state) for state in map(describe.ending, reply.links[-1:]) if state)
+    for term, values in describe.facts(reply.grant):
+        if values or term in ("commands", "tools", "certificates"):
+            rows += ((term if n == 0 else "", value) for n, value in enumerate(values or ["none"]))
+    rows += (
+        ("budget", f"{describe.spending(k)} (link {k.id})")
+        for k in reply.links
+        if k.HasField("spent")
+    )
+    rows += (
+        ("" if n else "links", f"{k.id}  {k.restriction.label}") for n, k in enumerate(reply.links)
+    )
+    print_table(rows)
+
+
+def tree(arguments: argparse.Namespace) -> None:
+    """Show the delegation tree. A link that was narrowed offline appears once it has been used."""
+    with sessions.operator() as kernel:
+        page = kernel.tokens.tree()
+        links = list(page.links)
+        while page.next_page_token:
+            page = kernel.tokens.tree(page_token=page.next_page_token)
+            links += page.links
+    if arguments.live:
+        links = [link for link in links if not describe.ending(link)]
+    if arguments.json:
+        print_json([as_dict(link) for link in links])
+    else:
+        print(*map(safe, describe.tree(links)), sep="\n")
+
+
+def revoke(arguments: argparse.Namespace) -> None:
+    """End a token and all derived from it. Returns once their work has stopped."""
+    target = _argument(arguments.target)
+    with sessions.operator() as kernel:
+        tokens = kernel.tokens
+        reply = (
+            tokens.revoke(token=target) if target.startswith(PREFIX) else tokens.revoke(id=target)
+        )
+    if arguments.json:
+        print_json(reply)
+    else:
+        print(f"revoked {reply.id}; stopped {reply.stopped} running")
+    if not reply.known and not target.startswith(PREFIX):
+        complain("no call has carried that id yet; check it for a typo")

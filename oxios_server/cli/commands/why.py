@@ -1,0 +1,127 @@
+"""`oxios why`: a decision, and the link that made it. It needs no kernel."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import oxios
+from oxios._client import _as_token
+from oxios._shared import addressing
+from oxios._shared.catalog import catalog
+from oxios._shared.scopes import normal_host, split_host
+from oxios._shared.terms import tool_name
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies import decide
+from oxios_policies.decide import Refusal
+from oxios_policies.grant import Grant, effective
+from oxios_server.cli import grants, sessions
+from oxios_server.cli.output import print_json, safe
+from oxios_server.cli.setup.surroundings import with_repository, with_toolchains
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
+Decision = Callable[[Grant], Refusal | None]
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "why",
+        help="explain whether a token may do something",
+        description="Decides for OXIOS_TOKEN, or else for the token that the grant flags describe."
+        " Exits 0 if it is allowed and 1 if not. Revocation and budgets are not consulted.",
+    )
+    parser.add_argument("action", choices=("read", "write", "net", "run", "call"))
+    parser.add_argument("target", metavar="TARGET", help="a path, HOST[:PORT], command or tool")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    grants.add_flags(parser)
+    parser.set_defaults(handler=why)
+
+
+def why(arguments: argparse.Namespace) -> int:
+    links, names = _links(arguments)
+    try:
+        steps = [effective(links[: n + 1]) for n in range(len(links))]
+        asked, decision, by_kernel = _question(arguments.action, arguments.target, steps[-1])
+    except ValueError as error:
+        raise oxios.InvalidRequest(str(error)) from None
+    refusal, link = None, names[0]
+    for grant, name in zip(steps, names, strict=True):
+        expired = grant.expires_at is not None and grant.expires_at <= time.time()
+        if refusal := Refusal(asked, "the token has expired") if expired else decision(grant):
+            link = name
+            break
+    if refusal is None and by_kernel:
+        refusal, link = by_kernel, "the kernel"
+    if arguments.json:
+        reason, flag = (refusal.held, refusal.flag) if refusal else ("", "")
+        print_json(
+            {"allowed": not refusal, "asked": asked, "link": link, "reason": reason, "flag": flag}
+        )
+    elif refusal:
+        print(safe(f"denied: {refusal}"), safe(f"decided by {link}"), sep="\n")
+        if refusal.flag:
+            print(safe(f"to allow it, mint a token with {refusal.flag}"))
+    else:
+        print(safe(f"allowed: {asked}"), safe(f"granted by {link}"), sep="\n")
+    return 1 if refusal else 0
+
+
+def _links(arguments: argparse.Namespace) -> tuple[Sequence[Restriction], Sequence[str]]:
+    from oxios_server.core.minting import exact
+
+    terms = grants.terms_of(arguments)
+    if not sessions.has_token():
+        link = grants.first_link(arguments.policy, terms, arguments.unmask)
+        return [exact(with_repository(with_toolchains(link, terms, dry_run=True)))], [
+            f"the policy {link.label} and the flags"
+        ]
+    token = _as_token(None)
+    if terms or arguments.policy or arguments.unmask:
+        token = grants.narrowed(token, arguments, terms)
+    return token._links, token.link_ids
+
+
+def _question(action: str, target: str, grant: Grant) -> tuple[str, Decision, Refusal | None]:
+    """What is asked, how a grant decides it, and what the kernel refuses whatever the grant."""
+    if action == "net":
+        host, port = split_host(normal_host(target))
+        return (
+            f"connect to {host}:{port or 443}",
+            lambda g: decide.host(g, host, int(port or 443)),
+            None,
+        )
+    if action == "run":
+        return f"run {target}", lambda g: decide.command(g, [target]), None
+    if action == "call":
+        rpc = catalog()[tool_name(target)]
+        return f"call {rpc.name}", lambda g: decide.rpc(g, rpc), None
+    return _path_question(os.path.expanduser(target), action == "write", grant)
+
+
+def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision, Refusal | None]:
+    from oxios_sandbox.errors import PathRefused
+    from oxios_sandbox.paths import Files, with_link_targets
+    from oxios_server.app import reserved
+    from oxios_server.config import load_for
+
+    home = addressing.home()
+    files = Files(reserved(home, load_for(Path(home))).view(grant))
+    real, held = path, ""
+    try:
+        real = files.resolve(path, write=write)
+    except PathRefused as error:
+        real, held = error.path, str(error).rpartition(": ")[2]
+
+    def decision(step: Grant) -> Refusal | None:
+        masks = {"hide": with_link_targets(step.hide), "protect": with_link_targets(step.protect)}
+        return decide.path(replace(step, **masks), real, write=write)  # type: ignore[arg-type]
+
+    asked = f"{'write' if write else 'read'} {real}"
+    return asked, decision, Refusal(asked, f"{held}, as the kernel's own") if held else None

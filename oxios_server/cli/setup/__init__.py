@@ -1,0 +1,1 @@
+"""What a new token takes from the user's own set-up."""

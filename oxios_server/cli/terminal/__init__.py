@@ -1,0 +1,1 @@
+"""Joining the user's streams, terminal and signals to a command."""

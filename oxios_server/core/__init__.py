@@ -1,0 +1,1 @@
+"""What an auditor must read. docs/audit.md gives an order."""

@@ -1,0 +1,154 @@
+"""One caller's handle on the tokens in its reach."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from oxios._shared.token import Token, link_id, read_caveat
+from oxios.errors import InvalidRequest, InvalidToken, NotFound, PermissionDenied, Unavailable
+from oxios.v1.grant_pb2 import Restriction
+from oxios.v1.tokens_pb2 import LinkState
+from oxios_policies.grant import Grant, first, narrow
+from oxios_server.core import minting
+from oxios_server.core.account import Account
+from oxios_server.core.call import Call
+from oxios_server.core.caller import Authenticator
+from oxios_server.core.context import Core
+from oxios_server.core.keys import Keys
+from oxios_server.core.link_states import LinkStates
+from oxios_server.core.peers import Peers
+from oxios_server.core.store import KnownLink, Store
+
+
+@dataclass(frozen=True)
+class Revocation:
+    id: str
+    stopped: int
+    known: bool
+
+
+@dataclass(frozen=True)
+class Rotation:
+    key: str
+    owner: Token
+    stopped: int
+
+
+@dataclass(frozen=True)
+class Tokens:
+    _account: Account
+    _keys: Keys
+    _authenticator: Authenticator
+    _store: Store
+    _peers: Peers
+    _states: LinkStates
+
+    @classmethod
+    def of(cls, core: Core, call: Call) -> Self:
+        return cls(
+            call.account, core.keys, core.authenticator, core.store, core.peers, core.link_states()
+        )
+
+    def mint(self, grant: Restriction) -> Token:
+        if not self._account.caller.grant.owner:
+            raise PermissionDenied("only the owner's credential may mint")
+        # Under the minter's own key, so that nothing made with an old key outlives its grace.
+        link = minting.exact(grant, minting.WritableFolders(self._keys.path.parent))
+        token = self._keys.issue(link, self._account.caller.key)
+        self._store.remember(self._authenticator.caller(token.reveal()).links)
+        self._account.record("mint", minted=token.id)
+        return token
+
+    def rotate(self, grace: float) -> Rotation:
+        caller = self._account.caller
+        if not caller.grant.owner:
+            raise PermissionDenied("only the owner's credential may rotate the key")
+        key = self._keys.rotate(caller.key, grace)
+        owner = self._keys.owner()
+        # The call's own record has the grace, and the key is rotated whatever becomes of this one.
+        with suppress(Unavailable):
+            self._account.record("rotate", key=key, grace_seconds=grace, owner=owner.id)
+        try:
+            return Rotation(key, owner, self._peers.stop_revoked())
+        except Unavailable:
+            raise Unavailable(
+                "the key is rotated, but some work under older keys has not stopped yet",
+                remedy="the owner's new credential is in the home's owner.token",
+            ) from None
+
+    def inspect(self, id: str) -> tuple[Grant, list[KnownLink]]:
+        """What the caller's own token holds, or else the one whose last link is `id`."""
+        caller = self._account.caller
+        if id in ("", caller.id):
+            grant, end = caller.grant, self._keys.end_of(caller.key)
+            links = self._store.lineage(caller.id)
+        else:
+            links = self._lineage(id)
+            if not (links and caller.reaches(tuple(link.id for link in links))):
+                raise NotFound(
+                    f"no link {id} is known beneath this token",
+                    remedy="a narrowed token becomes known with its first call",
+                )
+            grant, end = _grant_of(links), self._states.key_end(links[0])
+        ends = [each for each in (grant.expires_at, end) if each and each < math.inf]
+        return replace(grant, expires_at=min(ends, default=None)), links
+
+    def states(self, links: Sequence[KnownLink]) -> dict[str, LinkState.ValueType]:
+        return self._states.states(links)
+
+    def beneath(self, after: int, limit: int) -> list[KnownLink]:
+        caller = self._account.caller
+        return self._store.subtree(None if caller.grant.owner else caller.id, after, limit)
+
+    def revoke_token(self, text: str) -> Revocation:
+        try:
+            target = self._authenticator.caller(text)
+        except InvalidToken as error:
+            # Not the caller's own token, so not a failure to authenticate.
+            raise InvalidRequest(f"cannot revoke that: {error.message}") from None
+        self._check_reach(target.id, target.ids)
+        self._states.check_reach(self._account.caller, target.id, target.key)
+        known = bool(self._store.lineage(target.id))
+        # Only the tree needs them.
+        with suppress(Unavailable):
+            self._store.remember(target.links)
+        return self._revoke(target.id, known)
+
+    def revoke_id(self, id: str) -> Revocation:
+        lineage = tuple(link.id for link in self._lineage(id))
+        self._check_reach(id, lineage)
+        self._states.check_reach(self._account.caller, id)
+        return self._revoke(id, bool(lineage))
+
+    def _lineage(self, id: str) -> list[KnownLink]:
+        if not re.fullmatch("[0-9a-f]{32}", id):
+            raise InvalidRequest("that is neither a token nor a link id (32 hexadecimal digits)")
+        return self._store.lineage(id)
+
+    def _check_reach(self, id: str, lineage: tuple[str, ...]) -> None:
+        if not self._account.caller.reaches(lineage):
+            raise PermissionDenied(
+                f"cannot revoke {id}: it is not known to be derived from this token",
+                remedy="give the token itself, or use the owner's credential",
+            )
+
+    def _revoke(self, id: str, known: bool) -> Revocation:
+        self._account.revoke(id)
+        return Revocation(id, self._peers.stop_revoked(), known)
+
+
+def _grant_of(links: Sequence[KnownLink]) -> Grant:
+    grant = first(read_caveat(links[0].restriction.encode()))
+    for link in links[1:]:
+        if link_id(link.parent, link.restriction.encode()) != link.id:
+            raise InvalidRequest(
+                f"{link.id} is an approval, which adds to {link.parent} and is no token by itself",
+                remedy="oxios approvals --all shows what it holds",
+            )
+        grant = narrow(grant, read_caveat(link.restriction.encode()))
+    return grant

@@ -1,1 +1,0 @@
-"""What acts apart from a token's holder: agents, jobs, tasks and approved authority."""

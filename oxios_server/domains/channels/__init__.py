@@ -1,0 +1,95 @@
+"""Channels: how the kernel reaches a person. One only tells; answers come through the gate."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Self
+
+from google.protobuf.message import Message
+
+from oxios.errors import OxiosError
+from oxios_server.core import log
+from oxios_server.core.context import Core
+from oxios_server.core.home import Home
+from oxios_server.core.secrets import Secrets
+from oxios_server.core.text import safe
+
+EVENTS = ("approval", "job", "agent")
+_MAX_IN_FLIGHT = 32
+_FLUSH_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Notice:
+    event: str
+    title: str
+    lines: Sequence[str]
+    # The same for programs.
+    subject: Message | None = None
+    id: str = field(default_factory=lambda: f"notice-{os.urandom(8).hex()}")
+
+    @property
+    def body(self) -> str:
+        return "\n".join(map(safe, self.lines))
+
+
+# Returns once the notice is delivered, or raises OxiosError with a message that holds no secret.
+Send = Callable[[Notice], None]
+
+
+def terminal(notice: Notice) -> None:
+    log.warn(safe(notice.title), *notice.body.splitlines())
+
+
+class Channels:
+    def __init__(self, home: Home, secrets: Secrets) -> None:
+        self._home = home
+        self._secrets = secrets
+        self._in_flight: Counter[str] = Counter()
+        self._changed = threading.Condition()
+
+    @classmethod
+    def open(cls, core: Core) -> Self:
+        return core.on_close.enter_context(closing(cls(core.home, core.secrets)))
+
+    def tell(self, notice: Notice) -> None:
+        """Never waits for a delivery and never raises: a failure goes to the operator's log."""
+        for name, send in self._listeners(notice.event).items():
+            with self._changed:
+                if self._in_flight[name] >= _MAX_IN_FLIGHT:
+                    log.warn(f"the channel {name} is too far behind, and lost {notice.id}")
+                    continue
+                self._in_flight[name] += 1
+            threading.Thread(target=self._deliver, args=(name, send, notice), daemon=True).start()
+
+    def close(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._in_flight.total(), _FLUSH_SECONDS)
+
+    def _listeners(self, event: str) -> dict[str, Send]:
+        """If no channel takes a request for approval, the terminal does."""
+        found: dict[str, Send] = {}
+        # Spares a kernel with no channels from loading pydantic.
+        if (self._home.path / "channels.json").exists():
+            from oxios_server.domains.channels import config
+
+            for name, channel in config.usable(self._home).items():
+                if event in channel.events:
+                    found[name] = channel.sender(self._secrets)
+        return found or ({"terminal": terminal} if event == "approval" else {})
+
+    def _deliver(self, name: str, send: Send, notice: Notice) -> None:
+        try:
+            send(notice)
+        except Exception as error:
+            cause = str(error) if isinstance(error, OxiosError) else type(error).__name__
+            log.warn(safe(f"the channel {name} lost '{notice.title}': {cause}"))
+        finally:
+            with self._changed:
+                self._in_flight[name] -= 1
+                self._changed.notify_all()

@@ -1,0 +1,10 @@
+"""Starts the clock. An embedded kernel may be gone in a moment, so it leaves jobs to another."""
+
+from oxios_server.core.context import Core
+
+
+def start(core: Core) -> None:
+    if core.serving:
+        from oxios_server.domains.cron.cron import Clock
+
+        core.on_ready.append(Clock(core).start)

@@ -1,0 +1,1 @@
+"""Commands, processes, persistent sandboxes and stages."""

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from oxios.v1 import exec_pb2 as pb
+from oxios_sandbox.spec import Command
+from oxios_server.core.call import Call
+from oxios_server.domains.exec.sandboxes import Sandboxes
+from oxios_server.runtime.capture import captured, output_cap
+from oxios_server.runtime.command import DEFAULT_TIMEOUT, as_job, command_for
+from oxios_server.runtime.run import Ended, Run
+from oxios_server.runtime.runner import Runner, unheard
+from oxios_server.runtime.streaming import streamed
+
+
+def run(call: Call, request: pb.RunRequest) -> pb.RunResponse:
+    cap = output_cap(request.max_output_bytes, call.grant)
+    try:
+        with _start(call, request, DEFAULT_TIMEOUT, unheard) as running:
+            return running.finish(captured(running, request.stdin, cap))
+    except Ended as ended:
+        return ended.result
+
+
+def stream(call: Call, requests: Iterator[pb.StreamRequest]) -> Iterator[pb.StreamResponse]:
+    first = next(requests)
+    start, job = first.start, first.job if first.HasField("job") else None
+    attended = job is not None and job.stdin == job.stdout == job.stderr == pb.TARGET_TERMINAL
+    timeout = None if attended or start.HasField("terminal") else DEFAULT_TIMEOUT
+    yield from streamed(partial(_start, call, start, timeout, job=job), start.stdin, requests)
+
+
+def _start(
+    call: Call,
+    request: pb.RunRequest,
+    default_timeout: float | None,
+    tell: Callable[[str], None],
+    job: pb.ShellJob | None = None,
+) -> AbstractContextManager[Run]:
+    command = as_job(command_for(request, call.grant, default_timeout), job)
+    runner = call.get(Runner) if tell is unheard else replace(call.get(Runner), tell=tell)
+    if request.stage or request.dry_run:
+        return _staged(call, request, runner, command)
+    inside = call.get(Sandboxes).box(request.sandbox_id) if request.sandbox_id else None
+    return runner.start(command, inside)
+
+
+@contextmanager
+def _staged(call: Call, request: pb.RunRequest, runner: Runner, command: Command) -> Iterator[Run]:
+    # Most runs are not staged.
+    from oxios_server.domains.exec.stages import Stages
+
+    with (
+        call.get(Stages).around(request) as staging,
+        runner.start(command, None, staging.extras) as run,
+    ):
+        run.finish = staging.finish
+        yield run

@@ -1,0 +1,112 @@
+"""The home's stages, which outlive a kernel but not their token."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from oxios_sandbox.errors import Missing, SandboxError
+from oxios_sandbox.staging.stage import Stage, stages
+from oxios_server.core import log
+from oxios_server.core.caller import Caller
+from oxios_server.core.context import Core
+from oxios_server.core.store import Store
+from oxios_server.core.work import Registry, Stop, Work
+
+# The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
+_MAX_SECONDS = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Owner:
+    links: Sequence[str]
+    argv: Sequence[str]
+    created: float
+    expires: float
+    key: str = ""
+
+    @classmethod
+    def of(cls, caller: Caller, argv: Sequence[str]) -> Owner:
+        now, end = time.time(), caller.grant.expires_at
+        expires = now + _MAX_SECONDS if end is None else min(end, now + _MAX_SECONDS)
+        return cls(caller.ids, [argument[:256] for argument in argv[:32]], now, expires, caller.key)
+
+    def stand_in(self) -> Caller:
+        return Caller.stand_in(self.links, expires=self.expires, key=self.key)
+
+
+class StageRegistry:
+    """A waiting stage counts as work of its token, so revocation and expiry come to it."""
+
+    def __init__(self, root: str, store: Store, registry: Registry) -> None:
+        self.root = root
+        self._store = store
+        self._registry = registry
+        self._watched: dict[str, Work] = {}
+
+    @classmethod
+    def open(cls, core: Core) -> Self:
+        return cls(str(core.home.path / "stages"), core.store, core.registry)
+
+    def recover(self) -> None:
+        """At start-up: settles what a crash interrupted, and takes over the waiting stages."""
+        for stage in stages(self.root):
+            try:
+                stage.recover()
+                if self.live(stage):
+                    if stage.sealed:
+                        self.watch(stage)
+                else:
+                    stage.discard(stopped=lambda: True)
+            except (SandboxError, OSError):
+                if stage.sealed:
+                    log.failure("a stage could not be recovered", stage=stage.id)
+
+    def live(self, stage: Stage) -> bool:
+        owner = Owner(**stage.owner)
+        end = self._registry.end_of(owner.stand_in())
+        return time.time() < end and not self._store.revoked_among(owner.links)
+
+    def waiting(self) -> Iterator[tuple[Stage, Owner]]:
+        for stage in stages(self.root):
+            if stage.sealed and self.live(stage):
+                yield stage, Owner(**stage.owner)
+
+    def watch(self, stage: Stage) -> None:
+        owner = Owner(**stage.owner)
+        work = self._registry.add(owner.stand_in())
+        work.started, work.dormant = owner.created, True
+        work.about = {"tool": "exec.run", "id": stage.id, "request": {"argv": owner.argv}}
+        self._watched[stage.id] = work
+        work.on_stop(partial(self._token_ended, stage))
+
+    def holds(self, caller: Caller, id: str) -> bool:
+        try:
+            stage = Stage(self.root, id)
+        except Missing:
+            return False
+        return caller.reaches(tuple(Owner(**stage.owner).links)) and stage.sealed
+
+    def forget(self, id: str) -> None:
+        if work := self._watched.pop(id, None):
+            work.finish()
+
+    def _token_ended(self, stage: Stage, why: Stop) -> None:
+        if why is Stop.SHUTDOWN:
+            self.forget(stage.id)
+        else:
+            threading.Thread(target=self._discard, args=(stage,), daemon=True).start()
+
+    def _discard(self, stage: Stage) -> None:
+        try:
+            with suppress(Missing):
+                stage.discard()
+        except (SandboxError, OSError):
+            log.failure("a stage could not be discarded", stage=stage.id)
+        finally:
+            self.forget(stage.id)

@@ -1,0 +1,158 @@
+"""One caller's handle on staged runs and on the stages in its reach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+from oxios.errors import Conflict, InvalidRequest
+from oxios.v1 import stages_pb2 as pb
+from oxios.v1.exec_pb2 import RunRequest, RunResponse
+from oxios_sandbox.files.listing import octal
+from oxios_sandbox.files.names import escape, shown
+from oxios_sandbox.git.guard import checked
+from oxios_sandbox.paths import Files
+from oxios_sandbox.staging.changes import Change
+from oxios_sandbox.staging.stage import Outcome, Stage, unknown
+from oxios_server.core.account import Account
+from oxios_server.core.call import Call
+from oxios_server.core.context import Core
+from oxios_server.core.directory import Directory
+from oxios_server.core.work import Work
+from oxios_server.domains.exec.stage_registry import Owner, StageRegistry
+from oxios_server.runtime.metered import Extras
+
+# For one minted token and all that is narrowed from it.
+MAX_WAITING = 64
+_PAGE_CHANGES, _PAGE_BYTES = 1000, 1 << 20
+_MAX_LEFT_OUT = 100
+
+
+@dataclass(frozen=True)
+class Stages:
+    _registry: StageRegistry
+    _account: Account
+    _work: Work
+    _files: Files
+    _directory: Directory
+
+    @classmethod
+    def of(cls, core: Core, call: Call) -> Self:
+        return cls(
+            core.part(StageRegistry), call.account, call.work, call.files, call.get(Directory)
+        )
+
+    @contextmanager
+    def around(self, request: RunRequest) -> Iterator[Staging]:
+        """For a run that asks to be staged. A stage that is not handed on is discarded."""
+        if request.sandbox_id:
+            raise InvalidRequest("a command in a persistent sandbox cannot be staged")
+        caller = self._account.caller
+        if not request.dry_run:
+            waiting = sum(owner.links[0] == caller.ids[0] for _, owner in self._registry.waiting())
+            if waiting >= MAX_WAITING:
+                raise Conflict(f"{waiting} stages are waiting", remedy="commit or discard some")
+        owner = Owner.of(caller, request.argv or [request.shell])
+        stage = Stage.create(self._registry.root, self._files.view, vars(owner), self._stopped)
+        staging = Staging(self, stage, keep=not request.dry_run)
+        try:
+            yield staging
+        finally:
+            if not staging.kept:
+                stage.discard()
+
+    def list(self) -> list[tuple[str, Owner]]:
+        found = [
+            (stage.id, owner) for stage, owner in self._registry.waiting() if self._mine(stage)
+        ]
+        return sorted(found, key=lambda entry: entry[1].created)
+
+    def show(self, id: str, offset: int) -> pb.Stage:
+        return _message(self._files, id, self._get(id).outcome(), offset)
+
+    def commit(self, id: str) -> pb.CommitStageResponse:
+        stage, files = self._get(id), self._files
+        with checked(files.view) as notes:
+            changes = stage.commit(files, self._stopped).changes
+        self._registry.forget(id)
+        paths = [escape(change.path) for change in changes[:64]]
+        self._account.record("commit", stage=id, changes=len(changes), paths=paths)
+        return pb.CommitStageResponse(changes=len(changes), warnings=map(escape, notes))
+
+    def discard(self, id: str) -> None:
+        self._get(id).discard(self._stopped)
+        self._registry.forget(id)
+
+    def _seal(self, stage: Stage, keep: bool) -> pb.Stage:
+        outcome = stage.seal(self._files, self._stopped)
+        keep = keep and bool(outcome.changes)
+        if keep:
+            self._account.record("stage", stage=stage.id, changes=len(outcome.changes))
+            self._registry.watch(stage)
+        return _message(self._files, stage.id if keep else "", outcome, 0)
+
+    def _get(self, id: str) -> Stage:
+        # The same answer as for an id that does not exist, so that none can be probed for.
+        if not self._registry.holds(self._account.caller, id):
+            self._directory.redirect("stage", id)
+            raise unknown(id)
+        stage = Stage(self._registry.root, id)
+        if not self._registry.live(stage):
+            raise unknown(id)
+        return stage
+
+    def _mine(self, stage: Stage) -> bool:
+        return self._account.caller.reaches(tuple(Owner(**stage.owner).links))
+
+    def _stopped(self) -> bool:
+        return self._work.stopped is not None
+
+
+class Staging:
+    """Start the command with `extras`, and pass its result through `finish`."""
+
+    def __init__(self, stages: Stages, stage: Stage, *, keep: bool) -> None:
+        self.extras = Extras(stage=stage)
+        self.kept = False
+        self._stage = stage
+        self._stages = stages
+        self._keep = keep
+
+    def finish(self, result: RunResponse) -> RunResponse:
+        """A run that was revoked or cancelled has no changes to show."""
+        if not self._stages._stopped():
+            result.stage.CopyFrom(self._stages._seal(self._stage, self._keep))
+            self.kept = bool(result.stage.id)
+        return result
+
+
+def _message(files: Files, id: str, outcome: Outcome, offset: int) -> pb.Stage:
+    message = pb.Stage(id=id, total_changes=len(outcome.changes))
+    room = _PAGE_BYTES
+    for change in outcome.changes[offset : offset + _PAGE_CHANGES]:
+        message.changes.append(_change(files, change))
+        if (room := room - message.changes[-1].ByteSize()) < 0:
+            break
+    if not offset:
+        message.diff = outcome.diff.decode(errors="replace")
+        message.diff_truncated = outcome.diff_truncated
+        if message.diff.encode() != outcome.diff:
+            message.diff_bytes = outcome.diff
+        message.left_out.extend(shown(files, path) for path in outcome.left_out[:_MAX_LEFT_OUT])
+    return message
+
+
+def _change(files: Files, change: Change) -> pb.StagedChange:
+    before, after = change.before, change.after
+    return pb.StagedChange(
+        path=shown(files, change.path),
+        action=change.action,
+        kind=change.kind,
+        old_mode=octal(before.mode) if before else "",
+        new_mode=octal(after.permissions) if after else "",
+        size=after.size if after and change.kind == "file" else 0,
+        in_diff=change.in_diff,
+        problem=escape(change.problem),
+    )

@@ -1,0 +1,92 @@
+"""A server at a URL, spoken to over streamable HTTP with credentials that stay in the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from oxios.v1.exec_pb2 import Denial
+from oxios_sandbox.egress.scrub import Scrubber
+from oxios_server.domains.mcp.config import SECRET, Remote
+from oxios_server.domains.mcp.transport import Fail
+
+
+class Http:
+    def __init__(
+        self, server: Remote, values: Mapping[str, str], max_bytes: int, fail: Fail
+    ) -> None:
+        self._server = server
+        self._headers = {
+            name: SECRET.sub(lambda found: values[found[1]], value).encode()
+            for name, value in server.headers.items()
+        }
+        self._scrubber = Scrubber.blanking(values.values())
+        self._max_bytes = max_bytes
+        self._fail = fail
+        self._bytes = 0
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        client = httpx2.AsyncClient(
+            # What is compressed cannot be bounded by counting it as it arrives.
+            headers={**self._headers, "Accept-Encoding": b"identity"},  # type: ignore[arg-type]
+            timeout=httpx2.Timeout(None, connect=self._server.start_seconds),
+            # A proxy would be shown the credentials of plain HTTP.
+            trust_env=not self._server.on_loopback,
+            event_hooks={"response": [self._watch]},
+        )
+        # The SDK follows no redirect to another origin.
+        transport = streamable_http_client(
+            self._server.url, http_client=client, max_sse_event_size=None
+        )
+        async with client, transport as streams:
+            yield streams
+
+    async def _watch(self, response: httpx2.Response) -> None:
+        if response.status_code in (401, 403) and response.request.method == "POST":
+            self._fail(f"refused the kernel's credentials (HTTP {response.status_code})")
+        if response.headers.get("content-encoding", "identity") != "identity":
+            self._refuse("compressed its answer, though it was asked not to")
+        response.stream = _Counted(response.stream, self)
+
+    def count(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > self._max_bytes:
+            self._refuse(
+                f"was cut off for flooding: it sent more than {self._max_bytes} bytes"
+                " for one request"
+            )
+
+    def _refuse(self, why: str) -> None:
+        self._fail(why)
+        raise httpx2.ReadError(why)
+
+    def expect(self) -> None:
+        self._bytes = 0
+
+    def denials(self) -> list[Denial]:
+        return []
+
+    def scrub(self, data: bytes) -> bytes:
+        return self._scrubber.whole(data)
+
+    def close(self, *, gently: bool) -> None:
+        """Leaving `streams` has closed everything."""
+
+
+class _Counted(httpx2.AsyncByteStream):
+    def __init__(self, inner: Any, link: Http) -> None:
+        self._inner = inner
+        self._link = link
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._inner:
+            self._link.count(len(chunk))
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()

@@ -1,0 +1,136 @@
+"""The servers that a home knows, and how each kind is started."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Protocol
+
+from oxios._shared.terms import restriction
+from oxios.errors import InvalidRequest, NotFound
+from oxios.v1.exec_pb2 import RunRequest
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.grant import Grant, narrow
+from oxios_policies.patterns import within_any
+from oxios_server.core.home import Home
+from oxios_server.core.secrets import Secrets
+from oxios_server.domains.mcp import config
+from oxios_server.domains.mcp.transport import Fail, Transport
+from oxios_server.domains.programs.programs import ProgramServer
+from oxios_server.runtime.command import command_for
+from oxios_server.runtime.metered import Extras
+from oxios_server.runtime.run import Ended
+from oxios_server.runtime.runner import NO_EXTRAS, Runner
+
+
+class Definition(Protocol):
+    """Equal definitions start the same server."""
+
+    sandboxed: ClassVar[bool]
+
+    @property
+    def settings(self) -> config.Server: ...
+
+    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport: ...
+
+
+@dataclass(frozen=True)
+class Configured:
+    sandboxed: ClassVar[bool] = True
+    settings: config.Local
+
+    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport:
+        server = self.settings
+        grant = _narrowed(runner.grant, restriction(server.narrow, 0))
+        # All that it gets beyond the caller's grant: its own installation, to read.
+        seen = grant.read + grant.toolchains
+        own = tuple(path for path in server.toolchains if not within_any(path, seen))
+        # A sandbox would start without it, and the server then fail with no word of why.
+        for path in own:
+            if not os.path.exists(path):
+                raise NotFound(f"{path}, a part of the server's installation, does not exist")
+        aliases = {**server.aliases, **grant.aliases}
+        grant = replace(grant, toolchains=grant.toolchains + own, aliases=aliases)
+        argv = [server.command, *server.args]
+        return _start(replace(runner, grant=grant), argv, server.env, NO_EXTRAS, max_bytes, fail)
+
+
+@dataclass(frozen=True)
+class Packaged:
+    sandboxed: ClassVar[bool] = True
+    server: ProgramServer
+    settings: config.Server = field(default_factory=config.Server)
+
+    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport:
+        server = self.server
+        runner = replace(runner, grant=_narrowed(runner.grant, server.link))
+        return _start(runner, server.argv, server.env, server.extras, max_bytes, fail)
+
+
+@dataclass(frozen=True)
+class Distant:
+    sandboxed: ClassVar[bool] = False
+    settings: config.Remote
+    # By name. Part of the definition, so that a new value makes a new connection.
+    secrets: Mapping[str, str] = field(repr=False)
+
+    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport:
+        from oxios_server.domains.mcp.remote import Http
+
+        return Http(self.settings, self.secrets, max_bytes, fail)
+
+
+def _narrowed(grant: Grant, link: Restriction) -> Grant:
+    try:
+        return narrow(grant, link)
+    except ValueError as error:
+        raise InvalidRequest(f"the server's own limits do not fit this token: {error}") from None
+
+
+def _start(
+    runner: Runner,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    extras: Extras,
+    max_bytes: int,
+    fail: Fail,
+) -> Transport:
+    from oxios_server.domains.mcp.stdio import Stdio
+
+    command = command_for(RunRequest(argv=argv, env=env), runner.grant, None)
+    # The caller did not choose the command, so its command list has no say. Time is limited for
+    # each call, and not for the server's life.
+    command = replace(command, search_path=None, timeout=None)
+    try:
+        return Stdio(runner.start(command, extras=extras), max_bytes, fail)
+    except Ended as ended:
+        raise InvalidRequest(f"{shlex.join(argv)}: {ended.result.message}") from None
+
+
+class Servers:
+    """A configured server comes first, so that installing a program cannot take over its name."""
+
+    def __init__(self, home: Home, of_programs: Callable[[], list[ProgramServer]]) -> None:
+        self._home = home
+        self._entries = config.Configuration(home).serving()
+        self._of_programs = of_programs
+
+    @cached_property
+    def _packaged(self) -> dict[str, ProgramServer]:
+        return {server.name: server for server in self._of_programs()}
+
+    def names(self) -> list[str]:
+        return sorted({*self._entries, *self._packaged})
+
+    def get(self, name: str) -> Definition | None:
+        """Raises InvalidRequest if its entry is not sound."""
+        if name not in self._entries:
+            return Packaged(self._packaged[name]) if name in self._packaged else None
+        server = config.parse(name, self._entries[name])
+        if isinstance(server, config.Remote):
+            names = config.SECRET.findall(" ".join(server.headers.values()))
+            return Distant(server, {each: Secrets(self._home).value(each) for each in names})
+        return Configured(server)

@@ -1,0 +1,1 @@
+"""Spaces, memories and personas: who may reach which, and how memories are ranked."""

@@ -1,0 +1,1 @@
+"""Model providers, and the way from a model's name to one."""

@@ -1,0 +1,96 @@
+"""From a model's name to its provider. The models file is read at each call."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from oxios.errors import InvalidRequest, NotFound
+from oxios.v1 import model_pb2 as pb
+from oxios_server.core.caller import Caller
+from oxios_server.core.context import Core
+from oxios_server.core.secrets import Secrets
+from oxios_server.domains.models import config, inline
+from oxios_server.domains.models.presets import PRESETS, Endpoint
+from oxios_server.domains.models.provider import Draft, Provider
+from oxios_server.domains.models.remote import Remote
+
+
+@dataclass(frozen=True)
+class Route:
+    # PROVIDER/NAME.
+    driver: str
+    provider: Provider
+    # Zero if not known.
+    context_tokens: int
+    max_output_tokens: int
+
+
+@dataclass(frozen=True)
+class Drivers:
+    """Where a kernel's models come from."""
+
+    file: Path
+    secrets: Secrets
+    served: list[inline.Served] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, core: Core) -> Self:
+        return cls(core.home.path / "models.toml", core.secrets)
+
+
+def find(drivers: Drivers, caller: Caller, name: str) -> Route:
+    file = config.load(drivers.file)
+    entry = file.models.get(name, config.ModelEntry())
+    driver = entry.use or name
+    try:
+        provider, _ = file.split(driver)
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    if provider == config.INLINE:
+        generate = inline.find(drivers.served, caller, driver)
+    else:
+        endpoint = _endpoint(file, provider)
+        generate = _over_http(Remote(provider, endpoint, _key(drivers.secrets, endpoint)))
+    return Route(driver, generate, entry.context_tokens, entry.max_output_tokens)
+
+
+def _endpoint(file: config.ModelsFile, name: str) -> Endpoint:
+    if entry := file.providers.get(name):
+        # An entry keeps a preset's dialect. Its key is for the preset's address alone.
+        dialect = replace(PRESETS.get(name, Endpoint("")), key_optional=False, url_variable="")
+        return replace(dialect, **entry.model_dump(exclude_none=True))
+    preset = PRESETS[name]
+    url = os.environ.get(preset.url_variable, "").rstrip("/")
+    if url in ("", preset.base_url):
+        return preset
+    try:
+        config.checked_url(url)
+    except ValueError as error:
+        raise InvalidRequest(f"{preset.url_variable}: {error}") from None
+    # Most likely another maker's server, and all of those know the older name of the limit.
+    return replace(preset, base_url=url, key_optional=True, limit_field="max_tokens")
+
+
+def _key(secrets: Secrets, endpoint: Endpoint) -> str:
+    try:
+        key = secrets.value(endpoint.key).strip() if endpoint.key else ""
+    except NotFound:
+        if endpoint.key_optional:
+            return ""
+        raise
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidRequest(f"the secret {endpoint.key} is not one line of ASCII")
+    return key
+
+
+def _over_http(remote: Remote) -> Provider:
+    async def generate(request: pb.GenerateRequest, draft: Draft) -> None:
+        # Here, so that a call that is stopped does not wait for an SDK to load.
+        module = importlib.import_module(f"oxios_server.domains.models.{remote.endpoint.protocol}")
+        await module.generate(remote, request, draft)
+
+    return generate

@@ -1,0 +1,1 @@
+"""The programs that come with oxios. So far that is `python`."""

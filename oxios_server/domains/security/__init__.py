@@ -1,0 +1,1 @@
+"""Approvals, and the audit records of a token's subtree."""

@@ -1,0 +1,1 @@
+"""Tokens, their budgets, their tools and their running work."""

@@ -1,0 +1,22 @@
+from __future__ import annotations
+
+from oxios._shared.catalog import catalog
+from oxios.v1 import tools_pb2 as pb
+from oxios_policies import decide
+from oxios_server.core.call import Call
+
+
+def list_(call: Call, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
+    allowed = (rpc for rpc in catalog().values() if rpc.listed and not decide.rpc(call.grant, rpc))
+    return pb.ListToolsResponse(
+        tools=(
+            pb.ToolInfo(
+                name=rpc.name,
+                description=rpc.description,
+                effect=rpc.effect,
+                rights=rpc.rights,
+                rpc=rpc.path,
+            )
+            for rpc in allowed
+        )
+    )

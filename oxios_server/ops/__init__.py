@@ -1,0 +1,1 @@
+"""Running a kernel as a service: listening, health, metrics, traces and backups."""

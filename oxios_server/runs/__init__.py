@@ -1,1 +1,0 @@
-"""From a grant to running commands."""

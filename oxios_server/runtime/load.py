@@ -1,0 +1,144 @@
+"""Whether the host can take another run.
+
+It is measured when someone asks, and never by a timer, so an idle kernel does nothing. Every first
+run asks, so this reads /proc itself: importing psutil would take longer than the run.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oxios._shared import units
+from oxios._shared.scopes import one_of
+from oxios.errors import InvalidRequest, Unavailable
+from oxios_policies.policy import read_toml
+from oxios_server.core.reread import LastGood
+
+_FRESH_SECONDS = 1
+_RETRY_SECONDS = 2
+_HISTORY = 3600
+
+
+@dataclass(frozen=True)
+class Sample:
+    milliseconds: int
+    load: float
+    memory_available: int
+    disk_free: int
+    disk_total: int
+    sandboxes: int
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """0 turns one off."""
+
+    max_load: float = 32
+    min_memory: int = 128 << 20
+    min_disk: int = 32 << 20
+
+    def passed_by(self, sample: Sample) -> Iterator[str]:
+        if 0 < self.max_load < sample.load:
+            yield f"the load is {sample.load:.3g} for each core, over max_load {self.max_load:g}"
+        for name, free, least in (
+            ("memory", sample.memory_available, self.min_memory),
+            ("disk", sample.disk_free, self.min_disk),
+        ):
+            if free < least:
+                show = units.show_size
+                yield f"{show(free)} of {name} is free, under min_{name} {show(least)}"
+
+
+def read_thresholds(path: Path) -> Thresholds:
+    data = read_toml(path) if path.exists() else {}
+    try:
+        if data.pop("version", 1) != 1:
+            raise ValueError("version: only 1 is known")
+        return Thresholds(**{key: _threshold(key, value) for key, value in data.items()})
+    except ValueError as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+
+
+def _threshold(key: str, value: Any) -> Any:
+    if one_of(key, Thresholds.__annotations__, "key") != "max_load":
+        try:
+            return 0 if value == 0 else units.size(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{key}: {error}") from None
+    if type(value) not in (int, float) or not value >= 0:
+        raise ValueError(f"max_load: {value!r} is not a number from 0 up")
+    return value
+
+
+def load_of(loadavg: str, cores: int) -> float:
+    """The average alone would go on refusing for a minute after the load has gone."""
+    average, _, _, threads, _ = loadavg.split()
+    return min(float(average), int(threads.partition("/")[0])) / cores
+
+
+class LoadMonitor:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._lock = threading.Lock()
+        self._history: deque[Sample] = deque(maxlen=_HISTORY)
+        self._settings = LastGood[Thresholds]()
+        self._stale_at = 0.0
+        # One item for each, since a list needs no lock.
+        self._sandboxes: list[None] = []
+        self._overloads: list[str] = []
+
+    def sample(self) -> Sample:
+        with self._lock:
+            if time.monotonic() >= self._stale_at:
+                path = self._home / "resources.toml"
+                thresholds = self._settings.read(path, lambda: read_thresholds(path), Thresholds())
+                self._history.appendleft(self._measure())
+                self._overloads = list(thresholds.passed_by(self._history[0]))
+                self._stale_at = time.monotonic() + _FRESH_SECONDS
+            return self._history[0]
+
+    def history(self) -> list[Sample]:
+        """The latest first."""
+        self.sample()
+        with self._lock:
+            return list(self._history)
+
+    def overloads(self) -> list[str]:
+        if time.monotonic() >= self._stale_at:
+            self.sample()
+        return self._overloads
+
+    def admit(self) -> None:
+        if reasons := self.overloads():
+            raise Unavailable(
+                f"the host is overloaded: {'; '.join(reasons)}",
+                remedy="try again shortly, or change the threshold in the home's resources.toml",
+                retry_after=_RETRY_SECONDS,
+            )
+
+    def count_sandbox(self) -> Callable[[], None]:
+        """Admits one. Returns what counts it out again."""
+        self.admit()
+        self._sandboxes.append(None)
+        return self._sandboxes.pop
+
+    def _measure(self) -> Sample:
+        memory = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/meminfo").read_text()))
+        disk = shutil.disk_usage(self._home)
+        return Sample(
+            milliseconds=int(time.time() * 1000),
+            load=load_of(Path("/proc/loadavg").read_text(), os.cpu_count() or 1),
+            memory_available=int(memory["MemAvailable"]) << 10,
+            disk_free=disk.free,
+            disk_total=disk.total,
+            sandboxes=len(self._sandboxes),
+        )

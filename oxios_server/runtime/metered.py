@@ -1,0 +1,172 @@
+"""A sandbox with all that a token pays for it: a slot, CPU time, and a way out."""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from oxios_policies.grant import Grant
+from oxios_sandbox import layout
+from oxios_sandbox.artifacts import Cache
+from oxios_sandbox.engine import Engine
+from oxios_sandbox.result import Outcome
+from oxios_sandbox.spec import Limits, Spec
+from oxios_server.core.account import Account
+from oxios_server.core.context import Core
+from oxios_server.core.quota import Quota
+from oxios_server.core.reserved import Reserved
+from oxios_server.core.secrets import Secrets
+from oxios_server.core.work import Stop, Work
+from oxios_server.runtime.load import LoadMonitor
+from oxios_server.runtime.network import egress_for
+
+if TYPE_CHECKING:
+    from oxios_sandbox.egress import Egress
+    from oxios_sandbox.staging.stage import Stage
+
+_CPU_STEP_SECONDS = 0.05
+# For the last bytes that a guest sent just before it exited.
+_FLUSH_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a kernel makes its sandboxes from."""
+
+    engine: Engine
+    reserved: Reserved
+    secrets: Secrets
+    modules: Cache
+    room: Quota
+    load: LoadMonitor
+
+    @classmethod
+    def open(cls, core: Core, engine: Engine | None = None) -> Self:
+        return cls(
+            core.on_close.enter_context(closing(engine or Engine())),
+            core.reserved,
+            core.secrets,
+            Cache(os.path.realpath(core.home.path / "cache" / "wasm")),
+            Quota("sandboxes", per_tree=128, in_all=256),
+            LoadMonitor(core.home.path),
+        )
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the kernel, and not the token, adds to a sandbox. See Spec."""
+
+    stage: Stage | None = None
+    assets: tuple[tuple[str, str], ...] = ()
+
+
+def ending(why: Stop) -> tuple[Outcome, str]:
+    outcome = {Stop.REVOKED: Outcome.REVOKED, Stop.EXPIRED: Outcome.EXPIRED}
+    return outcome.get(why, Outcome.CANCELLED), why.error.message
+
+
+class MeteredSandbox:
+    """Stopping `work` kills the sandbox. Whoever opened it closes it."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        account: Account,
+        work: Work,
+        grant: Grant,
+        extras: Extras,
+        *,
+        engine: str = "process",
+        shared: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        """`timeout` bounds the wait for a launcher that has stalled."""
+        self._timeout = timeout
+        self.grant = grant
+        self._lock = threading.Lock()
+        self._work = work
+        self._held = ExitStack()
+        self._cpu_seconds = 0.0
+        try:
+            self._open(runtime, account, extras, engine, shared)
+        except BaseException:
+            self._held.close()
+            raise
+
+    def _open(
+        self, runtime: Runtime, account: Account, extras: Extras, engine: str, shared: bool
+    ) -> None:
+        held, grant = self._held, self.grant
+        held.callback(runtime.room.take(account.caller))
+        held.callback(runtime.load.count_sandbox())
+        held.callback(account.take_slot())
+        cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
+        held.callback(lambda: cpu.settle(self._cpu_seconds))
+        # WASI gives a Wasm guest no sockets.
+        egress = egress_for(grant, account, runtime.secrets) if engine == "process" else None
+        self.egress = egress
+        spec = _spec(grant, runtime.reserved, extras, engine)
+        self.sandbox = sandbox = runtime.engine.open(
+            partial(_with_network, spec, egress) if egress else spec,
+            engine=engine,
+            shared=shared,
+            allowance=cpu.covers,
+            timeout=self._timeout,
+            check=self._work.check,
+        )
+        if egress:
+            held.callback(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
+        held.callback(self._close_sandbox)
+        if egress:
+            egress.serve(sandbox.listeners)
+        self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
+        self._work.check()
+
+    def _close_sandbox(self) -> None:
+        try:
+            if self.sandbox.empty:
+                self.sandbox.abandoned = True
+                self._work.afterwards(self.sandbox.close)
+            else:
+                self.sandbox.close()
+        finally:
+            self._cpu_seconds = self.sandbox.cpu_seconds
+
+    def close(self) -> None:
+        """Returns once its processes and connections are gone and its budget is settled."""
+        with self._lock:
+            self._held.close()
+
+
+def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:
+    return replace(
+        spec,
+        env={**spec.env, **egress.env(home)},
+        home_files={**spec.home_files, **egress.home_files},
+        listeners=egress.listeners,
+        hosts=egress.hosts,
+    )
+
+
+def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec:
+    limits = grant.limits
+    spec = Spec(
+        # WASI shows no toolchain, so mounting them would only take time.
+        view=reserved.view(grant, toolchains=engine != "wasm"),
+        limits=Limits(
+            memory_bytes=int(limits["memory_bytes"])
+            + (layout.WORKER_BYTES if engine == "wasm" else 0),
+            # A Wasm guest can start none, and its worker needs threads.
+            processes=Limits.processes if engine == "wasm" else int(limits["processes"]),
+            scratch_bytes=int(limits["scratch_bytes"]),
+            cpu_seconds=limits.get("cpu_seconds"),
+        ),
+        env=grant.env,
+        home_files={name: text.encode() for name, text in grant.home_files.items()},
+        assets=extras.assets,
+    )
+    return extras.stage.confine(spec) if extras.stage else spec

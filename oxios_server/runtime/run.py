@@ -1,0 +1,157 @@
+"""One command from its start to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from oxios.v1 import exec_pb2
+from oxios_policies.decide import Refusal
+from oxios_sandbox.process import STDERR, Process
+from oxios_sandbox.result import Exit, Isolation, Outcome
+from oxios_server.core.account import Account
+from oxios_server.runtime.hints import Setting, hints, missing_program
+from oxios_server.runtime.interpreters import outside_the_grant
+from oxios_server.runtime.limit_hints import from_exit
+from oxios_server.runtime.metered import MeteredSandbox
+
+TAIL_BYTES = 8 << 10
+
+
+class Ended(Exception):
+    """A command that ended before it had a process: a Wasm file that did not compile."""
+
+    def __init__(self, result: exec_pb2.RunResponse) -> None:
+        self.result = result
+
+
+def isolation_message(isolation: Isolation) -> exec_pb2.Isolation:
+    return exec_pb2.Isolation(**vars(isolation))
+
+
+@cache
+def _outline(outcome: Outcome, isolation: Isolation) -> bytes:
+    return exec_pb2.RunResponse(
+        outcome=exec_pb2.Outcome.Value(f"OUTCOME_{outcome.name}"),
+        isolation=isolation_message(isolation),
+    ).SerializeToString()
+
+
+def response(exit: Exit, isolation: Isolation) -> exec_pb2.RunResponse:
+    result = exec_pb2.RunResponse.FromString(_outline(exit.outcome, isolation))
+    result.exit_code, result.signal, usage = exit.exit_code, exit.signal, result.usage
+    usage.wall_seconds, usage.cpu_seconds = exit.wall_seconds, exit.cpu_seconds
+    usage.peak_memory_bytes = exit.peak_memory_bytes
+    if exit.message:
+        result.message = _text(exit.message)
+    for note in exit.undone:
+        result.denials.add(message=_text(note))
+    if exit.warnings:
+        result.warnings.extend(map(_text, exit.warnings))
+    return result
+
+
+def _text(words: str) -> str:
+    return words.encode(errors="replace").decode()
+
+
+class Run:
+    """Read `output` to its end, then ask for the `result`. Leaving a `with` block kills it."""
+
+    def __init__(self, process: Process, box: MeteredSandbox, account: Account) -> None:
+        self.process = process
+        self.grant = box.grant
+        # The last word on a result, for whoever started the command.
+        self.finish: Callable[[exec_pb2.RunResponse], exec_pb2.RunResponse] = lambda result: result
+        self._box = box
+        self._account = account
+        self._errors = self._last_output = b""
+        self._earlier_refusals = (
+            len(box.egress.refusals) if box.sandbox.shared and box.egress else 0
+        )
+        self._result: exec_pb2.RunResponse | None = None
+
+    def output(self) -> Iterator[tuple[int, bytes]]:
+        command = self.process.command
+        merged = command.streams.targets[2] != "pipe" if command.streams else command.terminal
+        for stream, data in self.process.output():
+            if stream == STDERR or merged:
+                self._errors = (self._errors + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+            elif data:
+                self._last_output = (self._last_output + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+            yield stream, data
+
+    def instruct(self, data: bytes, stopped: Callable[[], bool] = lambda: False) -> bool:
+        """Writes a new request to a long-lived command, masking first as a new command would."""
+        self._box.sandbox.check(anew=True)
+        return self._box.sandbox.cause is None and self.process.write(data, stopped)
+
+    def result(self) -> exec_pb2.RunResponse:
+        """How it ended, with no output."""
+        if self._result is None:
+            try:
+                exit = self.process.wait()
+            finally:
+                if not self._box.sandbox.shared:
+                    self._box.close()
+            self._result = self._explained(exit)
+            facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
+            del facts["message"]
+            for name in ("undone", "warnings"):
+                if not facts[name]:
+                    del facts[name]
+            self._account.record("exit", **facts)
+        return self._result
+
+    def denials(self) -> list[exec_pb2.Denial]:
+        """What the kernel has refused it so far."""
+        refusals = self._box.egress.refusals[self._earlier_refusals :] if self._box.egress else ()
+        return [exec_pb2.Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
+
+    def scrub(self, data: bytes) -> bytes:
+        """With placeholders for the secrets of this command's hosts."""
+        return self._box.egress.scrubber().whole(data) if self._box.egress else data
+
+    def _explained(self, exit: Exit) -> exec_pb2.RunResponse:
+        result = response(exit, self._box.sandbox.isolation)
+        if self._box.egress:
+            result.denials.extend(self.denials())
+        if self._errors or exit.exit_code:
+            for hint in self._hints(exit, guess=not result.denials):
+                result.hints.add(message=str(hint), flag=hint.flag)
+        return result
+
+    def _hints(self, exit: Exit, *, guess: bool) -> list[Refusal]:
+        command, output = self.process.command, self._last_output if exit.exit_code else b""
+        found = hints(self._errors, self._setting(), output) if guess else []
+        said = self._errors.decode(errors="replace")
+        if exit.outcome is Outcome.NOT_STARTED and exit.exit_code == 127:
+            found.append(missing_program(command.argv[0]))
+            said = f"{command.argv[0]}: not found"
+        spec = self._box.sandbox.spec
+        path = command.env.get("PATH") or spec.env.get("PATH", "")
+        if exit.exit_code and (needed := [*outside_the_grant(said, spec.view, command.cwd, path)]):
+            # That is why the program was not found.
+            found = [each for each in found if each.flag or not each.asked.startswith("find ")]
+            found += needed
+        if (limit := from_exit(exit, command, self.grant)) and limit not in found:
+            found.append(limit)
+        return found
+
+    def _setting(self) -> Setting:
+        grant, sandbox, offline = self.grant, self._box.sandbox, ""
+        if sandbox.isolation.engine == "wasm":
+            offline = "a Wasm guest has no sockets"
+        elif sandbox.isolation.tier != "full":
+            offline = "this host cannot give a sandbox one; oxios doctor says why"
+        hidden = tuple(each for each in sandbox.spec.view.hide if each not in grant.hide)
+        protected = tuple(each for each in sandbox.spec.view.protect if each not in grant.protect)
+        return Setting(grant, self.process.command.cwd, offline, hidden, protected)
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._result is None:
+            self.process.kill(Outcome.CANCELLED, "the call was cancelled")
+            self.result()
