@@ -17,7 +17,6 @@ from oxios._shared.catalog import catalog
 from oxios.errors import InvalidRequest
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.errors import SandboxError
-from oxios_server import domains
 from oxios_server.config import Config, load
 from oxios_server.core.context import Core
 from oxios_server.core.gate import table
@@ -27,6 +26,7 @@ from oxios_server.core.gate.wire import Handlers
 from oxios_server.core.home import SPARES_KEPT, Home, HomeFull, has_room
 from oxios_server.core.keys import Keys
 from oxios_server.core.reserved import Reserved
+from oxios_server.domains import loading
 from oxios_server.ops import listening, observers
 from oxios_server.ops.health import Health
 from oxios_server.runtime.metered import Runtime
@@ -56,7 +56,7 @@ class Kernel:
             runtime = Runtime.open(core, engine)
             core.provide(Runtime, lambda: runtime)
             self.engine = runtime.engine
-            domains.start(core)
+            loading.start(core)
             watching = observers.Observers()
             if addresses:
                 watching = observers.start(stack, config, self.health, runtime.load, certificates)
@@ -102,7 +102,7 @@ class Kernel:
         certificates: Certificates | None,
     ) -> None:
         core, rpcs = self._core, catalog().values()
-        entries = table.build(rpcs, domains.handlers(rpcs))
+        entries = table.build(rpcs, loading.handlers(rpcs))
         threads = ThreadPoolExecutor(THREADS, "oxios-call")
         stack.callback(threads.shutdown, wait=False)
         self._gate = Gate(core, entries, watchers)

@@ -23,7 +23,7 @@ from oxios_server.core.home import Home, StateLost
 from oxios_server.core.keys import Keys
 from oxios_server.core.peers import ANSWER_SECONDS, Answer, Peers, Question
 from oxios_server.core.store import watermark
-from oxios_server.core.work import Registry, Stop, wait_for
+from oxios_server.core.work import Registry, Stop, count, wait_for
 
 
 class Cluster(Peers):
@@ -107,7 +107,7 @@ class Cluster(Peers):
         with self._line.held() as db:
             keyring.follow(db, self._keys)
         works = self._registry.stop_revoked()
-        return {"stopped": len(works) if wait_for(works) else None}
+        return {"stopped": count(works) if wait_for(works) else None}
 
     def _check(self, db: Line) -> None:
         """The database may have been replaced or upgraded under a running node."""
@@ -143,8 +143,10 @@ class Cluster(Peers):
 
     def _end_work(self) -> None:
         works = self._registry.stop(lambda work: not work.dormant, Stop.CUT_OFF)
-        self._unrecorded.append(record_body("lease_end", "", (), node=self.id, stopped=len(works)))
-        log.info("the lease has ended", node=self.id, stopped=len(works))
+        self._unrecorded.append(
+            record_body("lease_end", "", (), node=self.id, stopped=count(works))
+        )
+        log.info("the lease has ended", node=self.id, stopped=count(works))
 
     def _do_chores(self) -> None:
         while self._due.wait() and not self._closed:

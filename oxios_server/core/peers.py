@@ -24,7 +24,7 @@ from oxios_server.core import work_list
 from oxios_server.core.caller import Caller
 from oxios_server.core.home import SPARES_KEPT, Home, HomeFull, has_room
 from oxios_server.core.notifier import Notifier
-from oxios_server.core.work import Registry, wait_for
+from oxios_server.core.work import Registry, count, wait_for
 
 _SUFFIX = ".peer"
 ANSWER_SECONDS = 15
@@ -121,7 +121,7 @@ class Peers:
                 "the token is revoked, but some of its work has not stopped yet",
                 remedy="revoke it again to wait longer",
             )
-        return len(here) + sum(filter(None, answers))
+        return count(here) + sum(filter(None, answers))
 
     def ask(
         self, question: Question, seconds: float, enough: Callable[[Any], bool] = lambda _: False
@@ -206,7 +206,7 @@ class Peers:
     def _respond(self, connection: socket.socket) -> None:
         try:
             works = self._registry.stop_revoked()
-            answer = b"%d" % len(works) if wait_for(works) else b"?"
+            answer = b"%d" % count(works) if wait_for(works) else b"?"
         except OxiosError:
             answer = b"?"
         with connection, suppress(OSError):

@@ -52,6 +52,8 @@ class Work:
         self.about: dict[str, Any] = {}
         # Nothing of it runs, so it need not end with the node's lease.
         self.dormant = False
+        # Whether it is among what a revocation says that it has stopped.
+        self.counted = True
         self.stopped: Stop | None = None
         self.stopped_at = 0.0
         # Ends the work's stream, if its client will not read or write.
@@ -223,3 +225,7 @@ class Registry:
 def wait_for(works: Collection[Work]) -> bool:
     deadline = time.monotonic() + _STOP_SECONDS
     return all(work.finished.wait(max(0, deadline - time.monotonic())) for work in works)
+
+
+def count(works: Collection[Work]) -> int:
+    return sum(work.counted for work in works)

@@ -177,6 +177,14 @@ def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
                 rules.deny(name, rules.equal(index, stat.S_ISGID, stat.S_ISGID))
 
 
+def _deny_families(rules: _Filter, calls: str, *but: int) -> None:
+    beyond = rules.lib.Arg(0, rules.lib.GT, max(but))
+    others = (rules.equal(0, family) for family in range(max(but)) if family not in but)
+    for condition in (beyond, *others):
+        rules.deny(calls, condition, code=errno.EAFNOSUPPORT)
+    rules.deny("socket", rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
+
+
 def sealed() -> str:
     """Kept short, since each sandbox pays for compiling it."""
     rules = _Filter(allow=True)
@@ -193,11 +201,7 @@ def guarded() -> str:
     _deny_setuid(rules)
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
-    beyond = rules.lib.Arg(0, rules.lib.GT, max(families))
-    others = (rules.equal(0, family) for family in range(max(families)) if family not in families)
-    for condition in (beyond, *others):
-        rules.deny("socket socketpair", condition, code=errno.EAFNOSUPPORT)
-    rules.deny("socket", rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
+    _deny_families(rules, "socket socketpair", *families)
     # Pid 1 must stay able to end the tree: its limits and priority are not the guest's to set.
     rules.deny(_TAKES_PID, rules.equal(0, 1))
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
@@ -230,9 +234,46 @@ def sealed_without_namespaces(landlock_abi: int) -> dict[str, Any]:
     }
 
 
-def _refused(landlock_abi: int) -> str:
-    """Takes away everything of the host's that this Landlock version cannot keep out of reach."""
+def for_helper(landlock_abi: int, *, network: bool) -> str:
+    """With `known`. A helper has no supervisor, so it does without what one would carry out."""
     rules = _Filter(allow=True)
+    _deny_the_host(rules, landlock_abi)
+    rules.deny(f"{_METADATA} truncate fork vfork execve execveat ptrace")
+    rules.deny("clone", rules.equal(0, 0, _CLONE_THREAD))
+    rules.deny(f"kill {_THREAD_SIGNALS} pidfd_open process_vm_readv process_vm_writev")
+    # Or it could outlive the kernel. A change of ids would clear the signal too.
+    rules.deny("prctl", rules.equal(0, linux.PR_SET_PDEATHSIG))
+    rules.deny("setuid setgid setreuid setregid setresuid setresgid setfsuid setfsgid")
+    # A connected pair of streams, which an event loop needs, leads nowhere else.
+    rules.deny("socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
+    for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+        rules.deny("socketpair", rules.equal(1, kind, 0xF), code=errno.EACCES)
+    rules.deny("listen", code=errno.EACCES)
+    if network:
+        _deny_families(rules, "socket", socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+    else:
+        # A socket that it was handed could be connected anew, also by sending.
+        rules.deny("socket connect bind", code=errno.EACCES)
+        for name, index in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            fast_open = rules.equal(index, socket.MSG_FASTOPEN, socket.MSG_FASTOPEN)
+            rules.deny(name, fast_open, code=errno.EACCES)
+    return rules.program()
+
+
+def _refused(landlock_abi: int) -> str:
+    rules = _Filter(allow=True)
+    _deny_the_host(rules, landlock_abi)
+    rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
+    if landlock_abi < 9:
+        # A datagram can be sent to any named socket with no connect. SOCK_RAW means the same here.
+        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+            rules.deny("socket socketpair", rules.equal(1, kind, 0xF), code=errno.EACCES)
+        rules.deny("socket", rules.equal(1, socket.SOCK_SEQPACKET, 0xF), code=errno.EACCES)
+    return rules.program()
+
+
+def _deny_the_host(rules: _Filter, landlock_abi: int) -> None:
+    """Takes away what this Landlock version cannot keep out of reach, but for sockets."""
     _deny_namespaces(rules)
     _deny_terminal_tricks(rules)
     _deny_setuid(rules, except_for=_METADATA)
@@ -260,12 +301,6 @@ def _refused(landlock_abi: int) -> str:
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         rules.deny(name, rules.unequal(0, one_process))
         rules.deny(name, rules.equal(0, one_process), rules.unequal(1, 0))
-    rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
-    if landlock_abi < 9:
-        # A datagram can be sent to any named socket with no connect. SOCK_RAW means the same here.
-        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-            rules.deny("socket socketpair", rules.equal(1, kind, 0xF), code=errno.EACCES)
-        rules.deny("socket", rules.equal(1, socket.SOCK_SEQPACKET, 0xF), code=errno.EACCES)
     if landlock_abi < 6:
         rules.deny("pidfd_send_signal", code=errno.ENOSYS)
         # These aim SIGIO at a process: F_SETOWN, F_SETOWN_EX, FIOSETOWN and SIOCSPGRP.
@@ -275,7 +310,6 @@ def _refused(landlock_abi: int) -> str:
         for name, index in (("open", 1), ("openat", 2)):
             flags = rules.equal(index, os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | os.O_ACCMODE)
             rules.deny(name, flags, code=errno.EACCES)
-    return rules.program()
 
 
 def _supervised(landlock_abi: int) -> str:

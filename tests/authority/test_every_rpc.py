@@ -18,8 +18,8 @@ from oxios._shared.scopes import DOMAINS, RIGHTS
 from oxios._shared.terms import restriction
 from oxios.v1 import options_pb2 as options
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server import domains
 from oxios_server.core.gate import table
+from oxios_server.domains import loading
 
 RPCS = list(catalog().values())
 EVERYTHING = {
@@ -109,11 +109,11 @@ def test_bytes_that_are_no_request_are_refused(kernel, channel):
 
 
 def test_every_rpc_has_a_function_in_its_module():
-    assert all(callable(domains.function(*each.args)) for each in domains.handlers(RPCS).values())
+    assert all(callable(loading.function(*each.args)) for each in loading.handlers(RPCS).values())
 
 
 def test_an_rpc_with_no_right_or_no_handler_stops_start_up():
-    handlers = domains.handlers(RPCS)
+    handlers = loading.handlers(RPCS)
     assert len(table.build(RPCS, handlers)) == len(RPCS)
     with pytest.raises(ValueError, match="does not declare"):
         table.build([dataclasses.replace(RPCS[0], rights=()), *RPCS[1:]], handlers)

@@ -11,7 +11,7 @@ from oxios.v1 import cron_pb2 as pb
 DYING = """
 import os, sys
 from oxios_server.cli import main
-from oxios_server.delegation import cron
+from oxios_server.domains.cron import cron
 
 tick = cron.tick
 cron.tick = lambda board, now: tick(board, float(sys.argv[1]))

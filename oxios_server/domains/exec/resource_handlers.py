@@ -3,8 +3,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Self
 
-import psutil
-
 from oxios.v1 import resource_pb2 as pb
 from oxios_server.core import pages
 from oxios_server.core.call import Call
@@ -25,6 +23,9 @@ class _Host:
 
 
 def snapshot(call: Call, request: pb.ResourceSnapshotRequest) -> pb.ResourceSnapshotResponse:
+    # The other tools here do without it.
+    import psutil
+
     sample = call.get(_Host).load.sample()
     return pb.ResourceSnapshotResponse(
         sample=_shown(sample),

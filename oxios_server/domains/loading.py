@@ -1,0 +1,49 @@
+"""Finds what is in the domains' folders. Nothing outside a folder lists it.
+
+The tool `exec.run` is the function `run` in some folder's `exec_handlers.py`, which is imported at
+its first call. A tool whose name is a Python builtin may be spelled with a closing underscore, as
+`list_`. If a folder has a `startup.py`, its `start(core)` is called as each kernel starts.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from oxios._shared.catalog import Rpc
+from oxios_server.core.context import Core
+from oxios_server.core.gate.table import Handler
+
+
+def handlers(rpcs: Iterable[Rpc]) -> dict[str, Handler]:
+    """For each rpc whose service has a module."""
+    modules = _modules("*_handlers")
+    found = ((rpc, modules.get(f"{rpc.service}_handlers")) for rpc in rpcs)
+    return {rpc.name: partial(_handle, module, rpc.name) for rpc, module in found if module}
+
+
+def start(core: Core) -> None:
+    for file in sorted(Path(__file__).parent.glob("*/startup.py")):
+        importlib.import_module(_name(file)).start(core)
+
+
+@cache
+def function(module: str, tool: str) -> Handler:
+    functions, name = vars(importlib.import_module(module)), tool.partition(".")[2]
+    handler: Handler = functions.get(f"{name}_") or functions[name]
+    return handler
+
+
+def _handle(module: str, tool: str, *arguments: Any) -> Any:
+    return function(module, tool)(*arguments)
+
+
+def _modules(pattern: str) -> dict[str, str]:
+    return {file.stem: _name(file) for file in Path(__file__).parent.glob(f"*/{pattern}.py")}
+
+
+def _name(file: Path) -> str:
+    return f"{__package__}.{file.parent.name}.{file.stem}"

@@ -1,0 +1,108 @@
+"""One call of a helper. It may be in a stranger's hands, so all that it sends is mere input."""
+
+from __future__ import annotations
+
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from oxios import errors
+from oxios_sandbox import wire
+from oxios_sandbox.wire import Message
+from oxios_server.core.work import Work
+
+_MAX_WORDS = 4000
+# What a helper may say went wrong. None of these ends a client's use of its token.
+_ERRORS: dict[str, type[errors.OxiosError]] = {
+    **{kind.__name__: kind for kind in (errors.InvalidRequest, errors.NotFound, errors.Conflict)},
+    **{kind.__name__: kind for kind in (errors.Unavailable, errors.DeadlineExceeded)},
+    **{kind.__name__: kind for kind in (errors.ContextFull, errors.DiskFull, errors.OxiosError)},
+    "PermissionDenied": errors.PermissionDenied,
+    "BadInput": errors.InvalidRequest,
+    "Missing": errors.NotFound,
+    "NoSpace": errors.DiskFull,
+}
+
+
+class HelperFailed(errors.Unavailable):
+    """It died, or broke the protocol."""
+
+
+class Channel:
+    """One call. Iterating gives what the function sends, and `result` what it returns."""
+
+    def __init__(self, name: str, end: socket.socket, work: Work) -> None:
+        self._name = name
+        self._socket = end
+        self._work = work
+        self._sending = threading.Lock()
+        self._last: Message | None = None
+
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+        """It may hold bytes. If the helper has gone, the next `receive` says so."""
+        with self._sending, suppress(OSError):
+            wire.send_request(self._socket, message, fds)
+
+    def receive(self) -> Message | None:
+        """None once the function has ended. Raises what it raised, or why the work was stopped."""
+        if self._last is None:
+            try:
+                message, fds = wire.receive_reply(self._socket)
+                wire.close_all(fds)
+            except (ValueError, RecursionError, OSError):
+                message = None
+            self._work.check()
+            if not isinstance(message, dict):
+                raise HelperFailed(f"the helper for {self._name} has ended", retry_after=1)
+            if isinstance(sent := message.get("sent"), dict):
+                return sent
+            self._last = message
+        if "returned" not in self._last:
+            raise self._raised(self._last.get("raised"))
+        return None
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self.receive, None)
+
+    def result(self) -> Any:
+        for _ in self:
+            pass
+        return self._last and self._last["returned"]
+
+    def interrupt(self, *_: object) -> None:
+        """From any thread. Ends a `receive` or a `send`, and tells the function to stop."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    @contextmanager
+    def deadline(self, seconds: float) -> Iterator[None]:
+        """Ends the call, and raises DeadlineExceeded, if the block takes longer."""
+        end = time.monotonic() + seconds
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self.interrupt)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        except HelperFailed:
+            if time.monotonic() < end:
+                raise
+            late = f"the helper for {self._name} took more than {seconds:g} s"
+            raise errors.DeadlineExceeded(late) from None
+        finally:
+            timer.cancel()
+
+    def _raised(self, facts: Any) -> errors.OxiosError:
+        facts = facts if isinstance(facts, dict) else {}
+        kind, message, remedy = (_words(facts.get(key)) for key in ("kind", "message", "remedy"))
+        if kind not in _ERRORS or not message:
+            return HelperFailed(f"the helper for {self._name} failed: {kind[:80]}")
+        wait = facts.get("retry_after")
+        wait = wait if isinstance(wait, (int, float)) and 0 < wait < 1e6 else 0
+        return _ERRORS[kind](message, remedy=remedy, retry_after=wait)
+
+
+def _words(value: object) -> str:
+    return value[:_MAX_WORDS].encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -1,0 +1,137 @@
+"""A helper: a confined Python process that does a job of the kernel's on input from strangers.
+
+It reads its installation and the system's programs, and of the rest only what its spec names. It
+can start no process, reach no local socket, and touch no other process. That takes no namespaces,
+so it is the same in both tiers. inside/helper.py is the other end.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+from oxios_policies.patterns import within, within_any
+from oxios_sandbox import layout, seccomp, wire
+from oxios_sandbox.errors import Unenforceable
+from oxios_sandbox.inside import landlock
+
+# The kernel's own import path, so that a helper runs the code that the kernel would.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from oxios_sandbox.inside.helper import main; main(int(sys.argv[1]))"
+)
+_PACKAGES = ("oxios", "oxios_server", "oxios_sandbox", "oxios_policies")
+_ABOUT_THE_MACHINE = ("/dev/urandom", "/proc/cpuinfo", "/proc/meminfo")
+_RESOLVER = tuple(
+    f"/etc/{name}" for name in ("resolv.conf", "hosts", "nsswitch.conf", "gai.conf", "host.conf")
+)
+_LOCALE = ("LANG", "LC_ALL", "LC_CTYPE", "TZ")
+_ROUTES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+)
+
+
+@dataclass(frozen=True)
+class HelperSpec:
+    # For messages: the helper for NAME.
+    name: str
+    # A call names one of this module's functions.
+    module: str
+    # Absolute paths. They may lie in what is otherwise hidden.
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    # TCP and UDP to anywhere, with the kernel's resolver, certificates and proxy settings.
+    network: bool = False
+    env: tuple[tuple[str, str], ...] = ()
+    # Of what it maps for writing, with each thread's stack.
+    memory_bytes: int = 4 << 30
+
+
+def start(spec: HelperSpec, hidden: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Returns the process, and the socket on which it takes calls. Does not wait for it.
+
+    Linux kills it when the calling thread ends.
+    """
+    if not (abi := landlock.abi()):
+        raise Unenforceable(
+            "this Linux has no Landlock, so no helper can be confined",
+            "use Linux 5.13 or later with landlock among its security modules",
+        )
+    orders = {
+        "module": spec.module,
+        "landlock_abi": abi,
+        "rules": [*_rules(spec, hidden)],
+        "filters": _filters(abi, spec.network),
+        "memory_bytes": spec.memory_bytes,
+        "parent": os.getpid(),
+    }
+    passed = (*_LOCALE, *(_ROUTES if spec.network else ()))
+    env = {name: os.environ[name] for name in passed if name in os.environ} | dict(spec.env)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-c", _BOOT, str(theirs.fileno()), *_import_path()],
+            stdin=subprocess.DEVNULL,
+            # A library's complaint could quote a secret.
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            cwd="/",
+            env=env,
+            start_new_session=True,
+        )
+    # If it has died already, its first call finds that.
+    with suppress(ConnectionError):
+        wire.send_request(ours, orders)
+    return process, ours
+
+
+def resolver_version() -> tuple[int, ...]:
+    """Landlock's rules stay with a file, so a helper cannot read one that has replaced it."""
+    return tuple(os.stat(path).st_ino for path in _RESOLVER if os.path.exists(path))
+
+
+def _import_path() -> list[str]:
+    return [os.path.abspath(path) for path in sys.path]
+
+
+@cache
+def _filters(abi: int, network: bool) -> list[str]:
+    return [seccomp.known(namespaces=False), seccomp.for_helper(abi, network=network)]
+
+
+def _rules(spec: HelperSpec, hidden: Sequence[str]) -> Iterator[tuple[str, str]]:
+    readable = [*layout.system_paths(), *_ABOUT_THE_MACHINE, *_import_path(), sys.base_prefix]
+    for found in map(importlib.util.find_spec, _PACKAGES):
+        readable += (found and found.submodule_search_locations) or ()
+    if spec.network:
+        import ssl
+
+        trusted = ssl.get_default_verify_paths()
+        named = (trusted.cafile, trusted.capath, os.environ.get("REQUESTS_CA_BUNDLE"))
+        readable += (*_RESOLVER, *filter(None, named))
+    for path in dict.fromkeys(map(os.path.realpath, readable)):
+        yield from ((each, "read") for each in _around(path, hidden))
+    yield "/dev/null", "device"
+    yield from ((os.path.realpath(path), "read") for path in spec.read)
+    yield from ((os.path.realpath(path), "write") for path in spec.write)
+
+
+def _around(path: str, hidden: Sequence[str]) -> Iterator[str]:
+    """Landlock can only allow, so a folder that holds something hidden is given entry by entry."""
+    if within_any(path, hidden) or os.path.islink(path) or not os.path.exists(path):
+        return
+    if not any(within(each, path) for each in hidden):
+        yield path
+    elif os.access(path, os.R_OK):
+        for name in os.listdir(path):
+            yield from _around(os.path.join(path, name), hidden)

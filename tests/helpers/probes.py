@@ -1,0 +1,49 @@
+"""Functions for a helper to run. Each tries one thing, and says how that went."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+
+from oxios.errors import NotFound, TokenRevoked
+
+ACTIONS = {
+    "read": lambda path: open(path).close(),
+    "list": os.listdir,
+    "write": lambda path: open(path, "a").close(),
+    "chmod": lambda path: os.chmod(path, 0o600),
+    "truncate": lambda path: os.truncate(path, 0),
+    "connect": lambda port: socket.create_connection(("127.0.0.1", port)).close(),
+    "connect locally": lambda path: socket.socket(socket.AF_UNIX).connect(path),
+    "signal": lambda pid: os.kill(pid, signal.SIGCONT),
+    "start": lambda name: subprocess.run([name]),
+}
+
+
+def attempt(request, caller):
+    try:
+        ACTIONS[request["action"]](request["target"])
+    except OSError:
+        return False
+    return True
+
+
+def environment(request, caller):
+    return dict(os.environ)
+
+
+def echo(request, caller):
+    caller.send({"pid": os.getpid()})
+    while message := caller.receive()[0]:
+        caller.send(message)
+
+
+def ignore_the_stop(request, caller):
+    caller.send({"pid": os.getpid()})
+    time.sleep(60)
+
+
+def fail(request, caller):
+    kinds = {"own": NotFound, "final": TokenRevoked, "other": ValueError}
+    raise kinds[request["kind"]]("its words")

@@ -1,0 +1,165 @@
+"""What holds for every helper, whatever its job."""
+
+import os
+import signal
+import socket
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import oxios
+from harness import eventually
+from helpers import probes
+from oxios_sandbox.helper import HelperSpec
+from oxios_server.app import Kernel
+from oxios_server.cli.grants import first_link
+from oxios_server.core.home import Home
+from oxios_server.runtime import helpers
+from oxios_server.runtime.helpers import HelperPool, Helpers
+
+PROBE = HelperSpec("probing", "helpers.probes")
+
+
+class Rig:
+    def __init__(self, stack, home, workspace):
+        self.stack, self.workspace = stack, workspace
+        kernel = stack.enter_context(Kernel(Home(str(home))))
+        self.core = kernel._core
+        self.owner = stack.enter_context(oxios.connect(kernel.address, kernel.owner))
+
+    def mint(self):
+        link = first_link("worker", {"workspace": str(self.workspace)})
+        return oxios.Token(self.owner.tokens.mint(grant=link).token)
+
+    def helpers(self, token=None):
+        caller = self.core.authenticator.caller((token or self.mint()).reveal())
+        work = self.stack.enter_context(self.core.registry.add(caller))
+        return Helpers(self.core.part(HelperPool), work)
+
+    def can(self, action, target, spec=PROBE):
+        request = {"action": action, "target": target if isinstance(target, int) else str(target)}
+        return self.helpers().ask(spec, "attempt", request, seconds=60)
+
+
+@pytest.fixture
+def rig(home, workspace):
+    with ExitStack() as stack:
+        yield Rig(stack, home, workspace)
+
+
+def runs(pid):
+    return Path(f"/proc/{pid}").exists()
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_a_helper_cannot_open_the_home_even_inside_its_installation(
+    rig, home, monkeypatch, network
+):
+    spec = replace(PROBE, network=network)
+    (beside := home.parent / "module.py").touch()
+    monkeypatch.setattr(sys, "path", [*sys.path, str(home.parent)])
+    assert rig.can("read", beside, spec)
+    assert not rig.can("list", home, spec)
+    for name in ("keys.json", "owner.token", "state.db"):
+        assert (home / name).exists() and not rig.can("read", home / name, spec)
+    for way in (f"root{home}/keys.json", "environ", "mem"):
+        assert not rig.can("read", f"/proc/{os.getpid()}/{way}", spec)
+
+
+def test_a_helper_reaches_only_the_files_that_its_spec_names(rig, workspace):
+    (file := workspace / "note").write_text("kept")
+    reading, writing = (replace(PROBE, **{way: (str(workspace),)}) for way in ("read", "write"))
+    assert not rig.can("read", file) and rig.can("read", file, reading)
+    assert not rig.can("write", file, reading) and rig.can("write", file, writing)
+    assert not rig.can("write", probes.__file__, writing)
+
+
+def test_a_helper_has_the_network_only_if_its_spec_says_so(rig):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        assert not rig.can("connect", port)
+        assert rig.can("connect", port, replace(PROBE, network=True))
+
+
+def test_a_helper_cannot_touch_the_rest_of_the_host(rig, home):
+    (file := home.parent / "canary").write_text("kept")
+    with socket.create_server(path := f"{home.parent}/s", family=socket.AF_UNIX):
+        tries = {"chmod": file, "truncate": file, "connect locally": path, "start": "true"}
+        for action, target in {**tries, "signal": os.getpid()}.items():
+            assert not rig.can(action, target, replace(PROBE, network=True)), action
+            probes.ACTIONS[action](target)
+
+
+def test_a_helper_gets_none_of_the_kernels_variables(rig, monkeypatch):
+    monkeypatch.setenv("SOME_KEY", "secret")
+    spec = replace(PROBE, env=(("GIVEN", "this"),))
+    seen = rig.helpers().ask(spec, "environment", {}, seconds=60)
+    assert "SOME_KEY" not in seen and seen["GIVEN"] == "this"
+
+
+def test_killing_a_helper_fails_only_its_own_calls(rig):
+    one, other = rig.helpers(), rig.helpers()
+    with (
+        one.call(PROBE, "echo", {}, sharing="tree") as doomed,
+        other.call(PROBE, "echo", {}, sharing="tree") as spared,
+    ):
+        os.kill(doomed.receive()["pid"], signal.SIGKILL)
+        with pytest.raises(oxios.Unavailable, match="the helper for probing has ended"):
+            doomed.receive()
+        spared.send({"still": "here"})
+        assert [spared.receive(), spared.receive()][1] == {"still": "here"}
+    with one.call(PROBE, "echo", {}, sharing="tree") as again:
+        assert runs(again.receive()["pid"])
+
+
+def test_a_tree_shares_its_helper_which_a_revocation_ends_though_it_is_idle(rig):
+    token, pids = rig.mint(), set()
+    for holder in (token, token.narrow()):
+        with (own := rig.helpers(holder)).call(PROBE, "echo", {}, sharing="tree") as channel:
+            pids.add(channel.receive()["pid"])
+        own.work.finish()
+    (pid,) = pids
+    assert runs(pid)
+    assert rig.owner.tokens.revoke(id=token.id).stopped == 0
+    assert not runs(pid)
+
+
+@pytest.mark.parametrize("sharing", ["call", "tree", "kernel"])
+def test_a_helper_that_will_not_stop_is_killed(rig, sharing):
+    own = rig.helpers(token := rig.mint().narrow())
+    with own.call(PROBE, "ignore_the_stop", {}, sharing=sharing) as channel:
+        pid = channel.receive()["pid"]
+        rig.core.store.revoke(token.id, "{}")
+        rig.core.registry.stop_revoked()
+        with pytest.raises(oxios.TokenRevoked):
+            channel.receive()
+    assert not runs(pid)
+
+
+def test_a_slow_helper_is_left_at_the_deadline(rig):
+    with pytest.raises(oxios.DeadlineExceeded):
+        rig.helpers().ask(PROBE, "ignore_the_stop", {}, seconds=0.5)
+
+
+def test_an_idle_helper_ends(rig, monkeypatch):
+    monkeypatch.setattr(helpers, "IDLE_SECONDS", 0.2)
+    with rig.helpers().call(PROBE, "echo", {}, sharing="tree") as channel:
+        pid = channel.receive()["pid"]
+    eventually(lambda: not runs(pid))
+
+
+@pytest.mark.parametrize(
+    ("kind", "error", "words"),
+    [
+        ("own", oxios.NotFound, "its words"),
+        ("final", oxios.Unavailable, "the helper for probing failed: TokenRevoked"),
+        ("other", oxios.Unavailable, "the helper for probing failed: ValueError"),
+    ],
+)
+def test_only_harmless_errors_keep_their_kind_and_words(rig, kind, error, words):
+    with pytest.raises(error) as raised:
+        rig.helpers().ask(PROBE, "fail", {"kind": kind}, seconds=60)
+    assert raised.value.message == words
