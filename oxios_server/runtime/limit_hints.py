@@ -12,7 +12,7 @@ from oxios._shared.terms import AMOUNTS
 from oxios._shared.units import show_size
 from oxios_policies.decide import Refusal
 from oxios_policies.grant import Grant
-from oxios_sandbox.result import Exit, Outcome
+from oxios_sandbox.process import Exit, Outcome
 from oxios_sandbox.spec import Command
 
 # By term: what the limit kept the command from doing.

@@ -13,7 +13,7 @@ from oxios_policies.grant import Grant
 from oxios_sandbox import layout
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Limits, Spec
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
@@ -81,7 +81,7 @@ class MeteredSandbox:
         extras: Extras,
         *,
         engine: str = "process",
-        shared: bool = False,
+        persistent: bool = False,
         timeout: float | None = None,
     ) -> None:
         """`timeout` bounds the wait for a launcher that has stalled."""
@@ -92,13 +92,13 @@ class MeteredSandbox:
         self._held = ExitStack()
         self._cpu_seconds = 0.0
         try:
-            self._open(runtime, account, extras, engine, shared)
+            self._open(runtime, account, extras, engine, persistent)
         except BaseException:
             self._held.close()
             raise
 
     def _open(
-        self, runtime: Runtime, account: Account, extras: Extras, engine: str, shared: bool
+        self, runtime: Runtime, account: Account, extras: Extras, engine: str, persistent: bool
     ) -> None:
         held, grant = self._held, self.grant
         held.callback(runtime.room.take(account.caller))
@@ -113,7 +113,7 @@ class MeteredSandbox:
         self.sandbox = sandbox = runtime.engine.open(
             partial(_with_network, spec, egress) if egress else spec,
             engine=engine,
-            shared=shared,
+            persistent=persistent,
             allowance=cpu.covers,
             timeout=self._timeout,
             check=self._work.check,
@@ -129,7 +129,7 @@ class MeteredSandbox:
     def _close_sandbox(self) -> None:
         try:
             if self.sandbox.empty:
-                self.sandbox.abandoned = True
+                self.sandbox.close_deferred = True
                 self._work.afterwards(self.sandbox.close)
             else:
                 self.sandbox.close()

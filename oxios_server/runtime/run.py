@@ -7,8 +7,7 @@ from functools import cache
 
 from oxios.v1 import exec_pb2
 from oxios_policies.decide import Refusal
-from oxios_sandbox.process import STDERR, Process
-from oxios_sandbox.result import Exit, Isolation, Outcome
+from oxios_sandbox.process import STDERR, Exit, Isolation, Outcome, Process
 from oxios_server.core.account import Account
 from oxios_server.runtime.hints import Setting, hints, missing_program
 from oxios_server.runtime.interpreters import outside_the_grant
@@ -67,7 +66,7 @@ class Run:
         self._account = account
         self._errors = self._last_output = b""
         self._earlier_refusals = (
-            len(box.egress.refusals) if box.sandbox.shared and box.egress else 0
+            len(box.egress.refusals) if box.sandbox.persistent and box.egress else 0
         )
         self._result: exec_pb2.RunResponse | None = None
 
@@ -92,7 +91,7 @@ class Run:
             try:
                 exit = self.process.wait()
             finally:
-                if not self._box.sandbox.shared:
+                if not self._box.sandbox.persistent:
                     self._box.close()
             self._result = self._explained(exit)
             facts = {**vars(exit), "outcome": exit.outcome.name.lower()}

@@ -15,8 +15,7 @@ from oxios_policies.helper import helper_grant
 from oxios_sandbox import layout, wasm
 from oxios_sandbox.errors import Missing
 from oxios_sandbox.paths import Files
-from oxios_sandbox.process import Process
-from oxios_sandbox.result import Exit, Outcome
+from oxios_sandbox.process import Exit, Outcome, Process
 from oxios_sandbox.sandbox import Sandbox
 from oxios_sandbox.spec import Command
 from oxios_server.core.account import Account
@@ -28,7 +27,7 @@ from oxios_server.runtime.run import Ended, Run, response
 
 NO_EXTRAS = Extras()
 BUILD_SECONDS = 900
-_NO_HOOKUP = wasm.Hookup()
+_NO_OPTIONS = wasm.GuestOptions()
 # Reading less than this is quicker than a mount.
 _WORTH_MAPPING = 256 << 10
 
@@ -65,7 +64,7 @@ class Runner:
         extras: Extras = NO_EXTRAS,
         *,
         engine: str = "process",
-        shared: bool = False,
+        persistent: bool = False,
         timeout: float | None = None,
     ) -> MeteredSandbox:
         return MeteredSandbox(
@@ -75,7 +74,7 @@ class Runner:
             self.grant,
             extras,
             engine=engine,
-            shared=shared,
+            persistent=persistent,
             timeout=timeout,
         )
 
@@ -99,7 +98,7 @@ class Runner:
     def compile(self, command: Command, module: BinaryIO | None = None) -> wasm.Artifact:
         """`module` is a file of the home. Default: the caller's argv[0]. Raises Ended."""
         with module or self._module(command) as source, self._compiling(command) as compiler:
-            return compiler.compiled(source, sealed=module is not None)
+            return compiler.compiled(source, immutable=module is not None)
 
     def build(self, command: Command, key: str, build: Callable[[], bytes]) -> wasm.Artifact:
         """For a component of the kernel's own, which a command's own limits do not cover."""
@@ -114,7 +113,7 @@ class Runner:
         command: Command,
         artifact: wasm.Artifact,
         extras: Extras = NO_EXTRAS,
-        hookup: wasm.Hookup = _NO_HOOKUP,
+        options: wasm.GuestOptions = _NO_OPTIONS,
     ) -> Run:
         """Closes the artifact."""
         with artifact.file as code:
@@ -123,7 +122,7 @@ class Runner:
             memory = int(self.grant.limits["memory_bytes"])
             return self._run(
                 self.open(extras, engine="wasm", timeout=command.timeout),
-                lambda sandbox: wasm.spawn(sandbox, command, artifact, memory, hookup),
+                lambda sandbox: wasm.spawn(sandbox, command, artifact, memory, options),
             )
 
     def _run(self, box: MeteredSandbox, spawn: Callable[[Sandbox], Process]) -> Run:

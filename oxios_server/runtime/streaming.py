@@ -12,8 +12,7 @@ from typing import Any
 from oxios.errors import InvalidRequest, OxiosError
 from oxios.v1.exec_pb2 import JobState, StreamResponse
 from oxios_sandbox.job import TERMINAL, Job
-from oxios_sandbox.process import STDERR, STDOUT, Process
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import STDERR, STDOUT, Outcome, Process
 from oxios_server.runtime.command import signal_number, terminal_size
 from oxios_server.runtime.run import Ended, Run
 

@@ -24,7 +24,7 @@ from oxios_sandbox.limits import CpuAllowance, Meter, Monitor, heap_variables
 from oxios_sandbox.placement import Placement
 from oxios_sandbox.plan import FULL_TIER_REMEDY, Planner
 from oxios_sandbox.pool import Pool
-from oxios_sandbox.result import Isolation
+from oxios_sandbox.process import Isolation
 from oxios_sandbox.sandbox import Reconciler, Sandbox
 from oxios_sandbox.spec import Command, Spec, View
 from oxios_sandbox.wire import Message
@@ -109,7 +109,7 @@ class Engine:
         spec: Spec | Callable[[str], Spec],
         *,
         engine: str = "process",
-        shared: bool = False,
+        persistent: bool = False,
         allowance: CpuAllowance | None = None,
         timeout: float | None = None,
         check: Callable[[], object] = lambda: None,
@@ -124,11 +124,11 @@ class Engine:
             self._pool(self.host, engine).launcher.check_stalled(waited, timeout)
 
         try:
-            return self._open(self.host, spec, on_wait, engine, shared, allowance)
+            return self._open(self.host, spec, on_wait, engine, persistent, allowance)
         except Lost:
             # The launcher died, and its warm sandboxes with it.
             self._pool(self.host, engine).drop_all()
-            return self._open(self.host, spec, on_wait, engine, shared, allowance)
+            return self._open(self.host, spec, on_wait, engine, persistent, allowance)
 
     def preload(self, path: str, *, metered: bool) -> None:
         """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
@@ -146,7 +146,7 @@ class Engine:
         spec: Spec | Callable[[str], Spec],
         on_wait: OnWait,
         engine: str = "process",
-        shared: bool = False,
+        persistent: bool = False,
         allowance: CpuAllowance | None = None,
     ) -> Sandbox:
         pool, system = self._pools.get(engine) or self._pool(host, engine), self._planner.system
@@ -158,14 +158,14 @@ class Engine:
             if init:
                 plan = landlock_plan.without_namespaces(spec, system, init.scratch)
             else:
-                plan = self._planner.plan(spec, persistent=shared)
+                plan = self._planner.plan(spec, persistent=persistent)
             if plan.key and (sealed := pool.take_sealed(plan, on_wait)):
                 init = sealed
             else:
                 init = init or pool.take_bare()
-                init.seal(plan, persistent=shared)
+                init.seal(plan, persistent=persistent)
                 init.await_sealed(on_wait)
-            reconciler = Reconciler(pool.launcher, init, spec, system, plan, persistent=shared)
+            reconciler = Reconciler(pool.launcher, init, spec, system, plan, persistent=persistent)
             meter = Meter(init, spec.limits, allowance, swap_counted=host.swap_counted)
         except BaseException as error:
             if init:
@@ -183,7 +183,9 @@ class Engine:
             pool.retire(init, plan)
 
         isolation = host.isolations[engine]
-        sandbox = Sandbox(init, spec, plan, isolation, reconciler, meter, retire, shared=shared)
+        sandbox = Sandbox(
+            init, spec, plan, isolation, reconciler, meter, retire, persistent=persistent
+        )
         self._monitor.add(sandbox.check)
         return sandbox
 

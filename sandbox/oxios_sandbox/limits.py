@@ -12,8 +12,7 @@ from functools import cache
 
 from oxios_sandbox import cgroup
 from oxios_sandbox.launcher import InitHandle
-from oxios_sandbox.process import Cause
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import Cause, Outcome
 from oxios_sandbox.spec import Limits
 from oxios_sandbox.watch import Watch, disk_use, host_swap
 

@@ -23,9 +23,8 @@ from oxios_sandbox.launcher import InitHandle, Launcher
 from oxios_sandbox.limits import Meter
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.plan import Plan, masking, survey, without_layered
-from oxios_sandbox.process import Cause, Process, describe
+from oxios_sandbox.process import Cause, Exit, Isolation, Outcome, Process, describe
 from oxios_sandbox.readset import ReadSet
-from oxios_sandbox.result import Exit, Isolation, Outcome
 from oxios_sandbox.spec import Command, Spec
 from oxios_sandbox.wire import Message, readable
 
@@ -36,7 +35,7 @@ _BASE_ENV = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": layout.USER, "LOGNA
 
 
 class Sandbox:
-    """Runs one command and ends with it or, if `shared`, runs many until it is closed."""
+    """Runs one command and ends with it or, if `persistent`, runs many until it is closed."""
 
     def __init__(
         self,
@@ -48,18 +47,18 @@ class Sandbox:
         meter: Meter,
         on_close: Callable[[], None],
         *,
-        shared: bool,
+        persistent: bool,
     ) -> None:
         self.spec = spec
         self.plan = plan
         self.isolation = isolation
-        self.shared = shared
+        self.persistent = persistent
         # Why the sandbox was ended, once it has been.
         self.cause: Cause | None = None
         # Called when it is ended, perhaps by the monitor's thread. Must not block.
         self.on_kill: Callable[[], None] = lambda: None
         # Its `close` has been put off. The monitor then sees to it, in case that never comes.
-        self.abandoned = False
+        self.close_deferred = False
         self._init = init
         self._on_close = on_close
         self._lock = threading.RLock()
@@ -103,7 +102,7 @@ class Sandbox:
         }
         if command.streams:
             request["streams"] = (command.streams.targets, command.streams.modes)
-        if self.shared:
+        if self.persistent:
             self.check(anew=True)
             if self.cause:
                 raise Changed(f"the sandbox has ended: {self.cause[1]}", "create another")
@@ -121,7 +120,7 @@ class Sandbox:
                 self._init.send(message, fds)
 
     def stop(self, process: Process, outcome: Outcome, message: str) -> None:
-        if not self.shared:
+        if not self.persistent:
             self.kill(outcome, message)
         elif process.cause is None:
             process.cause = (outcome, message)
@@ -139,7 +138,7 @@ class Sandbox:
 
     def check(self, *, anew: bool = False) -> None:
         """The monitor's look at the clocks, the meter and the masks. For `anew`, see Reconciler."""
-        if self.abandoned:
+        if self.close_deferred:
             with suppress(OSError):
                 self.close()
         now = time.monotonic()
@@ -171,17 +170,17 @@ class Sandbox:
                 return cause
             # Nothing that is seen of a sandbox that is already going away means anything.
             lost = self._meter.out_of_memory() or (Outcome.FAILED, "the sandbox ended unexpectedly")
-        return lost if self.shared else None
+        return lost if self.persistent else None
 
     def conclude(self, process: Process, report: Message | None, fds: list[int]) -> Exit:
         """`fds` are the outputs that something still holds open."""
         wall = time.monotonic() - process.started
-        if self.shared and fds:
+        if self.persistent and fds:
             self.send({"discard": True}, fds)
         facts = report or {}
         with self._lock:
             self._processes.discard(process)
-            self._empty = not self.shared and facts.get("alone", False)
+            self._empty = not self.persistent and facts.get("alone", False)
             cause = process.cause or (self.cause if facts.get("alone", True) else None)
             if not self._closed:
                 self._meter.read_cpu(facts.get("cpu", 0))

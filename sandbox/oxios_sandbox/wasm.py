@@ -18,8 +18,7 @@ from oxios_sandbox import linux
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.layout import CODE
-from oxios_sandbox.process import Process
-from oxios_sandbox.result import Exit, Outcome
+from oxios_sandbox.process import Exit, Outcome, Process
 from oxios_sandbox.sandbox import Sandbox
 from oxios_sandbox.spec import Command
 from oxios_sandbox.wire import Message
@@ -61,13 +60,13 @@ class Compiler:
     waiting: Callable[[], None]
     started: float = field(default_factory=time.monotonic)
 
-    def compiled(self, source: BinaryIO, *, sealed: bool) -> Artifact:
-        """Only a `sealed` file, which no guest can ever have written, is known by its status.
+    def compiled(self, source: BinaryIO, *, immutable: bool) -> Artifact:
+        """Only an `immutable` file, which no guest can ever have written, is known by its status.
 
         Any other is hashed each time: a write through a shared mapping changes no timestamp.
         """
         name, looked, status = self.command.argv[0], time.time(), os.fstat(source.fileno())
-        key = self.cache.recall(status) if sealed else None
+        key = self.cache.recall(status) if immutable else None
         if key and (file := self.cache.find(self._name(key))):
             return Artifact(file, key.endswith(_COMPONENT))
         # Read once, so that the bytes that are hashed are the bytes that are compiled.
@@ -79,7 +78,7 @@ class Compiler:
         # After the version comes the layer, which is 0 for a core module.
         key = hashlib.sha256(data).hexdigest() + (_COMPONENT if data[6:8] == b"\1\0" else "")
         artifact = self._artifact(key, lambda: data)
-        if sealed:
+        if immutable:
             self.cache.remember(status, looked, key)
         return artifact
 
@@ -125,7 +124,7 @@ class Compiler:
 
 
 @dataclass(frozen=True)
-class Hookup:
+class GuestOptions:
     """What a guest is given besides its grant."""
 
     # A socket on which its calls of tools are answered.
@@ -139,7 +138,7 @@ class Hookup:
 
 
 def spawn(
-    sandbox: Sandbox, command: Command, artifact: Artifact, memory_bytes: int, hookup: Hookup
+    sandbox: Sandbox, command: Command, artifact: Artifact, memory_bytes: int, options: GuestOptions
 ) -> Process:
     """If the sandbox has the artifact as the asset CODE, it is mapped and not read."""
     job = {
@@ -148,14 +147,14 @@ def spawn(
         "memory_bytes": memory_bytes,
         "folders": [
             *_folders(sandbox, command.cwd or sandbox.spec.view.workspace),
-            *((path, path, False) for path in hookup.system),
+            *((path, path, False) for path in options.system),
         ],
         "component": artifact.component,
         "code": sandbox.plan.assets.get(CODE),
         "origin": artifact.file.name,
-        "query": hookup.query,
+        "query": options.query,
     }
-    extra = hookup.tools if hookup.query is None else hookup.answer
+    extra = options.tools if options.query is None else options.answer
     fds = [artifact.file.fileno(), *([] if extra is None else [extra])]
     return _spawn(sandbox, command, job, fds)
 

@@ -15,7 +15,7 @@ from harness import PYTHON, Sleeper, eventually
 from oxios_policies.patterns import Pattern
 from oxios_sandbox import linux
 from oxios_sandbox.engine import Engine
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Command, Limits, Spec, View
 from oxios_sandbox.wire import readable
 from stocked import Stocked

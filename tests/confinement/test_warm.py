@@ -12,7 +12,7 @@ from harness import PYTHON, Sleeper, eventually
 from oxios_policies.patterns import Pattern
 from oxios_sandbox import pool
 from oxios_sandbox.engine import Engine
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Command, Limits, Spec, View
 from stocked import Stocked
 
@@ -168,7 +168,7 @@ def test_the_stock_grows_with_demand_and_shrinks_after_it(bench):
 def test_so_does_the_number_of_bare_sandboxes(bench):
     with ExitStack() as held:
         for _ in range(5):
-            held.enter_context(bench.engine.open(bench.spec, shared=True))
+            held.enter_context(bench.engine.open(bench.spec, persistent=True))
         wanted = bench.pool._bare_wanted
     assert wanted > 1
     eventually(lambda: len(bench.pool._bare) == bench.pool._bare_wanted == 1)

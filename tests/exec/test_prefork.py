@@ -15,7 +15,7 @@ from harness import eventually
 from oxios_sandbox import linux, wasm
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Command, Limits, Spec, View
 from oxios_sandbox.wire import readable
 
@@ -62,9 +62,9 @@ class Bench:
             self.cache, Command(command.argv, fuel=command.fuel), self.open, str
         )
         with open(self.folder / wat(self.folder / "guest.wasm", body), "rb") as source:
-            artifact = compiler.compiled(source, sealed=False)
+            artifact = compiler.compiled(source, immutable=False)
         with artifact.file:
-            return wasm.spawn(sandbox, command, artifact, 64 << 20, wasm.Hookup())
+            return wasm.spawn(sandbox, command, artifact, 64 << 20, wasm.GuestOptions())
 
 
 @pytest.fixture(scope="module")

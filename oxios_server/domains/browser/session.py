@@ -10,8 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from oxios.errors import DeadlineExceeded, Unavailable
-from oxios_sandbox.process import STDOUT
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import STDOUT, Outcome
 from oxios_sandbox.spec import Command
 from oxios_server.core import log
 from oxios_server.core.account import Account

@@ -12,7 +12,7 @@ from oxios.v1 import components_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_policies import decide
 from oxios_sandbox import linux
-from oxios_sandbox.wasm import Hookup
+from oxios_sandbox.wasm import GuestOptions
 from oxios_server.core.call import Call
 from oxios_server.core.gate.refusals import denied
 from oxios_server.runtime.capture import captured, output_cap
@@ -59,8 +59,8 @@ def _ask(call: Call, path: str, timeout: float, query: dict[str, Any], reply: Re
     with artifact.file, open(linux.memfd_create("answer"), "rb") as answer:
         if not artifact.component:
             raise InvalidRequest(f"{path} is a core module, not a component", remedy="use exec.run")
-        hookup = Hookup(query=query, answer=answer.fileno())
-        with call.get(Runner).start_wasm(command, artifact, hookup=hookup) as running:
+        options = GuestOptions(query=query, answer=answer.fileno())
+        with call.get(Runner).start_wasm(command, artifact, options=options) as running:
             run = captured(running, b"", output_cap(0, call.grant))
         limit = min(_MAX_JSON_BYTES, int(call.grant.limits["output_bytes"]))
         data = os.pread(answer.fileno(), limit + 1, 0)

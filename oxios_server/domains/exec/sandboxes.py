@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import Outcome
 from oxios_server.core import log
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call
@@ -75,7 +75,7 @@ class Sandboxes:
     def create(self, seconds: float | None) -> str:
         runner = self._runner.detached()
         try:
-            box = runner.open(shared=True)
+            box = runner.open(persistent=True)
         except BaseException:
             runner.work.finish()
             raise

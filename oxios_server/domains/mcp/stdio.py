@@ -15,8 +15,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from oxios.v1.exec_pb2 import Denial, RunResponse
-from oxios_sandbox.process import STDERR, STDOUT
-from oxios_sandbox.result import Outcome
+from oxios_sandbox.process import STDERR, STDOUT, Outcome
 from oxios_server.core import log
 from oxios_server.domains.mcp.transport import Fail
 from oxios_server.runtime.run import Run

@@ -20,7 +20,7 @@ from oxios.v1.programs_pb2 import RunProgramRequest
 from oxios_policies import decide
 from oxios_policies.grant import Grant, amounts, narrow
 from oxios_sandbox.spec import Command
-from oxios_sandbox.wasm import Hookup
+from oxios_sandbox.wasm import GuestOptions
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call, CallTool
 from oxios_server.core.context import Core
@@ -192,7 +192,9 @@ class Programs:
                 command,
                 artifact,
                 extras,
-                Hookup(tools=server.fd if server else None, system=recipe.system if recipe else ()),
+                GuestOptions(
+                    tools=server.fd if server else None, system=recipe.system if recipe else ()
+                ),
             ) as run,
         ):
             if server:
