@@ -1,0 +1,50 @@
+"""The HTTP client and the event loop of every helper that speaks to a service.
+
+Only a helper imports this. The kernel's own process has no HTTP client.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import closing, suppress
+from typing import Any, TypeVar
+
+import httpx2
+
+from oxios.errors import Cancelled
+from oxios_sandbox.egress.addresses import is_loopback
+from oxios_sandbox.egress.trust import kernel_roots, verifying_context
+from oxios_sandbox.inside.helper import Caller
+
+T = TypeVar("T")
+
+
+def client(url: str, **options: Any) -> httpx2.AsyncClient:
+    """For the service at `url`. It follows no redirect, so a key goes to that host alone."""
+    return httpx2.AsyncClient(
+        verify=verifying_context(kernel_roots()),
+        follow_redirects=False,
+        # A proxy's loopback is not ours, and it would be shown the key of plain HTTP.
+        trust_env=not is_loopback(httpx2.URL(url).host),
+        **options,
+    )
+
+
+def run(main: Coroutine[Any, Any, T], caller: Caller) -> T:
+    """On a loop of its own, in this thread. Raises Cancelled once the call has been stopped."""
+    # Not asyncio.run, which would wait for a name look-up that hangs.
+    with closing(asyncio.new_event_loop()) as loop:
+        task = loop.create_task(main)
+
+        def cancel() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(task.cancel)
+
+        caller.on_stop(cancel)
+        try:
+            return loop.run_until_complete(task)
+        except asyncio.CancelledError:
+            raise Cancelled("the call was stopped") from None
+        finally:
+            loop.run_until_complete(loop.shutdown_asyncgens())
