@@ -14,7 +14,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from oxios_policies.patterns import within, within_any
@@ -52,6 +52,8 @@ class HelperSpec:
     # TCP and UDP to anywhere, with the kernel's resolver, certificates and proxy settings.
     network: bool = False
     env: tuple[tuple[str, str], ...] = ()
+    # The address and key that its calls will carry. No process is shown those of two services.
+    service: tuple[str, ...] = field(default=(), repr=False)
     # Of what it maps for writing, with each thread's stack.
     memory_bytes: int = 4 << 30
 

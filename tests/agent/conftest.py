@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 
@@ -12,9 +13,18 @@ for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROP
     del os.environ[name]
 
 
+@pytest.fixture(scope="session")
+def port():
+    """Held for every mock in turn, since a provider at a new address gets a new helper."""
+    with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
 @pytest.fixture
-def mock():
-    with MockProvider() as provider:
+def mock(port):
+    with MockProvider(port) as provider:
         yield provider
 
 

@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -18,6 +19,21 @@ HELLO = pb.ChatMessage(role=pb.CHAT_ROLE_USER, text="hello")
 TOOL = pb.ChatTool(name="add", description="Adds.", schema='{"type": "object"}')
 
 
+@pytest.fixture(scope="module")
+def tree(server, tmp_path_factory):
+    handle = server.mint(workspace=tmp_path_factory.mktemp("proj"), models="*")
+    yield handle
+    server.owner.tokens.revoke(id=handle.token.id)
+
+
+@pytest.fixture
+def mint(mint, tree):
+    """Narrows one token where it can, since each minted token's helper loads its SDK anew."""
+    return lambda *policy, **terms: (
+        mint(*policy, **terms) if policy else tree.narrow(label=uuid.uuid4().hex, **terms)
+    )
+
+
 def ask(kernel, model, *messages, **fields):
     return list(kernel.model.generate(model=model, messages=[HELLO, *messages], **fields))[-1].reply
 
@@ -28,7 +44,8 @@ def answering(message):
 
 
 def spent(kernel):
-    return [link.spent.model_tokens for link in kernel.tokens.inspect().links]
+    """By each link below the tree's."""
+    return [link.spent.model_tokens for link in kernel.tokens.inspect().links[1:]]
 
 
 @both
@@ -198,7 +215,7 @@ def test_a_model_needs_its_own_grant_which_a_list_of_tools_does_not_undo(mint, m
         with pytest.raises(oxios.PermissionDenied, match="--model"):
             ask(kernel, "chat/m")
     assert mock.requests == []
-    kernel = mint(models="chat/*", tools="exec.run")
+    kernel = mint("worker", models="chat/*", tools="exec.run")
     assert ask(kernel, "chat/m").message.text == "hi"
     assert [tool.name for tool in kernel.tools.list().tools] == ["exec.run"]
 

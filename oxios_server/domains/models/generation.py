@@ -6,19 +6,16 @@ and reported its usage, or has plainly done no work.
 
 from __future__ import annotations
 
-import asyncio
-import queue
-import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing
 
 from oxios.errors import BudgetExceeded, Unavailable
 from oxios.v1 import model_pb2 as pb
 from oxios_server.core.account import Account, Lease
-from oxios_server.core.work import Work
 from oxios_server.domains.models import config, history
-from oxios_server.domains.models.provider import Draft, Overrun, Provider
+from oxios_server.domains.models.provider import Draft, Overrun
 from oxios_server.domains.models.routes import Route
+from oxios_server.runtime.helpers import Helpers
 
 _KIND = "model_tokens"
 # Under a budget a reply needs a limit, even if nobody asked for one.
@@ -27,28 +24,28 @@ _OUTPUT_TOKENS = 8192
 _FRAME_TOKENS, _PART_TOKENS = 512, 8
 # Usual text has about four, and no token has less than one.
 _BYTES_PER_TOKEN = 3
-_HANG_UP_SECONDS = 2
 
 
 def generate(
-    route: Route, account: Account, work: Work, asked: pb.GenerateRequest
+    route: Route, account: Account, helpers: Helpers, asked: pb.GenerateRequest
 ) -> Iterator[pb.GenerateResponse]:
     request = history.for_driver(asked, route.driver)
     limits = filter(None, (request.max_output_tokens, route.max_output_tokens))
     request.max_output_tokens = min(limits, default=0)
     lease = _reserve(account, request)
-    task = _Task(route.provider, request)
-    draft, usage = task.draft, None
+    draft, usage, work = Draft(request.max_output_tokens), None, helpers.work
     try:
-        work.on_stop(lambda why: task.cancel())
-        for text in task.texts():
-            yield pb.GenerateResponse(text=text)
+        try:
+            with closing(route.provider(request, draft, helpers)) as texts:
+                for text in texts:
+                    yield pb.GenerateResponse(text=text)
+        except Overrun:
+            draft.cut()
         work.check()
         if not draft.end:
             raise Unavailable(f"the reply from {route.driver} broke off before its end")
         usage = draft.usage
     finally:
-        task.close()
         if usage:
             used = usage.input_tokens + usage.output_tokens
             # A client's own figure must not spend its ancestors' budgets beyond its own.
@@ -87,42 +84,3 @@ def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:
             )
         request.max_output_tokens = min(wanted, left - prompt)
     return lease
-
-
-class _Task:
-    """A provider on a thread and an event loop of its own, so that any wait can be cancelled."""
-
-    def __init__(self, provider: Provider, request: pb.GenerateRequest) -> None:
-        self._events: queue.SimpleQueue[str | Exception | None] = queue.SimpleQueue()
-        self.draft = Draft(request.max_output_tokens, self._events.put)
-        self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(provider(request, self.draft))
-        self._thread = threading.Thread(target=self._run, name="oxios-model", daemon=True)
-        self._thread.start()
-
-    def texts(self) -> Iterator[str]:
-        while (event := self._events.get()) is not None:
-            if isinstance(event, Exception):
-                raise event
-            yield event
-
-    def cancel(self) -> None:
-        self._events.put(None)
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._task.cancel)
-
-    def close(self) -> None:
-        self.cancel()
-        self._thread.join(_HANG_UP_SECONDS)
-
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            try:
-                runner.get_loop().run_until_complete(self._task)
-            except Overrun:
-                self.draft.end, self.draft.usage = pb.REPLY_END_CUT, None
-            except asyncio.CancelledError:
-                pass
-            except Exception as error:
-                self._events.put(error)
-            self._events.put(None)

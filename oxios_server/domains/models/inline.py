@@ -6,11 +6,10 @@ in the mouth of a model that its parent or its neighbour uses.
 
 from __future__ import annotations
 
-import asyncio
 import os
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
@@ -18,7 +17,8 @@ from oxios.errors import InvalidRequest, NotFound, OxiosError, Unavailable
 from oxios.v1 import model_pb2 as pb
 from oxios_server.core.caller import Caller
 from oxios_server.core.work import Work
-from oxios_server.domains.models.provider import Draft, DraftCall, Provider
+from oxios_server.domains.models.provider import Draft, Provider
+from oxios_server.runtime.helpers import Helpers
 
 
 class Served:
@@ -29,25 +29,27 @@ class Served:
         self._waiting: dict[str, Future[pb.ServeModelRequest | None]] = {}
         self._closed = False
 
-    async def generate(self, request: pb.GenerateRequest, draft: Draft) -> None:
+    def generate(
+        self, request: pb.GenerateRequest, draft: Draft, helpers: Helpers
+    ) -> Generator[str, None, None]:
         id = os.urandom(8).hex()
         future = self._waiting[id] = Future()
         try:
             self.outbox.put(pb.ServeModelResponse(id=id, request=request))
             draft.billable = True
-            answer = None if self._closed else await asyncio.wrap_future(future)
+            helpers.work.on_stop(lambda why: self._deliver(id, None))
+            answer = None if self._closed else future.result()
         finally:
             del self._waiting[id]
+        helpers.work.check()
         if answer is None:
             raise Unavailable(f"{self.name} is no longer served")
         if not answer.HasField("reply"):
             raise OxiosError(f"{self.name} failed: {answer.error}")
-        reply = answer.reply
-        draft.say(reply.message.text)
-        for call in reply.message.tool_calls:
-            draft.calls.append(DraftCall(call.id, call.name, [draft.counted(call.arguments)]))
-        draft.report(reply.usage.input_tokens, reply.usage.output_tokens)
-        draft.end = reply.end or pb.REPLY_END_COMPLETE
+        if text := draft.say(answer.reply.message.text):
+            yield text
+        draft.finish(answer.reply)
+        draft.end = draft.end or pb.REPLY_END_COMPLETE
 
     def listen(self, answers: Iterator[pb.ServeModelRequest]) -> None:
         with suppress(OxiosError):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oxios.v1 import model_pb2 as pb
+
+if TYPE_CHECKING:
+    from oxios_server.runtime.helpers import Helpers
 
 # Few tokens are this long, and no run of them averages it.
 _CHARACTERS_PER_TOKEN = 32
 _MAX_CHARACTERS = 8 << 20
+_MAX_CALLS = 10_000
 
 
 class Overrun(Exception):
@@ -27,7 +31,7 @@ class DraftCall:
 
 
 class Draft:
-    def __init__(self, max_tokens: int, on_text: Callable[[str], None]) -> None:
+    def __init__(self, max_tokens: int, on_text: Callable[[str], None] = lambda text: None) -> None:
         self.calls: list[DraftCall] = []
         # What the provider wants back with this message, as JSON values.
         self.state: dict[str, Any] = {}
@@ -48,10 +52,23 @@ class Draft:
         # JSON can carry half a surrogate pair, and protobuf cannot.
         return (piece or "").encode(errors="replace").decode()
 
-    def say(self, piece: str | None) -> None:
+    def say(self, piece: str | None) -> str:
         if text := self.counted(piece):
             self._text.append(text)
             self._on_text(text)
+        return text
+
+    def finish(self, reply: pb.ModelReply) -> None:
+        """Takes the calls, usage and end of a reply that another process has made."""
+        for call in reply.message.tool_calls:
+            if len(self.calls) == _MAX_CALLS:
+                raise Overrun
+            self.calls.append(DraftCall(call.id, call.name, [self.counted(call.arguments)]))
+        self.report(reply.usage.input_tokens, reply.usage.output_tokens)
+        self.end = reply.end
+
+    def cut(self) -> None:
+        self.end, self.usage = pb.REPLY_END_CUT, None
 
     def report(self, input_tokens: int, output_tokens: int) -> None:
         """No request is free, so zeros are a server's way of not counting."""
@@ -73,5 +90,5 @@ class Draft:
         return pb.ModelReply(message=message, end=self.end, usage=self.usage)
 
 
-# Fills in the draft, or raises OxiosError. It is cancelled as any asyncio task is.
-Provider = Callable[[pb.GenerateRequest, Draft], Coroutine[Any, Any, None]]
+# Fills in the draft and yields its text, or raises OxiosError. It ends once the work is stopped.
+Provider = Callable[[pb.GenerateRequest, Draft, "Helpers"], Generator[str, None, None]]

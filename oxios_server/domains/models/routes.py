@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from oxios.errors import InvalidRequest, NotFound
-from oxios.v1 import model_pb2 as pb
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.models import config, inline
 from oxios_server.domains.models.presets import PRESETS, Endpoint
-from oxios_server.domains.models.provider import Draft, Provider
+from oxios_server.domains.models.provider import Provider
 from oxios_server.domains.models.remote import Remote
 
 
@@ -54,7 +52,7 @@ def find(drivers: Drivers, caller: Caller, name: str) -> Route:
         generate = inline.find(drivers.served, caller, driver)
     else:
         endpoint = _endpoint(file, provider)
-        generate = _over_http(Remote(provider, endpoint, _key(drivers.secrets, endpoint)))
+        generate = Remote(provider, endpoint, _key(drivers.secrets, endpoint)).generate
     return Route(driver, generate, entry.context_tokens, entry.max_output_tokens)
 
 
@@ -85,12 +83,3 @@ def _key(secrets: Secrets, endpoint: Endpoint) -> str:
     if not (key.isascii() and key.isprintable()):
         raise InvalidRequest(f"the secret {endpoint.key} is not one line of ASCII")
     return key
-
-
-def _over_http(remote: Remote) -> Provider:
-    async def generate(request: pb.GenerateRequest, draft: Draft) -> None:
-        # Here, so that a call that is stopped does not wait for an SDK to load.
-        module = importlib.import_module(f"oxios_server.domains.models.{remote.endpoint.protocol}")
-        await module.generate(remote, request, draft)
-
-    return generate

@@ -9,15 +9,15 @@ from typing import Any
 import openai
 
 from oxios.v1 import model_pb2 as pb
+from oxios_server.domains.models.helper.service import TIMEOUT, Service
 from oxios_server.domains.models.history import json_object
 from oxios_server.domains.models.provider import Draft, DraftCall
-from oxios_server.domains.models.remote import TIMEOUT, Remote
 
 _ENDS = {"length": pb.REPLY_END_CUT, "content_filter": pb.REPLY_END_REFUSED}
 
 
-async def generate(remote: Remote, request: pb.GenerateRequest, draft: Draft) -> None:
-    endpoint = remote.endpoint
+async def generate(service: Service, request: pb.GenerateRequest, draft: Draft) -> None:
+    endpoint = service.endpoint
     options: dict[str, Any] = {"messages": list(_messages(request))}
     if request.tools:
         options["tools"] = [_tool(tool) for tool in request.tools]
@@ -25,7 +25,7 @@ async def generate(remote: Remote, request: pb.GenerateRequest, draft: Draft) ->
         options[endpoint.limit_field] = request.max_output_tokens
     if endpoint.stream_options:
         options["stream_options"] = {"include_usage": True}
-    async with remote.client(draft) as http:
+    async with service.client(draft) as http:
         # The SDK never holds the key, and is kept from looking for one.
         sdk = openai.AsyncOpenAI(
             api_key="-", base_url=endpoint.base_url, http_client=http, max_retries=0

@@ -9,9 +9,9 @@ from typing import Any
 import anthropic
 
 from oxios.v1 import model_pb2 as pb
+from oxios_server.domains.models.helper.service import TIMEOUT, Service
 from oxios_server.domains.models.history import json_object
 from oxios_server.domains.models.provider import Draft, DraftCall
-from oxios_server.domains.models.remote import TIMEOUT, Remote
 
 # This API insists on a limit.
 _MAX_TOKENS = 8192
@@ -24,7 +24,7 @@ _ENDS = {
 }
 
 
-async def generate(remote: Remote, request: pb.GenerateRequest, draft: Draft) -> None:
+async def generate(service: Service, request: pb.GenerateRequest, draft: Draft) -> None:
     options: dict[str, Any] = {"messages": _messages(request)}
     if request.system:
         options["system"] = request.system
@@ -33,13 +33,13 @@ async def generate(remote: Remote, request: pb.GenerateRequest, draft: Draft) ->
             {"name": t.name, "description": t.description, "input_schema": json.loads(t.schema)}
             for t in request.tools
         ]
-    if remote.name == "anthropic":
+    if service.name == "anthropic":
         # An agent sends the same beginning at every step.
         options["cache_control"] = {"type": "ephemeral"}
-    async with remote.client(draft) as http:
+    async with service.client(draft) as http:
         # The SDK never holds the key, and is kept from looking for one.
         sdk = anthropic.AsyncAnthropic(
-            api_key="-", base_url=remote.endpoint.base_url, http_client=http, max_retries=0
+            api_key="-", base_url=service.endpoint.base_url, http_client=http, max_retries=0
         )
         reader = _Reader(draft)
         async with await sdk.messages.create(
