@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -22,6 +23,12 @@ class EmbeddedKernel:
             raise errors.Unenforceable(
                 f"a kernel needs Linux, and this is {sys.platform}",
                 remedy="run oxios serve on a Linux machine, and reach it with oxios.connect",
+            )
+        if importlib.util.find_spec("oxios_server") is None:
+            raise errors.Unavailable(
+                "only the client is installed, and oxios.local needs the kernel",
+                remedy="reach a kernel with oxios.connect, or in a clone of oxios run:"
+                " pip uninstall oxios-client && pip install .",
             )
         plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items() if v is not None}
         request = json.dumps({**options, "terms": plain}, default=os.fspath)

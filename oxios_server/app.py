@@ -29,6 +29,7 @@ from oxios_server.core.reserved import Reserved
 from oxios_server.domains import loading
 from oxios_server.ops import listening, observers
 from oxios_server.ops.health import Health
+from oxios_server.runtime.load import read_thresholds
 from oxios_server.runtime.metered import Runtime
 from oxios_server.state import open_state
 
@@ -50,7 +51,7 @@ class Kernel:
     ) -> None:
         config = config or load(home)
         self.health = Health()
-        certificates = check(config, addresses) if addresses else None
+        certificates = check(home, config, addresses) if addresses else None
         with ExitStack() as stack:
             self._core = core = self._open_core(stack, home, config, addresses)
             runtime = Runtime.open(core, engine)
@@ -146,8 +147,12 @@ class Kernel:
         self.close()
 
 
-def check(config: Config, addresses: tuple[str, ...]) -> Certificates | None:
+def check(home: Home, config: Config, addresses: tuple[str, ...]) -> Certificates | None:
     """Raises InvalidRequest for what would stop a kernel from serving, short of a busy port."""
+    # A mistake in a file of its own fails only the calls that need that file.
+    if "resources" in config.groups:
+        read_thresholds(home)
+    loading.check_settings(home, config.groups)
     if config.traces:
         importlib.import_module("oxios_server.ops.traces")
     if not config.tls:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
 
@@ -37,7 +38,7 @@ def resolve(given: str | None = None, home_path: str | None = None) -> str:
             " use unix:PATH, tls://HOST:PORT, or HOST:PORT on loopback"
         ) from None
     # Tokens are bearer secrets, and this channel is not encrypted.
-    if not (is_tls(address) or _is_loopback(host)):
+    if not (is_tls(address) or is_loopback(host)):
         raise InvalidRequest(
             f"{address!r} is plain TCP, which is allowed only on loopback",
             remedy=f"use {_TLS}{address}",
@@ -53,10 +54,12 @@ def host_of(address: str) -> str:
     return found[1]
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     """Strict, since what is not quite an IP address would be looked up as a name."""
-    byte = r"\.(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
-    return host in ("localhost", "[::1]") or bool(re.fullmatch(f"127({byte}){{3}}", host))
+    try:
+        return ipaddress.ip_address(host.removeprefix("[").removesuffix("]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def is_tls(address: str) -> bool:

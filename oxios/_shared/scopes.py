@@ -1,7 +1,6 @@
 """Names of resources: their normal forms, and what two of them have in common.
 
-Each `meet` gives the widest scope inside both arguments, or None. The kernel's intersection and the
-client's check for excess are both built on these, so they cannot disagree.
+Each `meet` gives the widest scope inside both arguments, or None. narrowing.py is built on these.
 """
 
 from __future__ import annotations

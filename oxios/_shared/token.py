@@ -14,8 +14,8 @@ from typing import Unpack
 
 from google.protobuf import json_format
 
-from oxios._shared.excess import excess, workspace_of
 from oxios._shared.macaroon import Macaroon
+from oxios._shared.narrowing import Holdings, excess, held_by
 from oxios._shared.terms import Terms, restriction
 from oxios.errors import InvalidRequest, InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
@@ -92,12 +92,20 @@ class Token:
     def _links(self) -> tuple[Restriction, ...]:
         return tuple(map(read_caveat, self._macaroon.caveats))
 
-    @property
-    def _workspace(self) -> str:
+    @cached_property
+    def _held(self) -> Holdings:
         try:
-            return workspace_of(self._links)
+            return held_by(self._links)
         except ValueError as error:
             raise InvalidToken(f"the token has a caveat that is not valid: {error}") from None
+
+    @property
+    def _workspace(self) -> str:
+        return self._held.workspace
+
+    def _excess(self, link: Restriction) -> str:
+        """Raises ValueError for a malformed link."""
+        return ", ".join(excess(self._held, self._links, link))
 
     def narrow(self, **terms: Unpack[Terms]) -> Token:
         """A token with less authority, made offline.
@@ -107,7 +115,7 @@ class Token:
         """
         link = restriction(terms, time.time())
         try:
-            extra = ", ".join(excess(self._links, link))
+            extra = self._excess(link)
         except ValueError as error:
             raise InvalidRequest(str(error)) from None
         if extra:

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from oxios import InvalidRequest, Token, fingerprint
-from oxios._shared import addressing
-from oxios._shared.excess import scopes
+from oxios._shared import addressing, narrowing
 from oxios._shared.scopes import KINDS, normal_certificate
 from oxios._shared.terms import LISTS, Terms, restriction
 from oxios.v1.grant_pb2 import Restriction
@@ -175,7 +174,7 @@ def _without_setup(token: Token, terms: Mapping[str, Any]) -> dict[str, Any]:
     rest = {term: value for term, value in terms.items() if term not in SETUP}
     if "caches" in terms:
         caches = token._links[0].origin.caches.values()
-        held = _expanded(rest).get("toolchains", scopes(token._links, "toolchains") or ())
+        held = _expanded(rest).get("toolchains", token._held.toolchains)
         rest["toolchains"] = [path for path in held if not within_any(path, caches)]
     return rest
 
@@ -201,9 +200,8 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         terms["workspace"] = os.path.join(here(), os.path.expanduser(terms["workspace"]))
     narrower = token.narrow(**terms)
     # The kernel would refuse it at every call. A guest may have planted it, so it is not followed.
-    for path in (
-        path for kind in ("read", "toolchains") for path in scopes(narrower._links, kind) or ()
-    ):
+    named = narrowing.named(token._held, narrower._links[-1])
+    for path in (*named.get("read", ()), *named.get("toolchains", ())):
         if (real := os.path.realpath(path)) != path:
             raise InvalidRequest(f"{path} leads through a link; to grant {real}, name that")
     return narrower

@@ -6,9 +6,10 @@ import os
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from oxios._shared import units
+from oxios_server.settings import schema
 
 _SHORTEST_LEASE, _LONGEST_LEASE = 2, 300
 # Where libpq looks for a secret: the URL's parameter, else the variable, else the default.
@@ -31,13 +32,6 @@ def _lease(value: Any) -> float:
     return seconds
 
 
-def _file(text: str, info: ValidationInfo) -> str:
-    if not text or "\0" in text:
-        raise ValueError("it must be a path")
-    folder = (info.context or {}).get("folder", "")
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(text)))
-
-
 def _address(text: str) -> str:
     """With variables, one file can serve every node."""
     address = os.path.expandvars(text)
@@ -51,12 +45,10 @@ def _address(text: str) -> str:
     return address
 
 
-class DatabaseSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, hide_input_in_errors=True)
-
+class DatabaseSettings(schema.Table):
     url: Annotated[str, AfterValidator(_url)] = Field(repr=False)
     # Read at each connection, so that a new password needs no restart.
-    password_file: Annotated[str, AfterValidator(_file)] = ""
+    password_file: schema.Path = ""
     # For how many seconds a node that has lost the database goes on with its running work.
     lease: Annotated[float, BeforeValidator(_lease)] = 10
     # Where callers reach this node itself, past any load balancer.

@@ -10,10 +10,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Self
 
+from oxios._shared.narrowing import amounts
 from oxios._shared.token import read_caveat
 from oxios.errors import InvalidRequest, NotFound, PermissionDenied
 from oxios.v1.grant_pb2 import Budget
-from oxios_policies.grant import amounts
 from oxios_server.core.account import exceeded
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller

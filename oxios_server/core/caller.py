@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from oxios._shared.macaroon import Macaroon
+from oxios._shared.narrowing import amounts
 from oxios._shared.token import Token, link_id, read_caveat, redact, write_caveat
 from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.grant import Grant, amounts, first, narrow, nothing
+from oxios_policies.grant import Grant, first, narrow, nothing
 from oxios_server.core.keys import Keys, key_named_by, key_of
 from oxios_server.core.store import Link
 

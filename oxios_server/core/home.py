@@ -54,8 +54,16 @@ def has_room(folder: Path) -> bool:
     return inodes and disk.f_bavail * disk.f_frsize >= _ROOM_BYTES
 
 
+def config_file(home: Path, named: str | None = None) -> Path | None:
+    """`named`, else OXIOS_CONFIG, else the home's config.toml, which alone may be absent."""
+    named = named if named is not None else os.environ.get("OXIOS_CONFIG") or None
+    file = home / "config.toml" if named is None else os.path.expanduser(named)
+    return None if named is None and not os.path.lexists(file) else Path(os.path.abspath(file))
+
+
 class Home:
-    def __init__(self, path: str | None = None) -> None:
+    def __init__(self, path: str | None = None, *, config: str | None = None) -> None:
+        self.named_config = config
         self.spelling = addressing.home(path)
         try:
             os.makedirs(self.spelling, 0o700, exist_ok=True)
@@ -66,6 +74,10 @@ class Home:
         self.path = Path(os.path.realpath(self.spelling))
         if self.path.stat().st_uid != os.geteuid():
             raise InvalidRequest(f"the home {self.path} belongs to another user")
+
+    @property
+    def config_file(self) -> Path | None:
+        return config_file(self.path, self.named_config)
 
     def folder(self, name: str) -> Path:
         path = self.path / name

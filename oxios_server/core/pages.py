@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
 from oxios.errors import InvalidRequest
 
 T = TypeVar("T")
 # Keeps a page under gRPC's usual limit of 4 MiB.
-MAX_BYTES = 3 << 20
+_MAX_BYTES = 3 << 20
 
 
 class Paged(Protocol):
@@ -31,8 +31,20 @@ def number(token: str) -> int | None:
 
 
 def page(
-    fetch: Callable[[int], list[T]], size: int, token: Callable[[T], object]
+    fetch: Callable[[int], Iterable[T]],
+    size: int,
+    token: Callable[[T], object],
+    weight: Callable[[T], int] = lambda item: 0,
 ) -> tuple[list[T], str]:
-    """The items, and the next page's token. It fetches one more, to learn if there is a next."""
-    items = fetch(size + 1)
-    return items[:size], str(token(items[size - 1])) if len(items) > size else ""
+    """The items, and the next page's token. It fetches one more, to learn if there is a next.
+
+    A page ends early once the `weight` of its items, in bytes, would make it too large.
+    """
+    items: list[T] = []
+    room = _MAX_BYTES
+    for item in fetch(size + 1):
+        room -= weight(item)
+        if items and (len(items) == size or room < 0):
+            return items, str(token(items[-1]))
+        items.append(item)
+    return items, ""

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from google.protobuf.message import Message
@@ -142,10 +143,9 @@ class Table(Generic[M]):
         """Of the rows that the caller reaches."""
         size, before = pages.size(request.page_size), pages.number(request.page_token)
         where = Where(under=None if caller.grant.owner else caller.id, before=before, **tests)
-        rows, room = self._ledger.find(self.kind, where, size + 1), pages.MAX_BYTES
-        fitting = [row for row in rows[:size] if (room := room - len(row.body)) >= 0]
-        items = [item for item in map(self._item, fitting) if where.open in (None, item.row.open)]
-        return items, str(fitting[-1].position) if len(rows) > len(fitting) else ""
+        fetch = partial(self._ledger.find, self.kind, where)
+        rows, token = pages.page(fetch, size, lambda row: row.position, lambda row: len(row.body))
+        return [i for i in map(self._item, rows) if where.open in (None, i.row.open)], token
 
     def swap(self, item: Item[M], record: str = "", **changes: Any) -> bool:
         """Stores the item's value as it now is. False if another writer came first."""

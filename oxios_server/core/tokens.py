@@ -6,14 +6,14 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from oxios._shared.token import Token, link_id, read_caveat
 from oxios.errors import InvalidRequest, InvalidToken, NotFound, PermissionDenied, Unavailable
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import LinkState
-from oxios_policies.grant import Grant, first, narrow
+from oxios_policies.grant import Grant, ending_at, first, narrow
 from oxios_server.core import minting
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call
@@ -96,7 +96,7 @@ class Tokens:
                 )
             grant, end = _grant_of(links), self._states.key_end(links[0])
         ends = [each for each in (grant.expires_at, end) if each and each < math.inf]
-        return replace(grant, expires_at=min(ends, default=None)), links
+        return ending_at(grant, min(ends, default=None)), links
 
     def states(self, links: Sequence[KnownLink]) -> dict[str, LinkState.ValueType]:
         return self._states.states(links)

@@ -3,6 +3,8 @@
 The tool `exec.run` is the function `run` in some folder's `exec_handlers.py`, which is imported at
 its first call. A tool whose name is a Python builtin may be spelled with a closing underscore, as
 `list_`. If a folder has a `startup.py`, its `start(core)` is called as each kernel starts.
+If it has a `config.py`, the configuration file may have a table of the folder's name, which that
+module's `check(home)` checks.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from typing import Any
 from oxios._shared.catalog import Rpc
 from oxios_server.core.context import Core
 from oxios_server.core.gate.table import Handler
+from oxios_server.core.home import Home
 
 
 def handlers(rpcs: Iterable[Rpc]) -> dict[str, Handler]:
@@ -28,6 +31,15 @@ def handlers(rpcs: Iterable[Rpc]) -> dict[str, Handler]:
 def start(core: Core) -> None:
     for file in sorted(Path(__file__).parent.glob("*/startup.py")):
         importlib.import_module(_name(file)).start(core)
+
+
+def setting_groups() -> list[str]:
+    return [file.parent.name for file in Path(__file__).parent.glob("*/config.py")]
+
+
+def check_settings(home: Home, groups: Iterable[str]) -> None:
+    for group in sorted(set(groups).intersection(setting_groups())):
+        importlib.import_module(f"{__package__}.{group}.config").check(home)
 
 
 @cache

@@ -14,18 +14,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from oxios._shared import units
-from oxios._shared.scopes import one_of
-from oxios.errors import InvalidRequest, Unavailable
-from oxios_policies.policy import read_toml
-from oxios_server.core.reread import LastGood
+from oxios.errors import Unavailable
+from oxios_server.core.home import Home
+from oxios_server.settings.files import Group
+from oxios_server.settings.reread import LastGood
 
 _FRESH_SECONDS = 1
 _RETRY_SECONDS = 2
 _HISTORY = 3600
+_SETTINGS = Group("resources.toml", needs_version=False)
 
 
 @dataclass(frozen=True)
@@ -58,25 +59,13 @@ class Thresholds:
                 yield f"{show(free)} of {name} is free, under min_{name} {show(least)}"
 
 
-def read_thresholds(path: Path) -> Thresholds:
-    data = read_toml(path) if path.exists() else {}
-    try:
-        if data.pop("version", 1) != 1:
-            raise ValueError("version: only 1 is known")
-        return Thresholds(**{key: _threshold(key, value) for key, value in data.items()})
-    except ValueError as error:
-        raise InvalidRequest(f"{path}: {error}") from None
+def read_thresholds(home: Home) -> Thresholds:
+    if not (document := _SETTINGS.read(home)):
+        return Thresholds()
+    from oxios_server.runtime.thresholds import Given
+    from oxios_server.settings import schema
 
-
-def _threshold(key: str, value: Any) -> Any:
-    if one_of(key, Thresholds.__annotations__, "key") != "max_load":
-        try:
-            return 0 if value == 0 else units.size(value)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{key}: {error}") from None
-    if type(value) not in (int, float) or not value >= 0:
-        raise ValueError(f"max_load: {value!r} is not a number from 0 up")
-    return value
+    return Thresholds(**schema.load(Given, document).model_dump(exclude_none=True))
 
 
 def load_of(loadavg: str, cores: int) -> float:
@@ -86,7 +75,7 @@ def load_of(loadavg: str, cores: int) -> float:
 
 
 class LoadMonitor:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Home) -> None:
         self._home = home
         self._lock = threading.Lock()
         self._history: deque[Sample] = deque(maxlen=_HISTORY)
@@ -99,8 +88,8 @@ class LoadMonitor:
     def sample(self) -> Sample:
         with self._lock:
             if time.monotonic() >= self._stale_at:
-                path = self._home / "resources.toml"
-                thresholds = self._settings.read(path, lambda: read_thresholds(path), Thresholds())
+                read = partial(read_thresholds, self._home)
+                thresholds = self._settings.read("", read, Thresholds())
                 self._history.appendleft(self._measure())
                 self._overloads = list(thresholds.passed_by(self._history[0]))
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
@@ -133,7 +122,7 @@ class LoadMonitor:
 
     def _measure(self) -> Sample:
         memory = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/meminfo").read_text()))
-        disk = shutil.disk_usage(self._home)
+        disk = shutil.disk_usage(self._home.path)
         return Sample(
             milliseconds=int(time.time() * 1000),
             load=load_of(Path("/proc/loadavg").read_text(), os.cpu_count() or 1),

@@ -52,7 +52,7 @@ class Runtime:
             core.secrets,
             Cache(os.path.realpath(core.home.path / "cache" / "wasm")),
             Quota("sandboxes", per_tree=128, in_all=256),
-            LoadMonitor(core.home.path),
+            LoadMonitor(core.home),
         )
 
 

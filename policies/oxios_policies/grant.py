@@ -1,23 +1,23 @@
-"""What a token holds, and the one rule that changes it.
+"""A grant: what a token holds, with its masks and what it took from its minter's set-up.
 
 The laws, which the property tests check: `narrow` never allows what its grant did not; it allows
 everything that both the grant and the link allow; and a link that says nothing changes nothing.
-A malformed link raises ValueError, which denies.
+A malformed link raises ValueError, which denies. No other package builds a Grant.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
-from oxios._shared.scopes import KINDS, PATHS, Kind, normal_path
-from oxios.v1.grant_pb2 import Budget, Limits, Restriction
+from oxios._shared import narrowing
+from oxios._shared.narrowing import MAX_ENTRIES, Holdings
+from oxios._shared.scopes import KINDS, normal_path
+from oxios.v1.grant_pb2 import Limits, Restriction
 from oxios_policies.patterns import Pattern, bind
 from oxios_policies.readings import readings
 
-# Bounds the work that one hand-made token can cause.
-MAX_ENTRIES = 256
 # Patterns, once each has been read in all its ways, and bound to every folder and workspace.
 MAX_BOUND = 4 * MAX_ENTRIES
 MAX_CACHES = 32
@@ -30,46 +30,23 @@ DEFAULT_LIMITS = {
 
 
 @dataclass(frozen=True)
-class Grant:
-    """The default holds nothing. Paths are absolute, and `read` includes what is writable."""
+class Grant(Holdings):
+    """The default holds nothing."""
 
     owner: bool = False
-    workspace: str = ""
-    read: tuple[str, ...] = ()
-    write: tuple[str, ...] = ()
-    toolchains: tuple[str, ...] = ()
     hide: tuple[Pattern, ...] = ()
     protect: tuple[Pattern, ...] = ()
-    exec: tuple[str, ...] = ()
-    net: tuple[str, ...] = ()
-    secrets: tuple[str, ...] = ()
-    programs: tuple[str, ...] = ()
-    models: tuple[str, ...] = ()
-    mcp: tuple[str, ...] = ()
-    allow: tuple[str, ...] = ()
-    spaces: tuple[str, ...] = ()
     # As the first link named them. Only there can naming a port allow clear text.
     minted_secrets: tuple[str, ...] = field(default=(), compare=False)
     # The hide and protect patterns that were written from the workspace, and so go with it.
     anchored: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    # None is no filter.
-    commands: tuple[str, ...] | None = None
-    tools: tuple[str, ...] | None = None
-    certificates: tuple[str, ...] | None = None
-    expires_at: float | None = None
-    # By the field names of Limits.
-    limits: Mapping[str, float] = field(default_factory=dict)
-    aliases: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     home_files: Mapping[str, str] = field(default_factory=dict)
     caches: Mapping[str, str] = field(default_factory=dict)
 
 
 def effective(links: Sequence[Restriction]) -> Grant:
-    grant = first(links[0])
-    for link in links[1:]:
-        grant = narrow(grant, link)
-    return grant
+    return reduce(narrow, links[1:], first(links[0]))
 
 
 def nothing(*, owner: bool = False, expires_at: float | None = None) -> Grant:
@@ -78,42 +55,34 @@ def nothing(*, owner: bool = False, expires_at: float | None = None) -> Grant:
 
 
 def first(link: Restriction) -> Grant:
-    """What a minted link grants: what it names, and a space if it names none."""
+    """What a minted link grants."""
     grant = Grant(
         owner=link.origin.owner,
-        spaces=KINDS["spaces"].default,
-        aliases=dict(link.origin.aliases),
         env=dict(link.origin.env),
         home_files=dict(link.origin.home_files),
         caches={name: normal_path(path, "", {}) for name, path in link.origin.caches.items()},
     )
     if len(grant.caches) > MAX_CACHES:
         raise ValueError(f"a token can hold at most {MAX_CACHES} caches")
-    grant = _moved(grant, link)
-    named = {name: _outermost(_kind(name), held) for name, held in _named(grant, link).items()}
-    grant = replace(grant, **named, limits={**DEFAULT_LIMITS, **amounts(link.limits)})  # type: ignore[arg-type]
-    return _bounded(replace(grant, minted_secrets=grant.secrets), link)
+    grant = narrowing.first(grant, link)
+    grant = replace(grant, limits={**DEFAULT_LIMITS, **grant.limits}, minted_secrets=grant.secrets)
+    return _masked(grant, link, grant)
 
 
 def narrow(grant: Grant, link: Restriction) -> Grant:
-    """The intersection of a grant and one more link."""
-    if link.HasField("origin"):
-        raise ValueError("only the first link may have an origin")
-    grant = _bounded(_moved(grant, link), link)
-    common = {
-        name: _intersect(_kind(name), getattr(grant, name), wanted)
-        for name, wanted in _named(grant, link).items()
-    }
-    return _changed(grant, owner=False, **common)
+    """The intersection of a grant and one more link, whose masks add to the grant's."""
+    narrower = _masked(narrowing.narrow(grant, link), link, grant)
+    return replace(narrower, owner=False) if grant.owner else narrower
 
 
-def amounts(section: Limits | Budget) -> dict[str, float]:
-    """The fields that are set, by name."""
-    found = {field.name: value for field, value in section.ListFields()}
-    for name, value in found.items():
-        if not (math.isfinite(value) and value >= 0):
-            raise ValueError(f"{name} cannot be {value}")
-    return found
+def check_link(link: Restriction) -> None:
+    """For a link that will be added to tokens which are not known yet. Raises ValueError."""
+    narrow(Grant(workspace="/"), link)
+
+
+def ending_at(grant: Grant, moment: float | None) -> Grant:
+    """For showing a grant, since a token also ends with its key."""
+    return replace(grant, expires_at=moment)
 
 
 def as_restriction(grant: Grant) -> Restriction:
@@ -136,58 +105,13 @@ def as_restriction(grant: Grant) -> Restriction:
     return link
 
 
-def _changed(grant: Grant, **fields: object) -> Grant:
-    """Like `replace`, which takes ten times as long. Every newly narrowed token comes here."""
-    new = object.__new__(Grant)
-    vars(new).update(vars(grant), **fields)
-    return new
-
-
-def _kind(name: str) -> Kind:
-    return KINDS.get(name, PATHS)
-
-
-def _moved(grant: Grant, link: Restriction) -> Grant:
-    if not link.workspace:
+def _masked(grant: Grant, link: Restriction, before: Grant) -> Grant:
+    """A pattern is looked for in the folders that were held `before` the link."""
+    if not (link.hide or link.protect or link.workspace):
         return grant
-    workspace = normal_path(link.workspace, grant.workspace, grant.aliases)
     masks = {"hide": dict.fromkeys(grant.hide), "protect": dict.fromkeys(grant.protect)}
-    for kind, text in grant.anchored:
-        masks[kind].update(dict.fromkeys(bind(text, workspace, ())))
-    return _changed(grant, workspace=workspace, **_counted(masks))
-
-
-def _named(grant: Grant, link: Restriction) -> dict[str, list[str]]:
-    """The kinds that the link names, in normal form."""
-    named = {
-        field.name: [KINDS[field.name].normal(name) for name in value.names]
-        for field, value in link.ListFields()
-        if field.name in KINDS
-    }
-    if link.HasField("paths"):
-        named["read"] = [*link.paths.read, *link.paths.write]
-        named["write"] = list(link.paths.write)
-    for name in named.keys() & {"read", "write", "toolchains"}:
-        named[name] = [normal_path(path, grant.workspace, grant.aliases) for path in named[name]]
-    return named
-
-
-def _bounded(grant: Grant, link: Restriction) -> Grant:
-    """Applies the parts of a link that add up or only go down."""
-    amounts(link.budget)
-    limits = dict(grant.limits)
-    for name, value in amounts(link.limits).items():
-        limits[name] = min(value, limits.get(name, value))
-    expires_at = grant.expires_at
-    if link.HasField("expires_at"):
-        end = link.expires_at.ToNanoseconds() / 1e9
-        expires_at = end if expires_at is None else min(end, expires_at)
-    grant = _changed(grant, limits=limits, expires_at=expires_at)
-    return _with_patterns(grant, link) if link.hide or link.protect else grant
-
-
-def _with_patterns(grant: Grant, link: Restriction) -> Grant:
-    masks = {"hide": dict.fromkeys(grant.hide), "protect": dict.fromkeys(grant.protect)}
+    for kind, text in grant.anchored if link.workspace else ():
+        masks[kind].update(dict.fromkeys(bind(text, grant.workspace, ())))
     anchored = dict.fromkeys(grant.anchored)
     for kind, patterns in masks.items():
         if len(set(texts := getattr(link, kind))) > MAX_ENTRIES:
@@ -195,28 +119,16 @@ def _with_patterns(grant: Grant, link: Restriction) -> Grant:
         for text in texts:
             if text.startswith("/"):
                 text = normal_path(text, "", grant.aliases) + ("/" if text.endswith("/") else "")
-            for reading in readings(text, grant.workspace, grant.read + grant.toolchains):
-                patterns.update(dict.fromkeys(bind(reading, grant.workspace, grant.read)))
+            for reading in readings(text, grant.workspace, before.read + before.toolchains):
+                patterns.update(dict.fromkeys(bind(reading, grant.workspace, before.read)))
                 if "/" in reading.rstrip("/") and not reading.startswith(("/", "../")):
                     anchored[kind, reading] = None
-            _counted(masks)
-    return _changed(grant, anchored=tuple(anchored), **_counted(masks))
+            _check_count(patterns)
+        _check_count(patterns)
+    hide, protect = map(tuple, masks.values())
+    return replace(grant, hide=hide, protect=protect, anchored=tuple(anchored))
 
 
-def _counted(masks: dict[str, dict[Pattern, None]]) -> dict[str, tuple[Pattern, ...]]:
-    if max(map(len, masks.values())) > MAX_BOUND:
+def _check_count(patterns: Mapping[Pattern, None]) -> None:
+    if len(patterns) > MAX_BOUND:
         raise ValueError(f"a token's patterns can stand for at most {MAX_BOUND} of one kind")
-    return {kind: tuple(patterns) for kind, patterns in masks.items()}
-
-
-def _intersect(kind: Kind, held: Iterable[str] | None, wanted: list[str]) -> tuple[str, ...]:
-    if held is None:
-        return _outermost(kind, wanted)
-    return _outermost(kind, filter(None, (kind.meet(a, b) for a in held for b in wanted)))
-
-
-def _outermost(kind: Kind, scopes: Iterable[str]) -> tuple[str, ...]:
-    unique = set(scopes)
-    if len(unique) > MAX_ENTRIES:
-        raise ValueError(f"a token can hold at most {MAX_ENTRIES} entries of one kind")
-    return tuple(sorted(scope for scope in unique if not kind.covers(unique - {scope}, scope)))

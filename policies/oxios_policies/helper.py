@@ -8,7 +8,7 @@ every helper until it is named here.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from oxios_policies.grant import Grant
@@ -47,3 +47,9 @@ def helper_grant(
     return HelperGrant(
         **fields, limits=caller.limits if limits is None else limits, expires_at=caller.expires_at
     )
+
+
+def with_installation(caller: Grant, paths: Iterable[str], aliases: Mapping[str, str]) -> Grant:
+    """For the operator's own server, which acts as the caller and may also read `paths`."""
+    toolchains = (*caller.toolchains, *paths)
+    return replace(caller, toolchains=toolchains, aliases={**aliases, **caller.aliases})

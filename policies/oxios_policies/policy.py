@@ -100,17 +100,23 @@ def decode_text(data: bytes) -> str:
     return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_limited(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise InvalidRequest(f"{path}: the file is larger than 1 MiB")
+    except OSError as error:
+        raise InvalidRequest(f"{path}: {error.strerror}") from None
+    if len(data) > _MAX_BYTES:
+        raise InvalidRequest(f"{path}: the file is larger than 1 MiB")
+    return data
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    data = read_limited(path)
+    try:
         if _DEEP_KEY.search(text := decode_text(data)):
             raise InvalidRequest(f"{path}: a dotted name is nested too deeply")
         return tomllib.loads(text)
-    except OSError as error:
-        raise InvalidRequest(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidRequest(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None

@@ -251,7 +251,7 @@ def test_a_key_does_not_follow_a_redirect(model, mint, mock):
         ("chat/m", 'providers.x = {base_url = "URL", key = "sk-dummy"}', "x.key: .* not its value"),
         ("chat/m", 'providers.x.base_url = "localhost"', "x.base_url: it must be an http"),
         ("chat/m", 'models.a.use = "nobody/m"', "unknown provider 'nobody'"),
-        ("chat/m", "models.a.context = 1", "models.a.context: Extra"),
+        ("chat/m", "models.a.context = 1", "models.a.context: .* mean .context_tokens"),
         ("chat/m", "[models", "models.toml: Expected"),
     ],
 )

@@ -90,7 +90,7 @@ def test_a_secret_that_was_not_minted_for_a_plain_port_is_never_sent_in_clear():
     assert in_clear in powers(widened(asker, added, Grant(owner=True)))
 
 
-def test_the_server_builds_no_grant_that_holds_files_hosts_or_secrets():
-    built = re.compile(r"\bGrant\([^)]*\b(read|write|toolchains|net|secrets)=")
+def test_the_server_builds_no_grant():
+    built = re.compile(r"\bGrant\(|\breplace\([\w.]*grant\b")
     sources = Path(oxios_server.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if built.search(path.read_text())] == []

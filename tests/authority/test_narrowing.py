@@ -7,7 +7,7 @@ from hypothesis import given
 
 import strategies
 from oxios._shared.catalog import catalog
-from oxios._shared.excess import excess
+from oxios._shared.narrowing import excess, held_by
 from oxios._shared.scopes import KINDS, normal_host
 from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Origin, Restriction
@@ -86,7 +86,7 @@ def test_the_client_reports_excess_exactly_when_the_kernel_would_drop_something(
     named = [field.name for field, _ in link.ListFields() if field.name in KINDS]
     named += ["read", "write"] if link.HasField("paths") else []
     dropped = any(getattr(after, kind) != getattr(wanted, kind) for kind in named)
-    assert bool(list(excess(links, link))) == dropped
+    assert bool(list(excess(held_by(links), links, link))) == dropped
 
 
 def test_the_first_link_grants_only_what_it_names():

@@ -114,7 +114,7 @@ def test_a_slow_channel_holds_up_nobody_and_its_backlog_is_bounded(home, capsys)
     [
         ({"kind": "dummy-value"}, "its kind must be"),
         ("dummy-value", "its kind must be"),
-        ({"kind": "webhook", "url": "https://a.test"}, "secret: Field required"),
+        ({"kind": "webhook", "url": "https://a.test"}, "secret: it is missing"),
         ({"kind": "webhook", "url": "http://a.test/dummy-value", "secret": "K"}, "must be https"),
         ({"kind": "webhook", "url": "https://u:dummy-value@a.test", "secret": "K"}, "credential"),
         ({"kind": "apprise", "secret": "slack://dummy-value"}, "oxios secret set"),

@@ -12,7 +12,7 @@ BELL = {"version": 1, "channels": {"bell": {"kind": "terminal"}}}
 FILES = {
     "web.json": (
         json.dumps({"version": 1, "search": {"engine": "searxng", "url": "http://localhost"}}),
-        lambda home: web.load(home.path / "web.json").search,
+        lambda home: web.load(home).search,
     ),
     "mcp.json": (
         json.dumps({"version": 1, "servers": {"a": {"command": "true"}}}),

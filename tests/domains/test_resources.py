@@ -5,6 +5,7 @@ import pytest
 
 import oxios
 from harness import Server, eventually
+from oxios_server.core.home import Home
 from oxios_server.runtime.load import Sample, Thresholds, load_of, read_thresholds
 
 
@@ -57,9 +58,9 @@ def test_neither_a_burst_nor_a_load_that_has_passed_counts():
     ],
 )
 def test_a_bad_threshold_is_named_with_its_file(tmp_path, text, cause):
-    (file := tmp_path / "resources.toml").write_text(text)
+    (tmp_path / "resources.toml").write_text(text)
     with pytest.raises(oxios.InvalidRequest, match=f"resources.toml.*{cause}"):
-        read_thresholds(file)
+        read_thresholds(Home(tmp_path))
 
 
 def test_a_mistake_in_the_thresholds_is_logged_once_and_the_last_good_ones_hold(home, workspace):

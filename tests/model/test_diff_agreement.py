@@ -8,9 +8,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from model import reference
+from oxios._shared.narrowing import amounts
 from oxios._shared.terms import restriction
 from oxios_policies.diff import gains, raised
-from oxios_policies.grant import amounts, first
+from oxios_policies.grant import first
 from oxios_sandbox.egress.vault import may_send_in_clear
 from oxios_server.runtime.network import secrets_of
 

@@ -8,6 +8,7 @@ from harness import eventually
 from mocks.search import KEY, brave, parameters, searxng
 from mocks.web import WebMock, page, redirect, silence
 from oxios.errors import DeadlineExceeded, InvalidRequest, NotFound, TokenRevoked, Unavailable
+from oxios_server.core.home import Home
 from oxios_server.domains.web import cache
 
 BRAVE = "/res/v1/web/search"
@@ -131,10 +132,10 @@ def test_with_no_engine_the_error_holds_settings_that_are_valid(reaching, web_se
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"version": 2}, '"version": 1'),
+        ({"version": 2}, "reads version 1"),
         ({"serach": {}}, "serach"),
         ({"search": {"engine": "bing"}}, "'searxng' or 'brave'"),
-        ({"search": {"engine": "searxng"}}, "url must start"),
+        ({"search": {"engine": "searxng"}}, "url: it must be an http"),
         ({"search": {"engine": "brave"}}, "needs .secret"),
         ({"search": {"engine": "brave", "secret": KEY}}, "secret"),
         ({"search": {"engine": "searxng", "url": f"https://u:{KEY}@a.test"}}, "credential"),
@@ -146,7 +147,7 @@ def test_bad_settings_are_named_and_not_repeated(tmp_path, settings, words):
 
     (tmp_path / "web.json").write_text(json.dumps({"version": 1, **settings}))
     with pytest.raises(InvalidRequest, match=words) as failure:
-        load(tmp_path / "web.json")
+        load(Home(tmp_path))
     assert KEY not in str(failure.value)
 
 

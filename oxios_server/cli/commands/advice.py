@@ -15,7 +15,7 @@ from pathlib import Path
 
 import oxios
 from oxios._shared import addressing
-from oxios._shared.excess import excess, scopes
+from oxios._shared.narrowing import held_by
 from oxios._shared.terms import AMOUNTS, restriction
 from oxios.v1.exec_pb2 import Denial, RunResponse
 from oxios.v1.grant_pb2 import Restriction
@@ -53,8 +53,7 @@ def _held(term: str, value: str) -> bool:
     with suppress(ValueError, oxios.OxiosError):
         if term in ("read", "write", "net", *AMOUNTS):
             asked = {term: value if term in AMOUNTS else shlex.split(value)}
-            links = oxios.Token(os.environ["OXIOS_TOKEN"])._links
-            return not any(excess(links, restriction(asked, 0)))
+            return not oxios.Token(os.environ["OXIOS_TOKEN"])._excess(restriction(asked, 0))
     return False
 
 
@@ -82,10 +81,8 @@ def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
     """For a program that the sandbox lacks, and the user's own shell may have."""
     if not (found := shutil.which(os.path.join(cwd, name) if "/" in name else name)):
         return None
-    shown = [
-        *layout.SYSTEM,
-        *(p for k in ("read", "toolchains") for p in scopes([minted], k) or ()),
-    ]
+    held = held_by([minted])
+    shown = [*layout.SYSTEM, *held.read, *held.toolchains]
     message = f"your shell finds {(found := os.path.abspath(found))}"
     for folder in (
         os.path.realpath(os.path.dirname(found)),

@@ -48,7 +48,7 @@ def every(method: Callable[..., Any], field: str, **request: Any) -> Iterator[An
     """The items of all pages."""
     token = None
     while token != "":
-        page = method(page_size=100, page_token=token, **request)
+        page = method(**{"page_size": 100, **request}, page_token=token)
         yield from getattr(page, field)
         token = page.next_page_token
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from oxios import InvalidRequest, OxiosError
 from oxios._shared.catalog import catalog
+from oxios._shared.narrowing import amounts
 from oxios._shared.scopes import normal_path
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies import policy as policies
-from oxios_policies.grant import Grant, amounts, as_restriction, first
+from oxios_policies.grant import Grant, as_restriction, ending_at, first
 from oxios_server.cli import grants
 from oxios_server.cli.commands import describe, exposed
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
@@ -46,7 +47,7 @@ def check(arguments: argparse.Namespace) -> None:
         grant = first(exact(link))
     except OxiosError as error:
         raise InvalidRequest(f"{arguments.file}: {error.message}") from None
-    whole = as_restriction(replace(grant, expires_at=None))
+    whole = as_restriction(ending_at(grant, None))
     whole.budget.MergeFrom(link.budget)
     warnings = [*_idle(grant), *exposed.warnings(exact(link))]
     if arguments.json:

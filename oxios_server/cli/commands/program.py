@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios._shared import units
+from oxios._shared.narrowing import amounts
 from oxios._shared.terms import AMOUNTS, restriction
 from oxios._shared.transport import build
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.grant import amounts
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.commands import program_run
 from oxios_server.cli.output import as_dict, print_json, print_table, print_text, safe

@@ -84,7 +84,7 @@ def register(commands: Commands) -> None:
 
 
 def _configured(home: Home, arguments: argparse.Namespace) -> Config:
-    config = load(home, arguments.config)
+    config = load(home)
     flags = {name: getattr(arguments, name) for name in ("sync", "drain", "log_level", "log_json")}
     return replace(
         config,
@@ -97,10 +97,10 @@ def serve(arguments: argparse.Namespace) -> int:
     from oxios_server.app import check
     from oxios_server.state import check_database
 
-    home = Home()
+    home = Home(config=arguments.config)
     config = _configured(home, arguments)
     if arguments.check:
-        check(config, config.listen)
+        check(home, config, config.listen)
         if config.database:
             check_database(config.database)
         print(f"{config.file or 'the default configuration'} is valid")

@@ -14,6 +14,7 @@ from oxios._shared import addressing
 from oxios._shared.token import PREFIX
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.commands import describe
+from oxios_server.cli.commands.domains import every
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
 from oxios_server.cli.setup.surroundings import with_repository, with_toolchains
 
@@ -115,11 +116,7 @@ def inspect(arguments: argparse.Namespace) -> None:
 def tree(arguments: argparse.Namespace) -> None:
     """Show the delegation tree. A link that was narrowed offline appears once it has been used."""
     with sessions.operator() as kernel:
-        page = kernel.tokens.tree()
-        links = list(page.links)
-        while page.next_page_token:
-            page = kernel.tokens.tree(page_token=page.next_page_token)
-            links += page.links
+        links = list(every(kernel.tokens.tree, "links", page_size=1000))
     if arguments.live:
         links = [link for link in links if not describe.ending(link)]
     if arguments.json:

@@ -96,8 +96,8 @@ class A2a(LedgerHandle):
             for item in Cards(self._core).find(Where(tree=tree, before=before, lapsed=False), -1)
             if not skill or skill in map(str.casefold, item.value.skills)
         ]
-        token = str(found[size - 1].row.position) if len(found) > size else ""
-        return [item.value for item in found[:size]], token
+        items, token = pages.page(lambda limit: found, size, lambda item: item.row.position)
+        return [item.value for item in items], token
 
     def send(self, request: pb.SendMessageRequest) -> str:
         to, messages = self._recipient(request.to), Messages(self._core)

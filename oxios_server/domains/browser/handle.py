@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from google.protobuf import json_format
@@ -14,6 +13,7 @@ from oxios_server.core.account import Account
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
+from oxios_server.core.home import Home
 from oxios_server.domains.browser import installation, replies
 from oxios_server.domains.browser.pool import Browsers
 from oxios_server.domains.browser.session import Session
@@ -27,7 +27,7 @@ _MAX_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Browser:
-    _settings: Path
+    _home: Home
     _all: Browsers
     _account: Account
     _runner: Runner
@@ -36,7 +36,7 @@ class Browser:
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
         return cls(
-            core.home.path / "web.json",
+            core.home,
             core.part(Browsers),
             call.account,
             call.get(Runner),
@@ -106,7 +106,7 @@ class Browser:
         # Here, so that a kernel with no use for a browser does not load pydantic.
         from oxios_server.domains.web import config
 
-        settings = config.load(self._settings).browser
+        settings = config.load(self._home).browser
         runner, command, extras = installation.prepare(self._runner, settings.chromium)
         # A token's limit on time also bounds how long its pages run unasked.
         idle = min(settings.idle_seconds, runner.grant.limits.get("timeout_seconds", float("inf")))

@@ -75,7 +75,7 @@ class Channels:
         """If no channel takes a request for approval, the terminal does."""
         found: dict[str, Send] = {}
         # Spares a kernel with no channels from loading pydantic.
-        if (self._home.path / "channels.json").exists():
+        if self._home.config_file or (self._home.path / "channels.json").exists():
             from oxios_server.domains.channels import config
 
             for name, channel in config.usable(self._home).items():

@@ -1,32 +1,27 @@
-"""The channels that the operator has configured: `channels.json` in the home, format version 1.
+"""The channels that the operator has configured, format version 1.
 
 It is read at each notice, so a change needs no restart.
 """
 
 from __future__ import annotations
 
-import ipaddress
-import json
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import field_validator
 
 from oxios.errors import InvalidRequest
-from oxios_server.core import validation
-from oxios_server.core.home import Home, write_private
-from oxios_server.core.reread import LastGood
+from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.channels import Send, senders, terminal
+from oxios_server.settings import schema
+from oxios_server.settings.files import Entries
+from oxios_server.settings.reread import LastGood
 
-_FILE = "channels.json"
+_CHANNELS = Entries("channels.json", key="channels")
 
 
-class _Channel(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
+class _Channel(schema.Table):
     events: list[Literal["approval", "job", "agent"]] = ["approval", "job"]
 
 
@@ -57,11 +52,7 @@ class Webhook(_WithSecret):
     @field_validator("url")
     @classmethod
     def _is_private(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if "@" in parts.netloc or not parts.hostname or parts.port == 0 or not url.isprintable():
-            raise ValueError("it must name a host, and hold no credential")
-        if parts.scheme != "https" and not (parts.scheme == "http" and _is_local(parts.hostname)):
-            raise ValueError("it must be https, or http to this machine")
+        schema.http_url(url, with_secret=True)
         return url
 
     def sender(self, secrets: Secrets) -> Send:
@@ -78,47 +69,24 @@ class Apprise(_WithSecret):
 
 
 Channel = Terminal | Webhook | Apprise
-_ANY: TypeAdapter[Channel] = TypeAdapter(Annotated[Channel, Field(discriminator="kind")])
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+_KINDS: dict[object, type[Channel]] = {"terminal": Terminal, "webhook": Webhook, "apprise": Apprise}
 
 
 def parse(name: str, entry: object) -> Channel:
     """Raises InvalidRequest. No value is repeated, since it may be a misplaced credential."""
     if not re.fullmatch("[A-Za-z0-9._-]{1,64}", name):
         raise InvalidRequest("a channel's name is 1 to 64 letters, digits, '.', '_' and '-'")
-    try:
-        return _ANY.validate_python(entry)
-    except ValidationError as error:
-        problem = error.errors()[0]
-    cause = validation.located(problem, skip=1)
-    if not problem["loc"]:
-        cause = "its kind must be terminal, webhook or apprise"
-    raise InvalidRequest(f"the channel {name}: {cause}")
+    if not (kind := _KINDS.get(isinstance(entry, dict) and str(entry.get("kind")))):
+        raise InvalidRequest(f"the channel {name}: its kind must be terminal, webhook or apprise")
+    return schema.check(kind, entry, f"the channel {name}")
 
 
-def read(home: Home) -> dict[str, Any]:
-    """By name and unchecked, so that one bad entry spoils no other."""
-    path = home.path / _FILE
-    try:
-        match json.loads(path.read_bytes()):
-            case {"version": 1, "channels": dict(channels), **rest} if not rest:
-                return channels
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise InvalidRequest(f"{path} cannot be read as JSON: {error}") from None
-    raise InvalidRequest(f'{path} must hold just "version": 1 and a "channels" object')
+read, write = _CHANNELS.all, _CHANNELS.write
 
 
-def write(home: Home, channels: Mapping[str, Any]) -> None:
-    text = json.dumps({"version": 1, "channels": channels}, indent=2)
-    write_private(home.path / _FILE, f"{text}\n".encode())
+def check(home: Home) -> None:
+    for name, entry in read(home).items():
+        parse(name, entry)
 
 
 _last_entries = LastGood[dict[str, Any]]()

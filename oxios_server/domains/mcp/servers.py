@@ -14,6 +14,7 @@ from oxios.errors import InvalidRequest, NotFound
 from oxios.v1.exec_pb2 import RunRequest
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, narrow
+from oxios_policies.helper import with_installation
 from oxios_policies.patterns import within_any
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
@@ -52,8 +53,7 @@ class Configured:
         for path in own:
             if not os.path.exists(path):
                 raise NotFound(f"{path}, a part of the server's installation, does not exist")
-        aliases = {**server.aliases, **grant.aliases}
-        grant = replace(grant, toolchains=grant.toolchains + own, aliases=aliases)
+        grant = with_installation(grant, own, server.aliases)
         argv = [server.command, *server.args]
         return _start(replace(runner, grant=grant), argv, server.env, NO_EXTRAS, max_bytes, fail)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
 from oxios.errors import InvalidRequest, NotFound
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
+from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.models import config, inline
 from oxios_server.domains.models.presets import PRESETS, Endpoint
@@ -31,17 +31,17 @@ class Route:
 class Drivers:
     """Where a kernel's models come from."""
 
-    file: Path
+    home: Home
     secrets: Secrets
     served: list[inline.Served] = field(default_factory=list)
 
     @classmethod
     def open(cls, core: Core) -> Self:
-        return cls(core.home.path / "models.toml", core.secrets)
+        return cls(core.home, core.secrets)
 
 
 def find(drivers: Drivers, caller: Caller, name: str) -> Route:
-    file = config.load(drivers.file)
+    file = config.load(drivers.home)
     entry = file.models.get(name, config.ModelEntry())
     driver = entry.use or name
     try:

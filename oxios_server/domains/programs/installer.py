@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from oxios._shared.narrowing import amounts
 from oxios._shared.scopes import KINDS, PATHS, normal_path
 from oxios._shared.terms import AMOUNTS
 from oxios.errors import Conflict, InvalidRequest
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.grant import amounts
 from oxios_sandbox.files.walk import is_folder
 from oxios_sandbox.paths import Files, open_regular
 from oxios_server.core.account import Account

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from oxios._shared.narrowing import amounts
 from oxios._shared.scopes import PATHS, meet_hosts, one_of
 from oxios._shared.structs import from_struct
 from oxios._shared.terms import AMOUNTS
@@ -18,7 +19,7 @@ from oxios.v1.exec_pb2 import RunRequest, RunResponse, ShellJob
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.programs_pb2 import RunProgramRequest
 from oxios_policies import decide
-from oxios_policies.grant import Grant, amounts, narrow
+from oxios_policies.grant import Grant, narrow
 from oxios_sandbox.spec import Command
 from oxios_sandbox.wasm import GuestOptions
 from oxios_server.core.account import Account

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import tool_name
 from oxios.errors import InvalidRequest
-from oxios_policies.grant import Grant, narrow
+from oxios_policies.grant import check_link
 from oxios_policies.policy import decode_text, read_toml
 from oxios_server.domains.programs import arguments, skill
 from oxios_server.domains.programs import manifest as shape
@@ -170,7 +170,7 @@ def _checked(manifest: Manifest, folder: Path) -> Manifest:
             raise ValueError(f"host_requirements: {name!r} is not the bare name of a binary")
     with _at("capabilities"):
         link = manifest.link
-        narrow(Grant(workspace="/"), link)
+        check_link(link)
         for path in (*link.paths.read, *link.paths.write):
             if path.startswith("~"):
                 raise ValueError(

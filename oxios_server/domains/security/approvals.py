@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from oxios._shared.excess import excess
 from oxios._shared.terms import restriction
 from oxios._shared.token import read_caveat
 from oxios.errors import BudgetExceeded, Conflict, InvalidRequest, NotFound, PermissionDenied
@@ -121,9 +120,7 @@ class Approvals(LedgerHandle):
         terms: dict[str, Any] = {f.name: list(names) for f, names in approval.access.ListFields()}
         token = self._core.stored_tokens.token_of(self._caller)
         # The owner can mint anything, and so holds everything.
-        if not self._caller.grant.owner and (
-            extra := ", ".join(excess(token._links, restriction(terms, 0)))
-        ):
+        if not self._caller.grant.owner and (extra := token._excess(restriction(terms, 0))):
             raise PermissionDenied(
                 f"cannot approve: this token does not hold {extra}", missing=extra
             )

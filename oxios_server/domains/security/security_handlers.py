@@ -47,12 +47,14 @@ def verify(call: Call, request: pb.VerifyAuditChainRequest) -> pb.VerifyAuditCha
 
 def query(call: Call, request: pb.QueryAuditRequest) -> pb.QueryAuditResponse:
     size, after = pages.size(request.page_size), pages.number(request.page_token)
-    page, room = pb.QueryAuditResponse(), pages.MAX_BYTES
-    for record, body in call.get(AuditQuery).matching(request.filter, after or 0):
-        room -= len(record.body)
-        if page.records and (len(page.records) == size or room < 0):
-            page.next_page_token = str(page.records[-1].sequence)
-            break
+    found, token = pages.page(
+        lambda limit: call.get(AuditQuery).matching(request.filter, after or 0),
+        size,
+        lambda each: each[0].sequence,
+        lambda each: len(each[0].body),
+    )
+    page = pb.QueryAuditResponse(next_page_token=token)
+    for record, body in found:
         links = body.pop("links")
         event = page.records.add(
             sequence=record.sequence,

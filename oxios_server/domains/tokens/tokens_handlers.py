@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from functools import partial
+
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import restriction
 from oxios._shared.token import read_caveat
@@ -58,19 +60,15 @@ def revoke(call: Call, request: pb.RevokeRequest) -> pb.RevokeResponse:
 
 def tree(call: Call, request: pb.TreeRequest) -> pb.TreeResponse:
     size, after = pages.size(request.page_size, _PAGE, _PAGE), pages.number(request.page_token)
-    known, page, room = (
-        call.get(Tokens).beneath(after or 0, size + 1),
-        pb.TreeResponse(),
-        pages.MAX_BYTES,
+    tokens = call.get(Tokens)
+    known, token = pages.page(
+        partial(tokens.beneath, after or 0),
+        size,
+        lambda k: k.position,
+        lambda k: len(k.restriction),
     )
-    states = call.get(Tokens).states(known[:size])
-    for link in known[:size]:
-        page.links.append(_link(link, states[link.id]))
-        if (room := room - len(link.restriction)) < 0:
-            break
-    if len(known) > len(page.links):
-        page.next_page_token = str(known[len(page.links) - 1].position)
-    return page
+    states = tokens.states(known)
+    return pb.TreeResponse(links=(_link(k, states[k.id]) for k in known), next_page_token=token)
 
 
 def _link(known: KnownLink, state: pb.LinkState.ValueType) -> pb.Link:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from oxios.errors import InvalidRequest, NotFound
 from oxios.v1 import web_pb2 as pb
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
+from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.web import fetch
 from oxios_server.domains.web.cache import Cache
@@ -20,25 +20,26 @@ from oxios_server.runtime.runner import Runner
 
 @dataclass(frozen=True)
 class Web:
-    _settings: Path
+    _home: Home
     _secrets: Secrets
     _cache: Cache
     _runner: Runner
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.home.path / "web.json", core.secrets, core.part(Cache), call.get(Runner))
+        return cls(core.home, core.secrets, core.part(Cache), call.get(Runner))
 
     def search(self, query: Query) -> tuple[str, list[pb.WebResult]]:
         """The new search's id, and all its results."""
         # Here, so that a kernel that never searches loads neither pydantic nor an HTTP client.
         from oxios_server.domains.web import config, search
 
-        settings = config.load(self._settings).search
+        settings = config.load(self._home).search
         if settings is None:
             raise InvalidRequest(
                 "no search engine is configured",
-                remedy=f'the operator can write {self._settings} as {{"version": 1, "search": '
+                remedy=f"the operator can write {self._home.path}/web.json as "
+                '{"version": 1, "search": '
                 '{"engine": "searxng", "url": "http://localhost:8888"}}, or there use '
                 '{"engine": "brave", "secret": "BRAVE_API_KEY"} and run: '
                 "oxios secret set BRAVE_API_KEY",

@@ -1,0 +1,1 @@
+"""The one loader of the owner's settings, whichever file they are in."""
