@@ -204,6 +204,9 @@ def guarded() -> str:
     _deny_families(rules, "socket socketpair", *families)
     # Pid 1 must stay able to end the tree: its limits and priority are not the guest's to set.
     rules.deny(_TAKES_PID, rules.equal(0, 1))
+    # Nor is its memory, since the kernel believes its reports. It is not dumpable either.
+    rules.deny("process_vm_readv process_vm_writev", rules.equal(0, 1))
+    rules.deny("ptrace", rules.equal(1, 1))
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         rules.deny(name, rules.unequal(0, one_process))
         rules.deny(name, rules.equal(0, one_process), rules.equal(1, 1))
