@@ -1,17 +1,16 @@
 """A sandbox that was sealed ahead is the same, to its guest, as one made on demand."""
 
 import os
-import re
 import signal
 import tempfile
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from harness import PYTHON, Sleeper, eventually
+from harness import PYTHON, Server, Sleeper, eventually
 from oxios_policies.patterns import Pattern
 from oxios_sandbox import linux
 from oxios_sandbox.engine import Engine
@@ -202,27 +201,25 @@ def share_memory(one, other):
     return linux.checked(linux.libc.syscall(KCMP, one, other, KCMP_VM, 0, 0)) == 0
 
 
-def host_pid(pidfd):
-    return int(Path(f"/proc/self/fdinfo/{pidfd}").read_text().partition("\nPid:")[2].split()[0])
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="init is not dumpable, so only root can inspect it")
-@pytest.mark.parametrize("opened", [ahead, Engine.open], ids=["ahead", "on_demand"])
-def test_an_init_shares_its_memory_with_no_other_process(opened):
-    with closing(Engine()) as engine, opened(engine, Spec(View())) as sandbox:
+def test_an_init_shares_its_memory_with_no_other_process(home, workspace, either_way):
+    # Init is not dumpable. Only root may inspect it, or the owner of the kernel's user namespace.
+    wrapper = ["unshare", "--map-current-user"] if os.geteuid() else []
+    with ThreadPoolExecutor() as threads, Server(home, wrapper=wrapper) as server:
+        kernel, sleeper = psutil.Process(server.process.pid), Sleeper()
         # The control: threads do share theirs.
-        thread = next(each for each in threading.enumerate() if each.name == "oxios-pool")
-        assert share_memory(os.getpid(), thread.native_id)
-        process = sandbox.spawn(Command(("sh", "-c", "echo; read line"), timeout=60))
-        next(process.output())
-        init = psutil.Process(host_pid(sandbox._init.handles[0]))
-        assert re.search(r"^NSpid:.*\t1$", Path(f"/proc/{init.pid}/status").read_text(), re.M)
+        assert share_memory(kernel.pid, kernel.threads()[1].id)
+        threads.submit(server.mint(workspace=workspace).exec.run, argv=sleeper.argv)
+        eventually(sleeper.count)
         # Memory is shared only by descent, so these are all that could share it.
-        shared = {}
-        for other in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        family = [kernel, *kernel.children(recursive=True)]
+        (guest,) = (
+            p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == sleeper.argv
+        )
+        init, shared = guest.parent(), {}
+        assert init.name() == "oxios-init"
+        for other in family:
             with suppress(ProcessLookupError):
                 shared[other.pid] = share_memory(init.pid, other.pid)
-        assert {init.ppid(), init.children()[0].pid} <= shared.keys()
+        guest.kill()
+        assert {init.ppid(), guest.pid} <= shared.keys()
         assert [pid for pid in shared if shared[pid]] == [init.pid]
-        process.close_stdin()
-        process.wait()
