@@ -17,6 +17,8 @@ from oxios_server.cli.grants import first_link
 OXIOS = [sys.executable, "-P", "-m", "oxios_server"]
 # The system's, which every sandbox can see.
 PYTHON = "/usr/bin/python3"
+# A slow machine multiplies each bound on waiting by this.
+PATIENCE = 1
 
 
 def cli(*arguments, home, token=None, env=None, wrapper=(), **options):
@@ -32,7 +34,7 @@ def cli(*arguments, home, token=None, env=None, wrapper=(), **options):
 
 def eventually(condition, seconds=20):
     """Returns the condition's value once it is true. The bound is for a hang, not for speed."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)

@@ -58,6 +58,17 @@ def narrowed(kernel):
     return lambda: check(handle.narrow(ttl=60).exec.run(argv=["/bin/true"]))
 
 
+def with_a_host(kernel):
+    """The command connects to nothing."""
+    handle = connect({**kernel, "token": kernel["token_with_host"]})
+    return lambda: check(handle.exec.run(argv=["/bin/true"]))
+
+
+def dry_run(kernel):
+    handle = connect(kernel)
+    return lambda: check(handle.exec.run(argv=["/bin/true"], dry_run=True))
+
+
 def unforeseen(kernel):
     """Another size of scratch space each time, so that no sandbox can have been made for it."""
     handle, sizes = connect(kernel), itertools.count(1 << 30, 4096)

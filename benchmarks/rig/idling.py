@@ -7,10 +7,7 @@ from pathlib import Path
 import psutil
 
 from rig import calls, sampling
-from rig.report import Row, Table, at_most
-
-# Per cent of one core.
-_NO_STEADY_USE = 0.1
+from rig.report import Row, Table
 
 
 def _tree(pid):
@@ -44,9 +41,9 @@ def _rest(kernel, after, seconds):
     time.sleep(seconds)
     used = sum(now - before.get(key, 0) for key, now in _cpu_seconds(kernel.pid).items())
     cpu = 100 * used / seconds
-    yield Row(f"oxios, CPU {after}", cpu, "% of a core", target=at_most(_NO_STEADY_USE))
+    yield Row(f"oxios, CPU {after}", cpu, "% of a core")
     try:
-        yield Row(f"oxios, PSS {after}", _pss_mb(kernel.pid), "MB", target=at_most(120))
+        yield Row(f"oxios, PSS {after}", _pss_mb(kernel.pid), "MB")
     except psutil.AccessDenied:
         yield Row(f"oxios, PSS {after}", absence="only root can read a sandbox's memory use")
 

@@ -45,6 +45,7 @@ class Kernel:
     address: str
     # For the default policy, with a budget so that every call is charged.
     token: str
+    token_with_host: str
     workspace: str
 
 
@@ -69,7 +70,10 @@ def serving(folder, workspace=None, cache=None):
                     raise SystemExit(f"the kernel did not start: {log.read_text()}")
                 time.sleep(0.02)
             mint = [OXIOS, "token", "mint", "--workspace", workspace, "--max-calls", "1000000000"]
-            token = subprocess.check_output(mint, env=env, text=True).strip()
-            yield Kernel(own.pid, str(home), address, token, str(workspace))
+            tokens = (
+                subprocess.check_output([*mint, *more], env=env, text=True).strip()
+                for more in ((), ("--net", "api.example.test"))
+            )
+            yield Kernel(own.pid, str(home), address, *tokens, str(workspace))
         finally:
             own.terminate()

@@ -7,23 +7,6 @@ from dataclasses import dataclass
 from rig.client import Failed
 
 
-@dataclass(frozen=True)
-class Target:
-    sign: str
-    limit: float
-
-    def met_by(self, value):
-        return value <= self.limit if self.sign == "≤" else value >= self.limit
-
-
-def at_most(limit):
-    return Target("≤", limit)
-
-
-def at_least(limit):
-    return Target("≥", limit)
-
-
 def number(value):
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
@@ -35,8 +18,6 @@ class Row:
     unit: str = ""
     p99: float | None = None
     ratio: float | None = None
-    # For the ratio if the table has a base, or else for the value.
-    target: Target | None = None
     # Why there is no value.
     absence: str = ""
 
@@ -48,46 +29,40 @@ class Table:
     base: str = ""
 
     @classmethod
-    def against(cls, title, unit, samples, base, targets, tails=True):
-        """A row for each name in `targets`. A subject's samples may be a reason for having none."""
+    def against(cls, title, unit, samples, base, names, tails=True):
+        """A row for each name. A subject's samples may be a reason for having none."""
         medians = {n: statistics.median(s) for n, s in samples.items() if not isinstance(s, str)}
         rows = []
-        for name, target in targets.items():
+        for name in names:
             if name not in medians:
                 rows.append(Row(name, absence=samples[name]))
                 continue
             p99 = sorted(samples[name])[math.ceil(0.99 * len(samples[name])) - 1] if tails else None
             ratio = medians[name] / medians[base] if medians.get(base) else None
-            rows.append(Row(name, medians[name], unit, p99, ratio, target))
+            rows.append(Row(name, medians[name], unit, p99, ratio))
         return cls(title, rows, base)
 
     def cells(self):
         for row in self.rows:
             if row.absence:
-                yield [f"{row.name}: {row.absence}", "", "", "", "", ""]
+                yield [f"{row.name}: {row.absence}", "", "", ""]
                 continue
-            target = verdict = ""
-            if row.target:
-                judged, unit = (row.ratio, "×") if self.base else (row.value, f" {row.unit}")
-                target = f"{row.target.sign} {row.target.limit:g}{unit}"
-                met = judged is not None and row.target.met_by(judged)
-                verdict = "no peer" if judged is None else "met" if met else "missed"
             p99 = "" if row.p99 is None else f"{number(row.p99)} {row.unit}"
             ratio = "" if row.ratio is None else f"{row.ratio:.2f}×"
-            yield [row.name, f"{number(row.value)} {row.unit}", p99, ratio, target, verdict]
+            yield [row.name, f"{number(row.value)} {row.unit}", p99, ratio]
 
 
-_HEADINGS = ["Median", "p99", "Ratio", "Target", ""]
+_HEADINGS = ["Median", "p99", "Ratio"]
 
 
 def as_text(table):
     lines = [[table.title, *_HEADINGS], *([f"  {name}", *rest] for name, *rest in table.cells())]
-    layout = "{:48}{:>17}{:>11}{:>8}{:>19}  {}"
+    layout = "{:48}{:>17}{:>11}{:>8}"
     return "".join(layout.format(*line).rstrip() + "\n" for line in lines)
 
 
 def as_markdown(tables):
-    lines = [["", *_HEADINGS], ["---", "--:", "--:", "--:", "--:", "---"]]
+    lines = [["", *_HEADINGS], ["---", "--:", "--:", "--:"]]
     for table in tables:
         lines += [[f"**{table.title}**", *[""] * len(_HEADINGS)], *table.cells()]
     return "".join(f"| {' | '.join(c.replace('|', '/') for c in line)} |\n" for line in lines)

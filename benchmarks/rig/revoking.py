@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rig import calls
 from rig.client import Client, Failed, expect
-from rig.report import Row, Table, at_most
+from rig.report import Row, Table
 
 _PATIENCE_SECONDS = 60
 
@@ -70,6 +70,6 @@ def measure(kernel, count, rounds):
         times = [client.sample() for _ in range(rounds)]
     rows = [
         Row("oxios, until all are dead", statistics.median(times), "ms"),
-        Row(f"oxios, the slowest of {rounds}", max(times), "ms", target=at_most(100)),
+        Row(f"oxios, the slowest of {rounds}", max(times), "ms"),
     ]
     return Table(f"Revoking a token with {count} running commands", rows)

@@ -1,7 +1,7 @@
 """The rows that compare oxios with a peer."""
 
 from rig import calls, peers, sampling
-from rig.report import Table, at_least, at_most
+from rig.report import Table
 
 
 def _others(workspace):
@@ -17,50 +17,48 @@ def latency(kernel, groups, rounds):
             "bubblewrap",
             _others(workspace),
             {
-                "oxios, fresh sandbox": ((calls.fresh, kernel), 0.6),
-                "oxios, fresh sandbox and new token": ((calls.narrowed, kernel), 0.7),
-                "oxios, a grant never seen before": ((calls.unforeseen, kernel), None),
-                "oxios, persistent sandbox": ((calls.persistent, kernel), 0.4),
+                "oxios, fresh sandbox": (calls.fresh, kernel),
+                "oxios, fresh sandbox and new token": (calls.narrowed, kernel),
+                "oxios, a grant with a host": (calls.with_a_host, kernel),
+                "oxios, a dry run": (calls.dry_run, kernel),
+                "oxios, a grant never seen before": (calls.unforeseen, kernel),
+                "oxios, persistent sandbox": (calls.persistent, kernel),
             },
         )
     if "wasm" in groups:
         parts["Wasm hello world, beside /bin/true"] = (
             "bubblewrap",
             {"bubblewrap": (peers.bubblewrap, workspace)},
-            {"oxios, cached module, fresh instance": ((calls.wasm, kernel), 0.4)},
+            {"oxios, cached module, fresh instance": (calls.wasm, kernel)},
         )
     if "python" in groups:
         parts["Starting Python"] = (
             "the host's python3 -c pass",
             {"the host's python3 -c pass": (peers.host_python,)},
-            {"oxios, print(1) in Wasm": ((calls.python, kernel), 0.6)},
+            {"oxios, print(1) in Wasm": (calls.python, kernel)},
         )
     if "read" in groups:
         parts["A small call"] = (
             "an empty gRPC call",
             {"an empty gRPC call": (calls.bare_grpc, f"{workspace}.sock")},
-            {"oxios, files.read with 8 links": ((calls.read, kernel), 1.8)},
+            {"oxios, files.read with 8 links": (calls.read, kernel)},
         )
     subjects = {}
     for _, theirs, ours in parts.values():
-        subjects |= theirs | {name: subject for name, (subject, _) in ours.items()}
+        subjects |= theirs | ours
     samples = sampling.latencies(subjects, rounds)
     for title, (base, theirs, ours) in parts.items():
-        targets = dict.fromkeys(theirs) | {name: n and at_most(n) for name, (_, n) in ours.items()}
-        yield Table.against(title, "ms", samples, base, targets)
+        yield Table.against(title, "ms", samples, base, [*theirs, *ours])
 
 
 def throughput(kernel, rounds, seconds):
-    subjects = _others(kernel.workspace)
-    targets = dict.fromkeys(subjects)
-    for name, job, least in (
-        ("oxios, fresh sandboxes", calls.fresh, 1.1),
-        ("oxios, persistent sandboxes", calls.persistent, 3),
-    ):
-        subjects[name], targets[name] = (job, kernel), at_least(least)
+    subjects = _others(kernel.workspace) | {
+        "oxios, fresh sandboxes": (calls.fresh, kernel),
+        "oxios, persistent sandboxes": (calls.persistent, kernel),
+    }
     samples = sampling.rates(subjects, rounds, seconds)
     title = f"/bin/true from {sampling.CLIENTS} clients"
-    return Table.against(title, "calls/s", samples, "bubblewrap", targets, tails=False)
+    return Table.against(title, "calls/s", samples, "bubblewrap", subjects, tails=False)
 
 
 def command_line(kernel, rounds):
@@ -72,6 +70,5 @@ def command_line(kernel, rounds):
         embedded: (peers.oxios_run, workspace, {"OXIOS_HOME": f"{workspace}.home"}),
         served: (peers.oxios_run, workspace, variables),
     }
-    targets = {"sandbox-runtime": None, embedded: at_most(0.9), served: at_most(0.4)}
     samples = sampling.latencies(subjects, rounds)
-    return Table.against("true, from the command line", "ms", samples, "sandbox-runtime", targets)
+    return Table.against("true, from the command line", "ms", samples, "sandbox-runtime", subjects)

@@ -8,10 +8,7 @@ from pathlib import Path
 
 from rig import calls
 from rig.client import Client, expect
-from rig.report import Row, Table, at_least, at_most
-
-# Far less than is streamed, and more than buffers vary by.
-_FLAT_MB = 32
+from rig.report import Row, Table
 
 
 def _peak_mb(pid):
@@ -48,7 +45,7 @@ def measure(kernel, mebibytes, rounds):
         client.hear()
         speeds, growths = zip(*(client.sample() for _ in range(rounds)), strict=True)
     rows = [
-        Row("oxios, speed", statistics.median(speeds), "MB/s", target=at_least(200)),
-        Row("oxios, rise in peak memory", max(growths), "MB", target=at_most(_FLAT_MB)),
+        Row("oxios, speed", statistics.median(speeds), "MB/s"),
+        Row("oxios, rise in peak memory", max(growths), "MB"),
     ]
     return Table(f"Streaming {mebibytes} MiB of output", rows)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
-from oxios_server.cluster.postgres.connections import Line
+from oxios_server.cluster.postgres.connections import Session
 from oxios_server.cluster.postgres.knowledge import entry
 from oxios_server.cluster.postgres.schema import KNOWLEDGE_LOCK
 from oxios_server.core import log
@@ -28,7 +28,7 @@ _LEDGER = "kind, id, tree, links, key, open, rank, expires, kernel, revision, de
 _KNOWLEDGE = ("spaces", "memories", "vectors", "personas", "active_personas", "stored")
 
 
-def adopt(home: Home, db: Line) -> None:
+def adopt(home: Home, db: Session) -> None:
     """Within a transaction that holds the store's lock, and with the home locked."""
     # Reading a large file leaves the connection silent.
     db.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
@@ -41,7 +41,7 @@ def adopt(home: Home, db: Line) -> None:
             _adopt_knowledge(source, db)
 
 
-def _adopt_store(source: Connection, db: Line) -> None:
+def _adopt_store(source: Connection, db: Session) -> None:
     for table, columns in (("links", _LINKS), ("ledger", _LEDGER)):
         rows = source.execute(f"SELECT {columns} FROM {table} ORDER BY position")
         _insert(db, f"{table} ({columns})", rows)
@@ -54,7 +54,7 @@ def _adopt_store(source: Connection, db: Line) -> None:
         log.warn("the database has an audit log already, so this home's stays in state.db")
 
 
-def _adopt_knowledge(source: Connection, db: Line) -> None:
+def _adopt_knowledge(source: Connection, db: Session) -> None:
     db.execute(f"SELECT pg_advisory_xact_lock({KNOWLEDGE_LOCK})")
     if _empty(db, "stored"):
         _copy(source, db, *_KNOWLEDGE)
@@ -68,12 +68,12 @@ def _empty(db: Connection, table: str) -> bool:
     return not db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall()
 
 
-def _copy(source: Connection, db: Line, *tables: str) -> None:
+def _copy(source: Connection, db: Session, *tables: str) -> None:
     for table in tables:
         _insert(db, table, source.execute(f"SELECT * FROM {table}"))
 
 
-def _insert(db: Line, into: str, rows: Iterable[Any], conflict: str = "DO NOTHING") -> None:
+def _insert(db: Session, into: str, rows: Iterable[Any], conflict: str = "DO NOTHING") -> None:
     rest = iter(rows)
     while batch := list(itertools.islice(rest, _BATCH)):
         marks = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))

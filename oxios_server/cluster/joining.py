@@ -10,7 +10,7 @@ from oxios.errors import Conflict, Unavailable
 from oxios_server.cluster import adoption, credentials, keyring, marker
 from oxios_server.cluster.node import Cluster
 from oxios_server.cluster.postgres import schema
-from oxios_server.cluster.postgres.connections import Line, Server, Unusable
+from oxios_server.cluster.postgres.connections import Server, Session, Unusable
 from oxios_server.cluster.postgres.knowledge import PostgresKnowledge
 from oxios_server.cluster.postgres.store import PostgresStore
 from oxios_server.cluster.settings import DatabaseSettings
@@ -42,14 +42,14 @@ def joined(
         store = PostgresStore(server, sync=sync, on_revoked=partial(_note_revoked, home, keys))
         registry = Registry(store, keys)
         try:
-            with closing(server.line(_SETUP_SECONDS)) as line:
-                deployment = _enrol(home, keys, line, recovering)
+            with closing(server.session(_SETUP_SECONDS)) as session:
+                deployment = _enrol(home, keys, session, recovering)
             cluster = Cluster(home, registry, keys, server, store, settings, on_health, recovering)
             stack.callback(cluster.close)
             cluster.join()
         except Unusable as error:
             raise Unavailable(f"the database cannot be used: {error.details}") from None
-        keys.publish = partial(keyring.publish, server.line())
+        keys.publish = partial(keyring.publish, server.session())
         if recovering:
             keys.rotate(keys.ring.current, 0)
         with home.locked():
@@ -69,19 +69,19 @@ def _note_revoked(home: Home, keys: Keys, link: str) -> None:
         watermark.advance(home, marker.read(home) or "", revoked=link, key=keys.ring.current)
 
 
-def _enrol(home: Home, keys: Keys, line: Line, recovering: bool) -> str:
-    schema.migrate(line)
-    with line.held() as db:
+def _enrol(home: Home, keys: Keys, session: Session, recovering: bool) -> str:
+    schema.migrate(session)
+    with session.held() as db:
         deployment = schema.deployment(db)
     if marker.read(home) is None:
         with home.locked():
             if marker.read(home) is None:
                 if not recovering:
                     _check_nothing_lost(home, keys, deployment)
-                _take_over(home, keys, line)
+                _take_over(home, keys, session)
                 marker.write(home, deployment)
     marker.check_same(home, marker.read(home), deployment)
-    with line.writing(schema.STORE_LOCK) as db:
+    with session.writing(schema.STORE_LOCK) as db:
         keyring.check(db, keys)
     return deployment
 
@@ -97,12 +97,12 @@ def _check_nothing_lost(home: Home, keys: Keys, deployment: str) -> None:
             store.catch_up()
 
 
-def _take_over(home: Home, keys: Keys, line: Line) -> None:
+def _take_over(home: Home, keys: Keys, session: Session) -> None:
     if in_use(home):
         raise Conflict(
             "cannot join: another kernel runs on this home without the database",
             remedy="stop it first",
         )
-    with line.writing(schema.STORE_LOCK, sync=True) as db:
+    with session.writing(schema.STORE_LOCK, sync=True) as db:
         keyring.check(db, keys)
         adoption.adopt(home, db)

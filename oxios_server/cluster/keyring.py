@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from oxios.errors import Conflict, Unavailable
-from oxios_server.cluster.postgres.connections import Line
+from oxios_server.cluster.postgres.connections import Session
 from oxios_server.cluster.postgres.schema import STORE_LOCK
 from oxios_server.core.key_ring import Ring
 from oxios_server.core.keys import Keys
@@ -46,7 +46,7 @@ def check(db: Connection, keys: Keys) -> None:
         )
 
 
-def keep_up(db: Line, keys: Keys) -> None:
+def keep_up(db: Session, keys: Keys) -> None:
     """For a running node, whose database may have been restored from before a rotation.
 
     If it went on regardless, a node with the older key could join, and no rotation would reach it.
@@ -86,9 +86,9 @@ def follow(db: Connection, keys: Keys) -> None:
         keys.adopt(ring.current, following)
 
 
-def publish(line: Line, old: Ring, new: Ring) -> None:
+def publish(session: Session, old: Ring, new: Ring) -> None:
     nonce = os.urandom(_NONCE_BYTES)
     sealed = _FORMAT + nonce + AESGCM(_derived(old, b"seal")).encrypt(nonce, new.encode(), _FORMAT)
-    with line.writing(STORE_LOCK, sync=True) as db:
+    with session.writing(STORE_LOCK, sync=True) as db:
         if not db.execute(_ADD, (old.current, new.current, _proof(new), sealed)).rowcount:
             raise Conflict("another node has just rotated the key")

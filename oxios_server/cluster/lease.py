@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from oxios.errors import OxiosError
-from oxios_server.cluster.postgres.connections import Line, Server, Unusable
+from oxios_server.cluster.postgres.connections import Server, Session, Unusable
 from oxios_server.cluster.postgres.schema import CHANNEL
 from oxios_server.core import log
 from oxios_server.core.text import safe
@@ -37,7 +37,7 @@ class Hooks:
 
     connected: Callable[[], object]
     # Before each renewal. If it raises, there is none.
-    check: Callable[[Line], object]
+    check: Callable[[Session], object]
     renewed: Callable[[], object]
     heard: Callable[[set[str]], object]
     health: Callable[[bool], object]
@@ -54,7 +54,7 @@ class Lease:
         self._seconds = seconds
         self._address = address
         self._hooks = hooks
-        self._line = server.line(seconds / 2, vital=True, setup=f"LISTEN {CHANNEL}")
+        self._session = server.session(seconds / 2, vital=True, setup=f"LISTEN {CHANNEL}")
         self._lock = threading.Lock()
         # Infinite while there is no lease.
         self._end = math.inf
@@ -63,7 +63,7 @@ class Lease:
 
     def start(self) -> None:
         """Returns once the node has joined."""
-        with self._line.held():
+        with self._session.held():
             self._renew()
         for job in (self._keep, self._fence):
             threading.Thread(target=job, name="oxios-lease", daemon=True).start()
@@ -71,15 +71,15 @@ class Lease:
     def close(self) -> None:
         """Only once the node's work has ended."""
         self._closed.set()
-        self._line.close()
+        self._session.close()
         with suppress(OxiosError):
-            self._server.line(2).ask("DELETE FROM nodes WHERE id = ?", self.id)
+            self._server.session(2).ask("DELETE FROM nodes WHERE id = ?", self.id)
 
     def _keep(self) -> None:
         while not self._closed.is_set():
             worked = False
             try:
-                with self._line.held():
+                with self._session.held():
                     while not self._closed.is_set():
                         self._renew()
                         if not worked:
@@ -88,18 +88,18 @@ class Lease:
                         self._listen()
             except Exception as error:
                 # A connection that was merely dropped gets a second try before it counts.
-                if not self._closed.is_set() and (self._line.overdue or not worked):
+                if not self._closed.is_set() and (self._session.overdue or not worked):
                     self._lose(error)
                     self._closed.wait(_BEAT_SECONDS / 2)
 
     def _listen(self) -> None:
         beat = time.monotonic() + min(_BEAT_SECONDS, self._seconds / 8)
         while (left := beat - time.monotonic()) > 0:
-            if payloads := self._line.notices(left):
+            if payloads := self._session.notices(left):
                 self._hooks.heard(payloads)
 
     def _renew(self) -> None:
-        db, span = self._line, self._seconds + _MARGIN_SECONDS
+        db, span = self._session, self._seconds + _MARGIN_SECONDS
         self._hooks.check(db)
         asked, joining = _now(), self._end == math.inf
         if joining:

@@ -13,7 +13,7 @@ from oxios.errors import OxiosError
 from oxios_server.cluster import keyring, marker
 from oxios_server.cluster.lease import Hooks, Lease
 from oxios_server.cluster.postgres import schema
-from oxios_server.cluster.postgres.connections import Line, Server
+from oxios_server.cluster.postgres.connections import Server, Session
 from oxios_server.cluster.postgres.store import PostgresStore
 from oxios_server.cluster.questions import Questions
 from oxios_server.cluster.settings import DatabaseSettings
@@ -47,7 +47,7 @@ class Cluster(Peers):
         self._home, self._deployment = home, marker.read(home)
         self._keys = keys
         self._store = store
-        self._line = server.line()
+        self._session = server.session()
         self._questions = Questions(server, self._reply)
         self._due, self._renewed = threading.Event(), threading.Event()
         self._closed = False
@@ -74,7 +74,7 @@ class Cluster(Peers):
 
     def alive(self, kernel: str) -> bool:
         query = "SELECT 1 FROM nodes WHERE id = ? AND expires > clock_timestamp()"
-        return kernel == self.id or bool(self._line.ask(query, kernel))
+        return kernel == self.id or bool(self._session.ask(query, kernel))
 
     def nudge(self) -> None:
         """The database does, as part of the change."""
@@ -93,7 +93,7 @@ class Cluster(Peers):
     def _stop_elsewhere(self) -> list[int | None]:
         try:
             # Long enough to outlast the lease of a node that has just died.
-            [(longest,)] = self._line.ask(
+            [(longest,)] = self._session.ask(
                 "SELECT extract(epoch FROM max(expires) - clock_timestamp()) FROM nodes"
             )
             answers = self.ask({"about": "stop"}, float(longest or 0) + ANSWER_SECONDS)
@@ -104,12 +104,12 @@ class Cluster(Peers):
     def _reply(self, question: Question) -> Any:
         if question["about"] != "stop":
             return super()._reply(question)
-        with self._line.held() as db:
+        with self._session.held() as db:
             keyring.follow(db, self._keys)
         works = self._registry.stop_revoked()
         return {"stopped": count(works) if wait_for(works) else None}
 
-    def _check(self, db: Line) -> None:
+    def _check(self, db: Session) -> None:
         """The database may have been replaced or upgraded under a running node."""
         marker.check_same(self._home, self._deployment, schema.deployment(db))
         keyring.keep_up(db, self._keys)

@@ -25,7 +25,7 @@ _RECHECK_SECONDS = 0.1
 class Questions:
     def __init__(self, server: Server, reply: Callable[[Question], Any]) -> None:
         # A question that a crash loses is only left unanswered, so none waits for the disk.
-        self._line = server.line(setup="SET synchronous_commit = off")
+        self._session = server.session(setup="SET synchronous_commit = off")
         self._reply = reply
         self._taken: set[str] = set()
         self._waiting: set[threading.Event] = set()
@@ -39,7 +39,7 @@ class Questions:
     ) -> list[Answer]:
         """From each node that has a lease. One that leaves, or whose lease ends, is left out."""
         id, end, heard = os.urandom(8).hex(), time.monotonic() + seconds, threading.Event()
-        asked = self._line.ask(
+        asked = self._session.ask(
             """INSERT INTO questions (id, node, asker, body) SELECT ?, id, ?, ? FROM nodes
             WHERE id <> ? AND expires > clock_timestamp() RETURNING node""",
             *(id, asker, json.dumps(question), asker),
@@ -59,19 +59,19 @@ class Questions:
             self._waiting.discard(heard)
             with suppress(OxiosError):
                 stale = "asked < now() - interval '1 hour'"
-                self._line.ask(f"DELETE FROM questions WHERE id = ? OR {stale}", id)
+                self._session.ask(f"DELETE FROM questions WHERE id = ? OR {stale}", id)
 
     def serve(self, node: str) -> None:
         """Starts to answer what is open. Not from two threads at once."""
         taken = self._taken.copy()
         query = "SELECT id, body FROM questions WHERE node = ? AND answer IS NULL"
-        for id, body in self._line.ask(query, node):
+        for id, body in self._session.ask(query, node):
             if id not in taken:
                 self._taken.add(id)
                 threading.Thread(target=self._answer, args=(id, node, body), daemon=True).start()
 
     def _answers(self, id: str, nodes: list[str]) -> list[Answer]:
-        rows = self._line.ask(
+        rows = self._session.ask(
             """SELECT nodes.id, address, answer FROM nodes
             LEFT JOIN questions ON node = nodes.id AND questions.id = ?
             WHERE nodes.id = ANY(?) AND (expires > clock_timestamp() OR answer IS NOT NULL)""",
@@ -83,7 +83,7 @@ class Questions:
         try:
             answer = json.dumps(self._reply(json.loads(body)))
             query = "UPDATE questions SET answer = ? WHERE id = ? AND node = ?"
-            self._line.ask(query, answer, id, node)
+            self._session.ask(query, answer, id, node)
         except (OxiosError, OSError):
             log.failure("another node could not be answered")
         finally:

@@ -1,5 +1,6 @@
 """The benchmarks run and check their own results. Their figures are not judged here."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ def test_the_comparison_writes_a_table_and_a_chart(tmp_path):
     small = "exec read stream revoke --rounds 2 --mebibytes 1 --commands 2"
     printed = benchmark("compare.py", small, "--markdown", table, "--chart", chart)
     rows = [line for line in table.read_text().splitlines() if line.startswith("| oxios")]
-    assert sum(row.endswith(("| met |", "| missed |")) for row in rows) == 7
+    assert [bool(re.search(r"\| [\d.,-]+ (ms|MB)", row)) for row in rows] == [True] * 11
     # Whether or not they are installed.
     assert "nono-py" in printed and "sandlock" in printed
     assert "oxios, fresh sandbox" in ElementTree.parse(chart).getroot().itertext()

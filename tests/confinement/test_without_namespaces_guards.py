@@ -174,7 +174,8 @@ RACER = r"""
 char **names, link_path[999], spare[999]; volatile char path[999];
 /* Swaps a path in memory, or a link in a folder that the guest changes without its init. */
 void *swap(void *by_link) {
-    for (int turn = 0;; turn ^= 1)
+    /* Without yielding, it would take most of a lone processor. */
+    for (int turn = 0;; turn ^= 1, sched_yield())
         if (!by_link) strcpy((char *)path, names[turn]);
         else if (!symlink(names[turn], spare)) rename(spare, link_path);
 }

@@ -7,7 +7,7 @@ import pytest
 import harness
 
 # Starting `oxios` alone can take that long here.
-harness.eventually.__defaults__ = (300,)
+harness.PATIENCE = 15
 
 
 def pytest_addoption(parser):

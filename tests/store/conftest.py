@@ -33,7 +33,7 @@ def connect(url):
             server = Server(partial(parameters, DatabaseSettings(url=url)), 60)
             return stack.enter_context(closing(server))
 
-        make().line().ask("DROP SCHEMA IF EXISTS oxios CASCADE")
+        make().session().ask("DROP SCHEMA IF EXISTS oxios CASCADE")
         yield make
 
 

@@ -19,30 +19,30 @@ from oxios_server.core.store import Exhausted, Link
 
 @pytest.fixture
 def store(connect):
-    schema.migrate(connect().line())
+    schema.migrate(connect().session())
     return PostgresStore(connect())
 
 
 def test_nodes_that_start_together_migrate_once(connect):
-    lines = [connect().line() for _ in range(6)]
+    sessions = [connect().session() for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(schema.migrate, lines))
-    assert lines[0].ask("SELECT number FROM version") == [(len(schema.MIGRATIONS),)]
-    assert len(lines[0].ask("SELECT id FROM deployment")) == 1
+        list(pool.map(schema.migrate, sessions))
+    assert sessions[0].ask("SELECT number FROM version") == [(len(schema.MIGRATIONS),)]
+    assert len(sessions[0].ask("SELECT id FROM deployment")) == 1
 
 
 def test_an_older_schema_is_migrated_whole_or_not_at_all(connect, store, monkeypatch):
-    known, line = list(schema.MIGRATIONS), connect().line()
+    known, session = list(schema.MIGRATIONS), connect().session()
     store.revoke("link", "{}")
     monkeypatch.setattr(schema, "MIGRATIONS", [*known, "DELETE FROM revocations", "nonsense"])
     with pytest.raises(oxios.Unavailable):
-        schema.migrate(line)
+        schema.migrate(session)
     monkeypatch.setattr(schema, "MIGRATIONS", [*known, "CREATE TABLE later ()"])
-    schema.migrate(line)
+    schema.migrate(session)
     assert store.revoked_among(["link"]) == {"link"}
     monkeypatch.setattr(schema, "MIGRATIONS", known)
     with pytest.raises(oxios.Unavailable, match="upgrade oxios"):
-        schema.migrate(line)
+        schema.migrate(session)
 
 
 def test_a_connection_that_was_closed_while_idle_fails_no_call(postgres, url, store):
@@ -57,12 +57,12 @@ def test_a_writer_that_goes_silent_gives_up_and_holds_nobody_back(postgres, url,
         Relay(postgres) as relay,
         closing(Server(lambda: {"conninfo": relay.url(url)}, 1)) as server,
     ):
-        line = server.line()
-        with pytest.raises(oxios.Unavailable), line.writing(schema.STORE_LOCK):
-            line.execute("INSERT INTO revocations VALUES ('half', 0)")
-            line._patience = 0.1
+        session = server.session()
+        with pytest.raises(oxios.Unavailable), session.writing(schema.STORE_LOCK):
+            session.execute("INSERT INTO revocations VALUES ('half', 0)")
+            session._patience = 0.1
             relay.open.clear()
-        assert line.overdue
+        assert session.overdue
         store.revoke("whole", "{}")
     assert store.revoked_among(["half", "whole"]) == {"whole"}
 
@@ -83,7 +83,7 @@ def test_a_slot_that_could_not_be_freed_is_freed_later(connect, store):
 def test_work_runs_on_credit_only_so_long_and_pays_for_it(connect, store, monkeypatch):
     held = (Link("a", "", "", {"cpu_seconds": 10}),)
     lease = account.Account(store, None, Caller(held, Grant()), "").lease("cpu_seconds", 1)
-    with connect().line().writing(schema.STORE_LOCK):
+    with connect().session().writing(schema.STORE_LOCK):
         assert lease.covers(2) and lease.covers(3)
         monkeypatch.setattr(account, "_ON_CREDIT_SECONDS", 0)
         with pytest.raises(oxios.Unavailable, match="budget"):

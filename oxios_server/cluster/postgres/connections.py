@@ -1,7 +1,7 @@
 """Connections that never wait for ever.
 
 A network that drops packets gives no error, so a watchdog shuts the socket of a statement that is
-overdue. Each kind of work has a line of its own, so a long read holds up no admission.
+overdue. Each kind of work has a session of its own, so a long read holds up no admission.
 """
 
 from __future__ import annotations
@@ -55,23 +55,23 @@ class Server:
     def __init__(self, parameters: Callable[[], Mapping[str, Any]], silence: float) -> None:
         self._parameters = parameters
         self._silence = silence
-        self._lines: list[Line] = []
+        self._sessions: list[Session] = []
         self._closed = threading.Event()
         self.suspended = False
         threading.Thread(target=self._watch, name="oxios-database", daemon=True).start()
 
-    def line(self, patience: float = 30, *, vital: bool = False, setup: str = "") -> Line:
+    def session(self, patience: float = 30, *, vital: bool = False, setup: str = "") -> Session:
         """It connects at its first use. A `vital` one works while the rest are suspended."""
-        line = Line(self, patience, vital, setup)
-        self._lines.append(line)
-        return line
+        session = Session(self, patience, vital, setup)
+        self._sessions.append(session)
+        return session
 
     def suspend(self) -> None:
         """Fails what is in progress, and all that follows until `resume`."""
         self.suspended = True
-        for line in self._lines:
-            if not line.vital:
-                line.cut()
+        for session in self._sessions:
+            if not session.vital:
+                session.cut()
 
     def resume(self) -> None:
         self.suspended = self._closed.is_set()
@@ -79,8 +79,8 @@ class Server:
     def close(self) -> None:
         self._closed.set()
         self.suspended = True
-        for line in self._lines:
-            line.close()
+        for session in self._sessions:
+            session.close()
 
     def _connect(self) -> psycopg.Connection[Any]:
         wait = max(2, min(10, math.ceil(self._silence)))
@@ -92,13 +92,13 @@ class Server:
 
     def _watch(self) -> None:
         while not self._closed.wait(_WATCH_SECONDS):
-            for line in self._lines:
-                if time.monotonic() > line.due:
-                    line.overdue = True
-                    line.cut()
+            for session in self._sessions:
+                if time.monotonic() > session.due:
+                    session.overdue = True
+                    session.cut()
 
 
-class Line:
+class Session:
     """One connection, for one thread at a time. Run statements within `held`."""
 
     def __init__(self, server: Server, patience: float, vital: bool, setup: str) -> None:
@@ -114,7 +114,7 @@ class Line:
         self._socket: socket.socket | None = None
 
     @contextmanager
-    def held(self) -> Iterator[Line]:
+    def held(self) -> Iterator[Session]:
         """Raises Unusable."""
         if not self._lock.acquire(timeout=self._patience):
             raise Unusable("it is too busy")
@@ -129,14 +129,14 @@ class Line:
             self._lock.release()
 
     @contextmanager
-    def writing(self, lock: int, *, sync: bool = False) -> Iterator[Line]:
+    def writing(self, lock: int, *, sync: bool = False) -> Iterator[Session]:
         """A transaction that waits for every other with the same `lock`, on any node."""
         with self.held(), self.transaction(lock, sync=sync):
             yield self
 
     @contextmanager
     def transaction(self, lock: int, *, sync: bool = False) -> Iterator[None]:
-        """The same, on a line that is held already."""
+        """The same, on a session that is held already."""
         durable = _DURABLE if sync else ""
         try:
             self.execute(

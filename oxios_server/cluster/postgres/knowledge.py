@@ -27,7 +27,7 @@ def _listed(words: Sequence[str]) -> str:
 
 class PostgresKnowledge(SqlDatabase):
     def __init__(self, server: Server) -> None:
-        self._reader, self._writer = server.line(), server.line()
+        self._reader, self._writer = server.session(), server.session()
 
     def reading(self) -> AbstractContextManager[Connection]:
         return self._reader.held()

@@ -6,7 +6,7 @@ Released entries never change: add a new one.
 from __future__ import annotations
 
 from oxios.errors import Unavailable
-from oxios_server.cluster.postgres.connections import Line
+from oxios_server.cluster.postgres.connections import Session
 from oxios_server.core.store.migrations import check_known
 
 # Advisory locks. The high bytes spell "oxios".
@@ -119,16 +119,16 @@ CREATE INDEX ON audit_blocks (latest, block);
 MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES, _PAGING]
 
 
-def deployment(db: Line) -> str:
+def deployment(db: Session) -> str:
     """The id that the schema was given when it was made. Raises if it is now a newer one."""
     [(id, version)] = db.execute("SELECT id, number FROM deployment, version")
     check_known(version, len(MIGRATIONS), "the database")
     return str(id)
 
 
-def migrate(line: Line) -> None:
+def migrate(session: Session) -> None:
     """Whole or not at all. Of nodes that start together one does it, and the rest find it done."""
-    with line.writing(STORE_LOCK, sync=True) as db:
+    with session.writing(STORE_LOCK, sync=True) as db:
         [(encoding, has_schema, has_version)] = db.execute(
             """SELECT current_setting('server_encoding'),
             EXISTS (SELECT FROM pg_namespace WHERE nspname = 'oxios'),

@@ -9,22 +9,22 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from oxios.errors import Unavailable
-from oxios_server.cluster.postgres.connections import Line, Rows, Server
+from oxios_server.cluster.postgres.connections import Rows, Server, Session
 from oxios_server.cluster.postgres.schema import STORE_LOCK
 from oxios_server.core.store import Link, allowances
 from oxios_server.core.store.sql import SqlStore
 
 
 class _Current(threading.local):
-    """The line that this thread holds."""
+    """The session that this thread holds."""
 
-    line: Line
+    session: Session
 
     def execute(self, query: str, values: Any = (), /) -> Rows:
-        return self.line.execute(query, values)
+        return self.session.execute(query, values)
 
     def executemany(self, query: str, rows: Iterable[Any], /) -> None:
-        self.line.executemany(query, rows)
+        self.session.executemany(query, rows)
 
 
 class PostgresStore(SqlStore):
@@ -44,15 +44,15 @@ class PostgresStore(SqlStore):
         self._db = _Current()
         self._on_revoked = on_revoked
         self._sync = sync
-        self._writer, self._reader = server.line(), server.line()
+        self._writer, self._reader = server.session(), server.session()
         # For what stops work, which must not queue behind a long read.
-        self._glance = server.line()
+        self._glance = server.session()
         # Runs that have ended, and whose slots may still be taken.
         self._owed: set[str] = set()
 
     @contextmanager
-    def _using(self, held: AbstractContextManager[Line]) -> Iterator[None]:
-        with held as self._db.line:
+    def _using(self, held: AbstractContextManager[Session]) -> Iterator[None]:
+        with held as self._db.session:
             yield
 
     def _reading(self) -> AbstractContextManager[None]:
@@ -96,5 +96,5 @@ class PostgresStore(SqlStore):
             self._owed -= owed
 
     def close(self) -> None:
-        for line in (self._writer, self._reader, self._glance):
-            line.close()
+        for session in (self._writer, self._reader, self._glance):
+            session.close()

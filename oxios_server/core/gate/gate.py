@@ -23,7 +23,7 @@ from oxios_server.core.account import Account
 from oxios_server.core.call import Call, CallTool
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
-from oxios_server.core.gate import fields
+from oxios_server.core.gate import table
 from oxios_server.core.gate.record import Record, Recorder, Watcher
 from oxios_server.core.gate.refusals import denied, translate
 from oxios_server.core.gate.table import Entry
@@ -58,10 +58,10 @@ class Client:
 
 class Gate:
     def __init__(
-        self, core: Core, table: Mapping[str, Entry], watchers: Sequence[Watcher] = ()
+        self, core: Core, entries: Mapping[str, Entry], watchers: Sequence[Watcher] = ()
     ) -> None:
         self._core = core
-        self._table = table
+        self._entries = entries
         self._aliases = aliases.Aliases(core)
         self._recorder = Recorder(core.store, watchers)
         self.calls = Quota("calls in progress", per_tree=CALLS_PER_TREE, in_all=768)
@@ -135,9 +135,9 @@ class Gate:
         try:
             self._check_right(entry.rpc, call)
             first = _parse(entry.rpc, data if isinstance(data, bytes) else next(data, b""))
-            given = fields.values(entry.fields, first)
-            record.facts["request"] = fields.summary(given)
-            fields.check(entry.rpc, given, call)
+            given = table.values(entry.fields, first)
+            record.facts["request"] = table.summary(given)
+            table.check(entry.rpc, given, call)
         except Exception:
             # A revoked token learns that, and nothing about the rest.
             call.account.check_live()
@@ -188,7 +188,10 @@ class Gate:
         narrowed = cache(lambda: caller.under(link))
 
         def call(rpc: Rpc, request: Message, bind: Callable[[Work], None]) -> Message:
-            entry, guest = self._table[rpc.path], Client(narrowed(), bind, traceparent=traceparent)
+            entry, guest = (
+                self._entries[rpc.path],
+                Client(narrowed(), bind, traceparent=traceparent),
+            )
             with self.enter(entry, guest, request.SerializeToString()) as arguments:
                 reply: Message = entry.handler(*arguments)
                 return reply
@@ -216,6 +219,6 @@ def _rest(entry: Entry, data: Iterator[bytes]) -> Iterator[Message]:
     naming = [field for field in entry.fields if field.resource]
     for item in data:
         message = _parse(entry.rpc, item)
-        if fields.summary(fields.values(naming, message)):
+        if table.summary(table.values(naming, message)):
             raise InvalidRequest("only a stream's first message may name a resource")
         yield message

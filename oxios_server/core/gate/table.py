@@ -1,16 +1,29 @@
-"""The gate's table: each rpc's declaration beside its handler. A gap in either stops start-up."""
+"""What each rpc declares, beside its handler. A gap in either stops start-up.
+
+The fields that a proto marks are checked against the grant, and summed up for the audit log.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oxios._shared.catalog import Rpc
-from oxios.v1 import options_pb2 as options
-from oxios_server.core.account import Urgency
-from oxios_server.core.gate.fields import Marked, marked
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
 
+from oxios._shared.catalog import Rpc, option
+from oxios._shared.token import redact
+from oxios.errors import InvalidRequest
+from oxios.v1 import options_pb2 as options
+from oxios_policies import decide
+from oxios_server.core.account import Urgency
+from oxios_server.core.call import Call
+from oxios_server.core.gate.refusals import denied
+
+_CHECKED = (options.RESOURCE_PATH, options.RESOURCE_EXEC, options.RESOURCE_SHELL, *decide.NAMED)
+_MAX_TEXT, _MAX_ITEMS = 1024, 64
 Handler = Callable[..., Any]
 # What goes on working when the disk is full. None of them starts anything.
 URGENT = {
@@ -50,3 +63,90 @@ def build(rpcs: Iterable[Rpc], handlers: Mapping[str, Handler]) -> dict[str, Ent
         )
         for rpc in by_name.values()
     }
+
+
+@dataclass(frozen=True)
+class Marked:
+    # The field's name, after those of the messages that it is in.
+    route: tuple[str, ...]
+    resource: options.Resource.ValueType
+    audited: bool
+    required: bool
+
+
+Given = list[tuple[Marked, Any]]
+
+
+def marked(message: Descriptor, route: tuple[str, ...] = ()) -> Iterator[Marked]:
+    for field in message.fields:
+        here = (*route, field.name)
+        resource = option(field, options.resource)
+        audited, required = option(field, options.audit), option(field, options.required)
+        if resource and resource not in _CHECKED:
+            raise ValueError(f"the gate cannot check the resource of {field.full_name}")
+        if resource or audited or required:
+            yield Marked(here, resource, bool(audited or resource), required)
+        inner = field.message_type
+        if inner and inner.file.package == message.file.package:
+            found = list(marked(inner, here))
+            if found and field.is_repeated:
+                raise ValueError(f"the gate cannot check fields inside the list {field.full_name}")
+            yield from found
+
+
+def values(fields: Sequence[Marked], request: Message) -> Given:
+    """Each field with its value, which is None if it is not set."""
+    given = []
+    for field in fields:
+        value: Any = request
+        for name in field.route:
+            holder, value = value, getattr(value, name)
+            if not (holder.HasField(name) if isinstance(value, Message) else value):
+                value = None
+                break
+        given.append((field, value))
+    return given
+
+
+def summary(given: Given) -> dict[str, object]:
+    return {f.route[-1]: _short(value) for f, value in given if f.audited and value is not None}
+
+
+def _short(value: Any) -> object:
+    if isinstance(value, str):
+        return redact(value[:_MAX_TEXT]) + ("..." if len(value) > _MAX_TEXT else "")
+    if isinstance(value, Message):
+        try:
+            value = json_format.MessageToDict(value)
+            # Variables are never recorded, and a first link can carry some.
+            value.pop("origin", None)
+        except (ValueError, json_format.Error):
+            raise InvalidRequest("the request holds a value that JSON lacks, such as NaN") from None
+        return _short(value)
+    if isinstance(value, dict):
+        return {key[:_MAX_TEXT]: _short(value[key]) for key in list(value)[:_MAX_ITEMS]}
+    if value is None or isinstance(value, (int, float)):
+        return value
+    return [*map(_short, value[:_MAX_ITEMS]), *(["..."] if len(value) > _MAX_ITEMS else [])]
+
+
+def check(rpc: Rpc, given: Given, call: Call) -> None:
+    for field, value in given:
+        if value is None and field.required:
+            raise InvalidRequest(f"{rpc.name} needs {'.'.join(field.route)}")
+        if value is not None and field.resource and (refusal := _decide(rpc, field, call, value)):
+            raise denied(refusal)
+
+
+def _decide(rpc: Rpc, field: Marked, call: Call, value: Any) -> decide.Refusal | None:
+    if field.resource == options.RESOURCE_EXEC:
+        return decide.command(call.grant, value)
+    if field.resource == options.RESOURCE_SHELL:
+        return decide.shell(call.grant)
+    for name in [value] if isinstance(value, str) else value:
+        if field.resource == options.RESOURCE_PATH:
+            # This keeps a refusal ahead of any effect. The handler's open then refuses any link.
+            call.files.vet(name, write=options.RIGHT_WRITE in rpc.rights)
+        elif refusal := decide.named(call.grant, decide.NAMED[field.resource], name):
+            return refusal
+    return None
