@@ -9,7 +9,7 @@ from oxios import InvalidRequest
 from oxios._shared.terms import restriction
 from oxios_policies import policy
 from oxios_policies.schema import PolicyFile
-from oxios_server.domains.programs import reading
+from oxios_server.domains.programs import parsing, reading
 
 SEEDS = [
     b'[program]\nname="p"\ndescription="d"\n[tools.t]\ncommand=["wc","{program}"]\nenv={A="b"}\n'
@@ -43,7 +43,8 @@ def check(data):
     for file in (_program / "program.toml", _skill / "SKILL.md"):
         file.write_bytes(data)
         with suppress(InvalidRequest):
-            reading.read(file.parent).link.SerializeToString()
+            source = reading.source(file.parent)
+            reading.manifest_of(source, parsing.parsed(source)).link.SerializeToString()
     load, policy.load = policy.load, _stays_here
     try:
         loaded = load("program.toml", _program)

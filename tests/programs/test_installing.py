@@ -11,7 +11,7 @@ import pytest
 
 import oxios
 from mocks.web import WebMock
-from oxios_server.domains.programs import unpack
+from oxios_server.domains.programs import tree, unpack
 from programs.kit import ECHO, SHELL, names, sh, write_program
 
 
@@ -148,13 +148,13 @@ def test_an_archive_cannot_write_outside_its_folder(admin, sources, workspace, s
     ids=["file", "skipped", "hard links", "entries", "header"],
 )
 def test_an_archive_cannot_expand_without_bound(tmp_path, monkeypatch, members, said):
-    monkeypatch.setattr(unpack, "MAX_BYTES", 2 << 20)
-    monkeypatch.setattr(unpack, "MAX_ENTRIES", 50)
+    monkeypatch.setattr(tree, "MAX_BYTES", 2 << 20)
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 50)
 
     def unpacked(name, *members):
         (tmp_path / name).mkdir()
         with tar(tmp_path / "a.tgz", *members).open("rb") as archive:
-            unpack.copy_archive("a.tgz", archive, unpack.Copy(tmp_path / name, lambda: None))
+            unpack.copy_archive("a.tgz", archive, tree.Copy(tmp_path / name, lambda: None))
 
     unpacked("small", ("zeros", tarfile.REGTYPE, bytes(3 << 19)))
     with pytest.raises(oxios.InvalidRequest, match=said):
@@ -169,7 +169,7 @@ def header(name="x", form=tarfile.PAX_FORMAT, **fields):
 
 
 def expand(folder, data, check=lambda: None):
-    unpack.copy_archive("a", io.BytesIO(data), unpack.Copy(folder, check))
+    unpack.copy_archive("a", io.BytesIO(data), tree.Copy(folder, check))
 
 
 def test_an_archives_headers_are_bounded_whatever_it_claims(tmp_path, monkeypatch):
@@ -205,7 +205,7 @@ def test_unpacking_can_be_stopped_while_it_yields_nothing(tmp_path):
         expand(tmp_path, gzip.compress(b"") + bytes(1000), stopped)
     (tmp_path / "link").symlink_to("a")
     with pytest.raises(oxios.Conflict):
-        unpack.check_links(tmp_path, stopped)
+        tree.check_links(tmp_path, stopped)
 
 
 def test_an_upgrade_to_the_same_files_leaves_them_in_place(install, admin, server):

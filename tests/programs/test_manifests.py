@@ -1,7 +1,7 @@
 import pytest
 
 import oxios
-from oxios_server.domains.programs import reading
+from oxios_server.domains.programs import parsing, reading
 from programs.kit import ECHO, write_program
 
 SKILL = """---
@@ -22,6 +22,12 @@ SAVED = {
 }
 
 
+def read(folder):
+    """The helper's half and the kernel's, in this process."""
+    source = reading.source(folder)
+    return reading.manifest_of(source, parsing.parsed(source))
+
+
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_files_as_people_save_them_give_the_same_program(tmp_path, save):
     write_program(tmp_path, ECHO + 'description = """eins\nzwei"""\n', about="Zählt Wörter.")
@@ -29,9 +35,9 @@ def test_files_as_people_save_them_give_the_same_program(tmp_path, save):
         if file.name == "SKILL.md":
             (tmp_path / "program.toml").unlink()
             file.write_text(SKILL)
-        clean = reading.read(tmp_path)
+        clean = read(tmp_path)
         file.write_bytes(save(file.read_text()))
-        assert reading.read(tmp_path) == clean
+        assert read(tmp_path) == clean
     assert vars(clean.program) == {
         "name": "pdf-notes",
         "description": "Fasst PDF-Dateien zusammen: 日本語も。",
@@ -80,7 +86,7 @@ def test_files_as_people_save_them_give_the_same_program(tmp_path, save):
 )
 def test_a_mistake_in_a_manifest_is_named(tmp_path, body, said):
     with pytest.raises(oxios.InvalidRequest, match=f"^program.toml: .*{said}") as raised:
-        reading.read(write_program(tmp_path, body))
+        read(write_program(tmp_path, body))
     assert "\n" not in str(raised.value)
 
 
@@ -99,7 +105,7 @@ def test_a_mistake_in_a_manifest_is_named(tmp_path, body, said):
 def test_a_mistake_in_a_skill_is_named(tmp_path, text, said):
     (tmp_path / "SKILL.md").write_bytes(text)
     with pytest.raises(oxios.InvalidRequest, match=f"^SKILL.md: .*{said}"):
-        reading.read(tmp_path)
+        read(tmp_path)
 
 
 def test_the_two_files_may_be_named_in_any_case(admin, sources):

@@ -17,7 +17,8 @@ from oxios._shared.catalog import catalog
 from oxios.v1.programs_pb2 import StreamProgramRequest
 from oxios_sandbox import frames
 from oxios_server.core.reserved import Reserved
-from oxios_server.domains.programs import bundled, host
+from oxios_server.domains.programs import host
+from oxios_server.domains.programs.bundled import cpython
 from programs.kit import SHELL, sh, write_program
 
 # Whichever test comes first waits for the build.
@@ -62,11 +63,11 @@ def test_the_builder_is_never_taken_from_where_a_guest_could_write(workspace, mo
     (workspace / "componentize_py").mkdir()
     (workspace / "componentize_py/__init__.py").touch()
     reserved = Reserved.for_kernel([])
-    installed = bundled.programs(reserved)["python"]
+    installed = cpython.program(reserved)
     monkeypatch.setattr(sys, "path", [str(workspace), *sys.path])
-    assert installed.recipe.key == bundled.programs(reserved)["python"].recipe.key
+    assert installed.recipe.key == cpython.program(reserved).recipe.key
     monkeypatch.setattr(sys, "path", [str(workspace)])
-    assert bundled.programs(reserved)["python"].recipe is None
+    assert cpython.program(reserved).recipe is None
 
 
 def test_it_runs_code_scripts_modules_and_standard_input(kernel, workspace):

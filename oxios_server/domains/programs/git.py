@@ -13,7 +13,7 @@ from oxios.v1.exec_pb2 import RunRequest
 from oxios_policies import decide
 from oxios_policies.helper import helper_grant
 from oxios_sandbox.process import STDOUT
-from oxios_server.domains.programs.unpack import MAX_BYTES
+from oxios_server.domains.programs.tree import MAX_BYTES
 from oxios_server.runtime.command import command_for
 from oxios_server.runtime.runner import Runner
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from oxios._shared.narrowing import amounts
 from oxios._shared.scopes import KINDS, PATHS, normal_path
@@ -17,18 +17,22 @@ from oxios.errors import Conflict, InvalidRequest
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.grant_pb2 import Restriction
 from oxios_sandbox.files.walk import is_folder
+from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.paths import Files, open_regular
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
-from oxios_server.domains.programs import git, reading, unpack
+from oxios_server.domains.programs import git, reading, tree
 from oxios_server.domains.programs.describe import describe
 from oxios_server.domains.programs.digest import digest_of, entries
 from oxios_server.domains.programs.library import Library
 from oxios_server.domains.programs.program import Program
 from oxios_server.domains.programs.programs import check_holds, held_records, record_of
 from oxios_server.domains.programs.store import Installed
+from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.runner import Runner
+
+_UNPACK_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,18 @@ class Installer:
     _library: Library
     _account: Account
     _runner: Runner
+    _helpers: Helpers
     _files: Files
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.part(Library), call.account, call.get(Runner), call.files)
+        return cls(
+            core.part(Library), call.account, call.get(Runner), call.get(Helpers), call.files
+        )
 
     def inventory(self) -> list[pb.InstalledProgram]:
-        return list(map(self._entry, held_records(self._library, self._runner.grant).values()))
+        records = held_records(self._library, self._runner.grant).values()
+        return [_entry(*each) for each in self._library.load_all(records, self._helpers).items()]
 
     def install(self, source: pb.ProgramSource, digest: str) -> pb.InstalledProgram:
         with self._fetched(source, digest) as (program, record):
@@ -56,7 +64,7 @@ class Installer:
                         remedy=f"to replace it, run: oxios program upgrade {record.name} SOURCE",
                     )
                 self._keep(program, record, records, "program.install")
-        return self._entry(record)
+        return _entry(record, program)
 
     def upgrade(self, request: pb.UpgradeProgramRequest) -> pb.UpgradeProgramResponse:
         old = record_of(self._library, self._runner.grant, request.name)
@@ -69,13 +77,15 @@ class Installer:
             if record.name != old.name:
                 raise InvalidRequest(f"that is the program {record.name}, not {old.name}")
             if not request.accept_capabilities:
-                _check_no_wider(self._library.load(old), program)
+                _check_no_wider(self._library.load(old, self._helpers), program)
             record = replace(record, enabled=old.enabled)
             with self._library.store.changing() as records:
                 if records.get(old.name) != old:
                     raise Conflict(f"someone else changed {old.name} meanwhile")
                 self._keep(program, record, records, "program.upgrade")
-        return pb.UpgradeProgramResponse(installed=self._entry(record), previous_digest=old.digest)
+        return pb.UpgradeProgramResponse(
+            installed=_entry(record, program), previous_digest=old.digest
+        )
 
     def set_enabled(self, name: str, enabled: bool) -> None:
         with self._library.store.changing() as records:
@@ -99,7 +109,7 @@ class Installer:
     ) -> None:
         others = [other for other in records.values() if other.name != record.name]
         ours = {server.name for server in program.manifest.mcp}
-        for other in self._library.usable(others if ours else []):
+        for other in self._library.usable(others if ours else [], self._helpers):
             for name in ours.intersection(server.name for server in other.manifest.mcp):
                 raise Conflict(f"another program already has an MCP server named {name}")
         self._runner.work.check()
@@ -111,6 +121,7 @@ class Installer:
         if not self._library.intact(record.digest):
             self._library.store.keep(program.folder, record.digest)
         records[record.name] = record
+        self._library.remember(record, program.manifest)
 
     @contextmanager
     def _fetched(
@@ -122,9 +133,12 @@ class Installer:
         with self._library.store.staging() as staging:
             (root := staging / "files").mkdir()
             location, inner = self._copy(source, root)
+            tree.settle(root, self._runner.work.check)
             folder = _program_folder(root, inner)
-            unpack.check_links(folder, self._runner.work.check)
-            program = Program(reading.read(folder), folder, digest_of(folder))
+            tree.check_links(folder, self._runner.work.check)
+            file = reading.source(folder)
+            manifest = reading.manifest_of(file, *reading.parse(self._helpers, [file]))
+            program = Program(manifest, folder, digest_of(folder))
             if digest not in ("", program.digest):
                 raise Conflict(f"the files have the digest {program.digest}, not {digest[:64]}")
             _sync(folder)
@@ -133,34 +147,40 @@ class Installer:
 
     def _copy(self, source: pb.ProgramSource, root: Path) -> tuple[str, str]:
         """Returns the source's full name, and the subfolder that is still to be entered."""
-        copy = unpack.Copy(root, self._runner.work.check)
         location, inner = source.location, source.subfolder
         if git.is_url(location):
             with tempfile.TemporaryFile(dir=root.parent) as archive:
                 git.fetch(self._runner, location, source.ref, archive)
-                unpack.copy_archive(location, archive, copy)
+                archive.flush()
+                self._unpack(location, archive, root)
         elif source.ref:
             raise InvalidRequest("a ref needs a git URL; for a local repository, use file:///PATH")
         elif is_folder(location := self._files.resolve(location)):
             real, inner = self._files.resolve(os.path.join(location, inner)), ""
-            unpack.copy_folder(self._files, real, copy)
+            copy = tree.Copy(root, self._runner.work.check)
+            tree.copy_folder(self._files, real, copy)
+            copy.finish()
         else:
             with open_regular(location) as file:
-                unpack.copy_archive(location, file, copy)
-        copy.finish()
+                self._unpack(location, file, root)
         return location, inner
 
-    def _entry(self, record: Installed) -> pb.InstalledProgram:
-        entry = pb.InstalledProgram(enabled=record.enabled, source=_source(record))
-        try:
-            program = self._library.load(record)
-        except Conflict as error:
-            damaged = pb.Program(name=record.name, digest=record.digest, problems=[error.message])
-            entry.program.CopyFrom(damaged)
-        else:
-            entry.program.CopyFrom(describe(program, None))
-            entry.capabilities.CopyFrom(program.manifest.link)
-        return entry
+    def _unpack(self, name: str, archive: IO[bytes], root: Path) -> None:
+        """The helper has ended by the time that this returns."""
+        spec = HelperSpec("unpacking", f"{__package__}.unpack", write=(str(root),))
+        request = {"name": name, "folder": str(root)}
+        self._helpers.ask(spec, "unpack", request, seconds=_UNPACK_SECONDS, fds=[archive.fileno()])
+
+
+def _entry(record: Installed, program: Program | Conflict) -> pb.InstalledProgram:
+    entry = pb.InstalledProgram(enabled=record.enabled, source=_source(record))
+    if isinstance(program, Conflict):
+        damaged = pb.Program(name=record.name, digest=record.digest, problems=[program.message])
+        entry.program.CopyFrom(damaged)
+    else:
+        entry.program.CopyFrom(describe(program, None))
+        entry.capabilities.CopyFrom(program.manifest.link)
+    return entry
 
 
 def _source(record: Installed) -> pb.ProgramSource:
@@ -233,5 +253,5 @@ def _scopes(link: Restriction, name: str) -> dict[str, str] | None:
         return {scope: scope for scope in held} if link.HasField(name) else None  # type: ignore[arg-type]
     paths = [*link.paths.write, *(link.paths.read if name == "read" else ())]
     # No real path is this one, so a relative path is covered only by another, or by the root.
-    workspace = "/\n" * unpack.MAX_DEPTH
+    workspace = "/\n" * tree.MAX_DEPTH
     return {normal_path(p, workspace, {}): p for p in paths} if link.HasField("paths") else None

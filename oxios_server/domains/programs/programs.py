@@ -32,6 +32,7 @@ from oxios_server.domains.programs.program import Program
 from oxios_server.domains.programs.reading import own_file
 from oxios_server.domains.programs.store import Installed
 from oxios_server.runtime.command import DEFAULT_TIMEOUT, as_job, command_for
+from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.metered import Extras
 from oxios_server.runtime.run import Run
 from oxios_server.runtime.runner import Runner
@@ -84,19 +85,22 @@ class Programs:
     _library: Library
     _account: Account
     _runner: Runner
+    _helpers: Helpers
     _for_guest: Callable[[Restriction], CallTool]
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.part(Library), call.account, call.get(Runner), call.for_guest)
+        return cls(
+            core.part(Library), call.account, call.get(Runner), call.get(Helpers), call.for_guest
+        )
 
     def available(self) -> list[Program]:
         records = held_records(self._library, self._runner.grant).values()
-        return list(self._library.usable([record for record in records if record.enabled]))
+        return self._library.usable((each for each in records if each.enabled), self._helpers)
 
     def get(self, name: str) -> Program:
         """Also a disabled one, so that it can be read before it is enabled."""
-        return self._library.load(record_of(self._library, self._runner.grant, name))
+        return self._library.load(record_of(self._library, self._runner.grant, name), self._helpers)
 
     def search(self, query: str, limit: int) -> list[Program]:
         """Only the caller's own programs are indexed, so a ranking tells nothing of the others."""
@@ -121,7 +125,7 @@ class Programs:
                 link=program.manifest.link,
                 extras=_extras(program),
             )
-            for program in self._library.usable(records)
+            for program in self._library.usable(records, self._helpers)
             for server in program.manifest.mcp
         ]
 
@@ -140,7 +144,7 @@ class Programs:
                 f"the program {record.name} is disabled",
                 remedy=f"run: oxios program enable {record.name}",
             )
-        with self._library.holding(record) as program:
+        with self._library.holding(record, self._helpers) as program:
             if request.digest not in ("", program.digest):
                 raise Conflict(f"the program {program.name} now has the digest {program.digest}")
             runner = replace(self._runner, grant=narrowed(grant, program), tell=tell)

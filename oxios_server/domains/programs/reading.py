@@ -1,11 +1,14 @@
-"""Reads a program's folder into a manifest. Every mistake is named with its file and key."""
+"""Reads a program's folder into a manifest. Every mistake is named with its file and key.
+
+A helper parses the file, and all that it gives back is checked here.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache
@@ -16,10 +19,13 @@ from oxios._shared.scopes import one_of
 from oxios._shared.terms import tool_name
 from oxios.errors import InvalidRequest
 from oxios_policies.grant import check_link
-from oxios_policies.policy import decode_text, read_toml
+from oxios_policies.policy import decode_text
+from oxios_sandbox.helper import HelperSpec
+from oxios_sandbox.wire import Message
 from oxios_server.domains.programs import arguments, skill
 from oxios_server.domains.programs import manifest as shape
 from oxios_server.domains.programs.manifest import Argument, Manifest, McpServer, Tool
+from oxios_server.runtime.helpers import Helpers
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -30,6 +36,7 @@ MAX_TEXT_BYTES = 1 << 20
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MAX_DESCRIPTION = 4096
 _MAX_LISTED = 256
+_PARSE_SECONDS = 60
 # Each table by the key that leads to it, for the nearest name to a misspelled one.
 _TABLES: dict[str, Any] = {
     "program": shape.About,
@@ -78,17 +85,31 @@ def instructions(folder: Path) -> str:
     return read_text(folder, name)
 
 
-def read(folder: Path) -> Manifest:
-    text = instructions(folder)
-    if not (name := spelled(folder, MANIFEST)):
-        with _at(INSTRUCTIONS):
-            return _checked(skill.manifest_of(text, folder), folder)
-    try:
-        data = read_toml(folder / name)
-    except InvalidRequest as error:
-        raise InvalidRequest(error.message.removeprefix(f"{folder}/")) from None
-    with _at(MANIFEST):
-        return _checked(_shaped(data), folder)
+def source(folder: Path) -> Path:
+    """The file that stands for the program's manifest."""
+    instructions(folder)
+    return folder / (spelled(folder, MANIFEST) or spelled(folder, INSTRUCTIONS) or "")
+
+
+def parse(helpers: Helpers, sources: Sequence[Path]) -> list[Message]:
+    """What a helper makes of each. One process serves them all."""
+    if not sources:
+        return []
+    paths = tuple(map(str, sources))
+    spec = HelperSpec("reading manifests", f"{__package__}.parsing", read=paths)
+    with helpers.call(spec, "parse", {"paths": paths}) as channel, channel.deadline(_PARSE_SECONDS):
+        return [channel.receive() or {} for _ in paths]
+
+
+def manifest_of(source: Path, parsed: Message) -> Manifest:
+    is_skill = source.name.lower() != MANIFEST
+    with _at(INSTRUCTIONS if is_skill else MANIFEST):
+        if not isinstance(text := parsed.get("json"), str):
+            raise ValueError(str(parsed.get("mistake"))[:4000].encode(errors="replace").decode())
+        if not isinstance(data := json.loads(text), dict):
+            raise ValueError("it is not a table")
+        folder = source.parent
+        return _checked(skill.manifest_of(data, folder) if is_skill else _shaped(data), folder)
 
 
 @contextmanager
@@ -97,6 +118,8 @@ def _at(place: str) -> Iterator[None]:
         yield
     except (ValueError, InvalidRequest) as error:
         raise InvalidRequest(f"{place}: {error}") from None
+    except RecursionError:
+        raise InvalidRequest(f"{place}: it is nested too deeply") from None
 
 
 @cache
@@ -112,9 +135,7 @@ def _shaped(data: dict[str, Any]) -> Manifest:
     if data.get("format", 1) != 1:
         raise ValueError(f"this oxios reads format 1, not format {data['format']!r}")
     try:
-        return _adapter().validate_json(json.dumps(data, default=str))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        return _adapter().validate_json(json.dumps(data))
     except ValidationError as error:
         problems = error.errors()
     # A misspelled key also shows as a missing one, and explains more.

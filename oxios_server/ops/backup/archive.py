@@ -20,7 +20,7 @@ from pathlib import Path
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.core.home import sync_folder
 from oxios_server.domains.programs.digest import digest_of, entries
-from oxios_server.domains.programs.unpack import check_links
+from oxios_server.domains.programs.tree import check_links
 
 _VERSION = 1
 _MANIFEST = "oxios-backup.json"
