@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 PERIODS = ("day", "month", "year")
+MAX_RESULTS = 50
+# Of each part of a result but its address.
+MAX_CHARS = {"title": 300, "snippet": 1000, "published": 40}
 # A title, an address, a snippet and a date: decoded, but not yet checked, scrubbed or shortened.
 Found = tuple[object, object, object, object]
 
@@ -34,6 +38,14 @@ class Engine:
 
 class Failed(Exception):
     """A well-formed answer that says the search did not happen."""
+
+
+def is_address(url: object) -> bool:
+    return (
+        isinstance(url, str)
+        and bool(re.fullmatch(r"https?://\S{1,2048}", url))
+        and url.isprintable()
+    )
 
 
 def _searxng_parameters(query: Query) -> dict[str, str]:

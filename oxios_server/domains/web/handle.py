@@ -15,6 +15,7 @@ from oxios_server.core.secrets import Secrets
 from oxios_server.domains.web import fetch
 from oxios_server.domains.web.cache import Cache
 from oxios_server.domains.web.engines import Query
+from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.runner import Runner
 
 
@@ -24,14 +25,15 @@ class Web:
     _secrets: Secrets
     _cache: Cache
     _runner: Runner
+    _helpers: Helpers
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.home, core.secrets, core.part(Cache), call.get(Runner))
+        return cls(core.home, core.secrets, core.part(Cache), call.get(Runner), call.get(Helpers))
 
     def search(self, query: Query) -> tuple[str, list[pb.WebResult]]:
         """The new search's id, and all its results."""
-        # Here, so that a kernel that never searches loads neither pydantic nor an HTTP client.
+        # Here, so that a kernel that never searches does not load pydantic.
         from oxios_server.domains.web import config, search
 
         settings = config.load(self._home).search
@@ -45,7 +47,7 @@ class Web:
                 "oxios secret set BRAVE_API_KEY",
             )
         key = self._secrets.value(settings.secret) if settings.secret else ""
-        results = search.ask(settings, key, query, self._runner.work)
+        results = search.ask(settings, key, query, self._helpers)
         id = f"search-{os.urandom(6).hex()}"
         kept = pb.GetWebResultsResponse(results=results)
         self._cache.put(self._runner.work.caller, id, kept.SerializeToString())

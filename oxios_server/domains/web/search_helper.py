@@ -1,0 +1,97 @@
+"""What runs in the search engine's helper, and never in the kernel. search.py is the other end."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import httpx2
+
+from oxios.errors import DeadlineExceeded, Unavailable
+from oxios_sandbox.egress.scrub import Scrubber
+from oxios_sandbox.inside.helper import Caller
+from oxios_sandbox.wire import Message
+from oxios_server.domains import http
+from oxios_server.domains.web.engines import (
+    ENGINES,
+    MAX_CHARS,
+    MAX_RESULTS,
+    Failed,
+    Found,
+    Query,
+    is_address,
+)
+
+_MAX_ANSWER_BYTES = 4 << 20
+
+
+def search(asked: Message, caller: Caller) -> list[dict[str, str]]:
+    name = f"the search engine ({asked['engine']})"
+    scrubber = Scrubber.blanking([asked["key"]])
+    try:
+        body = http.run(_download(name, asked), caller)
+        found = ENGINES[asked["engine"]].results(json.loads(body))
+        return list(islice(_results(found, scrubber), MAX_RESULTS))
+    except TimeoutError:
+        raise DeadlineExceeded(f"{name} did not answer in {asked['seconds']:g} s") from None
+    except httpx2.ConnectError as error:
+        raise Unavailable(f"{name} cannot be reached: {error}") from None
+    except httpx2.HTTPError as error:
+        # Only the type: the message may quote what was sent or received.
+        raise Unavailable(f"{name} broke off its answer: {type(error).__name__}") from None
+    except Failed as error:
+        raise Unavailable(f"{name} failed: {_line(str(error), 400, scrubber)}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise Unavailable(f"{name} did not answer with search results") from None
+
+
+def _results(found: Iterable[Found], scrubber: Scrubber) -> Iterator[dict[str, str]]:
+    for title, url, snippet, published in found:
+        if is_address(url):
+            parts = {"title": title, "snippet": snippet, "published": published}
+            lines = {name: _line(text, MAX_CHARS[name], scrubber) for name, text in parts.items()}
+            yield {"url": scrubber.text(str(url)), **lines}
+
+
+def _line(text: object, most: int, scrubber: Scrubber) -> str:
+    """Scrubbed once nothing is left to decode, and before a cut could leave a part of the key."""
+    if not isinstance(text, str):
+        return ""
+    return scrubber.text(" ".join(scrubber.text(text).split()))[:most]
+
+
+async def _download(name: str, asked: Message) -> bytes:
+    engine, key = ENGINES[asked["engine"]], asked["key"]
+    url = (asked["url"] or engine.default_url).rstrip("/") + engine.path
+    parameters = engine.parameters(Query(**asked["query"]))
+    # What is compressed cannot be bounded by counting it as it arrives.
+    headers = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "oxios"}
+    headers |= engine.credentials(key) if key else {}
+    async with (
+        asyncio.timeout(asked["seconds"]),
+        http.client(url, timeout=None) as client,
+        client.stream("GET", url, params=parameters, headers=headers) as response,
+    ):
+        if (status := response.status_code) != 200:
+            limited = status == 429
+            raise Unavailable(
+                f"{name} answered HTTP {status}",
+                remedy="wait: its rate limit is reached"
+                if limited
+                else engine.remedies.get(status, ""),
+                retry_after=_wait(response.headers) if limited else 0,
+            )
+        body = bytearray()
+        async for chunk in response.aiter_raw():
+            body += chunk
+            if len(body) > _MAX_ANSWER_BYTES:
+                raise Failed(f"its answer is over {_MAX_ANSWER_BYTES >> 20} MiB")
+    return bytes(body)
+
+
+def _wait(headers: httpx2.Headers) -> int:
+    # Brave lists one figure for each of its windows, the shortest first.
+    text = headers.get("retry-after") or headers.get("x-ratelimit-reset", "").partition(",")[0]
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 8 else 1
