@@ -18,7 +18,7 @@ from oxios.errors import InvalidRequest
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.errors import SandboxError
 from oxios_server.config import Config, load
-from oxios_server.core.context import Core
+from oxios_server.core.context import Core, P
 from oxios_server.core.gate import table
 from oxios_server.core.gate.gate import THREADS, Gate
 from oxios_server.core.gate.record import Watcher
@@ -126,6 +126,10 @@ class Kernel:
         stack.callback(lambda: server.stop(_FLUSH_SECONDS if addresses else 0).wait())
         # First, so that each caller is told how its command ended.
         stack.callback(core.registry.close)
+
+    def part(self, kind: type[P]) -> P:
+        """For a command that started this kernel, and uses what no rpc offers."""
+        return self._core.part(kind)
 
     def tie(self, link: str) -> None:
         """For a token that was minted for this embedded kernel: the tree shows it closed after."""

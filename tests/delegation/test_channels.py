@@ -3,12 +3,15 @@ import hmac
 import json
 import queue
 import threading
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
 from harness import cli, eventually
 from mocks.web import WebMock
 from oxios import InvalidRequest, Unavailable
+from oxios_server.app import Kernel
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.channels import Channels, Notice, config, senders
@@ -31,10 +34,14 @@ def hook():
         yield mock
 
 
-def channels_of(home, **entries):
-    home = Home(str(home))
-    config.write(home, entries)
-    return Channels(home, Secrets(home))
+@pytest.fixture
+def channels_of(home):
+    def start(**entries):
+        config.write(own := Home(str(home)), entries)
+        return stack.enter_context(Kernel(own)).part(Channels)
+
+    with ExitStack() as stack:
+        yield start
 
 
 def test_a_webhook_hears_of_requests_and_jobs_with_a_signature(server, boss, ask, hook):
@@ -61,22 +68,42 @@ def test_a_webhook_hears_of_requests_and_jobs_with_a_signature(server, boss, ask
     assert events["job"]["data"]["state"] == "FIRING_STATE_SUCCEEDED"
 
 
-def test_a_webhook_retries_with_the_same_id_and_follows_no_redirect(hook):
+def test_a_webhook_retries_with_the_same_id_and_follows_no_redirect(channels_of, hook):
+    send = partial(channels_of().deliver, "ops", partial(senders.webhook, hook.url(), "key"))
     hook.statuses = [503]
-    senders.webhook(hook.url(), "key", NOTICE)
+    send(NOTICE)
     assert [hook.posts.get_nowait()[0]["webhook-id"] for _ in range(2)] == [NOTICE.id] * 2
     hook.statuses = [307]
     with pytest.raises(Unavailable, match="answered 307"):
-        senders.webhook(hook.url(), "key", NOTICE)
+        send(NOTICE)
     assert [seen.path for seen in hook.requests] == ["/"] * 3
 
 
-def test_apprise_delivers_to_the_url_in_a_secret(home, hook):
-    channels_of(home, chat={"kind": "apprise", "secret": "CHAT_URL"})
+def test_apprise_delivers_to_the_url_in_a_secret(home, channels_of, hook):
+    channels_of(chat={"kind": "apprise", "secret": "CHAT_URL"})
     url = f"json://127.0.0.1:{hook.port}/"
     done = cli("channel", "test", "chat", home=home, env={"CHAT_URL": url})
     assert done.stdout == "delivered\n", done.stderr
     assert json.loads(hook.posts.get_nowait()[1])["message"] == "chat works"
+
+
+@pytest.mark.parametrize("url", ["syslog://", "DBus://", "json://127.0.0.1:PORT/, macosx://"])
+def test_an_apprise_service_that_needs_this_machine_is_refused_by_name(channels_of, hook, url):
+    send = partial(senders.apprise, url.replace("PORT", str(hook.port)))
+    with pytest.raises(InvalidRequest, match=r"(syslog|dbus|macosx):// needs .* runs confined"):
+        channels_of().deliver("chat", send, NOTICE)
+    assert not hook.requests
+
+
+def test_a_kernel_that_stops_still_sends_its_last_notices(home, hook, monkeypatch):
+    monkeypatch.setenv("HOOK_KEY", "key")
+    monkeypatch.setattr("oxios_server.domains.channels._FLUSH_SECONDS", 60)
+    entry = {"kind": "webhook", "url": hook.url(), "secret": "HOOK_KEY"}
+    config.write(own := Home(str(home)), {"ops": entry})
+    hook.statuses = [503]
+    with Kernel(own) as kernel:
+        kernel.part(Channels).tell(NOTICE)
+    assert hook.posts.qsize() == 2
 
 
 def test_with_no_channel_a_request_goes_to_the_kernels_log(server, boss, ask):
@@ -84,9 +111,8 @@ def test_with_no_channel_a_request_goes_to_the_kernels_log(server, boss, ask):
     eventually(lambda: f"oxios approve {id}" in server.log.read_text())
 
 
-def test_a_broken_channel_spoils_no_other_and_says_why(home, capsys):
+def test_a_broken_channel_spoils_no_other_and_says_why(channels_of, capsys):
     channels = channels_of(
-        home,
         typo={"kind": "terminal", "evnets": []},
         unset={"kind": "apprise", "secret": "OXIOS_TEST_UNSET"},
         quiet={"kind": "terminal", "events": ["job"]},
@@ -99,9 +125,9 @@ def test_a_broken_channel_spoils_no_other_and_says_why(home, capsys):
     assert "typo: evnets" in said and "OXIOS_TEST_UNSET has no value" in said
 
 
-def test_a_slow_channel_holds_up_nobody_and_its_backlog_is_bounded(home, capsys):
-    released, channels = threading.Event(), channels_of(home)
-    channels._listeners = lambda event: {"slow": lambda notice: released.wait(20)}
+def test_a_slow_channel_holds_up_nobody_and_its_backlog_is_bounded(channels_of, capsys):
+    released, channels = threading.Event(), channels_of()
+    channels._listeners = lambda event: {"slow": lambda notice, helpers: released.wait(20)}
     for _ in range(33):
         channels.tell(NOTICE)
     released.set()
@@ -128,8 +154,8 @@ def test_a_bad_entry_names_its_cause_and_not_its_value(entry, cause):
 
 
 @pytest.mark.parametrize("text", ["{", '{"version": 2, "channels": {}}', "[]"])
-def test_a_bad_file_is_named_and_requests_still_reach_the_terminal(home, capsys, text):
-    channels = channels_of(home)
+def test_a_bad_file_is_named_and_requests_still_reach_the_terminal(home, channels_of, capsys, text):
+    channels = channels_of()
     (home / "channels.json").write_text(text)
     channels.tell(NOTICE)
     channels.close()

@@ -9,7 +9,7 @@ from oxios import Conflict, NotFound
 from oxios_server.cli import sessions
 from oxios_server.cli.output import print_json, print_table
 from oxios_server.core.secrets import Secrets
-from oxios_server.domains.channels import EVENTS, Notice
+from oxios_server.domains.channels import EVENTS, Channels, Notice
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -81,7 +81,10 @@ def test(arguments: argparse.Namespace) -> None:
 
     home = sessions.open_home()
     channel = config.parse(arguments.name, _take(config.read(home), arguments.name))
-    channel.sender(Secrets(home))(Notice("test", "a test", [f"{arguments.name} works"]))
+    notice = Notice("test", "a test", [f"{arguments.name} works"])
+    # As a kernel sends it, so that what cannot work confined fails here too.
+    with sessions.start_embedded(home) as kernel:
+        kernel.part(Channels).deliver(arguments.name, channel.sender(Secrets(home)), notice)
     print("delivered")
 
 

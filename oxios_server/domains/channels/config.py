@@ -56,7 +56,7 @@ class Webhook(_WithSecret):
         return url
 
     def sender(self, secrets: Secrets) -> Send:
-        return lambda notice: senders.webhook(self.url, secrets.value(self.secret), notice)
+        return lambda *sent: senders.webhook(self.url, secrets.value(self.secret), *sent)
 
 
 class Apprise(_WithSecret):
@@ -65,7 +65,7 @@ class Apprise(_WithSecret):
     kind: Literal["apprise"]
 
     def sender(self, secrets: Secrets) -> Send:
-        return lambda notice: senders.apprise(secrets.value(self.secret), notice)
+        return lambda *sent: senders.apprise(secrets.value(self.secret), *sent)
 
 
 Channel = Terminal | Webhook | Apprise

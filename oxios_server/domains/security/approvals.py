@@ -94,7 +94,7 @@ class Approvals(LedgerHandle):
         try:
             lines = [*describe(approval), f"answer  oxios approve {id}  or  oxios deny {id}"]
             self._core.part(Channels).tell(
-                Notice("approval", f"{id} asks for authority", lines, approval)
+                Notice("approval", f"{id} asks for authority", lines, approval, self._work)
             )
             table.wait(self._work, table.reach(caller, id), wait)
         finally:
