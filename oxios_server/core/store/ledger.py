@@ -24,7 +24,7 @@ class Row:
     expires: float | None = None
     # The kernel that is working on it, if one has to be.
     kernel: str = ""
-    # The authority that it acts with. See `StoredTokens`.
+    # The stored token that it acts with. The name is its column's.
     deed: str = ""
     # The ledger sets the rest. A row has lapsed once it has expired or one of its links is revoked.
     position: int = 0

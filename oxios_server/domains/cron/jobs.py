@@ -20,7 +20,7 @@ class Jobs(Table[pb.Job]):
         try:
             self._core.stored_tokens.read(row.deed)
         except InvalidToken as error:
-            # Its key was rotated out. A damaged deed is left for each firing to report.
+            # Its key was rotated out. A damaged token is left for each firing to report.
             return row.lapsed or isinstance(error, TokenExpired)
         return row.lapsed
 
