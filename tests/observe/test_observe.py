@@ -169,7 +169,7 @@ def test_a_stopping_kernel_is_alive_and_not_ready(home, workspace):
 
 NOISE = """
 import logging, sys, threading, warnings
-from oxios_server import log
+from oxios_server.core import log
 log.configure("info", as_json=sys.argv[1] == "json")
 log.capture_the_rest()
 text = sys.argv[2] + " oxios_cap_secret"
