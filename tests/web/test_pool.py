@@ -8,8 +8,9 @@ import pytest
 
 from harness import eventually
 from oxios.errors import Cancelled, Unavailable
-from oxios_server.domains.browser.pool import MAX_PER_TREE, Browsers
+from oxios_server.domains.sessions import SessionPool
 
+MAX_PER_TREE = 8
 WORK = SimpleNamespace(check=lambda: None)
 
 
@@ -26,7 +27,7 @@ def cancelled():
 
 
 def test_a_slow_start_holds_up_only_its_own_token_and_counts_towards_the_limit():
-    pool, go, begun = Browsers(), threading.Event(), []
+    pool, go, begun = SessionPool("browsers", MAX_PER_TREE), threading.Event(), []
 
     def slow():
         begun.append(1)
@@ -49,7 +50,7 @@ def test_a_slow_start_holds_up_only_its_own_token_and_counts_towards_the_limit()
 
 
 def test_a_failed_start_leaves_the_way_open():
-    pool = Browsers()
+    pool = SessionPool("browsers", MAX_PER_TREE)
     with pytest.raises(Cancelled):
         pool.live(token("a"), cancelled, WORK)
     assert pool.live(token("a"), session, WORK) is pool.last(token("a"))

@@ -15,14 +15,23 @@ from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
 from oxios_server.core.home import Home
 from oxios_server.domains.browser import installation, replies
-from oxios_server.domains.browser.pool import Browsers
 from oxios_server.domains.browser.session import Session
+from oxios_server.domains.sessions import SessionPool
 from oxios_server.domains.web.arguments import endpoint
 from oxios_server.runtime.command import within_limit
 from oxios_server.runtime.runner import Runner
 
 Response = TypeVar("Response")
+MAX_PER_TREE = 8
 _MAX_SECONDS = 3600
+
+
+class Browsers(SessionPool[Session]):
+    @classmethod
+    def open(cls, core: Core) -> Self:
+        browsers = cls("browsers", MAX_PER_TREE)
+        core.peers.holders["browser"] = lambda caller, id: browsers.holds(caller)
+        return browsers
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from oxios._shared.addressing import is_loopback
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import restriction
 from oxios.errors import Conflict, InvalidRequest, NotFound
@@ -61,10 +59,6 @@ class Local(Server):
 class Remote(Server):
     url: str
     headers: dict[str, str] = {}
-
-    @property
-    def on_loopback(self) -> bool:
-        return is_loopback(urlsplit(self.url).hostname or "")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,82 +1,97 @@
-"""One token's session with one server, on a thread and an event loop of its own.
+"""One token's session with one server, held by a helper. All that the helper says is untrusted.
 
 A connection never recovers. Whatever goes wrong ends it, and the next call makes a new one. No call
-is sent twice, since it may have had its effect.
+is sent twice, since it may have had its effect. helper/client.py describes the messages.
 """
 
 from __future__ import annotations
 
-import asyncio
-import logging
+import base64
+import itertools
+import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
-from contextlib import suppress
-from importlib.metadata import version
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
-import anyio
-from mcp import ClientSession, MCPError
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import Implementation
-from pydantic import ValidationError
+from google.protobuf.message import DecodeError
+from google.protobuf.message import Message as Proto
 
 from oxios.errors import DeadlineExceeded, InvalidRequest, OxiosError, Unavailable
+from oxios.v1.exec_pb2 import Denial
 from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.helper import HelperSpec
+from oxios_sandbox.wire import Message
 from oxios_server.core.work import Work
-from oxios_server.domains.mcp.transport import Fail, Transport
+from oxios_server.domains.mcp.servers import Definition, Distant
+from oxios_server.domains.mcp.stdio import Stdio
+from oxios_server.runtime.helper_channel import Channel
+from oxios_server.runtime.helpers import HelperPool, Helpers
+from oxios_server.runtime.runner import Runner
 
-T = TypeVar("T")
+P = TypeVar("P", bound=Proto)
 _AGAIN = "the next call starts it afresh"
-
-# The SDK would print what servers say, unscrubbed, on the kernel's error output.
-for _name in ("mcp", "client"):
-    logging.getLogger(_name).addHandler(logging.NullHandler())
+# For the helper to load the SDK, which is not part of a server's time to start.
+_LOAD_SECONDS = 60
+_MAX_WORDS = 4000
 
 
 class Connection:
-    """Finishes `work` once the server is gone."""
+    """It starts out held. Finishes the runner's work once the server is gone."""
 
-    link: Transport
+    _channel: Channel
 
     def __init__(
-        self, name: str, open: Callable[[Fail], Transport], work: Work, start: float, idle: float
+        self,
+        name: str,
+        server: Definition,
+        runner: Runner,
+        helpers: HelperPool,
+        max_bytes: int,
+        idle: float,
     ) -> None:
-        self.name = name
+        self.name, self.server = name, server
         self.used_at = time.monotonic()
-        self._open, self._work, self._start, self._idle = open, work, start, idle
+        self._work = runner.work
         self._lock = threading.Lock()
-        self._users = 0
+        self._users = 1
         self._gently = False
-        self._ready: Future[tuple[ClientSession, asyncio.AbstractEventLoop]] = Future()
+        self._guest: Stdio | None = None
+        self._ids = itertools.count()
+        self._replies: dict[int, Future[Message]] = {}
+        # A helper that does not read must not hold up a caller past its deadline.
+        self._sender = ThreadPoolExecutor(1, "oxios-mcp-send")
+        self._loaded: Future[None] = Future()
+        self._ready: Future[None] = Future()
         # Holds what the calls under way are told.
         self._ended: Future[Exception] = Future()
-        work.on_stop(lambda why: self.end(why.error))
-        threading.Thread(target=self._run, name="oxios-mcp", daemon=True).start()
+        self._work.on_stop(lambda why: self.end(why.error))
+        threading.Thread(target=self._run, args=(runner, helpers, max_bytes), daemon=True).start()
+        threading.Thread(target=self._watch_idling, args=(idle,), daemon=True).start()
 
     @property
-    def ended(self) -> bool:
+    def ending(self) -> bool:
         return self._ended.done()
 
     def hold(self) -> bool:
         """Keeps it from idling until `release`. False if it has ended."""
         with self._lock:
             self._users += 1
-            return not self.ended
+            return not self.ending
 
     def release(self) -> None:
         with self._lock:
             self._users -= 1
             self.used_at = time.monotonic()
 
-    def retire(self, unused_for: float = 0) -> bool:
+    def retire(self, why: str, unused_for: float = 0) -> bool:
         """Ends it, unless it is in use."""
         with self._lock:
             if self._users or time.monotonic() < self.used_at + unused_for:
                 return False
-            self._gently = True
-            self.end(Unavailable(f"the MCP server {self.name} was idle"))
+            self._gently = not self.ending
+            self.end(Unavailable(why))
             return True
 
     def end(self, why: Exception) -> None:
@@ -84,126 +99,116 @@ class Connection:
         with suppress(InvalidStateError):
             self._ended.set_result(why)
 
-    def wait_ready(self, caller: Work) -> None:
-        self._wait(self._ready, caller, self._start, "start")
+    def wait(self) -> None:
+        self._work.finished.wait()
 
-    def ask(
-        self, request: Callable[[ClientSession], Awaitable[T]], caller: Work, seconds: float
-    ) -> T:
+    def denials(self) -> list[Denial]:
+        """What the kernel has refused the server so far."""
+        return self._guest.denials() if self._guest else []
+
+    def wait_ready(self, caller: Work) -> None:
+        self._wait(self._loaded, caller, _LOAD_SECONDS, "get its helper")
+        self._wait(self._ready, caller, self.server.settings.start_seconds, "start")
+
+    def ask(self, request: Message, kind: type[P], caller: Work, seconds: float) -> P:
         """Raises OxiosError. Stopping `caller` cancels the request, and leaves the server."""
         self.wait_ready(caller)
-        session, loop = self._ready.result()
-        self.link.expect()
-        asking = self._answer(request, session)
+        id = next(self._ids)
+        reply = self._replies[id] = Future[Message]()
+        if self._guest:
+            self._guest.expect()
+        self._send({"id": id, **request})
         try:
-            answer = asyncio.run_coroutine_threadsafe(asking, loop)
-        except RuntimeError:
-            asking.close()
-            raise self._ended.result() from None
-        try:
-            self._wait(answer, caller, seconds, "answer")
-            return answer.result()
+            self._wait(reply, caller, seconds, "answer")
         finally:
-            with suppress(RuntimeError):
-                answer.cancel()
+            if not reply.done():
+                self._send({"id": id, "cancel": True})
+        return self._decoded(reply.result(), kind)
+
+    def _send(self, message: Message) -> None:
+        with suppress(RuntimeError):  # The connection has ended.
+            self._sender.submit(self._channel.send, message)
 
     def _wait(self, future: Future[Any], caller: Work, seconds: float, verb: str) -> None:
         stopped: Future[Any] = Future()
         caller.on_stop(stopped.set_result)
         wait([future, self._ended, stopped], min(seconds, threading.TIMEOUT_MAX), FIRST_COMPLETED)
         caller.check()
-        if future.done() and not future.cancelled() and not future.exception():
-            return
         if not future.done():
             late = f"the MCP server {self.name} did not {verb} within {seconds:g} s"
             self.end(DeadlineExceeded(f"{late}, and was stopped", remedy=_AGAIN))
-        if self.ended:
             raise self._ended.result()
 
-    async def _answer(
-        self, request: Callable[[ClientSession], Awaitable[T]], session: ClientSession
-    ) -> T:
+    def _decoded(self, reply: Message, kind: type[P]) -> P:
+        for key, error in (("refused", InvalidRequest), ("unavailable", Unavailable)):
+            if key in reply:
+                raise error(_words(reply[key]))
         try:
-            return await request(session)
-        except (ConnectionClosedError, SessionNotFoundError) as error:
-            self._broke(error)
-            raise
-        except MCPError as error:
-            said = self._clean(error.message)
-            raise InvalidRequest(
-                f"the MCP server {self.name} refused the request: {said}"
-            ) from None
-        except (ValidationError, RuntimeError):
-            raise Unavailable(
-                f"the MCP server {self.name} gave an answer that is not a valid, finished result"
-            ) from None
+            answer = kind.FromString(base64.b64decode(reply["answer"]))
+        except (KeyError, TypeError, ValueError, DecodeError):
+            self._fail("has a helper that broke the protocol")
+            raise self._ended.result() from None
+        answer.DiscardUnknownFields()
+        return answer
 
-    def _fail(self, how: str) -> None:
-        self.end(Unavailable(f"the MCP server {self.name} {self._clean(how)}", remedy=_AGAIN))
+    def _fail(self, how: str | Exception) -> None:
+        """Words are a clause that follows the server's name, such as "exited with code 1"."""
+        if not isinstance(how, OxiosError | SandboxError):
+            clause = how if isinstance(how, str) else f"failed: {str(how) or type(how).__name__}"
+            how = Unavailable(f"the MCP server {self.name} {_words(clause)}", remedy=_AGAIN)
+        self.end(how)
 
-    def _broke(self, error: BaseException) -> None:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, OxiosError | SandboxError):
-            self.end(error)
-        elif isinstance(error, ValidationError):
-            # Its text quotes a part of the answer, and a part of a secret cannot be scrubbed.
-            self._fail("does not speak MCP")
-        else:
-            self._fail(f"failed: {str(error) or type(error).__name__}")
+    def _watch_idling(self, idle: float) -> None:
+        while not self._work.finished.wait(min(idle, 1)):
+            self.retire("it was idle", idle)
 
-    def _clean(self, text: str) -> str:
-        data = text.encode(errors="replace")
-        data = self.link.scrub(data) if hasattr(self, "link") else data
-        return " ".join(data.decode(errors="replace").split())
-
-    def _run(self) -> None:
-        try:
-            anyio.run(self._live)
-        except BaseException as error:
-            self._broke(error)
-        finally:
+    def _run(self, runner: Runner, helpers: HelperPool, max_bytes: int) -> None:
+        with self._work, ExitStack() as stack:
+            stack.callback(self._sender.shutdown, wait=False, cancel_futures=True)
             try:
-                if hasattr(self, "link"):
-                    self.link.close(gently=self._gently)
-            finally:
-                self._work.finish()
+                self._open(stack, runner, Helpers(helpers, self._work), max_bytes)
+                self._listen()
+            except Exception as error:
+                self._fail(error)
 
-    async def _live(self) -> None:
-        loop = asyncio.get_running_loop()
-        self.link = self._open(self._fail)
-        with anyio.CancelScope() as scope:
+    def _open(self, stack: ExitStack, runner: Runner, helpers: Helpers, max_bytes: int) -> None:
+        """A tree shares one helper for each server, and for each address that it has had."""
+        server = self.server
+        remote = server.orders if isinstance(server, Distant) else None
+        spec = HelperSpec(
+            f"the MCP server {self.name}",
+            f"{__package__}.helper.client",
+            network=remote is not None,
+            env=(("MCP_URL", remote["url"]),) if remote else (),
+        )
+        request = {"name": self.name, "max_bytes": max_bytes, "remote": remote}
+        ours, theirs = map(stack.enter_context, socket.socketpair())
+        with theirs:
+            self._channel = stack.enter_context(
+                helpers.call(spec, "serve", request, fds=[theirs.fileno()], sharing="tree")
+            )
+        self._ended.add_done_callback(self._channel.interrupt)
+        self._channel.receive()
+        self._loaded.set_result(None)
+        if not isinstance(server, Distant):
+            guest = self._guest = Stdio(server.start(runner), ours, max_bytes, self._fail)
+            stack.callback(lambda: guest.close(gently=self._gently))
 
-            def cancel(_: object) -> None:
-                with suppress(RuntimeError):
-                    loop.call_soon_threadsafe(scope.cancel)
-
-            self._ended.add_done_callback(cancel)
-            async with self.link.streams() as (received, send), _session(received, send) as session:
-                await _greet(session)
-                self._ready.set_result((session, loop))
-                while not self.retire(self._idle):
-                    await anyio.sleep(min(self._idle, 1))
-
-
-def _session(received: Any, send: Any) -> ClientSession:
-    """It offers no sampling, roots or elicitation, so a server can ask the kernel for nothing."""
-    return ClientSession(
-        received,
-        send,
-        client_info=Implementation(name="oxios", version=version("oxios")),
-        # That would run a stranger's regular expressions in the kernel.
-        validate_tool_results=False,
-    )
+    def _listen(self) -> None:
+        for message in self._channel:
+            if "failed" in message:
+                # The kernel knows better how its own guest ended.
+                self._fail((self._guest and self._guest.ending) or _words(message["failed"]))
+                return
+            if "ready" in message and not self._ready.done():
+                self._ready.set_result(None)
+            elif isinstance(id := message.get("id"), int) and id in self._replies:
+                self._replies.pop(id).set_result(message)
+            else:
+                break
+        self._fail("has a helper that broke the protocol")
 
 
-async def _greet(session: ClientSession) -> None:
-    """The old handshake goes first: some servers exit or stall on any other opening."""
-    try:
-        await session.initialize()
-    except ConnectionClosedError:
-        raise
-    except MCPError:
-        await session.discover()
-        # The session learns from this which arguments it must repeat as headers.
-        await session.list_tools()
+def _words(value: object) -> str:
+    text = value[:_MAX_WORDS] if isinstance(value, str) else ""
+    return " ".join(text.encode(errors="replace").decode().split())

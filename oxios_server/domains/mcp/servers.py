@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Protocol
 
 from oxios._shared.terms import restriction
 from oxios.errors import InvalidRequest, NotFound
@@ -16,34 +15,22 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, narrow
 from oxios_policies.helper import with_installation
 from oxios_policies.patterns import within_any
+from oxios_sandbox.wire import Message
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.mcp import config
-from oxios_server.domains.mcp.transport import Fail, Transport
 from oxios_server.domains.programs.programs import ProgramServer
 from oxios_server.runtime.command import command_for
 from oxios_server.runtime.metered import Extras
-from oxios_server.runtime.run import Ended
+from oxios_server.runtime.run import Ended, Run
 from oxios_server.runtime.runner import NO_EXTRAS, Runner
-
-
-class Definition(Protocol):
-    """Equal definitions start the same server."""
-
-    sandboxed: ClassVar[bool]
-
-    @property
-    def settings(self) -> config.Server: ...
-
-    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport: ...
 
 
 @dataclass(frozen=True)
 class Configured:
-    sandboxed: ClassVar[bool] = True
     settings: config.Local
 
-    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport:
+    def start(self, runner: Runner) -> Run:
         server = self.settings
         grant = _narrowed(runner.grant, restriction(server.narrow, 0))
         # All that it gets beyond the caller's grant: its own installation, to read.
@@ -55,32 +42,43 @@ class Configured:
                 raise NotFound(f"{path}, a part of the server's installation, does not exist")
         grant = with_installation(grant, own, server.aliases)
         argv = [server.command, *server.args]
-        return _start(replace(runner, grant=grant), argv, server.env, NO_EXTRAS, max_bytes, fail)
+        return _start(replace(runner, grant=grant), argv, server.env, NO_EXTRAS)
 
 
 @dataclass(frozen=True)
 class Packaged:
-    sandboxed: ClassVar[bool] = True
     server: ProgramServer
     settings: config.Server = field(default_factory=config.Server)
 
-    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport:
+    def start(self, runner: Runner) -> Run:
         server = self.server
         runner = replace(runner, grant=_narrowed(runner.grant, server.link))
-        return _start(runner, server.argv, server.env, server.extras, max_bytes, fail)
+        return _start(runner, server.argv, server.env, server.extras)
 
 
 @dataclass(frozen=True)
 class Distant:
-    sandboxed: ClassVar[bool] = False
     settings: config.Remote
     # By name. Part of the definition, so that a new value makes a new connection.
     secrets: Mapping[str, str] = field(repr=False)
 
-    def open(self, runner: Runner, max_bytes: int, fail: Fail) -> Transport:
-        from oxios_server.domains.mcp.remote import Http
+    @property
+    def orders(self) -> Message:
+        """All that its helper is told of it."""
+        headers = {
+            name: config.SECRET.sub(lambda found: self.secrets[found[1]], value).encode()
+            for name, value in self.settings.headers.items()
+        }
+        return {
+            "url": self.settings.url,
+            "headers": headers,
+            "secrets": [*self.secrets.values()],
+            "connect_seconds": self.settings.start_seconds,
+        }
 
-        return Http(self.settings, self.secrets, max_bytes, fail)
+
+# Equal definitions start the same server.
+Definition = Configured | Packaged | Distant
 
 
 def _narrowed(grant: Grant, link: Restriction) -> Grant:
@@ -90,22 +88,13 @@ def _narrowed(grant: Grant, link: Restriction) -> Grant:
         raise InvalidRequest(f"the server's own limits do not fit this token: {error}") from None
 
 
-def _start(
-    runner: Runner,
-    argv: Sequence[str],
-    env: Mapping[str, str],
-    extras: Extras,
-    max_bytes: int,
-    fail: Fail,
-) -> Transport:
-    from oxios_server.domains.mcp.stdio import Stdio
-
+def _start(runner: Runner, argv: Sequence[str], env: Mapping[str, str], extras: Extras) -> Run:
     command = command_for(RunRequest(argv=argv, env=env), runner.grant, None)
     # The caller did not choose the command, so its command list has no say. Time is limited for
     # each call, and not for the server's life.
     command = replace(command, search_path=None, timeout=None)
     try:
-        return Stdio(runner.start(command, extras=extras), max_bytes, fail)
+        return runner.start(command, extras=extras)
     except Ended as ended:
         raise InvalidRequest(f"{shlex.join(argv)}: {ended.result.message}") from None
 

@@ -1,47 +1,40 @@
-"""A server at a URL, spoken to over streamable HTTP with credentials that stay in the kernel."""
+"""A server at a URL, spoken to over streamable HTTP with credentials that no caller sees."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from oxios.v1.exec_pb2 import Denial
 from oxios_sandbox.egress.scrub import Scrubber
-from oxios_server.domains.mcp.config import SECRET, Remote
-from oxios_server.domains.mcp.transport import Fail
+from oxios_sandbox.wire import Message
+from oxios_server.domains import http
+from oxios_server.domains.mcp.helper.transport import Fail
 
 
 class Http:
-    def __init__(
-        self, server: Remote, values: Mapping[str, str], max_bytes: int, fail: Fail
-    ) -> None:
+    def __init__(self, server: Message, max_bytes: int, fail: Fail) -> None:
         self._server = server
-        self._headers = {
-            name: SECRET.sub(lambda found: values[found[1]], value).encode()
-            for name, value in server.headers.items()
-        }
-        self._scrubber = Scrubber.blanking(values.values())
+        self._scrubber = Scrubber.blanking(server["secrets"])
         self._max_bytes = max_bytes
         self._fail = fail
         self._bytes = 0
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
-        client = httpx2.AsyncClient(
+        client = http.client(
+            self._server["url"],
             # What is compressed cannot be bounded by counting it as it arrives.
-            headers={**self._headers, "Accept-Encoding": b"identity"},  # type: ignore[arg-type]
-            timeout=httpx2.Timeout(None, connect=self._server.start_seconds),
-            # A proxy would be shown the credentials of plain HTTP.
-            trust_env=not self._server.on_loopback,
+            headers={**self._server["headers"], "Accept-Encoding": b"identity"},
+            timeout=httpx2.Timeout(None, connect=self._server["connect_seconds"]),
             event_hooks={"response": [self._watch]},
         )
         # The SDK follows no redirect to another origin.
         transport = streamable_http_client(
-            self._server.url, http_client=client, max_sse_event_size=None
+            self._server["url"], http_client=client, max_sse_event_size=None
         )
         async with client, transport as streams:
             yield streams
@@ -68,14 +61,8 @@ class Http:
     def expect(self) -> None:
         self._bytes = 0
 
-    def denials(self) -> list[Denial]:
-        return []
-
     def scrub(self, data: bytes) -> bytes:
         return self._scrubber.whole(data)
-
-    def close(self, *, gently: bool) -> None:
-        """Leaving `streams` has closed everything."""
 
 
 class _Counted(httpx2.AsyncByteStream):

@@ -39,7 +39,18 @@ def _in_json(value: Any) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def tool(server: str, listed: dict[str, Any]) -> pb.McpTool:
+def listing(tools: list[Any], scrub: Scrub) -> pb.ListMcpToolsResponse:
+    """By the tools' own names. The `server` of a failure is the name of its tool."""
+    reply = pb.ListMcpToolsResponse()
+    for listed in (plain(each, scrub) for each in tools):
+        try:
+            reply.tools.append(_tool(listed))
+        except (ValueError, OverflowError) as error:
+            reply.failures.add(server=listed["name"], message=str(error))
+    return reply
+
+
+def _tool(listed: dict[str, Any]) -> pb.McpTool:
     """Raises ValueError."""
     hints = listed.get("annotations") or {}
     effect = options.EFFECT_DESTRUCTIVE
@@ -50,7 +61,7 @@ def tool(server: str, listed: dict[str, Any]) -> pb.McpTool:
     if not _fits(listed["inputSchema"]):
         raise ValueError(f"the schema of {listed['name']} is more than {_MAX_DEPTH} levels deep")
     return pb.McpTool(
-        name=f"{server}/{listed['name']}",
+        name=listed["name"],
         description=listed.get("description") or listed.get("title") or "",
         input_schema=listed["inputSchema"],
         output_schema=listed.get("outputSchema") if _fits(listed.get("outputSchema")) else None,
