@@ -1,7 +1,8 @@
 """Moves a command's embedded kernel into a process of its own, outside the shell's job.
 
 A job can be stopped at any moment. A kernel that stopped with it would watch no limit and hear of
-no revocation, while its guests ran on.
+no revocation, while its guests ran on. It also keeps the root key out of a command that parses what
+an MCP host or a model says.
 """
 
 from __future__ import annotations
@@ -12,26 +13,43 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import NoReturn
+from functools import partial
+from typing import NoReturn, TypeVar
 
 import oxios
 from oxios_sandbox.errors import SandboxError
 from oxios_server.cli import sessions
 
-Open = Callable[[], AbstractContextManager[oxios.Kernel]]
+T = TypeVar("T")
+Open = Callable[[], AbstractContextManager[T]]
 
 
 @contextmanager
-def session(open_kernel: Open) -> Iterator[oxios.Kernel]:
-    """Forks, to save importing everything twice, so call it before any thread or channel exists."""
+def session(open_kernel: Open[oxios.Kernel]) -> Iterator[oxios.Kernel]:
     if sessions.has_token():
         with open_kernel() as kernel:
             yield kernel
         return
+    with entered(partial(_way_to, open_kernel)) as way, oxios.connect(*way) as kernel:
+        yield kernel
+
+
+@contextmanager
+def _way_to(open_kernel: Open[oxios.Kernel]) -> Iterator[tuple[str, str]]:
+    with open_kernel() as kernel:
+        yield kernel.address, kernel.token.reveal()
+
+
+@contextmanager
+def entered(context: Open[T]) -> Iterator[T]:
+    """Has another process stay inside `context`, and gives a copy of its value.
+
+    Forks, to save importing everything twice, so call it before any thread or channel exists.
+    """
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
         ours.close()
-        _serve(open_kernel, theirs)
+        _serve(context, theirs)
     theirs.close()
     try:
         with ours, ours.makefile("rb") as heard:
@@ -41,24 +59,23 @@ def session(open_kernel: Open) -> Iterator[oxios.Kernel]:
                 raise oxios.Unavailable("the embedded kernel did not start") from None
             if isinstance(answer, Exception):
                 raise answer
-            with oxios.connect(*answer) as kernel:
-                yield kernel
+            yield answer
     finally:
         with suppress(ChildProcessError):
             os.waitpid(child, 0)
 
 
-def _serve(open_kernel: Open, parent: socket.socket) -> NoReturn:
+def _serve(context: Open[object], parent: socket.socket) -> NoReturn:
     """Serves until the parent closes the socket, or dies."""
     try:
         os.setsid()
         nothing = os.open(os.devnull, os.O_RDWR)
         os.dup2(nothing, 1)
         try:
-            with open_kernel() as kernel:
+            with context() as value:
                 # Not sooner, since a policy can come from standard input.
                 os.dup2(nothing, 0)
-                parent.sendall(pickle.dumps((kernel.address, kernel.token.reveal())))
+                parent.sendall(pickle.dumps(value))
                 parent.recv(1)
         except SandboxError as error:
             parent.sendall(pickle.dumps(SandboxError(str(error), error.remedy)))

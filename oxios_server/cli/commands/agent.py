@@ -7,7 +7,9 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -66,8 +68,8 @@ def agent(arguments: argparse.Namespace) -> int:
     seed, terms = _seed(arguments), grants.terms_of(arguments)
     if "tools" in terms:
         terms["tools"].append("model.generate")
+    persona = _persona(arguments.persona)
     with detached.session(partial(sessions.granted, arguments, terms)) as kernel:
-        persona = _persona(arguments.persona)
         # A policy, or a new token, is the user's own choice of CSpace. A role narrows even that.
         if seed.cspace_hint is None and (arguments.policy or not sessions.has_token()):
             seed = replace(seed, cspace_hint=(persona and persona.role) or "inherit")
@@ -116,16 +118,24 @@ def _seed(arguments: argparse.Namespace) -> Seed:
 def _persona(name: str | None) -> Persona | None:
     """Asked of OXIOS_TOKEN itself: the link that the flags add to it has no active persona."""
     from oxios.agent._context import active_persona
-    from oxios.agent._seed import Persona
 
     if name:
-        with domains.session("persona") as kernel:
-            found = kernel.persona.get(name=name).persona
-        return Persona(found.name, found.prompt, found.role)
+        # Asking may open the keys, which this process must never hold.
+        with detached.entered(partial(_named_persona, name)) as persona:
+            return persona
     if not sessions.has_token():
         return None
     with oxios.connect() as kernel:
         return active_persona(kernel)
+
+
+@contextmanager
+def _named_persona(name: str) -> Iterator[Persona]:
+    from oxios.agent import Persona
+
+    with domains.session("persona") as kernel:
+        found = kernel.persona.get(name=name).persona
+        yield Persona(found.name, found.prompt, found.role)
 
 
 def _model(kernel: oxios.Kernel, terms: dict[str, Any]) -> str:

@@ -105,15 +105,19 @@ def _closing_on_signal(session: ExitStack) -> Iterator[None]:
         handle(signal.SIG_DFL)
 
 
-def _serve_http(port: int) -> None:
-    if not 0 <= port < 1 << 16:
-        raise InvalidRequest("a port is 1 to 65535, or 0 for any")
+def _listen(port: int) -> socket.socket:
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         raise InvalidRequest(f"cannot listen on 127.0.0.1:{port}: {cause}") from None
-    with listener, sessions.kernel_address() as address:
+
+
+def _serve_http(port: int) -> None:
+    if not 0 <= port < 1 << 16:
+        raise InvalidRequest("a port is 1 to 65535, or 0 for any")
+    # In this order, so that the kernel's process does not inherit the listener.
+    with detached.entered(sessions.kernel_address) as address, _listen(port) as listener:
         import asyncio
 
         from oxios._bridge.http import PATH, serve_http
