@@ -208,6 +208,31 @@ def test_unpacking_can_be_stopped_while_it_yields_nothing(tmp_path):
         tree.check_links(tmp_path, stopped)
 
 
+@pytest.mark.parametrize(
+    ("plant", "said"),
+    [
+        (lambda root: os.mkfifo(root / "pipe"), "not a file, a folder or a link"),
+        (lambda root: (root / "a\nb").touch(), "not text"),
+        (lambda root: (root / "link").symlink_to("a\nb"), "not text"),
+        (lambda root: (root / ("d/" * 33)).mkdir(parents=True), "too deep"),
+        (lambda root: os.link(root / "sub/file", root / "again"), "a program can be at most"),
+        (lambda root: [(root / str(n)).touch() for n in range(50)], "at most 50 files"),
+    ],
+    ids=["pipe", "name", "target", "depth", "bytes", "entries"],
+)
+def test_the_kernel_checks_what_a_helper_has_unpacked(tmp_path, monkeypatch, plant, said):
+    monkeypatch.setattr(tree, "MAX_BYTES", 10)
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 50)
+    (file := tmp_path / "sub/file").parent.mkdir()
+    file.write_text("6bytes")
+    file.chmod(0o4707)
+    tree.settle(tmp_path, lambda: None)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o755
+    plant(tmp_path)
+    with pytest.raises(oxios.InvalidRequest, match=said):
+        tree.settle(tmp_path, lambda: None)
+
+
 def test_an_upgrade_to_the_same_files_leaves_them_in_place(install, admin, server):
     # Without mounts, a run has its right to the folder itself, and not to its name.
     folder = server.home / "programs" / install().program.digest

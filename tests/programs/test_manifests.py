@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import oxios
@@ -106,6 +108,19 @@ def test_a_mistake_in_a_skill_is_named(tmp_path, text, said):
     (tmp_path / "SKILL.md").write_bytes(text)
     with pytest.raises(oxios.InvalidRequest, match=f"^SKILL.md: .*{said}"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("file", ["program.toml", "SKILL.md"])
+def test_the_kernel_checks_what_a_helper_has_parsed(tmp_path, file):
+    def reply(**about):
+        return {"json": json.dumps({"program": about} if file == "program.toml" else about)}
+
+    source = tmp_path / file
+    assert reading.manifest_of(source, reply(name="a", description="b")).program.name == "a"
+    lies = [reply(name="../a", description="b"), reply(name=1, description="b"), {}]
+    for lie in lies + [{"json": text} for text in (1, "[]", "{", "[" * 100_000)]:
+        with pytest.raises(oxios.InvalidRequest, match=f"^{file}: "):
+            reading.manifest_of(source, lie)
 
 
 def test_the_two_files_may_be_named_in_any_case(admin, sources):
