@@ -1,6 +1,6 @@
 """What a guest sends to the proxy, through a whole session whose two ends are bytes in memory.
 
-The dialer is replaced, so no name is looked up and no socket is connected.
+The kernel is replaced, so no name is looked up and no socket is connected.
 """
 
 import asyncio
@@ -8,16 +8,16 @@ from contextlib import suppress
 
 import h11
 
-from oxios_sandbox.egress.dialer import Dialer, Upstream
-from oxios_sandbox.egress.rules import Caps, Failure, Rules, Secret
-from oxios_sandbox.egress.session import Session, Shared
-from oxios_sandbox.egress.streams import Stream
-from oxios_sandbox.egress.vault import Vault
+from oxios_sandbox.egress.proxy.kernel import Upstream
+from oxios_sandbox.egress.proxy.session import Session, Shared
+from oxios_sandbox.egress.proxy.streams import Stream
+from oxios_sandbox.egress.rules import Caps, Carried, Failure, Secret
+from oxios_sandbox.egress.vault import Vault, placeholders_for
 
 VALUE = "canary-value-0123456789"
-_secret = Secret("KEY", VALUE, lambda host, port: host == "secret.test")
-_rules = Rules((), lambda host, port: host in ("plain.test", "secret.test"), (_secret,))
-_vault = Vault([_secret])
+_carried = Carried("KEY", VALUE, withheld=False, in_clear=True)
+_placeholders = placeholders_for([Secret("KEY", VALUE, max)])
+_vault = Vault([("KEY", VALUE)], _placeholders)
 _loop = asyncio.new_event_loop()
 
 SEEDS = [
@@ -64,17 +64,20 @@ class Server(Memory):
         return await super()._receive()
 
 
-class MemoryDialer(Dialer):
+class MemoryKernel:
     def __init__(self):
-        super().__init__(_rules, _vault, lambda event: None, lambda host, port: [], Caps())
         self.dialled = []
 
+    async def refuse(self, host, port, reason):
+        return Failure(403, reason)
+
     async def connect(self, host, port):
-        self.check(host, port)
+        if host not in ("plain.test", "secret.test"):
+            raise Failure(403, "not granted")
         body = VALUE.encode() if host == "secret.test" else b"plain"
         server = Server(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
         self.dialled.append((host, server))
-        return Upstream(host, port, "127.0.0.1", server, _vault.secrets_for(host, port, host))
+        return Upstream(host, port, server, (_carried,) if host == "secret.test" else ())
 
 
 def _no_tls(host):
@@ -84,12 +87,12 @@ def _no_tls(host):
 def check(data):
     if VALUE.encode() in data:
         return
-    guest = Memory(data.replace(b"$KEY", _vault.placeholders["KEY"].encode()))
-    dialer = MemoryDialer()
-    session = Session(Shared(dialer, _vault, Caps(), b"", _no_tls), guest)
+    guest = Memory(data.replace(b"$KEY", _placeholders["KEY"].encode()))
+    kernel = MemoryKernel()
+    session = Session(Shared(kernel, _vault, Caps(), b"", _no_tls), guest)
     # What the proxy's server expects a session to end with.
     with suppress(OSError, Failure, h11.ProtocolError):
         _loop.run_until_complete(session.run(None))
     assert VALUE.encode() not in guest.written
-    for host, server in dialer.dialled:
+    for host, server in kernel.dialled:
         assert host == "secret.test" or VALUE.encode() not in server.written

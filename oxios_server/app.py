@@ -29,8 +29,8 @@ from oxios_server.core.reserved import Reserved
 from oxios_server.domains import loading
 from oxios_server.ops import listening, observers
 from oxios_server.ops.health import Health
+from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.load import read_thresholds
-from oxios_server.runtime.metered import Runtime
 from oxios_server.state import open_state
 
 if TYPE_CHECKING:

@@ -22,8 +22,8 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.quota import Quota
 from oxios_server.core.work import Stop, Work
+from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.helper_channel import Channel
-from oxios_server.runtime.metered import Runtime
 
 # Who uses one process: this call alone, a minted token with all derived from it, or everyone.
 Sharing = Literal["call", "tree", "kernel"]

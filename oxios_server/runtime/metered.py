@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
 from oxios_sandbox import layout
-from oxios_sandbox.artifacts import Cache
-from oxios_sandbox.engine import Engine
 from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Limits, Spec
 from oxios_server.core.account import Account
-from oxios_server.core.context import Core
-from oxios_server.core.quota import Quota
 from oxios_server.core.reserved import Reserved
-from oxios_server.core.secrets import Secrets
 from oxios_server.core.work import Stop, Work
-from oxios_server.runtime.load import LoadMonitor
-from oxios_server.runtime.network import egress_for
+from oxios_server.runtime.context import Runtime
 
 if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress
@@ -31,29 +24,6 @@ if TYPE_CHECKING:
 _CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
 _FLUSH_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """What a kernel makes its sandboxes from."""
-
-    engine: Engine
-    reserved: Reserved
-    secrets: Secrets
-    modules: Cache
-    room: Quota
-    load: LoadMonitor
-
-    @classmethod
-    def open(cls, core: Core, engine: Engine | None = None) -> Self:
-        return cls(
-            core.on_close.enter_context(closing(engine or Engine())),
-            core.reserved,
-            core.secrets,
-            Cache(os.path.realpath(core.home.path / "cache" / "wasm")),
-            Quota("sandboxes", per_tree=128, in_all=256),
-            LoadMonitor(core.home),
-        )
 
 
 @dataclass(frozen=True)
@@ -107,9 +77,8 @@ class MeteredSandbox:
         cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
         held.callback(lambda: cpu.settle(self._cpu_seconds))
         # WASI gives a Wasm guest no sockets.
-        egress = egress_for(grant, account, runtime.secrets) if engine == "process" else None
-        self.egress = egress
-        spec = _spec(grant, runtime.reserved, extras, engine)
+        self.egress = egress = self._egress(runtime, account) if engine == "process" else None
+        spec = _spec(grant, runtime.core.reserved, extras, engine)
         self.sandbox = sandbox = runtime.engine.open(
             partial(_with_network, spec, egress) if egress else spec,
             engine=engine,
@@ -125,6 +94,13 @@ class MeteredSandbox:
             egress.serve(sandbox.listeners)
         self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
         self._work.check()
+
+    def _egress(self, runtime: Runtime, account: Account) -> Egress | None:
+        if not self.grant.net:
+            return None
+        from oxios_server.runtime.network import egress_for
+
+        return egress_for(self.grant, runtime.core, account, self._work)
 
     def _close_sandbox(self) -> None:
         try:

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING
 
 from oxios._shared.scopes import KINDS, join_host
 from oxios_policies import decide
 from oxios_policies.grant import Grant
 from oxios_policies.helper import HelperGrant
+from oxios_sandbox.egress import Egress, Event, Rules, Secret
+from oxios_sandbox.helper import HelperSpec
 from oxios_server.core.account import Account
-from oxios_server.core.secrets import Secrets
+from oxios_server.core.context import Core
+from oxios_server.core.work import Work
+from oxios_server.runtime.helper_channel import Channel
+from oxios_server.runtime.helpers import HelperPool
 
-if TYPE_CHECKING:
-    from oxios_sandbox.egress import Egress, Event, Secret
+# It has no network of its own: it gets each connection from the kernel.
+PROXY = HelperSpec("the proxy", "oxios_sandbox.egress.proxy.server")
 
 
-def egress_for(grant: Grant, account: Account, secrets: Secrets) -> Egress | None:
-    if not grant.net:
-        return None
-    from oxios_sandbox.egress import Egress, Rules
+def egress_for(grant: Grant, core: Core, account: Account, work: Work) -> Egress:
+    def open_proxy() -> AbstractContextManager[Channel]:
+        return core.part(HelperPool).call(PROXY, "serve", work, "tree")
 
     def record(event: Event) -> None:
         facts = {"host": event.host, "port": event.port, "addresses": event.addresses}
@@ -30,14 +34,12 @@ def egress_for(grant: Grant, account: Account, secrets: Secrets) -> Egress | Non
     rules = Rules(
         hosts=grant.net,
         allows=lambda host, port: decide.host(grant, host, port) is None,
-        secrets=secrets_of(grant, secrets.value),
+        secrets=secrets_of(grant, core.secrets.value),
     )
-    return Egress(rules, record)
+    return Egress(rules, record, open_proxy)
 
 
 def secrets_of(grant: Grant, value: Callable[[str], str]) -> tuple[Secret, ...]:
-    from oxios_sandbox.egress import Secret
-
     withheld = grant.withheld_secrets if isinstance(grant, HelperGrant) else ()
     held = ((scope.partition("@")[0], scope) for scope in (*grant.secrets, *withheld))
     return tuple(

@@ -22,7 +22,8 @@ from oxios_server.core.account import Account
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
-from oxios_server.runtime.metered import Extras, MeteredSandbox, Runtime, ending
+from oxios_server.runtime.context import Runtime
+from oxios_server.runtime.metered import Extras, MeteredSandbox, ending
 from oxios_server.runtime.run import Ended, Run, response
 
 NO_EXTRAS = Extras()
@@ -150,7 +151,7 @@ class Runner:
             raise self._ended(error.exit) from None
 
     def _module(self, command: Command) -> BinaryIO:
-        view = self._runtime.reserved.view(self.grant)
+        view = self._runtime.core.reserved.view(self.grant)
         files = Files(replace(view, read=view.read + view.toolchains, workspace=command.cwd))
         try:
             return files.open(command.argv[0])

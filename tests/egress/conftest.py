@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from egress.rig import Rig
+from egress.rig import ProxyHelper, Rig
 from mocks.web import MockCA, TcpMock, WebMock
 
 
@@ -17,6 +17,13 @@ def ca():
     return MockCA()
 
 
+@pytest.fixture(scope="module")
+def helper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("proxy")
+    with contextlib.ExitStack() as stack:
+        yield ProxyHelper(stack, folder)
+
+
 @pytest.fixture
 def web(stack):
     return lambda *args, **options: stack.enter_context(WebMock(*args, **options))
@@ -28,5 +35,7 @@ def tcp(stack):
 
 
 @pytest.fixture
-def start(stack, tmp_path_factory):
-    return lambda *hosts, **options: Rig(stack, tmp_path_factory.mktemp("home"), hosts, **options)
+def start(stack, tmp_path_factory, helper):
+    return lambda *hosts, **options: Rig(
+        stack, tmp_path_factory.mktemp("home"), helper, hosts, **options
+    )

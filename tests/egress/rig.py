@@ -8,8 +8,10 @@ import ssl
 import subprocess
 from fnmatch import fnmatch
 
+from helpers.test_mechanism import Rig as KernelRig
 from oxios_sandbox.egress import Egress, Rules, Secret
 from oxios_sandbox.egress.addresses import literal, split_authority
+from oxios_server.runtime.network import PROXY
 
 VALUE = "dummy-value-5c1f9e7a3b"
 
@@ -55,15 +57,32 @@ def read_until(sock, end):
     return data
 
 
+class ProxyHelper:
+    """The helper of one minted token, as a real kernel starts it."""
+
+    def __init__(self, stack, folder):
+        (workspace := folder / "work").mkdir()
+        self._helpers = KernelRig(stack, folder / "home", workspace).helpers()
+
+    def open(self, spec=PROXY):
+        return self._helpers.pool.call(spec, "serve", self._helpers.work, "tree")
+
+    @property
+    def pid(self):
+        (process,) = (each for key, each in self._helpers.pool._live.items() if key[0] == PROXY)
+        return process._process.pid
+
+
 class Rig:
     """Every name resolves to 127.0.0.1 unless `resolve` is given, so nothing leaves loopback."""
 
-    def __init__(self, stack, home, hosts, secrets=(), ca=None, record=None, **options):
+    def __init__(self, stack, home, helper, hosts, secrets=(), ca=None, record=None, **options):
         self.stack, self.events, self.lookups = stack, [], []
         options.setdefault("resolve", lambda host, _: self.lookups.append(host) or ["127.0.0.1"])
         self.egress = Egress(
             rules(*hosts, secrets=secrets),
             record or self.events.append,
+            helper.open,
             upstream_trust=ca.pem if ca else None,
             **options,
         )

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import re
 import socket
 import threading
-import tracemalloc
+from pathlib import Path
 
 import pytest
 
 from egress.rig import fetch, grant, read_all, read_until, secret
 from harness import eventually
 from oxios_sandbox.egress import Caps, Event
-from oxios_sandbox.egress.server import Server
+from oxios_sandbox.egress.handover import Handover
+from oxios_sandbox.wire import readable
 
 with_and_without_secrets = pytest.mark.parametrize(
     "secrets", [[], [secret("api.test"), secret("localhost")]], ids=["plain", "secret"]
@@ -189,27 +191,31 @@ def test_an_upgraded_connection_carries_bytes_both_ways(start, web):
     assert read_until(sock, b"early") == b"early"
 
 
+def peak_bytes(pid):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
 @with_and_without_secrets
-def test_large_bodies_stream_without_being_kept(start, web, ca, secrets):
+def test_large_bodies_stream_without_being_kept(start, web, ca, helper, secrets):
     piece, count = bytes(range(256)) * 256, 256
 
     def swap(handler):
         received = sum(map(len, handler.body()))
         handler.stream((piece for _ in range(count)), {"Received": received})
 
-    mock = web(ca if secrets else None, {"/": swap})
+    mock = web(ca if secrets else None, {"/big": swap})
     rig = start(*grant(mock), secrets=secrets, ca=ca)
     client = rig.https(mock) if secrets else rig.http()
     digest = hashlib.sha256()
-    tracemalloc.start()
-    try:
-        client.request("POST", mock.url("api.test"), (piece for _ in range(count)))
-        response = client.getresponse()
-        while data := response.read(1 << 16):
-            digest.update(data)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    assert fetch(client, mock.url("api.test"))[0].status == 200
+    # This makes the peak start again from what is in use.
+    Path(f"/proc/{helper.pid}/clear_refs").write_text("5")
+    before = peak_bytes(helper.pid)
+    client.request("POST", mock.url("api.test", "/big"), (piece for _ in range(count)))
+    response = client.getresponse()
+    while data := response.read(1 << 16):
+        digest.update(data)
+    peak = peak_bytes(helper.pid) - before
     assert int(response.headers["Received"]) == len(piece) * count > 4 * peak
     assert digest.digest() == hashlib.sha256(piece * count).digest()
 
@@ -275,14 +281,14 @@ def test_close_cuts_every_connection_even_during_a_look_up(start, tcp, stack):
 @pytest.mark.parametrize("late", [False, True], ids=["serving", "not yet serving"])
 def test_closing_with_grace_delivers_a_guests_last_words(start, tcp, monkeypatch, late):
     if late:
-        # As on a busy machine, the proxy's thread gets no turn until it has been told to stop.
-        run = Server._run
+        # As on a busy machine, the kernel's thread gets no turn until it has been told to stop.
+        run = Handover._run
 
-        def run_late(server):
-            eventually(lambda: server._loop._ready)
-            run(server)
+        def run_late(handover):
+            assert readable(handover._woken.fileno(), 10)
+            run(handover)
 
-        monkeypatch.setattr(Server, "_run", run_late)
+        monkeypatch.setattr(Handover, "_run", run_late)
     heard = []
     mock = tcp(lambda sock: heard.append(read_all(sock)))
     rig = start(*grant(mock))

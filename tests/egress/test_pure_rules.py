@@ -30,7 +30,7 @@ PUBLIC = """
 
 
 def planned(*hosts, secrets=(), trust=b""):
-    return Egress(rules(*hosts, secrets=secrets), [].append, upstream_trust=trust)
+    return Egress(rules(*hosts, secrets=secrets), [].append, None, upstream_trust=trust)
 
 
 def test_only_internet_addresses_are_public_in_any_spelling():
@@ -117,7 +117,7 @@ def test_a_grant_without_secrets_does_not_load_cryptography():
         import sys
         from oxios_sandbox.egress import Egress, Rules, Secret
         for secrets in (), (Secret("K", "v", max),):
-            Egress(Rules(("a.test",), max, secrets), print)
+            Egress(Rules(("a.test",), max, secrets), print, None)
             print("cryptography" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"True"]
 

@@ -7,8 +7,8 @@ from oxios.v1 import resource_pb2 as pb
 from oxios_server.core import pages
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
+from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.load import LoadMonitor, Sample
-from oxios_server.runtime.metered import Runtime
 
 _CPU_SECONDS = 0.1
 

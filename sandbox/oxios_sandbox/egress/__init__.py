@@ -1,5 +1,6 @@
-"""The only way out of a sandbox: a proxy and port forwards, served from the kernel's process.
+"""The only way out of a sandbox: a proxy and port forwards.
 
+- The kernel decides, resolves, records and dials. Only `proxy`, in a helper, reads the traffic.
 - A name is looked up only if it is granted, and the address that was checked is the one dialled.
 - Nothing is dialled before it is recorded.
 - A guest holds placeholders. Real values exist only on the upstream side of a connection.

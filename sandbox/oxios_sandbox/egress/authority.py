@@ -21,9 +21,15 @@ from oxios_sandbox.egress.addresses import LOCAL, literal
 
 
 class Authority:
-    def __init__(self) -> None:
-        self._key = ec.generate_private_key(ec.SECP256R1())
-        self._name = _name(f"oxios sandbox CA {secrets.token_hex(4)}")
+    def __init__(self, saved: tuple[str, int] | None = None) -> None:
+        """The kernel makes one, and the proxy makes the same one from its `saved`."""
+        if saved:
+            name, self._key = saved[0], ec.derive_private_key(saved[1], ec.SECP256R1())
+        else:
+            name = f"oxios sandbox CA {secrets.token_hex(4)}"
+            self._key = ec.generate_private_key(ec.SECP256R1())
+        self.saved = name, self._key.private_numbers().private_value
+        self._name = _name(name)
         self.certificate = self._sign(self._name, self._key, None)
         # Bounded, because a wildcard lets the guest choose the names.
         self.server_context = functools.lru_cache(maxsize=32)(self._server_context)

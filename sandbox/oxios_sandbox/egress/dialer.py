@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import socket
+import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 from oxios_sandbox.egress.addresses import LOCAL, is_public, join_authority, literal
-from oxios_sandbox.egress.rules import Caps, Event, Failure, Refusal, Rules, Secret
-from oxios_sandbox.egress.streams import Tcp
-from oxios_sandbox.egress.vault import Vault
+from oxios_sandbox.egress.rules import Caps, Carried, Event, Failure, Refusal, Rules
+from oxios_sandbox.egress.vault import may_send_in_clear
 
 Resolve = Callable[[str, int], Sequence[str]]
 _MOST_ADDRESSES = 16
@@ -25,31 +22,27 @@ def system_resolve(host: str, port: int) -> list[str]:
     return [str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
 
 
-@dataclass(frozen=True)
-class Upstream:
-    host: str
-    port: int
-    address: str
-    tcp: Tcp
-    secrets: tuple[Secret, ...]
+def reset_on_close(sock: socket.socket, reset: bool) -> None:
+    """A reset keeps a cut stream from looking complete, so it is the rule until a stream ends."""
+    with contextlib.suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
 
 class Dialer:
+    """Any thread may call it."""
+
     def __init__(
-        self,
-        rules: Rules,
-        vault: Vault,
-        record: Callable[[Event], object],
-        resolve: Resolve,
-        caps: Caps,
+        self, rules: Rules, record: Callable[[Event], object], resolve: Resolve, caps: Caps
     ) -> None:
-        self._allows = rules.allows
-        self._vault = vault
+        self._rules = rules
         self._record = record
         self._resolve = resolve
         self._caps = caps
+        self._lock = threading.RLock()
+        self._closed = False
+        self._dialling: set[socket.socket] = set()
         self._refused = 0
-        # Replaced whole, because other threads read it.
+        # Replaced whole, because it is read without the lock.
         self.refusals: tuple[Refusal, ...] = ()
         # For a sandbox that serves many calls, each of which should hear of its own.
         self.recent: deque[Refusal] = deque(maxlen=caps.refusals)
@@ -61,76 +54,92 @@ class Dialer:
     def refuse(self, host: str, port: int, reason: str, flag: str = "") -> Failure:
         """Notes a refusal, and returns the error to raise."""
         refusal = Refusal(host, port, reason, flag)
-        if refusal not in self.refusals and len(self.refusals) < self._caps.refusals:
-            self.refusals += (refusal,)
-        self.recent.append(refusal)
-        self._refused += 1
-        if not self.unrecorded:
-            self._recorded(Event("refuse", host, port, reason=reason))
+        with self._lock:
+            if not self._closed:
+                if refusal not in self.refusals and len(self.refusals) < self._caps.refusals:
+                    self.refusals += (refusal,)
+                self.recent.append(refusal)
+                self._refused += 1
+                if not self.unrecorded:
+                    self._recorded(Event("refuse", host, port, reason=reason))
         return Failure(403, str(refusal))
 
-    def record_overflow(self) -> None:
-        if self.unrecorded:
-            self._recorded(Event("overflow", reason="further refusals", count=self.unrecorded))
+    def close(self) -> None:
+        """Afterwards nothing is recorded, and so nothing is dialled."""
+        with self._lock:
+            if self.unrecorded:
+                self._recorded(Event("overflow", reason="further refusals", count=self.unrecorded))
+            self._closed = True
+            for sock in self._dialling:
+                with contextlib.suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
 
-    def check(self, host: str, port: int) -> None:
-        if host == "localhost":
-            granted = any(self._allows(name, port) for name in LOCAL)
-        else:
-            granted = self._names(host, port)
-        if not granted:
-            where = join_authority(host, port)
-            raise self.refuse(host, port, f"{where} is not granted", f"--net {where}")
-
-    async def connect(self, host: str, port: int) -> Upstream:
-        self.check(host, port)
+    def connect(self, host: str, port: int) -> tuple[socket.socket, tuple[Carried, ...]]:
         where = join_authority(host, port)
-        found = await self._addresses(host, port)
+        if not any(self._names(name, port) for name in (LOCAL if host == "localhost" else (host,))):
+            raise self.refuse(host, port, f"{where} is not granted", f"--net {where}")
+        found = self._addresses(host, port)
         allowed = [a for a in found if is_public(a) or self._names(a, port)][:_MOST_ADDRESSES]
         if not allowed:
             reason = f"{host} resolves to {found[0]}, which is not a public address"
             raise self.refuse(host, port, reason, f"--net {join_authority(found[0], port)}")
 
-        secrets = {address: self._vault.secrets_for(host, port, address) for address in allowed}
+        secrets = {address: tuple(self._secrets(host, port, address)) for address in allowed}
         names = sorted({secret.name for each in secrets.values() for secret in each})
         if not self._recorded(Event("connect", host, port, tuple(allowed), tuple(names))):
             raise self.refuse(host, port, f"the connection to {where} could not be audited")
 
         for address in allowed:
             try:
-                async with asyncio.timeout(self._caps.connect_seconds):
-                    tcp = await Tcp.connect(address, port)
-                return Upstream(host, port, address, tcp, secrets[address])
+                return self._dial(address, port), secrets[address]
             except OSError as error:
                 cause = os.strerror(error.errno) if error.errno else "timed out"
         raise Failure(502, f"cannot connect to {where}: {cause}")
 
     def _names(self, host: str, port: int) -> bool:
-        return self._allows(host, port) or (host in LOCAL and self._allows("localhost", port))
+        allows = self._rules.allows
+        return allows(host, port) or (host in LOCAL and allows("localhost", port))
+
+    def _secrets(self, host: str, port: int, address: str) -> Iterator[Carried]:
+        names = ("localhost", address) if host in LOCAL else (host,)
+        for secret in self._rules.secrets:
+            if any(secret.applies(name, port) for name in names):
+                in_clear = may_send_in_clear(secret, host, port, address)
+                yield Carried(secret.name, secret.value, secret.withheld, in_clear)
 
     def _recorded(self, event: Event) -> bool:
-        with contextlib.suppress(Exception):
-            self._record(event)
-            return True
+        with self._lock, contextlib.suppress(Exception):
+            if not self._closed:
+                self._record(event)
+                return True
         return False
 
-    async def _addresses(self, host: str, port: int) -> list[str]:
+    def _addresses(self, host: str, port: int) -> list[str]:
         if host == "localhost":
             return ["127.0.0.1", "::1"]
         if literal(host):
             return [host]
-        answer: Future[Sequence[str]] = Future()
-        answer.set_running_or_notify_cancel()
-
-        def look_up() -> None:
-            try:
-                answer.set_result(self._resolve(host, port))
-            except Exception:
-                answer.set_result(())
-
-        # A look-up cannot be interrupted, so it gets a thread that nothing waits for.
-        threading.Thread(target=look_up, name="oxios-resolve", daemon=True).start()
-        found = [str(ip) for text in await asyncio.wrap_future(answer) if (ip := literal(text))]
+        found: list[str] = []
+        with contextlib.suppress(Exception):
+            found = [str(ip) for text in self._resolve(host, port) if (ip := literal(text))]
         if not found:
             raise Failure(502, f"cannot resolve {host}")
         return list(dict.fromkeys(found))
+
+    def _dial(self, address: str, port: int) -> socket.socket:
+        with self._lock:
+            if self._closed:
+                raise Failure(503, "the sandbox has ended")
+            sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+            self._dialling.add(sock)
+        try:
+            reset_on_close(sock, True)
+            sock.settimeout(self._caps.connect_seconds)
+            sock.connect((address, port))
+        except OSError:
+            sock.close()
+            raise
+        finally:
+            with self._lock:
+                self._dialling.discard(sock)
+        return sock

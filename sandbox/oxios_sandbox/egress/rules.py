@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,15 @@ class Secret:
     withheld: bool = False
 
 
+class Carried(NamedTuple):
+    """A secret that applies to one connection, as the proxy is told of it."""
+
+    name: str
+    value: str
+    withheld: bool
+    in_clear: bool
+
+
 @dataclass(frozen=True)
 class Rules:
     """`allows` makes every decision. `hosts`, the granted patterns, only places the listeners."""
@@ -31,7 +40,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class Caps:
-    """What one sandbox may cost the kernel."""
+    """What one sandbox may cost the kernel and the proxy."""
 
     connections: int = 256
     header_bytes: int = 64 << 10

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from secrets import token_hex
 from urllib.parse import quote
 
-from oxios_sandbox.egress.addresses import LOCAL, is_loopback
-from oxios_sandbox.egress.rules import Secret
+from oxios_sandbox.egress.addresses import is_loopback
+from oxios_sandbox.egress.rules import Carried, Secret
 from oxios_sandbox.egress.scrub import Scrubber, spellings
 from oxios_sandbox.errors import BadInput
 
@@ -31,48 +31,46 @@ def may_send_in_clear(secret: Secret, host: str, port: int, address: str) -> boo
     return port in _PLAIN_HTTP_PORTS and secret.applies(host, port) and singled_out
 
 
+def placeholders_for(secrets: Sequence[Secret]) -> dict[str, str]:
+    placeholders = {}
+    for secret in secrets:
+        value = secret.value
+        if not value or not value.isprintable() or value != value.strip():
+            raise BadInput(
+                f"the secret {secret.name} cannot go in an HTTP header: it is empty, "
+                "starts or ends with a space, or holds a line break or control character"
+            )
+        # Where percent-encoding would change the value, a "+" shows whether the client applied it.
+        plain = all(quote(s.value, safe="") == s.value for s in secrets if s.name == secret.name)
+        placeholders[secret.name] = f"oxios_secret{'_' if plain else '+'}{token_hex(16)}"
+    return placeholders
+
+
+def _pattern(placeholder: str) -> re.Pattern[bytes]:
+    either = "".join(f"(?:{re.escape(c)}|(?i:%{ord(c):02x}))" for c in placeholder)
+    return re.compile(either.encode())
+
+
 class Vault:
-    def __init__(self, secrets: Sequence[Secret]) -> None:
-        self._secrets = secrets
-        self.placeholders: dict[str, str] = {}
-        self._patterns: dict[str, re.Pattern[bytes]] = {}
+    def __init__(self, secrets: Iterable[tuple[str, str]], placeholders: Mapping[str, str]) -> None:
+        """`secrets` are names and values."""
+        self._patterns = {name: _pattern(text) for name, text in placeholders.items()}
         self._spellings: dict[bytes, bytes] = {}
         self._values: dict[str, str] = {}
-        for secret in secrets:
-            value = secret.value
-            if not value or not value.isprintable() or value != value.strip():
-                raise BadInput(
-                    f"the secret {secret.name} cannot go in an HTTP header: it is empty, "
-                    "starts or ends with a space, or holds a line break or control character"
-                )
-        for secret in secrets:
-            if secret.name not in self.placeholders:
-                self._add_placeholder(secret.name)
-            self._spellings |= spellings(secret.value, self.placeholders[secret.name])
-            self._values[secret.value] = self.placeholders[secret.name]
-
-    def _add_placeholder(self, name: str) -> None:
-        # Where percent-encoding would change the value, a "+" shows whether the client applied it.
-        plain = all(quote(s.value, safe="") == s.value for s in self._secrets if s.name == name)
-        placeholder = f"oxios_secret{'_' if plain else '+'}{token_hex(16)}"
-        self.placeholders[name] = placeholder
-        either = "".join(f"(?:{re.escape(c)}|(?i:%{ord(c):02x}))" for c in placeholder)
-        self._patterns[name] = re.compile(either.encode())
-
-    def secrets_for(self, host: str, port: int, address: str) -> tuple[Secret, ...]:
-        names = ("localhost", address) if host in LOCAL else (host,)
-        return tuple(s for s in self._secrets if any(s.applies(name, port) for name in names))
+        for name, value in secrets:
+            self._spellings |= spellings(value, placeholders[name])
+            self._values[value] = placeholders[name]
 
     def scrubber(self, sent: Mapping[bytes, bytes] | None = None) -> Scrubber:
         return Scrubber({**self._spellings, **(sent or {})}, self._values)
 
-    def reveal(self, header: bytes, secrets: Iterable[Secret], sent: dict[bytes, bytes]) -> bytes:
+    def reveal(self, header: bytes, secrets: Iterable[Carried], sent: dict[bytes, bytes]) -> bytes:
         """The header with real values. Adds to `sent` each base64 text made, and its original."""
         for secret in secrets:
             header = self._reveal_one(header, secret, sent)
         return header
 
-    def _reveal_one(self, header: bytes, secret: Secret, sent: dict[bytes, bytes]) -> bytes:
+    def _reveal_one(self, header: bytes, secret: Carried, sent: dict[bytes, bytes]) -> bytes:
         pattern = self._patterns[secret.name]
 
         def value(match: re.Match[bytes]) -> bytes:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import h11
 
 from oxios_sandbox.egress.addresses import LOCAL, join_authority
-from oxios_sandbox.egress.dialer import Dialer, Upstream
-from oxios_sandbox.egress.exchange import Exchange, checkable
-from oxios_sandbox.egress.messages import (
+from oxios_sandbox.egress.proxy.exchange import Exchange, checkable
+from oxios_sandbox.egress.proxy.kernel import Kernel, Upstream
+from oxios_sandbox.egress.proxy.messages import (
     Headers,
     Peer,
     Target,
@@ -24,11 +24,11 @@ from oxios_sandbox.egress.messages import (
     tokens,
     without,
 )
+from oxios_sandbox.egress.proxy.sniff import sniff, watched
+from oxios_sandbox.egress.proxy.streams import Stream, Tcp, Tls, pieces, relay
 from oxios_sandbox.egress.rules import Caps, Failure
-from oxios_sandbox.egress.sniff import sniff, watched
-from oxios_sandbox.egress.streams import Stream, Tcp, Tls, pieces, relay
 from oxios_sandbox.egress.trust import verifying_context
-from oxios_sandbox.egress.vault import Vault, may_send_in_clear
+from oxios_sandbox.egress.vault import Vault
 
 _LINGER_SECONDS = 2
 
@@ -37,7 +37,7 @@ _LINGER_SECONDS = 2
 class Shared:
     """What the connections of one sandbox have in common."""
 
-    dialer: Dialer
+    kernel: Kernel
     vault: Vault
     caps: Caps
     roots: bytes
@@ -48,7 +48,7 @@ class Shared:
 class Session:
     def __init__(self, shared: Shared, guest: Tcp) -> None:
         self._shared = shared
-        self._dialer = shared.dialer
+        self._kernel = shared.kernel
         self._guest = guest
         self._upstream: Upstream | None = None
         # Set once HTTP is spoken on `_upstream`.
@@ -72,7 +72,7 @@ class Session:
 
     async def _dial(self, host: str, port: int) -> Upstream:
         self._hang_up()
-        self._upstream = await self._dialer.connect(host, port)
+        self._upstream = await self._kernel.connect(host, port)
         return self._upstream
 
     async def _tunnel(self, upstream: Upstream) -> None:
@@ -80,8 +80,8 @@ class Session:
         if not upstream.secrets or not self._shared.server_context:
             return await relay(guest, server, pieces(server))
 
-        def refuse(what: str) -> Failure:
-            return self._dialer.refuse(host, port, f"{join_authority(host, port)} {what}")
+        async def refuse(what: str) -> Failure:
+            return await self._kernel.refuse(host, port, f"{join_authority(host, port)} {what}")
 
         match await sniff(guest, server):
             case "other":
@@ -157,11 +157,10 @@ class Session:
 
     async def _forward(self, guest: Peer, request: h11.Request, tunnel: Target | None) -> None:
         if tunnel:
-            target, authority, path = self._inside_tunnel(request, tunnel)
+            target, authority, path = await self._inside_tunnel(request, tunnel)
         else:
             # The URL decides, and the Host header is rewritten to agree with it.
             target, authority, path = parse_url(request.target)
-        self._dialer.check(target.host, target.port)
         earlier = self._server
         upstream, server = await self._server_for(target, parse_authority(authority)[0])
         reused = self._server is earlier
@@ -171,7 +170,7 @@ class Session:
         headers, scrubber = without(end_to_end(request, upgrade=upgrade), b"host"), None
         if upstream.secrets:
             sent: dict[bytes, bytes] = {}
-            headers = self._reveal(checkable(headers), upstream, target, sent)
+            headers = await self._reveal(checkable(headers), upstream, target, sent)
             scrubber = self._shared.vault.scrubber(sent)
         try:
             headers = [(b"Host", authority), *headers]
@@ -187,7 +186,9 @@ class Session:
         if not server.next_cycle() or server.state.trailing_data != (b"", False):
             self._hang_up()
 
-    def _inside_tunnel(self, request: h11.Request, tunnel: Target) -> tuple[Target, bytes, bytes]:
+    async def _inside_tunnel(
+        self, request: h11.Request, tunnel: Target
+    ) -> tuple[Target, bytes, bytes]:
         """A server may host other sites, so the request must name the one that was dialled."""
         where = join_authority(tunnel.host, tunnel.port)
         named = [value for name, value in request.headers if name == b"host"]
@@ -200,7 +201,7 @@ class Session:
             if not same or port not in (None, tunnel.port):
                 other = join_authority(host, port or tunnel.port)
                 reason = f"a request for {other} was sent on a connection to {where}"
-                raise self._dialer.refuse(host, port or tunnel.port, reason)
+                raise await self._kernel.refuse(host, port or tunnel.port, reason)
         return tunnel, named[0] if named else where.encode(), path
 
     async def _server_for(self, target: Target, name: str) -> tuple[Upstream, Peer]:
@@ -223,20 +224,19 @@ class Session:
                 await stream.handshake()
         except ssl.SSLCertVerificationError as error:
             reason = f"the certificate of {where} is not trusted: {error.verify_message}"
-            raise Failure(502, str(self._dialer.refuse(host, port, reason))) from None
+            raise Failure(502, str(await self._kernel.refuse(host, port, reason))) from None
         except OSError:
             raise Failure(502, f"the TLS handshake with {where} failed") from None
         return stream
 
-    def _reveal(
+    async def _reveal(
         self, headers: Headers, upstream: Upstream, target: Target, sent: dict[bytes, bytes]
     ) -> Headers:
         vault, host, port = self._shared.vault, upstream.host, upstream.port
         safe = [
             secret
             for secret in upstream.secrets
-            if not secret.withheld
-            and (target.tls or may_send_in_clear(secret, host, port, upstream.address))
+            if not secret.withheld and (target.tls or secret.in_clear)
         ]
         headers = [(name, vault.reveal(value, safe, sent)) for name, value in headers]
         for secret in upstream.secrets:
@@ -244,5 +244,5 @@ class Session:
                 where = join_authority(host, port)
                 how = "by the web tools" if secret.withheld else "in clear text: use https"
                 reason = f"the secret {secret.name} is not sent to {where} {how}"
-                raise self._dialer.refuse(host, port, reason)
+                raise await self._kernel.refuse(host, port, reason)
         return headers

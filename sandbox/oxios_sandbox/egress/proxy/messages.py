@@ -10,8 +10,8 @@ from http import HTTPStatus
 import h11
 
 from oxios_sandbox.egress.addresses import split_authority
+from oxios_sandbox.egress.proxy.streams import Stream
 from oxios_sandbox.egress.rules import Failure
-from oxios_sandbox.egress.streams import Stream
 
 Headers = list[tuple[bytes, bytes]]
 Head = h11.Request | h11.Response | h11.InformationalResponse

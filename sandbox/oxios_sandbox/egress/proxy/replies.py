@@ -5,9 +5,9 @@ from __future__ import annotations
 import zlib
 from collections.abc import AsyncIterator
 
+from oxios_sandbox.egress.proxy.streams import PIECE, Stream
 from oxios_sandbox.egress.rules import Failure
 from oxios_sandbox.egress.scrub import Scrubber
-from oxios_sandbox.egress.streams import PIECE, Stream
 
 _FINAL, _RESERVED, _CONTROL, _OPCODE, _MASKED = 0x80, 0x70, 0x08, 0x0F, 0x80
 

@@ -7,11 +7,11 @@ import contextlib
 
 import h11
 
-from oxios_sandbox.egress.messages import Headers, Peer, end_to_end, tokens, without
-from oxios_sandbox.egress.replies import scrubbed_body, scrubbed_frames
+from oxios_sandbox.egress.proxy.messages import Headers, Peer, end_to_end, tokens, without
+from oxios_sandbox.egress.proxy.replies import scrubbed_body, scrubbed_frames
+from oxios_sandbox.egress.proxy.streams import pieces, relay, running
 from oxios_sandbox.egress.rules import Failure
 from oxios_sandbox.egress.scrub import Scrubber
-from oxios_sandbox.egress.streams import pieces, relay, running
 
 
 def checkable(headers: Headers) -> Headers:

@@ -10,10 +10,11 @@ import asyncio
 import contextlib
 import socket
 import ssl
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
+
+from oxios_sandbox.egress.dialer import reset_on_close
 
 PIECE = 64 << 10
 
@@ -62,16 +63,6 @@ class Tcp(Stream):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
 
-    @classmethod
-    async def connect(cls, address: str, port: int) -> Tcp:
-        stream = cls(socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET))
-        try:
-            await asyncio.get_running_loop().sock_connect(stream._socket, (address, port))
-        except BaseException:
-            stream.close()
-            raise
-        return stream
-
     async def _receive(self) -> bytes:
         # Yield first, or a fast peer would keep other connections and `close` from running.
         await asyncio.sleep(0)
@@ -98,12 +89,8 @@ class Tcp(Stream):
         return False
 
     def close(self, *, reset: bool = False) -> None:
-        """A reset drops unsent data, and keeps a cut stream from looking complete."""
-        if reset:
-            with contextlib.suppress(OSError):
-                self._socket.setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-                )
+        """A reset drops unsent data."""
+        reset_on_close(self._socket, reset)
         self._socket.close()
 
 

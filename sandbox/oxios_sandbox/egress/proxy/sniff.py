@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Literal
 
+from oxios_sandbox.egress.proxy.streams import PIECE, Stream, pieces, running
 from oxios_sandbox.egress.scrub import Scrubber
-from oxios_sandbox.egress.streams import PIECE, Stream, pieces, running
 
 _TLS_HANDSHAKE = b"\x16"
 _REQUEST_LINE = re.compile(rb"[A-Z-]+ \S+ HTTP/")
@@ -38,7 +38,7 @@ async def sniff(guest: Stream, server: Stream) -> Literal["tls", "http", "other"
 
 
 async def watched(
-    server: Stream, scrubber: Scrubber, refuse: Callable[[str], Exception]
+    server: Stream, scrubber: Scrubber, refuse: Callable[[str], Awaitable[Exception]]
 ) -> AsyncIterator[bytes]:
     """Replies in an unknown protocol. No secret is sent in one, but the server may know it.
 
@@ -47,8 +47,8 @@ async def watched(
     seen = b""
     async for data in pieces(server):
         if len(seen) < len(_WEB_REPLIES[0]) and (seen + data).startswith(_WEB_REPLIES):
-            raise refuse("answered a request that could not be checked for secrets")
+            raise await refuse("answered a request that could not be checked for secrets")
         seen = seen[-PIECE // 8 :] + data
         if scrubber.whole(seen) != seen:
-            raise refuse("sent a secret in a protocol other than HTTP")
+            raise await refuse("sent a secret in a protocol other than HTTP")
         yield data

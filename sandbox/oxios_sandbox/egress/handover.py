@@ -1,0 +1,203 @@
+"""The kernel's end of the proxy: accepts a sandbox's connections, and passes them on unread."""
+
+from __future__ import annotations
+
+import logging
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Protocol
+
+from oxios_sandbox.egress.addresses import normalize
+from oxios_sandbox.egress.dialer import Dialer, reset_on_close
+from oxios_sandbox.egress.plan import Endpoint
+from oxios_sandbox.egress.rules import Caps, Failure
+from oxios_sandbox.wire import Message
+
+_log = logging.getLogger(__name__)
+# A guest's last words may find the helper still starting.
+_START_SECONDS = 10
+_MAX_REASON = 800
+
+
+class Channel(Protocol):
+    """One call of proxy.server.serve, in a helper. Iterating gives its questions."""
+
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None: ...
+
+    def interrupt(self) -> None: ...
+
+    def __iter__(self) -> Iterator[Message]: ...
+
+
+OpenProxy = Callable[[], AbstractContextManager[Channel]]
+
+
+class Handover:
+    """The helper is called at the first connection, and again at the next if it has died."""
+
+    def __init__(
+        self,
+        routes: Sequence[tuple[socket.socket, Endpoint | None]],
+        open_proxy: OpenProxy,
+        orders: Message,
+        dialer: Dialer,
+        caps: Caps,
+    ) -> None:
+        self._routes = {listener.fileno(): (listener, to) for listener, to in routes}
+        self._open_proxy = open_proxy
+        self._orders = orders
+        self._dialer = dialer
+        self._caps = caps
+        self._proxy: _Proxy | None = None
+        self._grace, self._cut = 0.0, False
+        self._wake, self._woken = socket.socketpair()
+        self._thread = threading.Thread(target=self._run, name="oxios-egress", daemon=True)
+        self._thread.start()
+
+    def stop(self, grace: float) -> None:
+        self._grace = grace
+        with suppress(OSError):
+            self._wake.shutdown(socket.SHUT_WR)
+        if grace:
+            self._thread.join(grace + _START_SECONDS)
+        self._cut = True
+        self._dialer.close()
+        if proxy := self._proxy:
+            proxy.channel.interrupt()
+        self._thread.join()
+
+    def _run(self) -> None:
+        with ExitStack() as held, self._wake, self._woken:
+            held.callback(self._end_call)
+            waiting = select.poll()
+            waiting.register(self._woken, select.POLLIN)
+            for listener, _ in self._routes.values():
+                held.enter_context(listener).setblocking(False)
+                waiting.register(listener, select.POLLIN)
+            while self._woken.fileno() not in (ready := dict(waiting.poll())):
+                for fd in ready:
+                    self._accept(*self._routes[fd])
+            if self._grace:
+                # What the guest connected just before it exited may not have been noticed yet.
+                for route in self._routes.values():
+                    self._accept(*route)
+                if self._proxy:
+                    self._proxy.finish(self._grace)
+
+    def _accept(self, listener: socket.socket, destination: Endpoint | None) -> None:
+        for _ in range(self._caps.connections):
+            try:
+                guest = listener.accept()[0]
+            except BlockingIOError:
+                return
+            except OSError:
+                # Out of descriptors, most likely. The connection waits in the backlog.
+                time.sleep(0.1)
+                return
+            with guest:
+                reset_on_close(guest, True)
+                try:
+                    self._call().channel.send({"connection": destination}, [guest.fileno()])
+                except Exception as error:
+                    reason = f"the proxy cannot start: {getattr(error, 'message', error)}"
+                    self._dialer.refuse(*(destination or ("", 0)), reason)
+
+    def _call(self) -> _Proxy:
+        if not (self._proxy and self._proxy.alive):
+            self._end_call()
+            self._proxy = _Proxy(self._open_proxy, self._dialer, self._caps)
+            if self._cut:
+                self._proxy.channel.interrupt()
+            self._proxy.channel.send(self._orders)
+        return self._proxy
+
+    def _end_call(self) -> None:
+        if self._proxy:
+            self._proxy.close()
+        self._proxy = None
+
+
+class _Proxy:
+    """Answers one helper call. A guest may have taken the helper over, so nothing is believed."""
+
+    def __init__(self, open_proxy: OpenProxy, dialer: Dialer, caps: Caps) -> None:
+        self._dialer = dialer
+        # A connection asks one thing at a time, and may ask again as its answer is being sent.
+        self._room = threading.Semaphore(2 * caps.connections)
+        with ExitStack() as held:
+            self.channel = held.enter_context(open_proxy())
+            self._reader = threading.Thread(target=self._read, name="oxios-proxy", daemon=True)
+            self._reader.start()
+            self._held = held.pop_all()
+
+    @property
+    def alive(self) -> bool:
+        return self._reader.is_alive()
+
+    def finish(self, grace: float) -> None:
+        self.channel.send({"finish": grace})
+        self._reader.join()
+
+    def close(self) -> None:
+        with self._held:
+            self.channel.interrupt()
+            self._reader.join()
+
+    def _read(self) -> None:
+        # However the call ends, its connections are reset, and the guest sees that.
+        with suppress(Exception):
+            for question in self.channel:
+                self._take(question)
+        self.channel.interrupt()
+
+    def _take(self, question: Message) -> None:
+        match question:
+            case {"refuse": [str(host), int(port), str(reason)], "id": None} if _fit(host, port):
+                self._dialer.refuse(host, port, _printable(reason))
+            case {"refuse": [str(host), int(port), str(reason)], "id": int(id)} if _fit(host, port):
+                self._dialer.refuse(host, port, _printable(reason))
+                self._aside(lambda: self.channel.send({"id": id}))
+            case {"dial": [str(host), int(port)], "id": int(id)} if host and _fit(host, port):
+                self._aside(lambda: self._dial(id, host, port))
+            case _:
+                _log.error("a proxy broke its protocol")
+                raise ValueError
+
+    def _aside(self, job: Callable[[], None]) -> None:
+        """The reader never sends, or each side could wait for the other to read."""
+
+        def run() -> None:
+            try:
+                job()
+            finally:
+                self._room.release()
+
+        if not self._room.acquire(blocking=False):
+            raise ValueError
+        # A look-up cannot be interrupted, so nothing waits for this thread.
+        threading.Thread(target=run, name="oxios-dial", daemon=True).start()
+
+    def _dial(self, id: int, host: str, port: int) -> None:
+        try:
+            upstream, secrets = self._dialer.connect(host, port)
+        except Failure as failure:
+            self.channel.send({"id": id, "failure": (failure.status, str(failure))})
+            return
+        with upstream:
+            answer = {"id": id, "secrets": [tuple(secret) for secret in secrets]}
+            self.channel.send(answer, [upstream.fileno()])
+
+
+def _fit(host: str, port: int) -> bool:
+    """Raises ValueError for what is no host. A refusal may name none."""
+    if type(port) is not int:
+        return False
+    return (host, port) == ("", 0) or (normalize(host) == host and 0 < port < 65536)
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text[:_MAX_REASON])

@@ -1,0 +1,57 @@
+"""What the proxy must ask the kernel for: a connection, or to note a refusal."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from oxios_sandbox import wire
+from oxios_sandbox.egress.proxy.streams import Tcp
+from oxios_sandbox.egress.rules import Carried, Failure
+from oxios_sandbox.wire import Message
+
+
+@dataclass(frozen=True)
+class Upstream:
+    host: str
+    port: int
+    tcp: Tcp
+    secrets: tuple[Carried, ...]
+
+
+class Kernel:
+    def __init__(self, send: Callable[[Message], None]) -> None:
+        self._send = send
+        self._ids = itertools.count()
+        self._asked: dict[int, asyncio.Future[tuple[Message, Tcp | None]]] = {}
+
+    async def connect(self, host: str, port: int) -> Upstream:
+        answer, tcp = await self._ask({"dial": (host, port)})
+        if tcp is None:
+            raise Failure(*answer.get("failure", (503, "the proxy is out of descriptors")))
+        return Upstream(host, port, tcp, tuple(Carried(*each) for each in answer["secrets"]))
+
+    async def refuse(self, host: str, port: int, reason: str) -> Failure:
+        """Returns the error to raise, once the guest's result is sure to show the refusal."""
+        await self._ask({"refuse": (host, port, reason)})
+        return Failure(403, reason)
+
+    def note(self, host: str, port: int, reason: str) -> None:
+        """A refusal that nothing waits for."""
+        self._send({"refuse": (host, port, reason), "id": None})
+
+    def answered(self, answer: Message, fds: list[int]) -> None:
+        asked = self._asked.pop(answer["id"])
+        if asked.cancelled():
+            wire.close_all(fds)
+        else:
+            asked.set_result((answer, Tcp(socket.socket(fileno=fds[0])) if fds else None))
+
+    async def _ask(self, question: Message) -> tuple[Message, Tcp | None]:
+        id = next(self._ids)
+        self._asked[id] = asyncio.get_running_loop().create_future()
+        self._send({**question, "id": id})
+        return await self._asked[id]
