@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import Self
-
-from google.protobuf.message import Message
 
 from oxios.errors import OxiosError
 from oxios_server.core import log
@@ -19,36 +14,14 @@ from oxios_server.core.context import Core
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.core.text import safe
-from oxios_server.core.work import Registry, Stop, Work
+from oxios_server.core.work import Registry, Stop
+from oxios_server.domains.channels.notice import Notice, Send, terminal
 from oxios_server.runtime.helpers import HelperPool, Helpers
 
+__all__ = ["EVENTS", "Channels", "Notice"]
 EVENTS = ("approval", "job", "agent")
 _MAX_IN_FLIGHT = 32
 _FLUSH_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Notice:
-    event: str
-    title: str
-    lines: Sequence[str]
-    # The same for programs.
-    subject: Message | None = None
-    # The call that waits for an answer to it. Revoking that call's token withdraws the notice.
-    asking: Work | None = None
-    id: str = field(default_factory=lambda: f"notice-{os.urandom(8).hex()}")
-
-    @property
-    def body(self) -> str:
-        return "\n".join(map(safe, self.lines))
-
-
-# Returns once the notice is delivered, or raises OxiosError with a message that holds no secret.
-Send = Callable[[Notice, Helpers], None]
-
-
-def terminal(notice: Notice, helpers: Helpers) -> None:
-    log.warn(safe(notice.title), *notice.body.splitlines())
 
 
 class Channels:
@@ -98,9 +71,9 @@ class Channels:
         found: dict[str, Send] = {}
         # Spares a kernel with no channels from loading pydantic.
         if self._home.config_file or (self._home.path / "channels.json").exists():
-            from oxios_server.domains.channels import config
+            from oxios_server.domains.channels.config import usable
 
-            for name, channel in config.usable(self._home).items():
+            for name, channel in usable(self._home).items():
                 if event in channel.events:
                     found[name] = channel.sender(self._secrets)
         return found or ({"terminal": terminal} if event == "approval" else {})

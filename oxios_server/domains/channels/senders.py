@@ -14,7 +14,7 @@ from oxios._shared.token import redact
 from oxios.errors import InvalidRequest
 from oxios_sandbox.helper import HelperSpec
 from oxios_server.core.text import safe
-from oxios_server.domains.channels import Notice
+from oxios_server.domains.channels.notice import Notice
 from oxios_server.runtime.helpers import Helpers
 
 _MODULE = "oxios_server.domains.channels.helper"
