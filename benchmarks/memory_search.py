@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import oxios
+from oxios.agent.retrieval import load_embedder
 from oxios_server.core.home import Home
 from oxios_server.domains.memory import search
 from oxios_server.domains.memory.knowledge import Knowledge
@@ -39,9 +40,8 @@ def fill(knowledge, texts):
     memories = [new_memory("default", text, Filter(), 0.5, "") for text in texts]
     for start in range(0, len(memories), 10_000):
         knowledge.memories.add(memories[start : start + 10_000], payer=str(start))
-    while (embedder := knowledge.meaning.embedder) and knowledge.memories.unembedded(
-        "default", embedder.name, 1
-    ):
+    embedder = load_embedder()
+    while embedder and knowledge.memories.unembedded("default", embedder.name, 1):
         knowledge.meaning.catch_up(embedder, "default")
     db = sqlite3.connect(":memory:")
     db.execute("""CREATE VIRTUAL TABLE plain USING fts5(terms, tokenize="ascii tokenchars '*'")""")
@@ -58,14 +58,20 @@ def milliseconds(function, *arguments, clock=time.perf_counter, **options):
 def cpu_milliseconds(knowledge, query):
     """The search alone, which other work on the machine does not lengthen."""
     return milliseconds(
-        search.scored, knowledge, "default", query, Filter(), clock=time.thread_time
+        search.scored,
+        knowledge,
+        "default",
+        query,
+        Filter(),
+        load_embedder(),
+        clock=time.thread_time,
     )
 
 
 def agreement(knowledge, query):
     def best():
-        scores = (score for score, _ in search.scored(knowledge, "default", query, Filter()))
-        return sorted(scores)[-10:]
+        hits = search.scored(knowledge, "default", query, Filter(), load_embedder)
+        return sorted(score for score, _ in hits)[-10:]
 
     found = best()
     with mock.patch.multiple(search, _POSTINGS=10**9, _SHORTLIST=10**9):

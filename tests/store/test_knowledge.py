@@ -27,18 +27,19 @@ def caller(*ids, space="s"):
     return Caller(tuple(Link(id, "", "", {}) for id in ids), Grant(spaces=(space,)))
 
 
-def memories(knowledge, *ids, space="s"):
+def memories(knowledge, *ids, space="s", embedder=None):
     who = caller(*ids, space=space)
     work = Work(None, who)
-    return Memories(knowledge, who, work, Spaces(knowledge, who, work))
+    return Memories(knowledge, who, work, Spaces(knowledge, who, work), lambda: embedder)
 
 
 def fill(knowledge, texts, space="s"):
     knowledge.memories.add([new_memory(space, text, ANY, 0.5, "a") for text in texts], "a")
 
 
-def found(knowledge, query, only=ANY):
-    return [memory.text for memory in memories(knowledge, "a").search("", query, only, 10)]
+def found(knowledge, query, only=ANY, embedder=None):
+    hits = memories(knowledge, "a", embedder=embedder).search("", query, only, 10)
+    return [memory.text for memory in hits]
 
 
 @pytest.mark.parametrize("quota", [Capacity(memories=2), Capacity(bytes=9)])
@@ -115,14 +116,23 @@ def test_an_embedder_finds_by_meaning_also_what_was_stored_without_it(knowledge)
     fill(knowledge, ["a cat sleeps", "taxes are due"])
     fill(knowledge, ["a cat elsewhere"], "other")
     assert found(knowledge, "kitten") == []
-    knowledge.meaning.embedder = Embedder("pets", embed)
-    assert found(knowledge, "kitten") == ["a cat sleeps"]
-    new = memories(knowledge, "a").write("", "that cat purrs", Filter("episode"), 1)
-    assert found(knowledge, "kitten") == ["that cat purrs", "a cat sleeps"]
-    assert found(knowledge, "kitten", Filter("fact")) == ["a cat sleeps"]
+    pets = Embedder("pets", embed)
+    assert found(knowledge, "kitten", ANY, pets) == ["a cat sleeps"]
+    new = memories(knowledge, "a", embedder=pets).write("", "that cat purrs", Filter("episode"), 1)
+    assert found(knowledge, "kitten", ANY, pets) == ["that cat purrs", "a cat sleeps"]
+    assert found(knowledge, "kitten", Filter("fact"), pets) == ["a cat sleeps"]
     memories(knowledge, "a").forget(new.id)
     knowledge.memories.move("other", "s", "a", 10)
-    assert sorted(found(knowledge, "kitten")) == ["a cat elsewhere", "a cat sleeps"]
+    assert sorted(found(knowledge, "kitten", ANY, pets)) == ["a cat elsewhere", "a cat sleeps"]
+
+
+def test_a_write_is_not_failed_by_an_embedder_that_dies_once_it_is_stored(knowledge):
+    def dead(texts):
+        raise oxios.Unavailable("its helper has ended")
+
+    memories(knowledge, "a", embedder=Embedder("pets", dead)).write("", "a cat", ANY, 1)
+    living = Embedder("pets", lambda texts: [[1, 0]] * len(texts))
+    assert found(knowledge, "kitten", ANY, living) == ["a cat"]
 
 
 def test_any_text_is_kept_whole_and_found(knowledge):

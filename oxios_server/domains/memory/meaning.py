@@ -6,10 +6,8 @@ the store and for each kernel's copy of them.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Collection
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from oxios_server.domains.memory.store import MemoryStore
@@ -59,14 +57,6 @@ class Meaning:
         self._lock = threading.Lock()
         # The least recently used first.
         self._cache: dict[str, _Vectors] = {}
-
-    @cached_property
-    def embedder(self) -> Embedder | None:
-        if not os.environ.get("OXIOS_EMBEDDER"):
-            return None
-        from oxios.agent.retrieval import load_embedder
-
-        return load_embedder()
 
     def catch_up(self, embedder: Embedder, space: str) -> None:
         import numpy

@@ -5,21 +5,25 @@ from __future__ import annotations
 import heapq
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Self
 
 from oxios._shared.scopes import one_of
-from oxios.errors import InvalidRequest, NotFound
+from oxios.agent.retrieval import Embedder
+from oxios.errors import DeadlineExceeded, InvalidRequest, NotFound, Unavailable
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
-from oxios_server.domains.memory import search
+from oxios_server.domains.memory import embedding, search
 from oxios_server.domains.memory.knowledge import Knowledge
 from oxios_server.domains.memory.spaces import Spaces
 from oxios_server.domains.memory.store import Filter, Memory
 from oxios_server.domains.memory.text import LONG, storable, terms_of
+from oxios_server.runtime.helpers import Helpers
 
 TYPES = ("fact", "episode", "knowledge")
 _MAX_TAGS, _TAG_BYTES = 16, 64
@@ -42,10 +46,12 @@ class Memories:
     _caller: Caller
     _work: Work
     _spaces: Spaces
+    _embedder: Callable[[], Embedder | None]
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.part(Knowledge), call.caller, call.work, call.get(Spaces))
+        embedder = cache(partial(embedding.embedder, partial(call.get, Helpers)))
+        return cls(core.part(Knowledge), call.caller, call.work, call.get(Spaces), embedder)
 
     @staticmethod
     def labels(type: str, tags: Sequence[str]) -> Filter:
@@ -62,10 +68,12 @@ class Memories:
     def write(self, space: str, text: str, kind: Filter, importance: float) -> Memory:
         memory = new_memory(self._spaces.get(space).name, text, kind, importance, self._caller.id)
         # First, so that an embedder that cannot be loaded fails the call before it has an effect.
-        embedder = self._knowledge.meaning.embedder
+        embedder = self._embedder()
         self._knowledge.memories.add([memory], self._caller.ids[0])
         if embedder:
-            self._knowledge.meaning.catch_up(embedder, memory.space)
+            # The memory is stored by now. The next write or search makes a missing vector.
+            with suppress(Unavailable, DeadlineExceeded):
+                self._knowledge.meaning.catch_up(embedder, memory.space)
         return memory
 
     def read(self, id: str) -> Memory:
@@ -87,7 +95,7 @@ class Memories:
         found: list[tuple[float, Memory]] = []
         for name in [self._spaces.get(space).name] if space else self._spaces.own:
             self._work.check()
-            found += search.scored(self._knowledge, name, query, only)
+            found += search.scored(self._knowledge, name, query, only, self._embedder)
             found = heapq.nlargest(limit, found, key=lambda hit: (hit[0], hit[1].created))
         return [memory for _, memory in found]
 

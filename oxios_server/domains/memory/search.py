@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from oxios.agent.retrieval import Embedder
 from oxios_server.domains.memory.knowledge import Knowledge
 from oxios_server.domains.memory.store import Filter, Frequencies, Memory, MemoryStore
 from oxios_server.domains.memory.text import terms_of
@@ -24,7 +25,11 @@ _MEANING = 0.6
 
 
 def scored(
-    knowledge: Knowledge, space: str, query: str, only: Filter
+    knowledge: Knowledge,
+    space: str,
+    query: str,
+    only: Filter,
+    load_embedder: Callable[[], Embedder | None] = lambda: None,
 ) -> list[tuple[float, Memory]]:
     store, meaning = knowledge.memories, knowledge.meaning
     terms = list(dict.fromkeys(terms_of(query)))[:_ASKED_TERMS]
@@ -36,7 +41,7 @@ def scored(
     numbers = _shortlist(store, space, weights, counts, only)
     close: Mapping[int, float] = {}
     share = 0.0
-    if embedder := meaning.embedder:
+    if embedder := load_embedder():
         passing = store.having(space, (), only, counts.memories) if only != Filter() else None
         close = meaning.closeness(embedder, space, query, numbers, passing)
         share = _MEANING if embedder.reads(query) else 1 - _MEANING
