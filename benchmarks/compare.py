@@ -9,11 +9,11 @@ import argparse
 from contextlib import contextmanager
 from pathlib import Path
 
-from rig import chart, idling, kernels, report, revoking, speed, streaming
+from rig import chart, idling, kernels, network, report, revoking, speed, streaming
 from rig.options import new_file, positive
 
 LATENCY = ("exec", "wasm", "python", "read")
-GROUPS = (*LATENCY, "throughput", "cli", "stream", "revoke", "idle")
+GROUPS = (*LATENCY, "throughput", "cli", "network", "stream", "revoke", "idle")
 
 
 def parse():
@@ -50,6 +50,9 @@ def measure(options, scratch):
     if set(groups) & set(LATENCY):
         with new_kernel() as kernel:
             yield from speed.latency(kernel, groups, rounds)
+    if "network" in groups:
+        with new_kernel() as kernel:
+            yield from network.measure(kernel, max(1, options.mebibytes // 10), one_in(10))
     others = {
         "throughput": lambda kernel: speed.throughput(kernel, min(3, rounds), seconds),
         "cli": lambda kernel: speed.command_line(kernel, one_in(10)),

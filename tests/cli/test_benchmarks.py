@@ -27,6 +27,11 @@ def test_the_comparison_writes_a_table_and_a_chart(tmp_path):
     assert "oxios, fresh sandbox" in ElementTree.parse(chart).getroot().itertext()
 
 
+def test_the_proxy_is_compared_with_no_sandbox():
+    printed = benchmark("compare.py", "network --rounds 1 --mebibytes 1")
+    assert printed.count("curl, ") == 2 and printed.count("oxios, ") == 3
+
+
 def test_growth_fills_homes_that_a_kernel_accepts():
     printed = benchmark("growth.py", "--rounds 1 --records 100 --steps 1 --files 50")
     assert printed.count("100 records") == printed.count("50 files") == 6
