@@ -67,13 +67,13 @@ def explained(action):
 
 def commands(parser, summary=""):
     """Each command that does something, with what its parent's help says of it."""
-    if parser.get_default("handler"):
+    groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
+    if not any(group.required for group in groups):
         yield parser, parser.description or summary
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            summaries = {choice.dest: choice.help for choice in action._choices_actions}
-            for name, child in action.choices.items():
-                yield from commands(child, summaries[name])
+    for group in groups:
+        summaries = {choice.dest: choice.help for choice in group._choices_actions}
+        for name, child in group.choices.items():
+            yield from commands(child, summaries[name])
 
 
 def usage(parser, grant):
@@ -86,7 +86,8 @@ def usage(parser, grant):
     words = [parser.prog, *["[--json]"] * len(plain), *["[GRANT]"] * takes_grant]
     words += [spelled(action) for action in own if not action.option_strings]
     helped = [a for a in own if a.option_strings or a.help not in (None, argparse.SUPPRESS)]
-    return parser.usage or " ".join(words), [action for action in helped if action not in plain]
+    line = parser.usage or " ".join(words)
+    return line, [action for action in helped if not (action in plain and "--json" in line)]
 
 
 def command_line():
