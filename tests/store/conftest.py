@@ -41,7 +41,7 @@ def connect(url):
 def backend(request, home):
     if request.param == "postgres":
         connect = request.getfixturevalue("connect")
-        schema.migrate(connect().line())
+        schema.migrate(connect().session())
         return SimpleNamespace(
             store=lambda: PostgresStore(connect()), knowledge=lambda: PostgresKnowledge(connect())
         )

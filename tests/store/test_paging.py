@@ -91,10 +91,10 @@ def upgraded(request, tmp_path, monkeypatch):
         connect = request.getfixturevalue("connect")
         with monkeypatch.context() as earlier:
             earlier.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
-            schema.migrate(line := connect().line())
-        with line.writing(schema.STORE_LOCK) as db:
+            schema.migrate(session := connect().session())
+        with session.writing(schema.STORE_LOCK) as db:
             fill(db)
-        schema.migrate(line)
+        schema.migrate(session)
         store = PostgresStore(connect())
     with closing(store):
         yield store
