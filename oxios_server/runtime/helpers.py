@@ -6,13 +6,14 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from subprocess import Popen
 from typing import Any, Literal, Self
 
+from oxios.errors import Unavailable
 from oxios_sandbox import helper, linux, wire
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.helper import HelperSpec
@@ -20,7 +21,6 @@ from oxios_sandbox.wire import Message, readable
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
-from oxios_server.core.quota import Quota
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.helper_channel import Channel
@@ -37,7 +37,8 @@ _TAKE_SECONDS = 10
 class _Helper:
     """One process. The pool's lock guards `calls` and `idle_since`."""
 
-    def __init__(self, process: Popen[bytes], control: socket.socket) -> None:
+    def __init__(self, process: Popen[bytes], control: socket.socket, tree: str) -> None:
+        self.tree = tree
         self.calls, self.idle_since = 0, time.monotonic()
         self.killed = False
         self.gone = threading.Event()
@@ -75,12 +76,11 @@ class _Helper:
 
 
 class HelperPool:
-    """A kernel's helpers. A shared one lives until it has been idle for a while."""
+    """A kernel's helpers. An idle one ends after a while, or when its room is needed."""
 
     def __init__(self, core: Core) -> None:
         self._registry = core.registry
         self._hidden = [pattern.base for pattern in core.reserved.hide]
-        self._room = Quota("helpers", per_tree=MAX_PER_TREE, in_all=MAX_IN_ALL)
         # A helper dies with the thread that started it, so that thread lasts as long as the kernel.
         self._starter = ThreadPoolExecutor(1, "oxios-helpers")
         self._lock = threading.Lock()
@@ -124,18 +124,25 @@ class HelperPool:
         key = (spec, among, spec.network and helper.resolver_version())
         with self._lock:
             if not ((process := self._live.get(key)) and process.usable):
+                self._make_room(caller)
                 process = self._live[key] = self._start(spec, caller, sharing, key)
             process.calls += 1
             return process
 
+    def _make_room(self, caller: Caller) -> None:
+        own = [each for each in self._live.values() if each.tree == caller.ids[0]]
+        if not _end_idle(own, MAX_PER_TREE):
+            raise Unavailable(f"this token's tree already has {MAX_PER_TREE} helpers at work")
+        if not (_end_idle(self._live.values(), MAX_IN_ALL) or caller.grant.owner):
+            raise Unavailable(f"this kernel already has {MAX_IN_ALL} helpers at work")
+
     def _start(self, spec: HelperSpec, caller: Caller, sharing: Sharing, key: Hashable) -> _Helper:
         with ExitStack() as held:
-            held.callback(self._room.take(caller))
             # So that an idle helper does not outlive its token either.
             minted = Caller.stand_in(caller.ids[:1], key=caller.key)
             work = held.enter_context(self._registry.add(minted)) if sharing == "tree" else None
             started = self._starter.submit(helper.start, spec, self._hidden).result()
-            process = held.enter_context(closing(_Helper(*started)))
+            process = held.enter_context(closing(_Helper(*started, caller.ids[0])))
             if work:
                 work.counted = False
                 work.on_stop(process.kill)
@@ -169,6 +176,14 @@ class HelperPool:
         with self._lock:
             if self._live.get(key) is process:
                 del self._live[key]
+
+
+def _end_idle(processes: Iterable[_Helper], most: int) -> bool:
+    """Ends those that have been idle longest until fewer than `most` are left, if it can."""
+    left = sorted((p for p in processes if p.usable), key=lambda p: (p.calls, p.idle_since))
+    while len(left) >= most and not left[0].calls:
+        left.pop(0).kill()
+    return len(left) < most
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,40 @@ def test_an_idle_helper_ends(rig, monkeypatch):
     eventually(lambda: not runs(pid))
 
 
+def pid_of(own, name="probing"):
+    """Leaves that helper idle."""
+    with own.call(replace(PROBE, name=name), "echo", {}, sharing="tree") as channel:
+        return channel.receive()["pid"]
+
+
+def test_a_full_kernel_ends_the_helper_that_has_been_idle_longest(rig, monkeypatch):
+    monkeypatch.setattr(helpers, "MAX_IN_ALL", 2)
+    one, other = rig.helpers(), rig.helpers()
+    first, second = pid_of(one), pid_of(other)
+    assert pid_of(one) == first
+    third = pid_of(rig.helpers())
+    eventually(lambda: not runs(second))
+    assert runs(first) and runs(third)
+
+
+def test_a_full_tree_ends_an_idle_helper_of_its_own(rig, monkeypatch):
+    monkeypatch.setattr(helpers, "MAX_PER_TREE", 1)
+    older, first = pid_of(rig.helpers()), pid_of(own := rig.helpers())
+    second = pid_of(own, "another job")
+    eventually(lambda: not runs(first))
+    assert runs(older) and runs(second)
+
+
+@pytest.mark.parametrize(("limit", "whose"), [("MAX_PER_TREE", "tree"), ("MAX_IN_ALL", "kernel")])
+def test_a_helper_at_work_keeps_its_room(rig, monkeypatch, limit, whose):
+    monkeypatch.setattr(helpers, limit, 1)
+    with (own := rig.helpers()).call(PROBE, "echo", {}, sharing="tree") as busy:
+        with pytest.raises(oxios.Unavailable, match=f"{whose} already has 1 helpers at work"):
+            pid_of(own, "another job")
+        assert busy.receive()["pid"] == pid_of(own)
+    assert runs(pid_of(own, "another job"))
+
+
 @pytest.mark.parametrize(
     ("kind", "error", "words"),
     [
