@@ -17,6 +17,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
+from oxios_server.cli import policy_files
 
 _PATH_TERMS = ("read", "write", "toolchains", "hide", "protect")
 _COMMON = {
@@ -137,12 +138,30 @@ def first_link(
     terms: Mapping[str, Any],
     unmask: Iterable[str] = (),
     now: float | None = None,
+    *,
+    home: str = "",
+    dry_run: bool = False,
 ) -> Restriction:
-    """A new token's grant: the policy, with the terms added."""
+    """A new token's grant: the policy, with the terms added.
+
+    It also protects the policy files that `home` knows, which gains this one unless `dry_run`.
+    """
     terms = {term: value for term, value in terms.items() if term not in SETUP}
     given = os.path.expanduser(terms.get("workspace", "."))
     workspace = os.path.normpath(given if os.path.isabs(given) else os.path.join(here(), given))
     loaded = policies.load(policy or "worker")
+    files = list(map(str, loaded.files))
+    if home:
+        if not dry_run:
+            policy_files.remember(home, files)
+        writable = _expanded(loaded.plus(terms).terms).get("write", ())
+        files += policy_files.within(
+            home, [os.path.normpath(os.path.join(workspace, path)) for path in writable]
+        )
+    # A policy file can be unmasked by any of its names.
+    named = {text: os.path.realpath(os.path.join(workspace, text)) for text in unmask}
+    unmask = [text for text, real in named.items() if real not in files]
+    files = [file for file in files if os.path.realpath(file) not in named.values()]
     try:
         loaded = loaded.unmasked(unmask, workspace)
     except ValueError as error:
@@ -152,7 +171,7 @@ def first_link(
     hosts = [
         secret.partition("@")[2] for secret in loaded.terms.get("secrets", ()) if "@" in secret
     ]
-    loaded = loaded.plus({"net": hosts, "protect": map(str, loaded.files)})
+    loaded = loaded.plus({"net": hosts, "protect": files})
     link = restriction(
         {"label": Path(policy or "worker").stem, **_expanded(_with_inference(loaded.terms))},
         time.time() if now is None else now,

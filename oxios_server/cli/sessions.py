@@ -69,7 +69,7 @@ def embedded(
     from oxios_sandbox.engine import Engine
     from oxios_server.cli.setup.surroundings import with_surroundings
 
-    link = grants.first_link(policy, terms, unmask)
+    link = grants.first_link(policy, terms, unmask, home=addressing.home(home))
     link = with_surroundings(link, program, cwd, terms=terms, home=home, dry_run=dry_run)
     engine = Engine(warm)
     engine.start_early()

@@ -7,8 +7,11 @@ links, so nothing that is planted later can redirect a grant.
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from oxios._shared.scopes import normal_path
@@ -20,12 +23,14 @@ from oxios_policies.patterns import components, within, within_any
 
 # Linux's own limit.
 _MAX_LINKS = 40
+_MAX_NOTED_LINKS = 1000
 
 
 class WritableFolders:
     """The folders that a home has ever granted for writing, where a guest may have left anything.
 
-    Each is an empty file named by a digest, so a look-up costs the same however many there are.
+    Each is a file named by a digest, so a look-up costs the same however many there are. It lists
+    the links that were directly in the folder before any guest was.
     """
 
     def __init__(self, home: str | Path) -> None:
@@ -43,9 +48,32 @@ class WritableFolders:
             return
         try:
             os.makedirs(self._folder, 0o700, exist_ok=True)
-            Path(self._file(real)).touch(0o600)
+            links = _links_of(real)
+            note = os.open(self._file(real), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            return
         except OSError as error:
             raise Unavailable(f"cannot write to {self._folder}: {error.strerror}") from None
+        # A note that is left empty, as on a full disk, vouches for no link.
+        with suppress(OSError), open(note, "w") as file:
+            file.write(json.dumps(links) if links else "")
+
+    def above(self, path: str) -> list[str]:
+        return [str(folder) for folder in Path(path).parents if str(folder) in self]
+
+    def predates_guests(self, link: str) -> bool:
+        folder, name = os.path.split(link)
+        with suppress(OSError, ValueError, LookupError):
+            noted = json.loads(Path(self._file(folder)).read_bytes())[name]
+            return noted == os.readlink(link) and self.above(link) == [folder]
+        return False
+
+
+def _links_of(folder: str) -> dict[str, str]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        links = islice((entry for entry in entries if entry.is_symlink()), _MAX_NOTED_LINKS)
+        return {link.name: os.readlink(link) for link in links}
+    return {}
 
 
 def links_in(path: str) -> Iterator[tuple[str, str]]:
@@ -88,7 +116,7 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
     # Where a guest of an earlier token may have left a link.
     exposed = [*written, *([spelled] if spelled else [])]
     guests = [os.path.realpath(folder) for folder in exposed if folder != "/"]
-    # The user is standing in the workspace, however they came to it.
+    # The way to the workspace is the user's own, unless an earlier guest could have changed it.
     own = {at for at, _ in links_in(spelled)}
 
     def resolve(path: str) -> str:
@@ -100,8 +128,10 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
         reached = path
         for at, spelling in links_in(path):
             reached = spelling
-            before = earlier and any(str(folder) in earlier for folder in Path(at).parents)
-            if at not in own and (before or within_any(os.path.dirname(at), guests)):
+            doubtful = at not in own and within_any(os.path.dirname(at), guests)
+            if earlier and earlier.above(at):
+                doubtful = not (at in own and earlier.predates_guests(at))
+            if doubtful:
                 raise ValueError(f"a guest may have made the link {at}; to grant {real}, name that")
         # A guest may be swapping a link in and out at this moment.
         if reached != real:

@@ -28,7 +28,7 @@ _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 class Policy:
     terms: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
-    # The users' files that it was read from. Guests must not be able to change them.
+    # The users' files that it was read from, as named and as resolved. Guests must not change them.
     files: tuple[Path, ...] = ()
 
     def plus(self, terms: Mapping[str, Any]) -> Policy:
@@ -77,10 +77,16 @@ def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Poli
     from oxios_policies.schema import validate
 
     path = folder / os.path.expanduser(name)
+    if ".." in path.parts:
+        # As a pattern reads it. Otherwise a link before the .. would lead past the protected file.
+        path = Path(
+            os.path.normpath(os.path.join(os.path.realpath(folder), os.path.expanduser(name)))
+        )
     if os.path.realpath(path) in map(os.path.realpath, _seen):
         raise InvalidRequest(f"{_seen[-1]}: extends: {name} leads back to itself")
     policy = _extend(validate(read_toml(path), path), path, _seen)
-    return Policy(policy.terms, policy.env, (*policy.files, path.absolute()))
+    files = (*policy.files, path.absolute(), Path(os.path.realpath(path)))
+    return Policy(policy.terms, policy.env, tuple(dict.fromkeys(files)))
 
 
 def _extend(data: dict[str, Any], path: Path, seen: tuple[Path, ...]) -> Policy:

@@ -171,3 +171,34 @@ def test_a_path_is_resolved_as_linux_does_it(user):
     named = link(user.home / "b", "a/../real") / "file"
     asked = first_link(None, {"workspace": str(user.workspace), "read": [str(named)]})
     assert f"{user.home}/deep/real/file" in exact(asked).paths.read
+
+
+def test_a_workspace_is_reached_through_the_users_links_and_not_a_guests(mint, workspace, tmp_path):
+    outside = write(tmp_path / "outside/key", "canary").parent
+    (workspace / "deep/api").mkdir(parents=True)
+    (workspace / "api").mkdir()
+    mine = [link(workspace / "mine", outside), link(tmp_path / "code", outside)]
+    link(workspace / "moved", "deep")
+    line = f"for at in api deep/api moved; do rm -r $at && ln -s {outside} $at; done"
+    assert mint().exec.run(shell=line).exit_code == 0
+    for name in ("api", "deep/api", "moved"):
+        for terms in (
+            {"workspace": workspace / name},
+            {"workspace": "/usr", "read": [workspace / name]},
+        ):
+            with pytest.raises(oxios.InvalidRequest, match=f"to grant {outside}, name that"):
+                mint("readonly", **terms)
+    for path in (*mine, outside):
+        assert mint(workspace=path).files.read(path="key").text == "canary"
+
+
+def test_a_policy_file_is_protected_from_later_guests_until_it_is_unmasked(user):
+    write(user.workspace / "conf/deep/ci.toml", 'extends = "../base.toml"')
+    base = write(user.workspace / "conf/base.toml", 'extends = "worker"')
+    link(user.workspace / "ci", "conf/deep")
+    edits = "echo >> conf/base.toml || echo >> ci/ci.toml || rm ci || mv conf c"
+    for flags in (("--policy", "ci/ci.toml"), ()):
+        refused = user.inside(edits, *flags)
+        assert (refused.returncode, f"add --unmask {base}\n" in refused.stderr) == (1, True)
+    for flags in (("--policy", "ci/ci.toml", "--unmask", base), ("--unmask", "conf/base.toml")):
+        assert user.inside("echo >> conf/base.toml && ! rm ci", *flags).returncode == 0

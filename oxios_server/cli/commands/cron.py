@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import oxios
+from oxios._shared import addressing
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.commands import domains, listing
 from oxios_server.cli.output import complain, print_json, print_text
@@ -79,7 +80,12 @@ def _scheduler(
             wanted = more if arguments.policy or "allow" in terms else terms
             handle = kernel.with_token(grants.narrowed(kernel.token, arguments, wanted))
         else:
-            link = grants.first_link(arguments.policy, {"label": "cron", **more}, arguments.unmask)
+            link = grants.first_link(
+                arguments.policy,
+                {"label": "cron", **more},
+                arguments.unmask,
+                home=addressing.home(),
+            )
             link = with_surroundings(link, next(iter(arguments.argv), None), terms=terms)
             handle = kernel.with_token(kernel.tokens.mint(grant=link).token)
         granted = handle.tokens.inspect().grant

@@ -65,7 +65,8 @@ def mint(arguments: argparse.Namespace) -> None:
             remedy="give --workspace an absolute path on the kernel's host",
         )
     terms = grants.terms_of(arguments)
-    link = grants.first_link(arguments.policy, terms, arguments.unmask)
+    home = "" if remote else addressing.home()
+    link = grants.first_link(arguments.policy, terms, arguments.unmask, home=home)
     if not remote:
         with_toolchains(link, terms)
     elif any(map(terms.get, grants.SETUP)):

@@ -78,7 +78,9 @@ def _links(arguments: argparse.Namespace) -> tuple[Sequence[Restriction], Sequen
 
     terms = grants.terms_of(arguments)
     if not sessions.has_token():
-        link = grants.first_link(arguments.policy, terms, arguments.unmask)
+        link = grants.first_link(
+            arguments.policy, terms, arguments.unmask, home=addressing.home(), dry_run=True
+        )
         return [exact(with_repository(with_toolchains(link, terms, dry_run=True)))], [
             f"the policy {link.label} and the flags"
         ]
