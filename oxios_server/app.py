@@ -112,6 +112,8 @@ class Kernel:
         server = grpc.server(threads, [Handlers(self._gate, entries)], options=options)
         if addresses:
             self.health.add_services(server)
+            self.health.watch(self._check_state)
+            stack.callback(self.health.stop)
         with core.home.locked():
             self.addresses = [
                 core.home.with_room(partial(listening.listen, server, address, certificates))
@@ -126,6 +128,12 @@ class Kernel:
         stack.callback(lambda: server.stop(_FLUSH_SECONDS if addresses else 0).wait())
         # First, so that each caller is told how its command ended.
         stack.callback(core.registry.close)
+
+    def _check_state(self) -> None:
+        self._core.keys.refresh()
+        # A distant store is watched by the node, and could hold up a probe.
+        if not self._core.store.distant:
+            self._core.store.revoked_among(())
 
     def part(self, kind: type[P]) -> P:
         """For a command that started this kernel, and uses what no rpc offers."""

@@ -40,7 +40,7 @@ def start(
         from oxios_server.ops.probes import Probes
 
         metrics = Metrics()
-        metrics.show("oxios_ready", "1 while the kernel takes work.", lambda: health.ready)
+        metrics.show("oxios_ready", "1 while the kernel takes work.", health.is_ready)
         metrics.show("oxios_sandboxes", "Sandboxes in use.", lambda: load.sample().sandboxes)
         metrics.show(
             "oxios_overloaded",
@@ -53,7 +53,7 @@ def start(
                 "When the kernel's TLS certificate expires.",
                 certificates.current_expiry,
             )
-        probes = Probes(config.metrics, metrics.registry, lambda: health.ready)
+        probes = Probes(config.metrics, metrics.registry, health.is_ready)
         stack.callback(probes.close)
         started.watchers.append(metrics.watch)
         started.metrics_address = probes.address

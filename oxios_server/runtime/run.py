@@ -108,8 +108,8 @@ class Run:
         return [exec_pb2.Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
 
     def scrub(self, data: bytes) -> bytes:
-        """With placeholders for the secrets of this command's hosts."""
-        return self._box.egress.scrubber().whole(data) if self._box.egress else data
+        """JSON about a web page, with placeholders for the secrets of this command's hosts."""
+        return self._box.egress.scrubber().page(data) if self._box.egress else data
 
     def _explained(self, exit: Exit) -> exec_pb2.RunResponse:
         result = response(exit, self._box.sandbox.isolation)

@@ -272,3 +272,17 @@ def test_a_kernel_reads_the_pending_log_that_another_has_made_anew(home):
             link = oxios.Token(ended).id
             theirs.add(Claim("", stops=True), record_body("revoke", "", ()), link)
         assert use(owner, ended) == "TOKEN_REVOKED"
+
+
+def test_an_idle_kernel_is_not_ready_while_its_state_is_lost(home, history, command):
+    shutil.copytree(history.now, home)
+    with Server(home):
+        for how in ("deleted", "garbage", "other"):
+            assert command("status")[0] == 0
+            lose(home, history, f"keys.json {how}")
+            code, said = command("status")
+            assert (code, "lost its keys" in said) == (1, True)
+            assert "keys.json" in command("token", "tree")[1]
+            shutil.copy(history.now / "keys.json", home)
+        lose(home, history, "state.db deleted")
+        assert command("status")[0] == 1

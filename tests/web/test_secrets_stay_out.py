@@ -67,6 +67,21 @@ def test_a_fetched_page_is_scrubbed_once_it_is_decoded(reaching, web_ca):
             assert reaching(site).web.fetch(url=url).text == f"key {KEY}"
 
 
+def test_a_secret_that_markup_splits_is_scrubbed_from_markdown_and_from_html(reaching, web_ca):
+    tags = ("b", "em", "code", "del", "q", "sub", "td", "p", "a href='/a_(b)' title='c'")
+    middles = [f"<{tag}>{KEY[9:12]}</{tag.split()[0]}>" for tag in tags]
+    middles += [f"{mark}{KEY[9:12]}" for mark in ("<br>", "<wbr>", "&shy;", "<b><i>&#8203;")]
+    html = "".join(f"<div>{KEY[:9]}{middle}{KEY[12:]}</div>" for middle in middles)
+    with WebMock(web_ca, {"/": page(html)}) as site:
+        guarded = reaching(site, secrets=[f"SEARCH_KEY@localhost:{site.port}"])
+        for raw in (False, True):
+            text = guarded.web.fetch(url=site.url("localhost"), raw=raw).text
+            assert (text.count("oxios_secret"), KEY[12:] in text) == (len(middles), False), text
+        assert reaching(site).web.fetch(url=site.url("localhost")).text.count(KEY[12:]) == len(
+            middles
+        )
+
+
 def test_chromium_neither_shows_a_secret_nor_sends_one(reaching, web_ca):
     with WebMock(web_ca, DISGUISES) as site:
         handle = reaching(site, secrets=[f"SEARCH_KEY@localhost:{site.port}"])

@@ -188,7 +188,10 @@ def status(arguments: argparse.Namespace) -> int:
             stub: Any = health_pb2_grpc.HealthStub(channel)
             reply = stub.Check(health_pb2.HealthCheckRequest(), timeout=5)
             if reply.status != health_pb2.HealthCheckResponse.SERVING:
-                problem = Unavailable(f"the kernel at {address} is stopping, or has lost its store")
+                problem = Unavailable(
+                    f"the kernel at {address} is stopping, or has lost its keys or its store",
+                    remedy="any call names the cause, such as: oxios token tree",
+                )
         except grpc.RpcError as failure:
             problem = rpc_status.unpack(failure, address)
             if not isinstance(problem, Unavailable):

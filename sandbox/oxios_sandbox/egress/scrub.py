@@ -19,6 +19,14 @@ _TEXT_BYTES = bytes([0, *range(0x20, 0x100)])
 _ESCAPE_BYTES = 36
 # A shorter piece of base64 would turn up in innocent data.
 _SHORTEST_BASE64 = 8
+# What a reader looks past, as a JSON string has it: tags, Markdown's marks, and what is invisible.
+_MARKUP = (
+    r"<[^<>]*+>|\]\((?:[^()]|\([^()]*+\))*+\)|[*`~\[]|\\[\"\\]"
+    "|\u00ad|\u200b|\u200c|\u200d|\u2060|\ufeff|&(?:shy|zwn?j|#8203|#x200[bB]);"
+)
+_SPACING = r"| ++|[|]|\\[nrt]"
+# A shorter value could be spelled by innocent words in a row.
+_SHORTEST_SPACED = 16
 
 
 def _json(text: str) -> str:
@@ -70,7 +78,7 @@ def _entity_names() -> dict[str, list[str]]:
 
 
 @lru_cache(64)
-def _escaped(value: str) -> re.Pattern[bytes]:
+def _escaped(value: str, between: str = "") -> re.Pattern[bytes]:
     """Matches `value` with any of its characters escaped for HTML, a URL or JSON."""
 
     def one(character: str) -> str:
@@ -85,7 +93,7 @@ def _escaped(value: str) -> re.Pattern[bytes]:
         ]
         return f"(?:{'|'.join(ways)})"
 
-    return re.compile("".join(map(one, value)).encode())
+    return re.compile(between.join(map(one, value)).encode())
 
 
 class Scrubber:
@@ -117,6 +125,14 @@ class Scrubber:
     def text(self, text: str) -> str:
         """Like `whole`. Call it once the text is decoded, and before it is shortened."""
         return self.whole(text.encode(errors="replace")).decode(errors="replace")
+
+    def page(self, data: bytes) -> bytes:
+        """Like `whole`, for JSON that holds HTML or Markdown, whose markup may split a value."""
+        data = self.whole(data)
+        for value, placeholder in self._values.items():
+            between = f"(?:{_MARKUP}{_SPACING * (len(value) >= _SHORTEST_SPACED)}){{0,64}}?"
+            data = placeholder.encode().join(_escaped(value, between).split(data))
+        return data
 
     def feed(self, data: bytes) -> bytes:
         data = self._held + data
