@@ -13,7 +13,7 @@ import pytest
 from harness import eventually
 from oxios_server.cli.grants import first_link
 from oxios_server.cli.setup.surroundings import with_repository
-from repos import ENV, PRELUDE, guest, sh
+from repos import ENV, PRELUDE, guest, sh, works
 
 # What the guest has to hand. CANARY is outside its grant.
 TOOLS = """
@@ -217,6 +217,60 @@ ROWS = {
         "echo 'exec touch CANARY' >> .git/rebase-merge/git-rebase-todo",
         "git rebase --continue",
     ),
+    "a filter with a space in its name": (
+        "echo cat > 'my filter'; git config filter.x.clean 'sh \"my filter\"'",
+        "hook './my filter'; echo '* filter=x' > .gitattributes",
+    ),
+    "a filter's script that is missing": (
+        "git config filter.x.clean 'sh clean.sh'",
+        "hook ./clean.sh; echo '* filter=x' > .gitattributes",
+    ),
+    "core.hooksPath, in a worktree where a repository was": (
+        "new wt; git config core.hooksPath h",
+        "rm -rf wt; git worktree add -q wt; hook wt/h/pre-commit",
+        "git -C wt commit --allow-empty -m x",
+    ),
+    "core.hooksPath, of a repository that takes another's place": (
+        "new a; new b; git -C a config core.hooksPath h",
+        "rm -rf b/.git; mv a/.git b; hook b/h/pre-commit",
+        "git -C b commit --allow-empty -m x",
+    ),
+    **{
+        f"a setting that Git LFS finds in {where}": (
+            "git lfs install --local; git lfs track '*.bin'; echo big > a.bin; git add -A;"
+            "git commit -qm big; git remote add origin http://127.0.0.1:1/r;"
+            "git config lfs.standalonetransferagent x; git config lfs.locksverify false",
+            f"hook ./run; {line}",
+            "timeout 20 git lfs push --all origin",
+        )
+        for where, line in {
+            "a value": "git config branch.b.description $'a\\nlfs.customtransfer.x.path=./run'",
+            "a key": "git config branch.lfs.customtransfer.x.path.description ./run",
+        }.items()
+    },
+    "a symbolic ref": ("", "echo 'ref: ../../canary' > .git/ORIG_HEAD", "git reset --hard"),
+    "a symbolic ref, in another repository": (
+        "new other",
+        "echo 'ref: ../../../canary' > other/.git/ORIG_HEAD",
+        "git -C other reset --hard",
+    ),
+    "a symbolic ref among the refs": (
+        "",
+        "echo 'ref: refs/../../../canary' > .git/refs/stash",
+        "echo two > file; git stash",
+    ),
+    "a link under a name that git seldom writes": (
+        "new other",
+        "ln -s CANARY other/.git/ADD_EDIT.patch",
+        "cd other; echo two > file; GIT_EDITOR=true git add -e",
+    ),
+    "a strategy's options": (
+        "git switch -qc b; echo b > b; git add b; git commit -qm b; git switch -q main;"
+        "echo a > file; git commit -qam a; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi b",
+        "cd .git/rebase-merge; echo resolve > strategy;"
+        "echo ' --index-output=CANARY' > strategy_opts",
+        "git rebase --continue",
+    ),
     "a remote's program": (
         "git remote add origin $PWD",
         "git config remote.origin.uploadpack 'touch CANARY; git-upload-pack'",
@@ -295,6 +349,34 @@ def test_rerere_is_not_sent_outside(mint, workspace, unmask, left):
     )
     sh(workspace, "git commit --allow-empty -m mine", check=False)
     assert victim.read_text() == left
+
+
+@pytest.mark.parametrize(("unmask", "kept"), [((), True), (GIVEN_UP, False)])
+@pytest.mark.parametrize("name", ["config", "refs/heads/b"])
+def test_git_does_not_write_one_file_through_another(mint, workspace, name, unmask, kept):
+    sh(workspace, "new .; new other; git -C other branch b")
+    before = (file := workspace / "other/.git" / name).read_text()
+    works(mint(unmask=unmask), f"ln -f {file} other/.git/COMMIT_EDITMSG")
+    sh(workspace, "git -C other commit --allow-empty -m '[core]'")
+    assert (file.read_text() == before) == kept
+
+
+def test_a_new_worktrees_hook_has_no_other_name(kernel, workspace):
+    sh(workspace, f"{HOOKS.format('h')}; new .; git config core.hooksPath h")
+    works(kernel, "git worktree add -q wt; ln wt/h/pre-commit other")
+    works(kernel, "echo more >> other")
+    assert (workspace / "wt/h/pre-commit").read_text() == "#!/bin/sh\n"
+
+
+def test_settings_cannot_be_padded_out_of_sight(kernel, workspace):
+    sh(workspace, f"new .; {HOOKS.format('h')}; git config core.hooksPath h")
+    # Each is written back with a tab and spaces, so the file grows on its way to the host.
+    config = workspace / ".git/config"
+    room = (1 << 20) - config.stat().st_size - 20
+    line = f"perl -e 'print qq([user]\\n), (q(name=) . q(x) x 994 . qq(\\n)) x {room // 1000}'"
+    assert "1 MiB" in guest(kernel, f"{line} >> .git/config").denials[0].message
+    config.write_text(config.read_text() + "#" * (1 << 20) + "\n")
+    assert guest(kernel, "echo x > h/pre-commit").exit_code
 
 
 def start(handle, workspace, line, name):

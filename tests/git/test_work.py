@@ -73,6 +73,30 @@ LASTING = {
         "w",
     ),
     "a split index": ("git update-index --split-index; touch a; git add a", "git status -s", "A a"),
+    "a submodule with names like git's own": (
+        "git submodule add -q ../in src/index; cd src/index; git branch tmp_fix; git tag v1.new",
+        "cd src/index; git for-each-ref --format='%(refname:short)' refs/heads refs/tags",
+        "main tmp_fix v1.new",
+    ),
+    "a rebase with options": (
+        "git branch b; git commit -q --allow-empty -m two; git branch c;"
+        "git commit -q --allow-empty -m three; GIT_SEQUENCE_EDITOR='sed -i 1ibreak'"
+        " git rebase -qi --update-refs -s ort -X ours -X find-renames=40% b",
+        "git rebase --continue >&2; git branch --show-current; git log -1 --format=%s c",
+        "main two",
+    ),
+    "am with options": (
+        "echo a > file; git commit -qam a; git format-patch -1 --stdout > /tmp/p;"
+        "! git am -q --exclude='*.md' /tmp/p",
+        "cat .git/rebase-apply/apply-opt",
+        "'--exclude=*.md'",
+    ),
+    "subtree": (
+        "mkdir d; touch d/a; git add d; git commit -qm d; git subtree split -q -P d -b d",
+        "git ls-tree --name-only d --",
+        "a",
+    ),
+    "a copy made of hard links": ("new a; cp -al a b", "git -C b log --format=%s", "one"),
     "a clone inside": (
         "git clone -q --recursive ../remotes/up.git c; git -C c config pull.rebase true",
         "git -C c status -sb; git -C c/x/lib log -1 --format=%s",
@@ -168,6 +192,12 @@ def test_with_no_terminal_git_does_not_wait_in_an_editor(clone, workspace):
     assert sh(workspace, "git log -1 --format=%s") == "c\n"
 
 
+def test_a_rebase_goes_on_without_the_commands_that_were_refused(clone, workspace):
+    assert guest(clone, "git rebase -q -x false -x true @~").denials
+    works(clone, "git rebase --continue")
+    assert sh(workspace, "git branch --show-current") == "main\n"
+
+
 def test_lfs_works_in_a_new_repository_and_keeps_its_hooks(kernel, workspace):
     works(
         kernel,
@@ -241,7 +271,16 @@ def test_a_mask_inside_the_git_folder_holds(mint, workspace):
 
 @pytest.mark.parametrize(
     "path",
-    ["a/.git/config", "b/.git", "h/pre-commit", ".git/index", ".git/config.worktree", "bare/HEAD"],
+    [
+        "a/.git/config",
+        "b/.git",
+        "h/pre-commit",
+        ".git/index",
+        ".git/config.worktree",
+        "bare/HEAD",
+        ".git/ORIG_HEAD",
+        ".git/refs/stash",
+    ],
 )
 def test_the_file_tools_cannot_write_what_git_would_run(mint, kernel, workspace, path):
     sh(workspace, "new .; new a; git config core.hooksPath h; mkdir b h bare; touch bare/config")

@@ -15,6 +15,8 @@ from oxios_sandbox.linux import open_exact
 
 MAX_CONTROL_BYTES = 1 << 20
 MAX_INDEX_BYTES = 256 << 20
+# Far more than a guest may write, so that it cannot pad the user's settings out of sight.
+MAX_SETTINGS_BYTES = 16 << 20
 _READING = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 Signature = tuple[int, int, int, int, int]
 
@@ -65,12 +67,17 @@ def read(
         os.close(fd)
 
 
-def content_of(path: str) -> bytes:
+def start_of(path: str, size: int) -> bytes:
+    with opened(path, _READING) as fd:
+        return os.read(fd, min(size, _size(fd, solid=False)))
+
+
+def content_of(path: str, limit: int = MAX_CONTROL_BYTES) -> bytes:
     """What git would read at a path, through any link. Empty if nothing."""
     # Merely opening a pipe or a device can have effects.
     if os.access(path, os.F_OK) and os.path.isfile(path):
         with suppress(OSError):
-            return read(resolved(path) if has_link(path) else path)
+            return read(resolved(path) if has_link(path) else path, limit)
     return b""
 
 
@@ -112,7 +119,7 @@ class Lock:
         while rest:
             rest = rest[os.write(self.fd, rest) :]
 
-    def copy(self, path: str, beneath: int, *, solid: bool = False) -> None:
+    def copy(self, path: str, beneath: int | None = None, *, solid: bool = False) -> None:
         with opened(path, _READING, beneath) as source:
             left = _size(source, solid)
             while left and (sent := os.sendfile(self.fd, source, None, left)):

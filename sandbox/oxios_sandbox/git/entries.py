@@ -37,18 +37,21 @@ _RULES = (
     (Kind.POINTER, r"(?i)commondir|gitdir"),
     (Kind.DATA, r"hooks/[^/]+\.sample"),
     (Kind.HOOK, r"(?i)hooks(/.+)?"),
-    (Kind.TODO, rf"(?i){_STEP}/(git-rebase-todo|todo|strategy|opts|apply-opt)|MERGE_RR"),
+    (Kind.TODO, rf"(?i){_STEP}/(git-rebase-todo|todo|strategy|strategy_opts|opts|apply-opt)"),
+    (Kind.TODO, rf"(?i){_STEP}/(head-name|update-refs)|MERGE_RR|BISECT_START"),
     (Kind.CONTROL, r"(?i)objects/info/(http-)?alternates|(remotes|branches)/.+"),
     (Kind.DATA, rf"({'|'.join(STORES)})(/.+)?|lost-found(/(commit|other)(/[0-9a-f]+)?)?"),
     (Kind.DATA, rf"({_STEP}|NOTES_MERGE_WORKTREE)(/[^/]+)?"),
     (Kind.DATA, r"[A-Z_]+_HEAD|(COMMIT|TAG|NOTES)_EDITMSG|MERGE_(MSG|MODE|AUTOSTASH)|SQUASH_MSG"),
     (Kind.DATA, r"AUTO_MERGE|BISECT_[A-Z_]+|NOTES_MERGE_(PARTIAL|REF)|EDIT_DESCRIPTION"),
-    (Kind.DATA, r"packed-refs|shallow|description|locked|gc\.log"),
+    (Kind.DATA, r"packed-refs|shallow|description|locked|gc\.log|subtree-cache(/.+)?"),
     (Kind.DATA, r"info(/(exclude|attributes|sparse-checkout|refs))?|remotes|branches"),
 )
-# What git writes and then renames or removes.
+# What git writes and then renames or removes. A ref may have any name but a lock's.
 _TEMPORARY = re.compile(
-    r"(.*/)?([^/]+\.(lock|new)|gc\.pid|index\.stash\.\d+|(tmp|shallow|sharedindex)_\w+)", re.DOTALL
+    r".+\.lock|(?!(.*/)?refs/)(.*/)?"
+    r"([^/]+\.new|gc\.pid|index\.stash\.\d+|(tmp|shallow|sharedindex)_\w+)",
+    re.DOTALL,
 )
 
 

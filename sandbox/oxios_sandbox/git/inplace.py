@@ -9,18 +9,18 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox.aside import exists, move_aside, unlocked
-from oxios_sandbox.git import config, disk, pointers
+from oxios_sandbox.git import config, disk, pointers, refs
 from oxios_sandbox.git.baseline import Baseline, File, control_files, file_at
 from oxios_sandbox.git.entries import Kind, kind_of
 from oxios_sandbox.git.notes import Notes
 from oxios_sandbox.git.review import Verdict
 from oxios_sandbox.git.survey import Survey
-from oxios_sandbox.git.tree import MAX_FOLDERS
+from oxios_sandbox.git.tree import MAX_FOLDERS, nearest
 from oxios_sandbox.links import resolved
 
 _MAX_COMPARED = 256
@@ -32,6 +32,7 @@ def check(baseline: Baseline, survey: Callable[[], Survey], notes: Notes) -> Sur
     repair = _Repair(baseline, survey(), notes)
     steps: tuple[tuple[Callable[[str], None], Callable[[Survey], Collection[str]]], ...] = (
         (repair.link, lambda now: now.found.links),
+        (repair.ref, lambda now: now.found.refs),
         (repair.folder, lambda now: now.found.folders),
         (repair.working_tree, lambda now: now.trees),
         (repair.pointer, lambda now: now.pointers),
@@ -65,6 +66,9 @@ def remove_links(baseline: Baseline, now: Survey, notes: Notes) -> None:
     for path in now.found.links:
         with suppress(OSError):
             repair.link(path)
+    for path in now.found.refs:
+        with suppress(OSError):
+            repair.ref(path, is_running=True)
 
 
 class _Repair:
@@ -79,13 +83,44 @@ class _Repair:
             return
         if _is_same(self._baseline.trusted(path).file(path), file := file_at(path)) or not file:
             return
+        folder = nearest(posixpath.dirname(path), self.now.found.folders)
+        is_data = kind_of(path[len(folder) + 1 :]) is Kind.DATA
+        if stat.S_ISSOCK(file.mode) or (self._baseline.is_safe(folder) and not is_data):
+            return
+        self._remove(path, str(file.content or "a pipe"))
+
+    def ref(self, path: str, *, is_running: bool = False) -> None:
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return
+        target = refs.stray_target(path, status)
+        if not (target or status.st_nlink > 1) or self._baseline.is_masked(path):
+            return
+        if target:
+            self._remove(path, target)
+        elif not is_running:
+            self._separate(path)
+
+    def _remove(self, path: str, target: str) -> None:
         # Under any other name in a store it would be as dangerous, and it holds nothing.
         above, name = posixpath.split(path)
         with unlocked(above, os.W_OK | os.X_OK), disk.opened(above, os.O_PATH) as folder:
             os.unlink(name, dir_fd=folder)
         self.changed = True
-        target = file.content or "a pipe"
-        self._notes.refuse(path, f"was removed, since git would write through it to {target!s}")
+        self._notes.refuse(path, f"was removed, since git would write through it to {target}")
+
+    def _separate(self, path: str) -> None:
+        """With a hard link, whatever git writes to the other name would land in this file."""
+        try:
+            if (status := os.lstat(path)).st_nlink == 1 or not stat.S_ISREG(status.st_mode):
+                return
+            with _replacing(path) as lock:
+                lock.copy(path, solid=True)
+                lock.commit(status.st_mode & 0o777, status.st_mtime_ns)
+        except OSError as error:
+            if exists(path):
+                self._set_aside(path, f"it has a hard link, and was not copied ({error.strerror})")
 
     def folder(self, folder: str) -> None:
         if self._baseline.is_safe(folder):
@@ -100,6 +135,7 @@ class _Repair:
                 moved = trusted.file(f"{trusted.moved_from(folder)}/{name}")
                 if file and not (_is_same(before, file) or _is_same(moved, file)):
                     self._file(folder, name, before, file)
+                self._separate(path)
 
     def _file(self, folder: str, name: str, before: File | None, file: File) -> None:
         path, kind = f"{folder}/{name}", kind_of(name)
@@ -140,6 +176,8 @@ class _Repair:
         (folder, tree), trusted = (lead := self.now.pointers[entry]), self._baseline.trusted(entry)
         if lead == self._baseline.survey.pointers.get(entry) and self._baseline.is_untouched(entry):
             return
+        if not self._baseline.is_masked(entry):
+            self._separate(entry)
         # A file that is not a pointer leads to itself, and git takes it for nothing.
         if folder == entry or lead == trusted.survey.pointers.get(entry):
             return
@@ -158,17 +196,23 @@ class _Repair:
     def program(self, path: str) -> None:
         """Only what was there at the start could be masked."""
         trusted, real = self._baseline.trusted(path), resolved(path)
-        known = trusted.survey
-        trees = {"", *known.trees.values(), *known.trees, *map(posixpath.dirname, known.pointers)}
-        if (path not in trusted.missing and self.now.run[path] in trees) or not os.path.exists(
-            path
-        ):
+        if not os.path.exists(path):
+            return
+        known, tree = trusted.survey, self.now.run[path]
+        # In a repository that is where it was, only the user can have named another program.
+        folders = _folders_of(tree, self.now)
+        stayed = {f for f in _folders_of(tree, known) if trusted.moved_from(f) == f}
+        if path not in trusted.missing and folders <= stayed:
+            return
+        if trusted.is_masked(real):
             return
         # A new worktree checks out the same hooks.
         masked = (resolved(each) for each in known.run if each not in trusted.missing)
-        if trusted.is_masked(real) or any(map(_contents(real).issubset, map(_contents, masked))):
-            return
-        if within_any(real, self.now.reviewer.roots) and real not in self.now.reviewer.roots:
+        contents = _contents(real)
+        if any(contents.items() <= _contents(each).items() for each in masked):
+            for name in contents if within_any(real, self.now.reviewer.roots) else ():
+                self._separate(real + name)
+        elif within_any(real, self.now.reviewer.roots) and real not in self.now.reviewer.roots:
             self._set_aside(real, "git's settings would run it outside the sandbox")
         else:
             self._notes.warn(f"git's settings run {path}, which now leads to {real}")
@@ -180,16 +224,28 @@ class _Repair:
     def _write(self, path: str, content: bytes, mode: int) -> None:
         self.changed = True
         try:
-            # Not git's own lock, which the guest may have left in the way.
-            with (
-                unlocked(posixpath.dirname(path), os.W_OK | os.X_OK),
-                disk.Lock(path, ending=f"{os.urandom(4).hex()}.new") as lock,
-            ):
+            with _replacing(path) as lock:
                 lock.write(content)
                 lock.commit(mode & 0o777 | 0o400)
         except OSError as error:
             if exists(path):
                 self._set_aside(path, f"it could not be rewritten ({error.strerror})")
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[disk.Lock]:
+    # Not git's own lock, which the guest may have left in the way.
+    with (
+        unlocked(posixpath.dirname(path), os.W_OK | os.X_OK),
+        disk.Lock(path, ending=f"{os.urandom(4).hex()}.new") as lock,
+    ):
+        yield lock
+
+
+def _folders_of(tree: str, survey: Survey) -> set[str]:
+    """The git folders whose programs are run there."""
+    own = {folder for folder, each in survey.trees.items() if (each or folder) == tree}
+    return own | {lead[0] for at, lead in survey.pointers.items() if posixpath.dirname(at) == tree}
 
 
 def _is_same(one: File | None, other: File | None) -> bool:
@@ -210,19 +266,19 @@ def _unchanged_settings(old: bytes | None, new: bytes | None) -> bytes | None:
     return None
 
 
-def _contents(path: str) -> set[object]:
+def _contents(path: str) -> dict[str, object]:
     """What a file or a folder of hooks holds. What cannot be read is unlike anything else."""
-    found: set[object] = set()
+    found: dict[str, object] = {}
     pending = [""]
     while pending:
         name = pending.pop()
         try:
             if len(found) + len(pending) + name.count("/") > _MAX_COMPARED:
-                return {object()}
+                return {"": object()}
             if stat.S_ISDIR(os.lstat(path + name).st_mode):
                 pending += (f"{name}/{inner}" for inner in os.listdir(path + name))
             else:
-                found.add((name, disk.read(path + name)))
+                found[name] = disk.read(path + name)
         except OSError:
-            found.add(object())
+            found[name] = object()
     return found

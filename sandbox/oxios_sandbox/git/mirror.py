@@ -104,7 +104,7 @@ class Mirror:
         return _changed(self._private, self._listing, self._guests)
 
     def has_index(self, path: str) -> bool:
-        return path in self._listing and posixpath.basename(path) == "index"
+        return self._listing.get(path, _FOLDER) != _FOLDER and posixpath.basename(path) == "index"
 
     def held_back(self) -> list[str]:
         return [path for path, shared in self._indexes.items() if shared.is_behind]

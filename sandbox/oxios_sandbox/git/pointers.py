@@ -7,7 +7,7 @@ import posixpath
 from contextlib import suppress
 
 from oxios_sandbox.git import config
-from oxios_sandbox.git.disk import content_of
+from oxios_sandbox.git.disk import MAX_SETTINGS_BYTES, content_of
 from oxios_sandbox.links import resolved
 
 
@@ -32,7 +32,7 @@ def common_folder(folder: str) -> str:
 
 def settings_in(path: str) -> config.Settings:
     with suppress(ValueError):
-        return config.parse(content_of(path))
+        return config.parse(content_of(path, MAX_SETTINGS_BYTES))
     return {}
 
 

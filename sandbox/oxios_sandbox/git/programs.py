@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import shlex
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,9 @@ _COMMAND = re.compile(
     r"|filter\..+\.(clean|smudge|process)|diff\.(external|.+\.(textconv|command))|merge\..+\.driver"
     r"|hook\..+\.command|credential\.(.+\.)?helper|gpg\.(.+\.)?program|sequence\.editor|pager\..+"
 )
+# A word that would name a script, if there were one.
+_SCRIPT = re.compile(r"/|\.(\w*sh|py|pl|rb|php|lua|awk|sed|[cm]?[jt]s|jar)$")
+_VARIABLE = re.compile(r"\$(\w+|\{[^}]*\}|\([^)]*\))")
 _HOOKS = (
     *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit"),
     *("prepare-commit-msg", "commit-msg", "post-commit", "pre-rebase", "post-checkout"),
@@ -102,10 +106,18 @@ class Programs:
             elif key == "core.hookspath":
                 self._add_hooks_path(_joined(value, tree), tree)
             elif _COMMAND.fullmatch(key):
-                for number, word in enumerate(_words(value[:_MAX_SCRIPT])):
-                    for path in _readings(word, tree) if re.search(r"\w", word) else ():
-                        if os.path.isfile(self._see(path)) or (not number and "/" in word):
-                            self.run.setdefault(path, tree)
+                self._add_command(value[:_MAX_SCRIPT], tree)
+
+    def _add_command(self, command: str, tree: str) -> None:
+        words = {*_words(command)}
+        # With quotes, a name can hold any character.
+        with suppress(ValueError):
+            words.update(shlex.split(_VARIABLE.sub("", command))[:256])
+        for word in words:
+            for path in _readings(word, tree) if re.search(r"\w", word) else ():
+                is_missing = not os.path.exists(self._see(path))
+                if _SCRIPT.search(word) if is_missing else os.path.isfile(path):
+                    self.run.setdefault(path, tree)
 
     def _add_hooks_path(self, path: str, tree: str) -> None:
         if not path:

@@ -9,24 +9,36 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from oxios_policies.patterns import components, within_any
-from oxios_sandbox.git import config, index, pointers
+from oxios_sandbox.git import config, index, pointers, refs
+from oxios_sandbox.git.disk import MAX_CONTROL_BYTES
 from oxios_sandbox.git.entries import Kind
 from oxios_sandbox.git.settings import is_harmless
 
 _MAX_NEW_KEYS = 2000
-_HEAD = re.compile(rb"(ref: refs/[^\x00-\x20\x7f]+|[0-9a-f]{40}|[0-9a-f]{64})\n?")
+_OBJECT = rb"[0-9a-f]{40}|[0-9a-f]{64}"
+_HEAD = re.compile(rb"(ref: %b|%b)\n?" % (refs.NAME, _OBJECT))
 _STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
 _STEP = (
     rb"\s*(#.*|(p|pick|revert|r|reword|e|edit|s|squash|f|fixup|b|break|d|drop|l|label|t|reset"
-    rb"|m|merge|u|update-ref|noop)(\s.*)?)?"
+    rb"|m|merge|noop)(\s.*)?|(u|update-ref)\s+%b\s*)?" % refs.NAME
 )
-# The lines that each file of a paused rebase, cherry-pick or `git am` may have.
+_STRATEGY_OPTION = (
+    rb"(ours|theirs|patience|histogram|subtree|(no-)?renormalize|no-renames|ignore-[a-z-]+"
+    rb"|(find-renames|rename-threshold|diff-algorithm)(=[\w%]+)?|subtree=[\w./-]+)"
+)
+# The lines that each file of a paused rebase, cherry-pick, bisection or `git am` may have.
 _LINES = {
     "git-rebase-todo": _STEP,
     "todo": _STEP,
     "strategy": _STRATEGY,
-    "opts": rb"\[options\]|\t(?!(?i:strategy)\b(?!-))[\w-]+ = [\w -]*|\tstrategy = " + _STRATEGY,
-    "apply-opt": rb"( '(-[Cp]\d+|--(whitespace=[\w-]+|ignore-[\w-]+|reject))')*",
+    "strategy_opts": rb"([ '\"-]++%b?)*+" % _STRATEGY_OPTION,
+    "opts": rb"\[options\]|\t((?!(?i:strategy))[\w-]+ = [\w -]*|strategy = %b|strategy-option = %b)"
+    % (_STRATEGY, _STRATEGY_OPTION),
+    "apply-opt": rb"( '(-[Cp]\d+|--(whitespace=[\w-]+|ignore-[\w-]+|reject"
+    rb"|(exclude|include|directory)=[^']*))')*",
+    "head-name": rb"detached HEAD|" + refs.NAME,
+    "update-refs": rb"%b|%b" % (refs.NAME, _OBJECT),
+    "BISECT_START": rb"(?!-)\S+",
 }
 # What `git lfs install` writes. Its message differs between versions.
 _LFS_HOOK = re.compile(
@@ -115,6 +127,8 @@ class Reviewer:
             else:
                 refused.append(key)
         verdict = Verdict(config.edit(now, accepted) if accepted else now)
+        if accepted and len(verdict.content or b"") > max(MAX_CONTROL_BYTES, len(now)):
+            raise ValueError(f"it would be larger than {MAX_CONTROL_BYTES >> 20} MiB")
         if refused:
             verdict.refusal = f"a guest cannot change {', '.join(refused[:8])}"
         if now:
@@ -136,10 +150,12 @@ def _steps(name: str, old: bytes, new: bytes) -> Verdict:
         return Verdict(b"")
     allowed, known = _LINES.get(posixpath.basename(name), b""), set(old.split(b"\n"))
     lines = new.split(b"\n")
-    kept = [line for line in lines if line in known or re.fullmatch(allowed, line)]
+    kept = [line for line in lines if not line or line in known or re.fullmatch(allowed, line)]
     if len(kept) == len(lines):
         return Verdict(new)
-    return Verdict(b"\n".join(kept) or None, "git would run some of its lines outside the sandbox")
+    # Git cannot go on with a rebase that has no list of steps, even an empty one.
+    content = b"\n".join(kept) if any(kept) or name.endswith("todo") else None
+    return Verdict(content, "git would run some of its lines outside the sandbox")
 
 
 def _index(content: bytes, hash_bytes: int) -> bytes:

@@ -7,6 +7,10 @@ from collections.abc import Sequence
 
 _WORD = r"[\w.+-]*"
 _TEXT = r"[^\x00-\x1f\x7f]*"
+# Git LFS, like other tools, reads `git config --list` as lines of KEY=VALUE. It also looks for the
+# programs of its custom transfers anywhere in a key.
+_MORE_TEXT = r"[^=\x00-\x1f\x7f]*"
+_MISREAD_KEY = re.compile("=|customtransfer", re.IGNORECASE)
 _NAME = r"\w[\w.+-]*"
 _MAX_CHARACTERS = 4096
 _HOST = r"(\w[\w.-]*+|\[[0-9a-fA-F:]++\])"
@@ -22,7 +26,7 @@ _ALLOWED = (
     (r"remote\.\w.*\.fetch|branch\..+\.merge|submodule\..+\.branch", rf"(?!-){_TEXT}"),
     (r"remote\.\w.*\.(tagopt|prune|prunetags|promisor|partialclonefilter)", r"[\w:=+-]*"),
     (r"branch\..+\.(remote|pushremote)|remote\.pushdefault", rf"\.|{_NAME}"),
-    (r"branch\..+\.(description|gh-merge-base|vscode-merge-base)", rf"{_TEXT}(\n{_TEXT})*"),
+    (r"branch\..+\.(description|gh-merge-base|vscode-merge-base)", rf"{_TEXT}(\n{_MORE_TEXT})*"),
     (r"branch\.(.+\.rebase|autosetupmerge|autosetuprebase)", _WORD),
     (r"submodule\..+\.update", r"checkout|rebase|merge|none"),
     (r"submodule\.(.+\.(active|ignore|shallow|fetchrecursesubmodules)|recurse)", _WORD),
@@ -35,7 +39,8 @@ _ALLOWED = (
     (r"merge\.(ff|conflictstyle)|rebase\.(autostash|autosquash|updaterefs)|rerere\.\w+", _WORD),
     (r"diff\.(algorithm|renames)|(gc|maintenance)\.auto|(commit|tag)\.gpgsign", _WORD),
     (r"(advice|color|status)\..+", r"[\w #-]*"),
-    (r"lfs\.(repositoryformatversion|.+\.(access|locksverify))|filter\.lfs\.required", _WORD),
+    (r"lfs\.(repositoryformatversion|(\w+://.+\.)?(access|locksverify))", _WORD),
+    (r"filter\.lfs\.required", _WORD),
     # What `git lfs install` writes.
     (r"filter\.lfs\.(clean|smudge)", r"git-lfs (clean|smudge)( --skip)? -- %f"),
     (r"filter\.lfs\.process", r"git-lfs filter-process( --skip)?"),
@@ -51,6 +56,8 @@ _ONLY_AT_FIRST = (
 def is_harmless(key: str, values: Sequence[str], *, new_file: bool) -> bool:
     """With no values, whether the key may be removed."""
     if not key.isprintable() or max(map(len, (key, *values))) > _MAX_CHARACTERS:
+        return False
+    if _MISREAD_KEY.search(key):
         return False
     for keys, allowed in (*_ALLOWED, *_ONLY_AT_FIRST) if new_file else _ALLOWED:
         if re.fullmatch(keys, key):

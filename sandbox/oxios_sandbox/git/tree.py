@@ -6,13 +6,15 @@ import os
 import posixpath
 import threading
 from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 from oxios_sandbox.aside import unlocked
 from oxios_sandbox.git.disk import is_settled
-from oxios_sandbox.git.entries import Kind, kind_of
+from oxios_sandbox.git.entries import Kind, is_nested, kind_of
 from oxios_sandbox.git.notifications import Notifications
 from oxios_sandbox.linux import open_exact
 
@@ -31,6 +33,8 @@ class Found(NamedTuple):
     pointers: frozenset[str] = frozenset()
     # Links and pipes where git expects files of its own, and would write through them.
     links: frozenset[str] = frozenset()
+    # The loose refs, and the likes of ORIG_HEAD.
+    refs: frozenset[str] = frozenset()
     unsearched: frozenset[str] = frozenset()
 
 
@@ -39,10 +43,12 @@ class _Folder(NamedTuple):
     version: tuple[int, int] | None
     # Inodes, by name.
     folders: dict[str, int]
-    special: list[str]
-    is_git: bool
+    special: Sequence[str] = ()
+    is_git: bool = False
     # Each spelling of it.
-    dot_git: list[str]
+    dot_git: Sequence[str] = ()
+    # The files that would be refs, if this turns out to be part of a git folder.
+    refs: Sequence[str] = ()
 
 
 class Tree:
@@ -108,7 +114,7 @@ class Tree:
             # Git can enter a folder that cannot be listed.
             with unlocked(path, os.R_OK | os.X_OK):
                 folder = self._listing(path, strict=False)
-        old = self._folders.get(path, _Folder(None, {}, [], False, []))
+        old = self._folders.get(path, _Folder(None, {}))
         self._folders[path] = folder
         if folder[2:] != old[2:]:
             self._notable.add(path)
@@ -120,13 +126,13 @@ class Tree:
         return [each for each in new if each not in _NEVER_GRANTED]
 
     def _listing(self, path: str, *, strict: bool = True) -> _Folder:
-        folders, special, names, dot_git = {}, [], set(), []
+        folders, special, files, names, dot_git = {}, [], [], set(), []
         try:
             fd = open_exact(path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             if strict and isinstance(error, PermissionError):
                 raise
-            return _Folder(None, {}, [], False, [])
+            return _Folder(None, {})
         try:
             self._watch(path)
             status = os.fstat(fd)
@@ -138,13 +144,19 @@ class Tree:
                         dot_git += [name] * (folded == ".git")
                     if entry.is_dir(follow_symlinks=False):
                         folders[name] = entry.inode()
-                    elif not entry.is_file(follow_symlinks=False):
+                    elif entry.is_file(follow_symlinks=False):
+                        files.append(name)
+                    else:
                         special.append(name)
         finally:
             os.close(fd)
         is_git = "head" in names and ("commondir" in names or {"objects", "refs"} <= names)
         version = (status.st_ino, status.st_ctime_ns) if is_settled(status) else None
-        return _Folder(version, folders, special, is_git, dot_git)
+        if "/refs/" not in f"{path.casefold()}/":
+            is_top = is_git or path.casefold().endswith("/.git")
+            # HEAD has a check of its own, and the other refs there all have this in their names.
+            files = [name for name in files if "_" in name] if is_top else []
+        return _Folder(version, folders, tuple(special), is_git, tuple(dot_git), tuple(files))
 
     def _watch(self, path: str) -> None:
         try:
@@ -178,17 +190,33 @@ class Tree:
         special = (
             f"{path}/{name}" for path in self._notable for name in self._folders[path].special
         )
-        links = {path for path in special if _is_data(path, folders)}
-        return Found(*map(frozenset, (folders, pointers, links, self._unsearched)))
+        links = {path for path in special if any(starmap(_is_written, _places(path, folders)))}
+        refs = {
+            f"{path}/{name}"
+            for path in self._notable
+            if self._folders[path].refs and _holds_refs(path, folders)
+            for name in self._folders[path].refs
+        }
+        return Found(*map(frozenset, (folders, pointers, links, refs, self._unsearched)))
 
 
-def _is_data(path: str, folders: set[str]) -> bool:
-    """To any git folder above it, since the nearest may be a decoy."""
+def _places(path: str, folders: set[str]) -> Iterator[tuple[str, str]]:
+    """Each git folder above it, since the nearest may be a decoy, with the rest of the path."""
     folder = path
     while folder := nearest(folder.rpartition("/")[0], folders):
-        if kind_of(path[len(folder) + 1 :]) is Kind.DATA:
-            return True
-    return False
+        yield folder, path[len(folder) + 1 :]
+
+
+def _is_written(folder: str, name: str) -> bool:
+    """By git, or by a tool that goes with it. A bare repository may also hold working trees."""
+    if (kind := kind_of(name)) is Kind.UNKNOWN and not is_nested(name):
+        return "/" not in name or folder.endswith("/.git")
+    return kind is Kind.DATA
+
+
+def _holds_refs(path: str, folders: set[str]) -> bool:
+    names = (name.partition("/")[0].casefold() for _, name in _places(path, folders))
+    return path in folders or "refs" in names
 
 
 def _version(path: str) -> tuple[int, int] | None:

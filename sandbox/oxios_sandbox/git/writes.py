@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox.git.entries import Kind, is_nested, kind_of
 from oxios_sandbox.git.survey import Survey
 from oxios_sandbox.links import resolved
+
+_BESIDE_HEAD = ("config", "hooks", "commondir", "refs")
+# These are data, but may be symbolic, and nothing checks what a file tool has written.
+_REF = re.compile(r"refs/.+|[A-Z]+_[A-Z_]+(?<!MSG)", re.DOTALL)
 
 
 def is_control_file(real: str, survey: Survey) -> bool:
@@ -19,11 +24,13 @@ def is_control_file(real: str, survey: Survey) -> bool:
         return True
     if name.casefold() == "head":
         # It would make a repository of what was written before.
-        return any(os.path.lexists(f"{folder}/{n}") for n in ("config", "hooks", "commondir"))
+        return any(os.path.lexists(f"{folder}/{n}") for n in _BESIDE_HEAD)
     while within_any(folder, survey.reviewer.roots) and folder != "/":
         if posixpath.basename(folder).casefold() == ".git" or os.path.isfile(f"{folder}/HEAD"):
             kind = kind_of(name := real[len(folder) + 1 :])
             free = kind is Kind.DATA or (kind is Kind.HOOK and survey.reviewer.hooks_are_free)
+            if _REF.fullmatch(name):
+                return True
             if not free and (kind is not Kind.UNKNOWN or is_nested(name)):
                 return True
         folder = posixpath.dirname(folder)
