@@ -98,13 +98,12 @@ def test_a_killed_helper_fails_one_install_and_a_revocation_ends_another(
     server, notes, user, workspace, module
 ):
     child, before = user.narrow(), len(notes.helpers(module))
-    (notes.folder / "hold").write_text(module)
     with ThreadPoolExecutor() as threads:
         calls = []
-        for handle in (user, child):
-            calls.append(threads.submit(install, handle, workspace))
-            eventually(lambda: len(notes.helpers(module)) == before + len(calls))
-        (notes.folder / "hold").unlink()
+        with notes.holding(module):
+            for handle in (user, child):
+                calls.append(threads.submit(install, handle, workspace))
+                eventually(lambda: len(notes.helpers(module)) == before + len(calls))
         doomed, spared = (each["pid"] for each in notes.helpers(module)[before:])
         os.kill(doomed, signal.SIGKILL)
         with pytest.raises(oxios.Unavailable, match=r"the helper for .* has ended"):

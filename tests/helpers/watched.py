@@ -1,12 +1,10 @@
-"""The `oxios` command, noting in a folder what each of its processes imports, opens and starts.
-
-While the folder has a file `hold`, a new helper whose module it names is stopped as it starts.
-"""
+"""The `oxios` command, noting in a folder what each of its processes imports, opens and starts."""
 
 import json
 import os
 import signal
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -32,6 +30,15 @@ class Notes:
 
     def helpers(self, module):
         return [each for _, each in self.read("helpers") if each["spec"]["module"].endswith(module)]
+
+    @contextmanager
+    def holding(self, module):
+        """Meanwhile, each new helper for that module is stopped as it starts."""
+        (self.folder / "hold").write_text(module)
+        try:
+            yield
+        finally:
+            (self.folder / "hold").unlink()
 
 
 def main():
