@@ -13,6 +13,7 @@ import oxios
 from oxios._shared import addressing
 from oxios.v1.grant_pb2 import Restriction
 from oxios_server.cli import grants
+from oxios_server.cli.output import complain
 from oxios_server.core import log
 from oxios_server.core.home import Home
 from oxios_server.core.keys import Keys
@@ -96,12 +97,22 @@ def granted(
             )
         options["dry_run"] = getattr(arguments, "dry_run", False)
         with embedded(arguments.policy, terms, arguments.unmask, **options) as kernel:
+            warn_of_unmatched(kernel.token, terms)
             yield kernel
         return
     with oxios.connect() as kernel:
         if terms or arguments.policy or arguments.unmask:
             kernel = kernel.with_token(grants.narrowed(kernel.token, arguments, terms))
+            warn_of_unmatched(kernel.token, terms)
         yield kernel
+
+
+def warn_of_unmatched(token: oxios.Token, terms: Mapping[str, Any]) -> None:
+    if terms.get("hide") and not addressing.is_remote():
+        from oxios_server.cli.commands import exposed
+
+        for warning in exposed.unmatched(token._links, terms["hide"]):
+            complain(f"warning: {warning}")
 
 
 @contextmanager

@@ -8,12 +8,26 @@ floats: it matches at any depth.
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 from unicodedata import normalize
 
 States = frozenset[int]
+_SET = re.compile(r"\[([!^]?)(\]?(?:\[:\w{1,32}:\]|[^\]]){0,256}+)\]")
+# In ASCII, and without the slash.
+_CLASSES = {
+    "alpha": "a-zA-Z",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "digit": "0-9",
+    "alnum": "a-zA-Z0-9",
+    "xdigit": "0-9a-fA-F",
+    "space": " \t-\r",
+    "blank": " \t",
+    "punct": ":-@!-.[-`{-~",
+}
 
 
 def within(path: str, root: str) -> bool:
@@ -31,6 +45,20 @@ def within_any(path: str, roots: Iterable[str]) -> bool:
 
 def components(path: str) -> list[str]:
     return [part for part in path.split("/") if part]
+
+
+def plain_sets(glob: str) -> str:
+    """Spells a shell's `[^x]` and `[[:alpha:]]` as fnmatch reads them. Raises ValueError."""
+
+    def members(named: re.Match[str]) -> str:
+        if named[1] not in _CLASSES:
+            raise ValueError(f"{glob!r}: {named[0]} is not one of {', '.join(_CLASSES)}")
+        return _CLASSES[named[1]]
+
+    def respell(found: re.Match[str]) -> str:
+        return "[" + "!" * len(found[1]) + re.sub(r"\[:(\w+):\]", members, found[2]) + "]"
+
+    return _SET.sub(respell, glob)
 
 
 def _matches(name: str, glob: str) -> bool:
@@ -101,7 +129,7 @@ def bind(text: str, workspace: str, roots: Iterable[str]) -> list[Pattern]:
         raise ValueError(f"{text!r}: a pattern cannot be negated")
     name = text.rstrip("/")
     if "/" not in name and name not in ("", ".", ".."):
-        return [Pattern(root, ("**", name)) for root in roots]
+        return [Pattern(root, ("**", plain_sets(name))) for root in roots]
     base = "/" if text.startswith("/") else workspace
     if not base:
         raise ValueError(f"{text!r} is relative, and there is no workspace")
@@ -114,7 +142,7 @@ def bind(text: str, workspace: str, roots: Iterable[str]) -> list[Pattern]:
         base = posixpath.normpath(posixpath.join(base, parts.pop(0)))
     if ".." in parts:
         raise ValueError(f"{text!r}: .. cannot follow a wildcard")
-    pattern = Pattern(base, tuple(parts), text.endswith("/"))
+    pattern = Pattern(base, tuple(map(plain_sets, parts)), text.endswith("/"))
     return [pattern, *_by_any_spelling(pattern, workspace)]
 
 

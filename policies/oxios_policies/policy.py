@@ -14,6 +14,7 @@ from typing import Any
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import LISTS, as_list
 from oxios.errors import InvalidRequest
+from oxios_policies.patterns import plain_sets
 
 TEMPLATES = ("readonly", "worker", "standard", "operator", "supervisor")
 _FOLDER = Path(__file__).parent / "templates"
@@ -43,7 +44,7 @@ class Policy:
         """Drops hide and protect patterns, named in any spelling. Raises ValueError."""
 
         def plain(text: str) -> str:
-            return (
+            return plain_sets(
                 text.removeprefix(f"{workspace}/")
                 .removeprefix("./")
                 .removeprefix("**/")

@@ -74,6 +74,10 @@ def find(view: View, visible: Sequence[str], reads: ReadSet) -> Masks:
     return Masks(tuple(hidden), tuple(protected), pins, tuple(absent), repositories)
 
 
+def matches_any(pattern: Pattern, visible: Sequence[str]) -> bool:
+    return any(_matches(pattern, visible, [], View(), ReadSet()))
+
+
 def _repositories(view: View, _: str) -> Survey | None:
     return survey(view)
 

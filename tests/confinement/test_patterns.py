@@ -28,6 +28,8 @@ def nfd(text):
         ("'*.pem'", ["a.pem"]),
         ("config\\prod.yml", ["config/prod.yml"]),
         ("my keys, old", ["my keys, old/k"]),
+        ("[^do]*", ["a", "d/^"]),
+        ("./d/[[:alpha:]][![:lower:][:punct:]]", ["d/k1", "d/AB"]),
         ("café.txt", [nfd("d/café.txt")]),
         (nfd("café*"), ["café.txt"]),
         ("./é/café.txt", ["é/" + nfd("café.txt")]),
@@ -51,6 +53,23 @@ def test_a_pattern_that_hides_the_system_or_explodes_says_so(mint):
     assert "./lib" in refused.value.remedy
     with pytest.raises(oxios.InvalidRequest, match="more than 64"):
         mint(hide=["{a,b}" * 40])
+    with pytest.raises(oxios.InvalidRequest, match="is not one of alpha"):
+        mint(hide=["[[:letter:]]"])
+
+
+def test_a_pattern_that_matches_nothing_is_named(home, server, kernel, workspace):
+    (workspace / "d").mkdir()
+    (workspace / "d/a.pem").touch()
+    texts = ("*.{key,pem}", "/d", workspace / "d/a.pem", "*.pme")
+    flags = [f"--hide={text}" for text in texts]
+    (policy := workspace / "p.toml").write_text('extends = "worker"\nhide = ["*.pem", "*.pme"]')
+    for said in (
+        cli("run", *flags, "true", home=home, cwd=workspace),
+        server.cli("token", "narrow", *flags, token=kernel.token),
+        cli("policy", "check", policy, home=home, cwd=workspace),
+    ):
+        (line,) = said.stderr.splitlines()
+        assert (said.returncode, "'*.pme' matches nothing" in line) == (0, True)
 
 
 def test_masks_go_with_the_workspace_when_it_is_narrowed(mint, workspace):

@@ -1,4 +1,7 @@
-"""Names the files in a workspace that look like secrets, and that a grant leaves readable."""
+"""Names the files in a workspace that look like secrets, and that a grant leaves readable.
+
+Also the hide patterns that match nothing, since a slip in one leaves its files readable too.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,17 @@ import os
 import re
 import shlex
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from oxios._shared.scopes import normal_path
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
-from oxios_policies.grant import Grant, first
+from oxios_policies.grant import Grant, effective, first
+from oxios_policies.patterns import bind
+from oxios_policies.readings import readings
+from oxios_sandbox import layout, masks
+from oxios_sandbox.errors import SandboxError
 
 _SECRET = re.compile(
     r"\.env([.-].+)?|.+\.(env|pem|key|p12|pfx|jks|keystore|tfstate|tfvars)|id_(rsa|ecdsa|ed25519)"
@@ -32,6 +40,21 @@ def warnings(link: Restriction) -> list[str]:
         for name in found[:_MAX_NAMED]
     ]
     return said + [f"and so do {len(found) - _MAX_NAMED} more files"] * (len(found) > _MAX_NAMED)
+
+
+def unmatched(links: Sequence[Restriction], texts: Iterable[str]) -> Iterator[str]:
+    """`texts` are hide patterns of the token with these links."""
+    grant = effective(links)
+    granted = grant.read + grant.toolchains
+    for text in texts:
+        # A run reports these itself.
+        with suppress(SandboxError, ValueError):
+            path = os.path.expanduser(text)
+            path = normal_path(path, "", grant.aliases) if path.startswith("/") else path
+            each = readings(path, grant.workspace, granted)
+            patterns = (p for reading in each for p in bind(reading, grant.workspace, grant.read))
+            if not any(masks.matches_any(p, (*granted, *layout.SYSTEM)) for p in patterns):
+                yield f"the hide pattern {text!r} matches nothing that is granted, for now"
 
 
 def _readable_secrets(grant: Grant) -> Iterator[str]:

@@ -50,6 +50,8 @@ def check(arguments: argparse.Namespace) -> None:
     whole = as_restriction(ending_at(grant, None))
     whole.budget.MergeFrom(link.budget)
     warnings = [*_idle(grant), *exposed.warnings(exact(link))]
+    usual = policies.load("readonly").terms["hide"]
+    warnings += exposed.unmatched([exact(link)], [text for text in link.hide if text not in usual])
     if arguments.json:
         extra = {"ttl": grant.expires_at, "env": dict(grant.env), "warnings": warnings}
         print_json({"grant": as_dict(whole), **extra})

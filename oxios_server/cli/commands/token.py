@@ -77,14 +77,15 @@ def mint(arguments: argparse.Namespace) -> None:
         except oxios.PermissionDenied as error:
             error.remedy = "use oxios token narrow, or unset OXIOS_TOKEN to act as the owner"
             raise
-    _print_token(oxios.Token(minted.token), arguments.json)
+    sessions.warn_of_unmatched(token := oxios.Token(minted.token), terms)
+    _print_token(token, arguments.json)
 
 
 def narrow(arguments: argparse.Namespace) -> None:
     """Print OXIOS_TOKEN with less authority, offline. Only the kinds that the flags name change."""
-    _print_token(
-        grants.narrowed(_as_token(None), arguments, grants.terms_of(arguments)), arguments.json
-    )
+    terms = grants.terms_of(arguments)
+    sessions.warn_of_unmatched(token := grants.narrowed(_as_token(None), arguments, terms), terms)
+    _print_token(token, arguments.json)
 
 
 def inspect(arguments: argparse.Namespace) -> None:
