@@ -33,6 +33,10 @@ _SHAPES = {
     r"\.\w+(?::\d+(?:[:-]\d+)?|#L\d+(?:-L?\d+)?)$": "it ends with a line number",
 }
 _WILDCARD = {r"\*": "wildcards are not expanded"}
+# A variable that starts a path, or a well-known one alone. Others, such as awk's $NF, are meant.
+_VARIABLE = re.compile(
+    r"(?:[\w-]+=)?\$\{?(?:[A-Z_][A-Z0-9_]+\}?/|(?:HOME|TMPDIR|PWD|PATH|USER)\}?$)"
+)
 # A longer one is the kernel's to refuse.
 _MAX_PATH = 4096
 _MAX_DOUBTS = 8
@@ -80,11 +84,13 @@ def _object(message: Any, given: Mapping[str, Any], where: str, workspace: str) 
 
 def _check_argv(argv: Sequence[str], where: str) -> None:
     """With no shell, `rm -r out && ls src` would remove src, and `mkdir -p ~/a` make a folder ~."""
+    searches = not {"grep", "rg"}.isdisjoint(argv[:2])
     for at, (before, word) in enumerate(pairwise(argv), 1):
         # As a first argument or an option's value, these are mostly a pattern or a separator.
         redirects = word in ("|", ">", ">>") and at > 1 and not before.startswith("-")
-        home = word.startswith("~/") and not re.fullmatch("-[a-z]*c", before)
-        if word in ("&&", "||", "2>&1") or redirects or home:
+        expands = word.startswith("~/") or (_VARIABLE.match(word) and not searches)
+        path = expands and not re.fullmatch("-[a-z]*c", before)
+        if word in ("&&", "||", "2>&1") or redirects or path:
             raise InvalidRequest(
                 f"bad arguments: no shell reads {where}, so {word[:100]!r} would be passed as is",
                 remedy="give the line as shell, with quotes around what is meant as plain text",

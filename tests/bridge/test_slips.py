@@ -148,3 +148,12 @@ def test_shell_syntax_in_argv_is_refused_but_not_a_pattern_or_separator(box, wor
     assert [path.name for path in workspace.iterdir()] == ["a"]
     for line in ("grep > a", "cut -f 2 -d | a", "sh -c ~/none||true"):
         assert not box.call("exec_run", {"argv": line.split()}).is_error
+
+
+def test_a_variable_in_argv_is_refused_but_not_in_a_script_or_a_search(box, workspace):
+    for line in ("mkdir -p $TMPDIR/b", "touch ${HOME}", "sort --output=$OUT_DIR/b"):
+        assert "no shell reads argv" in box.call("exec_run", {"argv": line.split()}).text
+    assert not list(workspace.iterdir())
+    (workspace / "a").write_text("$HOME/b")
+    for line in ("grep -F $HOME/b a", "awk $NF a", "sh -c $HOME/none||true"):
+        assert not box.call("exec_run", {"argv": line.split()}).is_error
