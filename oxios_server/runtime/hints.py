@@ -33,7 +33,16 @@ _WRITING = re.compile(
     r"read-only|EROFS|busy|\b(?:creat|touch|writ|mkdir|remov|move|renam|unlink)", re.IGNORECASE
 )
 _FULL = re.compile(r"No space left on device|Disk quota exceeded|\bE(?:NOSPC|DQUOT)\b", re.I)
-_QUOTED = re.compile(r"""['"‘`]([^'"’`\n]{1,1024})['"’`]""")
+# As shells and Python say that they cannot load a script.
+_SCRIPT = re.compile(
+    r": (?:line )?\d+: (?!cannot create|cd: )|can't open file|:(?:source|\.):\d+: "
+)
+_DESCRIPTOR = re.compile(
+    r"\b(?:[3-9]|[1-9]\d+): Bad file descriptor|\[Errno 9\]"
+    r"|/(?:dev|proc/self)/fd/(?:[3-9]|[1-9]\d+)\b"
+)
+# Not the apostrophe in "can't".
+_QUOTED = re.compile(r"""(?<![A-Za-z]{2})['"‘`]([^'"’`\n]{1,1024})['"’`]""")
 _BEFORE_THE_ERROR = re.compile(r"(?:^|\s)([^\s:'\"‘’`]{1,1024}): [^:]*$")
 # As bash, dash, zsh, env and make say it.
 _NO_PROGRAM = re.compile(
@@ -67,6 +76,10 @@ _LOOPBACK = re.compile(
 _NOBODY_THERE = re.compile(r"refused|Failed to connect", re.IGNORECASE)
 _EVERYWHERE = (*layout.SYSTEM, layout.PRIVATE, "/proc", "/dev")
 _PRIVATE = {"/tmp": "/tmp", layout.TMP: "/tmp", "/dev/shm": "/dev/shm", layout.HOME: "the home"}
+NO_DESCRIPTOR = Refusal(
+    "use a descriptor from outside, as <(...) and 3>FILE make",
+    "a command gets only stdin, stdout and stderr; put the redirection in a shell line inside",
+)
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,8 @@ def hints(errors: bytes, setting: Setting, output: bytes = b"") -> list[Refusal]
     for line in lines:
         if program := _NO_PROGRAM.search(line):
             found.append(missing_program(program[program.lastindex or 0]))
+        elif _DESCRIPTOR.search(line) and ("Bad file" in line or _MISSING.search(line)):
+            found.append(NO_DESCRIPTOR)
         else:
             found += (*_paths(line, setting), *_storage(line, setting), *_repository(line))
             found += limit_hints.from_error(line, setting.grant)
@@ -118,8 +133,21 @@ def _paths(line: str, setting: Setting) -> Iterator[Refusal]:
     # The words of a path say nothing of what was done to it.
     write = bool(_WRITING.search(re.sub(r"\S*/\S*", "", line)))
     for path in _named_paths(line, setting):
-        if hint := _path(path, setting, write=write, missing=bool(missing)):
+        loaded = _SCRIPT.search(line) and not write and _script(path, setting)
+        if hint := loaded or _path(path, setting, write=write, missing=bool(missing)):
             yield hint
+
+
+def _script(path: str, setting: Setting) -> Refusal | None:
+    """For a file that a wrapper loads from the home, or from beside itself."""
+    grant = setting.grant
+    if within(path, layout.HOME):
+        return Refusal(f"load {path}", "the home is private to each sandbox, and starts empty")
+    beside = within_any(path, grant.toolchains) and not within_any(path, grant.read)
+    if beside and Pattern(path) in grant.hide:
+        held = "of that folder, only the programs are granted"
+        return Refusal(f"read {path}", held, f"--read {shlex.quote(path)}")
+    return None
 
 
 def _path(path: str, setting: Setting, *, write: bool, missing: bool) -> Refusal | None:

@@ -31,12 +31,12 @@ def outside_the_grant(errors: str, view: View, cwd: str, path: str) -> Iterator[
     for name in names[:_MAX_NAMES]:
         for folder in [""] if "/" in name else path.split(":")[:_MAX_NAMES]:
             file = os.path.normpath(os.path.join(cwd, folder, name))
-            if (target := _leads_to(file, view)) and (flag := _flag(target)) not in found:
+            if (target := leads_to(file, view)) and (flag := _flag(target)) not in found:
                 found.add(flag)
                 yield Refusal(f"run {name}", f"it needs {target!r}, which is not granted", flag)
 
 
-def _leads_to(file: str, view: View) -> str:
+def leads_to(file: str, view: View) -> str:
     granted = (*view.read, *view.write, *view.toolchains)
     for hop in range(_MAX_HOPS):
         for spelling, real in view.aliases:
@@ -55,18 +55,27 @@ def _next(file: str) -> str:
     with suppress(OSError, ValueError):
         folder = linux.open_exact(os.path.dirname(file), os.O_PATH)
         try:
-            name = os.path.basename(file)
-            with suppress(OSError):
-                target = os.readlink(name, dir_fd=folder)
-                return os.path.normpath(os.path.join(os.path.dirname(file), target))
-            if stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
-                fd = linux.open_exact(name, os.O_RDONLY | os.O_NONBLOCK, beneath=folder)
-                with open(fd, "rb") as script:
-                    if line := re.match(rb"#!\s*(/\S+)", script.read(256) or b""):
-                        return os.path.normpath(os.fsdecode(line[1]))
+            target = os.readlink(os.path.basename(file), dir_fd=folder)
+            return os.path.normpath(os.path.join(os.path.dirname(file), target))
         finally:
             os.close(folder)
-    return ""
+    line = re.match(rb"#!\s*(/\S+)", start_of(file, 256))
+    return os.path.normpath(os.fsdecode(line[1])) if line else ""
+
+
+def start_of(file: str, size: int) -> bytes:
+    """Nothing, unless it is a plain file that no link leads to."""
+    with suppress(OSError, ValueError):
+        folder = linux.open_exact(os.path.dirname(file), os.O_PATH)
+        try:
+            name = os.path.basename(file)
+            if stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+                fd = linux.open_exact(name, os.O_RDONLY | os.O_NONBLOCK, beneath=folder)
+                with open(fd, "rb") as opened:
+                    return opened.read(size) or b""
+        finally:
+            os.close(folder)
+    return b""
 
 
 def _flag(program: str) -> str:

@@ -9,6 +9,7 @@ from oxios.v1 import exec_pb2
 from oxios_policies.decide import Refusal
 from oxios_sandbox.process import STDERR, Exit, Isolation, Outcome, Process
 from oxios_server.core.account import Account
+from oxios_server.runtime import editables
 from oxios_server.runtime.hints import Setting, hints, missing_program
 from oxios_server.runtime.interpreters import outside_the_grant
 from oxios_server.runtime.limit_hints import from_exit
@@ -133,6 +134,9 @@ class Run:
             # That is why the program was not found.
             found = [each for each in found if each.flag or not each.asked.startswith("find ")]
             found += needed
+        if exit.exit_code:
+            said += output.decode(errors="replace")
+            found += editables.outside_the_grant(said, spec.view, command.cwd, command.argv[0])
         if (limit := from_exit(exit, command, self.grant)) and limit not in found:
             found.append(limit)
         return found

@@ -139,3 +139,14 @@ def test_a_program_that_the_users_shell_finds_names_what_to_grant(
     assert run("sh", "-c", "in-tools", toolchains=[tmp_path / "tools"]) == "ran\n"
     assert run("sh", "-c", "in-bin").endswith("add --env PATH\n")
     assert run("--env", "PATH", "sh", "-c", "in-bin") == "ran\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["cat <(echo a)", "grep -sq a <(echo a)", "sh -c 'echo a >&3' 3>file", "tee /dev/fd/3 3>file"],
+)
+def test_a_descriptor_from_outside_is_explained_and_works_inside(server, kernel, workspace, line):
+    outer = ["bash", "-c", f'"$@" {line}', "-"]
+    ran = server.cli("run", "--", token=kernel.token, cwd=workspace, wrapper=outer)
+    assert (bool(ran.returncode), ran.stderr.count("only stdin, stdout and stderr")) == (True, 1)
+    assert kernel.exec.run(argv=["bash", "-c", line]).exit_code == 0

@@ -218,6 +218,44 @@ def test_a_shim_picks_the_version_that_it_would_outside(user):
     assert user.inside("python; node").stdout == "3.99\nnodejs 22\nruby 3.3\nnodejs\n"
 
 
+def test_a_manager_can_write_its_shims_again_and_the_real_ones_stay(user):
+    shim = script(user.home / ".pyenv/shims/pip", 'cd "$PYENV_ROOT/shims" && touch new && rm pip')
+    user.path = [shim.parent]
+    assert user.inside("pip").returncode == 0
+    assert list(shim.parent.iterdir()) == [shim]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '"$HOME/kit/real"',
+        ". ~/kit/real",
+        "python3 ~/kit/real.py",
+        '. "$(dirname "$0")/shared"',
+        'exec bash -c "source $(dirname "$0")/shared" "$0"',
+    ],
+)
+def test_what_a_wrapper_lacks_is_named_with_flags_that_work(user, line):
+    script(user.home / "kit/real", "echo ran")
+    write(user.home / "kit/real.py", "print('ran')")
+    write(user.home / "bin/shared", "echo ran")
+    user.path = [script(user.home / "bin/tool", line).parent]
+    flags = user.inside("tool").stderr.rpartition("if that is the cause, add ")[2].split()
+    assert user.inside("tool", *flags).stdout == "ran\n"
+
+
+def test_an_editable_install_outside_the_grant_is_named(user):
+    source = write(user.home / "library/src/mine.py", "print('ran')").parent
+    (site,) = venv(user.workspace / ".venv").glob("lib/*/site-packages")
+    write(site / "__editable__.library-1.pth", f"{source}\n")
+    line = ".venv/bin/python -c 'import mine'"
+    assert user.inside(line).stderr.endswith(f"add --read {source}\n")
+    assert user.inside(line, "--read", source).stdout == "ran\n"
+    link(user.workspace / "node_modules/@a/b", source)
+    line = "echo \"Error: Cannot find module '@a/b/c'\" >&2; false"
+    assert user.inside(line).stderr.endswith(f"add --read {source}\n")
+
+
 def test_managers_come_without_their_credentials(user):
     home, node = user.home, user.home / ".nvm/versions/node/v20"
     script(home / ".cargo/bin/rustup", 'cat "$RUSTUP_HOME/settings.toml"')

@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,6 +68,10 @@ def _checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
     if name == "--workspace":
         above = Path(workspace).absolute().parents
         return hint if any(os.path.exists(folder / ".git") for folder in above) else None
+    found = re.match(rf"cannot (?:find|load) {layout.HOME}/(.+?): the ", hint.message)
+    if found and os.path.isfile(own := os.path.expanduser(f"~/{found[1]}")):
+        message = f"$HOME is private to each sandbox, so a script does not find your {own}"
+        return Denial(message=message, flag=f"--read {shlex.quote(own)} --env HOME")
     if found := re.match(r"cannot find (\S+): ", hint.message):
         return _program(found[1], os.path.join(workspace, cwd), links[0])
     if found := re.match(r"cannot (read|write) (/tmp/.*): /tmp is private", hint.message):
@@ -96,6 +101,15 @@ def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
     if "/" in name or os.path.dirname(found) in searched:
         return None
     return Denial(message=f"{message}, which is not on the token's PATH", flag="--env PATH")
+
+
+def name_the_descriptor(result: RunResponse, argv: Sequence[str]) -> None:
+    """For a command that was given one by name, and failed in words that the kernel missed."""
+    from oxios_server.runtime.hints import NO_DESCRIPTOR
+
+    named = any(re.fullmatch(r"(.*[=@])?/(dev|proc/self)/fd/([3-9]|\d\d+)", word) for word in argv)
+    if named and all(hint.message != str(NO_DESCRIPTOR) for hint in result.hints):
+        complain(f"hint: {NO_DESCRIPTOR}")
 
 
 def name_the_owner(workspace: str) -> None:

@@ -88,6 +88,8 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
                 kernel, request, reviewer.relay if reviewer else attach.write_all
             )
             advice.explain(result, kernel, arguments.cwd, arguments.sandbox)
+            if result.exit_code:
+                advice.name_the_descriptor(result, request.argv)
             if result.exit_code and not sessions.has_token():
                 advice.name_the_owner(arguments.workspace or ".")
             if arguments.dry_run and result.HasField("stage"):

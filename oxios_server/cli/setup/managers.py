@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from oxios_policies.patterns import within
+from oxios_policies.patterns import within, within_any
 from oxios_server.cli.setup import installations
 from oxios_server.cli.setup.places import Found, Places
 
@@ -96,6 +96,10 @@ def _add_root(found: Found, variable: str, root: str) -> None:
             found.grant(programs)
     if variable:
         found.env[variable] = root
+    shims = found.places.real(f"{root}/shims")
+    if variable and shims and not within_any(shims, found.places.exposed):
+        # After an install, the manager writes its shims again, and fails if it cannot.
+        found.caches[f".shims/{variable}"] = shims
     environ = found.places.environ
     found.env |= {name: environ[name] for name in environ if _CHOICE.fullmatch(name)}
 
