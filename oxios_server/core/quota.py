@@ -23,14 +23,14 @@ class Quota:
         self._total = 0
         self._draining = False
 
-    def take(self, caller: Caller) -> Callable[[], None]:
-        """Returns what gives it back."""
+    def take(self, caller: Caller, *, leaving: int = 0) -> Callable[[], None]:
+        """Returns what gives it back. The last `leaving` of the tree's are not this caller's."""
         tree = caller.links[0].id
         with self._lock:
             if self._draining:
                 raise Unavailable("the kernel is stopping")
-            if (held := self._taken.get(tree, 0)) >= self._per_tree:
-                raise Unavailable(f"this token's tree already has {self._per_tree} {self._what}")
+            if (held := self._taken.get(tree, 0)) >= max(self._per_tree - leaving, 1):
+                raise Unavailable(f"this token's tree already has {held} {self._what}")
             if self._total >= self._in_all and not caller.grant.owner:
                 raise Unavailable(f"this kernel already has {self._in_all} {self._what}")
             self._taken[tree] = held + 1

@@ -26,6 +26,7 @@ _BUSY_GRACE_SECONDS = 5
 _STOP_SECONDS = 10
 # Kernels tell each other of revocations. This is for one that died before it could.
 _RECHECK_SECONDS = 1
+_MAX_SEEN_REVOKED = 10_000
 
 
 class Stop(enum.Enum):
@@ -110,6 +111,8 @@ class Work:
 class Registry:
     def __init__(self, store: Store, keys: Keys) -> None:
         self.lock = threading.RLock()
+        # Some of the links that are revoked: those that were lately found with work.
+        self.seen_revoked: set[str] = set()
         self._store = store
         self._keys = keys
         self._changed = threading.Condition(self.lock)
@@ -172,6 +175,9 @@ class Registry:
         with self.lock:
             links = {id for work in self._live for id in work.caller.ids}
         revoked = self._store.revoked_among(links) if links else set()
+        if len(self.seen_revoked) > _MAX_SEEN_REVOKED:
+            self.seen_revoked.clear()
+        self.seen_revoked |= revoked
         works = self.stop(lambda work: not revoked.isdisjoint(work.caller.ids), Stop.REVOKED)
         return list({*works, *keyless})
 

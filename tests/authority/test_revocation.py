@@ -2,6 +2,8 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -99,10 +101,20 @@ def open_ended():
     over.set()
 
 
-def test_a_client_that_never_writes_cannot_hold_up_its_revocation(kernel, pool, open_ended):
+def open_in(pid):
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            yield str(link.readlink())
+
+
+def test_a_client_that_never_writes_cannot_hold_up_its_revocation(
+    server, kernel, proj, pool, open_ended
+):
     child = kernel.narrow()
     upload = pool.submit(child.files.upload, open_ended(UploadRequest(start={"path": "half"})))
     eventually(lambda: "files.upload" in str(kernel.work.list()))
+    # Once its draft is open, it waits for data. Before that, it would notice the revocation itself.
+    eventually(lambda: any(path.startswith(f"{proj}/") for path in open_in(server.process.pid)))
     assert kernel.tokens.revoke(token=child.token).stopped == 1
     assert isinstance(upload.exception(), oxios.Cancelled)
 
@@ -139,6 +151,40 @@ def test_a_token_that_floods_the_kernel_starves_nobody_and_can_be_revoked(kernel
     assert mint().exec.run(argv=["true"], deadline=30).exit_code == 0
     assert kernel.tokens.revoke(token=child.token, deadline=30).stopped == CALLS_PER_TREE + 1
     assert sleeper.count() == 0
+
+
+@pytest.fixture
+def stall():
+    """Starts calls whose requests never come, and gives their futures."""
+    over = threading.Event()
+
+    def start(handle, method, count):
+        call = handle._transport.channel.stream_unary(f"/oxios.v1.{method}")
+        metadata = handle._transport._metadata
+        return [call.future(iter(over.wait, True), metadata=metadata) for _ in range(count)]
+
+    yield start
+    over.set()
+
+
+def test_a_child_that_stalls_its_calls_on_tokens_can_be_revoked_and_they_end(kernel, stall):
+    child = kernel.narrow()
+    calls = stall(child, "TokensService/Inspect", 70)
+    eventually(lambda: sum(call.done() for call in calls) >= 6)
+    assert not all(call.done() for call in calls)
+    assert kernel.tokens.revoke(token=child.token).stopped == 0
+    eventually(lambda: all(call.done() for call in calls))
+
+
+def test_a_revoked_token_cannot_go_on_taking_its_trees_room(kernel, stall):
+    child = kernel.narrow()
+    kernel.tokens.revoke(token=child.token)
+    # The kernel may let the first ones wait, until it next looks for revoked work.
+    stall(child, "ExecService/Run", 1)[0].exception(20)
+    for call in stall(child, "ExecService/Run", 3):
+        assert "was revoked" in call.exception(20).details()
+    (waiting,) = stall(kernel, "ExecService/Run", 1)
+    assert kernel.exec.run(argv=["true"]).exit_code == 0 and not waiting.done()
 
 
 def test_expiry_stops_running_work(kernel):

@@ -115,17 +115,19 @@ class Gate:
     ) -> Call:
         """Before the revocation check, so that a revocation is either seen or finds the work."""
         core = self._core
-        if _is_free(entry.rpc):
-            held.callback(self._free_calls.take(caller))
-            work = Work(core.registry, caller)
-        else:
-            held.callback(self.calls.take(caller))
-            work = core.registry.add(caller)
-        record.work = held.enter_context(work)
-        client.bind(work)
         retired = caller.grant.owner and core.keys.end_of(caller.key) < math.inf
         account = Account(core.store, core.peers, caller, record.id, retired=retired)
-        work.about = account.about
+        # Or a revoked token could keep the quotas full, with calls that never send their request.
+        if not core.registry.seen_revoked.isdisjoint(caller.ids):
+            account.check_live()
+        if free := _is_free(entry.rpc):
+            # One is left for each token above, so none can keep those from revoking it.
+            held.callback(self._free_calls.take(caller, leaving=len(caller.links) - 1))
+        else:
+            held.callback(self.calls.take(caller))
+        work = record.work = held.enter_context(core.registry.add(caller))
+        work.about, work.counted = account.about, not free
+        client.bind(work)
         return Call(core, account, work, partial(self._for_guest, caller, record.traceparent))
 
     def _authorize(
@@ -155,13 +157,12 @@ class Gate:
             raise denied(refusal)
         if call.caller.alias:
             aliases.check_allowed(rpc)
-        if _is_free(rpc):
-            # Such a call is never stopped, so a revoked token must not get to wait in it.
-            call.account.check_live()
 
     def _admit(self, entry: Entry, call: Call, record: Record) -> None:
         """One transaction checks revocations, charges the budgets and writes the audit record."""
-        call.account.admit(counted=not _is_free(entry.rpc), urgency=entry.urgency, **record.facts)
+        if free := _is_free(entry.rpc):
+            self._core.registry.remove(call.work)
+        call.account.admit(counted=not free, urgency=entry.urgency, **record.facts)
         record.admitted = True
         call.work.check()
 
@@ -200,7 +201,7 @@ class Gate:
 
 
 def _is_free(rpc: Rpc) -> bool:
-    """Calls on one's own token are neither charged nor stopped.
+    """Calls on one's own token are not charged, nor stopped once their request has come.
 
     So a token can always revoke itself, and a revocation never waits for another.
     """
