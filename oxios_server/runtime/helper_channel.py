@@ -11,6 +11,7 @@ from typing import Any
 
 from oxios import errors
 from oxios_sandbox import wire
+from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import Message
 from oxios_server.core.work import Work
 
@@ -34,12 +35,16 @@ class HelperFailed(errors.Unavailable):
 class Channel:
     """One call. Iterating gives what the function sends, and `result` what it returns."""
 
-    def __init__(self, name: str, end: socket.socket, work: Work) -> None:
-        self._name = name
+    def __init__(self, spec: HelperSpec, end: socket.socket, work: Work) -> None:
+        self._name = spec.name
+        self._limit = spec.message_bytes
         self._socket = end
         self._work = work
         self._sending = threading.Lock()
         self._last: Message | None = None
+        self._interrupted = False
+        # Whether the helper hung up with no last word, as it does when it dies.
+        self.lost = False
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """It may hold bytes. If the helper has gone, the next `receive` says so."""
@@ -49,14 +54,16 @@ class Channel:
     def receive(self) -> Message | None:
         """None once the function has ended. Raises what it raised, or why the work was stopped."""
         if self._last is None:
+            message, how = None, "has ended"
             try:
-                message, fds = wire.receive_reply(self._socket)
-                wire.close_all(fds)
-            except (ValueError, RecursionError, OSError):
-                message = None
+                message = wire.receive_untrusted(self._socket, self._limit)
+            except ValueError as error:
+                how = f"broke the protocol: {error}"
+            except OSError:
+                self.lost = not self._interrupted
             self._work.check()
             if not isinstance(message, dict):
-                raise HelperFailed(f"the helper for {self._name} has ended", retry_after=1)
+                raise HelperFailed(f"the helper for {self._name} {how}", retry_after=1)
             if isinstance(sent := message.get("sent"), dict):
                 return sent
             self._last = message
@@ -74,6 +81,7 @@ class Channel:
 
     def interrupt(self, *_: object) -> None:
         """From any thread. Ends a `receive` or a `send`, and tells the function to stop."""
+        self._interrupted = True
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 

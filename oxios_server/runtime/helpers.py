@@ -103,8 +103,8 @@ class HelperPool:
             stack.callback(self._give_back, process)
             ended, running = map(stack.enter_context, socket.socketpair())
             ours, theirs = map(stack.enter_context, socket.socketpair())
-            channel = Channel(spec.name, ours, work)
-            stack.callback(self._await_end, process, ended, work, sharing)
+            channel = Channel(spec, ours, work)
+            stack.callback(self._await_end, process, channel, ended, work, sharing)
             stack.callback(channel.interrupt)
             with theirs, running:
                 process.begin(function, (theirs.fileno(), running.fileno()))
@@ -151,7 +151,7 @@ class HelperPool:
         return process
 
     def _await_end(
-        self, process: _Helper, ended: socket.socket, work: Work, sharing: Sharing
+        self, process: _Helper, channel: Channel, ended: socket.socket, work: Work, sharing: Sharing
     ) -> None:
         """Returns once the call's function has ended, or its whole helper has."""
         # A helper could lie about that, so it is believed only where others need it to go on.
@@ -162,6 +162,9 @@ class HelperPool:
         if process.killed or not readable(ended.fileno(), _STOP_SECONDS):
             process.kill()
             process.gone.wait(_TAKE_SECONDS)
+        elif channel.lost:
+            # A dying process closes its sockets first, and the next call must not be given to it.
+            process.gone.wait(1)
 
     def _give_back(self, process: _Helper) -> None:
         with self._lock:

@@ -19,7 +19,7 @@ from oxios_server.runtime.helper_channel import Channel
 from oxios_server.runtime.helpers import HelperPool
 
 # It has no network of its own: it gets each connection from the kernel.
-PROXY = HelperSpec("the proxy", "oxios_sandbox.egress.proxy.server")
+PROXY = HelperSpec("the proxy", "oxios_sandbox.egress.proxy.server", message_bytes=64 << 10)
 
 
 def egress_for(grant: Grant, core: Core, account: Account, work: Work) -> Egress:

@@ -8,6 +8,8 @@ from __future__ import annotations
 import socket
 import struct
 
+from oxios_sandbox.wire import exactly
+
 MAX_CALL_BYTES = 8 << 20
 _LENGTHS = struct.Struct("<II")
 
@@ -18,17 +20,8 @@ def send(channel: socket.socket, head: bytes, body: bytes) -> None:
 
 def receive(channel: socket.socket, limit: int) -> tuple[bytes, bytes]:
     """Raises ConnectionError at the end, and for a message of more than `limit` bytes."""
-    head, body = _LENGTHS.unpack(_exactly(channel, _LENGTHS.size))
+    head, body = _LENGTHS.unpack(exactly(channel, _LENGTHS.size))
     if head + body > limit:
         raise ConnectionError("the message is too large")
-    data = _exactly(channel, head + body)
+    data = exactly(channel, head + body)
     return data[:head], data[head:]
-
-
-def _exactly(channel: socket.socket, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size:
-        if not (part := channel.recv(min(size - len(data), 1 << 18))):
-            raise ConnectionError("the other side has gone")
-        data += part
-    return bytes(data)

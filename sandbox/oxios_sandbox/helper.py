@@ -56,6 +56,8 @@ class HelperSpec:
     service: tuple[str, ...] = field(default=(), repr=False)
     # Of what it maps for writing, with each thread's stack.
     memory_bytes: int = 4 << 30
+    # Of one message to the kernel, which must hold and parse it.
+    message_bytes: int = 4 << 20
 
 
 def start(spec: HelperSpec, hidden: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:

@@ -18,7 +18,7 @@ from typing import Any
 Message = dict[str, Any]
 # The most that Linux passes in one message.
 MAX_FDS = 253
-_MAX_BYTES = 64 << 20
+MAX_BYTES = 64 << 20
 _FDS_SPACE = socket.CMSG_SPACE(MAX_FDS * 4)
 
 
@@ -42,6 +42,26 @@ def receive_reply(channel: socket.socket) -> tuple[Message | None, list[int]]:
     return json.loads(body) if body else None, fds
 
 
+def receive_untrusted(channel: socket.socket, limit: int) -> Any:
+    """A reply, whose descriptors Linux drops. Raises ValueError, or ConnectionError at the end."""
+    if (size := int.from_bytes(exactly(channel, 4), "little")) > limit:
+        raise ValueError(f"a message is over {limit} bytes")
+    try:
+        return json.loads(exactly(channel, size))
+    except (ValueError, RecursionError):
+        raise ValueError("a message is not JSON") from None
+
+
+def exactly(channel: socket.socket, size: int) -> bytes:
+    """Raises ConnectionError if the stream ends first."""
+    data = bytearray()
+    while len(data) < size:
+        if not (part := channel.recv(min(size - len(data), 1 << 18))):
+            raise ConnectionError("the other side has gone")
+        data += part
+    return bytes(data)
+
+
 # Not socket.send_fds and recv_fds, which ignore their flags.
 def _send(channel: socket.socket, body: bytes, fds: Sequence[int]) -> None:
     data = len(body).to_bytes(4, "little") + body
@@ -59,11 +79,8 @@ def _receive(channel: socket.socket) -> tuple[bytes, list[int]]:
         head, extra, _, _ = channel.recvmsg(4, _FDS_SPACE, socket.MSG_CMSG_CLOEXEC)
         for _, _, data in extra:
             fds += struct.unpack(f"{len(data) // 4}i", data)
-        size, body = int.from_bytes(head, "little"), b""
-        while len(body) < size <= _MAX_BYTES and (part := channel.recv(size - len(body))):
-            body += part
-        if size and len(body) == size:
-            return body, fds
+        if 0 < (size := int.from_bytes(head, "little")) <= MAX_BYTES:
+            return exactly(channel, size), fds
     except ConnectionError:
         pass
     close_all(fds)

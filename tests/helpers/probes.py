@@ -47,3 +47,13 @@ def ignore_the_stop(request, caller):
 def fail(request, caller):
     kinds = {"own": NotFound, "final": TokenRevoked, "other": ValueError}
     raise kinds[request["kind"]]("its words")
+
+
+def garble(request, caller):
+    """Sends these bytes as a message, with the descriptors that it was given."""
+    body = request["body"]
+    socket.send_fds(caller.channel, [len(body).to_bytes(4, "little") + body], caller.fds)
+
+
+def repeat(request, caller):
+    return "x" * request["times"]

@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import oxios
 from harness import eventually
 from helpers import probes
 from oxios_sandbox.helper import HelperSpec
+from oxios_sandbox.wire import readable
 from oxios_server.app import Kernel
 from oxios_server.cli.grants import first_link
 from oxios_server.core.home import Home
@@ -197,3 +199,19 @@ def test_only_harmless_errors_keep_their_kind_and_words(rig, kind, error, words)
     with pytest.raises(error) as raised:
         rig.helpers().ask(PROBE, "fail", {"kind": kind}, seconds=60)
     assert raised.value.message == words
+
+
+@pytest.mark.parametrize("body", [b"{", b"\xff", b"[" * 9999, b"[]"], ids=lambda body: body[:2])
+def test_a_helper_cannot_leave_descriptors_in_the_kernel(rig, body):
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs, pytest.raises(oxios.Unavailable, match="the helper for probing"):
+            rig.helpers().ask(PROBE, "garble", {"body": body}, seconds=60, fds=[theirs.fileno()])
+        assert readable(ours.fileno(), 5), "the other end is still open"
+
+
+def test_a_message_over_its_helpers_limit_is_refused(rig):
+    ask = partial(rig.helpers().ask, PROBE, "repeat", seconds=60, sharing="tree")
+    assert len(ask({"times": 4_000_000})) == 4_000_000
+    with pytest.raises(oxios.Unavailable, match="broke the protocol: a message is over 4194304"):
+        ask({"times": 4 << 20})

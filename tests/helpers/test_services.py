@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,9 +17,11 @@ from helpers.watched import Notes
 from mocks import hub, search
 from mocks.models import MockProvider, Says
 from mocks.web import WebMock, page
+from oxios_server.cli.grants import first_link
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.channels import config
+from oxios_server.domains.models import remote
 
 LIBRARIES = {
     *("openai", "anthropic", "httpx2", "h11", "mcp", "apprise", "yaml", "tarfile"),
@@ -183,3 +186,15 @@ def test_the_kernel_loads_none_of_their_libraries_and_none_can_open_the_home(
             assert rig.can("list", [*read, *write, os.path.dirname(__file__)][0], probe)
             for path in (server.home / "keys.json", server.home / "secrets/v1/KEY"):
                 assert path.exists() and not rig.can("read", path, probe)
+
+
+def test_the_kernel_itself_ends_a_models_reply_that_never_ends(home, workspace, monkeypatch):
+    monkeypatch.setattr(remote, "_MAX_SECONDS", 0.3)
+    with ExitStack() as stack:
+        owner = Rig(stack, home, workspace).owner
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        chat = f'providers.chat = {{base_url = "http://127.0.0.1:{silent}"}}'
+        (home / "models.toml").write_text(f"version = 1\n{chat}")
+        link = first_link("worker", {"workspace": str(workspace), "models": ["chat/m"]})
+        with pytest.raises(oxios.DeadlineExceeded, match=r"chat took more than 0\.3 s"):
+            generate(owner.with_token(owner.tokens.mint(grant=link).token))

@@ -22,7 +22,7 @@ from oxios.errors import DeadlineExceeded, InvalidRequest, OxiosError, Unavailab
 from oxios.v1.exec_pb2 import Denial
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.helper import HelperSpec
-from oxios_sandbox.wire import Message
+from oxios_sandbox.wire import MAX_BYTES, Message
 from oxios_server.core.work import Work
 from oxios_server.domains.mcp.servers import Definition, Distant
 from oxios_server.domains.mcp.stdio import Stdio
@@ -179,7 +179,8 @@ class Connection:
             f"the MCP server {self.name}",
             f"{__package__}.helper.client",
             network=remote is not None,
-            env=(("MCP_URL", remote["url"]),) if remote else (),
+            service=(remote["url"],) if remote else (),
+            message_bytes=MAX_BYTES,
         )
         request = {"name": self.name, "max_bytes": max_bytes, "remote": remote}
         ours, theirs = map(stack.enter_context, socket.socketpair())

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from oxios.v1 import model_pb2 as pb
 from oxios_sandbox.helper import HelperSpec
+from oxios_sandbox.wire import MAX_BYTES
 from oxios_server.domains.models.history import json_object
 from oxios_server.domains.models.presets import Endpoint
 from oxios_server.domains.models.provider import Draft
@@ -24,6 +25,8 @@ _SDK_VARIABLES = {
 }
 # Of the reply but for its text, in base64.
 _MAX_REPLY_BYTES = 16 << 20
+# The helper times the provider's silences. This is for a reply, or a helper, that never ends.
+_MAX_SECONDS = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,10 @@ class Remote:
         self, request: pb.GenerateRequest, draft: Draft, helpers: Helpers
     ) -> Generator[str, None, None]:
         asked = {**asdict(self), "request": request.SerializeToString()}
-        with helpers.call(self._spec(), "generate", asked, sharing="tree") as channel:
+        with (
+            helpers.call(self._spec(), "generate", asked, sharing="tree") as channel,
+            channel.deadline(_MAX_SECONDS),
+        ):
             # From here on it is billed, unless the first word is that nothing was done.
             draft.billable = True
             for at, message in enumerate(channel):
@@ -64,6 +70,7 @@ class Remote:
             network=True,
             env=tuple((name, os.environ[name]) for name in passed if name in os.environ),
             service=(self.endpoint.base_url, self.key),
+            message_bytes=MAX_BYTES,
         )
 
     def _nonsense(self) -> HelperFailed:

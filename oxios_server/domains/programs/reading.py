@@ -96,7 +96,9 @@ def parse(helpers: Helpers, sources: Sequence[Path]) -> list[Message]:
     if not sources:
         return []
     paths = tuple(map(str, sources))
-    spec = HelperSpec("reading manifests", f"{__package__}.parsing", read=paths)
+    # Escaped twice, a manifest can be several times the size of its file.
+    most = 16 * MAX_TEXT_BYTES
+    spec = HelperSpec("reading manifests", f"{__package__}.parsing", read=paths, message_bytes=most)
     with helpers.call(spec, "parse", {"paths": paths}) as channel, channel.deadline(_PARSE_SECONDS):
         return [channel.receive() or {} for _ in paths]
 
