@@ -29,6 +29,22 @@ def attempt(request, caller):
     return True
 
 
+def redirect(request, caller):
+    """Whether it may aim the socket that it was given at a port."""
+    given, address = socket.socket(fileno=os.dup(caller.fds[0])), ("127.0.0.1", request["port"])
+    ways = {
+        "connect": lambda: given.connect(address),
+        "sendto": lambda: given.sendto(b"x", socket.MSG_FASTOPEN, address),
+        "sendmsg": lambda: given.sendmsg([b"x"], [], socket.MSG_FASTOPEN, address),
+    }
+    try:
+        ways[request["way"]]()
+    except OSError as error:
+        # A host may have fast open switched off.
+        return not isinstance(error, PermissionError)
+    return True
+
+
 def environment(request, caller):
     return dict(os.environ)
 

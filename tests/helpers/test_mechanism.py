@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,16 @@ def test_a_helper_has_the_network_only_if_its_spec_says_so(rig):
         port = listener.getsockname()[1]
         assert not rig.can("connect", port)
         assert rig.can("connect", port, replace(PROBE, network=True))
+
+
+def test_a_helper_with_no_network_cannot_aim_a_socket_that_it_is_handed(rig):
+    ask = partial(rig.helpers().ask, seconds=60, sharing="tree")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        for way, network in product(("connect", "sendto", "sendmsg"), (False, True)):
+            request = {"way": way, "port": listener.getsockname()[1]}
+            with socket.socket() as handed:
+                spec = replace(PROBE, network=network)
+                assert ask(spec, "redirect", request, fds=[handed.fileno()]) == network, way
 
 
 def test_a_helper_cannot_touch_the_rest_of_the_host(rig, home):
