@@ -56,7 +56,7 @@ class WritableFolders:
             raise Unavailable(f"cannot write to {self._folder}: {error.strerror}") from None
         # A note that is left empty, as on a full disk, vouches for no link.
         with suppress(OSError), open(note, "w") as file:
-            file.write(json.dumps(links) if links else "")
+            file.write(json.dumps({"version": 1, "links": links}) if links else "")
 
     def above(self, path: str) -> list[str]:
         return [str(folder) for folder in Path(path).parents if str(folder) in self]
@@ -64,7 +64,7 @@ class WritableFolders:
     def predates_guests(self, link: str) -> bool:
         folder, name = os.path.split(link)
         with suppress(OSError, ValueError, LookupError):
-            noted = json.loads(Path(self._file(folder)).read_bytes())[name]
+            noted = json.loads(Path(self._file(folder)).read_bytes())["links"][name]
             return noted == os.readlink(link) and self.above(link) == [folder]
         return False
 

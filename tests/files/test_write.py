@@ -57,39 +57,22 @@ def test_a_write_keeps_the_encoding_and_line_ends(files, put, encoding):
     assert path.read_bytes() == "ü\r\nx\r\nö\r\n".encode(encoding)
 
 
-@pytest.mark.parametrize(
-    ("own", "asked"),
-    [
-        ("utf-16-le", {}),
-        ("utf-16-be", {"encoding": "utf-16"}),
-        ("utf-16", {"verbatim": True}),
-        ("latin-1", {"verbatim": True}),
-        ("latin-1", {"encoding": "utf-8"}),
-        ("utf-8", {"encoding": "utf-16"}),
-        ("utf-8", {"encoding": "cp1252"}),
-    ],
-)
-def test_an_append_never_mixes_encodings(files, put, own, asked):
-    path = put("a", "café\n".encode(own))
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_an_append_in_another_encoding_is_refused(files, put, encoding):
+    path = put("a", "café\n".encode())
     with pytest.raises(BadInput, match="would mix"):
-        write(files, "a", "thé\n", append=True, **asked)
-    write(files, "a", "thé\n", append=True, encoding=own)
-    assert path.read_bytes() == "café\nthé\n".encode(own)
+        write(files, "a", "thé\n", append=True, encoding=encoding)
+    write(files, "a", "thé\n", append=True, encoding="utf-8")
+    assert path.read_text() == "café\nthé\n"
 
 
 @pytest.mark.parametrize(
-    ("start", "encoding"),
-    [
-        (b"", "utf-16"),
-        (b"plain\n", "cp1252"),
-        ("жук".encode("utf-16-le"), "utf-16-le"),
-        (b"\0\0\0log\n", "utf-8"),
-    ],
+    ("start", "encoding"), [("", "utf-16-le"), ("plain\n", "cp1252"), ("é\n", "utf-16-le")]
 )
-def test_an_append_may_choose_the_encoding_of_a_file_that_has_none(files, put, start, encoding):
-    path = put("a", start)
+def test_an_append_may_name_any_encoding_that_fits_the_file(files, put, start, encoding):
+    path = put("a", start.encode(encoding))
     write(files, "a", "é", append=True, encoding=encoding)
-    assert path.read_bytes() == start + "é".encode(encoding)
+    assert path.read_bytes() == f"{start}é".encode(encoding)
 
 
 def test_text_that_the_encoding_lacks_is_refused_until_written_verbatim(files, put):

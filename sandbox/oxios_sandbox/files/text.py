@@ -50,12 +50,9 @@ class Encoding:
     guessed: bool = False
 
     @property
-    def wide(self) -> bool:
-        return self.name.startswith(("utf-16", "utf-32"))
-
-    @property
     def _lossless(self) -> str:
-        return "surrogatepass" if self.wide else "surrogateescape"
+        wide = self.name.startswith(("utf-16", "utf-32"))
+        return "surrogatepass" if wide else "surrogateescape"
 
     def decode(self, data: bytes, path: str) -> str:
         """The text of a whole file. Stray bytes become surrogates, which `encode` restores."""
@@ -125,16 +122,6 @@ def marked(head: bytes) -> Encoding | None:
         if head.startswith(bom):
             return Encoding(name, bom)
     return None
-
-
-def unmarked_utf16(head: bytes) -> Encoding | None:
-    """Spaces, line ends and Latin letters put a NUL on one side of their two bytes."""
-    head = head[:BINARY_BYTES]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if marked(head) or len(head) % 2 or max(even, odd) <= max(len(head) // 40, 8 * min(even, odd)):
-        return None
-    encoding = Encoding("utf-16-le" if odd > even else "utf-16-be", guessed=True)
-    return None if re.search("[\0-\x08]", encoding.decoder().decode(head)) else encoding
 
 
 def named(name: str) -> Encoding | None:

@@ -12,7 +12,7 @@ from oxios_sandbox.errors import BadInput
 from oxios_sandbox.files.names import locate
 from oxios_sandbox.files.replace import Draft, Original, locked, undone_on_failure
 from oxios_sandbox.files.stop import Stop, check, never
-from oxios_sandbox.files.text import CHUNK, Encoding, named, sniff, unmarked_utf16
+from oxios_sandbox.files.text import CHUNK, Encoding, named, sniff
 from oxios_sandbox.paths import Files, by_descriptor, explained
 
 
@@ -54,11 +54,10 @@ def write(
         while True:
             with locked(real, stopped) as original:
                 like = None if verbatim else original
-                goes_on = bool(original and append and original.status.st_size)
-                data, used = _encoded(text, like, given, real, goes_on)
-                warning = "" if text.isascii() else used.warning
+                data, warning = _encoded(text, like, given, real, bool(original and append))
                 if original and append:
-                    _check_unmixed(original.file.fileno(), data, used, real)
+                    if given:
+                        _check_unmixed(original.file.fileno(), given, real)
                     return Written(_append(original, data), False, False, warning=warning)
                 with Draft(files, real) as draft:
                     draft.file.write(data)
@@ -104,8 +103,8 @@ def upload(
 
 def _encoded(
     text: str, like: Original | None, given: Encoding | None, real: str, append: bool
-) -> tuple[bytes, Encoding]:
-    """The bytes to write, and their encoding."""
+) -> tuple[bytes, str]:
+    """The bytes to write, and a warning if their encoding is a guess."""
     encoding = given or Encoding()
     if like and (own := sniff(like.file.fileno(), given)):
         head = own.decoder().decode(os.pread(like.file.fileno(), CHUNK, len(own.bom)))
@@ -114,33 +113,20 @@ def _encoded(
         if append or not given or (own.name == given.name and own.bom):
             encoding = own
     if encoding.bom and not append:
-        return encoding.bom + encoding.encode(text.removeprefix("\ufeff"), real), encoding
-    return encoding.encode(text, real), encoding
+        return encoding.bom + encoding.encode(text.removeprefix("\ufeff"), real), ""
+    return encoding.encode(text, real), "" if text.isascii() else encoding.warning
 
 
-def _check_unmixed(fd: int, data: bytes, used: Encoding, real: str) -> None:
-    """One encoding must spell both what the file has and the `data` that is to follow it."""
+def _check_unmixed(fd: int, given: Encoding, real: str) -> None:
+    """A byte order mark overrules the caller, who in turn knows better than a guess."""
     head = os.pread(fd, CHUNK, 0)
-    own = unmarked_utf16(head) or sniff(fd)
-    if not own or own.name == used.name or _could_be(used, head, own):
-        return
-    if all(own.decoder().decode(part) != used.decoder().decode(part) for part in (head, data)):
+    if sniff(fd) == Encoding() and given.decoder().decode(head) != Encoding().decoder().decode(
+        head
+    ):
         raise BadInput(
-            f"{real} {'seems to be' if own.guessed else 'is'} in {own.name}, and adding"
-            f" {used.name} would mix two encodings",
-            f"set encoding to {own.name}, or write all of the file to convert it",
+            f"{real} is in utf-8, and adding {given.name} would mix two encodings",
+            "leave encoding out, or write all of the file to convert it",
         )
-
-
-def _could_be(used: Encoding, head: bytes, own: Encoding) -> bool:
-    """Where the bytes leave room for doubt, a caller who names an encoding knows best."""
-    if own.bom or own.wide or used.name == "utf-8":
-        return False
-    if not used.wide:
-        return own.guessed or head.isascii()
-    # Wide text with no Latin letter has no NUL to tell by.
-    unlike_text = own.guessed or min(head, default=0) < ord("\t")
-    return unlike_text and len(head) % 2 == 0 and not head.endswith(b"\n")
 
 
 def _append(original: Original, data: bytes) -> int:
