@@ -13,6 +13,7 @@ from oxios import errors
 from oxios_sandbox import wire
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import Message
+from oxios_server.core.text import clipped
 from oxios_server.core.work import Work
 
 _MAX_WORDS = 4000
@@ -104,13 +105,11 @@ class Channel:
 
     def _raised(self, facts: Any) -> errors.OxiosError:
         facts = facts if isinstance(facts, dict) else {}
-        kind, message, remedy = (_words(facts.get(key)) for key in ("kind", "message", "remedy"))
+        kind, message, remedy = (
+            clipped(facts.get(key), _MAX_WORDS) for key in ("kind", "message", "remedy")
+        )
         if kind not in _ERRORS or not message:
             return HelperFailed(f"the helper for {self._name} failed: {kind[:80]}")
         wait = facts.get("retry_after")
         wait = wait if isinstance(wait, (int, float)) and 0 < wait < 1e6 else 0
         return _ERRORS[kind](message, remedy=remedy, retry_after=wait)
-
-
-def _words(value: object) -> str:
-    return value[:_MAX_WORDS].encode(errors="replace").decode() if isinstance(value, str) else ""

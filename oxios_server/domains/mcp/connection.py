@@ -23,6 +23,7 @@ from oxios.v1.exec_pb2 import Denial
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import MAX_BYTES, Message
+from oxios_server.core.text import clipped
 from oxios_server.core.work import Work
 from oxios_server.domains.mcp.servers import Definition, Distant
 from oxios_server.domains.mcp.stdio import Stdio
@@ -211,5 +212,4 @@ class Connection:
 
 
 def _words(value: object) -> str:
-    text = value[:_MAX_WORDS] if isinstance(value, str) else ""
-    return " ".join(text.encode(errors="replace").decode().split())
+    return " ".join(clipped(value, _MAX_WORDS).split())

@@ -22,6 +22,7 @@ from oxios_policies.grant import check_link
 from oxios_policies.policy import decode_text
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import Message
+from oxios_server.core.text import clipped
 from oxios_server.domains.programs import arguments, skill
 from oxios_server.domains.programs import manifest as shape
 from oxios_server.domains.programs.manifest import Argument, Manifest, McpServer, Tool
@@ -107,7 +108,7 @@ def manifest_of(source: Path, parsed: Message) -> Manifest:
     is_skill = source.name.lower() != MANIFEST
     with _at(INSTRUCTIONS if is_skill else MANIFEST):
         if not isinstance(text := parsed.get("json"), str):
-            raise ValueError(str(parsed.get("mistake"))[:4000].encode(errors="replace").decode())
+            raise ValueError(clipped(str(parsed.get("mistake")), 4000))
         if not isinstance(data := json.loads(text), dict):
             raise ValueError("it is not a table")
         folder = source.parent

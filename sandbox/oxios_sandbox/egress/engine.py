@@ -112,10 +112,6 @@ class Egress:
         recent = self._dialer.recent
         return list(dict.fromkeys(recent.popleft() for _ in range(len(recent))))
 
-    @property
-    def unrecorded_refusals(self) -> int:
-        return self._dialer.unrecorded
-
     @cached_property
     def _vault(self) -> Vault:
         return Vault(self._orders["secrets"], self._placeholders)
