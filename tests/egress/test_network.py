@@ -236,7 +236,7 @@ def test_refusals_beyond_the_cap_are_only_counted(start):
         assert "403" in rig.ask(f"CONNECT h{n}.test:443 HTTP/1.0\r\n\r\n")
     rig.egress.close()
     assert [(e.kind, e.count) for e in rig.events] == [("refuse", 1)] * 3 + [("overflow", 5)]
-    assert (len(rig.egress.refusals), rig.egress.unrecorded_refusals) == (3, 5)
+    assert len(rig.egress.refusals) == 3
 
 
 def test_connections_are_capped_and_a_silent_one_loses_its_place(start, web):

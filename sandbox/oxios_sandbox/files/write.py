@@ -120,9 +120,8 @@ def _encoded(
 def _check_unmixed(fd: int, given: Encoding, real: str) -> None:
     """A byte order mark overrules the caller, who in turn knows better than a guess."""
     head = os.pread(fd, CHUNK, 0)
-    if sniff(fd) == Encoding() and given.decoder().decode(head) != Encoding().decoder().decode(
-        head
-    ):
+    fits = given.name == "utf-8" or (head.isascii() and given.encode("a", real) == b"a")
+    if head and not fits and sniff(fd) == Encoding():
         raise BadInput(
             f"{real} is in utf-8, and adding {given.name} would mix two encodings",
             "leave encoding out, or write all of the file to convert it",
