@@ -202,6 +202,10 @@ def share_memory(one, other):
 
 
 def test_an_init_shares_its_memory_with_no_other_process(home, workspace, either_way):
+    try:
+        share_memory(os.getpid(), os.getpid())
+    except PermissionError:
+        pytest.skip("needs kcmp, which a container's seccomp profile refuses")
     # Init is not dumpable. Only root may inspect it, or the owner of the kernel's user namespace.
     wrapper = ["unshare", "--map-current-user"] if os.geteuid() else []
     with ThreadPoolExecutor() as threads, Server(home, wrapper=wrapper) as server:
