@@ -18,7 +18,7 @@ INDIRECT = {
     "go": r"toolchains/.*\[go\]",
     "bwrap": r"test_without_namespaces|landlocked|the_comparison",
     "ps": r"looking around",
-    "git-lfs": r"lfs",
+    "git-lfs": r"(?i)lfs",
     "gpg": r"gpg",
     "man": r"a_manual_page",
     "mount": r"test_full|staging/test_(changes|commit|crash)",
