@@ -138,7 +138,7 @@ def test_a_damaged_settings_file_does_not_stop_a_run(user, minted, text):
 
 def test_a_mirror_gives_way_to_a_public_registry_that_is_granted_alone(user, minted):
     write(user.home / ".npmrc", "registry=https://mirror.test/\n")
-    hosts = ([], ["example.test"], ["*"], ["registry.npmjs.org"])
+    hosts = ([], ["example.test"], ["*"], ["registry.npmjs.test"])
     found = ["mirror.test" in str(minted(net=net).origin) for net in hosts]
     assert found == [True, True, True, False]
 

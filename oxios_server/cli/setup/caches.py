@@ -119,7 +119,8 @@ def _add_settings(found: Found, settings: registries.Settings, net: Sequence[str
         return False
 
     # Whoever grants the public registry, and not their mirror, means it to be used.
-    if settings.hosts and reaches(settings.public) and not any(map(reaches, settings.hosts)):
+    public = any(settings.public in host.split(".") for host in net)
+    if settings.hosts and public and not any(map(reaches, settings.hosts)):
         return
     found.env |= settings.env
     found.home_files |= settings.home_files

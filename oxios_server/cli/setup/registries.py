@@ -84,7 +84,7 @@ class Settings:
 
     def __init__(self, places: Places, public: str) -> None:
         self.places = places
-        # The registry that the tool uses if it is told nothing.
+        # A label in the names of the hosts that the tool uses if it is told nothing.
         self.public = public
         self.env: dict[str, str] = {}
         self.home_files: dict[str, str] = {}
@@ -173,7 +173,7 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def pip(places: Places) -> Settings:
-    own = Settings(places, "pypi.org:443")
+    own = Settings(places, "pypi")
     files = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", places.in_home(".pip/pip.conf")]
     files += [places.in_home(".config/pip/pip.conf"), places.environ.get("PIP_CONFIG_FILE", "")]
     values: dict[str, str] = {}
@@ -196,7 +196,7 @@ def _pip_variable(key: str) -> str:
 
 
 def uv(places: Places) -> Settings:
-    own = Settings(places, "pypi.org:443")
+    own = Settings(places, "pypi")
     data = own.toml("/etc/uv/uv.toml") | own.toml(
         places.folder("UV_CONFIG_FILE", ".config/uv/uv.toml")
     )
@@ -212,7 +212,7 @@ def uv(places: Places) -> Settings:
 
 def npm(places: Places) -> Settings:
     """pnpm and Yarn read these too."""
-    own = Settings(places, "registry.npmjs.org:443")
+    own = Settings(places, "npmjs")
     variables = {
         name.lower().partition("_config_")[2].replace("_", "-"): value
         for name, value in places.environ.items()
@@ -233,7 +233,7 @@ def npm(places: Places) -> Settings:
 
 
 def cargo(places: Places) -> Settings:
-    own = Settings(places, "index.crates.io:443")
+    own = Settings(places, "crates")
     home = places.folder("CARGO_HOME", ".cargo")
     if picked := own.pick(own.toml(f"{home}/config") or own.toml(f"{home}/config.toml"), _CARGO):
         for source in picked.get("source", {}).values():
@@ -247,7 +247,7 @@ def cargo(places: Places) -> Settings:
 
 
 def go(places: Places) -> Settings:
-    own = Settings(places, "proxy.golang.org:443")
+    own = Settings(places, "golang")
     values = _pairs(own.text(places.folder("GOENV", ".config/go/env")))
     values |= {name: value for name, value in places.environ.items() if value}
     own.pass_on(values, _GO)
@@ -260,7 +260,7 @@ def go(places: Places) -> Settings:
 
 
 def maven(places: Places) -> Settings:
-    own = Settings(places, "repo.maven.apache.org:443")
+    own = Settings(places, "maven")
     words = " ".join(places.environ.get(name, "") for name in ("MAVEN_OPTS", "MAVEN_ARGS"))
     options = dict(re.findall(r"-D([\w.]+)=(\S+)", words))
     folder = places.in_home(f"{options.get('user.home', '.')}/.m2")
