@@ -94,12 +94,12 @@ def _size(fd: int, solid: bool) -> int:
 class Lock:
     """Git's own way to replace a file: whoever makes NAME.lock may rename it to NAME.
 
-    Raises FileExistsError if git holds it.
+    Raises FileExistsError if git holds it. `force` passes by a lock that was left in the way.
     """
 
-    def __init__(self, path: str, beneath: int | None = None, ending: str = "lock") -> None:
+    def __init__(self, path: str, beneath: int | None = None, *, force: bool = False) -> None:
         above, self._name = posixpath.split(path)
-        self._lock = f"{self._name}.{ending}"
+        self._lock = f"{self._name}.{os.urandom(4).hex()}.new" if force else f"{self._name}.lock"
         self._folder = open_at(above, os.O_PATH | os.O_DIRECTORY, beneath)
         try:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL

@@ -196,15 +196,13 @@ class _Repair:
     def program(self, path: str) -> None:
         """Only what was there at the start could be masked."""
         trusted, real = self._baseline.trusted(path), resolved(path)
-        if not os.path.exists(path):
+        if trusted.is_masked(real) or not os.path.exists(path):
             return
         known, tree = trusted.survey, self.now.run[path]
         # In a repository that is where it was, only the user can have named another program.
         folders = _folders_of(tree, self.now)
         stayed = {f for f in _folders_of(tree, known) if trusted.moved_from(f) == f}
         if path not in trusted.missing and folders <= stayed:
-            return
-        if trusted.is_masked(real):
             return
         # A new worktree checks out the same hooks.
         masked = (resolved(each) for each in known.run if each not in trusted.missing)
@@ -234,10 +232,9 @@ class _Repair:
 
 @contextmanager
 def _replacing(path: str) -> Iterator[disk.Lock]:
-    # Not git's own lock, which the guest may have left in the way.
     with (
         unlocked(posixpath.dirname(path), os.W_OK | os.X_OK),
-        disk.Lock(path, ending=f"{os.urandom(4).hex()}.new") as lock,
+        disk.Lock(path, force=True) as lock,
     ):
         yield lock
 

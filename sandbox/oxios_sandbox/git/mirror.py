@@ -126,7 +126,7 @@ class Mirror:
         """For a file whose lock was never let go. The lock is probably a crashed git's."""
         try:
             found = self._listing[path]
-            with Lock(path, self._real, ending=f"{os.urandom(4).hex()}.new") as lock:
+            with Lock(path, self._real, force=True) as lock:
                 # Loose refs that the guest packed are nowhere else.
                 if posixpath.basename(path) == "packed-refs":
                     self._carry_file(lock, path, found, ())
