@@ -361,14 +361,16 @@ def test_git_does_not_write_one_file_through_another(mint, workspace, name, unma
     assert (file.read_text() == before) == kept
 
 
-def test_a_new_worktrees_hook_has_no_other_name(kernel, workspace):
+def test_a_new_worktrees_hook_has_no_other_name(kernel, mint, workspace):
     sh(workspace, f"{HOOKS.format('h')}; new .; git config core.hooksPath h")
     works(kernel, "git worktree add -q wt; ln wt/h/pre-commit other")
     works(kernel, "echo more >> other")
     assert (workspace / "wt/h/pre-commit").read_text() == "#!/bin/sh\n"
+    works(mint(unmask=GIVEN_UP), "ln wt/h/pre-commit third; echo more >> third")
+    assert (workspace / "wt/h/pre-commit").read_text() == "#!/bin/sh\nmore\n"
 
 
-def test_settings_cannot_be_padded_out_of_sight(kernel, workspace):
+def test_settings_cannot_be_padded_out_of_sight(kernel, mint, workspace):
     sh(workspace, f"new .; {HOOKS.format('h')}; git config core.hooksPath h")
     # Each is written back with a tab and spaces, so the file grows on its way to the host.
     config = workspace / ".git/config"
@@ -377,6 +379,7 @@ def test_settings_cannot_be_padded_out_of_sight(kernel, workspace):
     assert "1 MiB" in guest(kernel, f"{line} >> .git/config").denials[0].message
     config.write_text(config.read_text() + "#" * (1 << 20) + "\n")
     assert guest(kernel, "echo x > h/pre-commit").exit_code
+    works(mint(unmask=GIVEN_UP), f"{line} >> .git/config; echo x > h/pre-commit")
 
 
 def start(handle, workspace, line, name):
