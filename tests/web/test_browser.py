@@ -71,6 +71,13 @@ def test_forms_dialogs_and_new_tabs_work(browser, site):
     assert sent.url == site.url(path="/done?q=%C3%A9+x&size=l")
 
 
+def test_a_tab_that_closes_itself_does_not_fail_the_next_navigation(browser, site):
+    for delay in (0, 10, 20, 40):
+        browser.click(selector="a >> nth=0")
+        browser.evaluate(script=f"setTimeout(close, {delay})")
+        assert browser.navigate(url=site.url()).page.status == 200
+
+
 def test_a_script_gives_its_value_and_its_errors(browser):
     for script, value in {
         "const a = 6; ({n: a * 7})": {"n": 42},

@@ -266,7 +266,15 @@ async function perform({ action, request, seconds }) {
   if (!tab) throw new Failure("missing", "the page closed itself: navigate again");
   context.setDefaultTimeout(seconds * 1000);
   acceptDialog = Boolean(request.accept_dialog);
-  const result = await actions[action](tab, request, Date.now() + seconds * 1000);
+  const deadline = Date.now() + seconds * 1000;
+  const result = await actions[action](tab, request, deadline).catch(async (error) => {
+    if (action !== "navigate" || error.name === "TimeoutError") throw error;
+    // The page that is being left can close its tab, and the news of that comes after the error.
+    await sleep(50);
+    if (!tab.page.isClosed()) throw error;
+    await reset();
+    return actions.navigate(tabs.at(-1), request, deadline);
+  });
   const now = tabs.at(-1);
   if (!now) return result ?? {};
   const title = (await now.page.title().catch(() => "")).slice(0, 300);
