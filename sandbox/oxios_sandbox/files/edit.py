@@ -6,15 +6,14 @@ import os
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from oxios_sandbox.errors import BadInput, Changed, Missing
 from oxios_sandbox.files import diff
 from oxios_sandbox.files.names import shown, unescape
-from oxios_sandbox.files.occurrences import Repeated, only_places
 from oxios_sandbox.files.replace import Draft, locked
 from oxios_sandbox.files.stop import Stop, check, never
 from oxios_sandbox.files.text import SNIFF_BYTES, Span, displayable, named, replaced, sniff
@@ -24,6 +23,10 @@ from oxios_sandbox.paths import Files, explained
 MAX_FILE_BYTES = SNIFF_BYTES
 MAX_DIFF_CHARACTERS = 256 << 10
 _LINE_END = re.compile(r"\r?\n")
+# For fewer pieces of text than this, a search for each is quicker than one pass for all.
+_FEW = 32
+# An automaton takes some 60 bytes for each character, so many pieces are sought in batches.
+_BATCH_CHARACTERS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -105,19 +108,22 @@ class _Text:
 
 def _spans(text: _Text, edits: Sequence[tuple[str, str]], real: str, stopped: Stop) -> list[Span]:
     olds = [old for old, _ in edits]
-    try:
-        places = only_places(text.raw, (old for old in olds if "\r" in old), stopped)
-        places |= only_places(text.plain, (old for old in olds if "\r" not in old), stopped)
-    except Repeated as error:
-        within = text.raw if "\r" in error.piece else text.plain
-        _find_once(within, error.piece, f"edit {olds.index(error.piece) + 1} of {real}")
-        raise
+
+    def find_once(old: str, number: int) -> int:
+        return _find_once(text.raw if "\r" in old else text.plain, old, f"edit {number} of {real}")
+
+    places: dict[str, int] = {}
+    for old, at in chain(
+        _occurrences(text.raw, (old for old in olds if "\r" in old), stopped),
+        _occurrences(text.plain, (old for old in olds if "\r" not in old), stopped),
+    ):
+        # At a second place, this raises the error that names both.
+        places[old] = find_once(old, olds.index(old) + 1) if old in places else at
     spans = []
     for number, (old, new) in enumerate(edits, 1):
         check(stopped)
         if old not in places:
-            within = text.raw if "\r" in old else text.plain
-            places[old] = _find_once(within, old, f"edit {number} of {real}")
+            places[old] = find_once(old, number)
         start, end = places[old], places[old] + len(old)
         if "\r" not in old:
             start, end = text.raw_offset(start), text.raw_offset(end)
@@ -129,6 +135,34 @@ def _spans(text: _Text, edits: Sequence[tuple[str, str]], real: str, stopped: St
         if other[0] < one[1]:
             raise BadInput(f"edits {one[2]} and {other[2]} of {real} overlap", "make them one")
     return [(start, end, new) for start, end, _, new in spans]
+
+
+def _occurrences(text: str, pieces: Iterable[str], stopped: Stop) -> Iterator[tuple[str, int]]:
+    """Finds many pieces at once, in time that grows with the sum of sizes, not the product.
+
+    Leaves out those that are better sought alone.
+    """
+    for batch in _batches(dict.fromkeys(filter(None, pieces))):
+        check(stopped)
+        if len(batch) >= _FEW:
+            import ahocorasick
+
+            automaton = ahocorasick.Automaton()
+            for piece in batch:
+                automaton.add_word(piece, piece)
+            automaton.make_automaton()
+            yield from ((piece, end + 1 - len(piece)) for end, piece in automaton.iter(text))
+
+
+def _batches(pieces: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    room = _BATCH_CHARACTERS
+    for piece in sorted(pieces, key=len):
+        if (room := room - len(piece)) < 0:
+            yield batch
+            batch, room = [], _BATCH_CHARACTERS - len(piece)
+        batch.append(piece)
+    yield batch
 
 
 def _find_once(text: str, old: str, label: str) -> int:

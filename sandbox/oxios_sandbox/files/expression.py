@@ -25,6 +25,8 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# Both kinds of anchor mean a line's, and a line may end in CRLF.
+_ANCHORS = {"start": "(?m:^)", "end": r"(?m:\r?$)"}
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]|\^|^\.$|\\[CDPSWpx0-7]")
 # One character beyond ASCII in any encoding that is guessed, loosely.
 _HIGH_BYTES = r"(?-u:[\x80-\xff][\x30-\xff]{0,3})"
@@ -61,10 +63,8 @@ class Expression:
             pattern = re.escape(pattern)
         _compile(pattern, ignore_case=ignore_case)
         self._tokens = list(_TOKEN.finditer(pattern))
-        # Both kinds of anchor mean a line's, and a line may end in CRLF.
-        anchors = {"start": "(?m:^)", "end": r"(?m:\r?$)"}
         by_line = "".join(
-            anchors.get(each.lastgroup or "") or _either(each) for each in self._tokens
+            _ANCHORS.get(each.lastgroup or "") or _either(each) for each in self._tokens
         )
         self._search = _compile(by_line, ignore_case=ignore_case).search
         self._text = None
@@ -89,16 +89,12 @@ class Expression:
         parts = []
         for token in self._tokens:
             match token.lastgroup:
-                case "quoted":
-                    return None
                 case "group":
                     parts.append("(?:")
                 case "syntax":
                     parts.append(token[0])
-                case "start":
-                    parts.append("(?m:^)")
-                case "end":
-                    parts.append(r"(?m:\r?$)")
+                case "start" | "end" as anchor:
+                    parts.append(_ANCHORS[anchor])
                 case "boundary" if token[0] == r"\b":
                     # A character's last byte may look like a letter, as in Shift-JIS.
                     parts.append("(?:)")

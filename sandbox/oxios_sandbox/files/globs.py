@@ -87,12 +87,11 @@ class _GlobSet:
             raise BadInput("there are too many globs or ignore rules") from None
 
     def verdict(self, path: bytes, folder: bool) -> bool | None:
-        found: list[int] | None = self._set.Match(path + b"\0")
-        if found:
-            for index in sorted(found, reverse=True):
-                verdict, folders_only = self._rules[index]
-                if folder or not folders_only:
-                    return verdict
+        found: list[int] = self._set.Match(path + b"\0") or []
+        for index in sorted(found, reverse=True):
+            verdict, folders_only = self._rules[index]
+            if folder or not folders_only:
+                return verdict
         return None
 
 
@@ -107,10 +106,8 @@ class IgnoreFile:
             if not line.endswith("\\ "):
                 line = line.rstrip(" \t")
             if line.strip("!/") and not line.startswith("#"):
-                try:
+                with suppress(ValueError, re.error):
                     self._globs.add(line.removeprefix("!"), not line.startswith("!"))
-                except (ValueError, re.error):
-                    continue
         self._globs.compile()
 
     def verdict(self, real: str, folder: bool) -> bool | None:

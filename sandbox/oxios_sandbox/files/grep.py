@@ -135,7 +135,5 @@ def _named(tree: Tree, paths: list[str], stopped: Stop) -> Iterator[tuple[str, i
     for real in paths:
         check(stopped)
         if tree.admits(real):
-            try:
+            with suppress(OSError):
                 yield real, open_exact(real, _READ)
-            except OSError:
-                continue

@@ -8,7 +8,6 @@ draft is copied into the file instead.
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import posixpath
 import secrets
@@ -22,9 +21,11 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from oxios_policies.patterns import within_any
+from oxios_sandbox.descriptors import beside, try_lock
 from oxios_sandbox.errors import BadInput, Changed, Missing
 from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.files.text import CHUNK
+from oxios_sandbox.git.disk import signature
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import Files, by_descriptor, open_folder, open_regular, status_of
 
@@ -39,10 +40,6 @@ class Original:
 
     file: BinaryIO
     status: os.stat_result
-
-
-def version(status: os.stat_result) -> tuple[int, ...]:
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @contextmanager
@@ -71,13 +68,10 @@ def locked(real: str, stopped: Stop) -> Iterator[Original | None]:
 
 def _lock(file: BinaryIO) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        return try_lock(file.fileno())
     except OSError:
         # Some network file systems have no such lock. `Draft.replace` still compares versions.
-        pass
-    return True
+        return True
 
 
 def _require_writable(real: str, file: BinaryIO, status: os.stat_result) -> None:
@@ -141,9 +135,9 @@ class Draft:
     def create(self, mode: int | None = None) -> bool:
         """Makes the file and its folders. False if someone else made the file first."""
         for path in self._missing:
-            with open_folder(posixpath.dirname(path)) as parent, suppress(FileExistsError):
-                os.mkdir(posixpath.basename(path), dir_fd=parent)
-        with open_folder(self._folder) as folder, self._beside(folder) as (fd, temporary):
+            with beside(path) as (parent, name), suppress(FileExistsError):
+                os.mkdir(name, dir_fd=parent)
+        with open_folder(self._folder) as folder, self._placed(folder) as (fd, temporary):
             if mode is not None:
                 os.fchmod(fd, mode)
             os.fsync(fd)
@@ -174,7 +168,7 @@ class Draft:
         return False
 
     def _rename_over(self, original: Original, mode: int) -> bool:
-        with open_folder(self._folder) as folder, self._beside(folder, 0o600) as (fd, temporary):
+        with open_folder(self._folder) as folder, self._placed(folder, 0o600) as (fd, temporary):
             if not copy_attributes(original.file.fileno(), fd):
                 return False
             os.fchmod(fd, mode)
@@ -205,11 +199,11 @@ class Draft:
 
     def _require_unchanged(self, original: Original) -> None:
         now = status_of(self._real)
-        if now is None or version(now) != version(original.status):
+        if now is None or signature(now) != signature(original.status):
             raise Changed(f"{self._real} was changed by another program meanwhile", "try again")
 
     @contextmanager
-    def _beside(self, folder: int, mode: int = 0o666) -> Iterator[tuple[int, str | None]]:
+    def _placed(self, folder: int, mode: int = 0o666) -> Iterator[tuple[int, str | None]]:
         """The content on the target's file system, and its temporary name if it needed one."""
         self.file.flush()
         if self._linkable:

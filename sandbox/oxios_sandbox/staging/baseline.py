@@ -10,11 +10,12 @@ import os
 import stat
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.files.stop import Stop, check
-from oxios_sandbox.files.walk import scan
 from oxios_sandbox.paths import Files, explained, status_of
 
 MAX_ENTRIES = 2_000_000
@@ -99,19 +100,14 @@ def record(
 
 
 def _list(folder: str) -> tuple[dict[str, Node], set[str]]:
-    fd, entries = scan(folder)
     nodes, others, own = {}, set(), (os.geteuid(), os.getegid())
-    try:
-        for entry in entries:
-            try:
-                status = entry.stat(follow_symlinks=False)
-            except FileNotFoundError:
-                continue
-            nodes[entry.name] = Node.of(status)
-            if (status.st_uid, status.st_gid) != own:
-                others.add(entry.name)
-    finally:
-        os.close(fd)
+    with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:
+        for name in sorted(os.listdir(fd)):
+            with suppress(FileNotFoundError):
+                status = os.lstat(name, dir_fd=fd)
+                nodes[name] = Node.of(status)
+                if (status.st_uid, status.st_gid) != own:
+                    others.add(name)
     return nodes, others
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from oxios_policies.patterns import within
+from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.errors import BadInput, Missing, PathRefused
 from oxios_sandbox.files.listing import KINDS
 from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.files.text import CHUNK
 from oxios_sandbox.files.walk import names_in
-from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import MAX_PATH, Files, by_descriptor, open_folder, open_regular
 from oxios_sandbox.spec import Overlay
 from oxios_sandbox.staging.baseline import Baseline, Node
@@ -75,8 +75,8 @@ def require_allowed(files: Files, change: Change) -> None:
 
 
 def read_link(real: str) -> bytes:
-    with open_folder(posixpath.dirname(real)) as parent:
-        return os.readlink(os.fsencode(posixpath.basename(real)), dir_fd=parent)
+    with beside(real) as (parent, name):
+        return os.readlink(os.fsencode(name), dir_fd=parent)
 
 
 class Reader:
@@ -181,8 +181,7 @@ class Reader:
         return None
 
     def _open_up(self, upper: str) -> Node:
-        fd = open_exact(upper, os.O_PATH | os.O_NOFOLLOW)
-        try:
+        with opened(upper, os.O_PATH | os.O_NOFOLLOW) as fd:
             node = Node.of(os.fstat(fd))
             needed = stat.S_IRWXU if node.folder else stat.S_IRUSR
             if (node.folder or stat.S_ISREG(node.mode)) and node.mode & needed != needed:
@@ -190,8 +189,6 @@ class Reader:
                 self._modes[node.inode] = node.mode
                 os.chmod(by_descriptor(fd), needed)
             return node._replace(mode=self._modes.get(node.inode, node.mode))
-        finally:
-            os.close(fd)
 
 
 def _is_opaque(upper: str) -> bool:

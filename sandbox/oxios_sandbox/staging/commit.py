@@ -16,15 +16,16 @@ import os
 import posixpath
 import secrets
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 from oxios_policies.patterns import within
+from oxios_sandbox.descriptors import beside
 from oxios_sandbox.errors import BadInput, Changed, SandboxError
 from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.files.walk import names_in
-from oxios_sandbox.paths import Files, explained, open_folder, status_of
+from oxios_sandbox.paths import Files, explained, status_of
 from oxios_sandbox.spec import Overlay
 from oxios_sandbox.staging import disk
 from oxios_sandbox.staging.baseline import Node
@@ -50,6 +51,10 @@ class Commit:
         self._path = posixpath.join(home, "journal.json")
         self._overlays = overlays
         self._changes = changes
+        # The changes that take an entry away, and those that bring one, each with its number.
+        numbered = [(n, change) for n, change in enumerate(changes) if not change.keeps_folder]
+        self._going = [(number, change) for number, change in numbered if change.before]
+        self._coming = [(number, change) for number, change in numbered if change.after]
         record = disk.load(self._path)
         self.journal = Journal(**{k: v for k, v in (record or {}).items() if k != "format"})
 
@@ -74,34 +79,28 @@ class Commit:
         self.journal.modes = self._modes_at_stake()
         self._save("applying")
         self._open_up(self.journal.modes)
-        numbered = list(enumerate(self._changes))
-        for number, change in reversed(numbered):
-            if change.before and not change.keeps_folder and not _swaps(change):
+        for number, change in reversed(self._going):
+            if not _swaps(change):
                 check(stopped)
                 with explained(change.path):
                     self._take_out(number, change)
-        for number, change in numbered:
-            if change.after and not change.keeps_folder:
-                check(stopped)
-                with explained(change.path):
-                    self._put_in(number, change)
+        for number, change in self._coming:
+            check(stopped)
+            with explained(change.path):
+                self._put_in(number, change)
         self._close_up()
         self._flush()
         self._save("done")
 
     def undo(self) -> None:
-        if self.journal.state != "applying":
-            return
-        numbered = list(enumerate(self._changes))
-        made = [c for c in self._changes if c.after and c.after.folder and not c.keeps_folder]
+        """For a journal that says "applying"."""
+        made = (change.path for _, change in self._coming if change.kind == "folder")
         with suppress(OSError):
-            self._open_up({*self.journal.modes, *(change.path for change in made)})
-        for _, change in reversed(numbered):
-            if change.after and not change.keeps_folder:
-                self._withdraw(change)
-        for number, change in numbered:
-            if change.before and not change.keeps_folder:
-                self._restore(number, change)
+            self._open_up({*self.journal.modes, *made})
+        for _, change in reversed(self._coming):
+            self._withdraw(change)
+        for number, change in self._going:
+            self._restore(number, change)
         for path, mode in sorted(self.journal.modes.items(), reverse=True):
             with suppress(OSError):
                 disk.set_folder_mode(path, mode)
@@ -123,7 +122,7 @@ class Commit:
                 os.unlink(self._path)
 
     def _prepare(self, files: Files, stopped: Stop) -> None:
-        for overlay in {self._overlay(change) for change in self._changes}:
+        for overlay in {overlay_of(self._overlays, change) for change in self._changes}:
             # Out of every guest's reach if possible; else where a rename can get to.
             hold = posixpath.join(posixpath.dirname(overlay.upper), "hold")
             if not can_move(overlay.upper, overlay.folder):
@@ -132,19 +131,19 @@ class Commit:
             self.journal.holds[overlay.folder] = hold
         self._save("preparing")
         for hold in self.journal.holds.values():
-            with explained(hold), _beside(hold) as (parent, name):
+            with explained(hold), beside(hold) as (parent, name):
                 os.mkdir(name, 0o700, dir_fd=parent)
         written: dict[str, list[str]] = {hold: [hold] for hold in self.journal.holds.values()}
         copies: dict[int, str] = {}
-        for number, change in enumerate(self._changes):
+        for number, change in self._coming:
             if change.after is None or change.after.folder:
                 continue
             check(stopped)
             new = self._held(number, change, "new")
-            with explained(change.path), _beside(new) as (parent, name):
+            with explained(change.path), beside(new) as (parent, name):
                 # Files that the run hard-linked to each other stay linked.
                 if change.after.inode not in copies or not _linked(copies[change.after.inode], new):
-                    staged = staged_path(self._overlay(change), change.path)
+                    staged = staged_path(overlay_of(self._overlays, change), change.path)
                     prepare(change, staged, parent, name, stopped)
                     copies[change.after.inode] = new
                 self.journal.prepared[change.path] = Node.of(os.lstat(name, dir_fd=parent))
@@ -162,7 +161,7 @@ class Commit:
         assert change.after
         new, old = (self._held(number, change, side) for side in ("new", "old"))
         if change.after.folder:
-            with _beside(change.path) as (parent, name):
+            with beside(change.path) as (parent, name):
                 os.mkdir(name, 0o700, dir_fd=parent)
             return
         # With a second link holding the original, the path is never without a file.
@@ -187,10 +186,10 @@ class Commit:
         """Removes what the commit put at a path, unless someone has since worked on it."""
         assert change.after
         if change.after.folder:
-            with suppress(OSError), _beside(change.path) as (parent, name):
+            with suppress(OSError), beside(change.path) as (parent, name):
                 os.rmdir(name, dir_fd=parent)
         elif Node(*self.journal.prepared[change.path]).same(Node.at(change.path), moved=True):
-            with _beside(change.path) as (parent, name):
+            with beside(change.path) as (parent, name):
                 os.unlink(name, dir_fd=parent)
 
     def _restore(self, number: int, change: Change) -> None:
@@ -200,7 +199,7 @@ class Commit:
             return
         # Where the path has been taken, the original goes beside it, or else to the top.
         spare = f"{posixpath.basename(change.path)[:50]}.oxios-original-{held.inode}"
-        folders = (posixpath.dirname(change.path), self._overlay(change).folder)
+        folders = (posixpath.dirname(change.path), overlay_of(self._overlays, change).folder)
         for place in (change.path, *(posixpath.join(folder, spare) for folder in folders)):
             try:
                 restored = held.same(Node.at(place), moved=True) or _placed(old, place)
@@ -208,7 +207,7 @@ class Commit:
                 continue
             if restored:
                 # Dropping the spare link later would change the file's ctime again.
-                with suppress(OSError), _beside(old) as (hold, name):
+                with suppress(OSError), beside(old) as (hold, name):
                     os.unlink(name, dir_fd=hold)
                 return
         raise SandboxError(f"cannot put back {change.path}: the original is kept at {old}")
@@ -255,11 +254,8 @@ class Commit:
             if Node.at(hold):
                 disk.flush(hold, [hold, *standing])
 
-    def _overlay(self, change: Change) -> Overlay:
-        return overlay_of(self._overlays, change)
-
     def _held(self, number: int, change: Change, side: str) -> str:
-        return f"{self.journal.holds[self._overlay(change).folder]}/{number}.{side}"
+        return f"{self.journal.holds[overlay_of(self._overlays, change).folder]}/{number}.{side}"
 
     def _save(self, state: str) -> None:
         disk.save(self._path, {**asdict(self.journal), "state": state})
@@ -287,20 +283,14 @@ def _swaps(change: Change) -> bool:
     return bool(before and after and not before.folder and not after.folder)
 
 
-@contextmanager
-def _beside(real: str) -> Iterator[tuple[int, str]]:
-    with open_folder(posixpath.dirname(real)) as parent:
-        yield parent, posixpath.basename(real)
-
-
 def _rename(source: str, target: str) -> None:
-    with _beside(source) as (one, old), _beside(target) as (other, new):
+    with beside(source) as (one, old), beside(target) as (other, new):
         os.rename(old, new, src_dir_fd=one, dst_dir_fd=other)
 
 
 def _linked(source: str, target: str) -> bool:
     try:
-        with _beside(source) as (one, old), _beside(target) as (other, new):
+        with beside(source) as (one, old), beside(target) as (other, new):
             os.link(old, new, src_dir_fd=one, dst_dir_fd=other, follow_symlinks=False)
     except OSError:
         return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import json
 import os
 import secrets
@@ -13,14 +12,16 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from oxios_sandbox.descriptors import beside, opened, try_lock
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.files.stop import Stop, check
-from oxios_sandbox.linux import checked, libc, open_exact
+from oxios_sandbox.linux import checked, libc
 from oxios_sandbox.paths import by_descriptor, open_folder
 
 FORMAT = 1
 # Above this many, one flush of the whole file system is quicker than one for each.
 _FEW = 64
+_READING = os.O_RDONLY | os.O_NONBLOCK
 
 
 def save(path: str, record: dict[str, Any]) -> None:
@@ -53,36 +54,23 @@ def flush(folder: str, paths: Collection[str]) -> None:
     if len(paths) <= _FEW:
         with suppress(OSError):
             for path in paths:
-                with _reading(path) as fd:
+                with opened(path, _READING) as fd:
                     os.fsync(fd)
             return
     try:
-        with _reading(folder) as fd:
+        with opened(folder, _READING) as fd:
             checked(libc.syncfs(fd))
     except PermissionError:
         os.sync()
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[int]:
-    fd = open_exact(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-@contextmanager
 def exclusive(folder: str, stopped: Stop) -> Iterator[None]:
     """Locks a folder against other threads and kernels, waiting until `stopped`."""
-    with _reading(folder) as fd:
-        while True:
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                check(stopped)
-                time.sleep(0.005)
+    with opened(folder, _READING) as fd:
+        while not try_lock(fd):
+            check(stopped)
+            time.sleep(0.005)
         yield
 
 
@@ -96,13 +84,13 @@ def remove_tree(real: str) -> None:
 
     Folders are moved up to the top before they are emptied, so no path grows long.
     """
-    with suppress(FileNotFoundError), open_folder(os.path.dirname(real)) as parent:
-        with _entered(parent, os.path.basename(real)) as top:
+    with suppress(FileNotFoundError), beside(real) as (parent, own_name):
+        with _entered(parent, own_name) as top:
             while names := os.listdir(top):
                 for name in names:
                     if not _unlinked(top, name):
                         _dissolve(top, top, name)
-        os.rmdir(os.path.basename(real), dir_fd=parent)
+        os.rmdir(own_name, dir_fd=parent)
 
 
 def _dissolve(top: int, parent: int, name: str) -> None:
@@ -132,14 +120,8 @@ def _unlinked(folder: int, name: str) -> bool:
 
 @contextmanager
 def _entered(parent: int, name: str) -> Iterator[int]:
-    handle = open_exact(name, os.O_PATH | os.O_DIRECTORY, beneath=parent)
-    try:
+    with opened(name, os.O_PATH | os.O_DIRECTORY, parent) as handle:
         if os.fstat(handle).st_mode & stat.S_IRWXU != stat.S_IRWXU:
             os.chmod(by_descriptor(handle), stat.S_IRWXU)
-        fd = os.open(by_descriptor(handle), os.O_RDONLY)
-    finally:
-        os.close(handle)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+        with opened(".", os.O_RDONLY, handle) as fd:
+            yield fd

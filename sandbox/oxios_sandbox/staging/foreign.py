@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from oxios_policies.patterns import within
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.files.stop import Stop, check
-from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import by_descriptor
 from oxios_sandbox.spec import Overlay
 from oxios_sandbox.staging.baseline import Node
@@ -73,11 +73,7 @@ class Copies:
 
     def _copy(self, real: str, stopped: Stop) -> os.stat_result | None:
         target = staged_path(self._overlay, real)
-        try:
-            fd = open_exact(real, os.O_PATH | os.O_NOFOLLOW)
-        except OSError:
-            return None
-        try:
+        with suppress(OSError), opened(real, os.O_PATH | os.O_NOFOLLOW) as fd:
             status = os.fstat(fd)
             if not _may_change(fd, status):
                 return None
@@ -89,12 +85,9 @@ class Copies:
                 with open(by_descriptor(fd), "rb") as source, open(target, "xb") as copy:
                     copy_content(source.fileno(), copy.fileno(), stopped)
             return status
-        except OSError:
-            with suppress(OSError):
-                os.unlink(target)
-            return None
-        finally:
-            os.close(fd)
+        with suppress(OSError):
+            os.unlink(target)
+        return None
 
     def _finish(self, path: str, original: os.stat_result) -> None:
         if not stat.S_ISLNK(original.st_mode):

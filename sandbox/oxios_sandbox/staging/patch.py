@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from oxios_sandbox.errors import BadInput, Missing
 from oxios_sandbox.files import diff
@@ -40,7 +40,7 @@ class Patch:
         stuck: set[str] = set()
         for change in sorted(changes, key=_urgency):
             check(stopped)
-            blocked = change.path in stuck or (staying and staying & set(_above(change.path)))
+            blocked = change.path in stuck or (staying and staying & _above(change.path))
             part = b"" if blocked else self._part(change)
             if part and self._fits(len(part)):
                 self._room -= len(part)
@@ -101,10 +101,8 @@ def _urgency(change: Change) -> tuple[bool, bool, int]:
     return replaces_folder, not (change.before and change.after), change.path.count("/")
 
 
-def _above(path: str) -> Iterator[str]:
-    while path != "/":
-        path = posixpath.dirname(path)
-        yield path
+def _above(path: str) -> set[str]:
+    return set(map(str, PurePosixPath(path).parents))
 
 
 def _git_mode(node: Node | None) -> int:

@@ -8,6 +8,7 @@ import posixpath
 import stat
 from contextlib import suppress
 
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.files.replace import copy_attributes
 from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.files.text import CHUNK
@@ -39,11 +40,8 @@ def prepare(change: Change, staged: str, hold: int, name: str, stopped: Stop) ->
         with open_regular(staged) as source:
             copy_content(source.fileno(), fd, stopped)
         if change.before and stat.S_ISREG(change.before.mode):
-            original = open_exact(change.path, os.O_PATH)
-            try:
+            with opened(change.path, os.O_PATH) as original:
                 copy_attributes(original, fd)
-            finally:
-                os.close(original)
         os.fchmod(fd, change.after.permissions)
         os.utime(fd, ns=(change.after.modified_ns,) * 2)
     finally:
@@ -55,13 +53,9 @@ def _create(real: str, hold: int, name: str) -> int:
     folder = posixpath.dirname(real)
     while not ((node := Node.at(folder)) and node.folder):
         folder = posixpath.dirname(folder)
-    with suppress(OSError):
-        fd = open_exact(folder, os.O_TMPFILE | os.O_WRONLY, mode=0o600)
-        try:
-            os.link(by_descriptor(fd), name, dst_dir_fd=hold, follow_symlinks=True)
-            return os.dup(fd)
-        finally:
-            os.close(fd)
+    with suppress(OSError), opened(folder, os.O_TMPFILE | os.O_WRONLY, mode=0o600) as fd:
+        os.link(by_descriptor(fd), name, dst_dir_fd=hold, follow_symlinks=True)
+        return os.dup(fd)
     return open_exact(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, beneath=hold, mode=0o600)
 
 
