@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from google.protobuf.message import Message
@@ -20,6 +21,15 @@ MAX_BYTES = 32 << 10
 _MAX_ENTRIES = 64
 # Nothing of any kind. A token's spaces only say where its other rights apply, so they stay.
 NOTHING: dict[str, list[str]] = {f.name: [] for f in Access.DESCRIPTOR.fields if f.name != "spaces"}
+
+
+@contextmanager
+def invalid(what: str = "") -> Iterator[None]:
+    """Reports a ValueError as the caller's mistake in `what`."""
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidRequest(f"{what}: {error}" if what else str(error)) from None
 
 
 def storable(request: M) -> M:
@@ -68,10 +78,8 @@ def terms(access: Access, grant: Grant) -> dict[str, list[str]]:
     if sum(map(len, found.values())) > _MAX_ENTRIES:
         raise InvalidRequest(f"access can name at most {_MAX_ENTRIES} things")
     for kind, values in found.items():
-        try:
+        with invalid(f"access.{kind}"):
             found[kind] = [_normal(kind, value, grant) for value in values]
-        except ValueError as error:
-            raise InvalidRequest(f"access.{kind}: {error}") from None
     if hosts := [secret.partition("@")[2] for secret in found.get("secrets", ())]:
         found["net"] = [*found.get("net", ()), *hosts]
     return {kind: list(dict.fromkeys(values)) for kind, values in found.items()}

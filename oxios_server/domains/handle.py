@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
-from oxios_server.core.tables import until
+from oxios_server.core.pages import Paged
+from oxios_server.core.tables import M, Table, until
 from oxios_server.core.work import Work
 
 
@@ -28,6 +29,13 @@ class LedgerHandle:
     @property
     def _caller(self) -> Caller:
         return self._account.caller
+
+    def _page(self, table: Table[M], request: Paged, **tests: Any) -> tuple[list[M], str]:
+        items, token = table.page(self._caller, request, **tests)
+        return [item.value for item in items], token
+
+    def _wait(self, table: Table[M], id: str, seconds: float) -> M:
+        return table.wait(self._work, table.reach(self._caller, id), seconds)
 
     def _revoke(self, link: str) -> None:
         """Returns once the link's work has stopped."""

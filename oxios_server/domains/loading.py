@@ -1,8 +1,10 @@
 """Finds what is in the domains' folders. Nothing outside a folder lists it.
 
 The tool `exec.run` is the function `run` in some folder's `exec_handlers.py`, which is imported at
-its first call. A tool whose name is a Python builtin may be spelled with a closing underscore, as
-`list_`. If a folder has a `startup.py`, its `start(core)` is called as each kernel starts.
+its first call. If that module has a handle named `Handlers`, its methods stand for the functions.
+A tool whose name is a Python builtin may be spelled with a closing underscore, as `list_`.
+
+If a folder has a `startup.py`, its `start(core)` is called as each kernel starts.
 If it has a `config.py`, the configuration file may have a table of the folder's name, which that
 module's `check(home)` checks.
 """
@@ -44,9 +46,11 @@ def check_settings(home: Home, groups: Iterable[str]) -> None:
 
 @cache
 def function(module: str, tool: str) -> Handler:
-    functions, name = vars(importlib.import_module(module)), tool.partition(".")[2]
+    found, name = importlib.import_module(module), tool.partition(".")[2]
+    handle = getattr(found, "Handlers", None)
+    functions = vars(handle or found)
     handler: Handler = functions.get(f"{name}_") or functions[name]
-    return handler
+    return (lambda call, request: handler(call.get(handle), request)) if handle else handler
 
 
 def _handle(module: str, tool: str, *arguments: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import describe, domains, listing
 from oxios_server.cli.output import as_dict, complain, print_json, safe
+from oxios_server.domains.security import security_handlers
 
 if TYPE_CHECKING:
     from oxios.v1.security_pb2 import Approval, GetApprovalResponse
@@ -66,10 +67,9 @@ def deny(arguments: argparse.Namespace) -> None:
 
 
 def _lines(approval: Approval) -> list[str]:
-    from oxios_server.domains.security import approvals
 
     head = f"{approval.id}  {listing.state(approval)}  {listing.when(approval.asked_at)}"
-    return [head, *(f"  {safe(line)}" for line in approvals.describe(approval))]
+    return [head, *(f"  {safe(line)}" for line in security_handlers.describe(approval))]
 
 
 def _held(asked: GetApprovalResponse) -> list[str]:

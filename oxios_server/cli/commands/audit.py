@@ -16,6 +16,7 @@ from oxios_server.cli import sessions
 from oxios_server.cli.commands import archives
 from oxios_server.cli.output import complain, print_json, safe
 from oxios_server.core.store import Record, chain
+from oxios_server.domains import checks
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -71,10 +72,8 @@ def _live(kernel: oxios.Kernel) -> Iterator[Record]:
 
 
 def _verify_whole(kernel: oxios.Kernel, files: list[str], checkpoint: str | None) -> VerifyResponse:
-    try:
+    with checks.invalid():
         wanted = chain.read_checkpoint(checkpoint) if checkpoint else chain.START
-    except ValueError as error:
-        raise oxios.InvalidRequest(str(error)) from None
     verdict = chain.verify(itertools.chain(*map(archives.read, files), _live(kernel)), wanted)
     last, problem = verdict.last_sound, verdict.problem
     mark = chain.checkpoint_of(last)

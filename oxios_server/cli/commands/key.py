@@ -7,10 +7,11 @@ import re
 from typing import TYPE_CHECKING
 
 from oxios._shared import addressing, units
-from oxios.errors import BudgetExceeded, InvalidRequest, OxiosError, PermissionDenied, TokenRevoked
+from oxios.errors import BudgetExceeded, OxiosError, PermissionDenied, TokenRevoked
 from oxios.v1.tokens_pb2 import RotateKeyResponse
 from oxios_server.cli import sessions
 from oxios_server.cli.output import complain, print_json
+from oxios_server.domains import checks
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -34,10 +35,8 @@ def register(commands: Commands) -> None:
 def rotate(arguments: argparse.Namespace) -> None:
     """Make a new root key current. Every existing token ends after the grace."""
     text = arguments.grace.strip()
-    try:
+    with checks.invalid("--grace"):
         grace = 0 if re.fullmatch("0+(ms|s|m|h|d)?", text) else units.duration(text)
-    except ValueError as error:
-        raise InvalidRequest(f"--grace: {error}") from None
     try:
         with sessions.operator() as kernel:
             reply = kernel.tokens.rotate(grace_seconds=grace)

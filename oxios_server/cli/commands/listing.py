@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from oxios import InvalidRequest
 from oxios._shared import units
 from oxios_server.cli.output import as_dict, print_json, print_table
+from oxios_server.domains import checks
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -52,7 +52,5 @@ def when(moment: Timestamp) -> str:
 
 
 def seconds(flag: str, text: str | None) -> float | None:
-    try:
+    with checks.invalid(flag):
         return None if text is None else units.duration(text)
-    except ValueError as error:
-        raise InvalidRequest(f"{flag}: {error}") from None

@@ -17,6 +17,7 @@ from oxios_server.cli.output import complain, print_json, print_table, safe
 from oxios_server.cli.setup.places import pattern_for
 from oxios_server.cli.setup.surroundings import places_for
 from oxios_server.cli.setup.toolchains import Toolchains
+from oxios_server.domains import checks
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -81,10 +82,8 @@ def _add(arguments: argparse.Namespace) -> None:
         if "net" in given:
             raise InvalidRequest("give either --offline or --net")
         given["net"] = []
-    try:
+    with checks.invalid():
         entry = {f"{n}_seconds": units.duration(given.pop(n)) for n in _TIMES if n in given}
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None
     made = (_remote if "://" in arguments.target[0] else _local)(arguments.target, given)
     configuration = Configuration(sessions.open_home())
     configuration.add(arguments.name, {**made, **entry}, replace=arguments.replace)

@@ -17,6 +17,7 @@ from oxios_server.cli.commands import advice
 from oxios_server.cli.commands.run import JSON_OUTPUT_BYTES
 from oxios_server.cli.output import print_json
 from oxios_server.cli.terminal import attach, signals
+from oxios_server.domains import checks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _run(arguments: argparse.Namespace) -> RunResponse:
     words = _program_words(arguments)
     terms = grants.terms_of(arguments)
-    try:
+    with checks.invalid():
         timeout = "timeout" in terms and units.duration(terms.pop("timeout"))
-    except ValueError as error:
-        raise oxios.InvalidRequest(str(error)) from None
     start = build(
         pb.RunProgramRequest,
         name=arguments.name,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 
 import oxios
@@ -14,10 +14,9 @@ from oxios.errors import OxiosError, TokenExpired, Unavailable
 from oxios.v1 import agent_pb2 as pb
 from oxios_server.core import log
 from oxios_server.core.context import Core
-from oxios_server.core.tables import Table
 from oxios_server.core.work import Stop, Work, wait_for
-from oxios_server.domains.agents.background import hand_over
 from oxios_server.domains.agents.seeds import AgentPlan
+from oxios_server.domains.agents.table import AgentTable
 from oxios_server.domains.channels import Channels, Notice
 
 _OUTPUT_CHARS = 30_000
@@ -43,16 +42,11 @@ def prepare(kernel: oxios.Kernel, plan: AgentPlan, persona: Persona | None) -> R
 @dataclass(frozen=True)
 class Host:
     _core: Core
-    _table: Table[pb.Agent]
     _id: str
     _run: Run
     _work: Work
 
-    def start(self, held: ExitStack) -> None:
-        self._work.on_stop(lambda why: self._run.cancel())
-        hand_over(held, self._live, "oxios-agent")
-
-    def _live(self) -> None:
+    def live(self) -> None:
         self._end(self._execute())
 
     def _execute(self) -> pb.Agent:
@@ -72,7 +66,7 @@ class Host:
 
         if event.kind == "call":
             with suppress(OxiosError):
-                self._table.update(self._id, count)
+                AgentTable(self._core).update(self._id, count)
 
     def _end(self, ending: pb.Agent) -> None:
         core, own = self._core, self._work.caller
@@ -90,7 +84,7 @@ class Host:
             agent.ended_at.GetCurrentTime()
 
         account.record("agent_end", agent=self._id, stop=ending.stop)
-        if agent := self._table.update(self._id, close, open=False):
+        if agent := AgentTable(self._core).update(self._id, close, open=False):
             brief = pb.Agent(id=agent.id, name=agent.name, state=agent.state, stop=agent.stop)
             title = f"{agent.name or agent.id} ended: {agent.stop}"
             core.part(Channels).tell(

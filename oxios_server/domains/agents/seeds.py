@@ -45,12 +45,9 @@ def plan(request: SpawnAgentRequest, token: Token, grant: Grant, role: str = "")
 def _model(named: str, grant: Grant) -> str:
     models = [named] if named else grant.models
     if len(models) != 1 or models[0].endswith("*"):
-        raise InvalidRequest(f"name the agent's model; this token holds: {_some(grant.models)}")
+        held = ", ".join(grant.models[:8]) or "none"
+        raise InvalidRequest(f"name the agent's model; this token holds: {held}")
     return models[0]
-
-
-def _some(names: tuple[str, ...]) -> str:
-    return ", ".join(names[:8]) or "none"
 
 
 def _hint(request: SpawnAgentRequest, token: Token, grant: Grant, role: str) -> dict[str, Any]:
@@ -71,7 +68,5 @@ def _hint(request: SpawnAgentRequest, token: Token, grant: Grant, role: str) -> 
     }
     hint = {term: value for term, value in hint.items() if value is not None}
     restriction(hint, 0)
-    try:
+    with checks.invalid():
         return {**hint, "extends": one_of(policy, TEMPLATES, "policy")} if policy else hint
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None

@@ -15,7 +15,7 @@ from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.core.text import safe
 from oxios_server.core.work import Registry, Stop
-from oxios_server.domains.channels.notice import Notice, Send, terminal
+from oxios_server.domains.channels.senders import Notice, Send, terminal
 from oxios_server.runtime.helpers import HelperPool, Helpers
 
 __all__ = ["EVENTS", "Channels", "Notice"]

@@ -14,7 +14,7 @@ from oxios.errors import InvalidRequest
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.channels import senders
-from oxios_server.domains.channels.notice import Send, terminal
+from oxios_server.domains.channels.senders import Send, terminal
 from oxios_server.settings import schema
 from oxios_server.settings.files import Entries
 from oxios_server.settings.reread import LastGood

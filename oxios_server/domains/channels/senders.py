@@ -1,20 +1,28 @@
-"""The channels that leave this machine. Each has a helper, which holds its address and secret."""
+"""A notice, and the ways to deliver it.
+
+Each way that leaves this machine has a helper, which holds its address and secret.
+"""
 
 from __future__ import annotations
 
 import base64
 import binascii
 import json
+import os
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from oxios._shared.token import redact
 from oxios.errors import InvalidRequest
 from oxios_sandbox.helper import HelperSpec
+from oxios_server.core import log
 from oxios_server.core.text import safe
-from oxios_server.domains.channels.notice import Notice
+from oxios_server.core.work import Work
 from oxios_server.runtime.helpers import Helpers
 
 _MODULE = "oxios_server.domains.channels.helper"
@@ -24,6 +32,30 @@ _SECONDS = 120
 _LOCAL = re.compile(
     r"(?:^|[\s,;\[\]])(blink1|dbus|gio|glib|gnome|kde|macosx|qt|syslog|windows)://", re.IGNORECASE
 )
+
+
+@dataclass(frozen=True)
+class Notice:
+    event: str
+    title: str
+    lines: Sequence[str]
+    # The same for programs.
+    subject: Message | None = None
+    # The call that waits for an answer to it. Revoking that call's token withdraws the notice.
+    asking: Work | None = None
+    id: str = field(default_factory=lambda: f"notice-{os.urandom(8).hex()}")
+
+    @property
+    def body(self) -> str:
+        return "\n".join(map(safe, self.lines))
+
+
+# Returns once the notice is delivered, or raises OxiosError with a message that holds no secret.
+Send = Callable[[Notice, Helpers], None]
+
+
+def terminal(notice: Notice, helpers: Helpers) -> None:
+    log.warn(safe(notice.title), *notice.body.splitlines())
 
 
 def webhook(url: str, secret: str, notice: Notice, helpers: Helpers) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from cronsim import CronSim, CronSimError
+
 from oxios.errors import InvalidRequest
 from oxios_server.domains.cron.crontab import plain
 
@@ -31,7 +33,6 @@ class Schedule:
 
     def after(self, now: float) -> float:
         """The first time later than `now`. Raises InvalidRequest."""
-        from cronsim import CronSim, CronSimError
 
         try:
             times = CronSim(plain(self.expression), datetime.fromtimestamp(now, self._zone()))

@@ -5,6 +5,6 @@ from oxios_server.core.context import Core
 
 def start(core: Core) -> None:
     if core.serving:
-        from oxios_server.domains.cron.cron import Clock
+        from oxios_server.domains.cron.cron import start_clock
 
-        core.on_ready.append(Clock(core).start)
+        core.on_ready.append(lambda: start_clock(core))

@@ -18,6 +18,7 @@ from oxios_policies.patterns import within_any
 from oxios_sandbox.wire import Message
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
+from oxios_server.domains import checks
 from oxios_server.domains.mcp import config
 from oxios_server.domains.programs.programs import ProgramServer
 from oxios_server.runtime.command import command_for
@@ -82,10 +83,8 @@ Definition = Configured | Packaged | Distant
 
 
 def _narrowed(grant: Grant, link: Restriction) -> Grant:
-    try:
+    with checks.invalid("the server's own limits do not fit this token"):
         return narrow(grant, link)
-    except ValueError as error:
-        raise InvalidRequest(f"the server's own limits do not fit this token: {error}") from None
 
 
 def _start(runner: Runner, argv: Sequence[str], env: Mapping[str, str], extras: Extras) -> Run:

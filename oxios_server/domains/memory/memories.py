@@ -18,6 +18,7 @@ from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
+from oxios_server.domains import checks
 from oxios_server.domains.memory import embedding, search
 from oxios_server.domains.memory.knowledge import Knowledge
 from oxios_server.domains.memory.spaces import Spaces
@@ -55,10 +56,8 @@ class Memories:
 
     @staticmethod
     def labels(type: str, tags: Sequence[str]) -> Filter:
-        try:
+        with checks.invalid():
             type = type and one_of(type[:64], TYPES, "type")
-        except ValueError as error:
-            raise InvalidRequest(str(error)) from None
         if len(tags) > _MAX_TAGS or not all(tags):
             raise InvalidRequest(f"give at most {_MAX_TAGS} tags, and no empty one")
         return Filter(

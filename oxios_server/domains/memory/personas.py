@@ -18,6 +18,7 @@ from oxios_policies.policy import TEMPLATES
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
+from oxios_server.domains import checks
 from oxios_server.domains.memory.knowledge import Knowledge
 from oxios_server.domains.memory.store import Persona, PersonaStore
 from oxios_server.domains.memory.text import LONG, SHORT, storable
@@ -86,11 +87,9 @@ def _checked_name(name: str) -> str:
 
 
 def _checked(fields: Mapping[str, str]) -> dict[str, str]:
-    try:
+    with checks.invalid():
         if role := fields.get("role"):
             one_of(role[:64], TEMPLATES, "role")
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None
     return {
         name: storable(text, f"the {name}", LONG if name == "prompt" else SHORT)
         for name, text in fields.items()

@@ -16,7 +16,9 @@ from oxios_policies import decide
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
+from oxios_server.core.gate.refusals import denied
 from oxios_server.core.work import Work
+from oxios_server.domains import checks
 from oxios_server.domains.memory.knowledge import Knowledge
 from oxios_server.domains.memory.store import Space
 from oxios_server.domains.memory.text import SHORT, storable
@@ -92,13 +94,11 @@ class Spaces:
         return self.own[0] if self.own else DEFAULT_SPACE
 
     def _held(self, name: str) -> str:
-        try:
+        with checks.invalid():
             if normal_space(name) == "*":
                 raise ValueError("name one space, not *")
-        except ValueError as error:
-            raise InvalidRequest(str(error)) from None
         if refusal := decide.named(self._caller.grant, "spaces", name):
-            raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
+            raise denied(refusal)
         return name
 
     def _beneath(self, name: str, verb: str) -> str:

@@ -11,6 +11,7 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
+from oxios_server.domains import checks
 from oxios_server.domains.models import config, inline
 from oxios_server.domains.models.presets import PRESETS, Endpoint
 from oxios_server.domains.models.provider import Provider
@@ -44,10 +45,8 @@ def find(drivers: Drivers, caller: Caller, name: str) -> Route:
     file = config.load(drivers.home)
     entry = file.models.get(name, config.ModelEntry())
     driver = entry.use or name
-    try:
+    with checks.invalid():
         provider, _ = file.split(driver)
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None
     if provider == config.INLINE:
         generate = inline.find(drivers.served, caller, driver)
     else:
@@ -65,10 +64,8 @@ def _endpoint(file: config.ModelsFile, name: str) -> Endpoint:
     url = os.environ.get(preset.url_variable, "").rstrip("/")
     if url in ("", preset.base_url):
         return preset
-    try:
+    with checks.invalid(preset.url_variable):
         config.checked_url(url)
-    except ValueError as error:
-        raise InvalidRequest(f"{preset.url_variable}: {error}") from None
     # Most likely another maker's server, and all of those know the older name of the limit.
     return replace(preset, base_url=url, key_optional=True, limit_field="max_tokens")
 

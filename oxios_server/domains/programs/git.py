@@ -13,6 +13,7 @@ from oxios.v1.exec_pb2 import RunRequest
 from oxios_policies import decide
 from oxios_policies.helper import helper_grant
 from oxios_sandbox.process import STDOUT
+from oxios_server.core.gate.refusals import denied
 from oxios_server.domains.programs.tree import MAX_BYTES
 from oxios_server.runtime.command import command_for
 from oxios_server.runtime.runner import Runner
@@ -66,7 +67,7 @@ def fetch(runner: Runner, url: str, ref: str, archive: IO[bytes]) -> None:
         refusal = decide.path(held, scope, write=False)
         grant = helper_grant(held, "toolchains", "files")
     if refusal:
-        raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
+        raise denied(refusal)
     asked = RunRequest(argv=["/bin/sh", "-c", _FETCH, "git", url, ref or "HEAD"], env=_ENV, cwd="/")
     errors = b""
     with replace(runner, grant=grant).start(command_for(asked, grant, _SECONDS)) as run:

@@ -14,11 +14,12 @@ from typing import Any
 from oxios._shared.catalog import Rpc
 from oxios._shared.scopes import one_of
 from oxios._shared.structs import from_struct
-from oxios.errors import InvalidRequest, OxiosError
+from oxios.errors import OxiosError
 from oxios_sandbox import frames
 from oxios_server.core import log
 from oxios_server.core.call import CallTool
 from oxios_server.core.work import Stop, Work
+from oxios_server.domains import checks
 
 _MAX_NAME = 100
 
@@ -105,13 +106,11 @@ def _offered(name: str) -> Rpc:
     from oxios._toolbox.tools import model_name, offered
 
     rpcs = offered()
-    try:
+    with checks.invalid():
         return (
             rpcs.get(model_name(name))
             or rpcs[model_name(one_of(name, (rpc.name for rpc in rpcs.values()), "tool"))]
         )
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None
 
 
 def _plain(message: Any) -> Any:

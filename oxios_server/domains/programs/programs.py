@@ -14,7 +14,7 @@ from oxios._shared.narrowing import amounts
 from oxios._shared.scopes import PATHS, meet_hosts, one_of
 from oxios._shared.structs import from_struct
 from oxios._shared.terms import AMOUNTS
-from oxios.errors import Conflict, InvalidRequest, NotFound, PermissionDenied
+from oxios.errors import Conflict, InvalidRequest, NotFound
 from oxios.v1.exec_pb2 import RunRequest, RunResponse, ShellJob
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.programs_pb2 import RunProgramRequest
@@ -25,6 +25,8 @@ from oxios_sandbox.wasm import GuestOptions
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call, CallTool
 from oxios_server.core.context import Core
+from oxios_server.core.gate.refusals import denied
+from oxios_server.domains import checks
 from oxios_server.domains.programs import arguments, host, needs
 from oxios_server.domains.programs.library import Library
 from oxios_server.domains.programs.manifest import Tool
@@ -56,15 +58,13 @@ class ProgramServer:
 
 
 def narrowed(grant: Grant, program: Program) -> Grant:
-    try:
+    with checks.invalid(program.name):
         return narrow(grant, program.manifest.link)
-    except ValueError as error:
-        raise InvalidRequest(f"{program.name}: {error}") from None
 
 
 def check_holds(grant: Grant, name: str) -> None:
     if refusal := decide.named(grant, "programs", name):
-        raise PermissionDenied(str(refusal), missing=refusal.asked, flag=refusal.flag)
+        raise denied(refusal)
 
 
 def held_records(library: Library, grant: Grant) -> dict[str, Installed]:
@@ -253,7 +253,5 @@ def _chosen(program: Program, request: RunProgramRequest) -> tuple[str, Tool, li
     elif not name and not words:
         raise InvalidRequest(f"name one of the tools of {program.name}: {', '.join(tools)}")
     name = name or words.pop(0)
-    try:
+    with checks.invalid(program.name):
         return name, tools[one_of(name, tools, "tool")], words
-    except ValueError as error:
-        raise InvalidRequest(f"{program.name}: {error}") from None
