@@ -19,14 +19,16 @@ import select
 from collections.abc import Callable
 from contextlib import suppress
 
-from oxios_sandbox.inside.supervisor import forms
-from oxios_sandbox.inside.supervisor.call import Call, Opaque, wake_at_once
-from oxios_sandbox.inside.supervisor.entries import Entries
-from oxios_sandbox.inside.supervisor.lookups import Lookups
-from oxios_sandbox.inside.supervisor.metadata import Metadata
-from oxios_sandbox.inside.supervisor.opening import Opening
-from oxios_sandbox.inside.supervisor.signals import Signals
-from oxios_sandbox.inside.supervisor.sockets import Sockets
+from oxios_sandbox.inside.supervisor import (
+    entries,
+    forms,
+    lookups,
+    metadata,
+    opening,
+    signals,
+    sockets,
+)
+from oxios_sandbox.inside.supervisor.call import Call, Declined, Handlers, wake_at_once
 from oxios_sandbox.inside.supervisor.terminals import Terminals
 from oxios_sandbox.inside.supervisor.view import View
 from oxios_sandbox.wire import Message
@@ -43,16 +45,14 @@ class Supervisor:
 
     def follow(self, plan: Message) -> None:
         """From now on, for every guest."""
-        self.view = view = View(plan["view"])
-        abi, numbers = self._abi, self._numbers
-        # Each returns the call's result, or None if it has not carried the call out.
-        self._handlers: dict[str, Callable[..., int | None]] = {
-            **Opening(view, self.terminals).handlers(),
-            **Entries(view).handlers(),
-            **Lookups(view, numbers).handlers(),
-            **Metadata(view).handlers(),
-            **Sockets(view, abi).handlers(),
-            **Signals(scoped=abi >= 6 and not plan["persistent"]).handlers(),
+        self.view = View(plan["view"])
+        self._handlers: Handlers = {
+            **opening.handlers(self.terminals),
+            **entries.HANDLERS,
+            **lookups.HANDLERS,
+            **metadata.HANDLERS,
+            **sockets.HANDLERS,
+            **signals.handlers(scoped=self._abi >= 6 and not plan["persistent"]),
             "landlock_create_ruleset": self._nest,
         }
 
@@ -69,7 +69,7 @@ class Supervisor:
                 # The caller may have been killed or interrupted meanwhile.
                 with suppress(FileNotFoundError):
                     request = fcntl.ioctl(listener, _RECEIVE, bytes(80))
-                    self._answer(Call(listener, request, self._abi))
+                    self._answer(Call(listener, request, self.view, self._abi, self._numbers))
             return True
 
         return answer
@@ -78,7 +78,7 @@ class Supervisor:
         name, arguments = forms.general(self._names[call.number], call.arguments)
         try:
             result = self._handlers[name](call, *arguments)
-        except Opaque:
+        except Declined:
             result = None
         except OSError as error:
             result = -(error.errno or errno.EPERM)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside.supervisor.view import View
 
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0182101, 0x40082102, 0x40182103, 0x40082104
@@ -20,9 +21,12 @@ _PATH_MAX = 4096
 # How soon a child that waits for a guest finds that the guest has gone.
 _CHECK_SECONDS = 0.02
 
+# By system call. Each takes a Call and its arguments, and returns None if it does nothing.
+Handlers = dict[str, Callable[..., int | None]]
 
-class Opaque(Exception):
-    """What the call names cannot be worked out, so nothing is done for it."""
+
+class Declined(Exception):
+    """Nothing is done for the call: that is not needed or allowed, or its aim is unknown."""
 
 
 def failure(code: int) -> OSError:
@@ -41,8 +45,11 @@ class Call:
     _answered = False
     _memory = -1
 
-    def __init__(self, listener: int, request: bytes, abi: int) -> None:
-        self._listener, self._abi = listener, abi
+    def __init__(
+        self, listener: int, request: bytes, view: View, abi: int, numbers: dict[str, int]
+    ) -> None:
+        """`abi` is Landlock's, and `numbers` are this machine's system calls."""
+        self._listener, self.view, self.abi, self.numbers = listener, view, abi, numbers
         fields = _REQUEST.unpack(request)
         self._id: int = fields[0]
         self.thread: int = fields[1]
@@ -65,7 +72,7 @@ class Call:
             try:
                 self._memory = self.hold(os.open(f"/proc/{self.thread}/mem", os.O_RDWR))
             except OSError:
-                raise Opaque from None
+                raise Declined from None
         try:
             return os.pread(self._memory, size, address)
         except (OSError, OverflowError):
@@ -117,7 +124,7 @@ class Call:
 
     def give(self, fd: int, flags: int) -> int:
         """Makes a copy of `fd` the call's result. Linux 5.13 cannot do that in one step."""
-        at_once = self._abi >= 2
+        at_once = self.abi >= 2
         number = self._add(fd, _AND_SEND if at_once else 0, 0, flags)
         self._answered = at_once
         return number

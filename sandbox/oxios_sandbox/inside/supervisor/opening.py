@@ -7,14 +7,13 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Callable
+from functools import partial
 
 from oxios_sandbox import linux
 from oxios_sandbox.inside.supervisor import places, repository
-from oxios_sandbox.inside.supervisor.call import Call, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers, failure
 from oxios_sandbox.inside.supervisor.places import Place, by_descriptor
 from oxios_sandbox.inside.supervisor.terminals import Terminals
-from oxios_sandbox.inside.supervisor.view import View
 
 # open ignores every other bit, and with O_PATH all but three.
 _FLAGS = 0o37777703
@@ -30,66 +29,60 @@ _ABOUT_ITSELF = {
 }
 
 
-class Opening:
-    def __init__(self, view: View, terminals: Terminals) -> None:
-        self._view = view
-        self._terminals = terminals
-
-    def handlers(self) -> dict[str, Callable[..., int | None]]:
-        return {"openat": self._openat, "truncate": self._truncate}
-
-    def _openat(
-        self, call: Call, folder: int, address: int, flags: int, mode: int, *_: int
-    ) -> int | None:
-        view = self._view
-        flags &= _WITH_PATH if flags & os.O_PATH else _FLAGS
-        only_reads_file = not flags & (os.O_ACCMODE | os.O_PATH | os.O_DIRECTORY)
-        call.may_continue = view.landlock_hides or not only_reads_file
-        text = call.text(address)
-        follow = not (flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE)
-        place = places.find(view, call, folder, text, follow=follow)
-        if text.endswith("/"):
-            if flags & os.O_CREAT:
-                raise failure(errno.EISDIR)
-            flags |= os.O_DIRECTORY
-        if flags & os.O_PATH and not place.moved:
-            return None
-        # Linux cannot hand over a descriptor that is only a path.
-        flags &= ~os.O_PATH
-        if (terminal := self._terminals.open(call, place.path, flags)) is not None:
-            return call.give(terminal, flags)
-        if flags & _CHANGES and view.may_write(place.path):
-            needed = place.moved or place.path in view.with_masks or not call.may_continue
-            return _open(call, place, flags, mode) if needed else None
-        if flags & (os.O_ACCMODE | os.O_TRUNC) or flags & _EXCLUSIVE == _EXCLUSIVE:
-            return None
-        if flags & os.O_CREAT and not os.path.lexists(place.path):
-            return None
-        return self._read(call, place, flags & ~_CREATES)
-
-    def _read(self, call: Call, place: Place, flags: int) -> int | None:
-        view, path = self._view, place.path
-        if view.hides(path):
-            return _open(call, places.stand_in(view, call, place), flags)
-        if path in view.indexes and not flags & os.O_NOFOLLOW:
-            place = repository.to_read(view, call, place)
-        if path in view.readable or (place.handle is not None and _is_nameless(place.handle, path)):
-            needed = place.moved or path in view.with_hidden or not call.may_continue
-            return _open(call, place, flags) if needed else None
-        if path.startswith("/proc/") and _is_about_itself(call, path):
-            return _open(call, place, flags)
-        if places.looks_absent(view, path) or not os.path.lexists(path):
-            raise failure(errno.ENOENT)
+def _openat(
+    terminals: Terminals, call: Call, folder: int, address: int, flags: int, mode: int, *_: int
+) -> int | None:
+    view = call.view
+    flags &= _WITH_PATH if flags & os.O_PATH else _FLAGS
+    only_reads_file = not flags & (os.O_ACCMODE | os.O_PATH | os.O_DIRECTORY)
+    call.may_continue = view.landlock_hides or not only_reads_file
+    text = call.text(address)
+    follow = not (flags & os.O_NOFOLLOW or flags & _EXCLUSIVE == _EXCLUSIVE)
+    place = places.find(call, folder, text, follow=follow)
+    if text.endswith("/"):
+        if flags & os.O_CREAT:
+            raise failure(errno.EISDIR)
+        flags |= os.O_DIRECTORY
+    if flags & os.O_PATH and not place.moved:
         return None
+    # Linux cannot hand over a descriptor that is only a path.
+    flags &= ~os.O_PATH
+    if (terminal := terminals.open(call, place.path, flags)) is not None:
+        return call.give(terminal, flags)
+    if flags & _CHANGES and view.may_write(place.path):
+        needed = place.needs_init(view) or not call.may_continue
+        return _open(call, place, flags, mode) if needed else None
+    if flags & (os.O_ACCMODE | os.O_TRUNC) or flags & _EXCLUSIVE == _EXCLUSIVE:
+        return None
+    if flags & os.O_CREAT and not os.path.lexists(place.path):
+        return None
+    return _read(call, place, flags & ~_CREATES)
 
-    def _truncate(self, call: Call, address: int, length: int, *_: int) -> int | None:
-        """Never continues, since Landlock covers it only from ABI 3."""
-        place = places.find(self._view, call, linux.AT_FDCWD, call.text(address))
-        handle = place.pin(call)
-        if not self._view.may_write(place.path):
-            return None
-        os.truncate(by_descriptor(handle), length)
-        return 0
+
+def _read(call: Call, place: Place, flags: int) -> int | None:
+    view, path = call.view, place.path
+    if view.hides(path):
+        return _open(call, places.stand_in(call, place), flags)
+    if path in view.indexes and not flags & os.O_NOFOLLOW:
+        place = repository.to_read(call, place)
+    if path in view.readable or (place.handle is not None and _is_nameless(place.handle, path)):
+        needed = place.moved or path in view.with_hidden or not call.may_continue
+        return _open(call, place, flags) if needed else None
+    if path.startswith("/proc/") and _is_about_itself(call, path):
+        return _open(call, place, flags)
+    if places.looks_absent(view, path) or not os.path.lexists(path):
+        raise failure(errno.ENOENT)
+    return None
+
+
+def _truncate(call: Call, address: int, length: int, *_: int) -> int | None:
+    """Never continues, since Landlock covers it only from ABI 3."""
+    place = places.find(call, linux.AT_FDCWD, call.text(address))
+    handle = place.pin(call)
+    if not call.view.may_write(place.path):
+        return None
+    os.truncate(by_descriptor(handle), length)
+    return 0
 
 
 def _is_nameless(handle: int, path: str) -> bool:
@@ -138,3 +131,7 @@ def _is_in_proc(fd: int) -> bool:
     facts = (ctypes.c_long * 16)()
     linux.checked(linux.libc.fstatfs(fd, facts))
     return bool(facts[0] == _PROC_MAGIC)
+
+
+def handlers(terminals: Terminals) -> Handlers:
+    return {"openat": partial(_openat, terminals), "truncate": _truncate}

@@ -8,8 +8,8 @@ import stat
 from typing import NamedTuple
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor.call import Call, Opaque, failure
-from oxios_sandbox.inside.supervisor.forms import as_int
+from oxios_sandbox.inside.supervisor.call import Call, Declined, failure
+from oxios_sandbox.inside.supervisor.forms import EMPTY_PATH, as_int
 from oxios_sandbox.inside.supervisor.view import Trees, View
 
 _MAX_LINKS = 40
@@ -23,6 +23,10 @@ class Place(NamedTuple):
     moved: bool = False
     # For a file that the guest holds, a descriptor of it. `path` is then only where it is.
     handle: int | None = None
+
+    def needs_init(self, view: View) -> bool:
+        """Whether the guest could not change it for itself."""
+        return self.moved or self.path in view.with_masks
 
     def pin(self, call: Call, flags: int = 0) -> int:
         """A descriptor of what is here, be it a link."""
@@ -40,8 +44,10 @@ def _link_to(call: Call, register: int) -> str:
     return f"/proc/{call.thread}/cwd" if fd == linux.AT_FDCWD else f"/proc/{call.thread}/fd/{fd}"
 
 
-def held(call: Call, fd: int) -> Place:
-    """What one of the caller's descriptors refers to."""
+def find_or_held(call: Call, fd: int, text: str, flags: int, *, follow: bool) -> Place:
+    """With no text and AT_EMPTY_PATH, what the caller's descriptor itself refers to."""
+    if text or not flags & EMPTY_PATH:
+        return find(call, fd, text, follow=follow)
     try:
         return _behind(call, _link_to(call, fd))
     except FileNotFoundError:
@@ -68,17 +74,17 @@ def _start(call: Call, folder: int) -> str:
     try:
         path = os.readlink(_link_to(call, folder))
     except OSError:
-        raise Opaque from None
+        raise Declined from None
     if not path.startswith("/"):
         raise failure(errno.ENOTDIR)
     return path.rstrip("/")
 
 
-def find(view: View, call: Call, folder: int, text: str, *, follow: bool = True) -> Place:
+def find(call: Call, folder: int, text: str, *, follow: bool = True) -> Place:
     """Its last name need not exist. `follow` is for a link in that place."""
     if not text:
         raise failure(errno.ENOENT)
-    here = "" if text[0] == "/" else _start(call, folder)
+    view, here = call.view, "" if text[0] == "/" else _start(call, folder)
     pending, links = text.split("/")[::-1], 0
     # The guest's name for each private folder that the walk has entered.
     entered: dict[str, str] = {}
@@ -123,7 +129,7 @@ def _target(call: Call, path: str, *, last: bool) -> str | None:
             return f"{call.process}/task/{call.thread}"
         # Init can follow its own links, and those of every guest.
         if owner.isdigit() and int(owner) != call.process:
-            raise Opaque
+            raise Declined
     try:
         return os.readlink(path)
     except OSError as error:
@@ -131,20 +137,20 @@ def _target(call: Call, path: str, *, last: bool) -> str | None:
             return None
         # From a descriptor, Linux may get further than a whole path does.
         if error.errno in (errno.ENAMETOOLONG, errno.EACCES):
-            raise Opaque from None
+            raise Declined from None
         raise
 
 
-def entry(view: View, call: Call, folder: int, address: int) -> tuple[Place, str]:
+def entry(call: Call, folder: int, address: int) -> tuple[Place, str]:
     """A name to make or remove, and the slash after it, if any."""
     text = call.text(address)
     bare = text.rstrip("/") or text
     if bare.rpartition("/")[2] in (".", ".."):
         # No such call succeeds, and Linux knows which error each gives.
-        if find(view, call, folder, bare).moved:
+        if find(call, folder, bare).moved:
             raise failure(errno.EEXIST)
-        raise Opaque
-    return find(view, call, folder, bare, follow=False), text[len(bare) :][:1]
+        raise Declined
+    return find(call, folder, bare, follow=False), text[len(bare) :][:1]
 
 
 def looks_absent(view: View, path: str) -> bool:
@@ -160,8 +166,9 @@ def looks_absent(view: View, path: str) -> bool:
         return False
 
 
-def stand_in(view: View, call: Call, place: Place) -> Place:
+def stand_in(call: Call, place: Place) -> Place:
     """The empty file or folder that something hidden looks like."""
+    view = call.view
     if view.hides(place.path.rpartition("/")[0]) and not view.leads_to_shown(place.path):
         raise failure(errno.ENOENT)
     is_folder = stat.S_ISDIR(os.fstat(place.pin(call)).st_mode)

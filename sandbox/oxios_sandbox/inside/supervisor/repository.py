@@ -16,15 +16,14 @@ from oxios_sandbox.git import index
 from oxios_sandbox.git.index import Index, Key
 from oxios_sandbox.inside.supervisor.call import Call
 from oxios_sandbox.inside.supervisor.places import Place, by_descriptor
-from oxios_sandbox.inside.supervisor.view import View
 
 # Reading one takes ten times its size, out of the sandbox's memory.
 _MAX_BYTES = 32 << 20
 
 
-def to_read(view: View, call: Call, place: Place) -> Place:
+def to_read(call: Call, place: Place) -> Place:
     """A flagged copy, or `place` itself if that needs no flags."""
-    found, keys = _to_flag(view, call, place)
+    found, keys = _to_flag(call, place)
     if not keys:
         return place
     copy = call.hold(linux.memfd_create("index"))
@@ -32,19 +31,19 @@ def to_read(view: View, call: Call, place: Place) -> Place:
     return place._replace(handle=copy)
 
 
-def before_replacing(view: View, call: Call, old: Place, new: Place) -> None:
+def before_replacing(call: Call, old: Place, new: Place) -> None:
     """`new` is a file that the guest may write, and is about to be renamed over `old`."""
-    if keys := _to_flag(view, call, old)[1]:
+    if keys := _to_flag(call, old)[1]:
         with suppress(ValueError):
             handle = new.pin(call)
-            found = index.parse(_content(handle), view.indexes[old.path][0])
+            found = index.parse(_content(handle), call.view.indexes[old.path][0])
             if found.is_plain and not found.is_split:
                 _rewrite(handle, found.skipping(keys, False), os.fstat(handle))
 
 
-def changes_nothing(view: View, call: Call, old: Place, new: Place) -> bool:
+def changes_nothing(call: Call, old: Place, new: Place) -> bool:
     """Git rewrites its config to delete or rename a branch, even one that is not named there."""
-    if new.path != view.locks.get(f"{old.path}.lock") or view.hides(old.path):
+    if new.path != call.view.locks.get(f"{old.path}.lock") or call.view.hides(old.path):
         return False
     try:
         return _content(old.pin(call)) == _content(new.pin(call))
@@ -52,8 +51,8 @@ def changes_nothing(view: View, call: Call, old: Place, new: Place) -> bool:
         return False
 
 
-def _to_flag(view: View, call: Call, place: Place) -> tuple[Index, set[Key]]:
-    hash_bytes, hidden = view.indexes[place.path]
+def _to_flag(call: Call, place: Place) -> tuple[Index, set[Key]]:
+    hash_bytes, hidden = call.view.indexes[place.path]
     with suppress(OSError, ValueError):
         content = _content(place.pin(call))
         # Most hidden files are not tracked. Version 4 abbreviates its paths.

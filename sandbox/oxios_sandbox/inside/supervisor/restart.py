@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor.call import Call, Opaque
+from oxios_sandbox.inside.supervisor.call import Call, Declined
 
 _DETACH, _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
 _GENERAL = 1
@@ -39,7 +39,7 @@ def with_path(call: Call, path: str, words: Sequence[str] = (), rest: Sequence[i
         _ptrace(_SEIZE, call.thread)
     except OSError:
         # Something else traces it, or this host forbids tracing.
-        raise Opaque from None
+        raise Declined from None
     _ptrace(_INTERRUPT, call.thread)
     with suppress(FileNotFoundError):
         call.finish(-_RESTART)

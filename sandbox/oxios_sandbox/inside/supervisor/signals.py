@@ -11,41 +11,32 @@ import errno
 import os
 import signal
 import struct
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor.call import Call, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers, failure
 from oxios_sandbox.inside.supervisor.forms import as_int
 
 _SA_RESTART = 0x10000000
 
 
-class Signals:
-    def __init__(self, *, scoped: bool) -> None:
-        """`scoped` if Landlock alone gives the right answer."""
-        self._scoped = scoped
-
-    def handlers(self) -> dict[str, Callable[..., int | None]]:
-        to_itself = dict.fromkeys(("tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"), _to_itself)
-        return {"kill": self._kill, "tkill": _tkill, "rt_sigaction": _restarting, **to_itself}
-
-    def _kill(self, call: Call, target: int, number: int, *_: int) -> int | None:
-        target, number = as_int(target), as_int(number)
-        # The caller's own number cannot pass to another process while it is in the call.
-        if self._scoped or (target != -1 and abs(target) == call.process):
-            call.may_continue = True
-            return None
-        if target > 0:
-            _send(target, number)
-            return 0
-        result, caller = -errno.ESRCH, call.process
-        for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
-            with suppress(OSError):
-                if pid != caller if target == -1 else os.getpgid(pid) == -target:
-                    _send(pid, number)
-                    result = 0
-        return result
+def _kill(scoped: bool, call: Call, target: int, number: int, *_: int) -> int | None:
+    target, number = as_int(target), as_int(number)
+    # The caller's own number cannot pass to another process while it is in the call.
+    if scoped or (target != -1 and abs(target) == call.process):
+        call.may_continue = True
+        return None
+    if target > 0:
+        _send(target, number)
+        return 0
+    result, caller = -errno.ESRCH, call.process
+    for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
+        with suppress(OSError):
+            if pid != caller if target == -1 else os.getpgid(pid) == -target:
+                _send(pid, number)
+                result = 0
+    return result
 
 
 def _send(pid: int, number: int) -> None:
@@ -90,3 +81,10 @@ def _tkill(call: Call, thread: int, number: int, *_: int) -> int | None:
     process = call.process
     call.check()
     return linux.syscall("tgkill", process, thread, number)
+
+
+def handlers(*, scoped: bool) -> Handlers:
+    """`scoped` if Landlock alone gives the right answer."""
+    to_itself = dict.fromkeys(("tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo"), _to_itself)
+    kill = partial(_kill, scoped)
+    return {"kill": kill, "tkill": _tkill, "rt_sigaction": _restarting, **to_itself}

@@ -10,82 +10,71 @@ import ctypes
 import errno
 import os
 import socket
-from collections.abc import Callable
 from functools import partial
 
 from oxios_sandbox.inside.landlock import Ruleset
 from oxios_sandbox.inside.supervisor import places
-from oxios_sandbox.inside.supervisor.call import Call, failure
+from oxios_sandbox.inside.supervisor.call import Call, Declined, Handlers, failure
 from oxios_sandbox.inside.supervisor.forms import as_int
 from oxios_sandbox.inside.supervisor.places import Place
-from oxios_sandbox.inside.supervisor.view import View
 from oxios_sandbox.linux import AT_FDCWD, checked, libc
 
 _ADDRESS_BYTES = 110
 _FAMILY = socket.AF_UNIX.to_bytes(2, "little")
 
 
-class Sockets:
-    def __init__(self, view: View, abi: int) -> None:
-        self._view = view
-        self._abi = abi
-        self._landlock_decides = abi >= 9
+def _bind(call: Call, fd: int, address: int, size: int, *_: int) -> int:
+    place = _place(call, fd, address, size, follow=False)
+    made = call.hold(socket.socket(socket.AF_UNIX).detach())
+    hand_over = partial(_hand_over, call, as_int(fd), _flags(call, as_int(fd)))
+    # By its whole name, since the guest may ask the socket for that.
+    name, folder = _FAMILY + os.fsencode(place.path), os.path.dirname(place.path)
 
-    def handlers(self) -> dict[str, Callable[..., int | None]]:
-        return {"bind": self._bind, "connect": self._connect}
+    def bind_beneath() -> int:
+        """A link could be swapped into the name, from this sandbox or from another."""
+        rules = Ruleset(call.abi)
+        rules.allow(folder, "write")
+        rules.enforce()
+        checked(libc.bind(made, name, len(name)))
+        return made
 
-    def _bind(self, call: Call, fd: int, address: int, size: int, *_: int) -> int | None:
-        if not (place := self._place(call, fd, address, size, follow=False)):
-            return None
-        made = call.hold(socket.socket(socket.AF_UNIX).detach())
-        flags = _flags(call, as_int(fd))
-        # By its whole name, since the guest may ask the socket for that.
-        name, folder = _FAMILY + os.fsencode(place.path), os.path.dirname(place.path)
+    Place(folder).pin(call, os.O_DIRECTORY)
+    with call.umask():
+        return call.finish_in_child(bind_beneath, hand_over)
 
-        def bind_beneath() -> int:
-            """A link could be swapped into the name, from this sandbox or from another."""
-            rules = Ruleset(self._abi)
-            rules.allow(folder, "write")
-            rules.enforce()
-            checked(libc.bind(made, name, len(name)))
-            return made
 
-        hand_over = partial(_hand_over, call, as_int(fd), flags)
-        Place(folder).pin(call, os.O_DIRECTORY)
-        with call.umask():
-            return call.finish_in_child(bind_beneath, hand_over)
+def _connect(call: Call, fd: int, address: int, size: int, *_: int) -> int:
+    place = _place(call, fd, address, size, follow=True)
+    target = _FAMILY + places.by_descriptor(place.pin(call)).encode()
+    flags = _flags(call, as_int(fd))
+    hand_over = partial(_hand_over, call, as_int(fd), flags)
+    try:
+        return hand_over(_connected(call, target, wait=False))
+    except BlockingIOError:
+        if flags & os.O_NONBLOCK:
+            raise
+        return call.finish_in_child(partial(_connected, call, target, wait=True), hand_over)
 
-    def _connect(self, call: Call, fd: int, address: int, size: int, *_: int) -> int | None:
-        if not (place := self._place(call, fd, address, size, follow=True)):
-            return None
-        target = _FAMILY + places.by_descriptor(place.pin(call)).encode()
-        flags = _flags(call, as_int(fd))
-        hand_over = partial(_hand_over, call, as_int(fd), flags)
-        try:
-            return hand_over(_connected(call, target, wait=False))
-        except BlockingIOError:
-            if flags & os.O_NONBLOCK:
-                raise
-            return call.finish_in_child(partial(_connected, call, target, wait=True), hand_over)
 
-    def _place(self, call: Call, fd: int, address: int, size: int, *, follow: bool) -> Place | None:
-        """None if the call is not carried out."""
-        call.may_continue = self._landlock_decides
-        given = call.read(address, min(max(as_int(size), 0), _ADDRESS_BYTES))
-        text = os.fsdecode(given[2:].partition(b"\0")[0])
-        if not text or given[:2] != _FAMILY:
-            return None
-        place = places.find(self._view, call, AT_FDCWD, text, follow=follow)
-        if not self._view.may_write(place.path):
-            return None
-        if self._landlock_decides and not (place.moved or place.path in self._view.with_masks):
-            return None
-        try:
-            kind = os.getxattr(f"/proc/{call.thread}/fd/{as_int(fd)}", "system.sockprotoname")
-        except OSError:
-            raise failure(errno.ENOTSOCK) from None
-        # Only here can a guest have sockets of other kinds.
-        return None if self._landlock_decides and not kind.startswith(b"UNIX-STREAM") else place
+def _place(call: Call, fd: int, address: int, size: int, *, follow: bool) -> Place:
+    call.may_continue = landlock_decides = call.abi >= 9
+    given = call.read(address, min(max(as_int(size), 0), _ADDRESS_BYTES))
+    text = os.fsdecode(given[2:].partition(b"\0")[0])
+    if not text or given[:2] != _FAMILY:
+        raise Declined
+    place = places.find(call, AT_FDCWD, text, follow=follow)
+    if not call.view.may_write(place.path):
+        raise Declined
+    if landlock_decides and not place.needs_init(call.view):
+        raise Declined
+    try:
+        kind = os.getxattr(f"/proc/{call.thread}/fd/{as_int(fd)}", "system.sockprotoname")
+    except OSError:
+        raise failure(errno.ENOTSOCK) from None
+    # Only here can a guest have sockets of other kinds.
+    if landlock_decides and not kind.startswith(b"UNIX-STREAM"):
+        raise Declined
+    return place
 
 
 def _flags(call: Call, fd: int) -> int:
@@ -106,3 +95,6 @@ def _hand_over(call: Call, number: int, flags: int, made: int) -> int:
     os.set_blocking(made, not flags & os.O_NONBLOCK)
     call.replace(number, made, flags)
     return 0
+
+
+HANDLERS: Handlers = {"bind": _bind, "connect": _connect}
