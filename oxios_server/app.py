@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -182,7 +183,8 @@ def check(home: Home, config: Config, addresses: tuple[str, ...]) -> Certificate
 def reserved(home: str, config: Config, addresses: tuple[str, ...] = ()) -> Reserved:
     """What the kernel keeps from every token."""
     sockets = filter(None, map(addressing.socket_path, (*addresses, *config.listen)))
-    own = Reserved.for_kernel([home, *config.private, *sockets])
+    storage = config.storage or os.path.join(home, "storage")
+    own = Reserved.for_kernel([home, *config.private, *sockets], storage)
     if not config.trusted:
         return own
     # Not hidden, since they are no secret and guests may need the same authority's certificate.

@@ -14,7 +14,15 @@ from typing import Any, TypeVar
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from oxios._shared.scopes import KINDS, PATHS, Kind, normal_path
+from oxios._shared.scopes import (
+    KINDS,
+    PATHS,
+    VOLUME_PATH,
+    Kind,
+    meet_paths,
+    normal_path,
+    normal_volume,
+)
 from oxios._shared.terms import AMOUNTS
 from oxios.v1.grant_pb2 import Budget, Limits, Restriction
 
@@ -27,6 +35,9 @@ class Holdings:
     """The default holds nothing. Paths are absolute, and `read` includes what is writable."""
 
     workspace: str = ""
+    # None if the first link had none. Empty once it has been given up.
+    volume: str | None = None
+    root: bool = False
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     toolchains: tuple[str, ...] = ()
@@ -36,6 +47,7 @@ class Holdings:
     programs: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
     mcp: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     spaces: tuple[str, ...] = ()
     # None is no filter.
@@ -60,7 +72,13 @@ def first(empty: H, link: Restriction) -> H:
     """What a minted link grants: what it names, and a space if it names none."""
     held = replace(empty, spaces=KINDS["spaces"].default, aliases=dict(link.origin.aliases))
     kinds: dict[str, Any] = {n: _outermost(_kind(n), s) for n, s in named(held, link).items()}
-    return replace(held, **kinds, **_bounds(held, link))
+    held = replace(held, **kinds, **_bounds(held, link), root=link.root)
+    if not link.volume:
+        return held
+    # Or giving up the volume, or lending a toolchain to a helper, would uncover the host's folder.
+    if "/" in held.read or any(meet_paths(path, VOLUME_PATH) for path in held.toolchains):
+        raise ValueError(f"a token with a volume cannot hold /, or a toolchain in {VOLUME_PATH}")
+    return replace(held, volume=normal_volume(link.volume))
 
 
 def narrow(held: H, link: Restriction) -> H:
@@ -71,7 +89,23 @@ def narrow(held: H, link: Restriction) -> H:
         name: _intersect(_kind(name), getattr(held, name), wanted)
         for name, wanted in named(held, link).items()
     }
-    return replace(held, **common, **_bounds(held, link))
+    if link.HasField("root"):
+        common["root"] = held.root and link.root
+    held = replace(held, **common, **_bounds(held, link))
+    return _in_volume(held, normal_volume(link.volume)) if link.HasField("volume") else held
+
+
+def _in_volume(held: H, wanted: str) -> H:
+    if held.volume is None:
+        return held
+    if common := held.volume and wanted and meet_paths(held.volume, wanted):
+        return replace(held, volume=common)
+    return replace(held, volume="", read=on_host(held.read), write=on_host(held.write))
+
+
+def on_host(paths: Iterable[str]) -> tuple[str, ...]:
+    """Those that mean the same with a volume as without."""
+    return tuple(path for path in paths if not meet_paths(path, VOLUME_PATH))
 
 
 def named(held: Holdings, link: Restriction) -> dict[str, list[str]]:
@@ -112,6 +146,10 @@ def excess(held: Holdings, links: Sequence[Restriction], new: Restriction) -> It
         for scope in wanted.get(name, ()):
             if scopes is not None and not kind.covers(scopes, scope):
                 yield f"{'--write' if name == 'write' else kind.flag} {scope}"
+    if new.volume and not (held.volume and meet_paths(held.volume, new.volume) == new.volume):
+        yield f"--volume {new.volume}"
+    if new.root and not held.root:
+        yield "--root"
     # A budget is not held but charged, to every link that has one.
     budgets = [amounts(link.budget) for link in links]
     bounds: dict[str, Sequence[Mapping[str, float]]] = {"limits": [held.limits], "budget": budgets}

@@ -20,6 +20,8 @@ RIGHTS = ("read", "write", "execute", "delegate")
 # The templates of version 0.1.0 name mcp, so tokens do too.
 DOMAINS = tuple(sorted({*v1.DOMAINS, "mcp"}))
 DEFAULT_SPACE = "default"
+# In a token that was minted with a volume, this path means the volume, and never a host folder.
+VOLUME_PATH = "/workspace"
 _FORBIDDING = re.compile(
     r"(?i:deny|denied|block|forbid|dis(?:allow|able)|exclu|except|ignore|blacklist|without)"
     r"|^not?[-_A-Z]|^no(?:net|read|write|exec)|^mask"
@@ -188,14 +190,23 @@ def meet_families(a: str, b: str) -> str | None:
     return None
 
 
-def normal_space(text: str) -> str:
+def _nested_name(text: str, what: str) -> str:
     part = "[a-z0-9][a-z0-9._-]*"
-    if text != "*" and not (len(text) <= 128 and re.fullmatch(f"{part}(/{part})*", text)):
+    if not (len(text) <= 128 and re.fullmatch(f"{part}(/{part})*", text)):
         raise ValueError(
-            f"{text[:128]!r} is not a space: use up to 128 of a-z, 0-9, '.', '_' and '-', "
+            f"{text[:128]!r} is not a {what}: use up to 128 of a-z, 0-9, '.', '_' and '-', "
             "with / between levels"
         )
     return text
+
+
+def normal_space(text: str) -> str:
+    return text if text == "*" else _nested_name(text, "space")
+
+
+def normal_volume(text: str) -> str:
+    """The empty name is no volume."""
+    return text and _nested_name(text, "volume's name")
 
 
 def meet_spaces(a: str, b: str) -> str | None:
@@ -262,6 +273,7 @@ KINDS = {
     "programs": Kind("--program", normal_family, meet_families),
     "models": Kind("--model", normal_family, meet_families),
     "mcp": Kind("--mcp", normal_mcp, meet_families),
+    "images": Kind("--image", normal_family, meet_families),
     "allow": Kind("--allow", normal_domain_right, meet_equal),
     "spaces": Kind("--space", normal_space, meet_spaces, default=(DEFAULT_SPACE,)),
     "tools": Kind("--tool", normal_name, meet_equal, is_filter=True),

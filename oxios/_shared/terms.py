@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
 from oxios._shared import units
-from oxios._shared.scopes import KINDS, one_of
+from oxios._shared.scopes import KINDS, normal_volume, one_of
 from oxios.errors import InvalidRequest
 from oxios.v1.grant_pb2 import Restriction
 
@@ -19,6 +19,7 @@ class Terms(TypedDict, total=False):
 
     label: str
     workspace: StrPath
+    volume: str
     read: Iterable[StrPath]
     write: Iterable[StrPath]
     toolchains: Iterable[StrPath]
@@ -31,6 +32,10 @@ class Terms(TypedDict, total=False):
     programs: Iterable[str]
     models: Iterable[str]
     mcp: Iterable[str]
+    images: Iterable[str]
+    # One more of `images`.
+    image: str
+    root: bool
     allow: Iterable[str]
     spaces: Iterable[str]
     tools: Iterable[str]
@@ -42,6 +47,7 @@ class Terms(TypedDict, total=False):
     processes: int
     output: int | str
     scratch: int | str
+    disk: int | str
     fuel: int
     max_calls: int
     max_cpu: float | str
@@ -58,6 +64,7 @@ AMOUNTS: dict[str, tuple[str, str, Callable[[Any], float]]] = {
     "processes": ("limits", "processes", units.count),
     "output": ("limits", "output_bytes", units.size),
     "scratch": ("limits", "scratch_bytes", units.size),
+    "disk": ("limits", "disk_bytes", units.size),
     "fuel": ("limits", "fuel", units.count),
     "max_calls": ("budget", "calls", units.count),
     "max_cpu": ("budget", "cpu_seconds", units.duration),
@@ -107,6 +114,14 @@ def respell_hosts(link: Restriction) -> None:
 def _set(link: Restriction, term: str, value: Any, now: float) -> None:
     if term in ("label", "workspace"):
         setattr(link, term, os.fspath(value))
+    elif term == "volume":
+        link.volume = normal_volume(value)
+    elif term == "root":
+        if not isinstance(value, bool):
+            raise TypeError("it is true or false")
+        link.root = value
+    elif term == "image":
+        _set(link, "images", value, now)
     elif term in ("read", "write"):
         link.paths.SetInParent()
         getattr(link.paths, term).extend(as_list(value))

@@ -40,6 +40,11 @@ def resolve_cspace(
     for kind in (*_GRANTING, *inference):
         if link.HasField(kind):  # type: ignore[arg-type]
             getattr(link, kind).MergeFrom(getattr(kept, kind))
+    # Only if they are held, since an older kernel knows neither.
+    if hint != INHERIT and held.images.names:
+        link.images.SetInParent()
+    if hint != INHERIT and held.root and not link.root:
+        link.root = False
     if not (held.workspace or link.workspace):
         _drop_relative_paths(link)
     link.label = link.label or (f"agent {persona.name}" if persona else "agent")

@@ -134,6 +134,11 @@ class RunRequest(_message.Message):
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
+    MOUNTS_FIELD_NUMBER: _builtins.int
+    CLEAR_ENV_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
     """A command line for bash, or for sh where there is no bash."""
     cwd: _builtins.str
@@ -154,6 +159,14 @@ class RunRequest(_message.Message):
     """
     dry_run: _builtins.bool
     """Like stage, but the changes are discarded once they have been listed."""
+    clear_env: _builtins.bool
+    """Give the command only the variables in env."""
+    image: _builtins.str
+    """Run with this image's programs and files, and not the host's."""
+    root: _builtins.bool
+    """Run as root, which has power over its own sandbox only."""
+    user: _builtins.str
+    """In a sandbox that has root: the user to run as, by name or number."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its arguments, with no shell. A program whose name ends in .wasm runs in
@@ -167,6 +180,10 @@ class RunRequest(_message.Message):
     @_builtins.property
     def terminal(self) -> Global___Terminal:
         """Run on a pseudo-terminal of this size. All output then arrives as stdout."""
+
+    @_builtins.property
+    def mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mount]:
+        """Granted folders to show at other paths too. For Wasm, these alone are opened, in this order."""
 
     def __init__(
         self,
@@ -183,14 +200,44 @@ class RunRequest(_message.Message):
         sandbox_id: _builtins.str = ...,
         stage: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
+        mounts: _abc.Iterable[Global___Mount] | None = ...,
+        clear_env: _builtins.bool = ...,
+        image: _builtins.str = ...,
+        root: _builtins.bool = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cwd", b"cwd", "dry_run", b"dry_run", "env", b"env", "fuel", b"fuel", "max_output_bytes", b"max_output_bytes", "sandbox_id", b"sandbox_id", "shell", b"shell", "stage", b"stage", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "dry_run", b"dry_run", "env", b"env", "fuel", b"fuel", "image", b"image", "max_output_bytes", b"max_output_bytes", "mounts", b"mounts", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "stage", b"stage", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunRequest: _TypeAlias = RunRequest  # noqa: Y015
+
+@_typing.final
+class Mount(_message.Message):
+    """A second place for a granted folder or file, with the same access and masks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    target: _builtins.str
+    """An absolute path in the sandbox."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        target: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mount: _TypeAlias = Mount  # noqa: Y015
 
 @_typing.final
 class RunResponse(_message.Message):
@@ -568,6 +615,7 @@ class Isolation(_message.Message):
     LANDLOCK_ABI_FIELD_NUMBER: _builtins.int
     MEMORY_FIELD_NUMBER: _builtins.int
     PROCESSES_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
     tier: _builtins.str
     """full: namespaces, Landlock and seccomp. landlock: the last two alone."""
     engine: _builtins.str
@@ -577,6 +625,8 @@ class Isolation(_message.Message):
     """How memory is limited: cgroup, or watch."""
     processes: _builtins.str
     """How processes are limited: cgroup, rlimit, or watch."""
+    users: _builtins.str
+    """Set for root. range: other users are real. single: a change of user or owner does nothing."""
     def __init__(
         self,
         *,
@@ -585,10 +635,11 @@ class Isolation(_message.Message):
         landlock_abi: _builtins.int = ...,
         memory: _builtins.str = ...,
         processes: _builtins.str = ...,
+        users: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["engine", b"engine", "landlock_abi", b"landlock_abi", "memory", b"memory", "processes", b"processes", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["engine", b"engine", "landlock_abi", b"landlock_abi", "memory", b"memory", "processes", b"processes", "tier", b"tier", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -52,12 +52,22 @@ class Restriction(_message.Message):
     ORIGIN_FIELD_NUMBER: _builtins.int
     SPACES_FIELD_NUMBER: _builtins.int
     CERTIFICATES_FIELD_NUMBER: _builtins.int
+    VOLUME_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, so that equal restrictions have different link ids and are revoked apart."""
     label: _builtins.str
     """A name for people, shown in the delegation tree."""
     workspace: _builtins.str
     """The base of relative paths, and the default working folder. It grants nothing."""
+    volume: _builtins.str
+    """A folder that the kernel keeps, with those whose names lie beneath it (tenants holds
+    tenants/acme). In a token whose first link has one, the path /workspace means that volume.
+    An empty name gives it up.
+    """
+    root: _builtins.bool
+    """Whether a guest may be root in its own sandbox."""
     @_builtins.property
     def paths(self) -> Global___Paths: ...
     @_builtins.property
@@ -127,6 +137,10 @@ class Restriction(_message.Message):
         that has a list must list it. If no link has one, the token works for any bearer.
         """
 
+    @_builtins.property
+    def images(self) -> Global___Names:
+        """Images that sandboxes may start from. A name may be * or end in /*."""
+
     def __init__(
         self,
         *,
@@ -152,12 +166,22 @@ class Restriction(_message.Message):
         origin: Global___Origin | None = ...,
         spaces: Global___Names | None = ...,
         certificates: Global___Names | None = ...,
+        volume: _builtins.str | None = ...,
+        images: Global___Names | None = ...,
+        root: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_root", b"_root", "_volume", b"_volume", "allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "images", b"images", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "root", b"root", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "volume", b"volume"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_root", b"_root", "_volume", b"_volume", "allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "images", b"images", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "root", b"root", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "volume", b"volume", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
+    _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
+    _WhichOneofReturnType__volume: _TypeAlias = _typing.Literal["volume"]  # noqa: Y015
+    _WhichOneofArgType__volume: _TypeAlias = _typing.Literal["_volume", b"_volume"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__volume) -> _WhichOneofReturnType__volume | None: ...
 
 Global___Restriction: _TypeAlias = Restriction  # noqa: Y015
 
@@ -220,6 +244,7 @@ class Limits(_message.Message):
     OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
     SCRATCH_BYTES_FIELD_NUMBER: _builtins.int
     FUEL_FIELD_NUMBER: _builtins.int
+    DISK_BYTES_FIELD_NUMBER: _builtins.int
     memory_bytes: _builtins.int
     timeout_seconds: _builtins.float
     cpu_seconds: _builtins.float
@@ -229,6 +254,8 @@ class Limits(_message.Message):
     scratch_bytes: _builtins.int
     fuel: _builtins.int
     """Wasm instructions, roughly."""
+    disk_bytes: _builtins.int
+    """What is kept on disk. Unlike the others, it is shared with every token derived from the link."""
     def __init__(
         self,
         *,
@@ -239,13 +266,16 @@ class Limits(_message.Message):
         output_bytes: _builtins.int | None = ...,
         scratch_bytes: _builtins.int | None = ...,
         fuel: _builtins.int | None = ...,
+        disk_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_fuel", b"_fuel", "_memory_bytes", b"_memory_bytes", "_output_bytes", b"_output_bytes", "_processes", b"_processes", "_scratch_bytes", b"_scratch_bytes", "_timeout_seconds", b"_timeout_seconds", "cpu_seconds", b"cpu_seconds", "fuel", b"fuel", "memory_bytes", b"memory_bytes", "output_bytes", b"output_bytes", "processes", b"processes", "scratch_bytes", b"scratch_bytes", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_disk_bytes", b"_disk_bytes", "_fuel", b"_fuel", "_memory_bytes", b"_memory_bytes", "_output_bytes", b"_output_bytes", "_processes", b"_processes", "_scratch_bytes", b"_scratch_bytes", "_timeout_seconds", b"_timeout_seconds", "cpu_seconds", b"cpu_seconds", "disk_bytes", b"disk_bytes", "fuel", b"fuel", "memory_bytes", b"memory_bytes", "output_bytes", b"output_bytes", "processes", b"processes", "scratch_bytes", b"scratch_bytes", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_fuel", b"_fuel", "_memory_bytes", b"_memory_bytes", "_output_bytes", b"_output_bytes", "_processes", b"_processes", "_scratch_bytes", b"_scratch_bytes", "_timeout_seconds", b"_timeout_seconds", "cpu_seconds", b"cpu_seconds", "fuel", b"fuel", "memory_bytes", b"memory_bytes", "output_bytes", b"output_bytes", "processes", b"processes", "scratch_bytes", b"scratch_bytes", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds", "_disk_bytes", b"_disk_bytes", "_fuel", b"_fuel", "_memory_bytes", b"_memory_bytes", "_output_bytes", b"_output_bytes", "_processes", b"_processes", "_scratch_bytes", b"_scratch_bytes", "_timeout_seconds", b"_timeout_seconds", "cpu_seconds", b"cpu_seconds", "disk_bytes", b"disk_bytes", "fuel", b"fuel", "memory_bytes", b"memory_bytes", "output_bytes", b"output_bytes", "processes", b"processes", "scratch_bytes", b"scratch_bytes", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cpu_seconds: _TypeAlias = _typing.Literal["cpu_seconds"]  # noqa: Y015
     _WhichOneofArgType__cpu_seconds: _TypeAlias = _typing.Literal["_cpu_seconds", b"_cpu_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__disk_bytes: _TypeAlias = _typing.Literal["disk_bytes"]  # noqa: Y015
+    _WhichOneofArgType__disk_bytes: _TypeAlias = _typing.Literal["_disk_bytes", b"_disk_bytes"]  # noqa: Y015
     _WhichOneofReturnType__fuel: _TypeAlias = _typing.Literal["fuel"]  # noqa: Y015
     _WhichOneofArgType__fuel: _TypeAlias = _typing.Literal["_fuel", b"_fuel"]  # noqa: Y015
     _WhichOneofReturnType__memory_bytes: _TypeAlias = _typing.Literal["memory_bytes"]  # noqa: Y015
@@ -260,6 +290,8 @@ class Limits(_message.Message):
     _WhichOneofArgType__timeout_seconds: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_seconds) -> _WhichOneofReturnType__cpu_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__disk_bytes) -> _WhichOneofReturnType__disk_bytes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__fuel) -> _WhichOneofReturnType__fuel | None: ...
     @_typing.overload

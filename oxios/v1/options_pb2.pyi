@@ -90,6 +90,9 @@ class _ResourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resource.Val
     RESOURCE_PROGRAM: _Resource.ValueType  # 7
     RESOURCE_MODEL: _Resource.ValueType  # 8
     RESOURCE_MCP: _Resource.ValueType  # 9
+    RESOURCE_IMAGE: _Resource.ValueType  # 10
+    RESOURCE_ROOT: _Resource.ValueType  # 11
+    """On a field: being root in a sandbox, or any other user there."""
 
 class Resource(_Resource, metaclass=_ResourceEnumTypeWrapper):
     """The kind of thing that a right is held on."""
@@ -109,6 +112,9 @@ RESOURCE_DOMAIN: Resource.ValueType  # 6
 RESOURCE_PROGRAM: Resource.ValueType  # 7
 RESOURCE_MODEL: Resource.ValueType  # 8
 RESOURCE_MCP: Resource.ValueType  # 9
+RESOURCE_IMAGE: Resource.ValueType  # 10
+RESOURCE_ROOT: Resource.ValueType  # 11
+"""On a field: being root in a sandbox, or any other user there."""
 Global___Resource: _TypeAlias = Resource  # noqa: Y015
 
 @_typing.final

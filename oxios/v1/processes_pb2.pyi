@@ -94,6 +94,11 @@ class StartProcessRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    MOUNTS_FIELD_NUMBER: _builtins.int
+    CLEAR_ENV_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
     """A command line for the shell, in place of argv."""
     cwd: _builtins.str
@@ -102,6 +107,14 @@ class StartProcessRequest(_message.Message):
     """Default: none, or the token's limit."""
     sandbox_id: _builtins.str
     """Run in this persistent sandbox, so that later commands there can reach it on localhost."""
+    clear_env: _builtins.bool
+    """Give the command only the variables in env."""
+    image: _builtins.str
+    """Run with this image's programs and files, and not the host's."""
+    root: _builtins.bool
+    """Run as root, which has power over its own sandbox only."""
+    user: _builtins.str
+    """In a sandbox that has root: the user to run as, by name or number."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its arguments, with no shell."""
@@ -114,6 +127,10 @@ class StartProcessRequest(_message.Message):
     def terminal(self) -> _exec_pb2.Terminal:
         """Run on a pseudo-terminal of this size, as interactive programs need."""
 
+    @_builtins.property
+    def mounts(self) -> _containers.RepeatedCompositeFieldContainer[_exec_pb2.Mount]:
+        """Granted folders to show at other paths too."""
+
     def __init__(
         self,
         *,
@@ -124,10 +141,15 @@ class StartProcessRequest(_message.Message):
         timeout_seconds: _builtins.float = ...,
         terminal: _exec_pb2.Terminal | None = ...,
         sandbox_id: _builtins.str = ...,
+        mounts: _abc.Iterable[_exec_pb2.Mount] | None = ...,
+        clear_env: _builtins.bool = ...,
+        image: _builtins.str = ...,
+        root: _builtins.bool = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "cwd", b"cwd", "env", b"env", "sandbox_id", b"sandbox_id", "shell", b"shell", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "env", b"env", "image", b"image", "mounts", b"mounts", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

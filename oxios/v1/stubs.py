@@ -626,13 +626,18 @@ class ExecStub:
         sandbox_id: str | None = None,
         stage: bool | None = None,
         dry_run: bool | None = None,
+        mounts: Iterable[exec_pb2.Mount | Mapping[str, Any]] | None = None,
+        clear_env: bool | None = None,
+        image: str | None = None,
+        root: bool | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a command in a sandbox and returns its exit code and output. Give either argv or
         shell. Only the granted folders are visible, and nothing that the command starts
         outlives it."""
         return self._transport.unary(
-            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -1004,11 +1009,16 @@ class ProcessesStub:
         timeout_seconds: float | None = None,
         terminal: exec_pb2.Terminal | Mapping[str, Any] | None = None,
         sandbox_id: str | None = None,
+        mounts: Iterable[exec_pb2.Mount | Mapping[str, Any]] | None = None,
+        clear_env: bool | None = None,
+        image: str | None = None,
+        root: bool | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.StartProcessResponse:
         """Starts a command in the background, such as a server or a REPL, and returns its id."""
         return self._transport.unary(
-            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id), processes_pb2.StartProcessResponse, deadline
+            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), processes_pb2.StartProcessResponse, deadline
         )
 
     def list(
@@ -1289,13 +1299,20 @@ class SandboxesStub:
         self,
         *,
         timeout_seconds: float | None = None,
+        image: str | None = None,
+        root: bool | None = None,
+        mounts: Iterable[exec_pb2.Mount | Mapping[str, Any]] | None = None,
+        env: Mapping[str, str] | None = None,
+        snapshot: str | None = None,
+        cwd: str | None = None,
+        labels: Mapping[str, str] | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     def list(
@@ -2402,13 +2419,18 @@ class AsyncExecStub:
         sandbox_id: str | None = None,
         stage: bool | None = None,
         dry_run: bool | None = None,
+        mounts: Iterable[exec_pb2.Mount | Mapping[str, Any]] | None = None,
+        clear_env: bool | None = None,
+        image: str | None = None,
+        root: bool | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a command in a sandbox and returns its exit code and output. Give either argv or
         shell. Only the granted folders are visible, and nothing that the command starts
         outlives it."""
         return await self._transport.unary(
-            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -2780,11 +2802,16 @@ class AsyncProcessesStub:
         timeout_seconds: float | None = None,
         terminal: exec_pb2.Terminal | Mapping[str, Any] | None = None,
         sandbox_id: str | None = None,
+        mounts: Iterable[exec_pb2.Mount | Mapping[str, Any]] | None = None,
+        clear_env: bool | None = None,
+        image: str | None = None,
+        root: bool | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.StartProcessResponse:
         """Starts a command in the background, such as a server or a REPL, and returns its id."""
         return await self._transport.unary(
-            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id), processes_pb2.StartProcessResponse, deadline
+            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), processes_pb2.StartProcessResponse, deadline
         )
 
     async def list(
@@ -3065,13 +3092,20 @@ class AsyncSandboxesStub:
         self,
         *,
         timeout_seconds: float | None = None,
+        image: str | None = None,
+        root: bool | None = None,
+        mounts: Iterable[exec_pb2.Mount | Mapping[str, Any]] | None = None,
+        env: Mapping[str, str] | None = None,
+        snapshot: str | None = None,
+        cwd: str | None = None,
+        labels: Mapping[str, str] | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     async def list(

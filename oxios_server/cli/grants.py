@@ -11,7 +11,7 @@ from typing import Any
 
 from oxios import InvalidRequest, Token, fingerprint
 from oxios._shared import addressing, narrowing
-from oxios._shared.scopes import KINDS, normal_certificate
+from oxios._shared.scopes import KINDS, VOLUME_PATH, normal_certificate
 from oxios._shared.terms import LISTS, Terms, restriction
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
@@ -35,6 +35,8 @@ _COMMON = {
 }
 _MORE = {
     "toolchains": ("PATH", "an installation that commands may run from; its bin joins PATH"),
+    "volume": ("NAME", "a folder that the kernel keeps, as the workspace, with those beneath it"),
+    "images": ("NAME", "an image that sandboxes may start from"),
     "exec": ("MODE", "allow only these modes: argv, shell, wasm"),
     "commands": ("NAME", "start only the commands named (an entry check, not a boundary)"),
     "programs": ("NAME", "an installed program to run"),
@@ -48,6 +50,7 @@ _MORE = {
     "processes": ("N", "processes and threads in each run (default: 1024)"),
     "output": ("SIZE", "the most that one result may carry of a stream (default: 16M)"),
     "scratch": ("SIZE", "/tmp, /dev/shm and the home together (default: 2G)"),
+    "disk": ("SIZE", "volumes, sandboxes' own files, snapshots and stages together"),
     "fuel": ("N", "Wasm instructions for each run"),
     "max_calls": ("N", "budget: calls, shared with all derived tokens"),
     "max_cpu": ("TIME", "budget: CPU time"),
@@ -84,6 +87,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         for term, (metavar, help) in flags.items():
             action = "append" if term in LISTS else "store"
             group.add_argument(flag_of(term), dest=term, metavar=metavar, action=action, help=help)
+    more.add_argument(
+        "--root",
+        action=argparse.BooleanOptionalAction,
+        help="let a guest be root in its own sandbox",
+    )
     for term, help in SETUP.items():
         more.add_argument(
             flag_of(term),
@@ -93,7 +101,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def terms_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {term: getattr(arguments, term) for term in (*Terms.__annotations__, *SETUP)}
+    given = {term: getattr(arguments, term, None) for term in (*Terms.__annotations__, *SETUP)}
     if given["certificates"]:
         given["certificates"] = list(map(_certificate, given["certificates"]))
     return {term: value for term, value in given.items() if value is not None}
@@ -133,6 +141,12 @@ def program_folders(toolchain: str) -> list[str]:
     return list(filter(os.path.isdir, folders)) or list(filter(os.path.isdir, [toolchain]))
 
 
+def _host_folders(terms: Mapping[str, Any], workspace: str) -> list[str]:
+    """The writable ones, of a token with a volume."""
+    paths = (os.path.join(workspace, path) for path in _expanded(terms).get("write", ()))
+    return list(filter(os.path.isdir, narrowing.on_host(map(os.path.normpath, paths))))
+
+
 def first_link(
     policy: str | None,
     terms: Mapping[str, Any],
@@ -147,9 +161,12 @@ def first_link(
     It also protects the policy files that `home` knows, which gains this one unless `dry_run`.
     """
     terms = {term: value for term, value in terms.items() if term not in SETUP}
-    given = os.path.expanduser(terms.get("workspace", "."))
-    workspace = os.path.normpath(given if os.path.isabs(given) else os.path.join(here(), given))
     loaded = policies.load(policy or "worker")
+    volume = terms.get("volume", loaded.terms.get("volume"))
+    given = os.path.expanduser(terms.get("workspace", "."))
+    if not os.path.isabs(given):
+        given = os.path.join(VOLUME_PATH if volume else here(), given)
+    workspace = os.path.normpath(given)
     files = list(map(str, loaded.files))
     if home:
         if not dry_run:
@@ -166,6 +183,8 @@ def first_link(
         loaded = loaded.unmasked(unmask, workspace)
     except ValueError as error:
         raise InvalidRequest(f"--unmask: {error}") from None
+    if volume:
+        loaded = loaded.guarding_git_in(_host_folders(loaded.plus(terms).terms, workspace))
     loaded = loaded.plus({**terms, "workspace": workspace})
     # A secret is of no use without its host.
     hosts = [
@@ -208,11 +227,11 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         # A policy says all that it grants, so what it leaves out is taken away.
         kept = ("toolchains", "commands", "spaces", "tools", "certificates")
         granting = [t for t in LISTS if t not in kept]
-        nothing: dict[str, Any] = {term: [] for term in granting}
+        nothing: dict[str, Any] = {"root": False, **{term: [] for term in granting}}
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
     terms = _expanded(_with_inference(terms))
-    if addressing.is_remote():
+    if addressing.is_remote() or token._held.volume is not None:
         # This machine's folders and links say nothing of the kernel's.
         return token.narrow(**terms)
     if "workspace" in terms:

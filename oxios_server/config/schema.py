@@ -74,6 +74,10 @@ class _Traces(schema.Table):
     sample: Annotated[float, Field(ge=0, le=1)] = Traces.sample
 
 
+class _Storage(schema.Table):
+    root: schema.Path
+
+
 class _File(schema.Table):
     listen: Annotated[list[_Address], Field(min_length=1)] = []
     sync: bool = Config.sync
@@ -84,6 +88,7 @@ class _File(schema.Table):
     metrics: _Metrics | None = None
     traces: _Traces | None = None
     database: DatabaseSettings | None = None
+    storage: _Storage | None = None
 
 
 def read(path: Path) -> Config:
@@ -103,5 +108,6 @@ def read(path: Path) -> Config:
         metrics=file.metrics.listen if file.metrics else None,
         traces=Traces(**dict(file.traces)) if file.traces else None,
         database=file.database,
+        storage=file.storage.root if file.storage else None,
         groups=tuple(groups),
     )

@@ -41,13 +41,15 @@ class Config:
     metrics: str | None = None
     traces: Traces | None = None
     database: DatabaseSettings | None = None
+    # Where volumes, images and snapshots are kept, if not in the home.
+    storage: str | None = None
     # The names of the file's other tables, which are read again at each use.
     groups: tuple[str, ...] = ()
 
     @property
     def private(self) -> list[str]:
         """The files that no guest may see."""
-        own = [str(path) for path in (self.file, self.tls and self.tls.key) if path]
+        own = [str(path) for path in (self.file, self.tls and self.tls.key, self.storage) if path]
         return own + (self.database.credential_files() if self.database else [])
 
     @property

@@ -14,7 +14,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from oxios._shared.scopes import normal_path
+from oxios._shared.scopes import VOLUME_PATH, normal_path
 from oxios._shared.terms import respell_hosts
 from oxios.errors import InvalidRequest, NotFound, Unavailable
 from oxios.v1.grant_pb2 import Limits, Restriction
@@ -105,11 +105,18 @@ def exact(asked: Restriction, written: WritableFolders | None = None) -> Restric
         raise InvalidRequest(str(error)) from None
     if written:
         for folder in link.paths.write:
-            written.add(folder)
+            if not _is_in_volume(link, folder):
+                written.add(folder)
     return link
 
 
+def _is_in_volume(link: Restriction, path: str) -> bool:
+    return bool(link.volume) and within(path, VOLUME_PATH)
+
+
 def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
+    if link.volume and not link.workspace:
+        link.workspace = VOLUME_PATH
     spelled = link.workspace and normal_path(link.workspace, "", {})
     lists = (link.paths.read, link.paths.write, link.toolchains.names)
     written = [normal_path(path, spelled, {}) for path in link.paths.write]
@@ -120,7 +127,10 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
     own = {at for at, _ in links_in(spelled)}
 
     def resolve(path: str) -> str:
-        real = _real(path)
+        if _is_in_volume(link, path):
+            return path
+        if _is_in_volume(link, real := _real(path)):
+            raise ValueError(f"{path} is the host's {real}, and that path means the volume")
         above = [folder for folder in exposed if folder not in (path, "/") and within(path, folder)]
         for folder in above:
             if real != _real(folder) + path.removeprefix(folder):
@@ -142,7 +152,7 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
 
     if spelled:
         link.workspace = resolve(spelled)
-        if not os.path.isdir(link.workspace):
+        if not (_is_in_volume(link, spelled) or os.path.isdir(link.workspace)):
             raise ValueError(f"the workspace {spelled} is not a folder")
     for paths in lists:
         if paths:

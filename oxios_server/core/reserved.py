@@ -7,12 +7,16 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from oxios._shared.narrowing import on_host
+from oxios._shared.scopes import VOLUME_PATH, meet_paths
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import Pattern, within, within_any
+from oxios_sandbox import layout
+from oxios_sandbox.errors import Unenforceable
 from oxios_sandbox.masks import outermost
 from oxios_sandbox.spec import View
 
@@ -38,14 +42,18 @@ def _own_code() -> list[str]:
 class Reserved:
     hide: tuple[Pattern, ...]
     protect: tuple[Pattern, ...]
+    # The folder of volumes, images and snapshots. It is among what is hidden.
+    storage: str = ""
 
     @classmethod
-    def for_kernel(cls, private: Iterable[str]) -> Reserved:
+    def for_kernel(cls, private: Iterable[str], storage: str = "") -> Reserved:
         """`private` is the home and the socket."""
-        return cls(_spellings(private), _spellings(_own_code()))
+        return cls(
+            _spellings(private), _spellings(_own_code()), storage and os.path.realpath(storage)
+        )
 
     def view(self, grant: Grant, *, toolchains: bool = True) -> View:
-        return View(
+        view = View(
             workspace=grant.workspace,
             read=grant.read,
             write=grant.write,
@@ -56,6 +64,49 @@ class Reserved:
             aliases=tuple(grant.aliases.items()),
             caches=tuple(sorted(grant.caches.items())),
         )
+        return self._with_volume(view, grant, grant.volume) if grant.volume else view
+
+    def volume_folder(self, name: str) -> str:
+        """Each name has a folder of its own, beside the others."""
+        return f"{self.storage}/volumes/v1/{name.replace('/', '+')}"
+
+    def _with_volume(self, view: View, grant: Grant, name: str) -> View:
+        """Puts the volume's real folder in place of its path."""
+        folder = self.volume_folder(name)
+        # A mask on one of these would hide the volume too, so nothing else may show them.
+        around = [pattern for pattern in self.hide if within(folder, pattern.base)]
+        for path in (*on_host((*view.read, *view.toolchains)), *layout.SYSTEM):
+            if any(meet_paths(path, pattern.base) for pattern in around):
+                raise Unenforceable(
+                    f"a token with a volume cannot also see {path}, which holds the volumes",
+                    "grant a smaller folder, or keep them elsewhere with [storage] root",
+                )
+        if not os.path.isdir(folder):
+            os.makedirs(self.storage, 0o700, exist_ok=True)
+            os.makedirs(folder, 0o755, exist_ok=True)
+        view = replace(view, volume=folder)
+        return replace(
+            view,
+            workspace=view.real(view.workspace),
+            read=tuple(map(view.real, view.read)),
+            write=tuple(map(view.real, view.write)),
+            toolchains=on_host(view.toolchains),
+            hide=(*(p for p in self.hide if p not in around), *_moved(grant.hide, folder)),
+            protect=(
+                *_overlapping(self.protect, on_host(grant.write)),
+                *_moved(grant.protect, folder),
+            ),
+        )
+
+
+def _moved(patterns: Iterable[Pattern], folder: str) -> Iterator[Pattern]:
+    for pattern in patterns:
+        if within(pattern.base, VOLUME_PATH):
+            yield pattern._replace(base=folder + pattern.base.removeprefix(VOLUME_PATH))
+            continue
+        yield pattern
+        for at in pattern.walk(VOLUME_PATH):
+            yield pattern._replace(base=folder, parts=pattern.parts[at:])
 
 
 def _spellings(paths: Iterable[str]) -> tuple[Pattern, ...]:

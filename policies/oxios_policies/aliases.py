@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from oxios._shared.narrowing import named, on_host
 from oxios._shared.scopes import KINDS
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, as_restriction, first, narrow
@@ -23,6 +24,11 @@ def widened(held: Grant, approved: Restriction, approver: Grant) -> Grant:
     """`held` plus what an approval names, until the approval expires."""
     both = as_restriction(replace(held, hide=(), protect=()))
     both.MergeFrom(approved)
+    if held.volume != approver.volume:
+        # The path of a volume would mean one folder to the approver, and another to the holder.
+        added = named(held, approved)
+        both.paths.read[:] = (*held.read, *on_host(added.get("read", ())))
+        both.paths.write[:] = (*held.write, *on_host(added.get("write", ())))
     union = first(both)
     # Naming a port allows clear text, unless the approver was minted the secret for any port.
     secrets = KINDS["secrets"]

@@ -43,6 +43,8 @@ def terms_in_effect(grant: Grant) -> set[str]:
             terms.add("fuel")
         if rpc.resource == options.RESOURCE_MODEL:
             terms.add("max_model_tokens")
+        if rpc.resource == options.RESOURCE_PATH and grant.volume and grant.write:
+            terms.add("disk")
         if rpc.service in _IN_SPACES:
             terms.add("spaces")
     return terms

@@ -17,6 +17,7 @@ NAMED = {
     options.RESOURCE_PROGRAM: "programs",
     options.RESOURCE_MODEL: "models",
     options.RESOURCE_MCP: "mcp",
+    options.RESOURCE_IMAGE: "images",
 }
 _RIGHTS = {right: name.removeprefix("RIGHT_").lower() for name, right in options.Right.items()}
 # The owner holds these, since no token that it could mint would reach what others have in them.
@@ -88,6 +89,17 @@ def shell(grant: Grant) -> Refusal | None:
     return None
 
 
+def root(grant: Grant) -> Refusal | None:
+    return None if grant.root else Refusal("be root", "this token does not hold root", "--root")
+
+
+def volume(grant: Grant, name: str) -> Refusal | None:
+    if grant.volume and within(name, grant.volume):
+        return None
+    held = _only("use", [grant.volume] if grant.volume else [])
+    return Refusal(f"use the volume {name}", held, f"--volume {name}")
+
+
 def host(grant: Grant, name: str, port: int) -> Refusal | None:
     scope = join_host(name, port)
     if KINDS["net"].covers(grant.net, scope):
@@ -96,7 +108,7 @@ def host(grant: Grant, name: str, port: int) -> Refusal | None:
 
 
 def named(grant: Grant, kind: str, name: str) -> Refusal | None:
-    """For a program, a model, a space, or a tool of an MCP server."""
+    """For a program, a model, an image, a space, or a tool of an MCP server."""
     held = getattr(grant, kind)
     if KINDS[kind].covers(held, name):
         return None
@@ -122,7 +134,8 @@ def rpc(grant: Grant, called: Rpc) -> Refusal | None:
 def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
     """Whether the grant holds this right on some resource of the rpc's kind, and the flag."""
     if called.resource == options.RESOURCE_PATH and right in ("read", "write"):
-        held = bool(getattr(grant, right))
+        # A sandbox from an image has files of its own.
+        held = bool(getattr(grant, right) or (grant.images and grant.exec))
         return held, "" if held else f"--{right} {shlex.quote(grant.workspace or 'PATH')}"
     if called.resource == options.RESOURCE_EXEC:
         return bool(grant.exec), "--exec argv"

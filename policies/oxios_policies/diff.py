@@ -16,6 +16,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from oxios._shared.narrowing import on_host
 from oxios._shared.scopes import KINDS, split_host
 from oxios._shared.terms import AMOUNTS
 from oxios_policies import decide
@@ -32,6 +33,7 @@ _VERBS = {
     "programs": "run the program",
     "models": "use the model",
     "mcp": "call the MCP tool",
+    "images": "start from the image",
     "allow": "use the right",
     "spaces": "use the space",
     "tools": "call",
@@ -54,6 +56,13 @@ class Gain:
 def gains(old: Grant, new: Grant) -> Iterator[Gain]:
     """Both must have been made at time 0, so that an expiry is a time to live."""
     felt = terms_in_effect(new)
+    if new.volume and decide.volume(old, new.volume):
+        yield Gain("volume", "use the volume", new.volume)
+    elif old.volume is not None and new.volume is None:
+        # The same path now means a folder of the host.
+        old = replace(old, read=on_host(old.read), write=on_host(old.write))
+    if new.root and not old.root:
+        yield Gain("root", "run commands as", "root")
     yield from _paths(old, new, "read", "read", new.read)
     yield from _paths(old, new, "write", "write", new.write)
     # Commands read toolchains too, though the file tools do not.

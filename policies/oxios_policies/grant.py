@@ -93,6 +93,10 @@ def as_restriction(grant: Grant) -> Restriction:
         protect=map(str, grant.protect),
         limits=Limits(**grant.limits),  # type: ignore[arg-type]
     )
+    if grant.volume is not None:
+        link.volume = grant.volume
+    if grant.root:
+        link.root = True
     link.paths.SetInParent()
     link.paths.read.extend(path for path in grant.read if path not in grant.write)
     link.paths.write.extend(grant.write)

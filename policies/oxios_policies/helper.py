@@ -16,7 +16,7 @@ from oxios_policies.grant import Grant
 Need = Literal["files", "hosts", "secrets", "toolchains"]
 # What a need takes from the caller. Each power goes together with what holds it back.
 _FIELDS: dict[Need, tuple[str, ...]] = {
-    "files": ("read", "hide", "aliases"),
+    "files": ("read", "volume", "hide", "aliases"),
     "hosts": ("net",),
     "secrets": ("secrets", "minted_secrets"),
     "toolchains": ("toolchains", "hide", "aliases", "env", "home_files"),

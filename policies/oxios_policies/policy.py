@@ -6,7 +6,7 @@ import codecs
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ class Policy:
     def plus(self, terms: Mapping[str, Any]) -> Policy:
         merged = dict(self.terms)
         for term, value in terms.items():
+            term = "images" if term == "image" else term
             if term in LISTS and term not in _REPLACED:
                 value = list(dict.fromkeys([*merged.get(term, ()), *as_list(value)]))
             merged[term] = value
@@ -57,6 +58,15 @@ class Policy:
         for kind in terms.keys() & {"hide", "protect"}:
             terms[kind] = [text for text in terms[kind] if plain(text) not in dropped]
         return Policy(terms, self.env, self.files)
+
+    def guarding_git_in(self, folders: Sequence[str]) -> Policy:
+        """Moves the patterns for git out of a volume, where nobody runs git but guests."""
+        protect = [
+            moved
+            for text in self.terms.get("protect", ())
+            for moved in ([f"{f}/{text}" for f in folders] if text.startswith(".git/") else [text])
+        ]
+        return Policy({**self.terms, "protect": protect}, self.env, self.files)
 
 
 def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Policy:

@@ -20,6 +20,7 @@ class PolicyFile(BaseModel):
     description: str = ""
     extends: str | None = None
     label: str | None = None
+    volume: str | None = None
     read: list[str] = []
     write: list[str] = []
     toolchains: list[str] = []
@@ -33,6 +34,9 @@ class PolicyFile(BaseModel):
     programs: list[str] = []
     models: list[str] = []
     mcp: list[str] = []
+    images: list[str] = []
+    image: str | None = None
+    root: bool | None = None
     allow: list[str] = []
     spaces: list[str] = []
     tools: list[str] | None = None
@@ -44,6 +48,7 @@ class PolicyFile(BaseModel):
     processes: int | None = None
     output: int | str | None = None
     scratch: int | str | None = None
+    disk: int | str | None = None
     fuel: int | None = None
     max_calls: int | None = None
     max_cpu: float | str | None = None

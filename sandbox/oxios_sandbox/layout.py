@@ -12,6 +12,8 @@ ASSETS = f"{PRIVATE}/assets"
 EMPTY = f"{PRIVATE}/empty"
 # Inside a folder that no guest can enter.
 PINS = f"{PRIVATE}/closed/pins"
+# Where a volume is shown.
+VOLUME = "/workspace"
 # Where the host's files are while the sandbox is being built.
 HOST = f"{PRIVATE}/host"
 

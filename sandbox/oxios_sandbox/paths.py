@@ -23,6 +23,7 @@ from oxios_policies.patterns import Pattern, components, within, within_any
 from oxios_sandbox.errors import BadInput, Missing, NoSpace, PathRefused
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.git.writes import is_control_file
+from oxios_sandbox.layout import VOLUME
 from oxios_sandbox.links import MAX_LINKS, resolved
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
@@ -148,7 +149,8 @@ class Files:
         while pending:
             name = pending.pop()
             if name in (".", ".."):
-                here = here if name == "." else posixpath.dirname(here)
+                above = "/" if here == self.view.volume else posixpath.dirname(here)
+                here = here if name == "." else above
                 continue
             step = f"{here.rstrip('/')}/{name}"
             if within_any(here, self._readable) and not self.hidden(step):
@@ -191,7 +193,8 @@ class Files:
     def _link_at(self, path: str, write: bool) -> str | None:
         if not within_any(path, self._readable):
             # Outside the view nothing is looked at, so that an error tells nothing about it.
-            return dict(self.view.aliases).get(path)
+            is_volume = self.view.volume and path == VOLUME
+            return self.view.volume if is_volume else dict(self.view.aliases).get(path)
         if self.hidden(path):
             self.check(path, write=write)
         try:

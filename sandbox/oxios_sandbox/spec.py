@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from oxios_policies.patterns import Pattern
+from oxios_policies.patterns import Pattern, within
+from oxios_sandbox.layout import VOLUME
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,21 @@ class View:
     aliases: tuple[tuple[str, str], ...] = ()
     # (path in the home, folder). Each that is in a toolchain gets a link and a throw-away overlay.
     caches: tuple[tuple[str, str], ...] = ()
+    # A folder that callers and guests know only as layout.VOLUME. The fields above use real paths.
+    volume: str = ""
+
+    def shown(self, real: str) -> str:
+        """What callers and guests call a real path."""
+        inside = self.volume and within(real, self.volume)
+        return VOLUME + real.removeprefix(self.volume) if inside else real
+
+    def real(self, shown: str) -> str:
+        inside = self.volume and within(shown, VOLUME)
+        return self.volume + shown.removeprefix(VOLUME) if inside else shown
+
+    def respelled(self, message: str) -> str:
+        """Words for a caller, which must not say where its volume is kept."""
+        return message.replace(self.volume, VOLUME) if self.volume else message
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,16 @@ class Overlay:
 
 
 @dataclass(frozen=True)
+class Layers:
+    """Folders in overlayfs's format, the topmost first, that a sandbox's files start from."""
+
+    lower: tuple[str, ...]
+    # With an image: an empty folder for the sandbox's changes to its root. Without, the root is the
+    # host's, and only /tmp and the home come from the layers.
+    own: str = ""
+
+
+@dataclass(frozen=True)
 class Spec:
     view: View
     limits: Limits = Limits()
@@ -58,6 +84,19 @@ class Spec:
     # (name, address) for the sandbox's /etc/hosts.
     hosts: tuple[tuple[str, str], ...] = ()
     overlays: tuple[Overlay, ...] = ()
+    # (granted path, a second place for it in the sandbox).
+    mounts: tuple[tuple[str, str], ...] = ()
+    layers: Layers | None = None
+    # Whether the guest is uid 0 in its user namespace.
+    root: bool = False
+    # The default working folder, if it is not the workspace.
+    cwd: str = ""
+    # Whether the file tools can be run in it.
+    file_tools: bool = False
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.layers and self.layers.own)
 
 
 @dataclass(frozen=True)
@@ -84,3 +123,7 @@ class Command:
     fuel: int | None = None
     # Runs the command as a shell's job.
     streams: Streams | None = None
+    # Leaves out every variable but those in `env`.
+    clear_env: bool = False
+    # In a sandbox with root: a name or number from its /etc/passwd.
+    user: str = ""

@@ -128,6 +128,9 @@ WIDER = {
     "programs": ('programs=["python"]', 'programs=["*"]'),
     "models": ('models=["p/m"]', 'models=["p/*"]'),
     "mcp": ('mcp=["s/t"]', 'mcp=["s"]'),
+    "volume": ('volume="t/a"', 'volume="t"'),
+    "images": ('images=["t/a"]', 'images=["t/*"]'),
+    "root": ("", "root=true"),
     "allow": ("", 'allow=["cron:read"]'),
     "spaces": ('spaces=["default/a"]', ""),
     "tools": ('read=["."]\ntools=["files.read"]', 'read=["."]'),
@@ -138,7 +141,7 @@ WIDER = {
 
 
 def test_every_key_of_a_policy_is_compared():
-    inert = {"version", "description", "label", "extends", "unmask", "env"}
+    inert = {"version", "description", "label", "extends", "unmask", "env", "image"}
     assert WIDER.keys() == PolicyFile.model_fields.keys() - inert >= {*KINDS, *LISTS}
 
 

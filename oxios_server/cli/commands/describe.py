@@ -17,6 +17,10 @@ def facts(link: Restriction) -> Iterator[tuple[str, list[str]]]:
         yield "owner", ["mints, revokes and audits"]
     if link.workspace:
         yield "workspace", [link.workspace]
+    if link.HasField("volume"):
+        yield "volume", [link.volume] if link.volume else []
+    if link.HasField("root"):
+        yield "root", ["yes" if link.root else "no"]
     if link.paths.read or (link.HasField("paths") and not link.paths.write):
         yield "read", list(link.paths.read)
     for term, values in (
@@ -64,7 +68,7 @@ def _summary(link: Link) -> str:
         said = [
             (term, values)
             for term, values in said
-            if term in ("workspace", "net", "certificates", "expires") and values
+            if term in ("workspace", "volume", "net", "certificates", "expires") and values
         ]
     terms = (
         f"{term}={','.join(values) or 'none'}"

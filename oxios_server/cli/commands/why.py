@@ -14,7 +14,7 @@ import oxios
 from oxios._client import _as_token
 from oxios._shared import addressing
 from oxios._shared.catalog import catalog
-from oxios._shared.scopes import normal_host, split_host
+from oxios._shared.scopes import normal_host, normal_volume, split_host
 from oxios._shared.terms import tool_name
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
@@ -37,14 +37,23 @@ def register(commands: Commands) -> None:
         description="Decides for OXIOS_TOKEN, or else for the token that the grant flags describe."
         " Exits 0 if it is allowed and 1 if not. Revocation and budgets are not consulted.",
     )
-    parser.add_argument("action", choices=("read", "write", "net", "run", "call"))
-    parser.add_argument("target", metavar="TARGET", help="a path, HOST[:PORT], command or tool")
+    parser.add_argument(
+        "action", choices=("read", "write", "net", "run", "call", "image", "volume", "root")
+    )
+    parser.add_argument(
+        "target",
+        metavar="TARGET",
+        nargs="?",
+        help="a path, HOST[:PORT], command or name; none for root",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     grants.add_flags(parser)
     parser.set_defaults(handler=why)
 
 
 def why(arguments: argparse.Namespace) -> int:
+    if arguments.target is None and arguments.action != "root":
+        raise oxios.InvalidRequest(f"oxios why {arguments.action} needs a TARGET")
     links, names = _links(arguments)
     try:
         steps = [effective(links[: n + 1]) for n in range(len(links))]
@@ -101,6 +110,12 @@ def _question(action: str, target: str, grant: Grant) -> tuple[str, Decision, Re
         )
     if action == "run":
         return f"run {target}", lambda g: decide.command(g, [target]), None
+    if action == "root":
+        return "be root", decide.root, None
+    if action == "image":
+        return f"use {target}", lambda g: decide.named(g, "images", target), None
+    if action == "volume":
+        return f"use the volume {target}", lambda g: decide.volume(g, normal_volume(target)), None
     if action == "call":
         rpc = catalog()[tool_name(target)]
         return f"call {rpc.name}", lambda g: decide.rpc(g, rpc), None
@@ -120,6 +135,7 @@ def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision,
         real = files.resolve(path, write=write)
     except PathRefused as error:
         real, held = error.path, str(error).rpartition(": ")[2]
+    real = files.view.shown(real)
 
     def decision(step: Grant) -> Refusal | None:
         masks = {"hide": with_link_targets(step.hide), "protect": with_link_targets(step.protect)}

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oxios._shared import addressing
+from oxios._shared.narrowing import on_host
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
@@ -34,6 +35,9 @@ def with_surroundings(
     dry_run: bool = False,
 ) -> Restriction:
     """Adds what the user's own commands rely on: toolchains, caches, and git's set-up."""
+    if link.volume:
+        # It gets nothing of the host that it does not name.
+        return with_toolchains(link, terms or {}, home=home, dry_run=dry_run)
     terms = {"auto_toolchains": True, "caches": True, **(terms or {})}
     with_toolchains(link, terms, program, cwd, home, dry_run=dry_run)
     places = places_for([link.workspace, *_absolute(link, link.paths.write)], home)
@@ -78,7 +82,8 @@ def with_toolchains(
 
 def _separate_packages(link: Restriction) -> None:
     """Keeps a guest from writing to a cache through the hard links in its workspace."""
-    real = map(os.path.realpath, _absolute(link, link.paths.write))
+    paths = _absolute(link, link.paths.write)
+    real = map(os.path.realpath, on_host(paths) if link.volume else paths)
     # Whoever may write the user's home may write the caches themselves.
     writable = [
         path for path in real if not within(os.path.realpath(os.path.expanduser("~")), path)
@@ -130,7 +135,7 @@ def _add(link: Restriction, found: Found) -> None:
 
 def with_repository(link: Restriction) -> Restriction:
     """A linked worktree or a submodule keeps its history elsewhere. That gets the same access."""
-    if not (shared := git.linked_repository(link.workspace)):
+    if link.volume or not (shared := git.linked_repository(link.workspace)):
         return link
     for paths in (link.paths.read, link.paths.write):
         if link.workspace in [os.path.normpath(os.path.join(link.workspace, p)) for p in paths]:

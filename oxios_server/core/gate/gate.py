@@ -174,7 +174,8 @@ class Gate:
         """Audits what went wrong, and returns the error that the client gets."""
         if record.admitted and record.work and record.work.stopped:
             cause = record.work.stopped.error
-        error = translate(cause, record.caller.grant if record.caller else None, record.id)
+        grant = record.caller.grant if record.caller else None
+        error = translate(cause, grant, record.id, self._core.reserved)
         if client.alias and record.holder:
             error = self._aliases.explain(record.holder, client.alias, error)
         self._recorder.failed(record, error)

@@ -22,7 +22,10 @@ from oxios_server.core.account import Urgency
 from oxios_server.core.call import Call
 from oxios_server.core.gate.refusals import denied
 
-_CHECKED = (options.RESOURCE_PATH, options.RESOURCE_EXEC, options.RESOURCE_SHELL, *decide.NAMED)
+_CHECKED = (
+    *(options.RESOURCE_PATH, options.RESOURCE_EXEC, options.RESOURCE_SHELL, options.RESOURCE_ROOT),
+    *decide.NAMED,
+)
 _MAX_TEXT, _MAX_ITEMS = 1024, 64
 Handler = Callable[..., Any]
 # What goes on working when the disk is full. None of them starts anything.
@@ -143,6 +146,8 @@ def _decide(rpc: Rpc, field: Marked, call: Call, value: Any) -> decide.Refusal |
         return decide.command(call.grant, value)
     if field.resource == options.RESOURCE_SHELL:
         return decide.shell(call.grant)
+    if field.resource == options.RESOURCE_ROOT:
+        return decide.root(call.grant)
     for name in [value] if isinstance(value, str) else value:
         if field.resource == options.RESOURCE_PATH:
             # This keeps a refusal ahead of any effect. The handler's open then refuses any link.

@@ -29,8 +29,11 @@ _MAX_OUTPUT_BYTES = 16 << 20
 def sandboxed_ripgrep(runner: Runner) -> Run | None:
     grant = runner.grant
     program = shutil.which("rg", path=layout.PATH)
-    if program is None or any(
-        within_any(path, grant.write) for path in (program, os.path.realpath(program))
+    # It would be given a volume's real path, which no sandbox has.
+    if (
+        program is None
+        or grant.volume
+        or any(within_any(path, grant.write) for path in (program, os.path.realpath(program)))
     ):
         return None
     reader = replace(runner, grant=helper_grant(grant, "files"))

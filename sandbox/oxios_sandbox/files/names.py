@@ -38,7 +38,7 @@ def shown(files: Files, real: str) -> str:
     workspace = files.view.workspace
     if workspace and within(real, workspace):
         real = real[len(workspace) :].lstrip("/") or "."
-    return escape(real)
+    return escape(files.view.shown(real))
 
 
 def locate(files: Files, path: str, *, write: bool = False) -> str:
