@@ -279,6 +279,7 @@ def test_a_mask_inside_the_git_folder_holds(mint, workspace):
         ".git/config.worktree",
         "bare/HEAD",
         ".git/ORIG_HEAD",
+        ".git/orig_head",
         ".git/refs/stash",
     ],
 )

@@ -12,8 +12,9 @@ from oxios_sandbox.git.survey import Survey
 from oxios_sandbox.links import resolved
 
 _BESIDE_HEAD = ("config", "hooks", "commondir", "refs")
-# These are data, but may be symbolic, and nothing checks what a file tool has written.
-_REF = re.compile(r"refs/.+|[A-Z]+_[A-Z_]+(?<!MSG)", re.DOTALL)
+# These are data, but may be symbolic, and nothing checks what a file tool has written. Some
+# file systems ignore case.
+_REF = re.compile(r"refs/.+|[A-Z]+_[A-Z_]+(?<!MSG)", re.DOTALL | re.IGNORECASE)
 
 
 def is_control_file(real: str, survey: Survey) -> bool:
