@@ -8,13 +8,15 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
 from oxios_policies.decide import Refusal
 from oxios_policies.patterns import within, within_any
-from oxios_sandbox import layout, linux
+from oxios_sandbox import layout
+from oxios_sandbox.descriptors import beside
+from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.paths import open_regular
 from oxios_sandbox.spec import View
 
 _NOT_STARTED = re.compile(r"not found|no such file|bad interpreter|ENOENT", re.IGNORECASE)
@@ -43,7 +45,10 @@ def leads_to(file: str, view: View) -> str:
             if within(file, spelling):
                 file = real + file.removeprefix(spelling)
                 break
-        if not os.path.isabs(file) or any(pattern.covers(file) for pattern in view.hide):
+        # Linux would read only as far as a NUL, and so open another path than the one judged.
+        if "\0" in file or not os.path.isabs(file):
+            return ""
+        if any(pattern.covers(file) for pattern in view.hide):
             return ""
         if not within_any(file, granted):
             return file if hop and not within_any(file, (*layout.SYSTEM, "/etc")) else ""
@@ -52,29 +57,17 @@ def leads_to(file: str, view: View) -> str:
 
 
 def _next(file: str) -> str:
-    with suppress(OSError, ValueError):
-        folder = linux.open_exact(os.path.dirname(file), os.O_PATH)
-        try:
-            target = os.readlink(os.path.basename(file), dir_fd=folder)
-            return os.path.normpath(os.path.join(os.path.dirname(file), target))
-        finally:
-            os.close(folder)
+    with suppress(OSError, ValueError), beside(file) as (folder, name):
+        target = os.readlink(name, dir_fd=folder)
+        return os.path.normpath(os.path.join(os.path.dirname(file), target))
     line = re.match(rb"#!\s*(/\S+)", start_of(file, 256))
     return os.path.normpath(os.fsdecode(line[1])) if line else ""
 
 
 def start_of(file: str, size: int) -> bytes:
     """Nothing, unless it is a plain file that no link leads to."""
-    with suppress(OSError, ValueError):
-        folder = linux.open_exact(os.path.dirname(file), os.O_PATH)
-        try:
-            name = os.path.basename(file)
-            if stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
-                fd = linux.open_exact(name, os.O_RDONLY | os.O_NONBLOCK, beneath=folder)
-                with open(fd, "rb") as opened:
-                    return opened.read(size) or b""
-        finally:
-            os.close(folder)
+    with suppress(SandboxError, OSError, ValueError), open_regular(file) as source:
+        return source.read(size)
     return b""
 
 

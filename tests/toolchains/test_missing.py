@@ -31,3 +31,16 @@ def test_the_hint_tells_nothing_of_what_the_guest_cannot_read(mint, workspace, t
     say = {"shell": "echo ./hidden: ./folder/tool: not found >&2; false"}
     assert "canary" not in str(mint(hide=["hidden"]).exec.run(**say).hints)
     assert "canary" in str(mint().exec.run(**say).hints)
+
+
+@pytest.mark.parametrize("name", [r"./hidden\000/tool", r"./..\000/tool"])
+def test_a_nul_in_a_name_does_not_lead_the_hint_past_the_grant(mint, workspace, name):
+    for folder in (workspace / "hidden", workspace.parent, workspace / "open"):
+        link(folder / "tool", "/canary/bin/a")
+
+    def hints(name):
+        said = f"printf '{name}: not found' >&2; false"
+        return str(mint(hide=["hidden"]).exec.run(shell=said).hints)
+
+    assert "canary" not in hints(name)
+    assert "canary" in hints("./open/tool")
