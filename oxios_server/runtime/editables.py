@@ -15,7 +15,8 @@ from itertools import islice
 
 from oxios_policies.decide import Refusal
 from oxios_policies.patterns import within_any
-from oxios_sandbox import layout, linux
+from oxios_sandbox import layout
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.spec import View
 from oxios_server.runtime.interpreters import leads_to, start_of
 
@@ -73,12 +74,8 @@ def _list(folder: str, view: View, *globs: str) -> list[str]:
     if not within_any(folder, (*view.read, *view.write, *view.toolchains)):
         return []
     with suppress(OSError, ValueError):
-        fd = linux.open_exact(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with os.scandir(fd) as entries:
-                names = [entry.name for entry in islice(entries, _MAX_ENTRIES)]
-        finally:
-            os.close(fd)
+        with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as fd, os.scandir(fd) as entries:
+            names = [entry.name for entry in islice(entries, _MAX_ENTRIES)]
         paths = (f"{folder}/{n}" for n in names if any(fnmatchcase(n, glob) for glob in globs))
         first = sorted(paths)[:_MAX_FILES]
         return [path for path in first if not any(each.covers(path) for each in view.hide)]

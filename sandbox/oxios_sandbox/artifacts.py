@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import tempfile
@@ -10,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, BinaryIO
+
+from oxios_sandbox.descriptors import try_lock
 
 MAX_CACHE_BYTES = 2 << 30
 # Smaller files are hashed in about the time that it takes to look them up.
@@ -70,13 +71,9 @@ class Cache:
     def _turn(self, name: str, waiting: Callable[[], None]) -> Iterator[None]:
         """The lock only saves work: two callers that made one entry would do no harm."""
         with open(path := f"{self._folder}/lock-{name}", "ab") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    waiting()
-                    time.sleep(_POLL_SECONDS)
+            while not try_lock(lock.fileno()):
+                waiting()
+                time.sleep(_POLL_SECONDS)
             try:
                 yield
             finally:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox.aside import unlocked
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.git import disk
 from oxios_sandbox.git.entries import Kind, is_nested, is_temporary, kind_of
 from oxios_sandbox.git.survey import Survey
@@ -112,9 +113,7 @@ def file_at(path: str, room: int = disk.MAX_CONTROL_BYTES) -> File | None:
             content = os.readlink(path)
         elif kind_of(os.path.basename(path)) is not Kind.INDEX and os.path.isfile(path):
             content = disk.read(path, min(room, disk.MAX_CONTROL_BYTES))
-    return File(
-        status.st_mode, disk.signature(status) if disk.is_settled(status) else object(), content
-    )
+    return File(status.st_mode, disk.version(status), content)
 
 
 def control_files(folder: str, survey: Survey) -> list[str]:
@@ -126,7 +125,7 @@ def control_files(folder: str, survey: Survey) -> list[str]:
         with (
             suppress(OSError),
             unlocked(here, os.R_OK | os.X_OK),
-            disk.opened(here, os.O_RDONLY | os.O_DIRECTORY) as fd,
+            opened(here, os.O_RDONLY | os.O_DIRECTORY) as fd,
             os.scandir(fd) as entries,
         ):
             for entry in entries:

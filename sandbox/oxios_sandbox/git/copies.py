@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from oxios_policies.patterns import within, within_any
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.git import disk
 from oxios_sandbox.git.entries import STORES, Kind, is_nested, kind_of
 from oxios_sandbox.git.survey import Survey
@@ -85,7 +86,7 @@ def _copy(top: str, survey: Survey, masked: list[str], reads: ReadSet) -> Copy:
         # `alternates` is there.
         if reads.error(f"{path}/info"):
             reads.invalidate()
-            with suppress(OSError), disk.opened(path, os.O_PATH | os.O_DIRECTORY) as objects:
+            with suppress(OSError), opened(path, os.O_PATH | os.O_DIRECTORY) as objects:
                 os.mkdir("info", dir_fd=objects)
         if os.path.isdir(f"{path}/info") and not disk.has_link(f"{path}/info"):
             shared[f"{path}/info"] = False

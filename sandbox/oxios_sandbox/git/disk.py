@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import posixpath
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 
+from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.links import resolved
 from oxios_sandbox.linux import open_exact
 
@@ -25,10 +24,11 @@ def signature(status: os.stat_result) -> Signature:
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def is_settled(status: os.stat_result) -> bool:
-    """Whether one more change would show: times are kept in ticks, or even in whole seconds."""
+def version(status: os.stat_result) -> object:
+    """The signature, if one more change would show in it. Otherwise it is equal to nothing."""
+    # Times are kept in ticks, or even in whole seconds.
     tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    return time.time_ns() - status.st_ctime_ns > tick
+    return signature(status) if time.time_ns() - status.st_ctime_ns > tick else object()
 
 
 def signature_at(path: str) -> Signature | None:
@@ -38,33 +38,14 @@ def signature_at(path: str) -> Signature | None:
         return None
 
 
-def open_at(path: str, flags: int, beneath: int | None = None, mode: int = 0) -> int:
-    """Follows no link. One name needs no more than O_NOFOLLOW, which is quicker."""
-    if beneath is None or "/" in path:
-        return open_exact(path, flags, beneath=beneath, mode=mode)
-    return os.open(path or ".", flags | os.O_NOFOLLOW, mode, dir_fd=beneath)
-
-
-@contextmanager
-def opened(path: str, flags: int, beneath: int | None = None) -> Iterator[int]:
-    fd = open_at(path, flags, beneath)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
 def read(
     path: str, limit: int = MAX_CONTROL_BYTES, beneath: int | None = None, *, solid: bool = False
 ) -> bytes:
     """Follows no link. Raises OSError for anything but a regular file within the limit."""
-    fd = open_at(path, _READING, beneath)
-    try:
+    with opened(path, _READING, beneath) as fd:
         if (size := _size(fd, solid)) > limit:
             raise OSError(errno.EFBIG, f"it is larger than {limit >> 20} MiB")
         return os.read(fd, size)
-    finally:
-        os.close(fd)
 
 
 def start_of(path: str, size: int) -> bytes:
@@ -98,15 +79,12 @@ class Lock:
     """
 
     def __init__(self, path: str, beneath: int | None = None, *, force: bool = False) -> None:
-        above, self._name = posixpath.split(path)
-        self._lock = f"{self._name}.{os.urandom(4).hex()}.new" if force else f"{self._name}.lock"
-        self._folder = open_at(above, os.O_PATH | os.O_DIRECTORY, beneath)
-        try:
+        with ExitStack() as held:
+            self._folder, self._name = held.enter_context(beside(path, beneath))
+            self._lock = self._name + (f".{os.urandom(4).hex()}.new" if force else ".lock")
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            self.fd = open_at(self._lock, flags, self._folder, 0o600)
-        except OSError:
-            os.close(self._folder)
-            raise
+            self.fd = held.enter_context(opened(self._lock, flags, self._folder, 0o600))
+            self._held = held.pop_all()
 
     def current(self) -> Signature | None:
         try:
@@ -115,9 +93,8 @@ class Lock:
             return None
 
     def write(self, content: bytes) -> None:
-        rest = memoryview(content)
-        while rest:
-            rest = rest[os.write(self.fd, rest) :]
+        with open(self.fd, "wb", closefd=False) as file:
+            file.write(content)
 
     def copy(self, path: str, beneath: int | None = None, *, solid: bool = False) -> None:
         with opened(path, _READING, beneath) as source:
@@ -141,8 +118,7 @@ class Lock:
         if self._lock:
             with suppress(OSError):
                 os.unlink(self._lock, dir_fd=self._folder)
-        os.close(self.fd)
-        os.close(self._folder)
+        self._held.close()
 
 
 def has_link(path: str) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 
+from oxios_sandbox.descriptors import beside
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.git import config, disk
 from oxios_sandbox.git.baseline import Baseline
@@ -15,7 +17,6 @@ from oxios_sandbox.git.copies import Copy
 from oxios_sandbox.git.inplace import check, remove_links
 from oxios_sandbox.git.mirror import Mirror
 from oxios_sandbox.git.notes import Notes
-from oxios_sandbox.git.packs import Packs
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.spec import View
@@ -23,6 +24,7 @@ from oxios_sandbox.spec import View
 _STEP_SECONDS = 0.1
 _LOCK_SECONDS = 2
 _EVERYWHERE = ("/",)
+_GRAPHS = ("info/commit-graph", "info/commit-graphs/commit-graph-chain")
 
 
 class Guard:
@@ -55,7 +57,9 @@ class Guard:
                     raise SandboxError(f"cannot copy {copy.folder}: {error.strerror}") from None
             self._found, self._masked = found, (*masks.hidden, *masks.protected)
             self._baseline = Baseline(found, self._masked, self._is_copied)
-            self._packs = [Packs(copy) for copy in self.copies]
+            shared = (f"{copy.folder}/{name}" for copy in copies for name, _ in copy.shared)
+            stores = (path for path in shared if path.endswith("objects"))
+            self._packs = {store: disk.signature_at(f"{store}/pack") for store in stores}
             self._logs = self._head_logs(found)
 
     def follow(self) -> None:
@@ -82,8 +86,10 @@ class Guard:
             now = check(self._baseline, lambda: survey(self._view) or self._found, self._notes)
             if quiet:
                 self._baseline.retire()
-            for packs in self._packs:
-                packs.drop_stale_graph()
+            for store, seen in self._packs.items():
+                self._packs[store] = disk.signature_at(f"{store}/pack")
+                if self._packs[store] != seen:
+                    _drop_stale_graph(store)
             # Last, since an index is what leads git into the repositories that were just checked.
             for mirror in self._mirrors:
                 paths = sorted({*indexes[mirror], *mirror.held_back()}, reverse=True)
@@ -139,6 +145,19 @@ class Guard:
         """One of these changes with each commit."""
         logs = (f"{folder}/logs/HEAD" for folder in found.found.folders if self._left_out())
         return {log: status for log in logs if (status := disk.signature_at(log))}
+
+
+def _drop_stale_graph(store: str) -> None:
+    """A guest's `git gc` cannot rewrite the commit graph, which lies beside `alternates`.
+
+    It is only a cache. Once every pack is newer, it may name commits that are gone.
+    """
+    for graph in _GRAPHS:
+        with suppress(OSError), beside(f"{store}/{graph}") as (folder, name):
+            written = os.lstat(name, dir_fd=folder).st_mtime_ns
+            indexes = (file for file in os.listdir(f"{store}/pack") if file.endswith(".idx"))
+            if all(os.stat(f"{store}/pack/{file}").st_mtime_ns > written for file in indexes):
+                os.unlink(name, dir_fd=folder)
 
 
 @contextmanager

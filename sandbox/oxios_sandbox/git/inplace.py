@@ -14,11 +14,12 @@ from contextlib import contextmanager, suppress
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox.aside import exists, move_aside, unlocked
-from oxios_sandbox.git import config, disk, pointers, refs
+from oxios_sandbox.descriptors import beside
+from oxios_sandbox.git import config, disk, pointers
 from oxios_sandbox.git.baseline import Baseline, File, control_files, file_at
 from oxios_sandbox.git.entries import Kind, kind_of
 from oxios_sandbox.git.notes import Notes
-from oxios_sandbox.git.review import Verdict
+from oxios_sandbox.git.review import Verdict, stray_target
 from oxios_sandbox.git.survey import Survey
 from oxios_sandbox.git.tree import MAX_FOLDERS, nearest
 from oxios_sandbox.links import resolved
@@ -94,7 +95,7 @@ class _Repair:
             status = os.lstat(path)
         except OSError:
             return
-        target = refs.stray_target(path, status)
+        target = stray_target(path, status)
         if not (target or status.st_nlink > 1) or self._baseline.is_masked(path):
             return
         if target:
@@ -104,8 +105,7 @@ class _Repair:
 
     def _remove(self, path: str, target: str) -> None:
         # Under any other name in a store it would be as dangerous, and it holds nothing.
-        above, name = posixpath.split(path)
-        with unlocked(above, os.W_OK | os.X_OK), disk.opened(above, os.O_PATH) as folder:
+        with unlocked(posixpath.dirname(path), os.W_OK | os.X_OK), beside(path) as (folder, name):
             os.unlink(name, dir_fd=folder)
         self.changed = True
         self._notes.refuse(path, f"was removed, since git would write through it to {target}")

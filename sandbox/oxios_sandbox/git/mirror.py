@@ -10,6 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from oxios_policies.patterns import within_any
+from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.git import disk, merging, pointers
 from oxios_sandbox.git.copies import Copy
 from oxios_sandbox.git.disk import MAX_CONTROL_BYTES, MAX_INDEX_BYTES, Lock, Signature
@@ -76,7 +77,6 @@ class Mirror:
             self._hosts |= dict.fromkeys(self._refused, _STALE)
             self._refused.clear()
         found = self._list(self._real)
-        self._heads.update(path for path in found if path.endswith("/HEAD"))
         for path in _changed(self._real, found, self._hosts):
             try:
                 self._bring_in(path, found.get(path))
@@ -98,7 +98,6 @@ class Mirror:
 
     def changes(self) -> list[str]:
         self._listing = self._list(self._private)
-        self._heads.update(path for path in self._listing if path.endswith("/HEAD"))
         if len(self._listing) >= MAX_ENTRIES:
             self._notes.refuse(self.copy.folder, f"keeps no more than {MAX_ENTRIES} new entries")
         return _changed(self._private, self._listing, self._guests)
@@ -142,7 +141,7 @@ class Mirror:
             prefix = pending.pop()
             with (
                 suppress(OSError),
-                disk.opened(prefix[:-1], os.O_RDONLY | os.O_DIRECTORY, side) as fd,
+                opened(prefix[:-1] or ".", os.O_RDONLY | os.O_DIRECTORY, side) as fd,
             ):
                 for name in os.listdir(fd)[:MAX_ENTRIES]:
                     if (path := prefix + name) in self._shared:
@@ -156,6 +155,7 @@ class Mirror:
                         elif side == self._real or status.st_dev == device:
                             found[path] = _FOLDER
                             pending.append(f"{path}/")
+        self._heads.update(path for path in found if path.endswith("/HEAD"))
         return found
 
     def _locate(self, path: str) -> tuple[str, str]:
@@ -179,7 +179,7 @@ class Mirror:
         return self._indexes[path]
 
     def _bring_in(self, path: str, found: Signature | None) -> None:
-        if found is None or found == _FOLDER or not stat.S_ISREG(found[0]):
+        if found is None or not stat.S_ISREG(found[0]):
             self._match(path, found, self._real, self._private)
             return
         kind = kind_of(name := self._locate(path)[1])
@@ -188,7 +188,11 @@ class Mirror:
                 # Carrying the guest's change back comes first, and merges the two.
                 return
             if name == "packed-refs" or kind not in _UNREVIEWED:
-                self._give(lock, path, disk.read(path, MAX_INDEX_BYTES, self._real))
+                self._contents[path] = content = disk.read(path, MAX_INDEX_BYTES, self._real)
+                if posixpath.basename(path) == "index":
+                    with suppress(ValueError):
+                        content = self._index(path).for_guest(content)
+                lock.write(content)
             elif kind is Kind.DATA or found[2] <= MAX_CONTROL_BYTES:
                 lock.copy(path, self._real)
             else:
@@ -196,20 +200,9 @@ class Mirror:
             self._guests[path] = lock.commit(stat.S_IMODE(found[0]), found[3])
             self._hosts[path] = found
 
-    def _give(self, lock: Lock, path: str, content: bytes) -> None:
-        self._contents[path] = content
-        if posixpath.basename(path) == "index":
-            with suppress(ValueError):
-                content = self._index(path).for_guest(content)
-        lock.write(content)
-
     def _match(self, path: str, found: Signature | None, source: int, target: int) -> None:
         """Makes a folder or a link, or removes something, and records that the sides agree."""
-        above, name = posixpath.split(path)
-        with (
-            suppress(FileNotFoundError),
-            disk.opened(above, os.O_PATH | os.O_DIRECTORY, target) as parent,
-        ):
+        with suppress(FileNotFoundError), beside(path, target) as (parent, name):
             if found == _FOLDER:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=parent)

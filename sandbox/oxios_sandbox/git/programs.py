@@ -172,7 +172,7 @@ def _version(path: str) -> object:
         found.append(os.lstat(path))
         if stat.S_ISLNK(found[0].st_mode):
             found.append(os.stat(path))
-    return [*map(disk.signature, found)] if all(map(disk.is_settled, found)) else object()
+    return [*map(disk.version, found)]
 
 
 def _is_in(path: str, roots: Sequence[str]) -> bool:

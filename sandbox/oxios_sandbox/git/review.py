@@ -6,21 +6,27 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from oxios_policies.patterns import components, within_any
-from oxios_sandbox.git import config, index, pointers, refs
+from oxios_sandbox.git import config, disk, index, pointers
 from oxios_sandbox.git.disk import MAX_CONTROL_BYTES
 from oxios_sandbox.git.entries import Kind
 from oxios_sandbox.git.settings import is_harmless
 
 _MAX_NEW_KEYS = 2000
 _OBJECT = rb"[0-9a-f]{40}|[0-9a-f]{64}"
-_HEAD = re.compile(rb"(ref: %b|%b)\n?" % (refs.NAME, _OBJECT))
+# A ref's name that stays among the refs.
+_REF = rb"refs/(?:(?!\.\.)[^\x00-\x20\x7f])++"
+_SYMBOLIC_REF = re.compile(rb"ref: (HEAD|%b)\n?" % _REF)
+_MAX_REF_BYTES = 8192
+_HEAD = re.compile(rb"(ref: %b|%b)\n?" % (_REF, _OBJECT))
 _STRATEGY = rb"(ort|recursive|resolve|octopus|ours|subtree)"
 _STEP = (
     rb"\s*(#.*|(p|pick|revert|r|reword|e|edit|s|squash|f|fixup|b|break|d|drop|l|label|t|reset"
-    rb"|m|merge|noop)(\s.*)?|(u|update-ref)\s+%b\s*)?" % refs.NAME
+    rb"|m|merge|noop)(\s.*)?|(u|update-ref)\s+%b\s*)?" % _REF
 )
 _STRATEGY_OPTION = (
     rb"(ours|theirs|patience|histogram|subtree|(no-)?renormalize|no-renames|ignore-[a-z-]+"
@@ -36,8 +42,8 @@ _LINES = {
     % (_STRATEGY, _STRATEGY_OPTION),
     "apply-opt": rb"( '(-[Cp]\d+|--(whitespace=[\w-]+|ignore-[\w-]+|reject"
     rb"|(exclude|include|directory)=[^']*))')*",
-    "head-name": rb"detached HEAD|" + refs.NAME,
-    "update-refs": rb"%b|%b" % (refs.NAME, _OBJECT),
+    "head-name": rb"detached HEAD|" + _REF,
+    "update-refs": rb"%b|%b" % (_REF, _OBJECT),
     "BISECT_START": rb"(?!-)\S+",
 }
 # What `git lfs install` writes. Its message differs between versions.
@@ -85,11 +91,9 @@ class Reviewer:
         elif kind is Kind.HOOK:
             if not (self.hooks_are_free or _LFS_HOOK.fullmatch(new)):
                 raise ValueError("git would run it outside the sandbox")
-        elif kind is Kind.POINTER:
-            if not self._is_worktrees_own(folder, name, new):
+        elif kind in (Kind.POINTER, Kind.CONTROL):
+            if kind is Kind.CONTROL or not self._is_worktrees_own(folder, name, new):
                 raise ValueError("it would send git somewhere else")
-        elif kind is Kind.CONTROL:
-            raise ValueError("it would send git somewhere else")
         elif kind is Kind.UNKNOWN:
             raise ValueError("it is not one of git's own files")
 
@@ -142,6 +146,25 @@ class Reviewer:
         if "modules" not in components(folder)[:-1] or folder.endswith("/.git"):
             return False
         return self.is_working_tree(tree) and pointers.git_folder(f"{tree}/.git") == folder
+
+
+def stray_target(path: str, status: os.stat_result) -> str:
+    """Where the ref at `path` leads, if that is out of the refs. Otherwise nothing.
+
+    Git follows a symbolic ref to any path, and then writes there and to a log of the same name.
+    """
+    with suppress(OSError):
+        return _stray_target(path, disk.version(status))
+    return ""
+
+
+@lru_cache(1 << 14)
+def _stray_target(path: str, _: object) -> str:
+    content = disk.start_of(path, _MAX_REF_BYTES)
+    harmless = len(content) < _MAX_REF_BYTES and _SYMBOLIC_REF.fullmatch(content)
+    if harmless or not content.startswith(b"ref:"):
+        return ""
+    return repr(os.fsdecode(content[4:].strip()[:200]))
 
 
 def _steps(name: str, old: bytes, new: bytes) -> Verdict:

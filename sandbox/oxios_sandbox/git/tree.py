@@ -13,7 +13,7 @@ from itertools import starmap
 from typing import NamedTuple
 
 from oxios_sandbox.aside import unlocked
-from oxios_sandbox.git.disk import is_settled
+from oxios_sandbox.git.disk import signature_at, version
 from oxios_sandbox.git.entries import Kind, is_nested, kind_of
 from oxios_sandbox.git.notifications import Notifications
 from oxios_sandbox.linux import open_exact
@@ -39,8 +39,8 @@ class Found(NamedTuple):
 
 
 class _Folder(NamedTuple):
-    # Inode and time of change. None if it could change again with both left the same.
-    version: tuple[int, int] | None
+    # Equal to the folder's signature for as long as it has not changed.
+    version: object
     # Inodes, by name.
     folders: dict[str, int]
     special: Sequence[str] = ()
@@ -49,6 +49,9 @@ class _Folder(NamedTuple):
     dot_git: Sequence[str] = ()
     # The files that would be refs, if this turns out to be part of a git folder.
     refs: Sequence[str] = ()
+
+
+_UNREAD = _Folder(object(), {})
 
 
 class Tree:
@@ -82,12 +85,12 @@ class Tree:
         if (root := self._folders.get(self._root)) is None:
             return [self._root]
         if not self._notifications:
-            known = self._folders.items()
-            return sorted(p for p, f in known if not f.version or _version(p) != f.version)
+            return sorted(p for p, f in self._folders.items() if signature_at(p) != f.version)
         if (changed := self._notifications.changed()) is None:
             return sorted(self._folders)
         # Nothing is told when a folder above is replaced.
-        return sorted(changed if _version(self._root) == root.version else {*changed, self._root})
+        is_same = signature_at(self._root) == root.version
+        return sorted(changed if is_same else {*changed, self._root})
 
     def _read_all(self, stale: list[str]) -> None:
         pending, later = deque[str](), deque[str]()
@@ -114,7 +117,7 @@ class Tree:
             # Git can enter a folder that cannot be listed.
             with unlocked(path, os.R_OK | os.X_OK):
                 folder = self._listing(path, strict=False)
-        old = self._folders.get(path, _Folder(None, {}))
+        old = self._folders.get(path, _UNREAD)
         self._folders[path] = folder
         if folder[2:] != old[2:]:
             self._notable.add(path)
@@ -132,10 +135,10 @@ class Tree:
         except OSError as error:
             if strict and isinstance(error, PermissionError):
                 raise
-            return _Folder(None, {})
+            return _UNREAD
         try:
             self._watch(path)
-            status = os.fstat(fd)
+            seen = version(os.fstat(fd))
             with os.scandir(fd) as entries:
                 for entry in entries:
                     name = entry.name
@@ -151,12 +154,11 @@ class Tree:
         finally:
             os.close(fd)
         is_git = "head" in names and ("commondir" in names or {"objects", "refs"} <= names)
-        version = (status.st_ino, status.st_ctime_ns) if is_settled(status) else None
         if "/refs/" not in f"{path.casefold()}/":
             is_top = is_git or path.casefold().endswith("/.git")
             # HEAD has a check of its own, and the other refs there all have this in their names.
             files = [name for name in files if "_" in name] if is_top else []
-        return _Folder(version, folders, tuple(special), is_git, tuple(dot_git), tuple(files))
+        return _Folder(seen, folders, tuple(special), is_git, tuple(dot_git), tuple(files))
 
     def _watch(self, path: str) -> None:
         try:
@@ -217,14 +219,6 @@ def _is_written(folder: str, name: str) -> bool:
 def _holds_refs(path: str, folders: set[str]) -> bool:
     names = (name.partition("/")[0].casefold() for _, name in _places(path, folders))
     return path in folders or "refs" in names
-
-
-def _version(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_ctime_ns
 
 
 def nearest(path: str, folders: set[str] | frozenset[str]) -> str:
