@@ -11,7 +11,7 @@ from mocks import mcp_stdio
 from mocks.web import WebMock
 from oxios._shared.structs import from_struct
 from oxios._toolbox import Toolbox
-from oxios_server.domains.mcp.gateway import MAX_PER_TREE
+from oxios_server.domains.mcp.mcp_handlers import MAX_PER_TREE
 
 
 def say(handle, tool, **arguments):

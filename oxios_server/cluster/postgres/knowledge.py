@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from oxios_server.cluster.postgres.connections import Server
 from oxios_server.cluster.postgres.schema import KNOWLEDGE_LOCK
 from oxios_server.core.store.connection import Connection
-from oxios_server.domains.memory.store.sql import SqlDatabase
+from oxios_server.domains.memory.store import SqlDatabase
 
 # An index entry has room for some 2,700 bytes.
 _LONGEST_WORD = 200

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -20,8 +20,11 @@ from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains import checks
 from oxios_server.domains.mcp import config
-from oxios_server.domains.programs.programs import ProgramServer
+from oxios_server.domains.programs.library import Library
+from oxios_server.domains.programs.manifest import McpServer
+from oxios_server.domains.programs.program import Program
 from oxios_server.runtime.command import command_for
+from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.metered import Extras
 from oxios_server.runtime.run import Ended, Run
 from oxios_server.runtime.runner import NO_EXTRAS, Runner
@@ -48,13 +51,17 @@ class Configured:
 
 @dataclass(frozen=True)
 class Packaged:
-    server: ProgramServer
+    """A program's `[[mcp]]` server."""
+
+    program: Program
+    server: McpServer
     settings: config.Server = field(default_factory=config.Server)
 
     def start(self, runner: Runner) -> Run:
-        server = self.server
-        runner = replace(runner, grant=_narrowed(runner.grant, server.link))
-        return _start(runner, server.argv, server.env, server.extras)
+        program, folder = self.program, self.program.seen_by(runner)
+        argv, env = self.server.words(folder), self.server.variables(folder)
+        runner = replace(runner, grant=_narrowed(runner.grant, program.manifest.link))
+        return _start(runner, argv, env, program.extras)
 
 
 @dataclass(frozen=True)
@@ -101,14 +108,18 @@ def _start(runner: Runner, argv: Sequence[str], env: Mapping[str, str], extras: 
 class Servers:
     """A configured server comes first, so that installing a program cannot take over its name."""
 
-    def __init__(self, home: Home, of_programs: Callable[[], list[ProgramServer]]) -> None:
+    def __init__(self, home: Home, library: Library, helpers: Helpers) -> None:
         self._home = home
         self._entries = config.Configuration(home).serving()
-        self._of_programs = of_programs
+        self._library = library
+        self._helpers = helpers
 
     @cached_property
-    def _packaged(self) -> dict[str, ProgramServer]:
-        return {server.name: server for server in self._of_programs()}
+    def _packaged(self) -> dict[str, Packaged]:
+        """Of all enabled programs: a token's `mcp` grant decides which it may use."""
+        enabled = [record for record in self._library.records().values() if record.enabled]
+        programs = self._library.usable(enabled, self._helpers)
+        return {s.name: Packaged(program, s) for program in programs for s in program.manifest.mcp}
 
     def names(self) -> list[str]:
         return sorted({*self._entries, *self._packaged})
@@ -116,7 +127,7 @@ class Servers:
     def get(self, name: str) -> Definition | None:
         """Raises InvalidRequest if its entry is not sound."""
         if name not in self._entries:
-            return Packaged(self._packaged[name]) if name in self._packaged else None
+            return self._packaged.get(name)
         server = config.parse(name, self._entries[name])
         if isinstance(server, config.Remote):
             names = config.SECRET.findall(" ".join(server.headers.values()))

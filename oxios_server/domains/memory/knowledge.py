@@ -8,19 +8,18 @@ from typing import Self
 
 from oxios_server.core.context import Core
 from oxios_server.domains.memory.meaning import Meaning
-from oxios_server.domains.memory.store import MemoryStore, PersonaStore, SpaceStore
+from oxios_server.domains.memory.store import SqlDatabase
 from oxios_server.domains.memory.store.database import Database
 from oxios_server.domains.memory.store.memories import SqlMemories
 from oxios_server.domains.memory.store.personas import SqlPersonas
 from oxios_server.domains.memory.store.spaces import SqlSpaces
-from oxios_server.domains.memory.store.sql import SqlDatabase
 
 
 @dataclass(frozen=True)
 class Knowledge:
-    spaces: SpaceStore
-    memories: MemoryStore
-    personas: PersonaStore
+    spaces: SqlSpaces
+    memories: SqlMemories
+    personas: SqlPersonas
     meaning: Meaning
 
     @classmethod

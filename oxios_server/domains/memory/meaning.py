@@ -10,7 +10,7 @@ import threading
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from oxios_server.domains.memory.store import MemoryStore
+from oxios_server.domains.memory.store.memories import SqlMemories
 
 if TYPE_CHECKING:
     from oxios.agent.retrieval import Embedder
@@ -52,7 +52,7 @@ class _Vectors:
 
 
 class Meaning:
-    def __init__(self, store: MemoryStore) -> None:
+    def __init__(self, store: SqlMemories) -> None:
         self._store = store
         self._lock = threading.Lock()
         # The least recently used first.

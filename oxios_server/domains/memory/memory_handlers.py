@@ -9,7 +9,7 @@ from oxios_server.domains.memory.store import Memory
 
 def write(call: Call, request: pb.WriteMemoryRequest) -> pb.WriteMemoryResponse:
     importance = request.importance if request.HasField("importance") else 0.5
-    kind = call.get(Memories).labels(request.type, request.tags)
+    kind = Memories.labels(request.type, request.tags)
     memory = call.get(Memories).write(request.space, request.text, kind, importance)
     return pb.WriteMemoryResponse(id=memory.id, space=memory.space)
 
@@ -19,7 +19,7 @@ def read(call: Call, request: pb.ReadMemoryRequest) -> pb.ReadMemoryResponse:
 
 
 def list_(call: Call, request: pb.ListMemoriesRequest) -> pb.ListMemoriesResponse:
-    only = call.get(Memories).labels(request.type, request.tags)
+    only = Memories.labels(request.type, request.tags)
     before = pages.number(request.page_token)
     memories, token = pages.page(
         lambda limit: call.get(Memories).latest(request.space, only, before, limit),
@@ -30,10 +30,7 @@ def list_(call: Call, request: pb.ListMemoriesRequest) -> pb.ListMemoriesRespons
 
 
 def search(call: Call, request: pb.SearchMemoriesRequest) -> pb.SearchMemoriesResponse:
-    only, limit = (
-        call.get(Memories).labels(request.type, request.tags),
-        pages.size(request.limit, 10),
-    )
+    only, limit = Memories.labels(request.type, request.tags), pages.size(request.limit, 10)
     found = call.get(Memories).search(request.space, request.query, only, limit)
     return pb.SearchMemoriesResponse(memories=map(_shown, found))
 

@@ -20,7 +20,8 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.domains import checks
 from oxios_server.domains.memory.knowledge import Knowledge
-from oxios_server.domains.memory.store import Persona, PersonaStore
+from oxios_server.domains.memory.store import Persona
+from oxios_server.domains.memory.store.personas import SqlPersonas
 from oxios_server.domains.memory.text import LONG, SHORT, storable
 
 _SHARED = ""
@@ -28,7 +29,7 @@ _SHARED = ""
 
 @dataclass(frozen=True)
 class Personas:
-    _store: PersonaStore
+    _store: SqlPersonas
     _caller: Caller
 
     @classmethod

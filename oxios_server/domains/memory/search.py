@@ -13,7 +13,8 @@ from dataclasses import replace
 
 from oxios.agent.retrieval import Embedder
 from oxios_server.domains.memory.knowledge import Knowledge
-from oxios_server.domains.memory.store import Filter, Frequencies, Memory, MemoryStore
+from oxios_server.domains.memory.store import Filter, Frequencies, Memory
+from oxios_server.domains.memory.store.memories import SqlMemories
 from oxios_server.domains.memory.text import terms_of
 
 _ASKED_TERMS, _USED_TERMS = 256, 32
@@ -62,7 +63,7 @@ def _rarity(counts: Frequencies, term: str) -> float:
 
 
 def _shortlist(
-    store: MemoryStore, space: str, weights: Mapping[str, float], counts: Frequencies, only: Filter
+    store: SqlMemories, space: str, weights: Mapping[str, float], counts: Frequencies, only: Filter
 ) -> set[int]:
     """`weights` has the rarest term first."""
     sums: dict[int, float] = {}

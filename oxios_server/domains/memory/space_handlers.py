@@ -4,12 +4,10 @@ from oxios.v1 import space_pb2 as pb
 from oxios_server.core import pages
 from oxios_server.core.call import Call
 from oxios_server.domains.memory.spaces import Spaces
-from oxios_server.domains.memory.store import Space
 
 
 def create(call: Call, request: pb.CreateSpaceRequest) -> pb.CreateSpaceResponse:
-    space = call.get(Spaces).create(request.name, request.description)
-    return pb.CreateSpaceResponse(space=_shown(space))
+    return pb.CreateSpaceResponse(space=call.get(Spaces).create(request.name, request.description))
 
 
 def list_(call: Call, request: pb.ListSpacesRequest) -> pb.ListSpacesResponse:
@@ -18,11 +16,11 @@ def list_(call: Call, request: pb.ListSpacesRequest) -> pb.ListSpacesResponse:
         pages.size(request.page_size, 100),
         lambda space: space.name,
     )
-    return pb.ListSpacesResponse(spaces=map(_shown, spaces), next_page_token=token)
+    return pb.ListSpacesResponse(spaces=spaces, next_page_token=token)
 
 
 def get(call: Call, request: pb.GetSpaceRequest) -> pb.GetSpaceResponse:
-    return pb.GetSpaceResponse(space=_shown(call.get(Spaces).get(request.name)))
+    return pb.GetSpaceResponse(space=call.get(Spaces).get(request.name))
 
 
 def archive(call: Call, request: pb.ArchiveSpaceRequest) -> pb.ArchiveSpaceResponse:
@@ -37,15 +35,3 @@ def restore(call: Call, request: pb.RestoreSpaceRequest) -> pb.RestoreSpaceRespo
 
 def merge(call: Call, request: pb.MergeSpacesRequest) -> pb.MergeSpacesResponse:
     return pb.MergeSpacesResponse(moved=call.get(Spaces).merge(request.source, request.target))
-
-
-def _shown(space: Space) -> pb.Space:
-    shown = pb.Space(
-        name=space.name,
-        description=space.description,
-        archived=space.archived,
-        memories=space.memories,
-    )
-    if space.created:
-        shown.created.FromSeconds(int(space.created))
-    return shown

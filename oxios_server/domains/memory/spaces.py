@@ -12,6 +12,7 @@ from typing import Self
 
 from oxios._shared.scopes import DEFAULT_SPACE, meet_spaces, normal_space
 from oxios.errors import InvalidRequest, NotFound, PermissionDenied
+from oxios.v1.space_pb2 import Space
 from oxios_policies import decide
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
@@ -20,7 +21,6 @@ from oxios_server.core.gate.refusals import denied
 from oxios_server.core.work import Work
 from oxios_server.domains import checks
 from oxios_server.domains.memory.knowledge import Knowledge
-from oxios_server.domains.memory.store import Space
 from oxios_server.domains.memory.text import SHORT, storable
 
 _BATCH, _PAUSE_SECONDS = 250, 0.005
@@ -48,7 +48,7 @@ class Spaces:
         """With no name, the caller's own."""
         name = self._held(name or self._only())
         space = self._knowledge.spaces.get(name)
-        if not space.created and name not in self.own:
+        if not space.HasField("created") and name not in self.own:
             raise NotFound(f"there is no space {name}", remedy="make it with space.create")
         return space
 

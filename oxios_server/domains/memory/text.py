@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from oxios._shared.token import redact
+from oxios.agent.retrieval._words import terms
 from oxios.errors import InvalidRequest
 
 LONG, SHORT = 16 << 10, 1 << 10
@@ -17,6 +18,5 @@ def storable(text: str, what: str, most: int) -> str:
 
 def terms_of(text: str) -> list[str]:
     """Memories are stored with their terms, so changing these needs a migration."""
-    from oxios.agent.retrieval._words import terms
 
     return list(terms(text))

@@ -1,15 +1,103 @@
+"""The models that a token names. For each reply: reserve its tokens, stream it, and settle.
+
+The reservation is for the worst case. Part of it comes back only when the provider has finished
+and reported its usage, or has plainly done no work.
+"""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Self
 
+from oxios.errors import BudgetExceeded, Unavailable
 from oxios.v1 import model_pb2 as pb
+from oxios_server.core.account import Account, Lease
 from oxios_server.core.call import Call
-from oxios_server.domains.models.handle import Models
+from oxios_server.core.context import Core
+from oxios_server.domains.models import config, history, inline
+from oxios_server.domains.models.provider import Draft, Overrun
+from oxios_server.domains.models.routes import Drivers, find
+from oxios_server.runtime.helpers import Helpers
+
+_KIND = "model_tokens"
+# Under a budget a reply needs a limit, even if nobody asked for one.
+_OUTPUT_TOKENS = 8192
+# What a provider's chat template adds to a prompt, and to each part of it.
+_FRAME_TOKENS, _PART_TOKENS = 512, 8
+# Usual text has about four, and no token has less than one.
+_BYTES_PER_TOKEN = 3
 
 
-def generate(call: Call, request: pb.GenerateRequest) -> Iterator[pb.GenerateResponse]:
-    yield from call.get(Models).generate(request)
+@dataclass(frozen=True)
+class Handlers:
+    _drivers: Drivers
+    _account: Account
+    _helpers: Helpers
+
+    @classmethod
+    def of(cls, core: Core, call: Call) -> Self:
+        return cls(core.part(Drivers), call.account, call.get(Helpers))
+
+    def serve(self, requests: Iterator[pb.ServeModelRequest]) -> Iterator[pb.ServeModelResponse]:
+        return inline.serve(self._drivers.served, self._helpers.work, requests)
+
+    def generate(self, asked: pb.GenerateRequest) -> Iterator[pb.GenerateResponse]:
+        account, helpers = self._account, self._helpers
+        route = find(self._drivers, account.caller, asked.model)
+        request = history.for_driver(asked, route.driver)
+        limits = filter(None, (request.max_output_tokens, route.max_output_tokens))
+        request.max_output_tokens = min(limits, default=0)
+        lease = _reserve(account, request)
+        draft, usage, work = Draft(request.max_output_tokens), None, helpers.work
+        try:
+            try:
+                with closing(route.provider(request, draft, helpers)) as texts:
+                    for text in texts:
+                        yield pb.GenerateResponse(text=text)
+            except Overrun:
+                draft.cut()
+            work.check()
+            if not draft.end:
+                raise Unavailable(f"the reply from {route.driver} broke off before its end")
+            usage = draft.usage
+        finally:
+            if usage:
+                used = usage.input_tokens + usage.output_tokens
+                # A client's own figure must not spend its ancestors' budgets beyond its own.
+                own = route.driver.startswith(f"{config.INLINE}/")
+                lease.settle(min(used, lease.reserved) if own else used)
+            elif not (draft.billable or work.stopped):
+                lease.settle(0)
+            account.record(
+                "inference",
+                driver=route.driver,
+                input_tokens=usage and usage.input_tokens,
+                output_tokens=usage and usage.output_tokens,
+                charged=int(lease.reserved),
+            )
+        reply = draft.reply(route.driver)
+        reply.context_tokens = route.context_tokens
+        yield pb.GenerateResponse(reply=reply)
 
 
-def serve(call: Call, requests: Iterator[pb.ServeModelRequest]) -> Iterator[pb.ServeModelResponse]:
-    yield from call.get(Models).serve(requests)
+def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:
+    """Lowers the request's limit to what was reserved.
+
+    A call that cannot have its worst case takes all that is left, which keeps others out. Only
+    such a call can overspend, and only by as much as its prompt is denser than usual.
+    """
+    size, wanted = request.ByteSize(), request.max_output_tokens or _OUTPUT_TOKENS
+    frame = _FRAME_TOKENS + _PART_TOKENS * (len(request.messages) + len(request.tools))
+    lease = account.lease(_KIND, size + frame + wanted)
+    if lease.limited:
+        left, prompt = int(lease.reserved), size // _BYTES_PER_TOKEN
+        if left <= prompt:
+            lease.settle(0)
+            raise BudgetExceeded(
+                f"the budget has {left} model tokens left, and the prompt needs about {prompt}",
+                missing=_KIND,
+            )
+        request.max_output_tokens = min(wanted, left - prompt)
+    return lease

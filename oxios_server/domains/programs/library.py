@@ -1,4 +1,4 @@
-"""Every program of a home, installed or bundled. It knows nothing of callers."""
+"""Every program of a home, installed or bundled."""
 
 from __future__ import annotations
 
@@ -7,19 +7,23 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from oxios.errors import Conflict, InvalidRequest
+from oxios._shared.scopes import one_of
+from oxios.errors import Conflict, InvalidRequest, NotFound
+from oxios_policies import decide
+from oxios_policies.grant import Grant
 from oxios_server.core.context import Core
+from oxios_server.core.gate.refusals import denied
 from oxios_server.domains.programs import reading
 from oxios_server.domains.programs.bundled import cpython
 from oxios_server.domains.programs.digest import digest_of, fingerprint
 from oxios_server.domains.programs.manifest import Manifest
 from oxios_server.domains.programs.program import Program
-from oxios_server.domains.programs.store import FolderPrograms, Installed, ProgramStore
+from oxios_server.domains.programs.store import FolderPrograms, Installed
 from oxios_server.runtime.helpers import Helpers
 
 
 class Library:
-    def __init__(self, store: ProgramStore, bundled: Mapping[str, Program]) -> None:
+    def __init__(self, store: FolderPrograms, bundled: Mapping[str, Program]) -> None:
         self.store = store
         self.bundled = bundled
         # By name. A digest fixes a manifest, so each is parsed once.
@@ -34,6 +38,17 @@ class Library:
     def records(self) -> dict[str, Installed]:
         found = {name: Installed(name) for name in self.bundled} | self.store.records()
         return {n: found[n] for n in sorted(found) if found[n].digest or n in self.bundled}
+
+    def held(self, grant: Grant) -> dict[str, Installed]:
+        return {n: r for n, r in self.records().items() if not decide.named(grant, "programs", n)}
+
+    def record(self, grant: Grant, name: str) -> Installed:
+        check_holds(grant, name)
+        records = self.held(grant)
+        try:
+            return records[one_of(name, records, "program")]
+        except ValueError as error:
+            raise NotFound(str(error)) from None
 
     def load(self, record: Installed, helpers: Helpers) -> Program:
         """Raises Conflict if its files are not those that were installed."""
@@ -98,6 +113,11 @@ class Library:
                 except FileNotFoundError:
                     raise _damaged(record, "its files are gone") from None
             yield self.load(record, helpers)
+
+
+def check_holds(grant: Grant, name: str) -> None:
+    if refusal := decide.named(grant, "programs", name):
+        raise denied(refusal)
 
 
 def _unreadable(record: Installed, error: OSError | InvalidRequest) -> Conflict:

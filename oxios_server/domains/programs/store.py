@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Protocol
 
 from oxios.errors import Unavailable
 from oxios_server.core.home import Home, write_private
@@ -28,24 +27,6 @@ class Installed:
     location: str = ""
     ref: str = ""
     subfolder: str = ""
-
-
-class ProgramStore(Protocol):
-    def records(self) -> dict[str, Installed]: ...
-
-    def changing(self) -> AbstractContextManager[dict[str, Installed]]:
-        """The records, to be changed in place. They are saved together, or not at all."""
-
-    def staging(self) -> AbstractContextManager[Path]:
-        """An empty private folder, which is removed afterwards."""
-
-    def keep(self, folder: Path, digest: str) -> None:
-        """Takes over files from `staging`. Call it while `changing`."""
-
-    def folder(self, digest: str) -> Path: ...
-
-    def holding(self, digest: str) -> AbstractContextManager[None]:
-        """Keeps files in place for a run, even if their program is replaced or removed."""
 
 
 class FolderPrograms:
@@ -71,6 +52,7 @@ class FolderPrograms:
 
     @contextmanager
     def changing(self) -> Iterator[dict[str, Installed]]:
+        """The records, to be changed in place. They are saved together, or not at all."""
         with _locked(self._home.folder("programs"), fcntl.LOCK_EX):
             records = self.records()
             yield records
@@ -81,6 +63,7 @@ class FolderPrograms:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
+        """An empty private folder, which is removed afterwards."""
         with ExitStack() as stack:
             with _locked(self._home.folder("programs"), fcntl.LOCK_EX):
                 path = Path(tempfile.mkdtemp(dir=self._root, prefix="new-"))
@@ -89,6 +72,7 @@ class FolderPrograms:
             yield path
 
     def keep(self, folder: Path, digest: str) -> None:
+        """Takes over files from `staging`. Call it while `changing`."""
         target = self.folder(digest)
         if target.exists():
             target.rename(tempfile.mkdtemp(dir=self._root, prefix="old-"))
@@ -98,6 +82,7 @@ class FolderPrograms:
         return self._root / digest
 
     def holding(self, digest: str) -> AbstractContextManager[None]:
+        """Keeps files in place for a run, even if their program is replaced or removed."""
         return _locked(self.folder(digest), fcntl.LOCK_SH)
 
     def _sweep(self, wanted: set[str]) -> None:

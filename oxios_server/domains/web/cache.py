@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Self
 
 from oxios_server.core.caller import Caller
@@ -14,12 +13,6 @@ from oxios_server.core.context import Core
 SECONDS = 900
 # What an entry costs beyond its data, so that empty ones are bounded too.
 _OVERHEAD_BYTES = 16 << 10
-
-
-@dataclass(frozen=True)
-class _Entry:
-    data: bytes
-    expires: float
 
 
 class Cache:
@@ -35,29 +28,29 @@ class Cache:
         self._in_all = in_all
         self._clock = clock
         self._lock = threading.Lock()
-        # Oldest first.
-        self._entries: dict[tuple[tuple[str, ...], Hashable], _Entry] = {}
+        # Oldest first, each with when it expires.
+        self._entries: dict[tuple[tuple[str, ...], Hashable], tuple[bytes, float]] = {}
 
     @classmethod
     def open(cls, core: Core) -> Self:
         return cls()
 
     def get(self, caller: Caller, key: Hashable) -> bytes | None:
-        entry = self._entries.get((caller.ids, key))
-        return entry.data if entry and entry.expires > self._clock() else None
+        data, expires = self._entries.get((caller.ids, key), (None, 0))
+        return data if expires > self._clock() else None
 
     def put(self, caller: Caller, key: Hashable, data: bytes) -> None:
         now = self._clock()
         with self._lock:
             self._entries.pop((caller.ids, key), None)
-            self._entries[caller.ids, key] = _Entry(data, now + SECONDS)
+            self._entries[caller.ids, key] = data, now + SECONDS
             tree = total = 0
-            for (ids, name), entry in reversed(list(self._entries.items())):
-                size = len(entry.data) + _OVERHEAD_BYTES
+            for (ids, name), (kept, expires) in reversed(list(self._entries.items())):
+                size = len(kept) + _OVERHEAD_BYTES
                 kin = ids[0] == caller.ids[0]
                 tree += size if kin else 0
                 full = total + size > self._in_all or (kin and tree > self._per_tree)
-                if full or entry.expires <= now:
+                if full or expires <= now:
                     del self._entries[ids, name]
                 else:
                     total += size

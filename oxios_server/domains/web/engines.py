@@ -17,17 +17,11 @@ Found = tuple[object, object, object, object]
 
 
 @dataclass(frozen=True)
-class Query:
-    text: str
-    # One of PERIODS, or empty.
-    within: str
-
-
-@dataclass(frozen=True)
 class Engine:
     default_url: str
     path: str
-    parameters: Callable[[Query], dict[str, str]]
+    # Takes the text, and one of PERIODS or nothing.
+    parameters: Callable[[str, str], dict[str, str]]
     # Takes the key.
     credentials: Callable[[str], dict[str, str]]
     # Takes the parsed JSON. Raises Failed, or any error of a look-up if its shape is wrong.
@@ -48,9 +42,9 @@ def is_address(url: object) -> bool:
     )
 
 
-def _searxng_parameters(query: Query) -> dict[str, str]:
-    period = {"time_range": query.within} if query.within else {}
-    return {"q": query.text, "format": "json", **period}
+def _searxng_parameters(text: str, within: str) -> dict[str, str]:
+    period = {"time_range": within} if within else {}
+    return {"q": text, "format": "json", **period}
 
 
 def _searxng_results(answer: Any) -> Iterator[Found]:
@@ -61,9 +55,9 @@ def _searxng_results(answer: Any) -> Iterator[Found]:
         yield item.get("title"), item.get("url"), item.get("content"), item.get("publishedDate")
 
 
-def _brave_parameters(query: Query) -> dict[str, str]:
-    period = {"freshness": f"p{query.within[0]}"} if query.within else {}
-    return {"q": query.text, "count": "20", "text_decorations": "false", **period}
+def _brave_parameters(text: str, within: str) -> dict[str, str]:
+    period = {"freshness": f"p{within[0]}"} if within else {}
+    return {"q": text, "count": "20", "text_decorations": "false", **period}
 
 
 def _brave_results(answer: Any) -> Iterator[Found]:

@@ -1,4 +1,4 @@
-"""What runs in the search engine's helper, and never in the kernel. search.py is the other end."""
+"""What runs in the search engine's helper, and never in the kernel."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from oxios_server.domains.web.engines import (
     MAX_RESULTS,
     Failed,
     Found,
-    Query,
     is_address,
 )
 
@@ -65,7 +64,7 @@ def _line(text: object, most: int, scrubber: Scrubber) -> str:
 async def _download(name: str, asked: Message) -> bytes:
     engine, key = ENGINES[asked["engine"]], asked["key"]
     url = (asked["url"] or engine.default_url).rstrip("/") + engine.path
-    parameters = engine.parameters(Query(**asked["query"]))
+    parameters = engine.parameters(asked["query"]["text"], asked["query"]["within"])
     # What is compressed cannot be bounded by counting it as it arrives.
     headers = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "oxios"}
     headers |= engine.credentials(key) if key else {}

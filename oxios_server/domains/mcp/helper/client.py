@@ -24,7 +24,6 @@ from oxios_server.domains import http
 from oxios_server.domains.mcp.helper import messages
 from oxios_server.domains.mcp.helper.lines import Lines
 from oxios_server.domains.mcp.helper.remote import Http
-from oxios_server.domains.mcp.helper.transport import Transport
 
 _MAX_PAGES = 100
 _ABOUT = Implementation(name="oxios", version=version("oxios"))
@@ -43,7 +42,7 @@ class _Client:
         self._name = request["name"]
         self._caller = caller
         self._under_way: dict[int, anyio.CancelScope] = {}
-        self._link: Transport = (
+        self._link = (
             Http(request["remote"], request["max_bytes"], self._fail)
             if request["remote"]
             else Lines(caller.fds[0], request["max_bytes"], self._fail)
@@ -105,6 +104,7 @@ class _Client:
         return {"answer": base64.b64encode(data).decode()}
 
     def _fail(self, how: str) -> None:
+        """Ends the connection. `how` follows the server's name, such as "does not speak MCP"."""
         self._caller.send({"failed": self._clean(how)})
 
     def _broke(self, error: BaseException) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import json
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
 
@@ -14,20 +14,19 @@ import anyio
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from oxios_server.domains.mcp.helper.transport import Fail
-
 # For an answer that was the server's last word to be sent on before its end is.
 _LAST_WORD_SECONDS = 0.05
 
 
 class Lines:
-    def __init__(self, fd: int, max_bytes: int, fail: Fail) -> None:
+    def __init__(self, fd: int, max_bytes: int, fail: Callable[[str], None]) -> None:
         self._fd = fd
         self._max_bytes = max_bytes
         self._fail = fail
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
+        """The SDK's transport."""
         reader, writer = await asyncio.open_unix_connection(
             sock=socket.socket(fileno=os.dup(self._fd)), limit=self._max_bytes
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -12,11 +12,10 @@ from mcp.client.streamable_http import streamable_http_client
 from oxios_sandbox.egress.scrub import Scrubber
 from oxios_sandbox.wire import Message
 from oxios_server.domains import http
-from oxios_server.domains.mcp.helper.transport import Fail
 
 
 class Http:
-    def __init__(self, server: Message, max_bytes: int, fail: Fail) -> None:
+    def __init__(self, server: Message, max_bytes: int, fail: Callable[[str], None]) -> None:
         self._server = server
         self._scrubber = Scrubber.blanking(server["secrets"])
         self._max_bytes = max_bytes
@@ -25,6 +24,7 @@ class Http:
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
+        """The SDK's transport."""
         client = http.client(
             self._server["url"],
             # What is compressed cannot be bounded by counting it as it arrives.
@@ -59,9 +59,11 @@ class Http:
         raise httpx2.ReadError(why)
 
     def expect(self) -> None:
+        """A request is about to go out, so the server may say more."""
         self._bytes = 0
 
     def scrub(self, data: bytes) -> bytes:
+        """Takes out the credentials that the server was sent."""
         return self._scrubber.whole(data)
 
 

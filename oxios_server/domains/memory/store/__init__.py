@@ -1,15 +1,19 @@
-"""The vtables for spaces, memories and personas.
+"""Spaces, memories and personas in SQL: their rows, and what they need of a database.
 
-Every method is one transaction. The store decides nothing about authority, but it does keep what
-must hold inside a transaction: a write to an archived space, or a name that is taken, raises
-Conflict, and a passed quota raises BudgetExceeded.
+Every method of a store is one transaction. It decides nothing about authority, but it does keep
+what must hold inside a transaction: a write to an archived space, or a name that is taken, raises
+Conflict, and a passed quota raises BudgetExceeded. `payer` is the first link of the caller's token.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+
+from oxios.errors import BudgetExceeded
+from oxios_server.core.store.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -22,17 +26,6 @@ class Capacity:
     personas: int = 256
     # Whoever wrote them.
     memories_in_a_space: int = 200_000
-
-
-@dataclass(frozen=True)
-class Space:
-    name: str
-    description: str = ""
-    # It or a space above it.
-    archived: bool = False
-    memories: int = 0
-    # 0 if it has not been stored.
-    created: float = 0
 
 
 @dataclass(frozen=True)
@@ -80,61 +73,42 @@ class Persona:
     description: str = ""
 
 
-class SpaceStore(Protocol):
-    """`payer` is the first link of the caller's token."""
+class SqlDatabase(ABC):
+    """Transactions, and an index from words to the places of memories."""
 
-    def create(self, name: str, description: str, payer: str) -> None: ...
+    capacity = Capacity()
 
-    def get(self, name: str) -> Space: ...
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Connection]: ...
 
-    def names(self, within: Sequence[str], after: str, limit: int) -> list[str]:
-        """The stored spaces at or beneath these, in order. `*` is above all."""
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Connection]:
+        """One at a time."""
 
-    def set_archived(self, name: str, archived: bool) -> None: ...
+    @abstractmethod
+    def index(self, db: Connection, place: int, words: Sequence[str]) -> None: ...
 
+    @abstractmethod
+    def unindex(self, db: Connection, place: int, words: Sequence[str]) -> None: ...
 
-class MemoryStore(Protocol):
-    def add(self, memories: Sequence[Memory], payer: str) -> None:
-        """Stores their space too, if it is new."""
+    @abstractmethod
+    def matching(self, db: Connection, words: Sequence[str], before: int, limit: int) -> list[int]:
+        """The highest places that have all the words. It is quickest with the rarest first."""
 
-    def get(self, id: str) -> Memory | None: ...
+    @abstractmethod
+    def counts(self, db: Connection, words: Sequence[str]) -> list[int]:
+        """How many places have each word."""
 
-    def remove(self, id: str, space: str) -> bool:
-        """False if it is not in that space."""
-
-    def move(self, source: str, target: str, payer: str, limit: int) -> int:
-        """Moves the oldest, if the target has room for all. Moving fewer archives the source."""
-
-    def latest(self, space: str, only: Filter, before: int | None, limit: int) -> list[Memory]: ...
-
-    def numbered(self, space: str, numbers: Collection[int]) -> list[Memory]: ...
-
-    def frequencies(self, space: str, terms: Collection[str]) -> Frequencies: ...
-
-    def having(self, space: str, terms: Collection[str], only: Filter, limit: int) -> list[int]:
-        """The numbers of the latest memories that have all the terms and pass the filter."""
-
-    def unembedded(self, space: str, embedder: str, limit: int) -> list[Memory]:
-        """The memories after the last one that has a vector, in order."""
-
-    def add_vectors(self, space: str, embedder: str, vectors: Mapping[int, bytes]) -> None: ...
-
-    def vectors(self, space: str, embedder: str, after: int, limit: int) -> dict[int, bytes]:
-        """By number, in order."""
-
-
-class PersonaStore(Protocol):
-    def create(self, persona: Persona, payer: str) -> None: ...
-
-    def update(self, owner: str, name: str, changes: Mapping[str, str]) -> bool: ...
-
-    def delete(self, owner: str, name: str) -> bool: ...
-
-    def get(self, owners: Sequence[str], name: str) -> Persona | None:
-        """That of the first of these owners who has one of this name."""
-
-    def names(self, owners: Sequence[str], after: str, limit: int) -> list[str]: ...
-
-    def active(self, link: str) -> Persona | None: ...
-
-    def set_active(self, link: str, persona: Persona | None) -> None: ...
+    def charge(self, db: Connection, payer: str, **amounts: int) -> None:
+        """By the field names of Capacity. A negative amount gives room back."""
+        for kind, amount in amounts.items():
+            [(total,)] = db.execute(
+                """INSERT INTO stored VALUES (?, ?, ?) ON CONFLICT (payer, kind)
+                DO UPDATE SET amount = stored.amount + excluded.amount RETURNING amount""",
+                (payer, kind, amount),
+            )
+            if amount > 0 and total > (most := getattr(self.capacity, kind)):
+                raise BudgetExceeded(
+                    f"a minted token and those derived from it can store at most {most} {kind}",
+                    missing=kind,
+                )

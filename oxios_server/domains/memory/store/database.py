@@ -20,8 +20,7 @@ from oxios_server.core.home import Home
 from oxios_server.core.store.connection import Connection
 from oxios_server.core.store.migrations import migrate
 from oxios_server.core.store.sqlite import is_damage, unusable
-from oxios_server.domains.memory.store import Capacity
-from oxios_server.domains.memory.store.sql import SqlDatabase
+from oxios_server.domains.memory.store import Capacity, SqlDatabase
 
 NAME = "knowledge.db"
 

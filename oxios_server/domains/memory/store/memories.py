@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 
 from oxios.errors import BudgetExceeded
 from oxios_server.core.store.connection import Connection
-from oxios_server.domains.memory.store import Filter, Frequencies, Memory
+from oxios_server.domains.memory.store import Filter, Frequencies, Memory, SqlDatabase
 from oxios_server.domains.memory.store.spaces import check_writable, key_of, writable_key
-from oxios_server.domains.memory.store.sql import SqlDatabase
 
 _SPAN = 1 << 36
 _SELECT = f"""SELECT id, name, text, type, tags, importance, memories.created, author, terms,
@@ -63,6 +62,7 @@ class SqlMemories:
     _database: SqlDatabase
 
     def add(self, memories: Sequence[Memory], payer: str) -> None:
+        """Stores their space too, if it is new."""
         with self._database.writing() as db:
             keys = {
                 space: writable_key(self._database, db, space, payer)
@@ -78,6 +78,7 @@ class SqlMemories:
             return next(iter(_select(db, "id = ?", id)), None)
 
     def remove(self, id: str, space: str) -> bool:
+        """False if it is not in that space."""
         with self._database.writing() as db:
             for memory in _select(db, "id = ? AND name = ?", id, space):
                 check_writable(db, space)
@@ -87,6 +88,7 @@ class SqlMemories:
         return False
 
     def move(self, source: str, target: str, payer: str, limit: int) -> int:
+        """Moves the oldest, if the target has room for all. Moving fewer archives the source."""
         with self._database.writing() as db:
             check_writable(db, source)
             old, new = key_of(db, source), writable_key(self._database, db, target, payer)
@@ -124,11 +126,13 @@ class SqlMemories:
         return Frequencies(memories, length / (memories or 1), having)
 
     def having(self, space: str, terms: Collection[str], only: Filter, limit: int) -> list[int]:
+        """The numbers of the latest memories that have all the terms and pass the filter."""
         with self._database.reading() as db:
             key = key_of(db, space)
             return self._matching(db, key, _words(key, terms, only), _SPAN, limit)
 
     def unembedded(self, space: str, embedder: str, limit: int) -> list[Memory]:
+        """The memories after the last one that has a vector, in order."""
         with self._database.reading() as db:
             start = key_of(db, space) * _SPAN
             (last,) = db.execute(
@@ -149,6 +153,7 @@ class SqlMemories:
             )
 
     def vectors(self, space: str, embedder: str, after: int, limit: int) -> dict[int, bytes]:
+        """By number, in order."""
         query = f"""SELECT place % {_SPAN}, vector FROM vectors
             WHERE place > ? AND place < ? AND embedder = ? ORDER BY place LIMIT ?"""
         with self._database.reading() as db:

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 from oxios.errors import Conflict
-from oxios_server.domains.memory.store import Persona
-from oxios_server.domains.memory.store.sql import SqlDatabase
+from oxios_server.domains.memory.store import Persona, SqlDatabase
 
 _SELECT = "SELECT owner, name, prompt, role, description FROM"
 
@@ -40,6 +39,7 @@ class SqlPersonas:
         return bool(deleted)
 
     def get(self, owners: Sequence[str], name: str) -> Persona | None:
+        """That of the first of these owners who has one of this name."""
         return self._one(
             "json_each(?) CROSS JOIN personas WHERE owner = value AND name = ?"
             " ORDER BY key LIMIT 1",

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oxios.errors import Conflict
+from oxios.v1.space_pb2 import Space
 from oxios_server.core.store.connection import Connection
-from oxios_server.domains.memory.store import Space
-from oxios_server.domains.memory.store.sql import SqlDatabase
+from oxios_server.domains.memory.store import SqlDatabase
 
 
 def key_of(db: Connection, name: str) -> int:
@@ -53,12 +53,18 @@ class SqlSpaces:
             db.execute("UPDATE spaces SET description = ? WHERE key = ?", (description, key))
 
     def get(self, name: str) -> Space:
+        """With no `created` if it has not been stored. It is `archived` if one above it is."""
         query = "SELECT description, memories, created FROM spaces WHERE name = ?"
         with self._database.reading() as db:
             description, memories, created = db.execute(query, (name,)).fetchone() or ("", 0, 0)
-            return Space(name, description, _archived(db, name), memories, created)
+            archived = _archived(db, name)
+        space = Space(name=name, description=description, archived=archived, memories=memories)
+        if created:
+            space.created.FromSeconds(int(created))
+        return space
 
     def names(self, within: Sequence[str], after: str, limit: int) -> list[str]:
+        """The stored spaces at or beneath these, in order. `*` is above all."""
         query = """SELECT name FROM spaces WHERE name > ? AND EXISTS (
             SELECT 1 FROM json_each(?) WHERE value = '*' OR instr(name || '/', value || '/') = 1)
             ORDER BY name LIMIT ?"""
