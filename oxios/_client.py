@@ -12,11 +12,11 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from oxios._embedded import EmbeddedKernel
-from oxios._shared import addressing
+from oxios._shared import addressing, units
 from oxios._shared.catalog import Rpc, catalog
 from oxios._shared.channel import Connection, open_channel
 from oxios._shared.terms import StrPath, Terms, as_list, tool_name
-from oxios._shared.token import Token
+from oxios._shared.token import PREFIX, Token
 from oxios._shared.transport import AsyncTransport, Transport
 from oxios.errors import InvalidRequest, InvalidToken
 from oxios.v1.stubs import AsyncStubs, Stubs
@@ -69,6 +69,13 @@ class Kernel(_Handle, Stubs):
         reply: Message = self._transport.unary(rpc.path, request, rpc.response, deadline)
         return reply
 
+    def renew(self, child: _Handle | Token | str, *, ttl: float | str) -> Self:
+        """A handle with a new text for `child`, which lasts `ttl` from now and is the same link.
+
+        `child` was narrowed directly from this token. It is a handle, a token, or a link's id.
+        """
+        return self.with_token(self.tokens.renew(**_renewal(child, ttl)).token)
+
     def close(self) -> None:
         if self._owns_channel:
             self._transport.channel.close()
@@ -92,6 +99,10 @@ class AsyncKernel(_Handle, AsyncStubs):
         rpc, request = _request(tool, arguments)
         reply: Message = await self._transport.unary(rpc.path, request, rpc.response, deadline)
         return reply
+
+    async def renew(self, child: _Handle | Token | str, *, ttl: float | str) -> Self:
+        """See `Kernel.renew`."""
+        return self.with_token((await self.tokens.renew(**_renewal(child, ttl))).token)
 
     async def close(self) -> None:
         import asyncio
@@ -118,6 +129,16 @@ def _request(tool: str, arguments: Mapping[str, Any]) -> tuple[Rpc, Message]:
         return rpc, json_format.ParseDict(dict(arguments), rpc.request())
     except (json_format.ParseError, ValueError) as error:
         raise InvalidRequest(" ".join(str(error).split())) from None
+
+
+def _renewal(child: _Handle | Token | str, ttl: float | str) -> dict[str, Any]:
+    try:
+        seconds = units.duration(ttl)
+    except ValueError as error:
+        raise InvalidRequest(f"ttl: {error}") from None
+    token = child.token if isinstance(child, _Handle) else child
+    text = token.reveal() if isinstance(token, Token) else token.strip()
+    return {"token" if text.startswith(PREFIX) else "id": text, "ttl_seconds": seconds}
 
 
 def _as_token(token: Token | str | None) -> Token:

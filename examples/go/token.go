@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -93,12 +94,15 @@ func (t Token) add(caveat []byte) (Token, error) {
 	return ParseToken(prefix + base64.RawURLEncoding.EncodeToString(data))
 }
 
+// A renewal puts a new expiry before a caveat, and the link keeps its id.
+var renewal = regexp.MustCompile(`^until [1-9][0-9]{0,13} `)
+
 // LinkIDs gives the public id of each link, first link first.
 func (t Token) LinkIDs() []string {
 	var ids []string
 	sum := sha256.Sum256(t.macaroon.Id())
 	for _, caveat := range t.macaroon.Caveats() {
-		sum = sha256.Sum256(append(sum[:16:16], caveat.Id...))
+		sum = sha256.Sum256(append(sum[:16:16], renewal.ReplaceAll(caveat.Id, nil)...))
 		ids = append(ids, hex.EncodeToString(sum[:16]))
 	}
 	return ids

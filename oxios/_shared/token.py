@@ -1,10 +1,15 @@
-"""Tokens: `oxios_cap_` and a macaroon in base64url, whose caveats are Restrictions as JSON."""
+"""Tokens: `oxios_cap_` and a macaroon in base64url, whose caveats are Restrictions as JSON.
+
+A renewed caveat is a new expiry and then the first caveat's exact bytes. Its link's id is a hash of
+those bytes alone, so it is the same link, and two links with one id differ only in their expiry.
+"""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 import json
+import math
 import os
 import re
 import time
@@ -24,6 +29,8 @@ PREFIX = "oxios_cap_"
 MAX_LENGTH = 32_768
 MAX_LINKS = 64
 _BASE64URL = re.compile("[A-Za-z0-9_-]*")
+# Milliseconds since 1970.
+_RENEWED = re.compile(rb"until ([1-9][0-9]{0,13}) ")
 _CAVEATS = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
@@ -34,7 +41,16 @@ def redact(text: str) -> str:
 
 
 def link_id(parent: str, caveat: bytes) -> str:
-    return hashlib.sha256(bytes.fromhex(parent) + caveat).hexdigest()[:32]
+    return hashlib.sha256(bytes.fromhex(parent) + _original(caveat)).hexdigest()[:32]
+
+
+def renewed(caveat: bytes, milliseconds: int) -> bytes:
+    """The same link, with another expiry."""
+    return b"until %d %s" % (milliseconds, _original(caveat))
+
+
+def _original(caveat: bytes) -> bytes:
+    return caveat[renewal.end() :] if (renewal := _RENEWED.match(caveat)) else caveat
 
 
 def write_caveat(link: Restriction) -> bytes:
@@ -45,12 +61,20 @@ def write_caveat(link: Restriction) -> bytes:
 
 def read_caveat(caveat: bytes) -> Restriction:
     try:
-        if not caveat.lstrip().startswith(b"{"):
+        if not (text := _original(caveat)).lstrip().startswith(b"{"):
             raise ValueError("it is not a JSON object")
-        return json_format.Parse(caveat.decode(), Restriction())
+        link = json_format.Parse(text.decode(), Restriction())
+        if renewal := _RENEWED.match(caveat):
+            link.expires_at.FromMilliseconds(int(renewal[1]))
+        return link
     except (json_format.ParseError, ValueError, RecursionError) as error:
         cause = str(error).partition("\n")[0]
         raise InvalidToken(f"the token has a caveat that is not understood: {cause}") from None
+
+
+def expiry_of(link: Restriction) -> float:
+    """The link's own, whatever those above it say."""
+    return link.expires_at.ToNanoseconds() / 1e9 if link.HasField("expires_at") else math.inf
 
 
 class Token:

@@ -1583,6 +1583,21 @@ class TokensStub:
             "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant), tokens_pb2.MintResponse, deadline
         )
 
+    def renew(
+        self,
+        *,
+        id: str | None = None,
+        token: str | None = None,
+        ttl_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> tokens_pb2.RenewResponse:
+        """Gives a token that was narrowed directly from the caller's a new text with a new expiry.
+        It is the same link, so its work, budgets and usage go on. The old text still
+        expires as it says."""
+        return self._transport.unary(
+            "/oxios.v1.TokensService/Renew", build(tokens_pb2.RenewRequest, id=id, token=token, ttl_seconds=ttl_seconds), tokens_pb2.RenewResponse, deadline
+        )
+
     def rotate(
         self,
         *,
@@ -3374,6 +3389,21 @@ class AsyncTokensStub:
         """Issues a new token. Needs the owner's credential."""
         return await self._transport.unary(
             "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant), tokens_pb2.MintResponse, deadline
+        )
+
+    async def renew(
+        self,
+        *,
+        id: str | None = None,
+        token: str | None = None,
+        ttl_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> tokens_pb2.RenewResponse:
+        """Gives a token that was narrowed directly from the caller's a new text with a new expiry.
+        It is the same link, so its work, budgets and usage go on. The old text still
+        expires as it says."""
+        return await self._transport.unary(
+            "/oxios.v1.TokensService/Renew", build(tokens_pb2.RenewRequest, id=id, token=token, ttl_seconds=ttl_seconds), tokens_pb2.RenewResponse, deadline
         )
 
     async def rotate(

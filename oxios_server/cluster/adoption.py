@@ -23,7 +23,7 @@ from oxios_server.domains.memory.store.database import Database
 from oxios_server.domains.memory.store.memories import postings
 
 _BATCH = 1000
-_LINKS = "id, parent, restriction, first_seen, key"
+_LINKS = "id, parent, restriction, first_seen, key, renewed"
 _LEDGER = "kind, id, tree, links, key, open, rank, expires, kernel, revision, deed, body"
 _KNOWLEDGE = ("spaces", "memories", "vectors", "personas", "active_personas", "stored")
 
@@ -49,7 +49,8 @@ def _adopt_store(source: Connection, db: Session) -> None:
     higher = "(link, kind) DO UPDATE SET amount = greatest(spent.amount, excluded.amount)"
     _insert(db, "spent", source.execute("SELECT * FROM spent"), higher)
     if _empty(db, "audit"):
-        _copy(source, db, "audit", "audit_start")
+        db.execute("DELETE FROM usage_extent")
+        _copy(source, db, "audit", "audit_start", "usage", "usage_extent")
     elif not _empty(source, "audit"):
         log.warn("the database has an audit log already, so this home's stays in state.db")
 

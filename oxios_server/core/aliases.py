@@ -62,7 +62,8 @@ class Aliases(Table[BoolValue]):
         # An older key never outlasts a newer one, so the first to end stays the first.
         key = min(holder.key, given.key, key=self._core.stored_tokens.end_of)
         grant = rules.bounded(lent, holder.grant, own)
-        return Caller(tuple(links.values()), grant, key, alias=name)
+        deadline = min(holder.end({}), given.end({}))
+        return Caller(tuple(links.values()), grant, key, alias=name, deadline=deadline)
 
     def explain(self, holder: Caller, name: str, error: OxiosError) -> OxiosError:
         """A client stops for good when its token has ended, so an alias's end must not look so."""
@@ -71,7 +72,7 @@ class Aliases(Table[BoolValue]):
                 return Stop.REVOKED.error
         except OxiosError:
             return error
-        if self._core.registry.end_of(holder) <= time.time():
+        if min(holder.end({}), self._core.keys.end_of(holder.key)) <= time.time():
             return Stop.EXPIRED.error
         if isinstance(error, InvalidToken):
             return PermissionDenied(f"the alias {name} has ended: {error.message}")

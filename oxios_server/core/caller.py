@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 
 from oxios._shared.macaroon import Macaroon
 from oxios._shared.narrowing import amounts
-from oxios._shared.token import Token, link_id, read_caveat, redact, write_caveat
+from oxios._shared.token import Token, expiry_of, link_id, read_caveat, redact, write_caveat
 from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, first, narrow, nothing
@@ -35,6 +37,8 @@ class Caller:
     alias: str = ""
     # Signed by `Authenticator.keep`, so this is the kernel acting for the token's holder.
     kept: bool = False
+    # No renewal takes its work past this.
+    deadline: float = math.inf
 
     @cached_property
     def ids(self) -> tuple[str, ...]:
@@ -44,10 +48,16 @@ class Caller:
     def id(self) -> str:
         return self.links[-1].id
 
+    def end(self, renewals: Mapping[str, float]) -> float:
+        """When its work ends: with the first of its links, each as late as it was renewed to."""
+        ends = [max(link.expires, renewals.get(link.id, 0)) for link in self.links]
+        return min([self.deadline, *ends])
+
     def under(self, link: Restriction) -> Caller:
         """The caller that this one's token would give with one more link."""
         caveat = write_caveat(link)
-        added = Link(link_id(self.id, caveat), self.id, caveat.decode(), amounts(link.budget))
+        id, budget = link_id(self.id, caveat), amounts(link.budget)
+        added = Link(id, self.id, caveat.decode(), budget, expires=expiry_of(link))
         try:
             return replace(self, links=(*self.links, added), grant=narrow(self.grant, link))
         except ValueError as error:
@@ -55,11 +65,29 @@ class Caller:
 
     @classmethod
     def stand_in(
-        cls, ids: Iterable[str], *, owner: bool = False, expires: float | None = None, key: str = ""
+        cls,
+        ids: Iterable[str],
+        *,
+        owner: bool = False,
+        expires: float | None = None,
+        key: str = "",
+        ends: Iterable[float | None] = (),
     ) -> Caller:
-        """It holds nothing, and reaches and ends as the token with these links does."""
-        links = tuple(Link(id, "", "", {}) for id in ids)
-        return cls(links, nothing(owner=owner, expires_at=expires), key)
+        """It holds nothing, and reaches and ends as the token with these links does.
+
+        A renewal moves `ends`, which are that token's `link_ends`, and never moves `expires`.
+        """
+        links = tuple(
+            Link(id, "", "", {}, expires=math.inf if end is None else end)
+            for id, end in zip_longest(ids, ends)
+        )
+        deadline = math.inf if expires is None else expires
+        return cls(links, nothing(owner=owner, expires_at=expires), key, deadline=deadline)
+
+    @property
+    def link_ends(self) -> list[float | None]:
+        """Fit for JSON."""
+        return [link.expires if link.expires < math.inf else None for link in self.links]
 
     def check_certificate(self, presented: Callable[[], str]) -> None:
         """A bound token works only for whoever presents its certificate's fingerprint."""
@@ -158,4 +186,5 @@ def _fold(identifier: bytes, caveats: tuple[bytes, ...]) -> tuple[tuple[Link, ..
         raise InvalidToken("a label of the token holds a token, which is never stored")
     id = link_id(parent or link_id("", identifier), caveats[-1])
     key = "" if above else key_named_by(identifier)
-    return (*above, Link(id, parent, caveats[-1].decode(), amounts(link.budget), key)), grant
+    last = Link(id, parent, caveats[-1].decode(), amounts(link.budget), key, expiry_of(link))
+    return (*above, last), grant

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
 
-from oxios._shared.token import read_caveat
 from oxios.errors import PermissionDenied
 from oxios.v1 import tokens_pb2 as pb
 from oxios_server.core.caller import Caller
@@ -36,13 +35,11 @@ class LinkStates:
         now, alive = time.time(), cache(self._peers.alive)
         for link in sorted(known, key=lambda each: each.position):
             inherited = states.get(link.parent, pb.LINK_STATE_LIVE)
-            restriction = read_caveat(link.restriction.encode())
-            expiry = restriction.expires_at.ToNanoseconds() / 1e9
             if link.revoked or inherited == pb.LINK_STATE_REVOKED:
                 state = pb.LINK_STATE_REVOKED
             elif not link.parent and self.key_end(link) <= now:
                 state = pb.LINK_STATE_ROTATED
-            elif restriction.HasField("expires_at") and expiry <= now:
+            elif link.expires <= now:
                 state = pb.LINK_STATE_EXPIRED
             elif link.kernel and not alive(link.kernel):
                 state = pb.LINK_STATE_CLOSED

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import math
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from oxios._shared.token import Token, link_id, read_caveat
-from oxios.errors import InvalidRequest, InvalidToken, NotFound, PermissionDenied, Unavailable
+from oxios._shared.token import Token, expiry_of, link_id, read_caveat, renewed
+from oxios.errors import (
+    Conflict,
+    InvalidRequest,
+    InvalidToken,
+    NotFound,
+    PermissionDenied,
+    Unavailable,
+)
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import LinkState
 from oxios_policies.grant import Grant, ending_at, first, narrow
 from oxios_server.core import minting
 from oxios_server.core.account import Account
 from oxios_server.core.call import Call
-from oxios_server.core.caller import Authenticator
+from oxios_server.core.caller import Authenticator, Caller
 from oxios_server.core.context import Core
 from oxios_server.core.keys import Keys
 from oxios_server.core.link_states import LinkStates
 from oxios_server.core.peers import Peers
-from oxios_server.core.store import KnownLink, Store
+from oxios_server.core.store import KnownLink, Link, Store
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,32 @@ class Tokens:
                 remedy="the owner's new credential is in the home's owner.token",
             ) from None
 
+    def renew(self, id: str, text: str, seconds: float) -> Token:
+        """A new text for a link directly beneath the caller's. Its holder could sign that too."""
+        caller, until = self._account.caller, int((time.time() + seconds) * 1000)
+        shown = self._shown(text, "renew").links if text else ()
+        links: Sequence[Link | KnownLink] = shown or self._lineage(id)
+        link = links[-1] if links else None
+        # An approval is drawn beneath its holder, and is not derived from it.
+        if link is None or link_id(caller.id, link.restriction.encode()) != link.id:
+            raise PermissionDenied(
+                "cannot renew that: it is not known to be narrowed directly from this token",
+                remedy="call with the token that it was narrowed from, and give the token itself",
+            )
+        if (left := caller.end({}) - time.time()) < seconds:
+            raise PermissionDenied(f"cannot renew for so long: this token has {left:.0f} s left")
+        if self._store.revoked_among([link.id]):
+            raise Conflict(f"cannot renew {link.id}: it was revoked")
+        above = (each.restriction.encode() for each in caller.links)
+        caveat = renewed(link.restriction.encode(), until)
+        token = self._keys.sign(caller.identifier, (*above, caveat))
+        if shown:
+            self._store.remember(shown)
+        record = self._account.body("renew", renewed=link.id, until=until / 1000)
+        # Exactly as the new text reads.
+        self._store.renew(link.id, expiry_of(read_caveat(caveat)), record)
+        return token
+
     def inspect(self, id: str) -> tuple[Grant, list[KnownLink]]:
         """What the caller's own token holds, or else the one whose last link is `id`."""
         caller = self._account.caller
@@ -94,7 +128,8 @@ class Tokens:
                     f"no link {id} is known beneath this token",
                     remedy="a narrowed token becomes known with its first call",
                 )
-            grant, end = _grant_of(links), self._states.key_end(links[0])
+            grant = ending_at(_grant_of(links), min(link.expires for link in links))
+            end = self._states.key_end(links[0])
         ends = [each for each in (grant.expires_at, end) if each and each < math.inf]
         return ending_at(grant, min(ends, default=None)), links
 
@@ -106,11 +141,7 @@ class Tokens:
         return self._store.subtree(None if caller.grant.owner else caller.id, after, limit)
 
     def revoke_token(self, text: str) -> Revocation:
-        try:
-            target = self._authenticator.caller(text)
-        except InvalidToken as error:
-            # Not the caller's own token, so not a failure to authenticate.
-            raise InvalidRequest(f"cannot revoke that: {error.message}") from None
+        target = self._shown(text, "revoke")
         self._check_reach(target.id, target.ids)
         self._states.check_reach(self._account.caller, target.id, target.key)
         known = bool(self._store.lineage(target.id))
@@ -124,6 +155,13 @@ class Tokens:
         self._check_reach(id, lineage)
         self._states.check_reach(self._account.caller, id)
         return self._revoke(id, bool(lineage))
+
+    def _shown(self, text: str, verb: str) -> Caller:
+        try:
+            return self._authenticator.caller(text)
+        except InvalidToken as error:
+            # Not the caller's own token, so not a failure to authenticate.
+            raise InvalidRequest(f"cannot {verb} that: {error.message}") from None
 
     def _lineage(self, id: str) -> list[KnownLink]:
         if not re.fullmatch("[0-9a-f]{32}", id):

@@ -2,6 +2,7 @@
 
 Work is registered before its token is checked against the store, and a revocation is stored before
 the registry is searched. So either the check sees the revocation, or the search sees the work.
+Likewise a renewal is stored before it returns, and the store is asked before work expires.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import enum
 import threading
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from oxios.errors import Cancelled, OxiosError, TokenExpired, TokenRevoked, Unavailable
@@ -27,6 +29,8 @@ _STOP_SECONDS = 10
 # Kernels tell each other of revocations. This is for one that died before it could.
 _RECHECK_SECONDS = 1
 _MAX_SEEN_REVOKED = 10_000
+# How long expired work goes on while the store does not say whether its token was renewed.
+_RENEWAL_SECONDS = 1
 
 
 class Stop(enum.Enum):
@@ -49,6 +53,8 @@ class Work:
     def __init__(self, registry: Registry, caller: Caller) -> None:
         self.caller = caller
         self.started = time.time()
+        # Its token's expiry, and whether a renewal moves that.
+        self.expires, self.renewable = caller.end({}), True
         # For listings: its `tool`, the audited part of its `request`, and its `id` if it has one.
         self.about: dict[str, Any] = {}
         # Nothing of it runs, so it need not end with the node's lease.
@@ -122,9 +128,33 @@ class Registry:
         threading.Thread(target=self._keep_time, name="oxios-expiry", daemon=True).start()
 
     def end_of(self, caller: Caller) -> float:
-        """When a token ends: at its own expiry, or with its key."""
-        own = caller.grant.expires_at
-        return min(float("inf") if own is None else own, self._keys.end_of(caller.key))
+        """When a token's work ends, as far as is known. If that has passed, it is certain."""
+        if (end := caller.end({})) <= time.time():
+            end = caller.end(self._store.renewals(caller.ids))
+        return min(end, self._keys.end_of(caller.key))
+
+    def _end(self, work: Work) -> float:
+        return min(work.expires, self._keys.end_of(work.caller.key))
+
+    def _follow_renewals(self, works: Collection[Work]) -> None:
+        works = [work for work in works if work.renewable and work.expires < work.caller.deadline]
+        with suppress(OxiosError):
+            links = {id for work in works for id in work.caller.ids}
+            renewals = self._store.renewals(links) if links else {}
+            with self.lock:
+                for work in works:
+                    work.expires = max(work.expires, work.caller.end(renewals))
+
+    def _stop_expired(self) -> None:
+        now = time.time()
+        due = {work for work in self.live() if not work.stopped and self._end(work) <= now}
+        if due:
+            # Aside, since the store may stall.
+            asking = threading.Thread(target=self._follow_renewals, args=(due,), daemon=True)
+            with suppress(RuntimeError):
+                asking.start()
+                asking.join(_RENEWAL_SECONDS)
+            self.stop(lambda work: work in due and self._end(work) <= now, Stop.EXPIRED)
 
     def add(self, caller: Caller) -> Work:
         work = Work(self, caller)
@@ -132,7 +162,7 @@ class Registry:
             if self._closed:
                 raise Stop.SHUTDOWN.error
             self._live.add(work)
-            self._wake_by(min(self.end_of(caller), time.time() + _RECHECK_SECONDS))
+            self._wake_by(min(self._end(work), time.time() + _RECHECK_SECONDS))
         return work
 
     def remove(self, work: Work) -> None:
@@ -179,6 +209,8 @@ class Registry:
             self.seen_revoked.clear()
         self.seen_revoked |= revoked
         works = self.stop(lambda work: not revoked.isdisjoint(work.caller.ids), Stop.REVOKED)
+        # In case the store is away when they fall due.
+        self._follow_renewals(self.live())
         return list({*works, *keyless})
 
     def close(self) -> None:
@@ -196,7 +228,7 @@ class Registry:
     def _keep_time(self) -> None:
         trouble = ""
         while self._sleep():
-            self.stop(lambda work: self.end_of(work.caller) <= time.time(), Stop.EXPIRED)
+            self._stop_expired()
             try:
                 # A distant store is watched by the node, since it could hold up this thread.
                 if not self._store.distant:
@@ -209,8 +241,7 @@ class Registry:
             with self.lock:
                 works = list(self._live)
                 for work in works:
-                    end = self.end_of(work.caller)
-                    due = work.stopped_at + _GRACE_SECONDS if work.stopped else end
+                    due = work.stopped_at + _GRACE_SECONDS if work.stopped else self._end(work)
                     self._wake_by(min(max(due, now + 0.02), now + _RECHECK_SECONDS))
             for work in works:
                 grace = _GRACE_SECONDS if work.waits_for_client() else _BUSY_GRACE_SECONDS

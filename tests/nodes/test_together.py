@@ -172,3 +172,18 @@ def test_an_embedded_kernel_on_a_nodes_home_is_a_node(postgres, pair, workspace,
     # Or every revocation would wait for its lease to end.
     assert own not in leases()
     assert not (pair.b.home / "state.db").exists()
+
+
+def test_a_renewal_on_one_node_keeps_the_work_on_another(both):
+    (here, there), kept, lost = both(), Sleeper(), Sleeper()
+    tenant, other = there.narrow(ttl=3), there.narrow(ttl=3)
+    id = tenant.processes.start(argv=kept.argv).id
+    other.processes.start(argv=lost.argv)
+    new = there.with_token(here.renew(tenant, ttl="10m").token)
+    eventually(lambda: kept.count() and lost.count())
+    eventually(lambda: not lost.count())
+    with pytest.raises(oxios.TokenExpired):
+        tenant.processes.list()
+    assert kept.count() == 1
+    new.processes.signal(id=id, signal=9)
+    assert new.processes.wait(id=id).result.outcome != Outcome.OUTCOME_EXPIRED

@@ -60,7 +60,10 @@ export class Token {
     const hash = (...parts: Buffer[]) =>
       createHash("sha256").update(Buffer.concat(parts)).digest().subarray(0, 16);
     let id = hash(this.identifier);
-    return this.caveats.map((caveat) => (id = hash(id, caveat)).toString("hex"));
+    // A renewal puts a new expiry before a caveat, and the link keeps its id.
+    const original = (caveat: Buffer) =>
+      caveat.subarray(/^until [1-9][0-9]{0,13} /.exec(caveat.toString("latin1"))?.[0].length ?? 0);
+    return this.caveats.map((caveat) => (id = hash(id, original(caveat))).toString("hex"));
   }
 
   get id(): string {

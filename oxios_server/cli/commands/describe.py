@@ -64,6 +64,8 @@ def ending(link: Link) -> str:
 
 def _summary(link: Link) -> str:
     said = list(facts(link.restriction))
+    if link.HasField("renewed_until"):
+        said.append(("renewed_until", [link.renewed_until.ToJsonString()]))
     if not link.parent_id:
         said = [
             (term, values)

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("token", help="mint, narrow, inspect and revoke tokens")
+    group = commands.add_parser("token", help="mint, narrow, renew, inspect and revoke tokens")
     actions = group.add_subparsers(metavar="ACTION", required=True)
     parsers = {}
-    for handler in (mint, narrow, inspect, tree, revoke):
+    for handler in (mint, narrow, renew, inspect, tree, revoke):
         text = handler.__doc__ or ""
         parser = actions.add_parser(handler.__name__, help=text.split(".")[0], description=text)
         parser.add_argument("--json", action="store_true", help="print JSON")
@@ -34,6 +34,10 @@ def register(commands: Commands) -> None:
         parsers[handler.__name__] = parser
     grants.add_flags(parsers["mint"])
     grants.add_flags(parsers["narrow"])
+    parsers["renew"].add_argument("target", metavar="TOKEN_OR_ID", help="- reads standard input")
+    parsers["renew"].add_argument(
+        "--ttl", metavar="TIME", required=True, help="expire this long from now, such as 10m"
+    )
     parsers["inspect"].add_argument(
         "token",
         metavar="TOKEN_OR_ID",
@@ -85,6 +89,13 @@ def narrow(arguments: argparse.Namespace) -> None:
     """Print OXIOS_TOKEN with less authority, offline. Only the kinds that the flags name change."""
     terms = grants.terms_of(arguments)
     sessions.warn_of_unmatched(token := grants.narrowed(_as_token(None), arguments, terms), terms)
+    _print_token(token, arguments.json)
+
+
+def renew(arguments: argparse.Namespace) -> None:
+    """Print a token that was narrowed from OXIOS_TOKEN, with a new expiry. Its work goes on."""
+    with sessions.operator(_as_token(None).reveal()) as kernel:
+        token = kernel.renew(_argument(arguments.target), ttl=arguments.ttl).token
     _print_token(token, arguments.json)
 
 

@@ -115,8 +115,18 @@ CREATE TABLE audit_blocks (
 CREATE INDEX ON audit_blocks (earliest, block);
 CREATE INDEX ON audit_blocks (latest, block);
 """
+_USAGE = """
+ALTER TABLE links ADD COLUMN renewed FLOAT8 NOT NULL DEFAULT 0;
+CREATE TABLE usage (
+    link TEXT, minute BIGINT, calls FLOAT8 NOT NULL, cpu_microseconds FLOAT8 NOT NULL,
+    model_tokens FLOAT8 NOT NULL, sent_bytes FLOAT8 NOT NULL, received_bytes FLOAT8 NOT NULL,
+    uploaded_bytes FLOAT8 NOT NULL, downloaded_bytes FLOAT8 NOT NULL, PRIMARY KEY (link, minute));
+CREATE TABLE usage_extent (sequence BIGINT NOT NULL, since FLOAT8 NOT NULL);
+INSERT INTO usage_extent SELECT coalesce(max(sequence), 0),
+    CASE WHEN max(sequence) IS NULL THEN 0 ELSE extract(epoch FROM now()) END FROM audit;
+"""
 
-MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES, _PAGING]
+MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES, _PAGING, _USAGE]
 
 
 def deployment(db: Session) -> str:

@@ -73,6 +73,10 @@ class PostgresStore(SqlStore):
         with self._using(self._glance.held()):
             return set(self._revoked(list(links)))
 
+    def renewals(self, links: Collection[str]) -> dict[str, float]:
+        with self._using(self._glance.held()):
+            return self._renewals(links)
+
     def take_slot(self, links: Sequence[Link], run: str, kernel: str) -> None:
         try:
             super().take_slot(links, run, kernel)

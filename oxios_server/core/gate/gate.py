@@ -80,7 +80,7 @@ class Gate:
             try:
                 caller = self._authenticate(client, record)
                 call = self._register(entry, client, caller, record, held)
-                request = self._authorize(entry, call, data, record)
+                request = self._authorize(entry, client, call, data, record)
                 self._admit(entry, call, record)
                 yield call, request
                 self._settle(client, record, call.work.stopped)
@@ -127,15 +127,22 @@ class Gate:
             held.callback(self.calls.take(caller))
         work = record.work = held.enter_context(core.registry.add(caller))
         work.about, work.counted = account.about, not free
+        # Or a leaked text could go on watching for as long as its link is renewed.
+        work.renewable = not _only_watches(entry.rpc)
         client.bind(work)
         return Call(core, account, work, partial(self._for_guest, caller, record.traceparent))
 
     def _authorize(
-        self, entry: Entry, call: Call, data: bytes | Iterator[bytes], record: Record
+        self,
+        entry: Entry,
+        client: Client,
+        call: Call,
+        data: bytes | Iterator[bytes],
+        record: Record,
     ) -> Message | Iterator[Message]:
         """The rpc's declared right, and then each field that names a resource."""
         try:
-            self._check_right(entry.rpc, call)
+            self._check_right(entry.rpc, client, call)
             first = _parse(entry.rpc, data if isinstance(data, bytes) else next(data, b""))
             given = table.values(entry.fields, first)
             record.facts["request"] = table.summary(given)
@@ -146,10 +153,13 @@ class Gate:
             raise
         if isinstance(data, bytes) or not entry.rpc.method.client_streaming:
             return first
-        return itertools.chain([first], _rest(entry, data))
+        return itertools.chain([first], _rest(entry, data, call.work))
 
-    def _check_right(self, rpc: Rpc, call: Call) -> None:
-        if (end := call.grant.expires_at) is not None and time.time() >= end:
+    def _check_right(self, rpc: Rpc, client: Client, call: Call) -> None:
+        # A guest shows no text. It is part of some work, and lasts as long.
+        guest = isinstance(client.token, Caller)
+        end = self._core.registry.end_of(call.caller) if guest else call.grant.expires_at
+        if end is not None and time.time() >= end:
             raise TokenExpired(f"the token expired {time.time() - end:.0f} s ago")
         # Again, now that the work is registered: a rotation either shows here or finds the work.
         self._core.keys.check(call.caller.key)
@@ -209,6 +219,11 @@ def _is_free(rpc: Rpc) -> bool:
     return rpc.resource == options.RESOURCE_SELF
 
 
+def _only_watches(rpc: Rpc) -> bool:
+    reads = rpc.effect == options.EFFECT_READ_ONLY and rpc.resource != options.RESOURCE_MODEL
+    return reads and rpc.method.server_streaming
+
+
 def _parse(rpc: Rpc, data: bytes) -> Message:
     try:
         return rpc.request.FromString(data)
@@ -216,10 +231,15 @@ def _parse(rpc: Rpc, data: bytes) -> Message:
         raise InvalidRequest(f"the request is not a valid {rpc.method.input_type.name}") from None
 
 
-def _rest(entry: Entry, data: Iterator[bytes]) -> Iterator[Message]:
+def _rest(entry: Entry, data: Iterator[bytes], work: Work) -> Iterator[Message]:
     """Only a stream's first message is checked, so no later one may name a resource."""
     naming = [field for field in entry.fields if field.resource]
+    expiry = work.caller.end({})
     for item in data:
+        # Its link may have been renewed, but the text that opened it gives no more instructions.
+        if time.time() >= expiry:
+            work.stop(Stop.EXPIRED)
+            raise Stop.EXPIRED.error
         message = _parse(entry.rpc, item)
         if table.summary(table.values(naming, message)):
             raise InvalidRequest("only a stream's first message may name a resource")

@@ -6,10 +6,12 @@ store that cannot be written raises Unavailable.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from oxios._shared.token import expiry_of, read_caveat
 from oxios_server.core.store.log_index import Wanted
 
 
@@ -17,12 +19,14 @@ from oxios_server.core.store.log_index import Wanted
 class Link:
     id: str
     parent: str
-    # The caveat's JSON.
+    # The caveat's text.
     restriction: str
     # By the field names of Budget.
     budget: Mapping[str, float]
     # The name of the root key. Only a minted link has it.
     key: str = ""
+    # As this text of the link says.
+    expires: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class KnownLink:
     key: str = ""
     # The embedded kernel that it was minted for, unless it has been used on another or has jobs.
     kernel: str = ""
+    # The latest expiry that a renewal has given it.
+    renewed: float = 0
+
+    @property
+    def expires(self) -> float:
+        return max(expiry_of(read_caveat(self.restriction.encode())), self.renewed)
 
 
 @dataclass(frozen=True)
@@ -156,6 +166,12 @@ class Store(Protocol):
         """Returns once the revocation is on disk."""
 
     def revoked_among(self, links: Collection[str]) -> set[str]: ...
+
+    def renew(self, link: str, until: float, record: str) -> None:
+        """For a link that has been seen. Its end never moves back."""
+
+    def renewals(self, links: Collection[str]) -> dict[str, float]:
+        """The ends of those that have been renewed."""
 
     def lineage(self, link: str) -> list[KnownLink]:
         """A link and those above it, first link first. Empty if it has not been seen."""

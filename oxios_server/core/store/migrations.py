@@ -66,6 +66,18 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX audit_blocks_by_earliest ON audit_blocks (earliest)",
         "CREATE INDEX audit_blocks_by_latest ON audit_blocks (latest)",
     ),
+    (
+        "ALTER TABLE links ADD COLUMN renewed REAL NOT NULL DEFAULT 0",
+        """CREATE TABLE usage (
+            link TEXT, minute INTEGER, calls REAL NOT NULL, cpu_microseconds REAL NOT NULL,
+            model_tokens REAL NOT NULL, sent_bytes REAL NOT NULL, received_bytes REAL NOT NULL,
+            uploaded_bytes REAL NOT NULL, downloaded_bytes REAL NOT NULL,
+            PRIMARY KEY (link, minute)) WITHOUT ROWID""",
+        # One row: the last record that is in `usage`, and when records began to say what was used.
+        "CREATE TABLE usage_extent (sequence INTEGER NOT NULL, since REAL NOT NULL)",
+        """INSERT INTO usage_extent SELECT coalesce(max(sequence), 0),
+            (max(sequence) IS NOT NULL) * (julianday('now') - 2440587.5) * 86400 FROM audit""",
+    ),
 ]
 
 

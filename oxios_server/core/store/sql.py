@@ -163,6 +163,16 @@ class SqlStore(ABC):
         with self._reading():
             return set(self._revoked(list(links)))
 
+    def renew(self, link: str, until: float, record: str) -> None:
+        query = "UPDATE links SET renewed = ? WHERE id = ? AND renewed < ?"
+        with self._writing():
+            self._db.execute(query, (until, link, until))
+            self._append(record)
+
+    def renewals(self, links: Collection[str]) -> dict[str, float]:
+        with self._reading():
+            return self._renewals(links)
+
     def lineage(self, link: str) -> list[KnownLink]:
         return self.ancestors([link])
 
@@ -242,7 +252,8 @@ class SqlStore(ABC):
             (SELECT {self._SPENT} FROM spent WHERE link = id),
             (SELECT count(*) FROM slots WHERE link = id), key,
             CASE WHEN kernel = '' OR EXISTS (SELECT 1 FROM ledger
-                WHERE kind = 'job' AND tree = links.id AND open = 1) THEN '' ELSE kernel END
+                WHERE kind = 'job' AND tree = links.id AND open = 1) THEN '' ELSE kernel END,
+            renewed
             FROM links WHERE {clauses}"""
         with self._reading():
             rows = self._db.execute(query, values).fetchall()
@@ -255,10 +266,9 @@ class SqlStore(ABC):
                 seen,
                 bool(revoked),
                 {**json.loads(spent or "{}"), "concurrent_runs": runs},
-                key,
-                kernel,
+                *rest,
             )
-            for at, id, parent, text, seen, revoked, spent, runs, key, kernel in rows
+            for at, id, parent, text, seen, revoked, spent, runs, *rest in rows
         ]
 
     def _revoke(self, link: str) -> None:
@@ -269,6 +279,11 @@ class SqlStore(ABC):
     def _revoked(self, links: list[str]) -> list[str]:
         query = "SELECT link FROM json_each(?) CROSS JOIN revocations WHERE link = value"
         return [link for (link,) in self._db.execute(query, (json.dumps(links),))]
+
+    def _renewals(self, links: Collection[str]) -> dict[str, float]:
+        query = """SELECT links.id, renewed FROM json_each(?) CROSS JOIN links
+            WHERE links.id = value AND renewed > 0"""
+        return dict(self._db.execute(query, (json.dumps(list(links)),)).fetchall())
 
     def _remember(self, links: Sequence[Link]) -> None:
         self._db.executemany(

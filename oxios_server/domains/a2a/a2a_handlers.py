@@ -6,13 +6,13 @@ same one can find and address each other, and no others. An inbox is its own lin
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from oxios._shared.terms import restriction
-from oxios._shared.token import read_caveat
 from oxios.errors import BudgetExceeded, Conflict, InvalidRequest, NotFound, PermissionDenied
 from oxios.v1 import a2a_pb2 as pb
 from oxios.v1.access_pb2 import Access
@@ -188,8 +188,7 @@ class Handlers(LedgerHandle):
             named = Cards(self._core).find(Where(tree=caller.ids[0], key=to, lapsed=False), 1)
             link = named[0].value.link if named else ""
         known = self._core.store.lineage(link)
-        said = (read_caveat(each.restriction.encode()) for each in known)
-        ends = [k.expires_at.ToNanoseconds() / 1e9 for k in said if k.HasField("expires_at")]
+        ends = [each.expires for each in known if each.expires < math.inf]
         if (
             not known
             or not (caller.grant.owner or known[0].id == caller.ids[0])

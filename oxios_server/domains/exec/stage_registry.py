@@ -29,15 +29,17 @@ class Owner:
     created: float
     expires: float
     key: str = ""
+    # Each link's own expiry, which a renewal moves.
+    ends: Sequence[float | None] = ()
 
     @classmethod
     def of(cls, caller: Caller, argv: Sequence[str]) -> Owner:
-        now, end = time.time(), caller.grant.expires_at
-        expires = now + _MAX_SECONDS if end is None else min(end, now + _MAX_SECONDS)
-        return cls(caller.ids, [argument[:256] for argument in argv[:32]], now, expires, caller.key)
+        now, argv = time.time(), [argument[:256] for argument in argv[:32]]
+        expires = min(caller.deadline, now + _MAX_SECONDS)
+        return cls(caller.ids, argv, now, expires, caller.key, caller.link_ends)
 
     def stand_in(self) -> Caller:
-        return Caller.stand_in(self.links, expires=self.expires, key=self.key)
+        return Caller.stand_in(self.links, expires=self.expires, key=self.key, ends=self.ends)
 
 
 class StageRegistry:

@@ -14,13 +14,21 @@ from oxios_server.core.call import Call
 from oxios_server.core.store import KnownLink
 from oxios_server.core.tokens import Tokens
 
-_MAX_GRACE = 366 * 86_400
+_MAX_GRACE = _MAX_TTL = 366 * 86_400
 _PAGE = 1000
 
 
 def mint(call: Call, request: pb.MintRequest) -> pb.MintResponse:
     token = call.get(Tokens).mint(request.grant)
     return pb.MintResponse(token=token.reveal(), id=token.id)
+
+
+def renew(call: Call, request: pb.RenewRequest) -> pb.RenewResponse:
+    if not 0 < request.ttl_seconds <= _MAX_TTL:
+        raise InvalidRequest("tokens.renew needs a ttl, of at most a year")
+    token = call.get(Tokens).renew(request.id, request.token, request.ttl_seconds)
+    end = token._links[-1].expires_at
+    return pb.RenewResponse(token=token.reveal(), id=token.id, expires_at=end)
 
 
 def rotate(call: Call, request: pb.RotateKeyRequest) -> pb.RotateKeyResponse:
@@ -81,6 +89,8 @@ def _link(known: KnownLink, state: pb.LinkState.ValueType) -> pb.Link:
         state=state,
     )
     link.first_seen.FromMilliseconds(int(known.first_seen * 1000))
+    if known.renewed:
+        link.renewed_until.FromMilliseconds(round(known.renewed * 1000))
     for field, allowed in restriction.budget.ListFields():
         setattr(link.spent, field.name, type(allowed)(known.spent.get(field.name, 0)))
     return link

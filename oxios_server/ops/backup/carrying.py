@@ -31,8 +31,9 @@ _MERGES = (
         SELECT 1 FROM main.allowances AS old
         WHERE (old.link, old.setter, old.kind) = (new.link, new.setter, new.kind)
         AND (old.since, old.spent) > (new.since, new.spent))""",
-    """INSERT OR IGNORE INTO links (id, parent, restriction, first_seen, key)
-        SELECT id, parent, restriction, first_seen, key FROM later.links ORDER BY position""",
+    """INSERT OR IGNORE INTO links (id, parent, restriction, first_seen, key, renewed)
+        SELECT id, parent, restriction, first_seen, key, renewed FROM later.links
+        ORDER BY position""",
     # Or a job would fire again for the same time, and a task would be handed out again.
     """UPDATE ledger SET (open, rank, revision, body) = (
         SELECT open, rank, revision, body FROM later.ledger AS new
@@ -43,6 +44,8 @@ _MERGES = (
 _TAKE_THE_LOG = """BEGIN;
     DELETE FROM main.audit; INSERT INTO main.audit SELECT * FROM later.audit;
     DELETE FROM main.audit_start; INSERT INTO main.audit_start SELECT * FROM later.audit_start;
+    DELETE FROM main.usage; INSERT INTO main.usage SELECT * FROM later.usage;
+    DELETE FROM main.usage_extent; INSERT INTO main.usage_extent SELECT * FROM later.usage_extent;
     COMMIT"""
 
 
