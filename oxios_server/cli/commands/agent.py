@@ -13,25 +13,25 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import oxios
 from oxios._shared.token import redact
+from oxios.agent import AgentRuntime, Event, Persona, Result, Run, Seed, ToolRetriever
+from oxios.agent._context import active_persona
+from oxios.agent.retrieval import load_embedder
 from oxios_policies.policy import read_toml
+from oxios_server import cli
 from oxios_server.cli import FAILED, detached, grants, sessions
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import complain, print_json, safe
-
-if TYPE_CHECKING:
-    from oxios.agent import Event, Persona, Result, Run, Seed
-    from oxios_server.cli import Commands
 
 # Controls but for tab and newline, and the marks that reorder text. Joiners and spaces are prose.
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LINE = 160
 
 
-def register(commands: Commands) -> None:
+def register(commands: cli.Commands) -> None:
     parser = commands.add_parser(
         "agent",
         help="run an agent to its end",
@@ -62,9 +62,6 @@ def register(commands: Commands) -> None:
 
 
 def agent(arguments: argparse.Namespace) -> int:
-    from oxios.agent import AgentRuntime, ToolRetriever
-    from oxios.agent.retrieval import load_embedder
-
     seed, terms = _seed(arguments), grants.terms_of(arguments)
     if "tools" in terms:
         terms["tools"].append("model.generate")
@@ -94,8 +91,6 @@ def agent(arguments: argparse.Namespace) -> int:
 
 
 def _seed(arguments: argparse.Namespace) -> Seed:
-    from oxios.agent import Seed
-
     given = {} if arguments.goal is None else {"goal": arguments.goal}
     if arguments.seed:
         data = read_toml(Path(arguments.seed))
@@ -117,8 +112,6 @@ def _seed(arguments: argparse.Namespace) -> Seed:
 
 def _persona(name: str | None) -> Persona | None:
     """Asked of OXIOS_TOKEN itself: the link that the flags add to it has no active persona."""
-    from oxios.agent._context import active_persona
-
     if name:
         # Asking may open the keys, which this process must never hold.
         with detached.entered(partial(_named_persona, name)) as persona:
@@ -131,8 +124,6 @@ def _persona(name: str | None) -> Persona | None:
 
 @contextmanager
 def _named_persona(name: str) -> Iterator[Persona]:
-    from oxios.agent import Persona
-
     with domains.session("persona") as kernel:
         found = kernel.persona.get(name=name).persona
         yield Persona(found.name, found.prompt, found.role)

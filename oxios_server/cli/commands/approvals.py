@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import TYPE_CHECKING
 
+from oxios.v1.security_pb2 import Approval, GetApprovalResponse
+from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import describe, domains, listing
 from oxios_server.cli.output import as_dict, complain, print_json, safe
-from oxios_server.domains.security import security_handlers
-
-if TYPE_CHECKING:
-    from oxios.v1.security_pb2 import Approval, GetApprovalResponse
-    from oxios_server.cli import Commands
 
 
-def register(commands: Commands) -> None:
+def register(commands: cli.Commands) -> None:
     parser = listing.command(commands, approvals)
     parser.add_argument("--all", action="store_true", help="also those that no longer wait")
     parser = listing.command(commands, approve, "REQUEST")
@@ -67,6 +63,7 @@ def deny(arguments: argparse.Namespace) -> None:
 
 
 def _lines(approval: Approval) -> list[str]:
+    from oxios_server.domains.security import security_handlers
 
     head = f"{approval.id}  {listing.state(approval)}  {listing.when(approval.asked_at)}"
     return [head, *(f"  {safe(line)}" for line in security_handlers.describe(approval))]

@@ -5,38 +5,38 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import os
 from collections import deque
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import oxios
 from oxios._shared import units
 from oxios.v1.audit_pb2 import AuditRecord, VerifyResponse
+from oxios_server import cli
 from oxios_server.cli import sessions
-from oxios_server.cli.commands import archives
+from oxios_server.cli.commands import domains
 from oxios_server.cli.output import complain, print_json, safe
+from oxios_server.core.home import sync_folder
 from oxios_server.core.store import Record, chain
 from oxios_server.domains import checks
 
-if TYPE_CHECKING:
-    from oxios_server.cli import Commands
+# An archive's first line. A JSON line for each record follows.
+_HEADER = {"oxios_audit_archive": 1}
 
 
-def register(commands: Commands) -> None:
-    group = commands.add_parser("audit", help="follow, verify, export or archive the audit log")
-    actions = group.add_subparsers(metavar="ACTION", required=True)
+def register(commands: cli.Commands) -> None:
+    action = domains.group(commands, "audit", "follow, verify, export or archive the audit log")
 
-    text = "print the newest records, and then each new one, until Ctrl-C"
-    parser = actions.add_parser("tail", help=text, description=text)
+    parser = action(tail)
     parser.add_argument(
         "-n", "--last", metavar="N", type=int, default=10, help="start with N records (default: 10)"
     )
     parser.add_argument("--no-follow", action="store_true", help="do not wait for new records")
     parser.add_argument("--json", action="store_true", help="print JSON lines, as export does")
-    parser.set_defaults(handler=tail)
 
-    text = "check the hash chain; exits 1 if it is broken"
-    parser = actions.add_parser("verify", help=text, description=text)
+    parser = action(verify)
     parser.add_argument(
         "--checkpoint",
         metavar="SEQUENCE:HASH",
@@ -49,20 +49,13 @@ def register(commands: Commands) -> None:
         help="check the archived records too; give every archive, oldest first",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.set_defaults(handler=verify)
 
-    text = "print the records as JSON lines, oldest first"
-    parser = actions.add_parser("export", help=text, description=text)
+    parser = action(export)
     parser.add_argument("--after", metavar="SEQUENCE", type=int, help="start after this record")
-    parser.set_defaults(handler=export)
 
-    text = "move old records to a new file, without breaking the chain"
-    parser = actions.add_parser("archive", help=text, description=text)
-    parser.add_argument("file", metavar="FILE")
-    parser.add_argument(
+    action(archive, "file").add_argument(
         "--keep", metavar="N", type=units.count, default=0, help="leave the newest N records"
     )
-    parser.set_defaults(handler=archive)
 
 
 def _live(kernel: oxios.Kernel) -> Iterator[Record]:
@@ -74,13 +67,14 @@ def _live(kernel: oxios.Kernel) -> Iterator[Record]:
 def _verify_whole(kernel: oxios.Kernel, files: list[str], checkpoint: str | None) -> VerifyResponse:
     with checks.invalid():
         wanted = chain.read_checkpoint(checkpoint) if checkpoint else chain.START
-    verdict = chain.verify(itertools.chain(*map(archives.read, files), _live(kernel)), wanted)
+    verdict = chain.verify(itertools.chain(*map(_read, files), _live(kernel)), wanted)
     last, problem = verdict.last_sound, verdict.problem
     mark = chain.checkpoint_of(last)
     return VerifyResponse(ok=not problem, records=last.sequence, checkpoint=mark, problem=problem)
 
 
 def archive(arguments: argparse.Namespace) -> None:
+    """move old records to a new file, without breaking the chain"""
     with sessions.operator() as kernel:
         verdict = kernel.audit.verify()
         if not verdict.ok:
@@ -88,16 +82,15 @@ def archive(arguments: argparse.Namespace) -> None:
         through = verdict.records - arguments.keep
         if next(_live(kernel)).sequence > through:
             raise oxios.InvalidRequest("there is nothing that old to archive")
-        archives.write(
-            arguments.file, itertools.takewhile(lambda r: r.sequence <= through, _live(kernel))
-        )
+        _write(arguments.file, itertools.takewhile(lambda r: r.sequence <= through, _live(kernel)))
         # From the file, so that only what can be read back is removed.
-        (last,) = deque(archives.read(arguments.file), maxlen=1)
+        (last,) = deque(_read(arguments.file), maxlen=1)
         kernel.audit.trim(checkpoint=chain.checkpoint_of(last))
     print(f"archived the records up to {last.sequence} in {arguments.file}")
 
 
 def verify(arguments: argparse.Namespace) -> int:
+    """check the hash chain; exits 1 if it is broken"""
     with sessions.operator() as kernel:
         if arguments.archive:
             verdict = _verify_whole(kernel, arguments.archive, arguments.checkpoint)
@@ -113,6 +106,7 @@ def verify(arguments: argparse.Namespace) -> int:
 
 
 def export(arguments: argparse.Namespace) -> None:
+    """print the records as JSON lines, oldest first"""
     with sessions.operator() as kernel, kernel.audit.export(after=arguments.after) as pages:
         for page in pages:
             for record in page.records:
@@ -120,6 +114,7 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def tail(arguments: argparse.Namespace) -> None:
+    """print the newest records, and then each new one, until Ctrl-C"""
     if not 0 <= arguments.last < 1 << 63:
         raise oxios.InvalidRequest("--last takes a number of records, from 0 up")
     show = json.dumps if arguments.json else _line
@@ -152,3 +147,32 @@ def _line(fields: dict[str, Any]) -> str:
         if name not in ("version", "call", "hash"):
             words.append(f"{name}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}")
     return safe(" ".join(map(str, words)))
+
+
+def _write(path: str, records: Iterable[Record]) -> None:
+    """Never replaces a file, and returns once this one is on disk."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        try:
+            print(json.dumps(_HEADER), file=file)
+            file.writelines(json.dumps(vars(record)) + "\n" for record in records)
+            file.flush()
+            os.fsync(file.fileno())
+        except BaseException:
+            os.unlink(path)
+            raise
+    sync_folder(Path(path).parent)
+
+
+def _read(path: str) -> Iterator[Record]:
+    with open(path, "rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                fields = json.loads(line)
+                if number > 1:
+                    yield Record(int(fields["sequence"]), str(fields["body"]), str(fields["hash"]))
+                elif fields != _HEADER:
+                    raise ValueError
+            except (ValueError, KeyError, TypeError):
+                raise oxios.InvalidRequest(
+                    f"{path}: line {number} is not from an audit archive"
+                ) from None

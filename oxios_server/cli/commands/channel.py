@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oxios import Conflict, NotFound
+from oxios_server import cli
 from oxios_server.cli import sessions
+from oxios_server.cli.commands import domains
 from oxios_server.cli.output import print_json, print_table
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.channels import EVENTS, Channels, Notice
 
-if TYPE_CHECKING:
-    from oxios_server.cli import Commands
 
-
-def register(commands: Commands) -> None:
-    group = commands.add_parser("channel", help="choose how the kernel reaches you")
-    actions = group.add_subparsers(metavar="ACTION", required=True)
-    parsers = {}
-    for handler in (add, list_, remove, test):
-        name, text = handler.__name__.rstrip("_"), handler.__doc__
-        parsers[name] = actions.add_parser(name, help=text, description=text)
-        parsers[name].set_defaults(handler=handler)
-        if handler is not list_:
-            parsers[name].add_argument("name", metavar="NAME")
-    parsers["list"].add_argument("--json", action="store_true", help="print JSON")
-    parser = parsers["add"]
+def register(commands: cli.Commands) -> None:
+    action = domains.group(commands, "channel", "choose how the kernel reaches you")
+    parser = action(add, "name")
     parser.add_argument("kind", choices=("terminal", "webhook", "apprise"))
     parser.add_argument("--url", help="where a webhook posts to")
     parser.add_argument(
@@ -36,6 +26,9 @@ def register(commands: Commands) -> None:
         "--event", dest="events", choices=EVENTS, action="append", help="default: approval and job"
     )
     parser.add_argument("--replace", action="store_true", help="change one that exists")
+    action(list_).add_argument("--json", action="store_true", help="print JSON")
+    action(remove, "name")
+    action(test, "name")
 
 
 def add(arguments: argparse.Namespace) -> None:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from oxios_server.cli import Commands
+from oxios_server import cli
 
 
-def register(commands: Commands) -> None:
+def register(commands: cli.Commands) -> None:
     parser = commands.add_parser(
         "completion",
         help="print a shell's completion script",

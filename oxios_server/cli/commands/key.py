@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import TYPE_CHECKING
 
-from oxios._shared import addressing, units
+from oxios._shared import addressing
 from oxios.errors import BudgetExceeded, OxiosError, PermissionDenied, TokenRevoked
 from oxios.v1.tokens_pb2 import RotateKeyResponse
+from oxios_server import cli
 from oxios_server.cli import sessions
+from oxios_server.cli.commands import listing
 from oxios_server.cli.output import complain, print_json
-from oxios_server.domains import checks
-
-if TYPE_CHECKING:
-    from oxios_server.cli import Commands
 
 
-def register(commands: Commands) -> None:
+def register(commands: cli.Commands) -> None:
     group = commands.add_parser("key", help="rotate the root key that signs tokens")
     parser = group.add_subparsers(metavar="ACTION", required=True).add_parser(
         "rotate", help="make a new root key current", description=rotate.__doc__
@@ -35,8 +32,7 @@ def register(commands: Commands) -> None:
 def rotate(arguments: argparse.Namespace) -> None:
     """Make a new root key current. Every existing token ends after the grace."""
     text = arguments.grace.strip()
-    with checks.invalid("--grace"):
-        grace = 0 if re.fullmatch("0+(ms|s|m|h|d)?", text) else units.duration(text)
+    grace = 0 if re.fullmatch("0+(ms|s|m|h|d)?", text) else listing.seconds("--grace", text)
     try:
         with sessions.operator() as kernel:
             reply = kernel.tokens.rotate(grace_seconds=grace)

@@ -5,32 +5,23 @@ from __future__ import annotations
 import argparse
 import getpass
 import sys
-from typing import TYPE_CHECKING
 
+from oxios_server import cli
 from oxios_server.cli import sessions
+from oxios_server.cli.commands import domains
 from oxios_server.cli.output import print_json
 from oxios_server.core.secrets import Secrets
 
-if TYPE_CHECKING:
-    from oxios_server.cli import Commands
+
+def register(commands: cli.Commands) -> None:
+    action = domains.group(commands, "secret", "store the values that --secret refers to")
+    action(set_, "name")
+    action(remove, "name")
+    action(list_).add_argument("--json", action="store_true", help="print a JSON list")
 
 
-def register(commands: Commands) -> None:
-    group = commands.add_parser("secret", help="store the values that --secret refers to")
-    actions = group.add_subparsers(metavar="ACTION", required=True)
-    for name, handler, text in (
-        ("set", _set, "store a secret, read from standard input"),
-        ("remove", _remove, "forget a secret"),
-    ):
-        parser = actions.add_parser(name, help=text, description=text)
-        parser.add_argument("name", metavar="NAME")
-        parser.set_defaults(handler=handler)
-    parser = actions.add_parser("list", help="list the names of stored secrets")
-    parser.add_argument("--json", action="store_true", help="print a JSON list")
-    parser.set_defaults(handler=_list)
-
-
-def _set(arguments: argparse.Namespace) -> None:
+def set_(arguments: argparse.Namespace) -> None:
+    """store a secret, read from standard input"""
     if sys.stdin.isatty():
         value = getpass.getpass(f"{arguments.name}: ")
     else:
@@ -38,11 +29,13 @@ def _set(arguments: argparse.Namespace) -> None:
     Secrets(sessions.open_home()).put(arguments.name, value)
 
 
-def _remove(arguments: argparse.Namespace) -> None:
+def remove(arguments: argparse.Namespace) -> None:
+    """forget a secret"""
     Secrets(sessions.open_home()).remove(arguments.name)
 
 
-def _list(arguments: argparse.Namespace) -> None:
+def list_(arguments: argparse.Namespace) -> None:
+    """list the names of stored secrets"""
     names = Secrets(sessions.open_home()).stored()
     if arguments.json:
         print_json(names)

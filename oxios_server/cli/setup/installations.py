@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import stat
 from contextlib import suppress
 
@@ -144,3 +145,23 @@ def add_programs(found: Found, folder: str) -> None:
     for entry in inside:
         if entry not in others and (is_program(entry.path) or not entry.is_symlink()):
             found.grant(entry.path)
+
+
+def add_snaps(found: Found, launchers: str) -> list[str]:
+    """Grants the classic snaps of a folder such as /snap/bin. Returns their folders of programs.
+
+    Their launcher needs snapd and privileges, which no sandbox has. But a classic snap, as Go, Node
+    and CMake are, is an ordinary installation that can be run directly.
+    """
+    top = os.path.dirname(launchers)
+    folders = []
+    for name in dict.fromkeys(entry.name.partition(".")[0] for entry in entries(launchers)):
+        snap = f"{top}/{name}/current"
+        about = found.places.read(f"{snap}/meta/snap.yaml").decode(errors="replace")
+        bins = [f"{snap}/{sub}" for sub in ("bin", "usr/bin") if is_program(f"{snap}/{sub}/{name}")]
+        if bins and re.search(r"(?m)^confinement: classic", about) and found.grant(snap):
+            folders.append(bins[0])
+            # Its programs may be linked against the libraries of its base.
+            for base in re.findall(r"(?m)^base: (\w+)", about):
+                found.grant(f"{top}/{base}/current")
+    return folders

@@ -13,7 +13,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.cli.output import complain
-from oxios_server.cli.setup import caches, git, gitconfig, hardlinks, installations, managers
+from oxios_server.cli.setup import caches, git, hardlinks, installations, managers
 from oxios_server.cli.setup.places import Found, Places, pattern_for
 from oxios_server.cli.setup.toolchains import Toolchains
 from oxios_server.core.minting import WritableFolders
@@ -41,7 +41,7 @@ def with_surroundings(
     terms = {"auto_toolchains": True, "caches": True, **(terms or {})}
     with_toolchains(link, terms, program, cwd, home, dry_run=dry_run)
     places = places_for([link.workspace, *_absolute(link, link.paths.write)], home)
-    link.origin.home_files.update(gitconfig.home_files(link.workspace, places))
+    link.origin.home_files.update(git.home_files(link.workspace, places))
     return with_repository(link)
 
 
@@ -138,7 +138,7 @@ def with_repository(link: Restriction) -> Restriction:
     if link.volume or not (shared := git.linked_repository(link.workspace)):
         return link
     for paths in (link.paths.read, link.paths.write):
-        if link.workspace in [os.path.normpath(os.path.join(link.workspace, p)) for p in paths]:
+        if link.workspace in _absolute(link, paths):
             paths.append(shared)
     # These ask for the git guard there.
     link.protect.extend([f"{shared}/hooks/", f"{shared}/config", f"{shared}/commondir"])

@@ -16,7 +16,7 @@ from contextlib import suppress
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.cli.grants import program_folders
-from oxios_server.cli.setup import installations, managers, snaps
+from oxios_server.cli.setup import installations, managers
 from oxios_server.cli.setup.installations import entries, is_program, is_python, is_venv
 from oxios_server.cli.setup.places import Found, Places
 from oxios_server.core.minting import links_in
@@ -63,7 +63,7 @@ class Toolchains(Found):
                 self._add_folder(os.path.normpath(folder))
             if folder.endswith("/snap/bin") and folder in self.path:
                 at = self.path.index(folder)
-                self.path[at:at] = snaps.add(self, folder)
+                self.path[at:at] = installations.add_snaps(self, folder)
         managers.add_pythons(self)
 
     def add_program(self, name: str, cwd: str) -> None:
