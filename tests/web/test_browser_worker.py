@@ -7,7 +7,7 @@ from oxios import errors
 from oxios_server.app import Kernel
 from oxios_server.cli.grants import first_link
 from oxios_server.core.home import Home
-from oxios_server.domains.browser import handle, installation, session
+from oxios_server.domains.browser import browser_handlers, installation, session
 
 STAND_IN = """
 const say = (text) => process.stdout.write(text);
@@ -45,7 +45,7 @@ def test_a_worker_that_floods_babbles_or_hangs_is_replaced(local, workspace, mon
 
 
 def test_narrowing_does_not_multiply_browsers(local, workspace, monkeypatch):
-    monkeypatch.setattr(handle, "MAX_PER_TREE", 2)
+    monkeypatch.setattr(browser_handlers, "MAX_PER_TREE", 2)
     children = [local.narrow(ttl=600) for _ in range(3)]
     for child in children:
         child.browser.navigate(url=workspace.as_uri())

@@ -8,23 +8,25 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import select
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import psycopg
 
 from oxios.errors import Unavailable
-from oxios_server.cluster.postgres import dialect
 
 _WATCH_SECONDS = 0.25
 # Every other value waits for the disk already, and some for a standby too.
 _DURABLE = """SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') = 'off';"""
+_PLACEHOLDER = re.compile(r"\?|(?<!:):([a-z_]+)")
 
 
 class Unusable(Unavailable):
@@ -153,16 +155,16 @@ class Session:
             raise
 
     def execute(self, query: str, values: Any = (), /) -> Rows:
-        text, ordered = dialect.statement(query, values)
+        text, ordered = _statement(query, values)
         with self._cursor() as cursor:
             cursor.execute(text, ordered or None, prepare=None if ordered else False)
             found = cursor.fetchall() if cursor.rownumber is not None else ()
-            rows = Rows(tuple(map(dialect.loaded, row)) for row in found)
+            rows = Rows(tuple(map(_loaded, row)) for row in found)
             rows.rowcount = cursor.rowcount
         return rows
 
     def executemany(self, query: str, rows: Iterable[Any], /) -> None:
-        if statements := [dialect.statement(query, row) for row in rows]:
+        if statements := [_statement(query, row) for row in rows]:
             with self._cursor() as cursor:
                 cursor.executemany(statements[0][0], [values for _, values in statements])
 
@@ -234,3 +236,34 @@ class Session:
             connection.close()
         if copy:
             copy.close()
+
+
+@lru_cache(maxsize=512)
+def _numbered(query: str) -> tuple[str, tuple[str, ...]]:
+    names: list[str] = []
+
+    def number(match: re.Match[str]) -> str:
+        names.append(match[1])
+        return f"${len(names)}"
+
+    return _PLACEHOLDER.sub(number, query), tuple(names)
+
+
+def _statement(query: str, values: Any) -> tuple[str, list[Any]]:
+    """Makes the shared SQL fit for PostgreSQL: from `?` or `:name` to `$1`."""
+    text, names = _numbered(query)
+    ordered = [values[name] for name in names] if isinstance(values, Mapping) else values
+    return text, [_stored(value) for value in ordered]
+
+
+def _stored(value: Any) -> Any:
+    """Its text cannot hold NUL, so that is escaped, in a way that keeps the order of texts."""
+    if isinstance(value, str):
+        return value.replace("\1", "\1\3").replace("\0", "\1\2")
+    return int(value) if isinstance(value, bool) else value
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, str) and "\1" in value:
+        return value.replace("\1\2", "\0").replace("\1\3", "\1")
+    return value

@@ -1,24 +1,157 @@
+"""One caller's handle on its own browser."""
+
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
-from oxios.errors import InvalidRequest
+from google.protobuf import json_format
+
+from oxios.errors import InvalidRequest, NotFound, OxiosError, PermissionDenied, Unavailable
 from oxios.v1 import browser_pb2 as pb
+from oxios.v1.exec_pb2 import Denial
 from oxios_server.core.call import Call
+from oxios_server.core.context import Core
+from oxios_server.core.directory import Directory
 from oxios_server.core.gate.refusals import denied
-from oxios_server.domains.browser.handle import Browser
+from oxios_server.core.home import Home
+from oxios_server.domains.browser import installation, replies
+from oxios_server.domains.browser.session import Session
+from oxios_server.domains.sessions import SessionPool
 from oxios_server.domains.web import arguments
+from oxios_server.runtime.command import within_limit
+from oxios_server.runtime.runner import Runner
+
+Response = TypeVar("Response")
+MAX_PER_TREE = 8
+_MAX_SECONDS = 3600
 
 
-def navigate(call: Call, request: pb.NavigateBrowserRequest) -> pb.NavigateBrowserResponse:
-    # A javascript: or data: address would be `evaluate` without the right to it.
-    arguments.check_url(request.url, "http", "https", "file")
-    if request.url.lower().startswith("file:"):
-        request.url = _granted_file(call, request.url)
-    elif refusal := arguments.without_proxy(call.grant, request.url):
-        raise denied(refusal)
-    return call.get(Browser).perform("navigate", request, pb.NavigateBrowserResponse())
+class Browsers(SessionPool[Session]):
+    @classmethod
+    def open(cls, core: Core) -> Self:
+        browsers = cls("browsers", MAX_PER_TREE)
+        core.peers.holders["browser"] = lambda caller, id: browsers.holds(caller)
+        return browsers
+
+
+@dataclass(frozen=True)
+class Handlers:
+    _home: Home
+    _all: Browsers
+    _call: Call
+    _runner: Runner
+
+    @classmethod
+    def of(cls, core: Core, call: Call) -> Self:
+        return cls(core.home, core.part(Browsers), call, call.get(Runner))
+
+    def navigate(self, request: pb.NavigateBrowserRequest) -> pb.NavigateBrowserResponse:
+        # A javascript: or data: address would be `evaluate` without the right to it.
+        arguments.check_url(request.url, "http", "https", "file")
+        if request.url.lower().startswith("file:"):
+            request.url = _granted_file(self._call, request.url)
+        elif refusal := arguments.without_proxy(self._runner.grant, request.url):
+            raise denied(refusal)
+        return self._perform("navigate", request, pb.NavigateBrowserResponse())
+
+    def click(self, request: pb.ClickInBrowserRequest) -> pb.ClickInBrowserResponse:
+        return self._perform("click", request, pb.ClickInBrowserResponse())
+
+    def type_(self, request: pb.TypeInBrowserRequest) -> pb.TypeInBrowserResponse:
+        return self._perform("type", request, pb.TypeInBrowserResponse())
+
+    def evaluate(self, request: pb.EvaluateInBrowserRequest) -> pb.EvaluateInBrowserResponse:
+        return self._perform("evaluate", request, pb.EvaluateInBrowserResponse())
+
+    def text(self, request: pb.GetBrowserTextRequest) -> pb.GetBrowserTextResponse:
+        request.max_chars = arguments.chars(request.offset, request.max_chars)
+        return self._perform("text", request, pb.GetBrowserTextResponse())
+
+    def html(self, request: pb.GetBrowserHtmlRequest) -> pb.GetBrowserHtmlResponse:
+        request.max_chars = arguments.chars(request.offset, request.max_chars)
+        return self._perform("html", request, pb.GetBrowserHtmlResponse())
+
+    def query_all(self, request: pb.QueryBrowserRequest) -> pb.QueryBrowserResponse:
+        request.limit = arguments.window(request.offset, request.limit, "limit", 50, 200)
+        return self._perform("query_all", request, pb.QueryBrowserResponse())
+
+    def screenshot(self, request: pb.CaptureBrowserRequest) -> pb.CaptureBrowserResponse:
+        if request.selector and request.full_page:
+            raise InvalidRequest("give either selector or full_page")
+        return self._perform("screenshot", request, pb.CaptureBrowserResponse())
+
+    def close(self, request: pb.CloseBrowserRequest) -> pb.CloseBrowserResponse:
+        self._seek(certain=True)
+        session = self._all.last(self._call.caller)
+        if session is None:
+            return pb.CloseBrowserResponse()
+        was_open = not session.ending
+        session.end("it was closed")
+        session.wait()
+        return pb.CloseBrowserResponse(closed=was_open)
+
+    def _perform(self, action: str, request: Any, response: Response) -> Response:
+        """Only `navigate` starts a browser. Fills in `response`, and returns it."""
+        grant, work, opening = self._runner.grant, self._runner.work, action == "navigate"
+        usual = 30 if opening else 10
+        seconds = within_limit(request.timeout_seconds, grant, "timeout_seconds", usual) or usual
+        fields = json_format.MessageToDict(
+            request, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
+        # A second browser on this node would lack the cookies of the first.
+        self._seek(certain=not opening)
+        session = (
+            self._all.live(work.caller, self._start, work) if opening else self._open_session()
+        )
+        with session.turn(work):
+            if opening:
+                # They were the last page's.
+                session.refusals()
+            call = {"action": action, "request": fields}
+            line = session.ask(call, min(seconds, _MAX_SECONDS), work)
+            refusals = session.refusals()
+        try:
+            reply = replies.parse(line, response)
+        except ValueError:
+            session.end("its reply was not valid")
+            raise Unavailable("the browser's reply was not valid, so it was closed") from None
+        for refusal in refusals if opening else ():
+            if (refusal.host, refusal.port) == arguments.endpoint(reply.target):
+                kind = PermissionDenied if refusal.flag else Unavailable
+                raise kind(f"cannot open {request.url}: {refusal.reason}", flag=refusal.flag)
+        denials = [Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
+        for denial in replies.unproxied_denials(reply.failed, grant):
+            if denial not in denials:
+                denials.append(denial)
+        if reply.error:
+            raise _with_denials(reply.error, denials)
+        response.page.denials.extend(denials)  # type: ignore[attr-defined]
+        return response
+
+    def _seek(self, *, certain: bool) -> None:
+        if not self._all.holds(self._call.caller):
+            self._call.get(Directory).redirect("browser", certain=certain)
+
+    def _open_session(self) -> Session:
+        session = self._all.last(self._call.caller)
+        if session is None or session.ending:
+            why = f" (the last browser ended: {session.ending})" if session else ""
+            raise NotFound(f"no page is open{why}", remedy="call browser.navigate first")
+        return session
+
+    def _start(self) -> Session:
+        # Here, so that a kernel with no use for a browser does not load pydantic.
+        from oxios_server.domains.web import config
+
+        settings = config.load(self._home).browser
+        runner, command, extras = installation.prepare(self._runner, settings.chromium)
+        # A token's limit on time also bounds how long its pages run unasked.
+        idle = min(settings.idle_seconds, runner.grant.limits.get("timeout_seconds", float("inf")))
+        self._call.account.record("browser.start")
+        return Session(runner, command, extras, self._call.account, idle)
 
 
 def _granted_file(call: Call, url: str) -> str:
@@ -30,38 +163,9 @@ def _granted_file(call: Call, url: str) -> str:
     return parts._replace(netloc="", path=quote(os.fsencode(real))).geturl()
 
 
-def click(call: Call, request: pb.ClickInBrowserRequest) -> pb.ClickInBrowserResponse:
-    return call.get(Browser).perform("click", request, pb.ClickInBrowserResponse())
-
-
-def type_(call: Call, request: pb.TypeInBrowserRequest) -> pb.TypeInBrowserResponse:
-    return call.get(Browser).perform("type", request, pb.TypeInBrowserResponse())
-
-
-def evaluate(call: Call, request: pb.EvaluateInBrowserRequest) -> pb.EvaluateInBrowserResponse:
-    return call.get(Browser).perform("evaluate", request, pb.EvaluateInBrowserResponse())
-
-
-def text(call: Call, request: pb.GetBrowserTextRequest) -> pb.GetBrowserTextResponse:
-    request.max_chars = arguments.chars(request.offset, request.max_chars)
-    return call.get(Browser).perform("text", request, pb.GetBrowserTextResponse())
-
-
-def html(call: Call, request: pb.GetBrowserHtmlRequest) -> pb.GetBrowserHtmlResponse:
-    request.max_chars = arguments.chars(request.offset, request.max_chars)
-    return call.get(Browser).perform("html", request, pb.GetBrowserHtmlResponse())
-
-
-def query_all(call: Call, request: pb.QueryBrowserRequest) -> pb.QueryBrowserResponse:
-    request.limit = arguments.window(request.offset, request.limit, "limit", 50, 200)
-    return call.get(Browser).perform("query_all", request, pb.QueryBrowserResponse())
-
-
-def screenshot(call: Call, request: pb.CaptureBrowserRequest) -> pb.CaptureBrowserResponse:
-    if request.selector and request.full_page:
-        raise InvalidRequest("give either selector or full_page")
-    return call.get(Browser).perform("screenshot", request, pb.CaptureBrowserResponse())
-
-
-def close(call: Call, request: pb.CloseBrowserRequest) -> pb.CloseBrowserResponse:
-    return pb.CloseBrowserResponse(closed=call.get(Browser).close())
+def _with_denials(error: OxiosError, denials: list[Denial]) -> OxiosError:
+    """What was refused is often why a script failed, or an element never came."""
+    text = error.message
+    for denial in denials[:3]:
+        text += f"; {denial.message}" + (f" (needs {denial.flag})" if denial.flag else "")
+    return type(error)(text)
