@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import oxios
 from oxios._shared.token import redact
@@ -21,17 +21,19 @@ from oxios.agent import AgentRuntime, Event, Persona, Result, Run, Seed, ToolRet
 from oxios.agent._context import active_persona
 from oxios.agent.retrieval import load_embedder
 from oxios_policies.policy import read_toml
-from oxios_server import cli
 from oxios_server.cli import FAILED, detached, grants, sessions
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import complain, print_json, safe
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
 # Controls but for tab and newline, and the marks that reorder text. Joiners and spaces are prose.
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LINE = 160
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "agent",
         help="run an agent to its end",

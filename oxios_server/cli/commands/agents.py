@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
 from oxios.v1.agent_pb2 import Agent
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import domains, listing
 from oxios_server.cli.output import print_json, print_table, print_text
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     group = commands.add_parser("agents", help="list, await and kill spawned agents")
     actions = group.add_subparsers(metavar="ACTION", required=True)
     parser = listing.command(actions, list_)

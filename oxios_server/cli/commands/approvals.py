@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from oxios.v1.security_pb2 import Approval, GetApprovalResponse
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import describe, domains, listing
 from oxios_server.cli.output import as_dict, complain, print_json, safe
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     parser = listing.command(commands, approvals)
     parser.add_argument("--all", action="store_true", help="also those that no longer wait")
     parser = listing.command(commands, approve, "REQUEST")

@@ -9,12 +9,11 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios._shared import units
 from oxios.v1.audit_pb2 import AuditRecord, VerifyResponse
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import complain, print_json, safe
@@ -22,11 +21,14 @@ from oxios_server.core.home import sync_folder
 from oxios_server.core.store import Record, chain
 from oxios_server.domains import checks
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
 # An archive's first line. A JSON line for each record follows.
 _HEADER = {"oxios_audit_archive": 1}
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     action = domains.group(commands, "audit", "follow, verify, export or archive the audit log")
 
     parser = action(tail)

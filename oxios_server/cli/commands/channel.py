@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oxios import Conflict, NotFound
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import print_json, print_table
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.channels import EVENTS, Channels, Notice
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     action = domains.group(commands, "channel", "choose how the kernel reaches you")
     parser = action(add, "name")
     parser.add_argument("kind", choices=("terminal", "webhook", "apprise"))

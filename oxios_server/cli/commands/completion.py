@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
-from oxios_server import cli
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "completion",
         help="print a shell's completion script",

@@ -7,22 +7,24 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios._shared import addressing
 from oxios.v1.cron_pb2 import Job
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server import cli
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.commands import domains, listing
 from oxios_server.cli.output import complain, print_json, print_text
 from oxios_server.cli.setup.surroundings import with_surroundings
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
 _SCHEDULING = ["cron:write", "cron:delegate"]
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     group = commands.add_parser("cron", help="run commands and agents on a schedule")
     actions = group.add_subparsers(metavar="ACTION", required=True)
     parser = listing.command(actions, add)

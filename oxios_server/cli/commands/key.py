@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import re
+from typing import TYPE_CHECKING
 
 from oxios._shared import addressing
 from oxios.errors import BudgetExceeded, OxiosError, PermissionDenied, TokenRevoked
 from oxios.v1.tokens_pb2 import RotateKeyResponse
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import listing
 from oxios_server.cli.output import complain, print_json
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     group = commands.add_parser("key", help="rotate the root key that signs tokens")
     parser = group.add_subparsers(metavar="ACTION", required=True).add_parser(
         "rotate", help="make a new root key current", description=rotate.__doc__

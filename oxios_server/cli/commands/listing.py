@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from oxios._shared import units
-from oxios_server import cli
 from oxios_server.cli.output import as_dict, print_json, print_table
 from oxios_server.domains import checks
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
 
 def command(
-    commands: cli.Commands, handler: Callable[[argparse.Namespace], object], id: str = ""
+    commands: Commands, handler: Callable[[argparse.Namespace], object], id: str = ""
 ) -> argparse.ArgumentParser:
     """Named and described by its handler. `id` is the metavar of its first argument."""
     text = handler.__doc__ or ""

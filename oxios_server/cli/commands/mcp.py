@@ -10,15 +10,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from oxios import InvalidRequest
 from oxios_policies.patterns import within
-from oxios_server import cli
 from oxios_server.cli import detached, grants, sessions
 from oxios_server.cli.commands import mcp_servers
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "mcp",
         help="serve a token's tools over MCP, or configure other MCP servers",

@@ -7,12 +7,11 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oxios import InvalidRequest, NotFound
 from oxios._shared import units
 from oxios.v1.grant_pb2 import Names, Restriction
-from oxios_server import cli
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.output import complain, print_json, print_table, safe
 from oxios_server.cli.setup.places import pattern_for
@@ -20,6 +19,9 @@ from oxios_server.cli.setup.surroundings import places_for
 from oxios_server.cli.setup.toolchains import Toolchains
 from oxios_server.core.minting import exact
 from oxios_server.domains import checks
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".jar")
 _FETCHERS = ("npx", "uvx", "bunx", "pipx")
@@ -36,7 +38,7 @@ _TIMES = {
 }
 
 
-def register(actions: cli.Commands) -> None:
+def register(actions: Commands) -> None:
     parser = actions.add_parser(
         "add",
         help="put a server behind the gateway",

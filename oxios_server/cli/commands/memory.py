@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import argparse
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oxios.v1.memory_pb2 import Memory
-from oxios_server import cli
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import print_json, safe
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
 _LINE = 100
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     action = domains.group(commands, "memory", "store, find and forget what agents remember")
     writing, searching = action(write, "text"), action(search, "query", prints=True)
     listing = action(list_, prints=True)

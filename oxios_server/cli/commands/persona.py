@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oxios import InvalidRequest
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import print_json, safe
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     action = domains.group(commands, "persona", "manage the prompts and roles that agents take on")
     for parser in (action(create, "name"), action(update, "name")):
         parser.add_argument("--prompt", metavar="TEXT", help="what its agents are told")

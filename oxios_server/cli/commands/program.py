@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios._shared import units
@@ -16,18 +16,20 @@ from oxios._shared.terms import AMOUNTS, restriction
 from oxios._shared.transport import build
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.grant_pb2 import Restriction
-from oxios_server import cli
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.commands import program_run
 from oxios_server.cli.output import as_dict, print_json, print_table, print_text, safe
 from oxios_server.cli.setup.surroundings import with_surroundings
+
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
 # Longer than a fetch may take.
 _MANAGER_SECONDS = 600
 _SOURCE = "a folder, a tar or zip archive, or a git URL"
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     text = "install, manage and run programs and skills"
     group = commands.add_parser("program", help=text, description=text)
     actions = group.add_subparsers(metavar="ACTION", required=True)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import time
+from typing import TYPE_CHECKING
 
 from oxios.v1.work_pb2 import TokenWork, WorkItem
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import listing
 from oxios_server.cli.output import complain, print_json, print_table
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
+
 _LABEL_CHARS = 24
 
 
-def register(commands: cli.Commands) -> None:
+def register(commands: Commands) -> None:
     listing.command(commands, ps)
 
 

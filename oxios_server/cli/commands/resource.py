@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
 from oxios._shared.units import show_size
-from oxios_server import cli
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import as_dict, print_json, print_table
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     text = "show the host's load; exits 1 if the kernel would refuse new runs"
     parser = commands.add_parser("resource", help=text, description=text)
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -5,15 +5,18 @@ from __future__ import annotations
 import argparse
 import getpass
 import sys
+from typing import TYPE_CHECKING
 
-from oxios_server import cli
 from oxios_server.cli import sessions
 from oxios_server.cli.commands import domains
 from oxios_server.cli.output import print_json
 from oxios_server.core.secrets import Secrets
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     action = domains.group(commands, "secret", "store the values that --secret refers to")
     action(set_, "name")
     action(remove, "name")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
-from oxios_server import cli
 from oxios_server.cli.commands import domains
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     action = domains.group(commands, "space", "manage the spaces that keep memories apart")
     action(create, "name").add_argument("--description", metavar="TEXT", help="what it is for")
     action(list_, prints=True)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from typing import TYPE_CHECKING
 
 import oxios
 from oxios.v1.options_pb2 import Effect
-from oxios_server import cli
 from oxios_server.cli.output import as_dict, print_json, print_table
 
+if TYPE_CHECKING:
+    from oxios_server.cli import Commands
 
-def register(commands: cli.Commands) -> None:
+
+def register(commands: Commands) -> None:
     text = "list the tools that OXIOS_TOKEN may call"
     parser = commands.add_parser("tools", help=text, description=text)
     parser.add_argument("--json", action="store_true", help="print a JSON list")
