@@ -6,6 +6,7 @@ from typing import Any
 
 from oxios._shared.transport import AsyncReplies, AsyncTransport, Replies, Transport, build
 from google.protobuf import struct_pb2
+from google.protobuf import timestamp_pb2
 from oxios.v1 import a2a_pb2
 from oxios.v1 import access_pb2
 from oxios.v1 import agent_pb2
@@ -487,6 +488,23 @@ class BudgetStub:
         beneath you, set on it."""
         return self._transport.unary(
             "/oxios.v1.BudgetService/ResetBudget", build(budget_pb2.ResetBudgetRequest, token_id=token_id), budget_pb2.ResetBudgetResponse, deadline
+        )
+
+    def usage(
+        self,
+        *,
+        id: str | None = None,
+        since: timestamp_pb2.Timestamp | Mapping[str, Any] | None = None,
+        until: timestamp_pb2.Timestamp | Mapping[str, Any] | None = None,
+        by_child: bool | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.GetUsageResponse:
+        """Shows what the caller's link or one beneath it has used, with all that was narrowed from
+        it, whether or not it has a budget. Any token may ask, and is not charged for that."""
+        return self._transport.unary(
+            "/oxios.v1.BudgetService/GetUsage", build(budget_pb2.GetUsageRequest, id=id, since=since, until=until, by_child=by_child, page_size=page_size, page_token=page_token), budget_pb2.GetUsageResponse, deadline
         )
 
     def administer(
@@ -2295,6 +2313,23 @@ class AsyncBudgetStub:
         beneath you, set on it."""
         return await self._transport.unary(
             "/oxios.v1.BudgetService/ResetBudget", build(budget_pb2.ResetBudgetRequest, token_id=token_id), budget_pb2.ResetBudgetResponse, deadline
+        )
+
+    async def usage(
+        self,
+        *,
+        id: str | None = None,
+        since: timestamp_pb2.Timestamp | Mapping[str, Any] | None = None,
+        until: timestamp_pb2.Timestamp | Mapping[str, Any] | None = None,
+        by_child: bool | None = None,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> budget_pb2.GetUsageResponse:
+        """Shows what the caller's link or one beneath it has used, with all that was narrowed from
+        it, whether or not it has a budget. Any token may ask, and is not charged for that."""
+        return await self._transport.unary(
+            "/oxios.v1.BudgetService/GetUsage", build(budget_pb2.GetUsageRequest, id=id, since=since, until=until, by_child=by_child, page_size=page_size, page_token=page_token), budget_pb2.GetUsageResponse, deadline
         )
 
     async def administer(

@@ -37,6 +37,7 @@ _MODULES = (
     "space",
     "persona",
     "budget",
+    "usage",
     "resource",
     "why",
     "secret",

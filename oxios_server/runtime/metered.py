@@ -16,6 +16,7 @@ from oxios_server.core.account import Account
 from oxios_server.core.reserved import Reserved
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
+from oxios_server.runtime.tally import Tallies, Tally
 
 if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress
@@ -90,6 +91,9 @@ class MeteredSandbox:
         if egress:
             held.callback(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
         held.callback(self._close_sandbox)
+        self.tally, running = Tally(account, self._used), runtime.core.part(Tallies).running
+        running.add(self.tally)
+        held.callback(running.discard, self.tally)
         if egress:
             egress.serve(sandbox.listeners)
         self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
@@ -112,10 +116,24 @@ class MeteredSandbox:
         finally:
             self._cpu_seconds = self.sandbox.cpu_seconds
 
-    def close(self) -> None:
-        """Returns once its processes and connections are gone and its budget is settled."""
-        with self._lock:
-            self._held.close()
+    def _used(self) -> dict[str, int]:
+        sent, received = self.egress.traffic if self.egress else (0, 0)
+        cpu = int(self.sandbox.cpu_seconds * 1e6)
+        return {"cpu_microseconds": cpu, "sent_bytes": sent, "received_bytes": received}
+
+    def close(self, *, report: bool = True) -> None:
+        """Returns once its processes and connections are gone and its budget is settled.
+
+        Without `report`, the caller takes the rest of the `tally` for a record of its own.
+        """
+        try:
+            with self._lock:
+                self._held.close()
+        except BaseException:
+            self.tally.report()
+            raise
+        if report:
+            self.tally.report()
 
 
 def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:

@@ -89,18 +89,26 @@ class Run:
     def result(self) -> exec_pb2.RunResponse:
         """How it ended, with no output."""
         if self._result is None:
+            box, exit = self._box, None
             try:
                 exit = self.process.wait()
             finally:
-                if not self._box.sandbox.persistent:
-                    self._box.close()
-            self._result = self._explained(exit)
+                if not box.sandbox.persistent:
+                    box.close(report=exit is None)
             facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
             del facts["message"]
             for name in ("undone", "warnings"):
                 if not facts[name]:
                     del facts[name]
-            self._account.record("exit", **facts)
+            # A sandbox's use is its maker's, whoever runs a command in it.
+            if box.tally.account.caller.ids == self._account.caller.ids:
+                facts["used"] = box.tally.take()
+            else:
+                box.tally.report()
+            try:
+                self._result = self._explained(exit)
+            finally:
+                self._account.record("exit", **facts)
         return self._result
 
     def denials(self) -> list[exec_pb2.Denial]:

@@ -93,7 +93,9 @@ def test_an_insufficient_token_is_refused_and_audited(server, mint, channel, rpc
 
 def test_what_any_token_may_call_is_about_itself_and_never_listed():
     free = [rpc for rpc in RPCS if rpc.resource == options.RESOURCE_SELF]
-    assert {rpc.service for rpc in free} == {"tokens", "tools", "work"}
+    assert {rpc.name for rpc in free if rpc.service not in ("tokens", "tools", "work")} == {
+        "budget.usage"
+    }
     assert not any(rpc.listed for rpc in free)
 
 

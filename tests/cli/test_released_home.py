@@ -46,6 +46,12 @@ def test_a_released_home_opens_whole(home):
             with pytest.raises(oxios.BudgetExceeded):
                 held[name].files.ls()
 
+        # Its records from before the upgrade do not say what was used.
+        usage = held["three_calls"].budget.usage()
+        assert (usage.total.calls, usage.HasField("counted_since")) == (1, True)
+        with pytest.raises(oxios.NotFound, match="upgraded"):
+            held["three_calls"].budget.usage(since={"seconds": 60})
+
         assert live.memory.search(query="release").memories[0].text == "Releases need a signed tag"
         assert "Look for edge cases." in str(live.persona.get(name="critic"))
         (job,) = live.cron.list().jobs

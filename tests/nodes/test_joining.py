@@ -169,6 +169,7 @@ def test_a_home_brings_its_state_and_a_rotation_reaches_every_node(postgres, hom
     with two_nodes(home, other, url) as (a, b):
         boss, sleeper = b.owner.with_token(boss.token), Sleeper()
         assert boss.tokens.inspect().links[0].spent.calls == 2
+        assert boss.budget.usage().total.calls == 2
         with pytest.raises(oxios.TokenRevoked):
             boss.with_token(gone.token).tokens.inspect()
         assert boss.memory.search(query="heron").memories

@@ -187,3 +187,11 @@ def test_a_renewal_on_one_node_keeps_the_work_on_another(both):
     assert kept.count() == 1
     new.processes.signal(id=id, signal=9)
     assert new.processes.wait(id=id).result.outcome != Outcome.OUTCOME_EXPIRED
+
+
+def test_usage_on_both_nodes_adds_up_on_either(both):
+    here, there = both()
+    spent = [each.exec.run(argv=["true"]).usage.cpu_seconds for each in (here, there.narrow())]
+    total = here.budget.usage().total
+    assert total == there.budget.usage().total
+    assert (total.calls, total.cpu_seconds) == (2, pytest.approx(sum(spent), abs=0.01))

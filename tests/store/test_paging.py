@@ -100,6 +100,16 @@ def upgraded(request, tmp_path, monkeypatch):
         yield store
 
 
+def test_an_upgraded_store_counts_usage_from_then_on_and_can_renew(upgraded):
+    upgraded.append(body("b", "call", "exec.run", 20_000))
+    totals = upgraded.usage(["a", "x"], [1000])
+    assert [totals.before[id, 1000]["calls"] for id in "ax"] == [1, 0]
+    assert totals.since == pytest.approx(datetime.now(UTC).timestamp(), abs=600)
+    for until in (9.5, 7):
+        upgraded.renew("b", until, "{}")
+    assert upgraded.renewals(["a", "b"]) == {"b": 9.5}
+
+
 def test_what_was_stored_before_the_indexes_is_in_them(upgraded):
     upgraded.remember([Link("e", "c", "{}", {})])
     below = {id: "".join(each.id for each in upgraded.subtree(id, 0, 9)) for id in "abcdx"}

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from oxios._shared.token import expiry_of, read_caveat
 from oxios_server.core.store.log_index import Wanted
+from oxios_server.core.store.usage import Totals
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,12 @@ class Store(Protocol):
 
     def subtree(self, link: str | None, after: int, limit: int) -> list[KnownLink]:
         """A link and those beneath it, or with None all links, by position."""
+
+    def children(self, link: str, after: int, limit: int) -> list[KnownLink]:
+        """The links directly beneath one, or with an empty id the minted links, by position."""
+
+    def usage(self, links: Collection[str], minutes: Collection[int]) -> Totals:
+        """What each link had used before each minute, as of the log's last record."""
 
     def records(self, after: int, limit: int) -> list[Record]: ...
 

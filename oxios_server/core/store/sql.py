@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache
@@ -27,9 +27,11 @@ from oxios_server.core.store import (
     allowances,
     chain,
     log_index,
+    usage,
 )
 from oxios_server.core.store.connection import Connection
 from oxios_server.core.store.log_index import BLOCK, Wanted
+from oxios_server.core.store.usage import Totals
 
 
 @cache
@@ -81,6 +83,7 @@ class SqlStore(ABC):
             if (block := self._latest.sequence // BLOCK) > self._unindexed:
                 self._unindexed = block
                 log_index.extend(self._db, self._latest.sequence)
+                usage.extend(self._db)
         return bool(set_by_rpc)
 
     def append(self, record: str) -> None:
@@ -196,6 +199,15 @@ class SqlStore(ABC):
             *(link, after, limit),
         )
 
+    def children(self, link: str, after: int, limit: int) -> list[KnownLink]:
+        clauses = "parent = ? AND position > ? ORDER BY position LIMIT ?"
+        return self._known(clauses, link, after, limit)
+
+    def usage(self, links: Collection[str], minutes: Collection[int]) -> Totals:
+        self._in_steps(usage.extend)
+        with self._reading():
+            return usage.totals(self._db, links, minutes)
+
     def records(self, after: int, limit: int) -> list[Record]:
         query = "SELECT * FROM audit WHERE sequence > ? ORDER BY sequence LIMIT ?"
         with self._reading():
@@ -204,10 +216,10 @@ class SqlStore(ABC):
     def search(self, wanted: Wanted, after: int) -> list[Record]:
         with self._reading():
             rest = log_index.end(self._db)
-        if self.last_sequence() // BLOCK > rest + 1:
+        if (last := self.last_sequence()) // BLOCK > rest + 1:
             # As after an upgrade. What cannot be indexed now is read whole.
             with suppress(Unavailable):
-                self._index_the_rest()
+                self._in_steps(lambda db: log_index.extend(db, last))
         with self._reading():
             block = log_index.next_block(self._db, wanted, (after + 1) // BLOCK)
         after = max(after, block * BLOCK - 1)
@@ -217,11 +229,11 @@ class SqlStore(ABC):
         with self._reading():
             return int(self._one("SELECT max(sequence) FROM audit") or 0)
 
-    def _index_the_rest(self) -> None:
-        last, done = self.last_sequence(), False
-        while not done:
+    def _in_steps(self, step: Callable[[Connection], bool]) -> None:
+        while True:
             with self._writing():
-                done = log_index.extend(self._db, last)
+                if step(self._db):
+                    return
             # Python's locks are not fair, and calls are waiting for this one.
             time.sleep(0.001)
 
@@ -232,6 +244,7 @@ class SqlStore(ABC):
 
     def trim(self, through: Record, record: str) -> bool:
         place = (through.sequence, through.hash)
+        self._in_steps(usage.extend)
         with self._writing(sync=True):
             if not self._one("SELECT 1 FROM audit WHERE sequence = ? AND hash = ?", *place):
                 return False

@@ -14,6 +14,7 @@ from oxios_sandbox.files.stop import Stop
 from oxios_server.core.call import Call
 from oxios_server.domains.files.ripgrep import sandboxed_ripgrep
 from oxios_server.runtime.runner import Runner
+from oxios_server.runtime.tally import counting
 
 
 def read(call: Call, request: pb.ReadRequest) -> pb.ReadResponse:
@@ -114,25 +115,27 @@ def upload(call: Call, requests: Iterator[pb.UploadRequest]) -> pb.UploadRespons
     start = next(requests).start
     if not re.fullmatch("(0?[0-7]{3})?", start.mode):
         raise InvalidRequest("mode must be three octal digits, such as 644")
-    done = writing.upload(
-        call.files,
-        start.path,
-        _chunks(requests),
-        mode=int(start.mode, 8) if start.mode else None,
-        sha256=start.sha256,
-        stopped=_stopped(call),
-    )
+    with counting(call.account, "uploaded_bytes") as counted:
+        done = writing.upload(
+            call.files,
+            start.path,
+            map(counted, _chunks(requests)),
+            mode=int(start.mode, 8) if start.mode else None,
+            sha256=start.sha256,
+            stopped=_stopped(call),
+        )
     return pb.UploadResponse(
         size=done.size, created=done.created, in_place=not done.atomic, sha256=done.sha256
     )
 
 
 def download(call: Call, request: pb.DownloadRequest) -> Iterator[pb.DownloadResponse]:
-    for status, data in reading.download(
-        call.files, request.path, offset=request.offset, stopped=_stopped(call)
-    ):
-        mode = listing.octal(status.st_mode)
-        yield pb.DownloadResponse(data=data, size=status.st_size, mode=mode)
+    with counting(call.account, "downloaded_bytes") as counted:
+        for status, data in reading.download(
+            call.files, request.path, offset=request.offset, stopped=_stopped(call)
+        ):
+            mode = listing.octal(status.st_mode)
+            yield pb.DownloadResponse(data=counted(data), size=status.st_size, mode=mode)
 
 
 def _chunks(requests: Iterator[pb.UploadRequest]) -> Iterator[bytes]:

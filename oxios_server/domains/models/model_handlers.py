@@ -28,6 +28,8 @@ _OUTPUT_TOKENS = 8192
 _FRAME_TOKENS, _PART_TOKENS = 512, 8
 # Usual text has about four, and no token has less than one.
 _BYTES_PER_TOKEN = 3
+# Of one reply, whatever its provider says.
+_MOST_COUNTED = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,19 @@ class Handlers:
                 input_tokens=usage and usage.input_tokens,
                 output_tokens=usage and usage.output_tokens,
                 charged=int(lease.reserved),
+                used={_KIND: _counted(request, draft, stopped=work.stopped is not None)},
             )
         reply = draft.reply(route.driver)
         reply.context_tokens = route.context_tokens
         yield pb.GenerateResponse(reply=reply)
+
+
+def _counted(request: pb.GenerateRequest, draft: Draft, *, stopped: bool) -> int:
+    """For usage: the provider's figure, or an estimate if it did work and gave none."""
+    if usage := draft.usage:
+        return max(0, min(usage.input_tokens + usage.output_tokens, _MOST_COUNTED))
+    worked = draft.billable or stopped
+    return (request.ByteSize() + draft.characters) // _BYTES_PER_TOKEN if worked else 0
 
 
 def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:

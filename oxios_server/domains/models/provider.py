@@ -40,14 +40,15 @@ class Draft:
         self.usage: pb.ModelUsage | None = None
         # Whether the provider may have begun work that it will bill.
         self.billable = False
+        self.characters = 0
         self._text: list[str] = []
         self._on_text = on_text
         self._room = min(max_tokens * _CHARACTERS_PER_TOKEN or _MAX_CHARACTERS, _MAX_CHARACTERS)
 
     def counted(self, piece: str | None) -> str:
         """Every piece of the model's output passes through here."""
-        self._room -= len(piece or "")
-        if self._room < 0:
+        self.characters += len(piece or "")
+        if self.characters > self._room:
             raise Overrun
         # JSON can carry half a surrogate pair, and protobuf cannot.
         return (piece or "").encode(errors="replace").decode()

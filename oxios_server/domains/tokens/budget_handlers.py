@@ -8,6 +8,7 @@ from oxios.v1.grant_pb2 import Budget
 from oxios_server.core.budgets import Budgets
 from oxios_server.core.call import Call
 from oxios_server.core.store import Allowance
+from oxios_server.domains.tokens.usage import Usage
 
 
 def check(call: Call, request: pb.CheckBudgetRequest) -> pb.CheckBudgetResponse:
@@ -27,6 +28,10 @@ def reserve(call: Call, request: pb.ReserveBudgetRequest) -> pb.ReserveBudgetRes
 def reset(call: Call, request: pb.ResetBudgetRequest) -> pb.ResetBudgetResponse:
     call.get(Budgets).reset(request.token_id)
     return pb.ResetBudgetResponse(status=_status(call.get(Budgets).check(request.token_id)))
+
+
+def usage(call: Call, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
+    return call.get(Usage).report(request)
 
 
 def administer(call: Call, request: pb.AdministerBudgetRequest) -> pb.AdministerBudgetResponse:

@@ -44,6 +44,8 @@ class Dialer:
         self._refused = 0
         # Replaced whole, because it is read without the lock.
         self.refusals: tuple[Refusal, ...] = ()
+        # Bytes sent and received. Only the proxy's reader writes it.
+        self.traffic = (0, 0)
         # For a sandbox that serves many calls, each of which should hear of its own.
         self.recent: deque[Refusal] = deque(maxlen=caps.refusals)
 

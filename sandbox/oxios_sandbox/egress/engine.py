@@ -107,6 +107,11 @@ class Egress:
         """The distinct refusals so far, up to the cap."""
         return list(self._dialer.refusals)
 
+    @property
+    def traffic(self) -> tuple[int, int]:
+        """The bytes sent to hosts and received from them so far, as the proxy tells it."""
+        return self._dialer.traffic
+
     def take_refusals(self) -> list[Refusal]:
         """The latest distinct refusals since this was last called, from one thread at a time."""
         recent = self._dialer.recent

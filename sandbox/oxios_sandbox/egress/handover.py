@@ -163,6 +163,9 @@ class _Proxy:
                 self._aside(lambda: self.channel.send({"id": id}))
             case {"dial": [str(host), int(port)], "id": int(id)} if host and _fit(host, port):
                 self._aside(lambda: self._dial(id, host, port))
+            case {"moved": [int(sent), int(received)]} if {sent >> 30, received >> 30} == {0}:
+                before = self._dialer.traffic
+                self._dialer.traffic = (before[0] + sent, before[1] + received)
             case _:
                 _log.error("a proxy broke its protocol")
                 raise ValueError

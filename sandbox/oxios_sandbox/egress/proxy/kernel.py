@@ -1,8 +1,9 @@
-"""What the proxy must ask the kernel for: a connection, or to note a refusal."""
+"""What the proxy must ask the kernel for: a connection, or to note a refusal or its traffic."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import socket
 from collections.abc import Callable
@@ -12,6 +13,9 @@ from oxios_sandbox import wire
 from oxios_sandbox.egress.proxy.streams import Tcp
 from oxios_sandbox.egress.rules import Carried, Failure
 from oxios_sandbox.wire import Message
+
+# The most that goes untold, since a sandbox that is killed does not wait for its proxy.
+_UNTOLD_BYTES, _UNTOLD_SECONDS = 256 << 10, 0.05
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Kernel:
         self._send = send
         self._ids = itertools.count()
         self._asked: dict[int, asyncio.Future[tuple[Message, Tcp | None]]] = {}
+        self._sent = self._received = 0
+        self._telling: asyncio.TimerHandle | None = None
 
     async def connect(self, host: str, port: int) -> Upstream:
         answer, tcp = await self._ask({"dial": (host, port)})
@@ -43,12 +49,27 @@ class Kernel:
         """A refusal that nothing waits for."""
         self._send({"refuse": (host, port, reason), "id": None})
 
+    def tell_traffic(self) -> None:
+        if self._telling:
+            self._telling.cancel()
+            with contextlib.suppress(OSError):
+                self._send({"moved": (self._sent, self._received)})
+        self._sent, self._received, self._telling = 0, 0, None
+
+    def _moved(self, sent: int, received: int) -> None:
+        self._sent, self._received = self._sent + sent, self._received + received
+        loop = asyncio.get_running_loop()
+        self._telling = self._telling or loop.call_later(_UNTOLD_SECONDS, self.tell_traffic)
+        if self._sent + self._received >= _UNTOLD_BYTES:
+            self.tell_traffic()
+
     def answered(self, answer: Message, fds: list[int]) -> None:
         asked = self._asked.pop(answer["id"])
         if asked.cancelled():
             wire.close_all(fds)
         else:
-            asked.set_result((answer, Tcp(socket.socket(fileno=fds[0])) if fds else None))
+            tcp = Tcp(socket.socket(fileno=fds[0]), self._moved) if fds else None
+            asked.set_result((answer, tcp))
 
     async def _ask(self, question: Message) -> tuple[Message, Tcp | None]:
         id = next(self._ids)

@@ -83,3 +83,4 @@ class _Server:
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._sessions.pop(task).close(reset=task.cancelled() or task.exception() is not None)
+        self._shared.kernel.tell_traffic()

@@ -11,7 +11,7 @@ import contextlib
 import socket
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from oxios_sandbox.egress.dialer import reset_on_close
@@ -56,8 +56,11 @@ class Stream(ABC):
 
 
 class Tcp(Stream):
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(
+        self, sock: socket.socket, moved: Callable[[int, int], None] = lambda sent, received: None
+    ) -> None:
         self._socket = sock
+        self._moved = moved
         sock.setblocking(False)
         with contextlib.suppress(OSError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -68,13 +71,17 @@ class Tcp(Stream):
         await asyncio.sleep(0)
         while True:
             try:
-                return self._socket.recv(PIECE)
+                data = self._socket.recv(PIECE)
             except BlockingIOError:
                 await readable(self._socket)
+            else:
+                self._moved(0, len(data))
+                return data
 
     async def write(self, data: bytes) -> None:
         if data:
             await asyncio.get_running_loop().sock_sendall(self._socket, data)
+            self._moved(len(data), 0)
 
     async def finish(self) -> None:
         with contextlib.suppress(OSError):
