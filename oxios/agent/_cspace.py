@@ -40,10 +40,10 @@ def resolve_cspace(
     for kind in (*_GRANTING, *inference):
         if link.HasField(kind):  # type: ignore[arg-type]
             getattr(link, kind).MergeFrom(getattr(kept, kind))
-    # Only if they are held, since an older kernel knows neither.
-    if hint != INHERIT and held.images.names:
+    # A hint that lists hosts lists all that it grants. An older kernel knows neither of these.
+    if link.HasField("net") and held.images.names:
         link.images.SetInParent()
-    if hint != INHERIT and held.root and not link.root:
+    if link.HasField("net") and held.root and not link.root:
         link.root = False
     if not (held.workspace or link.workspace):
         _drop_relative_paths(link)

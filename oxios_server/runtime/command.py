@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 import posixpath
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from oxios._shared.scopes import normal_path
@@ -18,7 +18,6 @@ DEFAULT_TIMEOUT = 120.0
 # Linux's own limits for one string, and its usual one for all of them.
 _MAX_STRING_BYTES = 128 << 10
 _MAX_TOTAL_BYTES = 2 << 20
-_SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 _TARGETS = {
     "stdin": ("pipe", "terminal", "null"),
     "stdout": ("pipe", "terminal"),
@@ -30,21 +29,26 @@ _TERMIOS_BYTES = 36
 def command_for(request: RunRequest, grant: Grant, default_timeout: float | None) -> Command:
     if bool(request.argv) == bool(request.shell):
         raise InvalidRequest("give either argv or shell")
-    argv = tuple(request.argv) or (_SHELL, "-c", request.shell)
+    argv = tuple(request.argv) or ("/bin/bash", "-c", request.shell)
     if not argv[0]:
         raise InvalidRequest("argv[0] is empty")
-    env = dict(request.env) if request.env else {}
-    for name in env:
-        if not name or "=" in name:
-            raise InvalidRequest(f"{name!r} is not a variable's name")
-    variables = list(map("=".join, env.items()))
-    _check_strings(
-        {"argv" if request.argv else "shell": argv, "env": variables, "cwd": [request.cwd]}
-    )
+    strings = {
+        "argv" if request.argv else "shell": argv,
+        "cwd": [request.cwd],
+        "user": [request.user],
+    }
+    env = variables(request.env, strings)
+    # An image, or a persistent sandbox, may have a folder to start from.
+    has_base = grant.workspace or not (request.image or request.sandbox_id)
+    relative = not request.cwd.startswith("/")
     fuel = within_limit(request.fuel, grant, "fuel", None)
     return Command(
         argv=argv,
-        cwd=_cwd(request.cwd, grant),
+        cwd=_cwd(request.cwd, grant) if has_base or not relative else "",
+        relative_cwd=request.cwd or "." if relative else "",
+        shell=bool(request.shell),
+        clear_env=request.clear_env,
+        user=request.user,
         env=env,
         # Otherwise the caller's PATH would decide what a listed name means.
         search_path=None if grant.commands is None else grant.env.get("PATH", layout.PATH),
@@ -52,6 +56,16 @@ def command_for(request: RunRequest, grant: Grant, default_timeout: float | None
         terminal=terminal_size(request.terminal) if request.HasField("terminal") else None,
         fuel=None if fuel is None else int(fuel),
     )
+
+
+def variables(asked: Mapping[str, str], others: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Checks them, and the `others` that share their room."""
+    env = dict(asked) if asked else {}
+    for name in env:
+        if not name or "=" in name:
+            raise InvalidRequest(f"{name!r} is not a variable's name")
+    _check_strings({**others, "env": list(map("=".join, env.items()))})
+    return env
 
 
 def as_job(command: Command, job: ShellJob | None) -> Command:
@@ -101,7 +115,7 @@ def signal_number(number: int) -> int:
     return number
 
 
-def _check_strings(fields: dict[str, tuple[str, ...] | list[str]]) -> None:
+def _check_strings(fields: Mapping[str, Sequence[str]]) -> None:
     total = 0
     for field, strings in fields.items():
         for text in strings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,10 +17,12 @@ from oxios_server.core.reserved import Reserved
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.tally import Tallies, Tally
+from oxios_server.runtime.environment import Environment, applied, in_image
 
 if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress
     from oxios_sandbox.staging.stage import Stage
+    from oxios_server.runtime.layers import Base  # type: ignore[import-not-found,unused-ignore]
 
 _CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
@@ -33,6 +35,8 @@ class Extras:
 
     stage: Stage | None = None
     assets: tuple[tuple[str, str], ...] = ()
+    environment: Environment = field(default_factory=Environment)
+    file_tools: bool = False
 
 
 def ending(why: Stop) -> tuple[Outcome, str]:
@@ -79,7 +83,11 @@ class MeteredSandbox:
         held.callback(lambda: cpu.settle(self._cpu_seconds))
         # WASI gives a Wasm guest no sockets.
         self.egress = egress = self._egress(runtime, account) if engine == "process" else None
-        spec = _spec(grant, runtime.core.reserved, extras, engine)
+        spec = self._with_layers(
+            _spec(grant, runtime.core.reserved, extras, engine), runtime, extras
+        )
+        if engine == "process":
+            spec = applied(extras.environment, spec, grant)
         self.sandbox = sandbox = runtime.engine.open(
             partial(_with_network, spec, egress) if egress else spec,
             engine=engine,
@@ -99,6 +107,20 @@ class MeteredSandbox:
         self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
         self._work.check()
 
+    def _with_layers(self, spec: Spec, runtime: Runtime, extras: Extras) -> Spec:
+        self.base: Base | None = None
+        asked = extras.environment
+        if not (asked.image or asked.snapshot):
+            return spec
+        # Most kernels never use one.
+        from oxios_server.runtime.layers import LayerStore
+
+        store, caller = runtime.core.part(LayerStore), self._work.caller
+        holding = store.hold(caller, image=asked.image, snapshot=asked.snapshot)
+        base = self.base = self._held.enter_context(holding)
+        spec = replace(spec, layers=base.layers)
+        return in_image(spec, base.env, base.working_dir) if spec.has_image else spec
+
     def _egress(self, runtime: Runtime, account: Account) -> Egress | None:
         if not self.grant.net:
             return None
@@ -108,7 +130,8 @@ class MeteredSandbox:
 
     def _close_sandbox(self) -> None:
         try:
-            if self.sandbox.empty:
+            # Its own layer is removed next, which must not be mounted by then.
+            if self.sandbox.empty and not self.base:
                 self.sandbox.close_deferred = True
                 self._work.afterwards(self.sandbox.close)
             else:
@@ -162,5 +185,6 @@ def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec
         env=grant.env,
         home_files={name: text.encode() for name, text in grant.home_files.items()},
         assets=extras.assets,
+        file_tools=extras.file_tools,
     )
     return extras.stage.confine(spec) if extras.stage else spec

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -16,6 +17,7 @@ from oxios_server.runtime.limit_hints import from_exit
 from oxios_server.runtime.metered import MeteredSandbox
 
 TAIL_BYTES = 8 << 10
+_WANTS_ROOT = re.compile("are you root|superuser privilege|(?:must be|only|as) root", re.IGNORECASE)
 
 
 class Ended(Exception):
@@ -133,10 +135,16 @@ class Run:
         command, output = self.process.command, self._last_output if exit.exit_code else b""
         found = hints(self._errors, self._setting(), output) if guess else []
         said = self._errors.decode(errors="replace")
+        spec, limit = self._box.sandbox.spec, from_exit(exit, command, self.grant)
+        if spec.has_image:
+            # The paths that it names are the image's, which no flag would bring.
+            found = [each for each in found if each.flag.startswith("--net")]
+            if not spec.root and _WANTS_ROOT.search(said):
+                found.append(Refusal("be root", "this sandbox has no root", "--root"))
+            return found + ([limit] if limit else [])
         if exit.outcome is Outcome.NOT_STARTED and exit.exit_code == 127:
             found.append(missing_program(command.argv[0]))
             said = f"{command.argv[0]}: not found"
-        spec = self._box.sandbox.spec
         path = command.env.get("PATH") or spec.env.get("PATH", "")
         if exit.exit_code and (needed := [*outside_the_grant(said, spec.view, command.cwd, path)]):
             # That is why the program was not found.
@@ -145,7 +153,7 @@ class Run:
         if exit.exit_code:
             said += output.decode(errors="replace")
             found += editables.outside_the_grant(said, spec.view, command.cwd, command.argv[0])
-        if (limit := from_exit(exit, command, self.grant)) and limit not in found:
+        if limit and limit not in found:
             found.append(limit)
         return found
 

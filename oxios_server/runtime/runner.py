@@ -23,6 +23,7 @@ from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
 from oxios_server.runtime.context import Runtime
+from oxios_server.runtime.environment import resolved
 from oxios_server.runtime.metered import Extras, MeteredSandbox, ending
 from oxios_server.runtime.run import Ended, Run, response
 
@@ -86,7 +87,13 @@ class Runner:
         if mode_of(command.argv) == "wasm":
             if inside:
                 raise InvalidRequest("a Wasm program always gets a fresh sandbox")
-            return self.start_wasm(command, self.compile(command), extras)
+            if (asked := extras.environment).image or asked.root:
+                raise InvalidRequest("a Wasm program has no image and no users")
+            options = _NO_OPTIONS
+            if asked.mounts:
+                view = self._runtime.core.reserved.view(self.grant, toolchains=False)
+                options = wasm.GuestOptions(mounts=resolved(asked.mounts, view))
+            return self.start_wasm(command, self.compile(command), extras, options)
         if inside:
             self._runtime.load.admit()
             process = inside.sandbox.spawn(command)
@@ -119,7 +126,7 @@ class Runner:
         """Closes the artifact."""
         with artifact.file as code:
             if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
-                extras = Extras(extras.stage, (*extras.assets, (layout.CODE, code.name)))
+                extras = replace(extras, assets=(*extras.assets, (layout.CODE, code.name)))
             memory = int(self.grant.limits["memory_bytes"])
             return self._run(
                 self.open(extras, engine="wasm", timeout=command.timeout),
@@ -152,7 +159,9 @@ class Runner:
 
     def _module(self, command: Command) -> BinaryIO:
         view = self._runtime.core.reserved.view(self.grant)
-        files = Files(replace(view, read=view.read + view.toolchains, workspace=command.cwd))
+        files = Files(
+            replace(view, read=view.read + view.toolchains, workspace=view.real(command.cwd))
+        )
         try:
             return files.open(command.argv[0])
         except Missing as error:

@@ -16,7 +16,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from oxios_sandbox import cgroup, landlock_plan, layout, linux, overlay_support, placement, seccomp
+from oxios_sandbox import (
+    cgroup,
+    ids,
+    landlock_plan,
+    layout,
+    linux,
+    overlay_support,
+    placement,
+    seccomp,
+)
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
 from oxios_sandbox.launcher import Launcher, OnWait
@@ -60,17 +69,33 @@ class Host:
         )
 
 
-def _settings(host: Host, engine: str) -> Message:
+def _kind(engine: str, spec: Spec) -> str:
+    """Each kind of sandbox has a launcher of its own, which does ahead what that kind needs."""
+    needs = {"image": spec.has_image, "root": spec.root, "file_tools": spec.file_tools}
+    return " ".join([engine, *(name for name in needs if needs[name])])
+
+
+def _users(root: bool) -> str:
+    return ("range" if ids.id_range() else "single") if root else ""
+
+
+def _settings(host: Host, kind: str) -> Message:
     """What a launcher needs to know."""
     full, abi = host.tier == "full", host.landlock_abi
+    engine, *needs = kind.split()
+    users = _users("root" in needs)
     return {
         "tier": host.tier,
         "wasm": engine == "wasm",
+        "image": "image" in needs,
+        "file_tools": "file_tools" in needs,
+        "users": users,
+        "chmod_calls": seccomp.chmod_calls() if users else {},
         "landlock_abi": abi,
         "scratch": "" if full else os.path.realpath(tempfile.gettempdir()),
         "known": seccomp.known(namespaces=full),
-        "sealed": seccomp.sealed() if full else seccomp.sealed_without_namespaces(abi),
-        "guarded": seccomp.guarded() if full else "",
+        "sealed": seccomp.sealed(users) if full else seccomp.sealed_without_namespaces(abi),
+        "guarded": seccomp.guarded(root=bool(users)) if full else "",
         "single_process": seccomp.single_process() if full and engine == "wasm" else "",
     }
 
@@ -119,16 +144,23 @@ class Engine:
         A wait for a stalled launcher ends after `timeout`, or when `check` raises.
         """
 
+        outline = spec if isinstance(spec, Spec) else spec(layout.HOME)
+        if self.host.tier != "full":
+            landlock_plan.check(outline)
+        kind = _kind(engine, outline)
+
         def on_wait(waited: float) -> None:
             check()
-            self._pool(self.host, engine).launcher.check_stalled(waited, timeout)
+            self._pool(self.host, kind).launcher.check_stalled(waited, timeout)
 
+        if self.host.tier == "full":
+            spec = outline
         try:
-            return self._open(self.host, spec, on_wait, engine, persistent, allowance)
+            return self._open(self.host, spec, on_wait, kind, persistent, allowance)
         except Lost:
             # The launcher died, and its warm sandboxes with it.
-            self._pool(self.host, engine).drop_all()
-            return self._open(self.host, spec, on_wait, engine, persistent, allowance)
+            self._pool(self.host, kind).drop_all()
+            return self._open(self.host, spec, on_wait, kind, persistent, allowance)
 
     def preload(self, path: str, *, metered: bool) -> None:
         """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
@@ -145,16 +177,17 @@ class Engine:
         host: Host,
         spec: Spec | Callable[[str], Spec],
         on_wait: OnWait,
-        engine: str = "process",
+        kind: str = "process",
         persistent: bool = False,
         allowance: CpuAllowance | None = None,
     ) -> Sandbox:
-        pool, system = self._pools.get(engine) or self._pool(host, engine), self._planner.system
+        pool, engine = self._pools.get(kind) or self._pool(host, kind), kind.split()[0]
         # With no mounts, the plan depends on which sandbox it is for.
         init = None if host.tier == "full" else pool.take_bare()
         try:
             if not isinstance(spec, Spec):
                 spec = spec(f"{init.scratch}/home" if init else layout.HOME)
+            system = () if spec.has_image else self._planner.system
             if init:
                 plan = landlock_plan.without_namespaces(spec, system, init.scratch)
             else:
@@ -170,8 +203,8 @@ class Engine:
         except BaseException as error:
             if init:
                 pool.retire(init)
-            if isinstance(spec, Spec) and spec.overlays and type(error) is SandboxError:
-                raise overlay_support.refusal(spec.overlays[0].upper) or error from None
+            if isinstance(spec, Spec) and type(error) is SandboxError:
+                raise overlay_support.refusal_of(spec) or error from None
             raise
         # The JVM does not always believe the files that stand in for a cgroup, as in Docker.
         shown = host.tier == "full" and "memory" in host.cgroups
@@ -183,20 +216,24 @@ class Engine:
             pool.retire(init, plan)
 
         isolation = host.isolations[engine]
+        if users := _users(spec.root):
+            # RLIMIT_NPROC counts each user apart.
+            watched = users == "range" and isolation.processes == "rlimit"
+            processes = "watch" if watched else isolation.processes
+            isolation = replace(isolation, users=users, processes=processes)
         sandbox = Sandbox(
             init, spec, plan, isolation, reconciler, meter, retire, persistent=persistent
         )
         self._monitor.add(sandbox.check)
         return sandbox
 
-    def _pool(self, host: Host, engine: str) -> Pool:
+    def _pool(self, host: Host, kind: str) -> Pool:
         with self._lock:
-            if engine not in self._pools:
+            if kind not in self._pools:
                 # One that waits for Wasm takes several times the memory.
-                warm = self._warm if engine == "process" else min(self._warm, 1)
-                launcher = Launcher(_settings(host, engine), self._placement)
-                self._pools[engine] = Pool(launcher, warm)
-            return self._pools[engine]
+                warm = min(self._warm, 1) if kind == "wasm" else self._warm
+                self._pools[kind] = Pool(Launcher(_settings(host, kind), self._placement), warm)
+            return self._pools[kind]
 
     def _probe(self) -> Host:
         if sys.platform != "linux" or not linux.SUPPORTED:

@@ -35,11 +35,22 @@ _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 Rule = tuple[str, str]
 
 
+def check(spec: Spec) -> None:
+    """Refuses what takes mounts or namespaces."""
+    for what, asked in (
+        ("grant the network", spec.listeners),
+        ("stage changes", spec.overlays),
+        ("show a volume", spec.view.volume),
+        ("show a folder at another path", spec.mounts),
+        ("start from an image or a snapshot", spec.layers),
+        ("give a guest root", spec.root),
+    ):
+        if asked:
+            raise _needs_full_tier(what)
+
+
 def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
-    if spec.listeners:
-        raise _needs_full_tier("grant the network")
-    if spec.overlays:
-        raise _needs_full_tier("stage changes")
+    check(spec)
     reads = ReadSet()
     roots, found = survey(spec, system, reads)
     if within_any(scratch, roots):

@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import Any
 
 from oxios_policies.patterns import within_any
-from oxios_sandbox import cgroup, layout, linux, wire
+from oxios_sandbox import cgroup, ids, layout, linux, wire
 from oxios_sandbox.errors import Changed, Lost, SandboxError
 from oxios_sandbox.inside.leftovers import new_name
 from oxios_sandbox.inside.mounts import EMPTY_FILE, HIDDEN_LINK
@@ -26,12 +26,14 @@ from oxios_sandbox.linux import open_exact
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.placement import Placement
 from oxios_sandbox.plan import Plan
+from oxios_sandbox.spec import View
 from oxios_sandbox.wire import Message, readable
 
 _BOOT = (
     "import sys; sys.path += sys.argv[2:]; "
     "from oxios_sandbox.inside.launcher import main; main(int(sys.argv[1]))"
 )
+_FOR_FILE_TOOLS = ("oxios_policies", "chardet", "pathspec", "re2", "webencodings")
 _AMEND_SECONDS = 5
 _STOP_SECONDS = 30
 # The states in /proc/PID/stat from which a signal cannot bring a process back.
@@ -158,6 +160,7 @@ class Launcher:
         self._stop()
         self._preloaded.clear()
         packages = ["oxios_sandbox", *(["wasmtime"] if self._settings["wasm"] else [])]
+        packages += _FOR_FILE_TOOLS if self._settings["file_tools"] else ()
         self._channel, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -175,10 +178,12 @@ class Launcher:
         try:
             # While its interpreter starts.
             self._groups = self._placement.place(self._process.pid)
+            wire.send_request(self._channel, {**self._settings, "cgroups": self._groups})
+            if self._settings["users"] == "range":
+                ids.admit(self._process.pid, self._channel, ids.id_range())
         except SandboxError:
             self._stop()
             raise
-        wire.send_request(self._channel, {**self._settings, "cgroups": self._groups})
 
     def _stop(self) -> None:
         if self._process:
@@ -202,8 +207,8 @@ class InitHandle:
         self.groups = groups
         self.counters = cgroup.Counters(groups)
         self.scratch = scratch
-        # Once sealed: its pid as it sees it, and descriptors for it, its root and its mount
-        # namespace, if any.
+        # Once sealed: its pid as it sees it, and descriptors for it and, if it has them, its root,
+        # its mount namespace and its layout.CLOSED.
         self.pid = 0
         self.handles: list[int] = []
         # The listening sockets that it made.
@@ -213,6 +218,7 @@ class InitHandle:
         # Those that are not folders. Each can be unlinked, which drops its mount, and linked again.
         self._linked: list[str] = []
         self._compared = False
+        self._view = View()
 
     @property
     def root(self) -> str:
@@ -225,9 +231,11 @@ class InitHandle:
             wire.send_request(self.control, message, fds)
 
     def seal(self, plan: Plan, *, persistent: bool) -> None:
+        self._view = plan.view
         self.send({**plan.request, "persistent": persistent, "ahead": False})
 
     def seal_ahead(self, plan: Plan) -> None:
+        self._view = plan.view
         inner = [p for p in plan.roots if within_any(os.path.dirname(p), plan.roots)]
         for path in {*plan.masks.pinned, *inner}:
             self._pins[path] = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
@@ -260,7 +268,7 @@ class InitHandle:
         if reply and len(fds) < reply.get("handles", 0):
             wire.close_all(fds)
             raise Lost("the kernel has too many open files")
-        self.handles, self.listeners = fds[:3], fds[3:]
+        self.handles, self.listeners = fds[:4], fds[4:]
         if reply and "error" in reply:
             raise (Changed if reply.get("changed") else SandboxError)(reply["error"])
         self.pid = reply["pid"] if reply else 0
@@ -293,6 +301,7 @@ class InitHandle:
         return tuple(os.lstat(self.root + p)[1:3] for p in (HIDDEN_LINK, EMPTY_FILE, layout.EMPTY))
 
     def _exposed(self, path: str, covers: tuple[tuple[int, ...], ...]) -> bool:
+        path = self._view.shown(path)
         try:
             fd = open_exact(path[1:], os.O_PATH | os.O_NOFOLLOW, beneath=self.handles[1])
         except FileNotFoundError:

@@ -9,9 +9,15 @@ PRIVATE = "/oxios"
 HOME = f"{PRIVATE}/home"
 TMP = f"{PRIVATE}/tmp"
 ASSETS = f"{PRIVATE}/assets"
+# For root with one id, since apt checks that it has become another user.
+APT_SETTINGS = f"{PRIVATE}/apt.conf"
 EMPTY = f"{PRIVATE}/empty"
-# Inside a folder that no guest can enter.
-PINS = f"{PRIVATE}/closed/pins"
+# Covered before any guest runs, since no mode would keep root out. Whoever builds or amends a
+# sandbox stands in it, so the paths in it are relative.
+CLOSED = f"{PRIVATE}/closed"
+PINS = "pins"
+# One size-capped file system in memory for /tmp, /dev/shm and the home.
+SCRATCH = "scratch"
 # Where a volume is shown.
 VOLUME = "/workspace"
 # Where the host's files are while the sandbox is being built.
@@ -23,6 +29,8 @@ INIT_BYTES = 8 << 20
 WORKER_BYTES = 64 << 20
 # The asset that is a Wasm guest's compiled code.
 CODE = "code"
+# What each sandbox has of its own, whatever its image holds there.
+OWN = ("/proc", "/dev", "/sys", PRIVATE)
 USER = "oxios"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -105,6 +106,9 @@ def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int =
     So a decision about the text of a path holds for the file that gets opened, whatever is
     swapped meanwhile. With `beneath`, the path is relative and cannot leave that folder.
     """
+    if "\0" in path:
+        # Linux would read only what comes before it.
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), path)
     resolve = RESOLVE_NO_SYMLINKS | RESOLVE_NO_MAGICLINKS
     if beneath is not None:
         resolve |= RESOLVE_BENEATH

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
-from oxios_sandbox import layout, masks
+from oxios_sandbox import layout, masks, second_places
 from oxios_sandbox.errors import BadInput, Missing, Unenforceable
 from oxios_sandbox.git import copies as git_copies
 from oxios_sandbox.git import home as git_home
@@ -54,6 +54,7 @@ class Plan:
     copies: Sequence[Copy] = ()
     # Sandboxes with the same key can stand in for each other. Empty if none can be sealed ahead.
     key: str = ""
+    view: View = field(default_factory=View)
 
     @property
     def request(self) -> Message:
@@ -70,9 +71,10 @@ class Planner:
         self._cache: dict[Hashable, Plan] = {}
 
     def plan(self, spec: Spec, *, persistent: bool) -> Plan:
-        if persistent or spec.listeners or spec.overlays:
-            return with_namespaces(spec, self.system)
-        inputs = (spec.view, spec.limits, spec.assets, spec.hosts, *spec.home_files.items())
+        if persistent or spec.listeners or spec.overlays or spec.layers or spec.mounts:
+            return with_namespaces(spec, () if spec.has_image else self.system)
+        files = spec.home_files.items()
+        inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
         if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
             return plan
         plan = with_namespaces(spec, self.system)
@@ -188,41 +190,55 @@ def home_files(
         if name.startswith("/") or ".." in components(name):
             raise BadInput(f"{name!r} is not a path inside the home")
     for name, content in files.items():
-        yield "write", f"{home}/{name}", content.decode("latin-1")
+        yield "supply" if spec.layers else "write", f"{home}/{name}", content.decode("latin-1")
     # After the files, so that none is written through a link.
     yield from (("link", f"{home}/{name}", path) for name, path in links.items())
 
 
-def _etc_files(spec: Spec) -> dict[str, str]:
+def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     uid, gid = layout.guest_ids()
-    user = f"{layout.USER}:x:{uid}:{gid}::{layout.HOME}:/bin/sh"
-    hosts = "".join(f"{address} {name}\n" for name, address in spec.hosts)
-    return {
-        "/etc/passwd": f"root:x:0:0::/:/bin/sh\n{user}\n",
-        "/etc/group": f"root:x:0:\n{layout.USER}:x:{gid}:\n",
-        "/etc/hosts": f"127.0.0.1 localhost oxios\n::1 localhost\n{hosts}",
-        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
-    }
+    user = f"{layout.USER}:x:{uid}:{gid}::{layout.HOME}:/bin/sh\n"
+    group = f"{layout.USER}:x:{gid}:\n"
+    hosts = "127.0.0.1 localhost oxios\n::1 localhost\n"
+    hosts += "".join(f"{address} {name}\n" for name, address in spec.hosts)
+    if spec.root:
+        yield "write", layout.APT_SETTINGS, 'APT::Sandbox::User "root";\n'
+    if not spec.has_image:
+        yield (
+            "write",
+            "/etc/passwd",
+            f"root:x:0:0::{layout.HOME if spec.root else '/'}:/bin/sh\n{user}",
+        )
+        yield "write", "/etc/group", f"root:x:0:\n{group}"
+        yield "write", "/etc/hosts", hosts
+        yield "write", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"
+        return
+    yield "cover", "/etc/hosts", hosts, False
+    # Root may add users, so it gets the image's own files.
+    if not spec.root:
+        yield "cover", "/etc/passwd", user, True
+        yield "cover", "/etc/group", group, True
 
 
 def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     reads = ReadSet()
     roots, found = survey(spec, system, reads)
     view = spec.view
+    shown = {view.shown(path): writable for path, writable in roots.items()}
+    workspace = view.shown(view.workspace)
     aliases = [
         (spelling, real)
         for spelling, real in view.aliases
-        if not within_any(spelling, (*roots, *layout.SYSTEM, *_OURS))
+        if not within_any(spelling, (*shown, *layout.SYSTEM, *_OURS))
         and not any(other != spelling and within(spelling, other) for other, _ in view.aliases)
     ]
     # The workspace is there to stand in, even when only parts of it are granted.
-    bare = (
-        [view.workspace]
-        if view.workspace and not within_any(view.workspace, (*roots, *system, *_OURS))
-        else []
-    )
-    placed = (*roots, *bare, *(spelling for spelling, _ in aliases))
-    if not any(within(path, "/var/tmp") or path == "/var" for path in placed):
+    bare = [workspace] if workspace and not within_any(workspace, (*shown, *system, *_OURS)) else []
+    placed = (*shown, *bare, *(spelling for spelling, _ in aliases))
+    targets = [target for _, target in spec.mounts]
+    if spec.has_image:
+        _check_fits_image(roots)
+    elif not any(within(path, "/var/tmp") or path == "/var" for path in (*placed, *targets)):
         aliases.append(("/var/tmp", "/tmp"))
     frames = {
         "/tmp/" + components(path)[1]
@@ -237,29 +253,49 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     found = without_layered(found, last)
     operations: list[tuple[Any, ...]] = [
         ("size the scratch space to", spec.limits.scratch_bytes + sum(c.room for c in copies)),
-        *(("write", path, text) for path, text in _etc_files(spec).items()),
+        *([("start from", spec.layers.lower, spec.layers.own)] if spec.layers else []),
+        *_etc_files(spec),
         *home_files(spec, found, layout.HOME, linked),
-        *(("frame", path) for path in sorted(frames) if not within_any(path, roots)),
+        *(("frame", path) for path in sorted(frames) if not within_any(path, shown)),
         *(("make", path) for path in bare),
         *(("link", spelling, real) for spelling, real in aliases),
         *(("mount", path, assets[name], False) for name, path in spec.assets),
         *_mounts(spec, roots),
-        *masking(roots, early),
+        *masking(view, roots, early),
+        *second_places.prepared(spec, shown),
     ]
     rules = [
-        (path, "write" if writable else "read")
+        (view.shown(path), "write" if writable else "read")
         for path, writable in (*roots.items(), *((path, False) for path in assets.values()))
         if not within_any(path, found.hidden)
     ]
-    tmp = layout.TMP if "/tmp" in roots else "/tmp"
-    sources = {path: path for path in roots if not within_any(path, found.hidden)}
+    # Landlock goes up from where a guest is, and a second place has no granted folder above it.
+    rules += (
+        (view.shown(source), "write" if within_any(source, view.write) else "read")
+        for source, _ in spec.mounts
+    )
+    if spec.layers:
+        own = (layout.TMP, layout.HOME, *(["/"] if spec.has_image else []))
+        rules += ((path, "write") for path in own)
+    tmp = layout.TMP if "/tmp" in (*roots, *targets) else "/tmp"
+    sources = {view.shown(path): path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}
     for operation in last:
         sources.pop(operation[1], None)
-    home, settings = layout.HOME, init_settings(spec)
-    return Plan(
-        operations, rules, found, roots, home, tmp, assets, reads, settings, sources, last, copies
+    last += second_places.shown(spec, shown)
+    plan = Plan(
+        operations, rules, found, roots, layout.HOME, tmp, assets, reads, init_settings(spec)
     )
+    return replace(plan, sources=sources, last=last, copies=copies, view=view)
+
+
+def _check_fits_image(roots: dict[str, bool]) -> None:
+    for path in roots:
+        if path in (*layout.SYSTEM, "/etc"):
+            raise BadInput(
+                f"the host's {path} is granted, and would cover the image's",
+                "use a token that grants only the folders that the command needs",
+            )
 
 
 def _last(
@@ -290,20 +326,20 @@ def without_layered(found: Masks, last: Sequence[tuple[Any, ...]]) -> Masks:
     return replace(found, protected=tuple(p for p in found.protected if p not in layered))
 
 
-def masking(roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:
-    yield from (("protect", path) for path in found.protected)
-    yield from (("hide", path, path in found.tracked) for path in found.hidden)
+def masking(view: View, roots: dict[str, bool], found: Masks) -> Iterator[tuple[Any, ...]]:
+    yield from (("protect", view.shown(path)) for path in found.protected)
+    yield from (("hide", view.shown(path), path in found.tracked) for path in found.hidden)
     for root in roots:
         if pins := [path for path in found.pinned if roots[root] and within(path, root)]:
-            yield "pin folders in", root, pins
+            yield "pin folders in", view.shown(root), [*map(view.shown, pins)]
 
 
 def _mounts(spec: Spec, roots: dict[str, bool]) -> Iterator[tuple[Any, ...]]:
     overlays = {overlay.folder: overlay for overlay in spec.overlays}
     for path, writable in roots.items():
         if not (writable and overlays):
-            yield "mount", path, path, writable
+            yield "mount", path, spec.view.shown(path), writable
         elif path in overlays:
-            yield "overlay", path, overlays[path].upper, overlays[path].work
+            yield "overlay", path, spec.view.shown(path), overlays[path].upper, overlays[path].work
         else:
             raise BadInput(f"writes to {path} cannot be staged")

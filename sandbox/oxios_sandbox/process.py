@@ -55,6 +55,8 @@ class Isolation:
     landlock_abi: int
     memory: str
     processes: str
+    # For a guest with root: "range" if other users are real, or else "single".
+    users: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import itertools
 import os
+import posixpath
 import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from oxios_policies.patterns import within_any
-from oxios_sandbox import landlock_plan, layout, linux
+from oxios_sandbox import ids, landlock_plan, layout, linux
 from oxios_sandbox.aside import exists, move_aside
-from oxios_sandbox.errors import Changed
+from oxios_sandbox.errors import BadInput, Changed, Unenforceable
 from oxios_sandbox.git import copies
 from oxios_sandbox.git.guard import Guard
 from oxios_sandbox.job import Job
 from oxios_sandbox.launcher import InitHandle, Launcher
 from oxios_sandbox.limits import Meter
 from oxios_sandbox.masks import Masks
+from oxios_sandbox.own_files import OwnFiles, own_files
 from oxios_sandbox.plan import Plan, masking, survey, without_layered
 from oxios_sandbox.process import Cause, Exit, Isolation, Outcome, Process, describe
 from oxios_sandbox.readset import ReadSet
@@ -31,7 +33,9 @@ from oxios_sandbox.wire import Message, readable
 # How long init gets to end the tree and report, before it is killed with it.
 _GRACE_SECONDS = 0.3
 _THOROUGH_SECONDS = 0.25
-_BASE_ENV = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": layout.USER, "LOGNAME": layout.USER}
+# How often a sandbox in which nothing runs is looked at.
+_IDLE_SECONDS = 2
+_OF_A_USER = ("HOME", "USER", "LOGNAME")
 
 
 class Sandbox:
@@ -65,8 +69,8 @@ class Sandbox:
         self._sending = threading.Lock()
         self._processes: set[Process] = set()
         self._ids = itertools.count()
-        self._killed_at = 0.0
-        self._empty = self._closed = False
+        self._killed_at = self._looked_at = 0.0
+        self._empty = self._closed = self._idle = False
         self._meter = meter
         self._reconciler = reconciler
         self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
@@ -87,19 +91,23 @@ class Sandbox:
         self, command: Command, job: Message | None = None, fds: Sequence[int] = ()
     ) -> Process:
         """`job` and `fds` are for the Wasm worker."""
-        cwd = command.cwd or self.spec.view.workspace or self.plan.home
-        env = {**_BASE_ENV, "HOME": self.plan.home, "TMPDIR": self.plan.tmp, "PWD": cwd}
-        if command.terminal:
-            env["TERM"] = "xterm-256color"
-        env = {**env, **self.spec.env, **command.env}
+        cwd = self.working_folder(command)
+        env = {**self._own_variables(command), "PWD": cwd, **self.spec.env, **command.env}
         request: Message = {
             "argv": command.argv,
             "cwd": cwd,
-            "env": env,
+            "env": dict(command.env) if command.clear_env else env,
             "search_path": env["PATH"] if command.search_path is None else command.search_path,
             "terminal": command.terminal,
             "wasm": job,
+            "shell": command.shell,
         }
+        if command.user not in ("", "root", "0"):
+            given = _OF_A_USER if command.clear_env else {*self.spec.env, *command.env}
+            request["user"] = command.user
+            request["user_variables"] = [name for name in _OF_A_USER if name not in given]
+        if command.user:
+            self._check_users(command.user)
         if command.streams:
             request["streams"] = (command.streams.targets, command.streams.modes)
         if self.persistent:
@@ -112,7 +120,48 @@ class Sandbox:
         with self._lock:
             process.cpu_before = self._meter.cpu_seconds
             self._processes.add(process)
+            if self._idle:
+                self._idle, self._next_thorough_check = False, time.monotonic() + _THOROUGH_SECONDS
         return process
+
+    def working_folder(self, command: Command) -> str:
+        spec = self.spec
+        if spec.cwd and (command.relative_cwd or not command.cwd):
+            return posixpath.normpath(posixpath.join(spec.cwd, command.relative_cwd))
+        return command.cwd or spec.view.shown(spec.view.workspace) or self._home
+
+    @property
+    def _home(self) -> str:
+        # An image keeps root's own settings there.
+        return "/root" if self.spec.root and self.spec.has_image else self.plan.home
+
+    def _own_variables(self, command: Command) -> dict[str, str]:
+        user = "root" if self.spec.root else layout.USER
+        env = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": user, "LOGNAME": user}
+        env |= {"HOME": self._home, "TMPDIR": self.plan.tmp}
+        if command.terminal:
+            env["TERM"] = "xterm-256color"
+        if self._home != self.plan.home:
+            env["GIT_CONFIG_SYSTEM"] = f"{self.plan.home}/.config/git/config"
+        if self.isolation.users == "single":
+            env["APT_CONFIG"] = layout.APT_SETTINGS
+        return env
+
+    def _check_users(self, user: str) -> None:
+        if not self.spec.root:
+            raise BadInput(f"cannot run as {user}: this sandbox has no root", "ask for root too")
+        if self.isolation.users != "range" and user not in ("root", "0"):
+            raise Unenforceable(f"cannot run as {user}: this host offers only one id", ids.REMEDY)
+
+    @contextmanager
+    def own_files(self) -> Iterator[OwnFiles]:
+        """What a snapshot holds. Guests may go on changing it."""
+        with ExitStack() as held:
+            with self._lock:
+                if self._closed or self.cause:
+                    raise Changed("the sandbox has ended", "create another")
+                found = own_files(self._init.handles, self.spec, self.plan, held)
+            yield found
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         with self._sending:
@@ -142,6 +191,8 @@ class Sandbox:
             with suppress(OSError):
                 self.close()
         now = time.monotonic()
+        if self._idle and not (anew or self.cause) and now < self._next_thorough_check:
+            return
         with self._lock:
             if self._closed or self._empty:
                 return
@@ -152,12 +203,16 @@ class Sandbox:
             overdue = [p for p in self._processes if p.overdue(now)]
         if cause := self._cause_to_kill(now, anew):
             self.kill(*cause)
+        with self._lock:
+            if self._looked_at == now and self.persistent and not (self._closed or self._processes):
+                self._idle = self._reconciler.is_idle()
+                self._next_thorough_check += _IDLE_SECONDS * self._idle
         for process in overdue:
             process.kill(Outcome.TIMED_OUT, f"it timed out after {process.command.timeout:g} s")
 
     def _cause_to_kill(self, now: float, anew: bool) -> Cause | None:
         if thorough := now >= self._next_thorough_check:
-            self._next_thorough_check = now + _THOROUGH_SECONDS
+            self._looked_at, self._next_thorough_check = now, now + _THOROUGH_SECONDS
         try:
             if thorough or anew:
                 self._reconciler.restore(anew=anew)
@@ -187,7 +242,7 @@ class Sandbox:
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory(facts.get("code"))
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
-        undone = self._reconciler.sweep()
+        undone = tuple(map(self.spec.view.respelled, self._reconciler.sweep()))
         return Exit(
             *describe(report, cause), wall, cpu, memory, undone, self._reconciler.warnings()
         )
@@ -282,7 +337,7 @@ class Reconciler:
         with self._lock:
             self._commands = max(self._commands - 1, 0)
             if self._git and not (self._closed or self._checked):
-                self._checked = self._is_idle()
+                self._checked = self.is_idle()
                 refusals, warnings = self._git.finish(quiet=self._checked)
                 self._undone += refusals
                 self._warnings += warnings
@@ -303,7 +358,7 @@ class Reconciler:
                 self._git.close()
             self._closed = True
 
-    def _is_idle(self) -> bool:
+    def is_idle(self) -> bool:
         if self._commands or not self._init.root:
             return False
         try:
@@ -371,5 +426,6 @@ class Reconciler:
     def _mask(self, masks: Masks, new: list[copies.Copy]) -> None:
         hidden, protected = self._init.unmasked(masks)
         if hidden or protected or new:
-            operations = masking(self._roots, replace(masks, hidden=hidden, protected=protected))
+            lost = replace(masks, hidden=hidden, protected=protected)
+            operations = masking(self._spec.view, self._roots, lost)
             self._launcher.amend(self._init, [*operations, *copies.operations(new)])

@@ -77,9 +77,14 @@ _MODE_ARGUMENT = {
     "mknod": 1,
     "mknodat": 2,
 }
+_CHMOD = "chmod fchmod fchmodat fchmodat2"
+_OF_USERS = """
+chown fchown lchown fchownat setuid setgid setreuid setregid setresuid setresgid setfsuid setfsgid
+setgroups
+"""
 _TAKES_PID = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
 # Without namespaces, these go to the sandbox's init: see inside/supervisor.
-_METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+_METADATA = f"{_CHMOD} chown fchown lchown fchownat utimensat"
 _SUPERVISED = f"""{_METADATA}
 open openat creat truncate mkdir mkdirat mknod mknodat symlink symlinkat link linkat unlink unlinkat
 rmdir rename renameat renameat2 stat lstat statfs access readlink getxattr lgetxattr listxattr
@@ -185,9 +190,16 @@ def _deny_families(rules: _Filter, calls: str, *but: int) -> None:
     rules.deny("socket", rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
 
 
-def sealed() -> str:
-    """Kept short, since each sandbox pays for compiling it."""
+def sealed(users: str = "") -> str:
+    """Kept short, since each sandbox pays for compiling it. `users` is as in Isolation."""
     rules = _Filter(allow=True)
+    for name in _CHMOD.split() if users else ():
+        # See inside/setid.py.
+        for bit in (stat.S_ISUID, stat.S_ISGID):
+            rules.add(rules.lib.NOTIFY, name, rules.equal(_MODE_ARGUMENT[name], bit, bit))
+    if users == "single":
+        # There is nobody else to be, and package managers stop if these fail.
+        rules.deny(_OF_USERS, code=0)
     _deny_namespaces(rules)
     rules.deny(_SET_UP)
     # Its mode is behind a pointer, where a filter cannot look.
@@ -195,10 +207,15 @@ def sealed() -> str:
     return rules.program()
 
 
-def guarded() -> str:
+def chmod_calls() -> dict[int, str]:
+    rules = _Filter(allow=True)
+    return {rules.number(name): name for name in _CHMOD.split()}
+
+
+def guarded(*, root: bool = False) -> str:
     rules = _Filter(allow=True)
     _deny_terminal_tricks(rules)
-    _deny_setuid(rules)
+    _deny_setuid(rules, except_for=_CHMOD if root else "")
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
     _deny_families(rules, "socket socketpair", *families)

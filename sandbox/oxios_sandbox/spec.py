@@ -123,6 +123,10 @@ class Command:
     fuel: int | None = None
     # Runs the command as a shell's job.
     streams: Streams | None = None
+    # `cwd` as it was asked for, if that was relative. It starts from the spec's, if that has one.
+    relative_cwd: str = ""
+    # Whether argv[0] is bash, for which sh may stand in.
+    shell: bool = False
     # Leaves out every variable but those in `env`.
     clear_env: bool = False
     # In a sandbox with root: a name or number from its /etc/passwd.

@@ -7,7 +7,7 @@ import json
 import os
 import posixpath
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -135,6 +135,8 @@ class GuestOptions:
     answer: int | None = None
     # Folders of the system to read. Every sandbox has them, but WASI shows only what is opened.
     system: tuple[str, ...] = ()
+    # (granted folder, the guest's name for it). If there are any, no others are opened.
+    mounts: tuple[tuple[str, str], ...] = ()
 
 
 def spawn(
@@ -146,7 +148,7 @@ def spawn(
         "fuel": command.fuel,
         "memory_bytes": memory_bytes,
         "folders": [
-            *_folders(sandbox, command.cwd or sandbox.spec.view.workspace),
+            *(_mounted(sandbox, options.mounts) or _folders(sandbox, command.cwd)),
             *((path, path, False) for path in options.system),
         ],
         "component": artifact.component,
@@ -159,9 +161,18 @@ def spawn(
     return _spawn(sandbox, command, job, fds)
 
 
+def _mounted(sandbox: Sandbox, mounts: Iterable[tuple[str, str]]) -> list[tuple[str, str, bool]]:
+    view = sandbox.spec.view
+    return [
+        (view.shown(path), name, any(within(path, w) or within(w, path) for w in view.write))
+        for path, name in mounts
+    ]
+
+
 def _folders(sandbox: Sandbox, cwd: str) -> list[tuple[str, str, bool]]:
     """(path, the guest's name for it, writable). The sandbox enforces the view in any case."""
     plan, view = sandbox.plan, sandbox.spec.view
+    cwd = view.real(cwd) or view.workspace
     framed = sandbox.isolation.tier == "full"
     writable = [path for path in plan.roots if plan.roots[path]]
     # WASI can only open folders. With mounts, the one above a granted file holds nothing else.
@@ -182,7 +193,11 @@ def _folders(sandbox: Sandbox, cwd: str) -> list[tuple[str, str, bool]]:
         names[plan.tmp] = plan.tmp
     writable += (plan.home, plan.tmp)
     return [
-        (path, name, any(within(path, root) or within(root, path) for root in writable))
+        (
+            view.shown(path),
+            view.shown(name),
+            any(within(path, root) or within(root, path) for root in writable),
+        )
         for name, path in names.items()
         if path in plan.assets.values() or not within_any(path, plan.masks.hidden)
     ]

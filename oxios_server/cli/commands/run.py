@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import oxios
 from oxios._shared import units
 from oxios._shared.transport import build
-from oxios.v1.exec_pb2 import RunRequest, RunResponse
+from oxios.v1.exec_pb2 import Mount, RunRequest, RunResponse
 from oxios_sandbox import layout
 from oxios_server.cli import detached, grants, sessions
 from oxios_server.cli.commands import advice, review
@@ -44,6 +44,17 @@ def register(commands: Commands) -> None:
         default=[],
         help="set a variable, or pass on your own value of it",
     )
+    parser.add_argument(
+        "--clear-env", action="store_true", help="give the command only the variables of --env"
+    )
+    parser.add_argument(
+        "--mount",
+        metavar="SOURCE:TARGET",
+        action="append",
+        default=[],
+        help="show a granted folder at another path too; for Wasm, open only these",
+    )
+    parser.add_argument("--user", metavar="NAME", default="", help="with --root, run as this user")
     parser.add_argument("--shell", action="store_true", help="CMD is a line for the shell")
     parser.add_argument("--sandbox", metavar="ID", default="", help="run in a persistent sandbox")
     staging = parser.add_mutually_exclusive_group()
@@ -73,12 +84,15 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
     # These two are asked of this run, and need no link.
     terms.pop("timeout", None)
     terms.pop("fuel", None)
-    program = request.argv[0] if request.argv else None
+    program = request.argv[0] if request.argv and not request.image else None
+    if request.image and not sessions.has_token():
+        # An image brings its own programs.
+        terms = {**dict.fromkeys(grants.SETUP, False), **terms}
     granted = partial(
         sessions.granted, arguments, terms, program=program, cwd=arguments.cwd, warm=0
     )
     with review.reviewer(arguments.review) as reviewer, detached.session(granted) as kernel:
-        if program and sessions.has_token() and "PATH" not in request.env:
+        if program and sessions.has_token() and not ("PATH" in request.env or request.clear_env):
             _extend_path(request, kernel.token._links[0].origin.env.get("PATH", layout.PATH))
         if arguments.json:
             result = _as_json(kernel, request)
@@ -103,7 +117,10 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
     argv = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
     if not argv:
         raise oxios.InvalidRequest("no command was given: oxios run [GRANT] -- CMD...")
-    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    if len(images := arguments.images or [""]) > 1:
+        raise oxios.InvalidRequest("a command runs in one image, so give --image once")
+    passed = () if arguments.clear_env else _PASSED_ON
+    env = {name: os.environ[name] for name in passed if name in os.environ}
     for setting in arguments.env:
         name, equals, value = setting.partition("=")
         if not equals and name not in os.environ:
@@ -127,7 +144,24 @@ def _request(arguments: argparse.Namespace) -> RunRequest:
         sandbox_id=arguments.sandbox,
         stage=arguments.review,
         dry_run=arguments.dry_run,
+        mounts=list(map(_mount, arguments.mount)),
+        clear_env=arguments.clear_env,
+        image=images[0],
+        root=arguments.root,
+        user=arguments.user,
     )
+
+
+def _mount(text: str) -> Mount:
+    source, colon, target = text.rpartition(":")
+    if not (colon and source and target) or text != text.encode(errors="replace").decode():
+        raise oxios.InvalidRequest(f"--mount takes SOURCE:TARGET in UTF-8, and not {text!r}")
+    if target in ("ro", "rw"):
+        raise oxios.InvalidRequest(
+            f"--mount takes no :{target}, since a mount has the access of its source",
+            remedy="grant the source with --read or --write",
+        )
+    return Mount(source=os.path.expanduser(source), target=target)
 
 
 def _extend_path(request: RunRequest, path: str) -> None:

@@ -11,6 +11,8 @@ from oxios_server.core.call import Call
 from oxios_server.domains.exec.sandboxes import Sandboxes
 from oxios_server.runtime.capture import captured, output_cap
 from oxios_server.runtime.command import DEFAULT_TIMEOUT, as_job, command_for
+from oxios_server.runtime.environment import Environment
+from oxios_server.runtime.metered import Extras
 from oxios_server.runtime.run import Ended, Run
 from oxios_server.runtime.runner import Runner, unheard
 from oxios_server.runtime.streaming import streamed
@@ -42,20 +44,23 @@ def _start(
 ) -> AbstractContextManager[Run]:
     command = as_job(command_for(request, call.grant, default_timeout), job)
     runner = call.get(Runner) if tell is unheard else replace(call.get(Runner), tell=tell)
+    extras = Extras(environment=Environment.of_run(request))
     if request.stage or request.dry_run:
-        return _staged(call, request, runner, command)
+        return _staged(call, request, runner, command, extras)
     inside = call.get(Sandboxes).box(request.sandbox_id) if request.sandbox_id else None
-    return runner.start(command, inside)
+    return runner.start(command, inside, extras)
 
 
 @contextmanager
-def _staged(call: Call, request: pb.RunRequest, runner: Runner, command: Command) -> Iterator[Run]:
+def _staged(
+    call: Call, request: pb.RunRequest, runner: Runner, command: Command, extras: Extras
+) -> Iterator[Run]:
     # Most runs are not staged.
     from oxios_server.domains.exec.stages import Stages
 
     with (
         call.get(Stages).around(request) as staging,
-        runner.start(command, None, staging.extras) as run,
+        runner.start(command, None, replace(extras, stage=staging.stage)) as run,
     ):
         run.finish = staging.finish
         yield run

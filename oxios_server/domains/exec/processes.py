@@ -17,9 +17,9 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.owned import Owned
 from oxios_server.core.work import Work
-from oxios_server.runtime.metered import MeteredSandbox
+from oxios_server.runtime.metered import Extras, MeteredSandbox
 from oxios_server.runtime.run import Run
-from oxios_server.runtime.runner import Runner
+from oxios_server.runtime.runner import NO_EXTRAS, Runner
 
 KEPT_BYTES = 4 << 20
 # Bounds the bookkeeping for a guest that alternates streams a byte at a time.
@@ -123,10 +123,16 @@ class Processes:
     def of(cls, core: Core, call: Call) -> Self:
         return cls(core.part(_AllProcesses), call, call.get(Runner))
 
-    def start(self, command: Command, inside: MeteredSandbox | None, sandbox_id: str) -> str:
+    def start(
+        self,
+        command: Command,
+        inside: MeteredSandbox | None,
+        sandbox_id: str,
+        extras: Extras = NO_EXTRAS,
+    ) -> str:
         runner = self._runner.detached()
         try:
-            run = runner.start(command, inside)
+            run = runner.start(command, inside, extras)
         except BaseException:
             runner.work.finish()
             raise

@@ -11,6 +11,8 @@ from oxios_server.core.call import Call
 from oxios_server.domains.exec.processes import Background, Processes
 from oxios_server.domains.exec.sandboxes import Sandboxes
 from oxios_server.runtime.command import DEFAULT_TIMEOUT, command_for, signal_number, terminal_size
+from oxios_server.runtime.environment import Environment
+from oxios_server.runtime.metered import Extras
 from oxios_server.runtime.run import Ended
 
 _PAGE_BYTES = 1 << 20
@@ -20,10 +22,10 @@ _MAX_WAIT_SECONDS = 86_400
 def start(call: Call, request: pb.StartProcessRequest) -> pb.StartProcessResponse:
     same = RunRequest(**{field.name: value for field, value in request.ListFields()})
     command = command_for(same, call.grant, None)
+    extras = Extras(environment=Environment.of_run(same))
     try:
-        id = call.get(Processes).start(
-            command, call.get(Sandboxes).box(request.sandbox_id), request.sandbox_id
-        )
+        inside = call.get(Sandboxes).box(request.sandbox_id)
+        id = call.get(Processes).start(command, inside, request.sandbox_id, extras)
     except Ended as ended:
         raise InvalidRequest(ended.result.message) from None
     return pb.StartProcessResponse(id=id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,7 +16,8 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.owned import Owned
 from oxios_server.core.work import Work
-from oxios_server.runtime.metered import MeteredSandbox
+from oxios_server.runtime.environment import Environment
+from oxios_server.runtime.metered import Extras, MeteredSandbox
 from oxios_server.runtime.runner import Runner
 
 _ENDED_IN_ALL = 256
@@ -23,8 +25,16 @@ _ENDED_IN_ALL = 256
 
 class Persistent:
     def __init__(
-        self, box: MeteredSandbox, work: Work, account: Account, seconds: float | None
+        self,
+        box: MeteredSandbox,
+        work: Work,
+        account: Account,
+        seconds: float | None,
+        asked: Environment,
+        labels: Mapping[str, str],
     ) -> None:
+        self.asked = asked
+        self.labels = labels
         self.box = box
         self.alias = account.caller.alias
         self.created = time.time()
@@ -72,16 +82,17 @@ class Sandboxes:
     def of(cls, core: Core, call: Call) -> Self:
         return cls(core.part(_AllSandboxes), call, call.get(Runner))
 
-    def create(self, seconds: float | None) -> str:
+    def create(self, seconds: float | None, asked: Environment, labels: Mapping[str, str]) -> str:
         runner = self._runner.detached()
         try:
-            box = runner.open(persistent=True)
+            box = runner.open(Extras(environment=asked, file_tools=True), persistent=True)
         except BaseException:
             runner.work.finish()
             raise
         # Ended ones are kept a while, so that the next command can be told why.
         self._all.trim(None, _ENDED_IN_ALL, lambda sandbox: sandbox.ended)
-        return self._all.add(self._call, Persistent(box, runner.work, self._call.account, seconds))
+        made = Persistent(box, runner.work, self._call.account, seconds, asked, labels)
+        return self._all.add(self._call, made)
 
     def box(self, id: str) -> MeteredSandbox | None:
         """The sandbox to run in. An empty id means a fresh one."""

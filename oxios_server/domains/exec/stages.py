@@ -22,7 +22,6 @@ from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
 from oxios_server.core.work import Work
 from oxios_server.domains.exec.stage_registry import Owner, StageRegistry
-from oxios_server.runtime.metered import Extras
 
 # For one minted token and all that is narrowed from it.
 MAX_WAITING = 64
@@ -111,19 +110,18 @@ class Stages:
 
 
 class Staging:
-    """Start the command with `extras`, and pass its result through `finish`."""
+    """Start the command with `stage`, and pass its result through `finish`."""
 
     def __init__(self, stages: Stages, stage: Stage, *, keep: bool) -> None:
-        self.extras = Extras(stage=stage)
         self.kept = False
-        self._stage = stage
+        self.stage = stage
         self._stages = stages
         self._keep = keep
 
     def finish(self, result: RunResponse) -> RunResponse:
         """A run that was revoked or cancelled has no changes to show."""
         if not self._stages._stopped():
-            result.stage.CopyFrom(self._stages._seal(self._stage, self._keep))
+            result.stage.CopyFrom(self._stages._seal(self.stage, self._keep))
             self.kept = bool(result.stage.id)
         return result
 

@@ -49,7 +49,9 @@ def _protected(view: View, name: str) -> list[str]:
 
 @lru_cache(256)
 def _asked(view: View) -> tuple[list[str], Reviewer]:
-    roots = tuple(root for root in view.write if not within_any(root, set(view.write) - {root}))
+    # Only guests run git in a volume.
+    write = [root for root in view.write if view.shown(root) == root]
+    roots = tuple(root for root in write if not within_any(root, set(write) - {root}))
     reviewer = Reviewer(roots, hooks_are_free=not _protected(view, "hooks"))
     return _protected(view, "config"), reviewer
 

@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import cgroup, layout, linux, wire
-from oxios_sandbox.inside import privileges, rootfs, session, spawn
+from oxios_sandbox.inside import privileges, rootfs, session, spawn, users
 from oxios_sandbox.inside.prefork import PreforkedWorker, Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import RETRY_SECONDS, Full, LandlockOnly
@@ -95,6 +95,8 @@ class Init:
         exits = linux.checked(linux.libc.signalfd(-1, _SIGCHLD_SET, os.O_CLOEXEC))
         self._add_reader(exits, partial(self._reap, exits))
         self._add_reader(self._control.fileno(), self._handle_request)
+        for fd, handler in self._tier.readers.items():
+            self._add_reader(fd, handler)
         if self._worker and plan["ahead"] and isinstance(self._tier, Full):
             preforked = self._preforked = PreforkedWorker(
                 self._worker, plan, self._tier.worker_filter
@@ -125,7 +127,8 @@ class Init:
 
         A fork's first use of each page is a fault, and those would add a tenth to a short command.
         """
-        request = {"argv": ["/"], "cwd": "/", "env": {"A": ""}, "search_path": "", "terminal": None}
+        request: Message = {"argv": ["/"], "cwd": "/", "env": {"A": ""}, "search_path": ""}
+        request |= dict.fromkeys(("terminal", "wasm"))
         # A folder is never found as a program.
         self._start(request, os.open(os.devnull, os.O_WRONLY), [])
         spawn.direct("/", request, [0, 1, 2], posix_spawn=lambda *arguments: 0)
@@ -197,6 +200,11 @@ class Init:
         if self._worker:
             work = partial(self._worker.work, request, extra, os._exit)
             return self._tier.call(work, stdio, extra, self._add_reader)
+        if request["wasm"]:
+            work = partial(_use_file_tool, request, extra)
+            return self._tier.call(work, stdio, extra, self._add_reader)
+        if request.get("shell") and not os.path.exists(request["argv"][0]):
+            request["argv"] = ("/bin/sh", *request["argv"][1:])
         program = self._tier.find(request["argv"][0], request["search_path"])
         if terminal:
             call = partial(self._tier.call, stdio=stdio)
@@ -248,6 +256,14 @@ class Init:
         code, cpu = os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
         facts = {"code": code, "cpu": cpu - self._cpu_offset, "memory": used.ru_maxrss * 1024}
         _report(self._commands.pop(pid)[1], {**facts, "alone": alone})
+
+
+def _use_file_tool(request: Message, fds: list[int]) -> int:
+    # Only a launcher of sandboxes that need it has loaded it.
+    from oxios_sandbox.inside import file_worker
+
+    users.become(request)
+    return file_worker.work(request, fds)
 
 
 def _has_children() -> bool:

@@ -12,10 +12,12 @@ import os
 import select
 import signal
 import socket
+import sys
 import time
 from contextlib import suppress
+from importlib.machinery import BuiltinImporter, FrozenImporter
 
-from oxios_sandbox import cgroup, linux, wire
+from oxios_sandbox import cgroup, ids, linux, wire
 from oxios_sandbox.inside import leftovers, rootfs, spawn, tiers
 from oxios_sandbox.inside.init import become_init
 from oxios_sandbox.inside.prefork import Worker
@@ -37,6 +39,13 @@ class Launcher:
 
             wasm.prepare()
             self._worker, self._preload = wasm, wasm.preload
+        if settings["file_tools"]:
+            from oxios_sandbox.inside import file_worker
+
+            file_worker.prepare()
+        if settings["file_tools"] or settings["image"]:
+            # What an init imported later would come from among the guest's files.
+            sys.meta_path[:] = [BuiltinImporter, FrozenImporter]
         self._own_cgroups = cgroup.of_process()
         self._poll = select.poll()
         # The pid of each sandbox by name, and the names of released ones by pidfd.
@@ -122,7 +131,7 @@ class Launcher:
 
 
 def _amend(operations: list[list[object]], fds: list[int]) -> None:
-    """Mounts in a running sandbox, whose init no longer may. `fds`: a reply, and its mounts."""
+    """Mounts in a running sandbox, whose init no longer may. `fds`: a reply, mounts, CLOSED."""
     if pid := os.fork():
         wire.close_all(fds)
         os.waitpid(pid, 0)
@@ -132,6 +141,7 @@ def _amend(operations: list[list[object]], fds: list[int]) -> None:
         with step("enter the sandbox"):
             for namespace in (fcntl.ioctl(fds[1], _NS_GET_USERNS), fds[1]):
                 linux.checked(linux.libc.setns(namespace, 0))
+            os.fchdir(fds[2])
         rootfs.apply(operations)
         wire.send_reply(reply, {})
     except StepFailed as failure:
@@ -150,6 +160,8 @@ def main(fd: int) -> None:
     settings, _ = wire.receive_request(kernel)
     if settings is None:
         return
+    if settings["users"] == "range":
+        ids.enter(kernel)
     launcher = Launcher(kernel, settings)
     leftovers.sweep(settings["cgroups"], settings["scratch"])
     # A collection would touch, and so copy, every page that a child shares with us.

@@ -12,6 +12,7 @@ from oxios_sandbox.layout import EMPTY, HOST, PINS
 
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC = 1, 2, 4, 8
 REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
+SHARED = 0x100000
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_BY_DESCRIPTORS = 0x4 | 0x40
@@ -31,16 +32,19 @@ def detach(target: str) -> None:
     linux.checked(linux.libc.umount2(os.fsencode(target), _DETACH))
 
 
-def copy_of(path: str, attributes: int, flags: int = 0) -> int:
-    """A detached copy of the tree at `path`, with the attributes set all the way down."""
+def copy_of(path: str, attributes: int, flags: int = 0, *, linked: bool = False) -> int:
+    """A detached copy of the tree at `path`, with the attributes set all the way down.
+
+    Only a `linked` one can get what is later mounted on the original.
+    """
     source = linux.open_exact(path, os.O_PATH | flags)
     try:
         whole = _AT_EMPTY_PATH | _AT_RECURSIVE
         tree = linux.syscall("open_tree", source, b"", whole | _OPEN_TREE_CLONE | os.O_CLOEXEC)
     finally:
         os.close(source)
-    if attributes:
-        change = struct.pack("QQQQ", attributes, 0, 0, 0)
+    if not linked:
+        change = struct.pack("QQQQ", attributes, 0, PRIVATE, 0)
         linux.syscall("mount_setattr", tree, b"", whole, change, len(change))
     return tree
 
@@ -96,16 +100,37 @@ def show(source: str, target: str) -> None:
     linux.checked(linux.libc.mount(source.encode(), target.encode(), None, BIND, None))
 
 
-def overlay(folder: str, upper: str, work: str, host: str = HOST) -> None:
-    layers = [linux.open_exact(host + path, os.O_PATH) for path in (folder, upper, work)]
-    target = make(folder)
-    # Descriptors stand in for the paths, which may hold commas and colons.
-    lower_at, upper_at, work_at, target_at = (f"/proc/self/fd/{fd}" for fd in (*layers, target))
-    options = f"lowerdir={lower_at},upperdir={upper_at},workdir={work_at},userxattr"
+def show_too(target: str, source: str, root: str) -> None:
+    """Shows a granted path at a second place, with its masks: also those that come later.
+
+    `root` is the mount that holds it.
+    """
+    top = linux.open_exact(root, os.O_PATH)
+    mount("", f"/proc/self/fd/{top}", RECURSIVE | SHARED)
+    os.close(top)
+    attach(copy_of(source, 0, linked=True), target)
+
+
+def overlay(folder: str, target: str, upper: str, work: str) -> None:
+    merge([HOST + folder], target, HOST + upper, HOST + work)
+
+
+def merge(lower: list[str], target: str, upper: str = "", work: str = "", *options: str) -> None:
+    """An overlay. With no `upper`, it is read-only."""
+    held = [make(target)]
+
+    def opened(path: str) -> str:
+        # Descriptors stand in for the paths, which may hold commas and colons.
+        held.append(linux.open_exact(path, os.O_PATH))
+        return f"/proc/self/fd/{held[-1]}"
+
     try:
-        mount("overlay", target_at, NO_SUID | NO_DEV, options)
+        options += ("userxattr", f"lowerdir={':'.join(map(opened, lower))}")
+        if upper:
+            options += (f"upperdir={opened(upper)}", f"workdir={opened(work)}")
+        mount("overlay", f"/proc/self/fd/{held[0]}", NO_SUID | NO_DEV, ",".join(options))
     finally:
-        for fd in (*layers, target):
+        for fd in held:
             os.close(fd)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import os
 import signal
 import socket
 import struct
 
-from oxios_sandbox import linux
+from oxios_sandbox import ids, linux
 
 # User, mount, pid, network, IPC and UTS.
 _FLAGS = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000
@@ -21,6 +22,25 @@ def clone() -> int:
     """Like fork, but the child is pid 1 of new namespaces. unshare would cost a second fork."""
     arguments = (linux.NUMBER["clone"], _FLAGS | signal.SIGCHLD, 0, 0, 0, 0)
     return linux.checked(_holding_lock.syscall(*map(ctypes.c_long, arguments)))
+
+
+def clone_with_ids() -> int:
+    """Like `clone`, from a process that has a range of ids. The child gets them all."""
+    wait, go = os.pipe()
+    try:
+        if pid := clone():
+            try:
+                ids.pass_down(pid)
+            except OSError:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+                raise
+    finally:
+        # The child goes on once its parent has closed this too.
+        os.close(go)
+        os.read(wait, 1)
+        os.close(wait)
+    return pid
 
 
 def map_ids(inside: tuple[int, int], outside: tuple[int, int]) -> None:

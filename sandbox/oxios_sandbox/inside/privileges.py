@@ -10,13 +10,17 @@ from oxios_sandbox import linux
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _SET_MODE_FILTER = 1
+# What root keeps, over its own namespaces alone: CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID
+# and NET_BIND_SERVICE. None of them can mount, trace init, or make a device.
+OF_ROOT = sum(1 << number for number in (0, 1, 3, 5, 6, 7, 10))
 # The second keeps a signal from interrupting a call that is being answered. It needs Linux 5.19.
 NEW_LISTENER, WAIT_KILLABLE = 8, 32
 
 
-def drop_capabilities() -> None:
+def drop_capabilities(but: int = 0) -> None:
     """With no_new_privs set, no later exec can bring any back."""
-    linux.syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    sets = struct.pack("6I", but, but, 0, 0, 0, 0)
+    linux.syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), sets)
 
 
 def load_filter(program: bytes, flags: int = 0) -> int:

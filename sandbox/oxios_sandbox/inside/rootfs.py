@@ -9,18 +9,17 @@ from contextlib import suppress
 from typing import Any
 
 from oxios_sandbox import cgroup, layout, linux
-from oxios_sandbox.inside import mounts
+from oxios_sandbox.inside import image, mounts
 from oxios_sandbox.inside.mounts import NO_DEV, NO_EXEC, NO_SUID, READ_ONLY
 from oxios_sandbox.inside.steps import step
 
 # Real root may read these with no privilege, and they describe the whole machine.
 _ROOT_ONLY = ("slabinfo", "vmallocinfo", "timer_list", "pagetypeinfo", "kpageflags", "kpagecount")
-# The scratch space: one size-capped file system in memory for /tmp, /dev/shm and the home.
-_SCRATCH = f"{layout.PRIVATE}/scratch"
+_SCRATCH = layout.SCRATCH
 # Where each of its folders is shown. A grant can lie beneath the first place, or cover it.
 _SCRATCH_FOLDERS = {"tmp": ("/tmp", layout.TMP), "shm": ("/dev/shm",), "home": (layout.HOME,)}
 CGROUPS = "/sys/fs/cgroup"
-_CGROUP_COVER = f"{layout.PRIVATE}/closed/cgroup"
+_CGROUP_COVER = "cgroup"
 _NEW_CGROUP_NAMESPACE = 0x2000000
 # The JVM ignores cgroup v1 unless all of these are mounted.
 _V1 = ("memory", "cpu", "cpuacct", "cpuset")
@@ -39,17 +38,17 @@ def secret_in_proc(real_root: bool) -> list[str]:
     return list(filter(os.path.exists, paths))
 
 
-def build(system: list[tuple[str, str, bool]], secrets: list[str]) -> None:
+def build(system: list[tuple[str, str, bool]], secrets: list[str], *, users: bool) -> None:
+    """Ends up in layout.CLOSED. With `users`, the scratch space is open to every one."""
     with step("make a private root"):
         mounts.mount("", "/", mounts.RECURSIVE | mounts.PRIVATE)
         # Any folder will do: the pivot takes the new root away from it again.
         mounts.mount("tmpfs", "/dev", NO_SUID | NO_DEV, "mode=755")
         os.makedirs(f"/dev{layout.HOST}")
         linux.syscall("pivot_root", b"/dev", f"/dev{layout.HOST}".encode())
-        os.chdir("/")
-        for folder in ("/proc", "/etc", "/dev", "/dev/pts", layout.EMPTY):
+        for folder in ("/proc", "/etc", "/dev", "/dev/pts", "/sys", layout.EMPTY, layout.CLOSED):
             os.mkdir(folder)
-        os.mkdir(os.path.dirname(layout.PINS), 0)
+        os.chdir(layout.CLOSED)
         os.mkdir(layout.PINS)
         os.mknod(mounts.EMPTY_FILE, 0o644)
         os.symlink(mounts.HIDDEN, mounts.HIDDEN_LINK)
@@ -62,7 +61,7 @@ def build(system: list[tuple[str, str, bool]], secrets: list[str]) -> None:
     with step("mount /dev"):
         _devices()
     with step("mount the scratch space"):
-        _make_scratch()
+        _make_scratch(users)
     with step("mount /proc"):
         # Read-only, since many files in /proc/sys ask only whether the writer's uid is 0.
         mounts.mount("proc", "/proc", READ_ONLY | NO_SUID | NO_DEV | NO_EXEC)
@@ -100,6 +99,22 @@ def put(path: str, content: str) -> None:
     os.close(fd)
 
 
+def _supply(path: str, content: str) -> None:
+    """Like `put`, among a layer's files: it follows no link, and keeps what is there."""
+    with suppress(OSError):
+        parent = mounts.make(os.path.dirname(path))
+        try:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(os.path.basename(path), flags, 0o644, dir_fd=parent), "wb") as file:
+                file.write(content.encode("latin-1"))
+        finally:
+            os.close(parent)
+
+
+def _place(path: str, is_folder: bool) -> None:
+    os.close(mounts.make(path, folder=is_folder))
+
+
 def _folder(path: str) -> None:
     os.close(mounts.make(path))
 
@@ -114,11 +129,13 @@ def _frame(path: str) -> None:
     mounts.attach(mounts.copy_of(source, 0), path, create=True)
 
 
-def _make_scratch() -> None:
+def _make_scratch(users: bool) -> None:
     os.mkdir(_SCRATCH)
     mounts.mount("tmpfs", _SCRATCH, NO_SUID | NO_DEV, "mode=755")
     for name, targets in _SCRATCH_FOLDERS.items():
         os.mkdir(f"{_SCRATCH}/{name}", 0o700)
+        if users:
+            os.chmod(f"{_SCRATCH}/{name}", 0o755 if name == "home" else 0o1777)
         for target in targets:
             os.mkdir(target)
             mounts.show(f"{_SCRATCH}/{name}", target)
@@ -144,7 +161,7 @@ def _layer(path: str) -> bool:
         else:
             for folder in (place, f"{place}/upper", f"{place}/work"):
                 os.mkdir(folder, 0o755)
-            mounts.overlay(path, f"{place}/upper", f"{place}/work", host="")
+            mounts.merge([path], path, f"{place}/upper", f"{place}/work")
     except OSError:
         return False
     return True
@@ -204,6 +221,11 @@ def _mount_cgroup(folder: str, target: str) -> None:
 OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "size the scratch space to": _resize_scratch,
     "write": put,
+    "supply": _supply,
+    "start from": image.start_from,
+    "cover": image.cover,
+    "make a place at": _place,
+    "mount a folder at": mounts.show_too,
     "frame": _frame,
     "make": _folder,
     "link": link,
@@ -222,13 +244,24 @@ def apply(operations: list[list[Any]]) -> list[str]:
     """Returns the paths that now lead to the scratch space, for Landlock to make writable."""
     writable = []
     for name, *arguments in operations:
-        with step(f"{name} {arguments[0]}", on_host=name in _ON_HOST):
+        subject = "its layers" if name == "start from" else arguments[0]
+        with step(f"{name} {subject}", on_host=name in _ON_HOST):
             if OPERATIONS[name](*arguments):
                 writable.append(arguments[0])
     return writable
 
 
-def finish() -> None:
+def finish(*, in_image: bool) -> None:
     with step("let go of the host's files"):
         mounts.detach(layout.HOST)
-        mounts.mount("", "/", mounts.REMOUNT | READ_ONLY | NO_SUID | NO_DEV)
+        # The file system that holds ours. It is the root too, unless an image is.
+        ours = layout.PRIVATE if in_image else "/"
+        mounts.mount("", ours, mounts.REMOUNT | READ_ONLY | NO_SUID | NO_DEV)
+
+
+def close() -> int:
+    """Leaves layout.CLOSED for good, and returns the only way back in."""
+    closed = os.open(".", os.O_PATH)
+    mounts.show(layout.EMPTY, layout.CLOSED)
+    os.chdir("/")
+    return closed

@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import wire
-from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside import spawn, users
 from oxios_sandbox.inside.tiers import AddReader
 from oxios_sandbox.wire import Message
 
@@ -134,6 +134,7 @@ def _become(program: str, request: Message, tell: int) -> int:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.set_inheritable(tell, False)
     try:
+        users.become(request)
         spawn.replace_with(program, request["argv"], request["env"])
     except spawn.CannotStart as error:
         os.write(tell, os.fsencode(f"{error.exit_code}{error}"))

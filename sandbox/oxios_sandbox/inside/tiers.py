@@ -9,9 +9,10 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from oxios_sandbox import layout, linux, wire
-from oxios_sandbox.inside import namespaces, privileges, rootfs, spawn
+from oxios_sandbox.inside import namespaces, notification, privileges, rootfs, setid, spawn, users
 from oxios_sandbox.inside.landlock import Ruleset
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
@@ -46,7 +47,13 @@ class Full:
     def __init__(self, settings: Message) -> None:
         self._settings = settings
         self._abi: int = settings["landlock_abi"]
-        self._ids, self._outside = layout.guest_ids(), (os.geteuid(), os.getegid())
+        self._image: bool = settings["image"]
+        # "range" or "single" if guests have root.
+        self._users: str = settings["users"]
+        self._ids = (0, 0) if self._users else layout.guest_ids()
+        self._outside = (os.geteuid(), os.getegid())
+        # Descriptors for init to watch, each with its handler.
+        self.readers: dict[int, Callable[[], bool]] = {}
         self._secrets = rootfs.secret_in_proc(real_root=self._outside[0] == 0)
         self._sealed = bytes.fromhex(settings["sealed"])
         self.worker_filter = bytes.fromhex(settings["single_process"])
@@ -59,6 +66,8 @@ class Full:
     def fork(self) -> int:
         if self._system_version != (version := layout.system_version()):
             self._system_version, self._system = version, rootfs.survey()
+            if self._image:
+                self._system = [entry for entry in self._system if entry[0].startswith("/sys/")]
             mounted = [
                 p for p, _, as_link in self._system if not (as_link or p.startswith("/etc/"))
             ]
@@ -69,14 +78,15 @@ class Full:
                 *((path, "write") for path in (layout.TMP, "/dev/shm", layout.HOME)),
             ]
         with step("create namespaces"):
-            return namespaces.clone()
+            return namespaces.clone_with_ids() if self._users == "range" else namespaces.clone()
 
     def prepare(self, scratch: str) -> None:
         """Does all that needs no grant."""
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-        with step("map the user"):
-            namespaces.map_ids(self._ids, self._outside)
-        rootfs.build(self._system, self._secrets)
+        if self._users != "range":
+            with step("map the user"):
+                namespaces.map_ids(self._ids, self._outside)
+        rootfs.build(self._system, self._secrets, users=bool(self._users))
         with step("start the loopback interface"):
             namespaces.start_network()
         with step("prepare Landlock"):
@@ -85,22 +95,28 @@ class Full:
                 self._ruleset.allow(path, access)
 
     def seal(self, plan: Message) -> list[int]:
-        """Applies a plan. Returns the root, the mount namespace and the listening sockets."""
+        """Applies a plan. Returns the root, the mount namespace, CLOSED and the listeners."""
         rootfs.apply(plan["operations"])
-        rootfs.finish()
+        rootfs.finish(in_image=self._image)
         with step("confine the sandbox"):
             for path, access in plan["rules"]:
                 self._ruleset.allow(path, access)
             handles = [os.open("/", os.O_PATH), os.open("/proc/self/ns/mnt", os.O_RDONLY)]
             for path in rootfs.apply(plan["last"]):
                 self._ruleset.allow(path, "write")
+            handles.append(rootfs.close())
             for address, port in plan["listeners"]:
                 with step(f"listen on {address} port {port}"):
                     handles.append(namespaces.listen(address, port))
             privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
-            privileges.drop_capabilities()
+            privileges.drop_capabilities(but=privileges.OF_ROOT if self._users else 0)
             self._ruleset.enforce()
-            privileges.load_filter(self._sealed)
+            if self._users:
+                listener = privileges.load_filter(self._sealed, privileges.NEW_LISTENER)
+                answer = partial(setid.answer, listener, self._settings["chmod_calls"])
+                self.readers[listener] = notification.attend(listener, answer)
+            else:
+                privileges.load_filter(self._sealed)
         return handles
 
     def real(self, path: str) -> str:
@@ -111,7 +127,14 @@ class Full:
         return spawn.find(name, search_path)
 
     def start(self, program: str, request: Message, stdio: list[int], add_reader: AddReader) -> int:
-        return spawn.direct(program, request, stdio)
+        if not request.get("user"):
+            return spawn.direct(program, request, stdio)
+
+        def run() -> int:
+            users.become(request)
+            spawn.replace_with(program, request["argv"], request["env"])
+
+        return self.call(run, stdio, [], add_reader)
 
     def call(
         self, run: Callable[[], int], stdio: list[int], keep: list[int], add_reader: AddReader
@@ -138,6 +161,7 @@ class LandlockOnly:
         self._abi: int = settings["landlock_abi"]
         sealed = settings["sealed"]
         self._filters = [bytes.fromhex(settings["known"]), bytes.fromhex(sealed["refused"])]
+        self.readers: dict[int, Callable[[], bool]] = {}
         self._supervised = bytes.fromhex(sealed["supervised"])
         self._supervisor = Supervisor(sealed["numbers"], self._abi)
 

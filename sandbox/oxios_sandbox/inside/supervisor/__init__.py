@@ -14,11 +14,9 @@ Init is under Landlock too, with the grant but not its masks. A mistake here can
 from __future__ import annotations
 
 import errno
-import fcntl
-import select
 from collections.abc import Callable
-from contextlib import suppress
 
+from oxios_sandbox.inside.notification import Declined, attend
 from oxios_sandbox.inside.supervisor import (
     entries,
     forms,
@@ -28,12 +26,10 @@ from oxios_sandbox.inside.supervisor import (
     signals,
     sockets,
 )
-from oxios_sandbox.inside.supervisor.call import Call, Declined, Handlers, wake_at_once
+from oxios_sandbox.inside.supervisor.call import Call, Handlers, wake_at_once
 from oxios_sandbox.inside.supervisor.terminals import Terminals
 from oxios_sandbox.inside.supervisor.view import View
 from oxios_sandbox.wire import Message
-
-_RECEIVE = 0xC0502100
 
 
 class Supervisor:
@@ -59,20 +55,10 @@ class Supervisor:
     def attend(self, listener: int) -> Callable[[], bool]:
         """A function that answers one call, and is False once no guest uses this filter."""
         wake_at_once(listener)
-        waiting = select.poll()
-        waiting.register(listener, select.POLLIN)
-
-        def answer() -> bool:
-            for _, events in waiting.poll(0):
-                if not events & select.POLLIN:
-                    return False
-                # The caller may have been killed or interrupted meanwhile.
-                with suppress(FileNotFoundError):
-                    request = fcntl.ioctl(listener, _RECEIVE, bytes(80))
-                    self._answer(Call(listener, request, self.view, self._abi, self._numbers))
-            return True
-
-        return answer
+        return attend(
+            listener,
+            lambda data: self._answer(Call(listener, data, self.view, self._abi, self._numbers)),
+        )
 
     def _answer(self, call: Call) -> None:
         name, arguments = forms.general(self._names[call.number], call.arguments)

@@ -1,4 +1,4 @@
-"""One system call in which a guest waits: its arguments, its process, and the ways to answer."""
+"""What the supervisor needs of a waiting call: its process, and the ways to give it a file."""
 
 from __future__ import annotations
 
@@ -11,26 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from oxios_sandbox.inside import spawn
+from oxios_sandbox.inside.notification import Notification
 from oxios_sandbox.inside.supervisor.view import View
 
-_REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-_SEND, _IS_VALID, _ADD_FD, _SET_FLAGS = 0xC0182101, 0x40082102, 0x40182103, 0x40082104
-_CONTINUE = _SYNC_WAKE_UP = 1
+_ADD_FD, _SET_FLAGS = 0x40182103, 0x40082104
+_SYNC_WAKE_UP = 1
 _AT_NUMBER, _AND_SEND = 1, 2
-_PATH_MAX = 4096
 # How soon a child that waits for a guest finds that the guest has gone.
 _CHECK_SECONDS = 0.02
 
 # By system call. Each takes a Call and its arguments, and returns None if it does nothing.
 Handlers = dict[str, Callable[..., int | None]]
-
-
-class Declined(Exception):
-    """Nothing is done for the call: that is not needed or allowed, or its aim is unknown."""
-
-
-def failure(code: int) -> OSError:
-    return OSError(code, "")
 
 
 def wake_at_once(listener: int) -> None:
@@ -39,58 +30,19 @@ def wake_at_once(listener: int) -> None:
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
 
 
-class Call:
-    # Set by a handler where Landlock, or the filter, makes the call safe whatever it names.
-    may_continue = False
-    _answered = False
-    _memory = -1
+class Call(Notification):
+    _access = os.O_RDWR
 
     def __init__(
         self, listener: int, request: bytes, view: View, abi: int, numbers: dict[str, int]
     ) -> None:
         """`abi` is Landlock's, and `numbers` are this machine's system calls."""
-        self._listener, self.view, self.abi, self.numbers = listener, view, abi, numbers
-        fields = _REQUEST.unpack(request)
-        self._id: int = fields[0]
-        self.thread: int = fields[1]
-        self.number: int = fields[3]
-        self.arguments: tuple[int, ...] = fields[6:]
-        self._held: list[int] = []
-
-    def hold(self, fd: int) -> int:
-        """Closes `fd` when the call has been dealt with."""
-        self._held.append(fd)
-        return fd
-
-    def close(self) -> None:
-        while self._held:
-            os.close(self._held.pop())
-
-    def read(self, address: int, size: int) -> bytes:
-        """Short if the guest's memory ends sooner."""
-        if self._memory < 0:
-            try:
-                self._memory = self.hold(os.open(f"/proc/{self.thread}/mem", os.O_RDWR))
-            except OSError:
-                raise Declined from None
-        try:
-            return os.pread(self._memory, size, address)
-        except (OSError, OverflowError):
-            raise failure(errno.EFAULT) from None
-
-    def text(self, address: int) -> str:
-        text, ended, _ = self.read(address, _PATH_MAX).partition(b"\0")
-        if not ended:
-            raise failure(errno.ENAMETOOLONG if len(text) == _PATH_MAX else errno.EFAULT)
-        return text.decode("utf-8", "surrogateescape")
+        super().__init__(listener, request)
+        self.view, self.abi, self.numbers = view, abi, numbers
 
     def write(self, address: int, data: bytes) -> None:
         """After a `read`, and only while the caller is known to be waiting or stopped."""
         os.pwrite(self._memory, data, address)
-
-    def check(self) -> None:
-        """Raises unless the caller still waits, and so still is what its number names."""
-        fcntl.ioctl(self._listener, _IS_VALID, struct.pack("Q", self._id))
 
     def fact(self, name: str, file: str = "status") -> str:
         """A line of one of the caller's files in /proc."""
@@ -109,18 +61,6 @@ class Call:
             yield
         finally:
             os.umask(before)
-
-    def finish(self, result: int | None) -> None:
-        """A negative result is an error. None leaves the call to Linux, if it may continue."""
-        if self._answered:
-            return
-        self._answered = True
-        if result is None and self.may_continue:
-            response = (0, 0, _CONTINUE)
-        else:
-            result = -errno.EACCES if result is None else result
-            response = (max(result, 0), min(result, 0), 0)
-        fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, *response))
 
     def give(self, fd: int, flags: int) -> int:
         """Makes a copy of `fd` the call's result. Linux 5.13 cannot do that in one step."""

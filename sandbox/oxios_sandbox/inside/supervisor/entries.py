@@ -9,8 +9,9 @@ import errno
 import os
 
 from oxios_sandbox import linux
+from oxios_sandbox.inside.notification import Declined, failure
 from oxios_sandbox.inside.supervisor import places, repository
-from oxios_sandbox.inside.supervisor.call import Call, Declined, Handlers, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers
 from oxios_sandbox.inside.supervisor.forms import FOLLOW, as_int
 from oxios_sandbox.inside.supervisor.places import Place
 from oxios_sandbox.linux import checked, libc

@@ -12,8 +12,9 @@ import os
 from functools import partial
 
 from oxios_sandbox import linux
+from oxios_sandbox.inside.notification import Declined, failure
 from oxios_sandbox.inside.supervisor import places, restart
-from oxios_sandbox.inside.supervisor.call import Call, Declined, Handlers, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers
 from oxios_sandbox.inside.supervisor.forms import NO_FOLLOW, as_int
 from oxios_sandbox.inside.supervisor.places import Place
 from oxios_sandbox.linux import AT_FDCWD

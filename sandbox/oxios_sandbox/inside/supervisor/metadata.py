@@ -11,8 +11,9 @@ import os
 import stat
 
 from oxios_sandbox import linux
+from oxios_sandbox.inside.notification import failure
 from oxios_sandbox.inside.supervisor import places
-from oxios_sandbox.inside.supervisor.call import Call, Handlers, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers
 from oxios_sandbox.inside.supervisor.forms import EMPTY_PATH, NO_FOLLOW, as_int
 
 

@@ -10,8 +10,9 @@ import stat
 from functools import partial
 
 from oxios_sandbox import linux
+from oxios_sandbox.inside.notification import failure
 from oxios_sandbox.inside.supervisor import places, repository
-from oxios_sandbox.inside.supervisor.call import Call, Handlers, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers
 from oxios_sandbox.inside.supervisor.places import Place, by_descriptor
 from oxios_sandbox.inside.supervisor.terminals import Terminals
 

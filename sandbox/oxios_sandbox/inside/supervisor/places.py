@@ -8,7 +8,8 @@ import stat
 from typing import NamedTuple
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor.call import Call, Declined, failure
+from oxios_sandbox.inside.notification import Declined, failure
+from oxios_sandbox.inside.supervisor.call import Call
 from oxios_sandbox.inside.supervisor.forms import EMPTY_PATH, as_int
 from oxios_sandbox.inside.supervisor.view import Trees, View
 

@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor.call import Call, Declined
+from oxios_sandbox.inside.notification import Declined
+from oxios_sandbox.inside.supervisor.call import Call
 
 _DETACH, _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
 _GENERAL = 1

@@ -15,7 +15,8 @@ from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import linux
-from oxios_sandbox.inside.supervisor.call import Call, Handlers, failure
+from oxios_sandbox.inside.notification import failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers
 from oxios_sandbox.inside.supervisor.forms import as_int
 
 _SA_RESTART = 0x10000000

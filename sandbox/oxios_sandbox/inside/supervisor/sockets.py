@@ -13,8 +13,9 @@ import socket
 from functools import partial
 
 from oxios_sandbox.inside.landlock import Ruleset
+from oxios_sandbox.inside.notification import Declined, failure
 from oxios_sandbox.inside.supervisor import places
-from oxios_sandbox.inside.supervisor.call import Call, Declined, Handlers, failure
+from oxios_sandbox.inside.supervisor.call import Call, Handlers
 from oxios_sandbox.inside.supervisor.forms import as_int
 from oxios_sandbox.inside.supervisor.places import Place
 from oxios_sandbox.linux import AT_FDCWD, checked, libc

@@ -7,7 +7,8 @@ import fcntl
 import os
 import struct
 
-from oxios_sandbox.inside.supervisor.call import Call, failure
+from oxios_sandbox.inside.notification import failure
+from oxios_sandbox.inside.supervisor.call import Call
 from oxios_sandbox.inside.supervisor.places import by_descriptor
 
 _GET_NUMBER = 0x80045430

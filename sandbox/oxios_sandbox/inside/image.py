@@ -1,0 +1,79 @@
+"""Starting a sandbox's files from layers: an image's root, or a snapshot's /tmp and home.
+
+A layer may hold anything, and init still has its capabilities here. So no link in one is followed,
+and nothing in one is run or imported.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+
+from oxios_sandbox import layout, linux
+from oxios_sandbox.inside import mounts
+
+# Where the layers are put together, in layout.CLOSED.
+_MERGED = "merged"
+
+
+def start_from(lower: list[str], own: str) -> None:
+    os.mkdir(_MERGED)
+    layers = [layout.HOST + path for path in lower]
+    if own:
+        upper, work = (f"{layout.HOST}{own}/{name}" for name in ("upper", "work"))
+        os.makedirs(upper, exist_ok=True)
+        os.chmod(upper, 0o755)
+        os.mkdir(work)
+        # Volatile, or its end would wait for the whole disk to be written out.
+        mounts.merge(layers, _MERGED, upper, work, "volatile")
+    else:
+        mounts.merge([*layers, layout.EMPTY], _MERGED)
+    _fill_scratch("tmp", "tmp", (layout.TMP, "/tmp"))
+    _fill_scratch("home", layout.HOME[1:], (layout.HOME,))
+    if own:
+        _enter()
+
+
+def _fill_scratch(name: str, in_layer: str, places: tuple[str, ...]) -> None:
+    """What the layers hold there shows through, and the writes go to scratch space as ever."""
+    try:
+        folder = linux.open_exact(f"{_MERGED}/{in_layer}", os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return
+    with os.scandir(folder) as entries:
+        empty = next(entries, None) is None
+    os.close(folder)
+    if not empty:
+        upper = f"{layout.SCRATCH}/{name}"
+        os.mkdir(work := f"{upper}-work")
+        mounts.merge([f"{_MERGED}/{in_layer}"], places[0], upper, work)
+        for place in places[1:]:
+            mounts.show(places[0], place)
+
+
+def _enter() -> None:
+    """Makes the layers the root. The old one goes where it is let go with the host's files."""
+    # All are copied first, so that none holds a copy of another.
+    trees = {path: mounts.copy_of(path, 0) for path in (*layout.OWN, "/tmp")}
+    for path, tree in trees.items():
+        with suppress(FileNotFoundError):
+            if not stat.S_ISDIR(os.lstat(_MERGED + path).st_mode):
+                os.unlink(_MERGED + path)
+        with suppress(FileExistsError):
+            os.mkdir(_MERGED + path)
+        mounts.attach(tree, _MERGED + path)
+    linux.syscall("pivot_root", _MERGED.encode(), f"{_MERGED}{layout.HOST}/proc".encode())
+    os.chdir(layout.CLOSED)
+
+
+def cover(path: str, content: str, keep: bool) -> None:
+    """Shows a file of ours at `path`, outside the sandbox's layer. `keep` adds the image's."""
+    before = b""
+    with suppress(OSError):
+        handle = linux.open_exact(path, os.O_RDONLY | os.O_NONBLOCK)
+        with open(handle, "rb") as file:
+            before = file.read(1 << 20) if keep and stat.S_ISREG(os.fstat(handle).st_mode) else b""
+    with open(name := os.path.basename(path), "xb") as file:
+        file.write(before + b"\n" * bool(before and before[-1:] != b"\n") + content.encode())
+    mounts.attach(mounts.copy_of(name, mounts.READ_ONLY), path, create=True)
