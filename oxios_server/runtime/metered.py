@@ -16,8 +16,8 @@ from oxios_server.core.account import Account
 from oxios_server.core.reserved import Reserved
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
-from oxios_server.runtime.tally import Tallies, Tally
 from oxios_server.runtime.environment import Environment, applied, in_image
+from oxios_server.runtime.tally import Tallies, Tally
 
 if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress

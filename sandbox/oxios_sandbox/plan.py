@@ -6,8 +6,9 @@ import errno
 import json
 import os
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
@@ -263,6 +264,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *_mounts(spec, roots),
         *masking(view, roots, early),
         *second_places.prepared(spec, shown),
+        *(_pins_in_image(shown) if spec.has_image else ()),
     ]
     rules = [
         (view.shown(path), "write" if writable else "read")
@@ -287,6 +289,13 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         operations, rules, found, roots, layout.HOME, tmp, assets, reads, init_settings(spec)
     )
     return replace(plan, sources=sources, last=last, copies=copies, view=view)
+
+
+def _pins_in_image(roots: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Or a guest could move a granted folder away from where its masks are kept up."""
+    held = (root for root in roots if not within_any(root, ("/tmp", *layout.OWN)))
+    above = {str(folder) for root in held for folder in PurePath(root).parents[:-1]}
+    return (("pin", path) for path in sorted(above, reverse=True) if not within_any(path, roots))
 
 
 def _check_fits_image(roots: dict[str, bool]) -> None:

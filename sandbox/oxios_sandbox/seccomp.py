@@ -182,12 +182,13 @@ def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
                 rules.deny(name, rules.equal(index, stat.S_ISGID, stat.S_ISGID))
 
 
-def _deny_families(rules: _Filter, calls: str, *but: int) -> None:
+def _deny_families(rules: _Filter, calls: str, *but: int, netlink: int = errno.EPERM) -> None:
     beyond = rules.lib.Arg(0, rules.lib.GT, max(but))
     others = (rules.equal(0, family) for family in range(max(but)) if family not in but)
     for condition in (beyond, *others):
         rules.deny(calls, condition, code=errno.EAFNOSUPPORT)
-    rules.deny("socket", rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
+    not_routes = (rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
+    rules.deny("socket", *not_routes, code=netlink)
 
 
 def sealed(users: str = "") -> str:
@@ -218,7 +219,9 @@ def guarded(*, root: bool = False) -> str:
     _deny_setuid(rules, except_for=_CHMOD if root else "")
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
-    _deny_families(rules, "socket socketpair", *families)
+    # useradd and su stop unless they are told that Linux has no auditing.
+    netlink = errno.EPROTONOSUPPORT if root else errno.EPERM
+    _deny_families(rules, "socket socketpair", *families, netlink=netlink)
     # Pid 1 must stay able to end the tree: its limits and priority are not the guest's to set.
     rules.deny(_TAKES_PID, rules.equal(0, 1))
     # Nor is its memory, since the kernel believes its reports. It is not dumpable either.

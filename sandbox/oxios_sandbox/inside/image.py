@@ -67,6 +67,11 @@ def _enter() -> None:
     os.chdir(layout.CLOSED)
 
 
+def pin(folder: str) -> None:
+    """Keeps a folder of the image from being renamed, as `mounts.pin` does in a granted one."""
+    mounts.hide(_MERGED + folder)
+
+
 def cover(path: str, content: str, keep: bool) -> None:
     """Shows a file of ours at `path`, outside the sandbox's layer. `keep` adds the image's."""
     before = b""

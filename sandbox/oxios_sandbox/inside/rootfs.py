@@ -224,6 +224,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "supply": _supply,
     "start from": image.start_from,
     "cover": image.cover,
+    "pin": image.pin,
     "make a place at": _place,
     "mount a folder at": mounts.show_too,
     "frame": _frame,
