@@ -3,7 +3,15 @@
 What this file exports, and the generated messages in `oxios.v1`, are public.
 """
 
-from oxios._client import AsyncKernel, Kernel, connect, connect_async, local, local_async
+from oxios._client import (
+    AsyncKernel,
+    Kernel,
+    connect,
+    connect_async,
+    connect_owner,
+    local,
+    local_async,
+)
 from oxios._shared.terms import Terms
 from oxios._shared.tls_settings import fingerprint
 from oxios._shared.token import Token
@@ -51,6 +59,7 @@ __all__ = [
     "WrongNode",
     "connect",
     "connect_async",
+    "connect_owner",
     "fingerprint",
     "local",
     "local_async",

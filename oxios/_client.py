@@ -69,6 +69,25 @@ class Kernel(_Handle, Stubs):
         reply: Message = self._transport.unary(rpc.path, request, rpc.response, deadline)
         return reply
 
+    def mint(
+        self,
+        policy: StrPath = "worker",
+        *,
+        unmask: Iterable[str] = (),
+        auto_toolchains: bool = False,
+        caches: bool = False,
+        **terms: Unpack[Terms],
+    ) -> Self:
+        """A handle with a new token for `policy` plus `terms`, as `oxios token mint` gives.
+
+        This handle must have the owner's credential: see `connect_owner`.
+        """
+        from oxios._minting import mint_request
+
+        setup = {"auto_toolchains": auto_toolchains, "caches": caches}
+        request = mint_request(self.address, policy, unmask, setup, terms)
+        return self.with_token(self.tokens.mint(**request).token)
+
     def renew(self, child: _Handle | Token | str, *, ttl: float | str) -> Self:
         """A handle with a new text for `child`, which lasts `ttl` from now and is the same link.
 
@@ -99,6 +118,24 @@ class AsyncKernel(_Handle, AsyncStubs):
         rpc, request = _request(tool, arguments)
         reply: Message = await self._transport.unary(rpc.path, request, rpc.response, deadline)
         return reply
+
+    async def mint(
+        self,
+        policy: StrPath = "worker",
+        *,
+        unmask: Iterable[str] = (),
+        auto_toolchains: bool = False,
+        caches: bool = False,
+        **terms: Unpack[Terms],
+    ) -> Self:
+        """See `Kernel.mint`."""
+        import asyncio
+
+        from oxios._minting import mint_request
+
+        setup = {"auto_toolchains": auto_toolchains, "caches": caches}
+        request = await asyncio.to_thread(mint_request, self.address, policy, unmask, setup, terms)
+        return self.with_token((await self.tokens.mint(**request)).token)
 
     async def renew(self, child: _Handle | Token | str, *, ttl: float | str) -> Self:
         """See `Kernel.renew`."""
@@ -165,6 +202,25 @@ def connect(
     kernel = Kernel(Transport(open_channel(address, **connection), address, token))
     kernel._owns_channel = True
     return kernel
+
+
+def connect_owner(home: StrPath | None = None) -> Kernel:
+    """A handle with the owner's credential, on the kernel that serves a home on this machine.
+
+    The default is OXIOS_HOME. From elsewhere, give `connect` the text of that home's owner.token.
+    """
+    folder = addressing.home(home)
+    address = addressing.resolve(f"unix:{folder}/kernel.sock" if home else None)
+    if addressing.is_tls(address):
+        # Another host must not be handed the credential of this one's home.
+        raise InvalidToken(f"no token was given for {address}", remedy="use oxios.connect")
+    try:
+        with open(f"{folder}/owner.token") as file:
+            return connect(address, file.read())
+    except OSError as error:
+        raise InvalidToken(
+            f"{folder}/owner.token cannot be read: {error.strerror}", remedy="run: oxios serve"
+        ) from None
 
 
 def connect_async(

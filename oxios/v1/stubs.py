@@ -1594,11 +1594,12 @@ class TokensStub:
         self,
         *,
         grant: grant_pb2.Restriction | Mapping[str, Any] | None = None,
+        policy: tokens_pb2.Policy | Mapping[str, Any] | None = None,
         deadline: float | None = None,
     ) -> tokens_pb2.MintResponse:
         """Issues a new token. Needs the owner's credential."""
         return self._transport.unary(
-            "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant), tokens_pb2.MintResponse, deadline
+            "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant, policy=policy), tokens_pb2.MintResponse, deadline
         )
 
     def renew(
@@ -3419,11 +3420,12 @@ class AsyncTokensStub:
         self,
         *,
         grant: grant_pb2.Restriction | Mapping[str, Any] | None = None,
+        policy: tokens_pb2.Policy | Mapping[str, Any] | None = None,
         deadline: float | None = None,
     ) -> tokens_pb2.MintResponse:
         """Issues a new token. Needs the owner's credential."""
         return await self._transport.unary(
-            "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant), tokens_pb2.MintResponse, deadline
+            "/oxios.v1.TokensService/Mint", build(tokens_pb2.MintRequest, grant=grant, policy=policy), tokens_pb2.MintResponse, deadline
         )
 
     async def renew(

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-import time
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from oxios import InvalidRequest, Token, fingerprint
 from oxios._shared import addressing, narrowing
-from oxios._shared.scopes import KINDS, VOLUME_PATH, normal_certificate
-from oxios._shared.terms import LISTS, Terms, restriction
+from oxios._shared.scopes import KINDS, normal_certificate
+from oxios._shared.terms import LISTS, Terms
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
 from oxios_policies.patterns import within_any
-from oxios_sandbox import layout
-from oxios_server.cli import policy_files
+from oxios_server.domains.tokens.first_link import expanded, link_for, with_inference
 
-_PATH_TERMS = ("read", "write", "toolchains", "hide", "protect")
 _COMMON = {
     "workspace": ("DIR", "the base of relative paths, and the working folder (default: here)"),
     "read": ("PATH", "a file or folder to read"),
@@ -123,83 +119,19 @@ def here() -> str:
     return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
 
 
-def _expanded(terms: Mapping[str, Any]) -> dict[str, Any]:
-    paths = {t: [os.path.expanduser(path) for path in terms[t]] for t in _PATH_TERMS if t in terms}
-    return {**terms, **paths}
-
-
-def _with_inference(terms: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A model that is named beside a list of tools is meant to be used."""
-    if terms.get("models") and terms.get("tools") is not None:
-        return {**terms, "tools": [*terms["tools"], "model.generate"]}
-    return terms
-
-
-def program_folders(toolchain: str) -> list[str]:
-    """The folders of a named toolchain that join PATH."""
-    folders = [f"{toolchain}/{name}" for name in ("shims", "bin")]
-    return list(filter(os.path.isdir, folders)) or list(filter(os.path.isdir, [toolchain]))
-
-
-def _host_folders(terms: Mapping[str, Any], workspace: str) -> list[str]:
-    """The writable ones, of a token with a volume."""
-    paths = (os.path.join(workspace, path) for path in _expanded(terms).get("write", ()))
-    return list(filter(os.path.isdir, narrowing.on_host(map(os.path.normpath, paths))))
-
-
 def first_link(
     policy: str | None,
     terms: Mapping[str, Any],
     unmask: Iterable[str] = (),
     now: float | None = None,
     *,
-    home: str = "",
-    dry_run: bool = False,
+    remote: bool = False,
+    **options: Any,
 ) -> Restriction:
-    """A new token's grant: the policy, with the terms added.
-
-    It also protects the policy files that `home` knows, which gains this one unless `dry_run`.
-    """
+    """See `link_for`. The current folder means nothing to a `remote` kernel."""
+    name, folder = policy or "worker", None if remote else here
     terms = {term: value for term, value in terms.items() if term not in SETUP}
-    loaded = policies.load(policy or "worker")
-    volume = terms.get("volume", loaded.terms.get("volume"))
-    given = os.path.expanduser(terms.get("workspace", "."))
-    if not os.path.isabs(given):
-        given = os.path.join(VOLUME_PATH if volume else here(), given)
-    workspace = os.path.normpath(given)
-    files = list(map(str, loaded.files))
-    if home:
-        if not dry_run:
-            policy_files.remember(home, files)
-        writable = _expanded(loaded.plus(terms).terms).get("write", ())
-        files += policy_files.within(
-            home, [os.path.normpath(os.path.join(workspace, path)) for path in writable]
-        )
-    # A policy file can be unmasked by any of its names.
-    named = {text: os.path.realpath(os.path.join(workspace, text)) for text in unmask}
-    unmask = [text for text, real in named.items() if real not in files]
-    files = [file for file in files if os.path.realpath(file) not in named.values()]
-    try:
-        loaded = loaded.unmasked(unmask, workspace)
-    except ValueError as error:
-        raise InvalidRequest(f"--unmask: {error}") from None
-    if volume:
-        loaded = loaded.guarding_git_in(_host_folders(loaded.plus(terms).terms, workspace))
-    loaded = loaded.plus({**terms, "workspace": workspace})
-    # A secret is of no use without its host.
-    hosts = [
-        secret.partition("@")[2] for secret in loaded.terms.get("secrets", ()) if "@" in secret
-    ]
-    loaded = loaded.plus({"net": hosts, "protect": files})
-    link = restriction(
-        {"label": Path(policy or "worker").stem, **_expanded(_with_inference(loaded.terms))},
-        time.time() if now is None else now,
-    )
-    folders = [os.path.join(workspace, path) for path in link.toolchains.names]
-    if bins := [found for folder in folders for found in program_folders(folder)]:
-        link.origin.env["PATH"] = ":".join([*bins, layout.PATH])
-    link.origin.env.update(loaded.env)
-    return link
+    return link_for(policies.load(name), name, terms, unmask, now, folder=folder, **options)
 
 
 def _without_setup(token: Token, terms: Mapping[str, Any]) -> dict[str, Any]:
@@ -212,7 +144,7 @@ def _without_setup(token: Token, terms: Mapping[str, Any]) -> dict[str, Any]:
     rest = {term: value for term, value in terms.items() if term not in SETUP}
     if "caches" in terms:
         caches = token._links[0].origin.caches.values()
-        held = _expanded(rest).get("toolchains", token._held.toolchains)
+        held = expanded(rest).get("toolchains", token._held.toolchains)
         rest["toolchains"] = [path for path in held if not within_any(path, caches)]
     return rest
 
@@ -230,7 +162,7 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         nothing: dict[str, Any] = {"root": False, **{term: [] for term in granting}}
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
-    terms = _expanded(_with_inference(terms))
+    terms = expanded(with_inference(terms))
     if addressing.is_remote() or token._held.volume is not None:
         # This machine's folders and links say nothing of the kernel's.
         return token.narrow(**terms)

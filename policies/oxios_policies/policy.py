@@ -76,7 +76,7 @@ def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Poli
     """
     if "\0" in name:
         raise InvalidRequest("a policy's name cannot contain NUL")
-    if "/" not in name and not name.lower().endswith(".toml"):
+    if not _is_file(name):
         try:
             path = _FOLDER / f"{one_of(name, TEMPLATES, 'policy')}.toml"
         except ValueError as error:
@@ -100,8 +100,31 @@ def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Poli
     return Policy(policy.terms, policy.env, tuple(dict.fromkeys(files)))
 
 
+def received(name: str, files: Sequence[tuple[str, bytes]], _seen: tuple[Path, ...] = ()) -> Policy:
+    """Like `load`, and opens no file: `files` are the one named and then those that it extends."""
+    if not _is_file(name):
+        return load(name, _seen=_seen)
+    if not files:
+        raise InvalidRequest(f"the policy file {name[:200]} was not sent")
+    from oxios_policies.schema import validate
+
+    path = Path(files[0][0])
+    data = validate(_parse(_limited(files[0][1], path), path), path)
+    base = received(data["extends"], files[1:], (path,)) if "extends" in data else Policy()
+    policy = _on(base, data, path)
+    return Policy(policy.terms, policy.env, (*policy.files, path))
+
+
+def _is_file(name: str) -> bool:
+    return "/" in name or name.lower().endswith(".toml")
+
+
 def _extend(data: dict[str, Any], path: Path, seen: tuple[Path, ...]) -> Policy:
     base = load(data["extends"], path.parent, (*seen, path)) if "extends" in data else Policy()
+    return _on(base, data, path)
+
+
+def _on(base: Policy, data: dict[str, Any], path: Path) -> Policy:
     try:
         base = base.unmasked(data.get("unmask", ()))
     except ValueError as error:
@@ -120,16 +143,22 @@ def decode_text(data: bytes) -> str:
 def read_limited(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+            return _limited(file.read(_MAX_BYTES + 1), path)
     except OSError as error:
         raise InvalidRequest(f"{path}: {error.strerror}") from None
+
+
+def _limited(data: bytes, path: Path) -> bytes:
     if len(data) > _MAX_BYTES:
         raise InvalidRequest(f"{path}: the file is larger than 1 MiB")
     return data
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    data = read_limited(path)
+    return _parse(read_limited(path), path)
+
+
+def _parse(data: bytes, path: Path) -> dict[str, Any]:
     try:
         if _DEEP_KEY.search(text := decode_text(data)):
             raise InvalidRequest(f"{path}: a dotted name is nested too deeply")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from oxios_server.cli import grants, sessions
 from oxios_server.cli.commands import describe
 from oxios_server.cli.commands.domains import every
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
-from oxios_server.cli.setup.surroundings import with_repository, with_toolchains
+from oxios_server.cli.setup.surroundings import link_to_mint
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -62,22 +61,16 @@ def _argument(text: str) -> str:
 
 def mint(arguments: argparse.Namespace) -> None:
     """Print a new token. The flags add to the policy; --tool, --exec and --command limit it."""
-    remote = addressing.is_remote()
-    if remote and not os.path.isabs(arguments.workspace or ""):
-        raise oxios.InvalidRequest(
-            "the current folder means nothing to a remote kernel",
-            remedy="give --workspace an absolute path on the kernel's host",
-        )
     terms = grants.terms_of(arguments)
-    home = "" if remote else addressing.home()
-    link = grants.first_link(arguments.policy, terms, arguments.unmask, home=home)
-    if not remote:
-        with_toolchains(link, terms)
+    if not addressing.is_remote():
+        link = link_to_mint(arguments.policy, terms, arguments.unmask, addressing.home())
     elif any(map(terms.get, grants.SETUP)):
         raise oxios.InvalidRequest("this machine's set-up means nothing to a remote kernel")
+    else:
+        link = grants.first_link(arguments.policy, terms, arguments.unmask, remote=True)
     with sessions.operator() as kernel:
         try:
-            minted = kernel.tokens.mint(grant=link if remote else with_repository(link))
+            minted = kernel.tokens.mint(grant=link)
         except oxios.PermissionDenied as error:
             error.remedy = "use oxios token narrow, or unset OXIOS_TOKEN to act as the owner"
             raise

@@ -12,6 +12,7 @@ from oxios._shared.narrowing import on_host
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
+from oxios_server.cli.grants import first_link
 from oxios_server.cli.output import complain
 from oxios_server.cli.setup import caches, git, hardlinks, installations, managers
 from oxios_server.cli.setup.places import Found, Places, pattern_for
@@ -23,6 +24,14 @@ _MAX_SETTINGS_CHARACTERS = 3000
 
 def places_for(exposed: Sequence[str] = (), home: str | None = None) -> Places:
     return Places(os.environ, exposed, WritableFolders(addressing.home(home)).__contains__)
+
+
+def link_to_mint(
+    policy: str | None, terms: Mapping[str, Any], unmask: Sequence[str], home: str
+) -> Restriction:
+    """For a token of a kernel on this machine, which takes only the set-up that it asks for."""
+    link = first_link(policy, terms, unmask, home=home)
+    return with_repository(with_toolchains(link, terms, home=home))
 
 
 def with_surroundings(

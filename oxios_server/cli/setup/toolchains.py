@@ -15,11 +15,11 @@ from contextlib import suppress
 
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
-from oxios_server.cli.grants import program_folders
 from oxios_server.cli.setup import installations, managers
 from oxios_server.cli.setup.installations import entries, is_program, is_python, is_venv
 from oxios_server.cli.setup.places import Found, Places
 from oxios_server.core.minting import links_in
+from oxios_server.domains.tokens.first_link import program_folders
 
 # Each names an installation, whose bin need not be on PATH.
 _HOMES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "MAVEN_HOME", "DOTNET_ROOT")
