@@ -24,6 +24,7 @@ class OxiosError(Exception):
         flag: str = "",
         remedy: str = "",
         retry_after: float = 0,
+        errno: str = "",
     ):
         super().__init__(message)
         self.message = message
@@ -33,6 +34,8 @@ class OxiosError(Exception):
         self.remedy = remedy or (f"to allow it, mint a token with {flag}" if flag else "")
         # Seconds to wait before trying again, if that is known.
         self.retry_after = retry_after
+        # For a failure of a file, the system's name for it, such as ENOENT.
+        self.errno = errno
 
     def __str__(self) -> str:
         return f"{self.message}; {self.remedy}" if self.remedy else self.message

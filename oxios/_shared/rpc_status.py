@@ -14,6 +14,7 @@ from oxios._shared.token import redact
 DETAILS_KEY = "grpc-status-details-bin"
 # Status text travels in HTTP/2 trailers, which most clients cap at 8 KiB.
 _MAX_BYTES = 700
+_TEXTS = ("missing", "flag", "remedy", "errno")
 _NO_CONNECTION = "failed to connect to all addresses"
 _UNRESOLVED = "errors resolving"
 
@@ -28,7 +29,7 @@ def pack(error: errors.OxiosError) -> tuple[grpc.StatusCode, str, bytes]:
     from google.rpc import error_details_pb2, status_pb2
 
     code = grpc.StatusCode[error.code]
-    facts = {"missing": error.missing, "flag": error.flag, "remedy": error.remedy}
+    facts = {name: getattr(error, name) for name in _TEXTS}
     facts |= {"retry_after": str(error.retry_after or ""), "cause": error._cause}
     status = status_pb2.Status(code=code.value[0], message=_clip(error.message))
     status.details.add().Pack(
@@ -54,7 +55,7 @@ def unpack(failure: Any, address: str) -> errors.OxiosError:
             if detail.Unpack(info) and info.domain == errors.DOMAIN:
                 cause = info.metadata.get("cause", "")
                 kind = errors._by_reason(info.reason, cause) or errors.OxiosError
-                facts = {k: info.metadata.get(k, "") for k in ("missing", "flag", "remedy")}
+                facts = {k: info.metadata.get(k, "") for k in _TEXTS}
                 return kind(
                     message, retry_after=float(info.metadata.get("retry_after", 0)), **facts
                 )

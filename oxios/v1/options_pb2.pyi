@@ -93,6 +93,12 @@ class _ResourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resource.Val
     RESOURCE_IMAGE: _Resource.ValueType  # 10
     RESOURCE_ROOT: _Resource.ValueType  # 11
     """On a field: being root in a sandbox, or any other user there."""
+    RESOURCE_ENTRY: _Resource.ValueType  # 12
+    """On a field: a path that means a link itself, if its last name is one."""
+    RESOURCE_SANDBOX: _Resource.ValueType  # 13
+    """On a field: the sandbox that the request's paths are in. It then decides on them, in place of
+    the grant, and the handler has no way to the host's files.
+    """
 
 class Resource(_Resource, metaclass=_ResourceEnumTypeWrapper):
     """The kind of thing that a right is held on."""
@@ -115,6 +121,12 @@ RESOURCE_MCP: Resource.ValueType  # 9
 RESOURCE_IMAGE: Resource.ValueType  # 10
 RESOURCE_ROOT: Resource.ValueType  # 11
 """On a field: being root in a sandbox, or any other user there."""
+RESOURCE_ENTRY: Resource.ValueType  # 12
+"""On a field: a path that means a link itself, if its last name is one."""
+RESOURCE_SANDBOX: Resource.ValueType  # 13
+"""On a field: the sandbox that the request's paths are in. It then decides on them, in place of
+the grant, and the handler has no way to the host's files.
+"""
 Global___Resource: _TypeAlias = Resource  # noqa: Y015
 
 @_typing.final

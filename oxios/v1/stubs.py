@@ -773,6 +773,67 @@ class FilesStub:
             "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit), files_pb2.LsResponse, deadline
         )
 
+    def stat(
+        self,
+        *,
+        path: str | None = None,
+        follow: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.StatResponse:
+        """Describes one file, folder or link."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Stat", build(files_pb2.StatRequest, path=path, follow=follow), files_pb2.StatResponse, deadline
+        )
+
+    def mkdir(
+        self,
+        *,
+        path: str | None = None,
+        parents: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.MkdirResponse:
+        """Makes a folder, unless it exists."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Mkdir", build(files_pb2.MkdirRequest, path=path, parents=parents), files_pb2.MkdirResponse, deadline
+        )
+
+    def move(
+        self,
+        *,
+        path: str | None = None,
+        to: str | None = None,
+        overwrite: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.MoveResponse:
+        """Moves or renames a file, folder or link, making the folders above its new path."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Move", build(files_pb2.MoveRequest, path=path, to=to, overwrite=overwrite), files_pb2.MoveResponse, deadline
+        )
+
+    def remove(
+        self,
+        *,
+        path: str | None = None,
+        recursive: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.RemoveResponse:
+        """Removes a file, folder or link."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Remove", build(files_pb2.RemoveRequest, path=path, recursive=recursive), files_pb2.RemoveResponse, deadline
+        )
+
+    def watch(
+        self,
+        *,
+        path: str | None = None,
+        recursive: bool | None = None,
+        deadline: float | None = None,
+    ) -> Replies[files_pb2.WatchResponse]:
+        """Streams the changes in a folder, until the call is cancelled or the folder is gone."""
+        return self._transport.stream(
+            "/oxios.v1.FilesService/Watch", build(files_pb2.WatchRequest, path=path, recursive=recursive), files_pb2.WatchResponse, deadline
+        )
+
     def upload(
         self,
         requests: Iterable[files_pb2.UploadRequest],
@@ -2597,6 +2658,67 @@ class AsyncFilesStub:
         """Lists one folder."""
         return await self._transport.unary(
             "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit), files_pb2.LsResponse, deadline
+        )
+
+    async def stat(
+        self,
+        *,
+        path: str | None = None,
+        follow: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.StatResponse:
+        """Describes one file, folder or link."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Stat", build(files_pb2.StatRequest, path=path, follow=follow), files_pb2.StatResponse, deadline
+        )
+
+    async def mkdir(
+        self,
+        *,
+        path: str | None = None,
+        parents: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.MkdirResponse:
+        """Makes a folder, unless it exists."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Mkdir", build(files_pb2.MkdirRequest, path=path, parents=parents), files_pb2.MkdirResponse, deadline
+        )
+
+    async def move(
+        self,
+        *,
+        path: str | None = None,
+        to: str | None = None,
+        overwrite: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.MoveResponse:
+        """Moves or renames a file, folder or link, making the folders above its new path."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Move", build(files_pb2.MoveRequest, path=path, to=to, overwrite=overwrite), files_pb2.MoveResponse, deadline
+        )
+
+    async def remove(
+        self,
+        *,
+        path: str | None = None,
+        recursive: bool | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.RemoveResponse:
+        """Removes a file, folder or link."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Remove", build(files_pb2.RemoveRequest, path=path, recursive=recursive), files_pb2.RemoveResponse, deadline
+        )
+
+    def watch(
+        self,
+        *,
+        path: str | None = None,
+        recursive: bool | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[files_pb2.WatchResponse]:
+        """Streams the changes in a folder, until the call is cancelled or the folder is gone."""
+        return self._transport.stream(
+            "/oxios.v1.FilesService/Watch", build(files_pb2.WatchRequest, path=path, recursive=recursive), files_pb2.WatchResponse, deadline
         )
 
     async def upload(

@@ -4,9 +4,13 @@
 class SandboxError(Exception):
     """The sandbox failed at a step that should have worked."""
 
-    def __init__(self, message: str, remedy: str = "") -> None:
+    # The system's name for the failure, by which a program tells one from another.
+    errno = ""
+
+    def __init__(self, message: str, remedy: str = "", errno: str = "") -> None:
         super().__init__(message)
         self.remedy = remedy
+        self.errno = errno or self.errno
 
 
 class Lost(SandboxError):
@@ -29,11 +33,14 @@ class NoSpace(BadInput):
         super().__init__(
             f"cannot write {path}: {full}",
             "remove files there, or give it more room; to replace a file takes room for a new copy",
+            "EDQUOT" if quota else "ENOSPC",
         )
 
 
 class Missing(SandboxError):
     """A file or folder that was named does not exist."""
+
+    errno = "ENOENT"
 
 
 class Changed(SandboxError):

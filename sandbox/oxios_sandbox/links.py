@@ -9,10 +9,11 @@ from oxios_policies.patterns import components
 MAX_LINKS = 40
 
 
-def resolved(path: str) -> str:
+def resolved(path: str, passed: list[str] | None = None) -> str:
     """Like `realpath`, which a long chain of links overflows. The path need not exist.
 
     Empty past Linux's own limit, and through /proc, where each process sees other links.
+    The links on the way are added to `passed`.
     """
     here, pending, links = "", components(path)[::-1], 0
     while pending:
@@ -26,6 +27,8 @@ def resolved(path: str) -> str:
         except OSError:
             here = step
             continue
+        if passed is not None:
+            passed.append(step)
         pending += components(target)[::-1]
         here, links = "" if target.startswith("/") else here, links + 1
     return here or "/"

@@ -100,6 +100,11 @@ def closerange(start: int, stop: int) -> None:
     syscall("close_range", start, stop - 1, 0)
 
 
+# Set in a fork that runs the file tools as a guest. It has no openat2, and needs none: a swapped
+# link leads only to what the sandbox allows anyway.
+as_guest = False
+
+
 def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int = 0) -> int:
     """Opens exactly `path`: a symbolic link anywhere in it is ELOOP.
 
@@ -109,6 +114,8 @@ def open_exact(path: str, flags: int, *, beneath: int | None = None, mode: int =
     if "\0" in path:
         # Linux would read only what comes before it.
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), path)
+    if as_guest:
+        return os.open(path, flags | os.O_NOFOLLOW, mode, dir_fd=beneath)
     resolve = RESOLVE_NO_SYMLINKS | RESOLVE_NO_MAGICLINKS
     if beneath is not None:
         resolve |= RESOLVE_BENEATH

@@ -20,6 +20,8 @@ from functools import cached_property, lru_cache
 from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
+from oxios_sandbox import linux
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput, Missing, NoSpace, PathRefused
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.git.writes import is_control_file
@@ -63,11 +65,15 @@ class explained:
         if isinstance(error, FileNotFoundError):
             raise Missing(f"{self._path} does not exist") from None
         if isinstance(error, OSError) and error.errno == errno.ELOOP:
-            raise BadInput(f"{self._path} was replaced by a symbolic link") from None
+            raise BadInput(f"{self._path} was replaced by a symbolic link", errno="ELOOP") from None
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise NoSpace(self._path, quota=error.errno == errno.EDQUOT) from None
         if isinstance(error, OSError):
-            raise BadInput(f"{self._path}: {error.strerror}") from None
+            raise failure(self._path, error.errno or errno.EIO) from None
+
+
+def failure(path: str, code: int, remedy: str = "") -> BadInput:
+    return BadInput(f"{path}: {os.strerror(code)}", remedy, errno.errorcode.get(code, ""))
 
 
 class Files:
@@ -77,7 +83,7 @@ class Files:
         self.view = view
         self._readable = view.read + view.write
         self._host_only, host_only = _host_only(self._readable)
-        self._vetted: dict[tuple[str, bool], str] = {}
+        self._vetted: dict[tuple[str, bool, bool], str] = {}
         self._hide = (*with_link_targets(view.hide, above=False), *host_only)
         self._bases = tuple([pattern.base for pattern in self._hide])
 
@@ -115,25 +121,29 @@ class Files:
                 message = f"cannot write {real}: {pattern} is protected"
                 raise PathRefused(message, real, write=True, masked=True)
 
-    def resolve(self, path: str, *, write: bool = False) -> str:
-        """The checked, link-free spelling of a caller's path, which need not exist.
-
-        Open the result with `open_exact` and nothing else.
-        """
-        if real := self._vetted.pop((path, write), ""):
-            return real
-        real = self.follow(path, write=write)
-        self.check(real, write=write)
-        if write and self._repositories and is_control_file(real, self._repositories):
+    def check_git(self, real: str) -> None:
+        if self.repositories and is_control_file(real, self.repositories):
             message = f"cannot write {real}: it is protected, since it tells git what to run"
             raise PathRefused(message, real, write=True, masked=True)
+
+    def resolve(self, path: str, *, write: bool = False, itself: bool = False) -> str:
+        """The checked, link-free spelling of a caller's path, which need not exist.
+
+        With `itself`, the last name may be a link. Open the result with `open_exact` only.
+        """
+        if real := self._vetted.pop((path, write, itself), ""):
+            return real
+        real = self.follow(path, write=write, itself=itself)
+        self.check(real, write=write)
+        if write:
+            self.check_git(real)
         return real
 
-    def vet(self, path: str, *, write: bool) -> None:
+    def vet(self, path: str, *, write: bool, itself: bool = False) -> None:
         """Raises as `resolve` would, and keeps the result for the one `resolve` that follows."""
-        self._vetted[path, write] = self.resolve(path, write=write)
+        self._vetted[path, write, itself] = self.resolve(path, write=write, itself=itself)
 
-    def follow(self, path: str, *, write: bool = False) -> str:
+    def follow(self, path: str, *, write: bool = False, itself: bool = False) -> str:
         """Follows the links in a caller's path as far as the view reaches. Decides nothing."""
         if "\0" in path:
             raise BadInput("a path cannot contain NUL")
@@ -155,12 +165,13 @@ class Files:
             step = f"{here.rstrip('/')}/{name}"
             if within_any(here, self._readable) and not self.hidden(step):
                 step = as_stored(step)
-            if (target := self._link_at(step, write)) is None:
+            stays = itself and not pending and within_any(step, self._readable)
+            if stays or (target := self._link_at(step, write)) is None:
                 here = step
                 continue
             links += 1
             if links > MAX_LINKS:
-                raise BadInput(f"{path}: too many levels of symbolic links")
+                raise BadInput(f"{path}: too many levels of symbolic links", errno="ELOOP")
             pending += components(target)[::-1]
             if target.startswith("/"):
                 here = "/"
@@ -170,8 +181,13 @@ class Files:
         """Opens a regular file to read. Never blocks on a pipe or touches a device."""
         return open_regular(self.resolve(path))
 
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """What may be neither moved nor removed."""
+        return (*self._readable, *self.view.toolchains)
+
     @cached_property
-    def _repositories(self) -> Survey | None:
+    def repositories(self) -> Survey | None:
         return survey(self.view)
 
     @cached_property
@@ -201,17 +217,12 @@ class Files:
             # Most names are no link, which this tells at less cost. Nothing is read through it.
             if not stat.S_ISLNK(os.lstat(path).st_mode):
                 return None
-            fd = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
+            target = readlink(path)
         except OSError:
             return None
-        try:
-            if not stat.S_ISLNK(os.fstat(fd).st_mode):
-                return None
-            if any(within(root, path) for root in self._readable):
-                raise granted_link(path)
-            return os.readlink("", dir_fd=fd)
-        finally:
-            os.close(fd)
+        if any(within(root, path) for root in self._readable):
+            raise granted_link(path)
+        return target
 
 
 @lru_cache(256)
@@ -238,15 +249,22 @@ def granted_link(path: str) -> BadInput:
 def open_regular(real: str) -> BinaryIO:
     """Opens a resolved path to read, if it is a regular file."""
     with explained(real):
+        if linux.as_guest:
+            # Without namespaces a guest's O_PATH is a real open, which would wait for a pipe.
+            _require_regular(real, os.lstat(real).st_mode)
         handle = open_exact(real, os.O_PATH)
         try:
-            mode = os.fstat(handle).st_mode
-            if not stat.S_ISREG(mode):
-                kind = "a folder" if stat.S_ISDIR(mode) else "not a regular file"
-                raise BadInput(f"{real} is {kind}")
+            _require_regular(real, os.fstat(handle).st_mode)
             return open(by_descriptor(handle), "rb", io.DEFAULT_BUFFER_SIZE)
         finally:
             os.close(handle)
+
+
+def _require_regular(real: str, mode: int) -> None:
+    if stat.S_ISDIR(mode):
+        raise BadInput(f"{real} is a folder", errno="EISDIR")
+    if not stat.S_ISREG(mode):
+        raise BadInput(f"{real} is not a regular file", errno="EINVAL")
 
 
 def by_descriptor(fd: int) -> str:
@@ -267,10 +285,20 @@ def open_folder(real: str) -> Iterator[int]:
 def status_of(real: str) -> os.stat_result | None:
     """The status of what is at a resolved path, be it a link. None if nothing can be seen there."""
     try:
-        fd = open_exact(real, os.O_PATH | os.O_NOFOLLOW)
+        return lstat(real)
     except OSError:
         return None
-    try:
+
+
+def lstat(real: str) -> os.stat_result:
+    if linux.as_guest:
+        return os.lstat(real)
+    with opened(real, os.O_PATH | os.O_NOFOLLOW) as fd:
         return os.fstat(fd)
-    finally:
-        os.close(fd)
+
+
+def readlink(real: str) -> str:
+    if linux.as_guest:
+        return os.readlink(real)
+    with opened(real, os.O_PATH | os.O_NOFOLLOW) as fd:
+        return os.readlink("", dir_fd=fd)

@@ -47,3 +47,9 @@ def ripgrep():
         return Output(done.returncode, done.stdout, done.stderr)
 
     return run if shutil.which("rg") else None
+
+
+@pytest.fixture
+def tools(mint):
+    """`tools(**terms)` gives the file tools of a new token."""
+    return lambda **terms: mint(**terms).files

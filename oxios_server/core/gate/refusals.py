@@ -38,7 +38,8 @@ def translate(
         return errors.PermissionDenied(view.respelled(str(error)), missing=path)
     if isinstance(error, sandbox.SandboxError):
         kind = next((_KINDS[k] for k in type(error).__mro__ if k in _KINDS), errors.OxiosError)
-        return kind(view.respelled(str(error)), remedy=view.respelled(error.remedy))
+        message, remedy = map(view.respelled, (str(error), error.remedy))
+        return kind(message, remedy=remedy, errno=error.errno)
     if is_full(error):
         return HomeFull("a file")
     log.failure("a call failed", call=call)

@@ -22,8 +22,9 @@ from oxios_server.core.account import Urgency
 from oxios_server.core.call import Call
 from oxios_server.core.gate.refusals import denied
 
+_PATHS = (options.RESOURCE_PATH, options.RESOURCE_ENTRY)
 _CHECKED = (
-    *(options.RESOURCE_PATH, options.RESOURCE_EXEC, options.RESOURCE_SHELL, options.RESOURCE_ROOT),
+    *(*_PATHS, options.RESOURCE_EXEC, options.RESOURCE_SHELL, options.RESOURCE_ROOT),
     *decide.NAMED,
 )
 _MAX_TEXT, _MAX_ITEMS = 1024, 64
@@ -149,9 +150,10 @@ def _decide(rpc: Rpc, field: Marked, call: Call, value: Any) -> decide.Refusal |
     if field.resource == options.RESOURCE_ROOT:
         return decide.root(call.grant)
     for name in [value] if isinstance(value, str) else value:
-        if field.resource == options.RESOURCE_PATH:
+        if field.resource in _PATHS:
             # This keeps a refusal ahead of any effect. The handler's open then refuses any link.
-            call.files.vet(name, write=options.RIGHT_WRITE in rpc.rights)
+            itself = field.resource == options.RESOURCE_ENTRY
+            call.files.vet(name, write=options.RIGHT_WRITE in rpc.rights, itself=itself)
         elif refusal := decide.named(call.grant, decide.NAMED[field.resource], name):
             return refusal
     return None

@@ -41,12 +41,12 @@ def shown(files: Files, real: str) -> str:
     return escape(files.view.shown(real))
 
 
-def locate(files: Files, path: str, *, write: bool = False) -> str:
+def locate(files: Files, path: str, *, write: bool = False, itself: bool = False) -> str:
     """Resolves a caller's path. A name that is missing finds its composed or decomposed twin.
 
     The two look alike, so whoever retypes a listed name cannot know which one it was.
     """
-    real = files.resolve(unescape(path), write=write)
+    real = files.resolve(unescape(path), write=write, itself=itself)
     if real.isascii() or status_of(real):
         return real
     here = "/"
@@ -54,7 +54,7 @@ def locate(files: Files, path: str, *, write: bool = False) -> str:
         twins = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
         spellings = [posixpath.join(here, twin) for twin in twins]
         here = next((twin for twin in spellings if _visible(files, twin)), spellings[0])
-    return files.resolve(here, write=write)
+    return files.resolve(here, write=write, itself=itself)
 
 
 def _visible(files: Files, path: str) -> bool:

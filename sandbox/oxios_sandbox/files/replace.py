@@ -10,7 +10,6 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
-import secrets
 import shutil
 import stat
 import tempfile
@@ -27,7 +26,7 @@ from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.files.text import CHUNK
 from oxios_sandbox.git.disk import signature
 from oxios_sandbox.linux import open_exact
-from oxios_sandbox.paths import Files, by_descriptor, open_folder, open_regular, status_of
+from oxios_sandbox.paths import Files, by_descriptor, failure, open_folder, open_regular, status_of
 
 LOCK_SECONDS = 10.0
 # These vouch for the old content, so the system itself drops or renews them on a write.
@@ -77,7 +76,9 @@ def _lock(file: BinaryIO) -> bool:
 def _require_writable(real: str, file: BinaryIO, status: os.stat_result) -> None:
     # A rename would get past the mode, and so would root.
     if not status.st_mode & 0o222 or not os.access(by_descriptor(file.fileno()), os.W_OK):
-        raise BadInput(f"{real} is read-only", "make it writable with chmod first")
+        if os.fstatvfs(file.fileno()).f_flag & os.ST_RDONLY:
+            raise failure(real, errno.EROFS)
+        raise BadInput(f"{real} is read-only", "make it writable with chmod first", "EACCES")
 
 
 def copy_attributes(source: int, target: int) -> bool:
@@ -114,7 +115,7 @@ class Draft:
         self._real = real
         self._folder, self._name = posixpath.split(real)
         self._folder_granted = within_any(self._folder, files.view.write)
-        self._missing = _missing_folders(files, real)
+        self._missing = missing_folders(files, real)
         nearest = posixpath.dirname(self._missing[0]) if self._missing else self._folder
         unnamed = None
         if self._folder_granted:
@@ -176,7 +177,7 @@ class Draft:
             self._require_unchanged(original)
             with ExitStack() as cleanup:
                 if temporary is None:
-                    temporary = cleanup.enter_context(_temporary_name(folder))
+                    temporary = cleanup.enter_context(_briefly_named(folder))
                     _link(fd, temporary, folder)
                 os.rename(temporary, self._name, src_dir_fd=folder, dst_dir_fd=folder)
         return True
@@ -209,7 +210,7 @@ class Draft:
         if self._linkable:
             yield self.file.fileno(), None
             return
-        with _temporary_name(folder) as name:
+        with _briefly_named(folder) as name:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             with open(open_exact(name, flags, beneath=folder, mode=mode), "wb") as copy:
                 self.file.seek(0)
@@ -228,7 +229,7 @@ def undone_on_failure(fd: int, size: int) -> Iterator[None]:
         raise
 
 
-def _missing_folders(files: Files, real: str) -> list[str]:
+def missing_folders(files: Files, real: str) -> list[str]:
     """The folders that `real` still needs, outermost first."""
     missing: list[str] = []
     path = real
@@ -249,9 +250,13 @@ def _link(fd: int, name: str, folder: int) -> None:
     os.link(by_descriptor(fd), name, dst_dir_fd=folder, follow_symlinks=True)
 
 
+def temporary_name() -> str:
+    return f".oxios-{os.urandom(8).hex()}"
+
+
 @contextmanager
-def _temporary_name(folder: int) -> Iterator[str]:
-    name = f".oxios-{secrets.token_hex(8)}"
+def _briefly_named(folder: int) -> Iterator[str]:
+    name = temporary_name()
     try:
         yield name
     finally:

@@ -18,7 +18,7 @@ from oxios_sandbox.files.globs import Globs, IgnoreFile, ignored
 from oxios_sandbox.files.names import locate
 from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.linux import open_exact
-from oxios_sandbox.paths import Files, explained, status_of
+from oxios_sandbox.paths import Files, explained, lstat, status_of
 
 MAX_IGNORE_BYTES = 1 << 20
 Rules = tuple[IgnoreFile, ...]
@@ -53,11 +53,7 @@ def starting_points(files: Files, path: str) -> tuple[str, list[str]]:
 
 def is_folder(real: str) -> bool:
     with explained(real):
-        fd = open_exact(real, os.O_PATH)
-    try:
-        return stat.S_ISDIR(os.fstat(fd).st_mode)
-    finally:
-        os.close(fd)
+        return stat.S_ISDIR(lstat(real).st_mode)
 
 
 class Tree:

@@ -30,7 +30,7 @@ def locate_file(files: Files, path: str) -> str:
     """Resolves the path of a file that is to be written."""
     real = locate(files, path, write=True)
     if path.endswith(("/", "/.")):
-        raise BadInput(f"{path} names a folder")
+        raise BadInput(f"{path} names a folder", errno="EISDIR")
     files.check_leaf(real)
     return real
 

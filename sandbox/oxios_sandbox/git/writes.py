@@ -14,7 +14,7 @@ from oxios_sandbox.links import resolved
 _BESIDE_HEAD = ("config", "hooks", "commondir", "refs")
 # These are data, but may be symbolic, and nothing checks what a file tool has written. Some
 # file systems ignore case.
-_REF = re.compile(r"refs/.+|[A-Z]+_[A-Z_]+(?<!MSG)", re.DOTALL | re.IGNORECASE)
+_REF = re.compile(r"refs(/.+)?|[A-Z]+_[A-Z_]+(?<!MSG)", re.DOTALL | re.IGNORECASE)
 
 
 def is_control_file(real: str, survey: Survey) -> bool:
@@ -27,7 +27,8 @@ def is_control_file(real: str, survey: Survey) -> bool:
         # It would make a repository of what was written before.
         return any(os.path.lexists(f"{folder}/{n}") for n in _BESIDE_HEAD)
     while within_any(folder, survey.reviewer.roots) and folder != "/":
-        if posixpath.basename(folder).casefold() == ".git" or os.path.isfile(f"{folder}/HEAD"):
+        has_head = os.path.isfile(head := f"{folder}/HEAD") or os.path.islink(head)
+        if has_head or posixpath.basename(folder).casefold() == ".git":
             kind = kind_of(name := real[len(folder) + 1 :])
             free = kind is Kind.DATA or (kind is Kind.HOOK and survey.reviewer.hooks_are_free)
             if _REF.fullmatch(name):
