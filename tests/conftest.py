@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from harness import Server
 from needs import lacking
 from promises import PROMISES
+from roots import debian_tar, small_tar  # noqa: F401
 
 # Seeded and quick by default. HYPOTHESIS_PROFILE=deep searches at random, for longer.
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -23,6 +23,11 @@ INDIRECT = {
     "man": r"a_manual_page",
     "mount": r"test_full|staging/test_(changes|commit|crash)",
 }
+FOR_FIXTURES = {
+    "debian_tar": ["mmdebstrap"],
+    "layout": ["skopeo", "umoci"],
+    "registry": ["docker-registry"],
+}
 # These are also plain words, which a test may use without needing the program.
 WORDS = ("go", "man", "mount")
 MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
@@ -33,6 +38,10 @@ POSTGRES = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.whi
 def lacking(item):
     if not POSTGRES and ("postgres" in item.fixturenames or "[postgres" in item.name):
         return ["postgresql"]
+    for fixture, programs in FOR_FIXTURES.items():
+        absent = [name for name in programs if not shutil.which(name)]
+        if absent and fixture in item.fixturenames:
+            return absent
     if "time zones" in item.name and not os.path.isdir("/usr/share/zoneinfo/Asia"):
         return ["tzdata"]
     if not MISSING:

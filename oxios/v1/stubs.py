@@ -18,6 +18,7 @@ from oxios.v1 import cron_pb2
 from oxios.v1 import exec_pb2
 from oxios.v1 import files_pb2
 from oxios.v1 import grant_pb2
+from oxios.v1 import images_pb2
 from oxios.v1 import mcp_pb2
 from oxios.v1 import memory_pb2
 from oxios.v1 import model_pb2
@@ -856,6 +857,49 @@ class FilesStub:
         """Streams the exact bytes of a file."""
         return self._transport.stream(
             "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
+        )
+
+
+class ImagesStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def load(
+        self,
+        *,
+        source: str | None = None,
+        name: str | None = None,
+        tag: str | None = None,
+        username: str | None = None,
+        password: str | None = None,
+        deadline: float | None = None,
+    ) -> Replies[images_pb2.LoadImageResponse]:
+        """Imports an image, in place of any that has its name. It streams its progress, and the
+        last reply has the image. If it fails or is cancelled, it leaves nothing."""
+        return self._transport.stream(
+            "/oxios.v1.ImagesService/LoadImage", build(images_pb2.LoadImageRequest, source=source, name=name, tag=tag, username=username, password=password), images_pb2.LoadImageResponse, deadline
+        )
+
+    def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> images_pb2.ListImagesResponse:
+        """Lists the images that this token can start sandboxes from."""
+        return self._transport.unary(
+            "/oxios.v1.ImagesService/ListImages", build(images_pb2.ListImagesRequest), images_pb2.ListImagesResponse, deadline
+        )
+
+    def remove(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> images_pb2.RemoveImageResponse:
+        """Removes an image that this token saved. Sandboxes and snapshots made from it keep
+        working."""
+        return self._transport.unary(
+            "/oxios.v1.ImagesService/RemoveImage", build(images_pb2.RemoveImageRequest, name=name), images_pb2.RemoveImageResponse, deadline
         )
 
 
@@ -1858,6 +1902,10 @@ class Stubs:
         return FilesStub(self._transport)
 
     @property
+    def images(self) -> ImagesStub:
+        return ImagesStub(self._transport)
+
+    @property
     def mcp(self) -> McpStub:
         return McpStub(self._transport)
 
@@ -2743,6 +2791,49 @@ class AsyncFilesStub:
         """Streams the exact bytes of a file."""
         return self._transport.stream(
             "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
+        )
+
+
+class AsyncImagesStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    def load(
+        self,
+        *,
+        source: str | None = None,
+        name: str | None = None,
+        tag: str | None = None,
+        username: str | None = None,
+        password: str | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[images_pb2.LoadImageResponse]:
+        """Imports an image, in place of any that has its name. It streams its progress, and the
+        last reply has the image. If it fails or is cancelled, it leaves nothing."""
+        return self._transport.stream(
+            "/oxios.v1.ImagesService/LoadImage", build(images_pb2.LoadImageRequest, source=source, name=name, tag=tag, username=username, password=password), images_pb2.LoadImageResponse, deadline
+        )
+
+    async def list(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> images_pb2.ListImagesResponse:
+        """Lists the images that this token can start sandboxes from."""
+        return await self._transport.unary(
+            "/oxios.v1.ImagesService/ListImages", build(images_pb2.ListImagesRequest), images_pb2.ListImagesResponse, deadline
+        )
+
+    async def remove(
+        self,
+        *,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> images_pb2.RemoveImageResponse:
+        """Removes an image that this token saved. Sandboxes and snapshots made from it keep
+        working."""
+        return await self._transport.unary(
+            "/oxios.v1.ImagesService/RemoveImage", build(images_pb2.RemoveImageRequest, name=name), images_pb2.RemoveImageResponse, deadline
         )
 
 
@@ -3743,6 +3834,10 @@ class AsyncStubs:
     @property
     def files(self) -> AsyncFilesStub:
         return AsyncFilesStub(self._transport)
+
+    @property
+    def images(self) -> AsyncImagesStub:
+        return AsyncImagesStub(self._transport)
 
     @property
     def mcp(self) -> AsyncMcpStub:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FAILED = 125
 _MODULES = (
     "run",
+    "image",
     "program",
     "agent",
     "agents",

@@ -21,7 +21,7 @@ NAMED = {
 }
 _RIGHTS = {right: name.removeprefix("RIGHT_").lower() for name, right in options.Right.items()}
 # The owner holds these, since no token that it could mint would reach what others have in them.
-_OVERSEEN = ("a2a", "agent", "cron", "security")
+_OVERSEEN = ("a2a", "agent", "cron", "images", "security", "snapshots")
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,8 @@ def rpc(grant: Grant, called: Rpc) -> Refusal | None:
 
 def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
     """Whether the grant holds this right on some resource of the rpc's kind, and the flag."""
+    if grant.owner and called.service in _OVERSEEN:
+        return True, ""
     if called.resource == options.RESOURCE_PATH and right in ("read", "write"):
         # A sandbox from an image has files of its own.
         held = bool(getattr(grant, right) or (grant.images and grant.exec))
@@ -141,8 +143,6 @@ def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
         return bool(grant.exec), "--exec argv"
     if called.resource == options.RESOURCE_DOMAIN:
         name = f"{called.service}:{right}"
-        return name in grant.allow or (
-            grant.owner and called.service in _OVERSEEN
-        ), f"--allow {name}"
+        return name in grant.allow, f"--allow {name}"
     kind = NAMED[called.resource]
     return bool(getattr(grant, kind)), f"{KINDS[kind].flag} NAME"

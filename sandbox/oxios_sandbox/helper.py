@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from oxios_policies.patterns import within, within_any
-from oxios_sandbox import layout, seccomp, wire
-from oxios_sandbox.errors import Unenforceable
+from oxios_sandbox import ids, layout, seccomp, wire
+from oxios_sandbox.errors import SandboxError, Unenforceable
 from oxios_sandbox.inside import landlock
 
 # The kernel's own import path, so that a helper runs the code that the kernel would.
@@ -58,6 +58,12 @@ class HelperSpec:
     memory_bytes: int = 4 << 30
     # Of one message to the kernel, which must hold and parse it.
     message_bytes: int = 4 << 20
+    # Root of a user namespace with the ids of ids.py, for the files of sandboxes with root. It can
+    # read them whatever their modes, and change their owners, modes and times under `write`.
+    # Where the host has no namespaces, it can only set the modes and times of files that it opens.
+    as_root: bool = False
+    # Descriptors of folders to read. It has them under the same numbers.
+    folders: tuple[int, ...] = ()
 
 
 def start(spec: HelperSpec, hidden: Sequence[str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
@@ -65,6 +71,23 @@ def start(spec: HelperSpec, hidden: Sequence[str]) -> tuple[subprocess.Popen[byt
 
     Linux kills it when the calling thread ends.
     """
+    if spec.as_root:
+        process, channel = _start(spec, hidden, namespace=True)
+        try:
+            ids.admit(process.pid, channel, ids.id_range())
+            return process, channel
+        except SandboxError:
+            with process, channel:
+                process.kill()
+            # With no range, every file is the kernel's own.
+            if ids.id_range():
+                raise
+    return _start(spec, hidden, namespace=False)
+
+
+def _start(
+    spec: HelperSpec, hidden: Sequence[str], *, namespace: bool
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
     if not (abi := landlock.abi()):
         raise Unenforceable(
             "this Linux has no Landlock, so no helper can be confined",
@@ -74,7 +97,9 @@ def start(spec: HelperSpec, hidden: Sequence[str]) -> tuple[subprocess.Popen[byt
         "module": spec.module,
         "landlock_abi": abi,
         "rules": [*_rules(spec, hidden)],
-        "filters": _filters(abi, spec.network),
+        "folders": spec.folders,
+        "filters": _filters(abi, spec.network, "open files" if spec.as_root else ""),
+        "as_root": _filters(abi, spec.network, "any") if namespace else None,
         "memory_bytes": spec.memory_bytes,
         "parent": os.getpid(),
     }
@@ -88,7 +113,7 @@ def start(spec: HelperSpec, hidden: Sequence[str]) -> tuple[subprocess.Popen[byt
             # A library's complaint could quote a secret.
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), *spec.folders],
             cwd="/",
             env=env,
             start_new_session=True,
@@ -109,8 +134,9 @@ def _import_path() -> list[str]:
 
 
 @cache
-def _filters(abi: int, network: bool) -> list[str]:
-    return [seccomp.known(namespaces=False), seccomp.for_helper(abi, network=network)]
+def _filters(abi: int, network: bool, metadata: str) -> list[str]:
+    known = seccomp.known(namespaces=metadata == "any")
+    return [known, seccomp.for_helper(abi, network=network, metadata=metadata)]
 
 
 def _rules(spec: HelperSpec, hidden: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -127,7 +153,8 @@ def _rules(spec: HelperSpec, hidden: Sequence[str]) -> Iterator[tuple[str, str]]
         yield from ((each, "read") for each in _around(path, hidden))
     yield "/dev/null", "device"
     yield from ((os.path.realpath(path), "read") for path in spec.read)
-    yield from ((os.path.realpath(path), "write") for path in spec.write)
+    writing = "write, with whiteouts" if spec.as_root else "write"
+    yield from ((os.path.realpath(path), writing) for path in spec.write)
 
 
 def _around(path: str, hidden: Sequence[str]) -> Iterator[str]:

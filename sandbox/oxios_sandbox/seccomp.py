@@ -257,11 +257,26 @@ def sealed_without_namespaces(landlock_abi: int) -> dict[str, Any]:
     }
 
 
-def for_helper(landlock_abi: int, *, network: bool) -> str:
-    """With `known`. A helper has no supervisor, so it does without what one would carry out."""
+def for_helper(landlock_abi: int, *, network: bool, metadata: str = "") -> str:
+    """With `known`. A helper has no supervisor, so it does without what one would carry out.
+
+    Landlock does not guard `metadata`. It may change that of "open files", or else of "any" if
+    its mounts are read-only.
+    """
     rules = _Filter(allow=True)
-    _deny_the_host(rules, landlock_abi)
-    rules.deny(f"{_METADATA} truncate fork vfork execve execveat ptrace")
+    _deny_the_host(rules, landlock_abi, but="fsetxattr" if metadata else "")
+    allowed = {"any": _METADATA, "open files": "fchmod utimensat", "": ""}[metadata]
+    for name in _METADATA.split():
+        if name not in allowed.split():
+            rules.deny(name)
+        elif "chmod" in name:
+            rules.deny(name, rules.equal(_MODE_ARGUMENT[name], stat.S_ISUID, stat.S_ISUID))
+    if metadata == "open files":
+        rules.deny("utimensat", rules.unequal(1, 0))
+    if metadata == "any":
+        # Of what `known` adds with namespaces, it needs only openat2.
+        rules.deny(f"{_IPC} {_SET_UP}")
+    rules.deny("truncate fork vfork execve execveat ptrace")
     rules.deny("clone", rules.equal(0, 0, _CLONE_THREAD))
     rules.deny(f"kill {_THREAD_SIGNALS} pidfd_open process_vm_readv process_vm_writev")
     # Or it could outlive the kernel. A change of ids would clear the signal too.
@@ -295,7 +310,7 @@ def _refused(landlock_abi: int) -> str:
     return rules.program()
 
 
-def _deny_the_host(rules: _Filter, landlock_abi: int) -> None:
+def _deny_the_host(rules: _Filter, landlock_abi: int, but: str = "") -> None:
     """Takes away what this Landlock version cannot keep out of reach, but for sockets."""
     _deny_namespaces(rules)
     _deny_terminal_tricks(rules)
@@ -309,8 +324,9 @@ def _deny_the_host(rules: _Filter, landlock_abi: int) -> None:
     # Programs then open the terminal's other end by name.
     rules.deny("ioctl", rules.equal(1, _TIOCGPTPEER), code=errno.ENOSYS)
     rules.deny("utime utimes futimesat inotify_add_watch", code=errno.ENOSYS)
-    for verb in ("set", "remove"):
-        rules.deny(f"{verb}xattr l{verb}xattr f{verb}xattr", code=errno.ENOTSUP)
+    for name in (f"{how}{verb}xattr" for verb in ("set", "remove") for how in ("", "l", "f")):
+        if name != but:
+            rules.deny(name, code=errno.ENOTSUP)
     # File system ioctls that write (chattr and kin) work on a descriptor opened only to read.
     # Each file system has a family of its own, so only the terminals' is left.
     for bit in (0x100 << shift for shift in range(8)):

@@ -24,6 +24,7 @@ from oxios_server.domains import loading
 RPCS = list(catalog().values())
 EVERYTHING = {
     "models": ["*"],
+    "images": ["*"],
     "allow": [f"{domain}:{right}" for domain in DOMAINS for right in RIGHTS],
 }
 each_rpc = pytest.mark.parametrize("rpc", RPCS, ids=lambda rpc: rpc.name)

@@ -17,7 +17,7 @@ DATABASES = (STATE, "knowledge.db")
 REPLACED = "replaced-"
 SCRATCH = ".new-"
 # A stage is an overlay on the workspace as it was then, so it is of no use later or elsewhere.
-_LEFT_ALONE = ("cache", "run", "stages", "lost+found", RESERVE)
+_LEFT_ALONE = ("cache", "run", "stages", "layers", "storage", "lost+found", RESERVE)
 # They are about this very copy of the store, so a backup takes in what they say and leaves them.
 NOTES = (watermark.NAME, pending.NAME)
 

@@ -12,22 +12,28 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from oxios_sandbox import linux, wire
-from oxios_sandbox.inside import landlock, privileges
+from oxios_sandbox import ids, linux, wire
+from oxios_sandbox.inside import landlock, mounts, privileges
 from oxios_sandbox.wire import Message
 
 _STACK_BYTES = 2 << 20
+_NEW_MOUNT_NAMESPACE, _AT_RECURSIVE = 0x20000, 0x8000
+# CAP_DAC_READ_SEARCH, and then CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER and CAP_FSETID.
+_TO_READ, _TO_WRITE = 0b00100, 0b11011
 
 
 def main(fd: int) -> None:
     control = socket.socket(fileno=fd)
     if orders := wire.receive_request(control)[0]:
+        if orders["as_root"]:
+            ids.enter(control)
         _confine(orders)
         threading.stack_size(_STACK_BYTES)
         while (call := wire.receive_request(control))[0]:
@@ -48,16 +54,36 @@ def _confine(orders: Message) -> None:
     sys.dont_write_bytecode = True
     privileges.lower_limit(resource.RLIMIT_CORE, 0)
     privileges.lower_limit(resource.RLIMIT_DATA, orders["memory_bytes"])
+    filters, capabilities = orders["filters"], 0
+    if orders["as_root"]:
+        writable = [path for path, access in orders["rules"] if access.startswith("write")]
+        # Some hosts give a user namespace no power. It then does as it would with none.
+        with suppress(PermissionError):
+            _freeze_all_but(writable)
+            filters, capabilities = orders["as_root"], _TO_WRITE if writable else _TO_READ
     rules = landlock.Ruleset(orders["landlock_abi"])
+    for fd in orders["folders"]:
+        rules.add((landlock.ACCESS["read"], fd))
     for path, access in (*orders["rules"], (f"/proc/{os.getpid()}", "read")):
         # What cannot be opened is not allowed.
         with suppress(OSError):
             rules.allow(path, access)
     linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-    privileges.drop_capabilities()
+    privileges.drop_capabilities(but=capabilities)
     rules.enforce()
-    for program in orders["filters"]:
+    for program in filters:
         privileges.load_filter(bytes.fromhex(program))
+
+
+def _freeze_all_but(writable: list[str]) -> None:
+    """Landlock does not guard owners, modes or times. A read-only mount does."""
+    linux.checked(linux.libc.unshare(_NEW_MOUNT_NAMESPACE))
+    mounts.mount("none", "/", mounts.RECURSIVE | mounts.PRIVATE)
+    trees = {path: mounts.copy_of(path, 0) for path in writable if os.path.exists(path)}
+    change = struct.pack("QQQQ", mounts.READ_ONLY, 0, 0, 0)
+    linux.syscall("mount_setattr", linux.AT_FDCWD, b"/", _AT_RECURSIVE, change, len(change))
+    for path, tree in trees.items():
+        mounts.attach(tree, path)
 
 
 def _serve(module: str, name: str, channel: socket.socket, running: socket.socket) -> None:

@@ -10,7 +10,8 @@ from functools import cache
 from oxios_sandbox import linux
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
-_MAKE_DEVICES = 1 << 6 | 1 << 11
+_MAKE_BLOCK = 1 << 11
+_MAKE_DEVICES = 1 << 6 | _MAKE_BLOCK
 _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
 _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
 # The ABI that brought each right after the first thirteen.
@@ -23,6 +24,8 @@ ACCESS = {
     "read, if it is still there": _EXECUTE | _READ_FILE | _READ_DIR,
     "device": _READ_FILE | _WRITE_FILE | _READ_DIR | _TRUNCATE | _IOCTL_DEV,
     "write": ~(_MAKE_DEVICES | _IOCTL_DEV),
+    # A whiteout is a character device. To make any other takes a capability on the host.
+    "write, with whiteouts": ~(_MAKE_BLOCK | _IOCTL_DEV),
     "read and write files": _READ_FILE | _WRITE_FILE | _READ_DIR,
 }
 

@@ -1,0 +1,1 @@
+"""Importing images, and keeping snapshots. runtime/layers.py is the store."""

@@ -1,0 +1,1 @@
+"""What runs in helpers, since layers, manifests and guests' files are all hostile."""
