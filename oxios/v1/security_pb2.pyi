@@ -420,7 +420,7 @@ class AuditFilter(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     event: _builtins.str
-    """Such as call, refusal, failure, exit or revoke."""
+    """Such as call, refusal, failure, exit, usage, renew or revoke."""
     tool: _builtins.str
     """Such as files.read."""
     link: _builtins.str

@@ -134,7 +134,8 @@ class Registry:
         return min(end, self._keys.end_of(caller.key))
 
     def _end(self, work: Work) -> float:
-        return min(work.expires, self._keys.end_of(work.caller.key))
+        expires = work.expires if work.renewable else work.caller.end({})
+        return min(expires, self._keys.end_of(work.caller.key))
 
     def _follow_renewals(self, works: Collection[Work]) -> None:
         works = [work for work in works if work.renewable and work.expires < work.caller.deadline]

@@ -106,7 +106,9 @@ def test_renewed_work_goes_on_and_the_rest_stops_with_its_text(mint):
     typed.put(StreamRequest(start=RunRequest(shell="echo up; cat")))
     shell = tenant.exec.stream(iter(typed.get, None))
     assert next(shell).stdout == b"up\n"
-    talking = Sleeper()
+    # A call that is opened in time, and whose request is held back.
+    withheld, talking = queue.SimpleQueue(), Sleeper()
+    late = tenant.exec.stream(iter(withheld.get, None))
     streamed = tenant.exec.stream([StreamRequest(start=RunRequest(argv=talking.argv))])
     eventually(lambda: all(each.count() for each in (kept, beneath, lost, orphan, talking)))
 
@@ -116,6 +118,10 @@ def test_renewed_work_goes_on_and_the_rest_stops_with_its_text(mint):
     typed.put(StreamRequest(stdin=b"too late\n"))
     assert [reply.result.outcome for reply in shell] == [Outcome.OUTCOME_EXPIRED]
     typed.put(None)
+    withheld.put(StreamRequest(start=RunRequest(shell="echo ran >/tmp/note", sandbox_id=box)))
+    with pytest.raises((oxios.TokenExpired, oxios.Cancelled)):
+        list(late)
+    withheld.put(None)
     assert (kept.count(), beneath.count(), talking.count()) == (1, 1, 1)
     assert new.exec.run(argv=["cat", "/tmp/note"], sandbox_id=box).stdout == b"kept\n"
     assert [each.id for each in new.stages.list().stages] == [stage]

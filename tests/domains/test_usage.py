@@ -2,12 +2,13 @@
 
 import json
 import signal
+import sys
 from datetime import UTC, datetime
 
 import pytest
 
 import oxios
-from harness import PYTHON, Server, eventually, python
+from harness import PYTHON, Server, cli, eventually, python
 from mocks.web import TcpMock
 from oxios.agent import inline_model
 from oxios.v1 import model_pb2
@@ -114,16 +115,26 @@ def test_model_tokens_are_the_providers_figure_or_an_estimate(mint, said, least,
     assert least <= used(handle).model_tokens <= most
 
 
-def test_usage_outlives_a_crash_and_the_archiving_of_the_log(home, workspace, tmp_path):
-    with Server(home) as server:
+def test_a_running_sandbox_counts_through_a_crash_an_archive_and_a_restore(
+    home, workspace, tmp_path
+):
+    hasty = "from oxios_server.runtime import tally; tally.REPORT_SECONDS = 0.05"
+    with Server(
+        home, command=[sys.executable, "-c", f"{hasty}; import oxios_server.__main__"]
+    ) as server:
         handle = server.mint(workspace=workspace)
-        ran = handle.exec.run(argv=["true"])
+        assert server.cli("backup", tmp_path / "saved").returncode == 0
+        handle.processes.start(shell="while :; do :; done")
+        eventually(lambda: [each["event"] for each in server.audit(handle)].count("usage") >= 2)
         server.stop(signal.SIGKILL)
     with Server(home) as server:
+        told = [each["used"] for each in server.audit(handle) if each["event"] == "usage"]
         assert server.cli("audit", "archive", tmp_path / "old").returncode == 0
         assert not server.audit(handle)
-        total = used(server.owner.with_token(handle.token))
-    assert (total.calls, total.cpu_seconds) == (1, pytest.approx(ran.usage.cpu_seconds, abs=0.01))
+    assert cli("restore", "--replace", tmp_path / "saved", home=home).returncode == 0
+    total = json.loads(cli("usage", "--json", handle.token.id, home=home).stdout)["total"]
+    assert int(total["calls"]) == 1
+    assert total["cpuSeconds"] == sum(each["cpu_microseconds"] for each in told) / 1e6
 
 
 @pytest.mark.parametrize(

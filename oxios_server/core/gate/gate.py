@@ -127,8 +127,8 @@ class Gate:
             held.callback(self.calls.take(caller))
         work = record.work = held.enter_context(core.registry.add(caller))
         work.about, work.counted = account.about, not free
-        # Or a leaked text could go on watching for as long as its link is renewed.
-        work.renewable = not _only_watches(entry.rpc)
+        # Not yet, or a text could open a call, and send its request once it has expired.
+        work.renewable = isinstance(client.token, Caller)
         client.bind(work)
         return Call(core, account, work, partial(self._for_guest, caller, record.traceparent))
 
@@ -142,8 +142,10 @@ class Gate:
     ) -> Message | Iterator[Message]:
         """The rpc's declared right, and then each field that names a resource."""
         try:
-            self._check_right(entry.rpc, client, call)
+            self._check_expiry(client, call)
+            self._check_right(entry.rpc, call)
             first = _parse(entry.rpc, data if isinstance(data, bytes) else next(data, b""))
+            self._check_expiry(client, call)
             given = table.values(entry.fields, first)
             record.facts["request"] = table.summary(given)
             table.check(entry.rpc, given, call)
@@ -155,12 +157,14 @@ class Gate:
             return first
         return itertools.chain([first], _rest(entry, data, call.work))
 
-    def _check_right(self, rpc: Rpc, client: Client, call: Call) -> None:
+    def _check_expiry(self, client: Client, call: Call) -> None:
         # A guest shows no text. It is part of some work, and lasts as long.
         guest = isinstance(client.token, Caller)
         end = self._core.registry.end_of(call.caller) if guest else call.grant.expires_at
         if end is not None and time.time() >= end:
             raise TokenExpired(f"the token expired {time.time() - end:.0f} s ago")
+
+    def _check_right(self, rpc: Rpc, call: Call) -> None:
         # Again, now that the work is registered: a rotation either shows here or finds the work.
         self._core.keys.check(call.caller.key)
         if refusal := decide.rpc(call.grant, rpc):
@@ -170,6 +174,7 @@ class Gate:
 
     def _admit(self, entry: Entry, call: Call, record: Record) -> None:
         """One transaction checks revocations, charges the budgets and writes the audit record."""
+        call.work.renewable = _outlasts_its_text(entry.rpc)
         if free := _is_free(entry.rpc):
             self._core.registry.remove(call.work)
         call.account.admit(counted=not free, urgency=entry.urgency, **record.facts)
@@ -219,9 +224,10 @@ def _is_free(rpc: Rpc) -> bool:
     return rpc.resource == options.RESOURCE_SELF
 
 
-def _only_watches(rpc: Rpc) -> bool:
-    reads = rpc.effect == options.EFFECT_READ_ONLY and rpc.resource != options.RESOURCE_MODEL
-    return reads and rpc.method.server_streaming
+def _outlasts_its_text(rpc: Rpc) -> bool:
+    """Only a stream of its own command or reply does, or a leaked text could watch for ever."""
+    own = rpc.effect == options.EFFECT_DESTRUCTIVE or rpc.name == "model.generate"
+    return own or not rpc.method.server_streaming
 
 
 def _parse(rpc: Rpc, data: bytes) -> Message:
