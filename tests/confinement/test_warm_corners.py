@@ -82,7 +82,7 @@ def test_a_granted_file_that_was_put_back_is_writable(stocked, workspace):
     assert pool.run("echo x > f && echo written")[0] == b"written\n"
 
 
-@pytest.mark.parametrize("free", [1, 2, 3])
+@pytest.mark.parametrize("free", [1, 2, 3, 4])
 def test_a_sandbox_whose_descriptors_did_not_all_arrive_is_not_used(stocked, workspace, free):
     init = stocked(Spec(view_of(workspace))).stock()[-1]
     before, held = resource.getrlimit(resource.RLIMIT_NOFILE), []
@@ -94,7 +94,7 @@ def test_a_sandbox_whose_descriptors_did_not_all_arrive_is_not_used(stocked, wor
                 held.append(os.open(os.devnull, os.O_RDONLY))
         for _ in range(free):
             os.close(held.pop())
-        with nullcontext() if free == 3 else pytest.raises(Lost, match="too many open files"):
+        with nullcontext() if free == 4 else pytest.raises(Lost, match="too many open files"):
             init.await_sealed()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
