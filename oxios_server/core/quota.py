@@ -15,12 +15,12 @@ class Quota:
 
     def __init__(self, what: str, *, per_tree: int, in_all: int) -> None:
         self._what = what
-        self._per_tree = per_tree
-        self._in_all = in_all
+        self.per_tree = per_tree
+        self.in_all = in_all
         self._lock = threading.Lock()
         self._emptied = threading.Condition(self._lock)
         self._taken: dict[str, int] = {}
-        self._total = 0
+        self.total = 0
         self._draining = False
 
     def take(self, caller: Caller, *, leaving: int = 0) -> Callable[[], None]:
@@ -29,17 +29,17 @@ class Quota:
         with self._lock:
             if self._draining:
                 raise Unavailable("the kernel is stopping")
-            if (held := self._taken.get(tree, 0)) >= max(self._per_tree - leaving, 1):
+            if (held := self._taken.get(tree, 0)) >= max(self.per_tree - leaving, 1):
                 raise Unavailable(f"this token's tree already has {held} {self._what}")
-            if self._total >= self._in_all and not caller.grant.owner:
-                raise Unavailable(f"this kernel already has {self._in_all} {self._what}")
+            if self.total >= self.in_all and not caller.grant.owner:
+                raise Unavailable(f"this kernel already has {self.in_all} {self._what}")
             self._taken[tree] = held + 1
-            self._total += 1
+            self.total += 1
         return partial(self._give_back, tree)
 
     def _give_back(self, tree: str) -> None:
         with self._lock:
-            self._total -= 1
+            self.total -= 1
             if left := self._taken.pop(tree) - 1:
                 self._taken[tree] = left
             if self._draining:
@@ -49,4 +49,4 @@ class Quota:
         """Gives out no more, and says whether all came back in time."""
         with self._lock:
             self._draining = True
-            return self._emptied.wait_for(lambda: not self._total, seconds)
+            return self._emptied.wait_for(lambda: not self.total, seconds)

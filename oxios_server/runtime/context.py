@@ -10,7 +10,6 @@ from typing import Self
 from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_server.core.context import Core
-from oxios_server.core.quota import Quota
 from oxios_server.runtime.load import LoadMonitor
 
 
@@ -19,7 +18,6 @@ class Runtime:
     core: Core
     engine: Engine
     modules: Cache
-    room: Quota
     load: LoadMonitor
 
     @classmethod
@@ -28,6 +26,5 @@ class Runtime:
             core,
             core.on_close.enter_context(closing(engine or Engine())),
             Cache(os.path.realpath(core.home.path / "cache" / "wasm")),
-            Quota("sandboxes", per_tree=128, in_all=256),
             LoadMonitor(core.home),
         )

@@ -19,7 +19,9 @@ from pathlib import Path
 
 from oxios._shared import units
 from oxios.errors import Unavailable
+from oxios_server.core.caller import Caller
 from oxios_server.core.home import Home
+from oxios_server.core.quota import Quota
 from oxios_server.settings.files import Group
 from oxios_server.settings.reread import LastGood
 
@@ -41,11 +43,13 @@ class Sample:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """0 turns one off."""
+    """0 turns off one of the first three."""
 
     max_load: float = 32
     min_memory: int = 128 << 20
     min_disk: int = 32 << 20
+    max_sandboxes: int = 256
+    max_sandboxes_per_tree: int = 128
 
     def passed_by(self, sample: Sample) -> Iterator[str]:
         if 0 < self.max_load < sample.load:
@@ -81,9 +85,8 @@ class LoadMonitor:
         self._history: deque[Sample] = deque(maxlen=_HISTORY)
         self._settings = LastGood[Thresholds]()
         self._stale_at = 0.0
-        # One item for each, since a list needs no lock.
-        self._sandboxes: list[None] = []
         self._overloads: list[str] = []
+        self._room = Quota("sandboxes", per_tree=0, in_all=0)
 
     def sample(self) -> Sample:
         with self._lock:
@@ -92,6 +95,8 @@ class LoadMonitor:
                 thresholds = self._settings.read("", read, Thresholds())
                 self._history.appendleft(self._measure())
                 self._overloads = list(thresholds.passed_by(self._history[0]))
+                self._room.in_all = thresholds.max_sandboxes
+                self._room.per_tree = thresholds.max_sandboxes_per_tree
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
             return self._history[0]
 
@@ -114,11 +119,10 @@ class LoadMonitor:
                 retry_after=_RETRY_SECONDS,
             )
 
-    def count_sandbox(self) -> Callable[[], None]:
+    def count_sandbox(self, caller: Caller) -> Callable[[], None]:
         """Admits one. Returns what counts it out again."""
         self.admit()
-        self._sandboxes.append(None)
-        return self._sandboxes.pop
+        return self._room.take(caller)
 
     def _measure(self) -> Sample:
         memory = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/meminfo").read_text()))
@@ -129,5 +133,5 @@ class LoadMonitor:
             memory_available=int(memory["MemAvailable"]) << 10,
             disk_free=disk.free,
             disk_total=disk.total,
-            sandboxes=len(self._sandboxes),
+            sandboxes=self._room.total,
         )

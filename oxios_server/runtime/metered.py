@@ -22,7 +22,7 @@ from oxios_server.runtime.tally import Tallies, Tally
 if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress
     from oxios_sandbox.staging.stage import Stage
-    from oxios_server.runtime.layers import Base  # type: ignore[import-not-found,unused-ignore]
+    from oxios_server.runtime.layers import Base
 
 _CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
@@ -76,8 +76,7 @@ class MeteredSandbox:
         self, runtime: Runtime, account: Account, extras: Extras, engine: str, persistent: bool
     ) -> None:
         held, grant = self._held, self.grant
-        held.callback(runtime.room.take(account.caller))
-        held.callback(runtime.load.count_sandbox())
+        held.callback(runtime.load.count_sandbox(account.caller))
         held.callback(account.take_slot())
         cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
         held.callback(lambda: cpu.settle(self._cpu_seconds))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from oxios._shared import units
 from oxios_server.settings.schema import Table
@@ -27,3 +27,5 @@ class Given(Table):
     max_load: Annotated[float, BeforeValidator(_load)] | None = None
     min_memory: Annotated[int, BeforeValidator(_size)] | None = None
     min_disk: Annotated[int, BeforeValidator(_size)] | None = None
+    max_sandboxes: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    max_sandboxes_per_tree: Annotated[int, Field(ge=1, le=100_000)] | None = None
