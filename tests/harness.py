@@ -54,6 +54,22 @@ def admitted(handle):
     return True
 
 
+class Inside:
+    """A new persistent sandbox, whose attributes are the file tools as they act in it."""
+
+    def __init__(self, handle, **asked):
+        self.handle = handle
+        self.id = handle.sandboxes.create(**asked).id
+
+    def __getattr__(self, tool):
+        return lambda **request: getattr(self.handle.files, tool)(sandbox_id=self.id, **request)
+
+    def sh(self, line, **options):
+        result = self.handle.exec.run(shell=line, sandbox_id=self.id, **options)
+        assert result.exit_code == 0, result
+        return result.stdout.decode()
+
+
 class Sleeper:
     """A `sleep` that can be found among the host's processes."""
 

@@ -16,7 +16,10 @@ from oxios.errors import InvalidRequest
 from oxios.v1 import options_pb2 as options
 
 # Where a path need not exist. Elsewhere, a path with a slip in it is simply not found.
-_PATHS = ("WriteRequest.path", "AddJobRequest.cwd", "Access.read", "Access.write")
+_PATHS = (
+    *("WriteRequest.path", "MkdirRequest.path", "MoveRequest.to"),
+    *("AddJobRequest.cwd", "Access.read", "Access.write"),
+)
 _PATTERNS = ("SpawnAgentRequest.hide", "SpawnAgentRequest.protect")
 _QUOTES = "\"'`“”‘’<>"
 _LITERALLY = "; if that really is its name, put ./ before it"

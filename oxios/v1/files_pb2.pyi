@@ -28,6 +28,8 @@ class ReadRequest(_message.Message):
     MAX_BYTES_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     offset: _builtins.int
     """The first line to return, counting from 1."""
@@ -39,6 +41,10 @@ class ReadRequest(_message.Message):
     """How many characters of the first line to skip, to go on inside a very long line."""
     encoding: _builtins.str
     """Such as cp1252 or shift_jis. Default: UTF-8, or else a guess."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
@@ -48,10 +54,12 @@ class ReadRequest(_message.Message):
         max_bytes: _builtins.int = ...,
         column: _builtins.int = ...,
         encoding: _builtins.str = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "encoding", b"encoding", "limit", b"limit", "max_bytes", b"max_bytes", "offset", b"offset", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "encoding", b"encoding", "limit", b"limit", "max_bytes", b"max_bytes", "offset", b"offset", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -113,6 +121,8 @@ class WriteRequest(_message.Message):
     APPEND_FIELD_NUMBER: _builtins.int
     VERBATIM_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     text: _builtins.str
     append: _builtins.bool
@@ -121,6 +131,10 @@ class WriteRequest(_message.Message):
     """Write the text as UTF-8 exactly as given, whatever encoding and line ends the file had."""
     encoding: _builtins.str
     """Write in this encoding, such as cp1252. Default: the file's own, or UTF-8."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
@@ -129,10 +143,12 @@ class WriteRequest(_message.Message):
         append: _builtins.bool = ...,
         verbatim: _builtins.bool = ...,
         encoding: _builtins.str = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "encoding", b"encoding", "path", b"path", "text", b"text", "verbatim", b"verbatim"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "encoding", b"encoding", "path", b"path", "sandbox_id", b"sandbox_id", "text", b"text", "user", b"user", "verbatim", b"verbatim"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,11 +193,17 @@ class EditRequest(_message.Message):
     EDITS_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     dry_run: _builtins.bool
     """Return the diff and change nothing."""
     encoding: _builtins.str
     """Such as cp1252 or shift_jis. Default: UTF-8, or else a guess."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Replacement]: ...
     def __init__(
@@ -191,10 +213,12 @@ class EditRequest(_message.Message):
         edits: _abc.Iterable[Global___Replacement] | None = ...,
         dry_run: _builtins.bool = ...,
         encoding: _builtins.str = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "edits", b"edits", "encoding", b"encoding", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "edits", b"edits", "encoding", b"encoding", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -269,6 +293,8 @@ class GrepRequest(_message.Message):
     FIRST_ONLY_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     ENCODING_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     pattern: _builtins.str
     """An RE2 regular expression, matched within one line."""
     path: _builtins.str
@@ -286,6 +312,10 @@ class GrepRequest(_message.Message):
     """The most matches to return. Default: 200."""
     encoding: _builtins.str
     """Such as cp1252 or shift_jis. Default: UTF-8, or else a guess."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     @_builtins.property
     def globs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Search only these files, such as "*.py" or "src/**/*.{ts,tsx}". "!tests" excludes."""
@@ -303,10 +333,12 @@ class GrepRequest(_message.Message):
         first_only: _builtins.bool = ...,
         limit: _builtins.int = ...,
         encoding: _builtins.str = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "encoding", b"encoding", "first_only", b"first_only", "globs", b"globs", "ignore_case", b"ignore_case", "include_ignored", b"include_ignored", "limit", b"limit", "literal", b"literal", "path", b"path", "pattern", b"pattern"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "encoding", b"encoding", "first_only", b"first_only", "globs", b"globs", "ignore_case", b"ignore_case", "include_ignored", b"include_ignored", "limit", b"limit", "literal", b"literal", "path", b"path", "pattern", b"pattern", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -389,6 +421,8 @@ class FindRequest(_message.Message):
     MAX_DEPTH_FIELD_NUMBER: _builtins.int
     INCLUDE_IGNORED_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The folder to search. Default: all that is granted of the workspace."""
     kind: _builtins.str
@@ -399,6 +433,10 @@ class FindRequest(_message.Message):
     """Also return .git and what .gitignore names."""
     limit: _builtins.int
     """The most entries to return. Default: 1000."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     @_builtins.property
     def globs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Return only these, such as "*.py" or "src/**/test_*". "!build" excludes. Default: everything."""
@@ -412,10 +450,12 @@ class FindRequest(_message.Message):
         max_depth: _builtins.int = ...,
         include_ignored: _builtins.bool = ...,
         limit: _builtins.int = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["globs", b"globs", "include_ignored", b"include_ignored", "kind", b"kind", "limit", b"limit", "max_depth", b"max_depth", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["globs", b"globs", "include_ignored", b"include_ignored", "kind", b"kind", "limit", b"limit", "max_depth", b"max_depth", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -458,22 +498,30 @@ class LsRequest(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Default: all that is granted of the workspace."""
     offset: _builtins.int
     """How many entries to skip."""
     limit: _builtins.int
     """The most entries to return. Default: 1000."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         offset: _builtins.int = ...,
         limit: _builtins.int = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "offset", b"offset", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "offset", b"offset", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -565,18 +613,30 @@ class StatRequest(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
+    MISSING_OK_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     follow: _builtins.bool
     """Describe what a link leads to."""
+    missing_ok: _builtins.bool
+    """If nothing is there, return only real_path."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         follow: _builtins.bool = ...,
+        missing_ok: _builtins.bool = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["follow", b"follow", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["follow", b"follow", "missing_ok", b"missing_ok", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -653,18 +713,26 @@ class MkdirRequest(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     PARENTS_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     parents: _builtins.bool
     """Also make the folders above it."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         parents: _builtins.bool = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parents", b"parents", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parents", b"parents", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -697,21 +765,29 @@ class MoveRequest(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     TO_FIELD_NUMBER: _builtins.int
     OVERWRITE_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     to: _builtins.str
     """Its whole new path, and not a folder to put it in."""
     overwrite: _builtins.bool
     """Replace a file, or an empty folder, that is there."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         to: _builtins.str = ...,
         overwrite: _builtins.bool = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["overwrite", b"overwrite", "path", b"path", "to", b"to"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["overwrite", b"overwrite", "path", b"path", "sandbox_id", b"sandbox_id", "to", b"to", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -743,18 +819,26 @@ class RemoveRequest(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     RECURSIVE_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     recursive: _builtins.bool
     """Also remove all that a folder holds."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         recursive: _builtins.bool = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "recursive", b"recursive"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "recursive", b"recursive", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -786,18 +870,26 @@ class WatchRequest(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     RECURSIVE_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     recursive: _builtins.bool
     """Also watch the folders beneath it, up to 4,096 in all."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         recursive: _builtins.bool = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "recursive", b"recursive"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "recursive", b"recursive", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -875,21 +967,29 @@ class UploadStart(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
     SHA256_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     mode: _builtins.str
     """In octal, such as 755. Default: an existing file's own."""
     sha256: _builtins.str
     """If set, the upload is refused unless its content has this digest, in hex."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         mode: _builtins.str = ...,
         sha256: _builtins.str = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mode", b"mode", "path", b"path", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mode", b"mode", "path", b"path", "sandbox_id", b"sandbox_id", "sha256", b"sha256", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -931,18 +1031,26 @@ class DownloadRequest(_message.Message):
 
     PATH_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     offset: _builtins.int
     """The byte to start from, to resume."""
+    sandbox_id: _builtins.str
+    """Act inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         offset: _builtins.int = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -685,12 +685,14 @@ class FilesStub:
         max_bytes: int | None = None,
         column: int | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.ReadResponse:
         """Reads a text file, or some of its lines. If the reply is truncated, go on from
         next_offset."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding), files_pb2.ReadResponse, deadline
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.ReadResponse, deadline
         )
 
     def write(
@@ -701,12 +703,14 @@ class FilesStub:
         append: bool | None = None,
         verbatim: bool | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.WriteResponse:
         """Creates or replaces a text file, making its folders, or appends to it. An existing file
         keeps its mode, encoding and line ends."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim, encoding=encoding), files_pb2.WriteResponse, deadline
+            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.WriteResponse, deadline
         )
 
     def edit(
@@ -716,12 +720,14 @@ class FilesStub:
         edits: Iterable[files_pb2.Replacement | Mapping[str, Any]] | None = None,
         dry_run: bool | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.EditResponse:
         """Replaces exact pieces of a text file and returns the diff. Each old text must occur
         exactly once in the file as it is now. If one edit fails, none is made."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run, encoding=encoding), files_pb2.EditResponse, deadline
+            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.EditResponse, deadline
         )
 
     def grep(
@@ -737,12 +743,14 @@ class FilesStub:
         first_only: bool | None = None,
         limit: int | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.GrepResponse:
         """Finds the lines that match a regular expression. Skips binary files and what .gitignore
         names."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit, encoding=encoding), files_pb2.GrepResponse, deadline
+            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.GrepResponse, deadline
         )
 
     def find(
@@ -754,11 +762,13 @@ class FilesStub:
         max_depth: int | None = None,
         include_ignored: bool | None = None,
         limit: int | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.FindResponse:
         """Finds files and folders by name, at any depth. Skips what .gitignore names."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Find", build(files_pb2.FindRequest, globs=globs, path=path, kind=kind, max_depth=max_depth, include_ignored=include_ignored, limit=limit), files_pb2.FindResponse, deadline
+            "/oxios.v1.FilesService/Find", build(files_pb2.FindRequest, globs=globs, path=path, kind=kind, max_depth=max_depth, include_ignored=include_ignored, limit=limit, sandbox_id=sandbox_id, user=user), files_pb2.FindResponse, deadline
         )
 
     def ls(
@@ -767,11 +777,13 @@ class FilesStub:
         path: str | None = None,
         offset: int | None = None,
         limit: int | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.LsResponse:
         """Lists one folder."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit), files_pb2.LsResponse, deadline
+            "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit, sandbox_id=sandbox_id, user=user), files_pb2.LsResponse, deadline
         )
 
     def stat(
@@ -779,11 +791,14 @@ class FilesStub:
         *,
         path: str | None = None,
         follow: bool | None = None,
+        missing_ok: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.StatResponse:
         """Describes one file, folder or link."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Stat", build(files_pb2.StatRequest, path=path, follow=follow), files_pb2.StatResponse, deadline
+            "/oxios.v1.FilesService/Stat", build(files_pb2.StatRequest, path=path, follow=follow, missing_ok=missing_ok, sandbox_id=sandbox_id, user=user), files_pb2.StatResponse, deadline
         )
 
     def mkdir(
@@ -791,11 +806,13 @@ class FilesStub:
         *,
         path: str | None = None,
         parents: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.MkdirResponse:
         """Makes a folder, unless it exists."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Mkdir", build(files_pb2.MkdirRequest, path=path, parents=parents), files_pb2.MkdirResponse, deadline
+            "/oxios.v1.FilesService/Mkdir", build(files_pb2.MkdirRequest, path=path, parents=parents, sandbox_id=sandbox_id, user=user), files_pb2.MkdirResponse, deadline
         )
 
     def move(
@@ -804,11 +821,13 @@ class FilesStub:
         path: str | None = None,
         to: str | None = None,
         overwrite: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.MoveResponse:
         """Moves or renames a file, folder or link, making the folders above its new path."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Move", build(files_pb2.MoveRequest, path=path, to=to, overwrite=overwrite), files_pb2.MoveResponse, deadline
+            "/oxios.v1.FilesService/Move", build(files_pb2.MoveRequest, path=path, to=to, overwrite=overwrite, sandbox_id=sandbox_id, user=user), files_pb2.MoveResponse, deadline
         )
 
     def remove(
@@ -816,11 +835,13 @@ class FilesStub:
         *,
         path: str | None = None,
         recursive: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.RemoveResponse:
         """Removes a file, folder or link."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Remove", build(files_pb2.RemoveRequest, path=path, recursive=recursive), files_pb2.RemoveResponse, deadline
+            "/oxios.v1.FilesService/Remove", build(files_pb2.RemoveRequest, path=path, recursive=recursive, sandbox_id=sandbox_id, user=user), files_pb2.RemoveResponse, deadline
         )
 
     def watch(
@@ -828,11 +849,13 @@ class FilesStub:
         *,
         path: str | None = None,
         recursive: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> Replies[files_pb2.WatchResponse]:
         """Streams the changes in a folder, until the call is cancelled or the folder is gone."""
         return self._transport.stream(
-            "/oxios.v1.FilesService/Watch", build(files_pb2.WatchRequest, path=path, recursive=recursive), files_pb2.WatchResponse, deadline
+            "/oxios.v1.FilesService/Watch", build(files_pb2.WatchRequest, path=path, recursive=recursive, sandbox_id=sandbox_id, user=user), files_pb2.WatchResponse, deadline
         )
 
     def upload(
@@ -852,11 +875,13 @@ class FilesStub:
         *,
         path: str | None = None,
         offset: int | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> Replies[files_pb2.DownloadResponse]:
         """Streams the exact bytes of a file."""
         return self._transport.stream(
-            "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
+            "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset, sandbox_id=sandbox_id, user=user), files_pb2.DownloadResponse, deadline
         )
 
 
@@ -2619,12 +2644,14 @@ class AsyncFilesStub:
         max_bytes: int | None = None,
         column: int | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.ReadResponse:
         """Reads a text file, or some of its lines. If the reply is truncated, go on from
         next_offset."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding), files_pb2.ReadResponse, deadline
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.ReadResponse, deadline
         )
 
     async def write(
@@ -2635,12 +2662,14 @@ class AsyncFilesStub:
         append: bool | None = None,
         verbatim: bool | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.WriteResponse:
         """Creates or replaces a text file, making its folders, or appends to it. An existing file
         keeps its mode, encoding and line ends."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim, encoding=encoding), files_pb2.WriteResponse, deadline
+            "/oxios.v1.FilesService/Write", build(files_pb2.WriteRequest, path=path, text=text, append=append, verbatim=verbatim, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.WriteResponse, deadline
         )
 
     async def edit(
@@ -2650,12 +2679,14 @@ class AsyncFilesStub:
         edits: Iterable[files_pb2.Replacement | Mapping[str, Any]] | None = None,
         dry_run: bool | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.EditResponse:
         """Replaces exact pieces of a text file and returns the diff. Each old text must occur
         exactly once in the file as it is now. If one edit fails, none is made."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run, encoding=encoding), files_pb2.EditResponse, deadline
+            "/oxios.v1.FilesService/Edit", build(files_pb2.EditRequest, path=path, edits=edits, dry_run=dry_run, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.EditResponse, deadline
         )
 
     async def grep(
@@ -2671,12 +2702,14 @@ class AsyncFilesStub:
         first_only: bool | None = None,
         limit: int | None = None,
         encoding: str | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.GrepResponse:
         """Finds the lines that match a regular expression. Skips binary files and what .gitignore
         names."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit, encoding=encoding), files_pb2.GrepResponse, deadline
+            "/oxios.v1.FilesService/Grep", build(files_pb2.GrepRequest, pattern=pattern, path=path, literal=literal, ignore_case=ignore_case, context=context, globs=globs, include_ignored=include_ignored, first_only=first_only, limit=limit, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.GrepResponse, deadline
         )
 
     async def find(
@@ -2688,11 +2721,13 @@ class AsyncFilesStub:
         max_depth: int | None = None,
         include_ignored: bool | None = None,
         limit: int | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.FindResponse:
         """Finds files and folders by name, at any depth. Skips what .gitignore names."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Find", build(files_pb2.FindRequest, globs=globs, path=path, kind=kind, max_depth=max_depth, include_ignored=include_ignored, limit=limit), files_pb2.FindResponse, deadline
+            "/oxios.v1.FilesService/Find", build(files_pb2.FindRequest, globs=globs, path=path, kind=kind, max_depth=max_depth, include_ignored=include_ignored, limit=limit, sandbox_id=sandbox_id, user=user), files_pb2.FindResponse, deadline
         )
 
     async def ls(
@@ -2701,11 +2736,13 @@ class AsyncFilesStub:
         path: str | None = None,
         offset: int | None = None,
         limit: int | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.LsResponse:
         """Lists one folder."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit), files_pb2.LsResponse, deadline
+            "/oxios.v1.FilesService/Ls", build(files_pb2.LsRequest, path=path, offset=offset, limit=limit, sandbox_id=sandbox_id, user=user), files_pb2.LsResponse, deadline
         )
 
     async def stat(
@@ -2713,11 +2750,14 @@ class AsyncFilesStub:
         *,
         path: str | None = None,
         follow: bool | None = None,
+        missing_ok: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.StatResponse:
         """Describes one file, folder or link."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Stat", build(files_pb2.StatRequest, path=path, follow=follow), files_pb2.StatResponse, deadline
+            "/oxios.v1.FilesService/Stat", build(files_pb2.StatRequest, path=path, follow=follow, missing_ok=missing_ok, sandbox_id=sandbox_id, user=user), files_pb2.StatResponse, deadline
         )
 
     async def mkdir(
@@ -2725,11 +2765,13 @@ class AsyncFilesStub:
         *,
         path: str | None = None,
         parents: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.MkdirResponse:
         """Makes a folder, unless it exists."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Mkdir", build(files_pb2.MkdirRequest, path=path, parents=parents), files_pb2.MkdirResponse, deadline
+            "/oxios.v1.FilesService/Mkdir", build(files_pb2.MkdirRequest, path=path, parents=parents, sandbox_id=sandbox_id, user=user), files_pb2.MkdirResponse, deadline
         )
 
     async def move(
@@ -2738,11 +2780,13 @@ class AsyncFilesStub:
         path: str | None = None,
         to: str | None = None,
         overwrite: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.MoveResponse:
         """Moves or renames a file, folder or link, making the folders above its new path."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Move", build(files_pb2.MoveRequest, path=path, to=to, overwrite=overwrite), files_pb2.MoveResponse, deadline
+            "/oxios.v1.FilesService/Move", build(files_pb2.MoveRequest, path=path, to=to, overwrite=overwrite, sandbox_id=sandbox_id, user=user), files_pb2.MoveResponse, deadline
         )
 
     async def remove(
@@ -2750,11 +2794,13 @@ class AsyncFilesStub:
         *,
         path: str | None = None,
         recursive: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> files_pb2.RemoveResponse:
         """Removes a file, folder or link."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Remove", build(files_pb2.RemoveRequest, path=path, recursive=recursive), files_pb2.RemoveResponse, deadline
+            "/oxios.v1.FilesService/Remove", build(files_pb2.RemoveRequest, path=path, recursive=recursive, sandbox_id=sandbox_id, user=user), files_pb2.RemoveResponse, deadline
         )
 
     def watch(
@@ -2762,11 +2808,13 @@ class AsyncFilesStub:
         *,
         path: str | None = None,
         recursive: bool | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> AsyncReplies[files_pb2.WatchResponse]:
         """Streams the changes in a folder, until the call is cancelled or the folder is gone."""
         return self._transport.stream(
-            "/oxios.v1.FilesService/Watch", build(files_pb2.WatchRequest, path=path, recursive=recursive), files_pb2.WatchResponse, deadline
+            "/oxios.v1.FilesService/Watch", build(files_pb2.WatchRequest, path=path, recursive=recursive, sandbox_id=sandbox_id, user=user), files_pb2.WatchResponse, deadline
         )
 
     async def upload(
@@ -2786,11 +2834,13 @@ class AsyncFilesStub:
         *,
         path: str | None = None,
         offset: int | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
         deadline: float | None = None,
     ) -> AsyncReplies[files_pb2.DownloadResponse]:
         """Streams the exact bytes of a file."""
         return self._transport.stream(
-            "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset), files_pb2.DownloadResponse, deadline
+            "/oxios.v1.FilesService/Download", build(files_pb2.DownloadRequest, path=path, offset=offset, sandbox_id=sandbox_id, user=user), files_pb2.DownloadResponse, deadline
         )
 
 

@@ -9,6 +9,7 @@ from typing import Protocol, Self, TypeVar
 from google.protobuf.message import Message
 
 from oxios._shared.catalog import Rpc
+from oxios.errors import InvalidRequest
 from oxios.v1.grant_pb2 import Restriction
 from oxios_sandbox.paths import Files
 from oxios_server.core.account import Account
@@ -42,6 +43,8 @@ class Call:
         self.for_guest = for_guest
         self.caller = account.caller
         self.grant = account.caller.grant
+        # The sandbox that the request's paths are in, which only `Sandboxes.box` leads to.
+        self.sandbox_id = ""
 
     def get(self, kind: type[H]) -> H:
         return kind.of(self._core, self)
@@ -49,4 +52,6 @@ class Call:
     @cached_property
     def files(self) -> Files:
         """The gate checks a request's paths with this very handle."""
+        if self.sandbox_id:
+            raise InvalidRequest("this tool cannot act inside a sandbox")
         return Files(self._core.reserved.view(self.grant))

@@ -1,6 +1,6 @@
-"""How a Wasm guest's calls of tools travel: two texts in each direction, each after its length.
+"""How a worker's messages travel: two texts in each direction, each after its length.
 
-A call is a tool's name and its arguments. A reply is `ok` or `err`, and its body.
+A Wasm guest's call is a tool's name and its arguments. A reply is `ok` or `err`, and its body.
 """
 
 from __future__ import annotations

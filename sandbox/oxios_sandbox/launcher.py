@@ -33,7 +33,7 @@ _BOOT = (
     "import sys; sys.path += sys.argv[2:]; "
     "from oxios_sandbox.inside.launcher import main; main(int(sys.argv[1]))"
 )
-_FOR_FILE_TOOLS = ("oxios_policies", "chardet", "pathspec", "re2", "webencodings")
+_FOR_FILE_TOOLS = ("oxios_policies", "chardet", "pathspec", "re2", "ahocorasick")
 _AMEND_SECONDS = 5
 _STOP_SECONDS = 30
 # The states in /proc/PID/stat from which a signal cannot bring a process back.

@@ -82,10 +82,16 @@ class Files:
     def __init__(self, view: View) -> None:
         self.view = view
         self._readable = view.read + view.write
-        self._host_only, host_only = _host_only(self._readable)
+        # What may be neither moved nor removed.
+        self.roots = (*self._readable, *view.toolchains)
+        self._host_only, self._hide = self._out_of_reach()
         self._vetted: dict[tuple[str, bool, bool], str] = {}
-        self._hide = (*with_link_targets(view.hide, above=False), *host_only)
         self._bases = tuple([pattern.base for pattern in self._hide])
+
+    def _out_of_reach(self) -> tuple[tuple[str, ...], tuple[Pattern, ...]]:
+        """The host's own folders, and all that is hidden."""
+        paths, patterns = _host_only(self._readable)
+        return paths, (*with_link_targets(self.view.hide, above=False), *patterns)
 
     def hidden(self, real: str) -> bool:
         return real.startswith(self._bases) and any(each.covers(real) for each in self._hide)
@@ -180,11 +186,6 @@ class Files:
     def open(self, path: str) -> BinaryIO:
         """Opens a regular file to read. Never blocks on a pipe or touches a device."""
         return open_regular(self.resolve(path))
-
-    @property
-    def roots(self) -> tuple[str, ...]:
-        """What may be neither moved nor removed."""
-        return (*self._readable, *self.view.toolchains)
 
     @cached_property
     def repositories(self) -> Survey | None:

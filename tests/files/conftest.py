@@ -1,8 +1,11 @@
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
+from harness import Inside
+from no_namespaces import serving
 from oxios_policies.patterns import bind
 from oxios_sandbox.files.ripgrep import Output
 from oxios_sandbox.paths import Files
@@ -49,7 +52,25 @@ def ripgrep():
     return run if shutil.which("rg") else None
 
 
-@pytest.fixture
-def tools(mint):
-    """`tools(**terms)` gives the file tools of a new token."""
-    return lambda **terms: mint(**terms).files
+@pytest.fixture(scope="session")
+def landlocked():
+    with serving(99) as server:
+        yield server
+
+
+@pytest.fixture(params=["full", "landlocked"])
+def minted(request, mint, workspace):
+    """Like `mint`, in each tier."""
+    if request.param == "full":
+        return mint
+    return partial(request.getfixturevalue("landlocked").mint, workspace=workspace)
+
+
+@pytest.fixture(params=["no sandbox", "full", "landlocked"])
+def tools(request, mint, workspace):
+    """`tools(**terms)` gives the file tools of a new token: alone, and in each tier's sandbox."""
+    if request.param == "no sandbox":
+        return lambda **terms: mint(**terms).files
+    if request.param == "landlocked":
+        mint = partial(request.getfixturevalue("landlocked").mint, workspace=workspace)
+    return lambda **terms: Inside(mint(**terms))

@@ -45,6 +45,8 @@ def test_stat_describes_a_link_or_what_it_leads_to(tools, put, proj):
     assert (file.kind, file.size, file.mode, file.path) == ("file", 4, "640", "a/file")
     assert (file.modified_ns, file.real_path) == (1_500_000_123, f"{proj}/a/file")
     assert files.stat(path="out").target == "/nowhere"
+    missing = files.stat(path="link/../new", missing_ok=True)
+    assert (missing.kind, missing.real_path) == ("", f"{proj}/a/new")
     (entry,) = files.ls(path="a").entries
     assert (entry.owner, entry.group) == (file.owner, file.group)
     assert file.owner.isidentifier()
@@ -246,6 +248,7 @@ def test_a_tree_that_is_too_deep_is_left_whole(files, put, proj):
     assert entries.remove(files, "a/a", recursive=True) == entries.MAX_DEPTH + 1
 
 
+@pytest.mark.parametrize("tools", ["no sandbox", "full"], indirect=True)
 def test_a_watch_tells_each_change_and_names_nothing_hidden(tools, put, proj):
     put("top/old/file")
     put("top/secret/file")

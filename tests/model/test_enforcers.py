@@ -1,5 +1,7 @@
 """One grant, three enforcers: the file tools, a native guest and a Wasm guest.
 
+The file tools are tried both by themselves and inside a sandbox.
+
 On random trees each must reach exactly the files that the pure decision allows. They may differ
 from it, and so from each other, only by refusing, and only in these cases:
 
@@ -23,6 +25,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import oxios
+from harness import Inside
 from oxios._shared.terms import restriction
 from oxios_policies import decide
 from oxios_policies.grant import effective
@@ -32,6 +35,7 @@ from oxios_sandbox.paths import with_link_targets
 TREES = int(os.environ.get("SOAK_TREES", 12))
 NAMES = ["a", "a-old", ".env", "k.pem", "two words", "é", "[x]", "-r", "*", "line\nbreak"]
 NEW = "new"
+ENFORCERS = ("tools", "inside", "native", "wasm")
 SEEN = Counter()
 
 
@@ -138,19 +142,21 @@ def excuse(enforcer, grant, path):
 
 def attempt(enforcer, handle, probes, operations):
     """The first line of what each operation read."""
-    if enforcer != "tools":
+    if enforcer in ("native", "wasm"):
         program = probes / ("probe.wasm" if enforcer == "wasm" else "probe")
         result = handle.exec.run(argv=[program, *(word for each in operations for word in each)])
         assert result.exit_code == 0, result
         return result.stdout.decode().split("\n")[:-1]
-    lines = []
+    lines, files = [], Inside(handle) if enforcer == "inside" else handle.files
     for word, path in operations:
         lines.append("")
         with suppress(oxios.PermissionDenied, oxios.NotFound, oxios.InvalidRequest):
             if word == "r":
-                lines[-1] = handle.files.read(path=path).text.partition("\n")[0]
+                lines[-1] = files.read(path=path).text.partition("\n")[0]
             else:
-                handle.files.write(path=path, text=f"\n{word}", append=True)
+                files.write(path=path, text=f"\n{word}", append=True)
+    if enforcer == "inside":
+        handle.sandboxes.close(id=files.id)
     return lines
 
 
@@ -202,7 +208,7 @@ def check(case, top, server, probes):
         operations.append((f"w{number}" if write else "r", spelled))
         expected.append((real, allowed and (write or os.path.exists(real)), f"{top}/{path}"))
 
-    for enforcer in ("tools", "native", "wasm"):
+    for enforcer in ENFORCERS:
         lines = attempt(enforcer, server.owner.with_token(token), probes, operations)
         results = zip(operations, expected, reached(case, top, operations, lines), strict=True)
         for operation, (real, allowed, path), got in results:
@@ -231,7 +237,7 @@ def test_the_three_enforcers_agree_with_the_pure_decision_or_refuse(server, prob
 
     agree()
     print("", *(f"{enforcer}, {how}: {n}" for (enforcer, how), n in sorted(SEEN.items())), sep="\n")
-    for enforcer in ("tools", "native", "wasm"):
+    for enforcer in ENFORCERS:
         assert SEEN[enforcer, "allowed"] > TREES < SEEN[enforcer, "refused"]
 
 

@@ -25,7 +25,7 @@ from oxios_server.core.gate.refusals import denied
 _PATHS = (options.RESOURCE_PATH, options.RESOURCE_ENTRY)
 _CHECKED = (
     *(*_PATHS, options.RESOURCE_EXEC, options.RESOURCE_SHELL, options.RESOURCE_ROOT),
-    *decide.NAMED,
+    *(options.RESOURCE_SANDBOX, *decide.NAMED),
 )
 _MAX_TEXT, _MAX_ITEMS = 1024, 64
 Handler = Callable[..., Any]
@@ -135,6 +135,9 @@ def _short(value: Any) -> object:
 
 
 def check(rpc: Rpc, given: Given, call: Call) -> None:
+    # The sandbox then decides on the paths, and `call.files` refuses to be used.
+    sandboxes = (value for field, value in given if field.resource == options.RESOURCE_SANDBOX)
+    call.sandbox_id = next(filter(None, sandboxes), "")
     for field, value in given:
         if value is None and field.required:
             raise InvalidRequest(f"{rpc.name} needs {'.'.join(field.route)}")
@@ -149,6 +152,8 @@ def _decide(rpc: Rpc, field: Marked, call: Call, value: Any) -> decide.Refusal |
         return decide.shell(call.grant)
     if field.resource == options.RESOURCE_ROOT:
         return decide.root(call.grant)
+    if field.resource == options.RESOURCE_SANDBOX or (call.sandbox_id and field.resource in _PATHS):
+        return None
     for name in [value] if isinstance(value, str) else value:
         if field.resource in _PATHS:
             # This keeps a refusal ahead of any effect. The handler's open then refuses any link.

@@ -2,16 +2,20 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import islice
 from typing import Any, Self, TypeVar
 
 from google.protobuf.message import Message
 
+from oxios._shared.catalog import catalog
 from oxios.errors import InvalidRequest
 from oxios.v1 import files_pb2 as pb
+from oxios.v1.options_pb2 import RIGHT_WRITE
 from oxios_sandbox.files.tools import TOOLS
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.quota import Quota
+from oxios_server.domains.files import worker
 from oxios_server.domains.files.ripgrep import sandboxed_ripgrep
 from oxios_server.runtime.runner import Runner
 from oxios_server.runtime.tally import counting
@@ -46,7 +50,7 @@ class Handlers:
         return self._once("edit", request, pb.EditResponse, edits=edits)
 
     def grep(self, request: pb.GrepRequest) -> pb.GrepResponse:
-        run = sandboxed_ripgrep(self._call.get(Runner))
+        run = None if request.sandbox_id else sandboxed_ripgrep(self._call.get(Runner))
         return self._once("grep", request, pb.GrepResponse, globs=[*request.globs], run=run)
 
     def find(self, request: pb.FindRequest) -> pb.FindResponse:
@@ -88,16 +92,32 @@ class Handlers:
                 yield reply
 
     def _once(self, tool: str, request: Message, reply: type[M], **more: Any) -> M:
-        (only,) = self._stream(tool, request, reply, **more)
-        return only
+        with closing(self._stream(tool, request, reply, **more)) as replies:
+            found = [*islice(replies, 2)]
+        if len(found) != 1:
+            raise worker.malformed()
+        return found[0]
 
     def _stream(
         self, tool: str, request: Message, reply: type[M], **more: Any
     ) -> Generator[M, None, None]:
         call = self._call
         fields = {field.name: value for field, value in request.ListFields()} | more
-        for each in TOOLS[tool](call.files, stopped=lambda: bool(call.work.stopped), **fields):
-            yield reply(**each)
+        user = fields.pop("user", "")
+        if not fields.pop("sandbox_id", ""):
+            if user:
+                raise InvalidRequest("user needs sandbox_id")
+            for each in TOOLS[tool](call.files, stopped=lambda: bool(call.work.stopped), **fields):
+                yield reply(**each)
+            return
+        writes = RIGHT_WRITE in catalog()[f"files.{tool}"].rights
+        with closing(worker.run(call, user, tool, fields, writes=writes)) as replies:
+            for each in replies:
+                try:
+                    message = reply(**each)
+                except (TypeError, ValueError):
+                    raise worker.malformed() from None
+                yield message
 
 
 def _chunks(requests: Iterator[pb.UploadRequest]) -> Iterator[bytes]:

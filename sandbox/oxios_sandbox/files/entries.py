@@ -217,11 +217,21 @@ def _put(source: At, target: At, vet: Vet, overwrite: bool, stopped: Stop) -> bo
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
+    # Two mounts may show one folder, which their paths do not tell.
+    above = os.fstat(target[0])
+    if os.path.samestat(os.fstat(source[0]), above) and source[1] == target[1]:
+        raise OSError(errno.EINVAL, "")
+
+    def vet_copy(rest: str, status: os.stat_result) -> None:
+        vet(rest, status)
+        if os.path.samestat(status, above):
+            raise OSError(errno.EINVAL, "")
+
     if not os.access(".", os.W_OK, dir_fd=source[0]):
         raise OSError(errno.EACCES, "")
     draft = (target[0], temporary_name())
     try:
-        _copy(source, draft, vet, stopped)
+        _copy(source, draft, vet_copy, stopped)
         _rename(draft, target, overwrite=overwrite)
     except BaseException:
         with suppress(OSError):

@@ -62,11 +62,19 @@ class Listing:
     unreadable: list[str] = field(default_factory=list)
 
 
-def describe(files: Files, path: str, *, follow: bool = False) -> dict[str, object]:
+def describe(
+    files: Files, path: str, *, follow: bool = False, missing_ok: bool = False
+) -> dict[str, object]:
     """An Entry's fields, and the rest of what is known of one path."""
     real = locate(files, path, itself=not (follow or path.endswith("/")))
+    real_path = escape(files.view.shown(real))
     with explained(real):
-        status = lstat(real)
+        try:
+            status = lstat(real)
+        except (FileNotFoundError, NotADirectoryError):
+            if missing_ok:
+                return {"real_path": real_path}
+            raise
     entry = dict(vars(_entry(files, Owners(), real, status, lambda: readlink(real))))
     del entry["error"]
     times = {
@@ -80,7 +88,7 @@ def describe(files: Files, path: str, *, follow: bool = False) -> dict[str, obje
         **{f"{name}_ns": max(-(1 << 63), min(ns, (1 << 63) - 1)) for name, ns in times.items()},
         "uid": status.st_uid,
         "gid": status.st_gid,
-        "real_path": escape(files.view.shown(real)),
+        "real_path": real_path,
     }
 
 

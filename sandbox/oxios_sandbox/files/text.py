@@ -7,6 +7,7 @@ import encodings
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from encodings.aliases import aliases
 from functools import cache
@@ -143,6 +144,15 @@ def _codecs() -> set[str]:
     unlisted = {"cp737", "cp874", "koi8_u", "utf_8_sig"}
     listed = {name for name in aliases.values() if not name.endswith("_codec")}
     return (listed | unlisted) - {"mbcs", "rot_13", "utf_7"}
+
+
+def preload() -> None:
+    """Loads every codec, and chardet's data, for a process that will be unable to."""
+    for name in _codecs():
+        with suppress(LookupError):
+            codecs.lookup(name)
+    for name in _LEGACY:
+        _detected("Привет, καλημέρα, příliš, 你好世界".encode(name, "ignore"))
 
 
 def guess(sample: bytes) -> Encoding:
