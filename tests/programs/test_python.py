@@ -290,3 +290,16 @@ def test_a_script_can_send_bytes_that_are_not_text(kernel):
         print(oxios.exec.run(argv=["od", "-An", "-tx1"], stdin=first).stdout)
     """
     assert printed(kernel, code) == ["ff", "00", "80"]
+
+
+def test_a_renewed_tokens_guest_goes_on_calling_tools(kernel):
+    printed(kernel, "print('compiled')")
+    tenant = kernel.narrow(ttl=2)
+    kernel.renew(tenant, ttl="10m")
+    code = f"""
+        import oxios, time
+        time.sleep(max(0, {tenant.token._held.expires_at} + 0.1 - time.time()))
+        oxios.files.write(path="late", text="x")
+    """
+    printed(tenant, code)
+    assert kernel.files.read(path="late").text
