@@ -73,6 +73,8 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     """The caller went away, or the kernel is stopping."""
     OUTCOME_FAILED: _Outcome.ValueType  # 13
     """The sandbox could not go on."""
+    OUTCOME_OUT_OF_DISK: _Outcome.ValueType  # 14
+    """It went over the token's `disk`, or wrote to the kernel's disk when that was nearly full."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper): ...
 
@@ -96,6 +98,8 @@ OUTCOME_CANCELLED: Outcome.ValueType  # 12
 """The caller went away, or the kernel is stopping."""
 OUTCOME_FAILED: Outcome.ValueType  # 13
 """The sandbox could not go on."""
+OUTCOME_OUT_OF_DISK: Outcome.ValueType  # 14
+"""It went over the token's `disk`, or wrote to the kernel's disk when that was nearly full."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 @_typing.final
@@ -616,6 +620,7 @@ class Isolation(_message.Message):
     MEMORY_FIELD_NUMBER: _builtins.int
     PROCESSES_FIELD_NUMBER: _builtins.int
     USERS_FIELD_NUMBER: _builtins.int
+    DISK_FIELD_NUMBER: _builtins.int
     tier: _builtins.str
     """full: namespaces, Landlock and seccomp. landlock: the last two alone."""
     engine: _builtins.str
@@ -627,6 +632,8 @@ class Isolation(_message.Message):
     """How processes are limited: cgroup, rlimit, or watch."""
     users: _builtins.str
     """Set for root. range: other users are real. single: a change of user or owner does nothing."""
+    disk: _builtins.str
+    """How `disk` is limited: watch."""
     def __init__(
         self,
         *,
@@ -636,10 +643,11 @@ class Isolation(_message.Message):
         memory: _builtins.str = ...,
         processes: _builtins.str = ...,
         users: _builtins.str = ...,
+        disk: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["engine", b"engine", "landlock_abi", b"landlock_abi", "memory", b"memory", "processes", b"processes", "tier", b"tier", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disk", b"disk", "engine", b"engine", "landlock_abi", b"landlock_abi", "memory", b"memory", "processes", b"processes", "tier", b"tier", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

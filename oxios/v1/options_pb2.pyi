@@ -99,6 +99,8 @@ class _ResourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resource.Val
     """On a field: the sandbox that the request's paths are in. It then decides on them, in place of
     the grant, and the handler has no way to the host's files.
     """
+    RESOURCE_VOLUME: _Resource.ValueType  # 14
+    """The whole of the caller's volume, and those beneath it."""
 
 class Resource(_Resource, metaclass=_ResourceEnumTypeWrapper):
     """The kind of thing that a right is held on."""
@@ -127,6 +129,8 @@ RESOURCE_SANDBOX: Resource.ValueType  # 13
 """On a field: the sandbox that the request's paths are in. It then decides on them, in place of
 the grant, and the handler has no way to the host's files.
 """
+RESOURCE_VOLUME: Resource.ValueType  # 14
+"""The whole of the caller's volume, and those beneath it."""
 Global___Resource: _TypeAlias = Resource  # noqa: Y015
 
 @_typing.final

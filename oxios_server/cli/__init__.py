@@ -36,6 +36,7 @@ _MODULES = (
     "mcp",
     "memory",
     "space",
+    "volume",
     "persona",
     "budget",
     "usage",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Protocol, Self, TypeVar
 
 from google.protobuf.message import Message
@@ -41,6 +42,8 @@ class Call:
         self.work = work
         # Lets a guest call tools, under the caller's token with one more link.
         self.for_guest = for_guest
+        # What a handle wants done when the call ends.
+        self.on_end = ExitStack()
         self.caller = account.caller
         self.grant = account.caller.grant
         # The sandbox that the request's paths are in, which only `Sandboxes.box` leads to.
@@ -54,4 +57,4 @@ class Call:
         """The gate checks a request's paths with this very handle."""
         if self.sandbox_id:
             raise InvalidRequest("this tool cannot act inside a sandbox")
-        return Files(self._core.reserved.view(self.grant))
+        return Files(self._core.reserved.view(self.grant), partial(self._core.need_room, self))

@@ -14,6 +14,7 @@ from itertools import zip_longest
 
 from oxios._shared.macaroon import Macaroon
 from oxios._shared.narrowing import amounts
+from oxios._shared.scopes import meet_paths
 from oxios._shared.token import Token, expiry_of, link_id, read_caveat, redact, write_caveat
 from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
@@ -47,6 +48,23 @@ class Caller:
     @property
     def id(self) -> str:
         return self.links[-1].id
+
+    @cached_property
+    def volumes(self) -> dict[str, str]:
+        """The volume that is held at each link, by its id. Empty where there is none."""
+        held: dict[str, str] = {}
+        for link in self.links:
+            named, above = _volume_named(link.restriction), held.get(link.parent)
+            if above is None or named is None:
+                held[link.id] = above or named or ""
+            else:
+                held[link.id] = (above and named and meet_paths(above, named)) or ""
+        return held
+
+    @property
+    def last_volume(self) -> str:
+        """What its files are charged to, even if it has given the volume up."""
+        return self.grant.volume or next(filter(None, reversed(self.volumes.values())), "")
 
     def end(self, renewals: Mapping[str, float]) -> float:
         """When its work ends: with the first of its links, each as late as it was renewed to."""
@@ -171,6 +189,12 @@ class Authenticator:
         identifier, caveats = token._macaroon.identifier, token._macaroon.caveats
         links, grant = _fold(identifier, caveats)
         return Caller(links, grant, key_of(token), identifier, kept=kept)
+
+
+@lru_cache(_CACHED_TOKENS)
+def _volume_named(restriction: str) -> str | None:
+    link = read_caveat(restriction.encode()) if restriction else Restriction()
+    return link.volume if link.HasField("volume") else None
 
 
 @lru_cache(_CACHED_TOKENS)

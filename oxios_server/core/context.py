@@ -62,6 +62,8 @@ class Core:
         # What parts want done once it listens, as it starts to drain, and after its last call.
         self.on_ready: list[Callable[[], object]] = []
         self.on_drain, self.on_close = ExitStack(), ExitStack()
+        # `Files.need_room`, for the call that comes first. The volumes domain sets it.
+        self.need_room: Callable[..., None] = lambda *_, **__: None
         self._lock = threading.RLock()
         self._parts: dict[type, Any] = {}
         self._provided: dict[type, Callable[[], Any]] = {}

@@ -177,7 +177,7 @@ def write_private(path: Path, data: bytes) -> None:
     sync_folder(path.parent)
 
 
-def sync_folder(path: Path) -> None:
+def sync_folder(path: Path | str) -> None:
     folder = os.open(path, os.O_RDONLY)
     os.fsync(folder)
     os.close(folder)

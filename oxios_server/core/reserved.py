@@ -7,12 +7,14 @@ import os
 import site
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from oxios._shared.narrowing import on_host
 from oxios._shared.scopes import VOLUME_PATH, meet_paths
+from oxios.errors import DiskFull
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import Pattern, within, within_any
 from oxios_sandbox import layout
@@ -21,6 +23,10 @@ from oxios_sandbox.masks import outermost
 from oxios_sandbox.spec import View
 
 _PACKAGES = ("oxios", "oxios_server", "oxios_sandbox", "oxios_policies")
+# Beneath a minted token's volume, one narrowed from that, and each one after. It falls, so that no
+# tenant can use up its backend's.
+MAX_VOLUMES = (65_536, 1024, 64)
+_making = threading.Lock()
 
 
 def _own_code() -> list[str]:
@@ -66,9 +72,34 @@ class Reserved:
         )
         return self._with_volume(view, grant, grant.volume) if grant.volume else view
 
+    @property
+    def volumes_folder(self) -> str:
+        return f"{self.storage}/volumes/v1"
+
+    def volumes(self, top: str) -> list[str]:
+        """The names of those at and beneath `top`, or of all if that is empty."""
+        try:
+            names = [name.replace("+", "/") for name in os.listdir(self.volumes_folder)]
+        except FileNotFoundError:
+            return []
+        return [name for name in names if (within(name, top) if top else name[0] != ".")]
+
+    def make_volume(self, name: str, held: Iterable[str]) -> None:
+        """`held` has the volumes that the caller's links held, from the minted one on."""
+        if os.path.isdir(folder := self.volume_folder(name)):
+            return
+        above = [top for top in dict.fromkeys(held) if top and within(name, top)]
+        with _making:
+            for level, top in enumerate(above):
+                if len(self.volumes(top)) >= (most := MAX_VOLUMES[min(level, 2)]):
+                    message = f"cannot make the volume {name}: {top} has {most} volumes already"
+                    raise DiskFull(message, remedy="delete some")
+            os.makedirs(self.storage, 0o700, exist_ok=True)
+            os.makedirs(folder, 0o755, exist_ok=True)
+
     def volume_folder(self, name: str) -> str:
         """Each name has a folder of its own, beside the others."""
-        return f"{self.storage}/volumes/v1/{name.replace('/', '+')}"
+        return f"{self.volumes_folder}/{name.replace('/', '+')}"
 
     def _with_volume(self, view: View, grant: Grant, name: str) -> View:
         """Puts the volume's real folder in place of its path."""
@@ -81,9 +112,6 @@ class Reserved:
                     f"a token with a volume cannot also see {path}, which holds the volumes",
                     "grant a smaller folder, or keep them elsewhere with [storage] root",
                 )
-        if not os.path.isdir(folder):
-            os.makedirs(self.storage, 0o700, exist_ok=True)
-            os.makedirs(folder, 0o755, exist_ok=True)
         view = replace(view, volume=folder)
         return replace(
             view,
@@ -91,15 +119,15 @@ class Reserved:
             read=tuple(map(view.real, view.read)),
             write=tuple(map(view.real, view.write)),
             toolchains=on_host(view.toolchains),
-            hide=(*(p for p in self.hide if p not in around), *_moved(grant.hide, folder)),
+            hide=(*(p for p in self.hide if p not in around), *moved(grant.hide, folder)),
             protect=(
                 *_overlapping(self.protect, on_host(grant.write)),
-                *_moved(grant.protect, folder),
+                *moved(grant.protect, folder),
             ),
         )
 
 
-def _moved(patterns: Iterable[Pattern], folder: str) -> Iterator[Pattern]:
+def moved(patterns: Iterable[Pattern], folder: str) -> Iterator[Pattern]:
     for pattern in patterns:
         if within(pattern.base, VOLUME_PATH):
             yield pattern._replace(base=folder + pattern.base.removeprefix(VOLUME_PATH))

@@ -22,6 +22,7 @@ _ASKED = {
     "cpu": "use more CPU time",
     "fuel": "run more instructions",
     "processes": "start more processes or threads",
+    "disk": "use more disk",
     "scratch": "write more to /tmp, /dev/shm or the home",
 }
 _ERRORS = {
@@ -67,6 +68,8 @@ def from_exit(exit: Exit, command: Command, grant: Grant) -> Refusal | None:
             return Refusal(_ASKED["cpu"], "the budget covers all runs together", "--max-cpu TIME")
         case Outcome.OUT_OF_CPU if "cpu_seconds" in grant.limits:
             return more("cpu", grant)
+        case Outcome.OUT_OF_DISK if "may use" in exit.message:
+            return more("disk", grant)
         case Outcome.OVER_LIMIT:
             return more("scratch" if "scratch" in exit.message else "processes", grant)
         case Outcome.EXPIRED if (grant.expires_at or math.inf) <= time.time():

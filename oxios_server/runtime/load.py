@@ -84,6 +84,7 @@ class LoadMonitor:
         self._lock = threading.Lock()
         self._history: deque[Sample] = deque(maxlen=_HISTORY)
         self._settings = LastGood[Thresholds]()
+        self._thresholds = Thresholds()
         self._stale_at = 0.0
         self._overloads: list[str] = []
         self._room = Quota("sandboxes", per_tree=0, in_all=0)
@@ -92,7 +93,7 @@ class LoadMonitor:
         with self._lock:
             if time.monotonic() >= self._stale_at:
                 read = partial(read_thresholds, self._home)
-                thresholds = self._settings.read("", read, Thresholds())
+                thresholds = self._thresholds = self._settings.read("", read, Thresholds())
                 self._history.appendleft(self._measure())
                 self._overloads = list(thresholds.passed_by(self._history[0]))
                 self._room.in_all = thresholds.max_sandboxes
@@ -105,6 +106,10 @@ class LoadMonitor:
         self.sample()
         with self._lock:
             return list(self._history)
+
+    def thresholds(self) -> Thresholds:
+        self.overloads()
+        return self._thresholds
 
     def overloads(self) -> list[str]:
         if time.monotonic() >= self._stale_at:

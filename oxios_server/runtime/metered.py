@@ -16,6 +16,7 @@ from oxios_server.core.account import Account
 from oxios_server.core.reserved import Reserved
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
+from oxios_server.runtime.disk.guard import DiskGuard, DiskWatch
 from oxios_server.runtime.environment import Environment, applied, in_image
 from oxios_server.runtime.tally import Tallies, Tally
 
@@ -87,6 +88,10 @@ class MeteredSandbox:
         )
         if engine == "process":
             spec = applied(extras.environment, spec, grant)
+        stage = extras.stage.id if extras.stage else ""
+        disk = DiskGuard(runtime.core.part(DiskWatch), account.caller, grant.volume, stage, spec)
+        held.callback(disk.close)
+        spec = disk.for_wasm() if engine == "wasm" else spec
         self.sandbox = sandbox = runtime.engine.open(
             partial(_with_network, spec, egress) if egress else spec,
             engine=engine,
@@ -98,6 +103,7 @@ class MeteredSandbox:
         if egress:
             held.callback(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
         held.callback(self._close_sandbox)
+        disk.attach(sandbox)
         self.tally, running = Tally(account, self._used), runtime.core.part(Tallies).running
         running.add(self.tally)
         held.callback(running.discard, self.tally)

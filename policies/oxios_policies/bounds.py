@@ -13,7 +13,7 @@ from oxios_policies.grant import Grant
 # listed is taken to start one, so that a new service cannot hide a gain.
 _RUN_NOTHING = (
     *("a2a", "agent", "budget", "cron", "files", "memory"),
-    *("model", "persona", "resource", "security", "space", "stages"),
+    *("model", "persona", "resource", "security", "space", "stages", "volumes"),
 )
 _IN_SPACES = ("a2a", "agent", "memory", "persona", "space")
 # These bring an alias, whose authority is unknown here, and which the holder's bounds apply to.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oxios._shared.catalog import Rpc
-from oxios._shared.scopes import KINDS, join_host
+from oxios._shared.scopes import KINDS, VOLUME_PATH, join_host
 from oxios.v1 import options_pb2 as options
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import within, within_any
@@ -139,6 +139,9 @@ def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
         # A sandbox from an image has files of its own.
         held = bool(getattr(grant, right) or (grant.images and grant.exec))
         return held, "" if held else f"--{right} {shlex.quote(grant.workspace or 'PATH')}"
+    if called.resource == options.RESOURCE_VOLUME:
+        whole = bool(grant.volume) and within_any(VOLUME_PATH, getattr(grant, right))
+        return whole or grant.owner, f"--{right} {VOLUME_PATH}" if grant.volume else "--volume NAME"
     if called.resource == options.RESOURCE_EXEC:
         return bool(grant.exec), "--exec argv"
     if called.resource == options.RESOURCE_DOMAIN:

@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import Protocol
 
 from oxios_sandbox import cgroup
 from oxios_sandbox.launcher import InitHandle
-from oxios_sandbox.process import Cause, Outcome
+from oxios_sandbox.process import Cause, Exit, Outcome
 from oxios_sandbox.spec import Limits
 from oxios_sandbox.watch import Watch, disk_use, host_swap
 
@@ -23,6 +24,15 @@ _LINGER_SECONDS = 1
 CpuAllowance = Callable[[float], bool]
 # As init reports it, and as a shell passes it on.
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+class DiskGuard(Protocol):
+    """Has a say in each command of a sandbox, since disk is counted across sandboxes."""
+
+    def before_command(self) -> list[str] | None:
+        """None, or the granted paths where it may only delete, as it then may in its image."""
+
+    def after_command(self, exit: Exit) -> Exit: ...
 
 
 class Monitor:

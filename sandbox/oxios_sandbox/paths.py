@@ -14,7 +14,7 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import BinaryIO
@@ -79,8 +79,11 @@ def failure(path: str, code: int, remedy: str = "") -> BadInput:
 class Files:
     """The files of one view, as they are now. Make one for each call."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, need_room: Callable[..., None] = lambda *_, **__: None) -> None:
         self.view = view
+        # Hears of a file and its new size before it is written, and may raise. With `added`, the
+        # size is what is appended. A later call for the same file takes the place of an earlier.
+        self.need_room = need_room
         self._readable = view.read + view.write
         # What may be neither moved nor removed.
         self.roots = (*self._readable, *view.toolchains)

@@ -37,6 +37,7 @@ class Outcome(enum.Enum):
     OUT_OF_CPU = ("out of CPU time", 152)
     OUT_OF_FUEL = ("out of fuel", 152)
     OVER_LIMIT = ("over a limit", 137)
+    OUT_OF_DISK = ("out of disk", 153)
     TRAPPED = ("trapped", 134)
     REVOKED = ("revoked", 125)
     EXPIRED = ("expired", 125)
@@ -55,6 +56,7 @@ class Isolation:
     landlock_abi: int
     memory: str
     processes: str
+    disk: str = "watch"
     # For a guest with root: "range" if other users are real, or else "single".
     users: str = ""
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
-from oxios_policies.patterns import within_any
+from oxios_policies.patterns import within, within_any
 from oxios_sandbox import ids, landlock_plan, layout, linux
 from oxios_sandbox.aside import exists, move_aside
 from oxios_sandbox.errors import BadInput, Changed, Unenforceable
@@ -21,13 +21,14 @@ from oxios_sandbox.git import copies
 from oxios_sandbox.git.guard import Guard
 from oxios_sandbox.job import Job
 from oxios_sandbox.launcher import InitHandle, Launcher
-from oxios_sandbox.limits import Meter
+from oxios_sandbox.limits import DiskGuard, Meter
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.own_files import OwnFiles, own_files
 from oxios_sandbox.plan import Plan, masking, survey, without_layered
 from oxios_sandbox.process import Cause, Exit, Isolation, Outcome, Process, describe
 from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.spec import Command, Spec
+from oxios_sandbox.watch import Watch
 from oxios_sandbox.wire import Message, readable
 
 # How long init gets to end the tree and report, before it is killed with it.
@@ -63,6 +64,7 @@ class Sandbox:
         self.on_kill: Callable[[], None] = lambda: None
         # Its `close` has been put off. The monitor then sees to it, in case that never comes.
         self.close_deferred = False
+        self.disk: DiskGuard | None = None
         self._init = init
         self._on_close = on_close
         self._lock = threading.RLock()
@@ -110,6 +112,8 @@ class Sandbox:
             self._check_users(command.user)
         if command.streams:
             request["streams"] = (command.streams.targets, command.streams.modes)
+        if self.disk and not self.cause and (paths := self.disk.before_command()) is not None:
+            request["writable"] = self._writable_but(paths)
         if self.persistent:
             self.check(anew=True)
             if self.cause:
@@ -123,6 +127,13 @@ class Sandbox:
             if self._idle:
                 self._idle, self._next_thorough_check = False, time.monotonic() + _THOROUGH_SECONDS
         return process
+
+    def _writable_but(self, closed: list[str]) -> list[str]:
+        """Landlock allows all that is beneath a path, so none may be above a closed one."""
+        view = self.spec.view
+        shut = [*map(view.shown, closed), *(target for _, target in self.spec.mounts)]
+        paths = (*map(view.shown, view.write), "/dev", self.plan.tmp, self.plan.home)
+        return [path for path in paths if not any(within(each, path) for each in shut)]
 
     def working_folder(self, command: Command) -> str:
         spec = self.spec
@@ -185,6 +196,23 @@ class Sandbox:
                 self._init.control.shutdown(socket.SHUT_WR)
         self.on_kill()
 
+    def kill_processes(self, outcome: Outcome, message: str) -> None:
+        """A persistent sandbox goes on, with its files."""
+        if not self.persistent:
+            self.kill(outcome, message)
+            return
+        with self._lock:
+            for process in self._processes:
+                process.cause = process.cause or (outcome, message)
+        self.send({"kill_all": True})
+
+    def open_files(self) -> list[tuple[os.stat_result, bool]]:
+        with self._lock:
+            if self._closed or self._empty:
+                return []
+            watch = Watch(self._init.root, self._init.pid)
+        return watch.open_files()
+
     def check(self, *, anew: bool = False) -> None:
         """The monitor's look at the clocks, the meter and the masks. For `anew`, see Reconciler."""
         if self.close_deferred:
@@ -243,9 +271,10 @@ class Sandbox:
                     cause = self._meter.out_of_memory(facts.get("code"))
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
         undone = tuple(map(self.spec.view.respelled, self._reconciler.sweep()))
-        return Exit(
+        exit = Exit(
             *describe(report, cause), wall, cpu, memory, undone, self._reconciler.warnings()
         )
+        return self.disk.after_command(exit) if self.disk else exit
 
     def close(self) -> None:
         """Returns once nothing in the sandbox is running. Does not wait if it is `empty`."""

@@ -98,6 +98,9 @@ _IOCTL_WRITES, _TERMINAL_IOCTLS = 0x40000000, ord("T") << 8
 # It writes, but is numbered as a request that reads.
 _SET_ENCRYPTION_POLICY = 0x800C6613
 _NEW_LISTENER = 8
+_PUNCH_HOLE = 2
+# RESVSP, ALLOCSP, their 64-bit forms, ZERO_RANGE, and FSSETXATTR for its size of extents.
+_RESERVING_IOCTLS = (0x40305828, 0x4030580A, 0x4030582A, 0x40305824, 0x40305839, 0x401C5820)
 # Linux reads an int from the low half of a register; comparing all 64 bits could be dodged.
 _INT = 0xFFFFFFFF
 
@@ -182,6 +185,13 @@ def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
                 rules.deny(name, rules.equal(index, stat.S_ISGID, stat.S_ISGID))
 
 
+def _deny_reserving(rules: _Filter) -> None:
+    """These take any amount of disk in an instant. The C library then writes the blocks itself."""
+    rules.deny("fallocate", rules.equal(1, 0, _PUNCH_HOLE), code=errno.EOPNOTSUPP)
+    for request in _RESERVING_IOCTLS:
+        rules.deny("ioctl", rules.equal(1, request), code=errno.ENOTTY)
+
+
 def _deny_families(rules: _Filter, calls: str, *but: int, netlink: int = errno.EPERM) -> None:
     beyond = rules.lib.Arg(0, rules.lib.GT, max(but))
     others = (rules.equal(0, family) for family in range(max(but)) if family not in but)
@@ -217,6 +227,7 @@ def guarded(*, root: bool = False) -> str:
     rules = _Filter(allow=True)
     _deny_terminal_tricks(rules)
     _deny_setuid(rules, except_for=_CHMOD if root else "")
+    _deny_reserving(rules)
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
     # useradd and su stop unless they are told that Linux has no auditing.
@@ -301,6 +312,7 @@ def for_helper(landlock_abi: int, *, network: bool, metadata: str = "") -> str:
 def _refused(landlock_abi: int) -> str:
     rules = _Filter(allow=True)
     _deny_the_host(rules, landlock_abi)
+    _deny_reserving(rules)
     rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
     if landlock_abi < 9:
         # A datagram can be sent to any named socket with no connect. SOCK_RAW means the same here.

@@ -7,6 +7,7 @@ and is no match for one that sets out to hide its use.
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,6 +73,22 @@ class Watch:
             most += self._swapped(pids[1:])
         memory = self._in_use(pids[1:], files) if most > memory_limit else 0
         return Sample(cpu, memory, tasks)
+
+    def open_files(self) -> list[tuple[os.stat_result, bool]]:
+        """The guests' regular files, each with whether it is open for writing. Less the scratch."""
+        found, scratch = [], None
+        with suppress(OSError):
+            scratch = os.stat(f"{self._root}/dev/shm").st_dev
+            for pid in self._guests():
+                with suppress(OSError), os.scandir(f"{self._proc}/{pid}/fd") as entries:
+                    for entry in entries:
+                        with suppress(OSError):
+                            file = entry.stat()
+                            on_disk = stat.S_ISREG(file.st_mode) and file.st_dev != scratch
+                            if on_disk and not os.readlink(entry.path).startswith("/memfd:"):
+                                mode = entry.stat(follow_symlinks=False).st_mode
+                                found.append((file, bool(mode & stat.S_IWUSR)))
+        return found
 
     def _guests(self) -> Iterator[int]:
         if self._root:

@@ -64,6 +64,7 @@ def _guards(host: Host) -> dict[str, str]:
         "memory": _MEANS[limits.memory],
         "swap": _MEANS["cgroup" if host.swap_counted else "watch"],
         "processes": _MEANS[limits.processes],
+        "disk": _MEANS[limits.disk],
         "cpu time": "counted by a cgroup" if "cpu" in host.cgroups else _MEANS["watch"],
     }
 

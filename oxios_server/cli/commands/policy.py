@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from oxios import InvalidRequest, OxiosError
 from oxios._shared.catalog import catalog
 from oxios._shared.narrowing import amounts
-from oxios._shared.scopes import normal_path
+from oxios._shared.scopes import VOLUME_PATH, normal_path
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies import policy as policies
 from oxios_policies.grant import Grant, as_restriction, ending_at, first
+from oxios_policies.patterns import within
 from oxios_server.cli import grants
 from oxios_server.cli.commands import describe, exposed
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
@@ -34,6 +35,9 @@ def register(commands: Commands) -> None:
         for name in names:
             parser.add_argument(name.lower(), metavar=name, help="a TOML file or a template")
         parser.add_argument("--workspace", metavar="DIR", default=".", help="default: here")
+        parser.add_argument(
+            "--volume", metavar="NAME", help="as the workspace, if a policy has none"
+        )
         parser.add_argument("--json", action="store_true", help="print JSON")
         parser.set_defaults(handler=handler)
 
@@ -42,7 +46,7 @@ def check(arguments: argparse.Namespace) -> None:
     """Show what a policy grants. It fails if no token could be minted from it here."""
     from oxios_server.core.minting import exact
 
-    link = _link(arguments.file, arguments.workspace)
+    link = _link(arguments.file, arguments)
     try:
         grant = first(exact(link))
     except OxiosError as error:
@@ -86,7 +90,7 @@ def diff(arguments: argparse.Namespace) -> int:
     names = (arguments.a, arguments.b)
     # Each token protects its own policy's file, which is no difference between the policies.
     own = [str(file) for name in names for file in policies.load(name).files]
-    old, new = (_link(name, arguments.workspace, own) for name in names)
+    old, new = (_link(name, arguments, own) for name in names)
     before, after = _as_here(old, arguments.a), _as_here(new, arguments.b)
     spending = raised("budget", amounts(old.budget), amounts(new.budget), after)
     found = list(dict.fromkeys([*gains(before, after), *spending]))
@@ -103,8 +107,12 @@ def diff(arguments: argparse.Namespace) -> int:
     return 1 if found else 0
 
 
-def _link(name: str, workspace: str, protect: list[str] | None = None) -> Restriction:
-    terms = {"workspace": workspace, "protect": protect or []}
+def _link(
+    name: str, arguments: argparse.Namespace, protect: list[str] | None = None
+) -> Restriction:
+    terms = {"workspace": arguments.workspace, "protect": protect or []}
+    if arguments.volume and "volume" not in policies.load(name).terms:
+        terms["volume"] = arguments.volume
     return with_repository(grants.first_link(name, terms, now=0))
 
 
@@ -115,7 +123,8 @@ def _as_here(link: Restriction, name: str) -> Grant:
     try:
         for path in (".", *link.paths.read, *link.paths.write, *link.toolchains.names):
             spelled = normal_path(path, link.workspace, {})
-            link.origin.aliases[spelled] = os.path.realpath(spelled)
+            if not (link.volume and within(spelled, VOLUME_PATH)):
+                link.origin.aliases[spelled] = os.path.realpath(spelled)
         for paths in (link.paths.read, link.paths.write, link.toolchains.names):
             if paths:
                 paths[:] = [normal_path(path, link.workspace, {}) for path in paths]

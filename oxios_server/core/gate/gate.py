@@ -80,6 +80,7 @@ class Gate:
             try:
                 caller = self._authenticate(client, record)
                 call = self._register(entry, client, caller, record, held)
+                held.enter_context(call.on_end)
                 request = self._authorize(entry, client, call, data, record)
                 self._admit(entry, call, record)
                 yield call, request
@@ -180,6 +181,9 @@ class Gate:
         call.account.admit(counted=not free, urgency=entry.urgency, **record.facts)
         record.admitted = True
         call.work.check()
+        idle = free or entry.urgency or entry.rpc.resource == options.RESOURCE_VOLUME
+        if call.grant.volume and not idle:
+            self._core.reserved.make_volume(call.grant.volume, call.caller.volumes.values())
 
     def _settle(self, client: Client, record: Record, stopped: Stop | None) -> None:
         if stopped and not client.answered:

@@ -33,9 +33,10 @@ Handler = Callable[..., Any]
 URGENT = {
     **dict.fromkeys(("tokens.revoke", "tokens.rotate", "stages.discard"), Urgency.STOPS),
     **dict.fromkeys(("sandboxes.close", "browser.close", "processes.signal"), Urgency.STOPS),
-    **dict.fromkeys(("agent.kill", "cron.remove"), Urgency.STOPS),
+    **dict.fromkeys(("agent.kill", "cron.remove", "volumes.delete"), Urgency.STOPS),
     **dict.fromkeys(("tokens.inspect", "tokens.tree", "tools.list", "work.list"), Urgency.SHOWS),
     **dict.fromkeys(("stages.list", "sandboxes.list", "processes.list"), Urgency.SHOWS),
+    "volumes.list": Urgency.SHOWS,
     **dict.fromkeys(("agent.list", "cron.list", "audit.export", "audit.verify"), Urgency.SHOWS),
 }
 

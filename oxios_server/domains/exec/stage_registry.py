@@ -31,12 +31,14 @@ class Owner:
     key: str = ""
     # Each link's own expiry, which a renewal moves.
     ends: Sequence[float | None] = ()
+    # What its size is charged to.
+    volume: str = ""
 
     @classmethod
     def of(cls, caller: Caller, argv: Sequence[str]) -> Owner:
         now, argv = time.time(), [argument[:256] for argument in argv[:32]]
         expires = min(caller.deadline, now + _MAX_SECONDS)
-        return cls(caller.ids, argv, now, expires, caller.key, caller.link_ends)
+        return cls(caller.ids, argv, now, expires, caller.key, caller.link_ends, caller.last_volume)
 
     def stand_in(self) -> Caller:
         return Caller.stand_in(self.links, expires=self.expires, key=self.key, ends=self.ends)

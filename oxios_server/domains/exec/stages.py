@@ -22,6 +22,7 @@ from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
 from oxios_server.core.work import Work
 from oxios_server.domains.exec.stage_registry import Owner, StageRegistry
+from oxios_server.runtime.disk.room import Room
 
 # For one minted token and all that is narrowed from it.
 MAX_WAITING = 64
@@ -36,11 +37,12 @@ class Stages:
     _work: Work
     _files: Files
     _directory: Directory
+    _call: Call
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
         return cls(
-            core.part(StageRegistry), call.account, call.work, call.files, call.get(Directory)
+            core.part(StageRegistry), call.account, call.work, call.files, call.get(Directory), call
         )
 
     @contextmanager
@@ -73,6 +75,7 @@ class Stages:
 
     def commit(self, id: str) -> pb.CommitStageResponse:
         stage, files = self._get(id), self._files
+        self._call.get(Room).commit(id, stage.outcome().changes)
         with checked(files.view) as notes:
             changes = stage.commit(files, self._stopped).changes
         self._registry.forget(id)

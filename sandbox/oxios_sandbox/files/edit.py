@@ -73,6 +73,7 @@ def edit(
         atomic = True
         check(stopped)
         if not dry_run and after != before:
+            files.need_room(real, len(data))
             with Draft(files, real) as draft:
                 draft.file.write(data)
                 atomic = draft.replace(original)

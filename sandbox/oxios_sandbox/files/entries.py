@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from oxios_policies.patterns import Pattern, within, within_any
-from oxios_sandbox import linux
+from oxios_sandbox import linux, trees
 from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.errors import BadInput, PathRefused
 from oxios_sandbox.files.names import locate
@@ -38,6 +38,7 @@ def mkdir(files: Files, path: str, *, parents: bool = False) -> bool:
     real = locate(files, path, write=True)
     with explained(real):
         if status_of(real) is None:
+            files.need_room(real, 0)
             if parents:
                 _make_parents(files, real)
             else:
@@ -87,6 +88,10 @@ def move(
         with explained(new):
             if not overwrite and status_of(new):
                 raise failure(new, errno.EEXIST, "give the whole new path, or set overwrite")
+            if not within_any(old, [top for top in files.view.write if within(new, top)]):
+                files.need_room(new, trees.size(old))
+            elif missing_folders(files, new):
+                files.need_room(os.path.dirname(new), 0)
             _make_parents(files, new)
         with explained(f"cannot move {old} to {new}"), beside(new) as target:
             copied = _put(source, target, vet, overwrite, stopped)

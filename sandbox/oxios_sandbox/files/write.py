@@ -55,6 +55,7 @@ def write(
             with locked(real, stopped) as original:
                 like = None if verbatim else original
                 data, warning = _encoded(text, like, given, real, bool(original and append))
+                files.need_room(real, len(data), added=append)
                 if original and append:
                     if given:
                         _check_unmixed(original.file.fileno(), given, real)
@@ -86,8 +87,10 @@ def upload(
             pass
         with Draft(files, real) as draft:
             digest = hashlib.sha256()
+            files.need_room(real, 0)
             for chunk in chunks:
                 check(stopped)
+                files.need_room(real, draft.file.tell() + len(chunk))
                 digest.update(chunk)
                 draft.file.write(chunk)
             size, received = draft.file.tell(), digest.hexdigest()

@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import cgroup, layout, linux, wire
-from oxios_sandbox.inside import privileges, rootfs, session, spawn, users
+from oxios_sandbox.inside import landlock, privileges, rootfs, session, spawn, users
 from oxios_sandbox.inside.prefork import PreforkedWorker, Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import RETRY_SECONDS, Full, LandlockOnly
@@ -158,9 +158,31 @@ class Init:
             # What a finished command left running must not die of a broken pipe.
             for fd in fds:
                 self._add_reader(fd, partial(_discard, fd))
+        elif "kill_all" in request:
+            self._end()
+            self._leaders.clear()
+        elif "writable" in request:
+            self._start_held_back(request, fds[0], fds[1:])
         else:
             self._start(request, fds[0], fds[1:])
         return True
+
+    def _start_held_back(self, request: Message, status: int, fds: list[int]) -> None:
+        """From a thread, since Landlock binds only the thread that asks, and what that starts."""
+        import threading
+
+        def start() -> None:
+            try:
+                landlock.forbid_growth(request["writable"])
+            except OSError as error:
+                _report(status, {"error": f"cannot keep it from writing: {error.strerror}"})
+                wire.close_all(fds)
+            else:
+                self._start(request, status, fds)
+
+        thread = threading.Thread(target=start)
+        thread.start()
+        thread.join()
 
     def _start(self, request: Message, status: int, fds: list[int]) -> None:
         try:

@@ -17,6 +17,8 @@ _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESO
 # The ABI that brought each right after the first thirteen.
 _ADDED = {2: 1 << 13, 3: _TRUNCATE, 5: _IOCTL_DEV, 9: _RESOLVE_UNIX}
 _SCOPE_SOCKETS_AND_SIGNALS = 3
+# Writing a file, making an entry of any kind, and moving one.
+_GROWING = _WRITE_FILE | (1 << 14) - (1 << 6)
 
 ACCESS = {
     "list": _READ_DIR,
@@ -48,6 +50,22 @@ def rule(version: int, path: str, access: str) -> tuple[int, int]:
     fd = linux.open_exact(path, os.O_PATH)
     rights = ACCESS[access] & _handled(version)
     return rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & _ON_FILES, fd
+
+
+def forbid_growth(but: list[str]) -> None:
+    """Outside these paths, this thread can still read and delete, and can write or make nothing."""
+    rights = _GROWING & _handled(abi())
+    ruleset = linux.syscall("landlock_create_ruleset", struct.pack("Q", rights), 8, 0)
+    try:
+        for path in but:
+            if os.path.exists(path) and os.path.realpath(path) == path:
+                fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+                allowed = rights if os.path.isdir(path) else _WRITE_FILE
+                linux.syscall("landlock_add_rule", ruleset, 1, struct.pack("=Qi", allowed, fd), 0)
+                os.close(fd)
+        linux.syscall("landlock_restrict_self", ruleset, 0)
+    finally:
+        os.close(ruleset)
 
 
 class Ruleset:

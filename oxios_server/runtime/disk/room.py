@@ -1,0 +1,114 @@
+"""One call's handle for what the kernel writes on its caller's behalf."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self, cast
+
+from oxios.errors import DiskFull
+from oxios_policies.patterns import within
+from oxios_sandbox.trees import ENTRY_BYTES, charge
+from oxios_server.core.call import Call
+from oxios_server.core.context import Core
+from oxios_server.runtime.disk.guard import LOW, REMEDY, DiskWatch
+from oxios_server.runtime.disk.usage import Tree, bounds_of
+
+if TYPE_CHECKING:
+    from oxios_sandbox.staging.baseline import Node
+    from oxios_sandbox.staging.changes import Change
+
+_rooms: dict[Call, Room] = {}
+
+
+class Room:
+    def __init__(self, watch: DiskWatch, call: Call) -> None:
+        self._watch, self._usage, self._call = watch, watch.usage, call
+        self._bounds = bounds_of(call.caller)
+        # What this call has been allowed to add to its volume.
+        self._reserved = self._added = self._written = 0
+
+    @classmethod
+    def of(cls, core: Core, call: Call) -> Self:
+        if not (room := _rooms.get(call)):
+            room = _rooms[call] = cls(core.part(DiskWatch), call)
+            call.on_end.callback(room._settle)
+        return cast(Self, room)
+
+    def _settle(self) -> None:
+        del _rooms[self._call]
+        if name := self._call.grant.volume:
+            with self._usage.lock:
+                tree = self._usage.volume(name)
+                tree.reserved, tree.dirty = tree.reserved - self._reserved, True
+                tree.unseen += self._reserved + self._added
+            self._watch.wake()
+
+    def keep(self, what: str, size: int) -> None:
+        """Raises DiskFull unless `size` more can be kept in storage, as for a snapshot."""
+        self._usage.look()
+        if self._usage.storage in self._watch.low(size):
+            raise DiskFull(f"cannot {what}: {LOW}", remedy=REMEDY)
+        self._usage.recount()
+        if excess := self._usage.settle(self._bounds, (), size):
+            raise DiskFull(f"cannot {what}: {excess}", remedy=REMEDY)
+
+    def commit(self, stage: str, changes: Iterable[Change]) -> None:
+        """Raises DiskFull unless these changes fit."""
+        usage, view, name = self._usage, self._call.files.view, self._call.grant.volume
+        grown = {each.path: _size(each.after) - _size(each.before) for each in changes}
+        if (size := sum(grown.values())) > 0:
+            self._check_floor(max(grown, key=grown.__getitem__), size)
+        size = sum(more for path, more in grown.items() if name and within(path, view.volume))
+        if name and size > 0 and self._bounds:
+            # The stage is counted already, and goes when it is committed.
+            freed = usage.walk(usage.stage(stage, name, self._call.caller.ids))
+            if excess := usage.settle(self._bounds, [usage.volume(name)], size - freed):
+                raise DiskFull(f"cannot commit {stage}: {excess}", remedy=REMEDY)
+        self._added = max(size, 0)
+
+    def need(self, real: str, size: int, added: bool = False) -> None:
+        """See `Files.need_room`."""
+        view, name = self._call.files.view, self._call.grant.volume
+        missing = len(real.removeprefix(nearest := _nearest(real)).split("/")) - 1
+        growth = rounded(size) + max(missing - 1, 0) * ENTRY_BYTES
+        if not (missing or added):
+            growth -= charge(os.lstat(nearest))
+        if growth > 0:
+            self._check_floor(real, size - self._written)
+        self._written = size
+        if name and within(real, view.volume) and (more := growth - self._reserved) > 0:
+            self._reserve(self._usage.volume(name), more, view.shown(real))
+
+    def _check_floor(self, real: str, more: int) -> None:
+        self._usage.look()
+        devices = [gauge.device for gauge in self._watch.low(more)]
+        if devices and os.lstat(_nearest(real)).st_dev in devices:
+            shown = self._call.files.view.shown(real)
+            raise DiskFull(f"cannot write {shown}: {LOW}", remedy=REMEDY)
+
+    def _reserve(self, tree: Tree, more: int, path: str) -> None:
+        usage = self._usage
+        # A file tool may have removed something, and asks for no room to do that.
+        tree.dirty = True
+        excess = usage.settle(self._bounds, [tree], more)
+        with usage.lock:
+            # Again, since another call may have taken the room meanwhile.
+            if excess := excess or usage.excess(self._bounds, more):
+                raise DiskFull(f"cannot write {path}: it would not fit: {excess}", remedy=REMEDY)
+            tree.reserved, self._reserved = tree.reserved + more, self._reserved + more
+
+
+def rounded(size: int) -> int:
+    """What a file of this length counts for."""
+    return max(-(-size // ENTRY_BYTES), 1) * ENTRY_BYTES
+
+
+def _size(node: Node | None) -> int:
+    return rounded(node.size) if node else 0
+
+
+def _nearest(path: str) -> str:
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    return path

@@ -1,0 +1,194 @@
+"""`disk`. Every writer here stops by itself, at 64 MiB or less."""
+
+import os
+import sys
+from contextlib import suppress
+
+import pytest
+
+import oxios
+from harness import Server, Sleeper, eventually, python
+from oxios.v1.exec_pb2 import OUTCOME_EXITED, OUTCOME_OUT_OF_DISK
+from oxios.v1.files_pb2 import UploadRequest
+
+MIB = 1 << 20
+# It would wait a minute at the end, so only a kill ends it in time.
+SLOWLY = "for n in $(seq 64); do head -c 1M /dev/zero; sleep 0.02; done {}; sleep 60"
+
+
+def write(handle, name, size, **options):
+    return handle.exec.run(shell=f"head -c {size} /dev/zero > {name}", **options)
+
+
+def used(handle):
+    return sum(volume.used_bytes for volume in handle.volumes.list().volumes)
+
+
+def test_going_over_fails_that_tenant_alone_and_leaves_it_able_to_read_and_delete(tenant):
+    acme, other = tenant(disk="2M"), tenant("other", disk="8M")
+    acme.files.write(path="kept", text="precious")
+    assert write(acme, "small", "1M").exit_code == 0
+    result = write(acme, "big", "3M")
+    assert result.outcome == OUTCOME_OUT_OF_DISK
+    assert "acme may use 2M of disk" in result.message
+    assert [hint.flag for hint in result.hints] == ["--disk 4M"]
+    assert write(other, "big", "3M").exit_code == 0
+    assert acme.exec.run(shell="cat kept > /tmp/copy; cat /tmp/copy").stdout == b"precious"
+    with pytest.raises(oxios.DiskFull, match="/workspace/more"):
+        acme.files.write(path="more", text="x")
+    with pytest.raises(oxios.DiskFull):
+        acme.files.mkdir(path="more")
+    assert acme.exec.run(shell="rm big").exit_code == 0
+    assert write(acme, "more", "100K").exit_code == 0
+    assert acme.files.read(path="kept").text.endswith("precious")
+
+
+@pytest.mark.parametrize(
+    "line", ["echo x >> big", "touch new", "mkdir new", "ln -s a new", "ln big new", "mkfifo new"]
+)
+def test_a_tenant_that_is_over_cannot_add_a_byte(tenant, line):
+    acme = tenant(disk="1M")
+    write(acme, "big", "2M")
+    before = used(acme)
+    for box in ("", acme.sandboxes.create().id):
+        result = acme.exec.run(shell=line, sandbox_id=box)
+        assert result.exit_code and "may use 1M of disk" in result.warnings[0]
+    assert used(acme) == before
+    assert tenant().exec.run(shell=line).exit_code == 0
+
+
+def test_narrowing_multiplies_nothing(tenant, top):
+    def part(number):
+        # A backend may make a new link for each request.
+        acme = tenant(disk="2M", label=f"request {number}")
+        return acme.narrow(volume=f"{top}/acme/{number}")
+
+    outcomes = [write(part(number), "file", "900K").outcome for number in range(3)]
+    assert outcomes == [OUTCOME_EXITED, OUTCOME_EXITED, OUTCOME_OUT_OF_DISK]
+    assert write(part(4), "file", 1).exit_code
+    assert write(tenant("acme-two", disk="2M"), "file", "900K").exit_code == 0
+
+
+def test_a_running_command_is_stopped_and_a_persistent_sandbox_keeps_its_files(tenant):
+    acme, sleeper = tenant(disk="4M"), Sleeper()
+    box = acme.sandboxes.create().id
+    acme.exec.run(shell=f"echo kept > /tmp/note; {sleeper.shell} &", sandbox_id=box)
+    result = acme.exec.run(shell=SLOWLY.format("> big"), sandbox_id=box)
+    assert result.outcome == OUTCOME_OUT_OF_DISK and result.usage.wall_seconds < 60
+    assert sleeper.count() == 0
+    assert acme.exec.run(shell="rm big; cat /tmp/note", sandbox_id=box).stdout == b"kept\n"
+    assert write(acme, "again", "1M", sandbox_id=box).exit_code == 0
+
+
+def test_a_deleted_file_counts_while_it_is_open(tenant):
+    acme = tenant(disk="4M")
+    result = acme.exec.run(shell="exec 3> gone; rm gone; " + SLOWLY.format(">&3"))
+    assert result.outcome == OUTCOME_OUT_OF_DISK
+    assert write(acme, "next", "1M").exit_code == 0
+
+
+def test_empty_files_count_and_holes_and_second_names_do_not(tenant):
+    acme = tenant(disk="1M")
+    line = "truncate -s 1G hole; head -c 600K /dev/zero > a; ln a b; ln a c"
+    assert acme.exec.run(shell=line).exit_code == 0
+    assert acme.exec.run(shell="touch $(seq 200)").outcome == OUTCOME_OUT_OF_DISK
+
+
+def test_a_closed_or_deep_folder_hides_nothing(tenant):
+    code = """import os
+for _ in range(200): os.mkdir('d' * 50); os.chdir('d' * 50)
+open('big', 'wb').write(bytes(2 << 20)); os.chmod('/workspace/' + 'd' * 50, 0)"""
+    assert python(tenant(disk="2M"), code).outcome == OUTCOME_OUT_OF_DISK
+    assert python(tenant("other", disk="4M"), code).exit_code == 0
+
+
+def test_space_cannot_be_taken_in_an_instant(tenant):
+    acme = tenant()
+    assert b"not supported" in acme.exec.run(shell="fallocate -l 8M big").stderr
+    code = "import os; os.posix_fallocate(os.open('big', os.O_RDWR | os.O_CREAT), 0, 1 << 20)"
+    assert python(acme, code).exit_code == 0
+    assert acme.exec.run(shell="fallocate --punch-hole -l 1M big").exit_code == 0
+
+
+def test_file_tools_are_refused_before_they_change_anything(tenant):
+    acme = tenant(disk="1M")
+    acme.files.write(path="a", text="old\n" + "x" * 600_000)
+    chunks = [UploadRequest(start={"path": "a"}), *[UploadRequest(data=bytes(300_000))] * 8]
+    for attempt in (
+        lambda: acme.files.write(path="new/b", text="x" * 600_000),
+        lambda: acme.files.write(path="a", text="x" * 600_000, append=True),
+        lambda: acme.files.edit(path="a", edits=[{"old": "old", "new": "x" * 600_000}]),
+        lambda: acme.files.upload(iter([*chunks, UploadRequest(finish=True)])),
+    ):
+        with pytest.raises(oxios.DiskFull, match="may use 1M"):
+            attempt()
+    assert acme.exec.run(shell="ls; wc -c < a").stdout == b"a\n600004\n"
+    acme.files.write(path="a", text="y" * 900_000)
+    acme.files.write(path="a", text="")
+    acme.files.write(path="new/b", text="x" * 600_000)
+
+
+def test_the_file_tools_make_room_for_a_tenant_that_is_over(tenant):
+    acme = tenant(disk="1M")
+    write(acme, "big", "2M")
+    acme.files.move(path="big", to="bigger")
+    with pytest.raises(oxios.DiskFull):
+        acme.files.move(path="bigger", to="a/b")
+    acme.files.remove(path="bigger")
+    assert write(acme, "small", "10K").exit_code == 0
+
+
+def test_stages_count_and_one_that_does_not_fit_is_not_committed(tenant):
+    acme = tenant(disk="2M")
+    first = write(acme, "a", "1500K", stage=True)
+    second = write(acme, "b", "3M", stage=True)
+    assert (first.outcome, second.outcome) == (OUTCOME_EXITED, OUTCOME_OUT_OF_DISK)
+    with pytest.raises(oxios.DiskFull):
+        acme.stages.commit(id=second.stage.id)
+    assert not acme.files.ls().entries
+    acme.stages.discard(id=second.stage.id)
+    with pytest.raises(oxios.DiskFull):
+        tenant(disk="2M", label="afresh").files.write(path="c", text="x" * 900_000)
+    acme.stages.commit(id=first.stage.id)
+    assert write(acme, "c", "100K").exit_code == 0
+
+
+def test_a_call_does_not_walk_the_volume(home):
+    walks = home.parent / "walks"
+    # As if every volume were too large to walk as a mere precaution.
+    script = f"""
+from oxios_server.runtime.disk import usage
+usage._PATIENCE, usage._AT_ONCE_SECONDS, size = 10**9, 0, usage.trees.size
+usage.trees.size = lambda top, *_, **__: print(top, file=open("{walks}", "a")) or size(top)
+import oxios_server.__main__"""
+    with Server(home, command=[sys.executable, "-c", script]) as server:
+        kernel = server.mint(volume="v", disk="1T")
+        for number in range(5):
+            assert write(kernel, f"a{number}", "10K").exit_code == 0
+            kernel.files.write(path=f"b{number}", text="x")
+        assert len(before := walks.read_text().split()) <= 2
+        assert write(kernel.narrow(disk="32K"), "c", 1).exit_code
+        assert len(walks.read_text().split()) > len(before)
+
+
+def test_two_kernels_on_one_storage_share_a_limit_and_a_deletion(home):
+    with Server(home) as one, Server(home, address=f"unix:{home}/two.sock") as two:
+        here = one.mint(volume="acme", disk="2M")
+        there = two.owner.with_token(here.token)
+        assert write(here.narrow(volume="acme/1"), "a", "1500K").exit_code == 0
+        assert write(there.narrow(volume="acme/2"), "a", "1M").outcome == OUTCOME_OUT_OF_DISK
+
+        def refused():
+            with suppress(oxios.DiskFull):
+                here.files.write(path="b", text="")
+                os.unlink(home / "storage/volumes/v1/acme/b")
+                return False
+            return True
+
+        eventually(refused)
+        sleeper = Sleeper()
+        there.narrow(volume="acme/2").processes.start(argv=sleeper.argv)
+        eventually(sleeper.count)
+        here.volumes.delete(name="acme/2")
+        eventually(lambda: not sleeper.count())
+        assert write(there, "b", "100K").exit_code == 0
