@@ -32,6 +32,7 @@ from oxios.v1 import space_pb2
 from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
 from oxios.v1 import tools_pb2
+from oxios.v1 import volumes_pb2
 from oxios.v1 import web_pb2
 from oxios.v1 import work_pb2
 
@@ -1824,6 +1825,37 @@ class ToolsStub:
         )
 
 
+class VolumesStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> volumes_pb2.ListVolumesResponse:
+        """Lists your volume and those beneath it, by name, with the disk that each uses."""
+        return self._transport.unary(
+            "/oxios.v1.VolumesService/ListVolumes", build(volumes_pb2.ListVolumesRequest, page_size=page_size, page_token=page_token, name=name), volumes_pb2.ListVolumesResponse, deadline
+        )
+
+    def delete(
+        self,
+        *,
+        name: str | None = None,
+        recursive: bool | None = None,
+        deadline: float | None = None,
+    ) -> volumes_pb2.DeleteVolumeResponse:
+        """Deletes a volume's files for good, and ends the sandboxes that show it. It is refused if
+        the volume holds anything that this token hides or protects."""
+        return self._transport.unary(
+            "/oxios.v1.VolumesService/DeleteVolume", build(volumes_pb2.DeleteVolumeRequest, name=name, recursive=recursive), volumes_pb2.DeleteVolumeResponse, deadline
+        )
+
+
 class WebStub:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -1985,6 +2017,10 @@ class Stubs:
     @property
     def tools(self) -> ToolsStub:
         return ToolsStub(self._transport)
+
+    @property
+    def volumes(self) -> VolumesStub:
+        return VolumesStub(self._transport)
 
     @property
     def web(self) -> WebStub:
@@ -3783,6 +3819,37 @@ class AsyncToolsStub:
         )
 
 
+class AsyncVolumesStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> volumes_pb2.ListVolumesResponse:
+        """Lists your volume and those beneath it, by name, with the disk that each uses."""
+        return await self._transport.unary(
+            "/oxios.v1.VolumesService/ListVolumes", build(volumes_pb2.ListVolumesRequest, page_size=page_size, page_token=page_token, name=name), volumes_pb2.ListVolumesResponse, deadline
+        )
+
+    async def delete(
+        self,
+        *,
+        name: str | None = None,
+        recursive: bool | None = None,
+        deadline: float | None = None,
+    ) -> volumes_pb2.DeleteVolumeResponse:
+        """Deletes a volume's files for good, and ends the sandboxes that show it. It is refused if
+        the volume holds anything that this token hides or protects."""
+        return await self._transport.unary(
+            "/oxios.v1.VolumesService/DeleteVolume", build(volumes_pb2.DeleteVolumeRequest, name=name, recursive=recursive), volumes_pb2.DeleteVolumeResponse, deadline
+        )
+
+
 class AsyncWebStub:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -3944,6 +4011,10 @@ class AsyncStubs:
     @property
     def tools(self) -> AsyncToolsStub:
         return AsyncToolsStub(self._transport)
+
+    @property
+    def volumes(self) -> AsyncVolumesStub:
+        return AsyncVolumesStub(self._transport)
 
     @property
     def web(self) -> AsyncWebStub:

@@ -49,6 +49,8 @@ def attempt(channel, rpc, token, request=b""):
 
 
 def able(server, mint, rpc):
+    if rpc.resource == options.RESOURCE_VOLUME:
+        return mint("supervisor", volume="every-rpc", workspace=".").token
     if rpc.resource == options.RESOURCE_OWNER:
         return server.owner.token
     return mint("supervisor", **EVERYTHING).token
