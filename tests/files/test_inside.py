@@ -62,7 +62,9 @@ def test_all_that_a_tool_loads_late_is_there(kernel, put):
     put("many", "".join(f"<{n}>\n" for n in range(40)))
     box = Inside(kernel)
     assert box.read(path="russian").text == text
-    assert box.read(path="japanese") == kernel.files.read(path="japanese")
+    put("western", "Déjà vu: l’été à Zürich, «très» coûteux.".encode("cp1252"))
+    for path in ("japanese", "western"):
+        assert box.read(path=path) == kernel.files.read(path=path)
     assert [m.path for m in box.grep(pattern="дела|世界").matches] == ["russian"]
     for encoding in ("utf-16", "utf-32-be", "iso2022_jp", "koi8_u", "gb18030", "utf-8-sig"):
         box.write(path=f"/tmp/{encoding}", text="да", encoding=encoding)
@@ -206,6 +208,26 @@ def test_a_user_has_their_own_permissions(mint):
     assert box.sh("stat -c %u /tmp/theirs /tmp/theirs/a") == "1234\n1234\n"
     with pytest.raises(oxios.InvalidRequest, match="no user"):
         box.ls(user="nobody-at-all")
+
+
+def test_an_image_needs_no_programs_for_the_tools(server, mint, tmp_path):
+    (root := tmp_path / "root/etc").mkdir(parents=True)
+    (root / "passwd").write_text("boss:x:0:0::/root:/bin/sh\n")
+    (root / "link").symlink_to("/etc/passwd")
+    (root.parent / "opt/old").mkdir(parents=True)
+    (root.parent / "opt/old/file").write_text("from the image")
+    subprocess.run(["tar", "--owner=0", "-cf", "../root.tar", "."], cwd=root.parent, check=True)
+    list(server.owner.images.load(source=str(tmp_path / "root.tar"), name="files-bare"))
+    kernel = mint(images=["files-bare"], root=True)
+    box, other = (Inside(kernel, image="files-bare", root=True) for _ in range(2))
+    assert box.stat(path="/etc/link", follow=True).owner == "boss"
+    box.move(path="/opt/old", to="/srv/new")
+    box.edit(path="/srv/new/file", edits=[{"old": "from", "new": "not from"}])
+    assert [m.path for m in box.grep(pattern="image", path="/srv").matches] == ["/srv/new/file"]
+    assert not box.ls(path="/opt").entries
+    assert other.read(path="/opt/old/file").text == "from the image"
+    with pytest.raises(oxios.NotFound):
+        box.stat(path="/usr/bin/env")
 
 
 def test_large_files_stream_whole_or_not_at_all(minted):

@@ -146,13 +146,11 @@ def _codecs() -> set[str]:
     return (listed | unlisted) - {"mbcs", "rot_13", "utf_7"}
 
 
-def preload() -> None:
-    """Loads every codec, and chardet's data, for a process that will be unable to."""
+def load_codecs() -> None:
+    """For a process that will be unable to import them."""
     for name in _codecs():
         with suppress(LookupError):
             codecs.lookup(name)
-    for name in _LEGACY:
-        _detected("Привет, καλημέρα, příliš, 你好世界".encode(name, "ignore"))
 
 
 def guess(sample: bytes) -> Encoding:

@@ -11,12 +11,16 @@ It gets one request on a socket, and answers in frames: a JSON object, and then 
 from __future__ import annotations
 
 import importlib
+import importlib.resources
 import json
 import marshal
+import pkgutil
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
 
 from oxios_sandbox import frames, linux
 from oxios_sandbox.errors import PathRefused, SandboxError
@@ -36,7 +40,20 @@ def prepare() -> None:
     """In the launcher. Nothing can be imported after the fork."""
     for module in _LATE:
         importlib.import_module(module)
-    text.preload()
+    text.load_codecs()
+    _keep_chardet()
+
+
+def _keep_chardet() -> None:
+    """Has its data come from memory, still packed. Unpacked, it would add 26 MB to each fork."""
+    for package in map(importlib.import_module, ("chardet.pipeline", "chardet.models")):
+        for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(found.name)
+    files = (f for f in importlib.resources.files(package).iterdir() if f.name.endswith(".bin"))
+    kept = {file.name: SimpleNamespace(read_bytes=file.read_bytes().__bytes__) for file in files}
+    reader = SimpleNamespace(files=lambda: SimpleNamespace(joinpath=kept.__getitem__))
+    spec: Any = package.__spec__
+    spec.loader = SimpleNamespace(get_resource_reader=lambda name: reader)
 
 
 def work(request: Message, fds: list[int]) -> int:
