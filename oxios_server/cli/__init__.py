@@ -21,6 +21,7 @@ FAILED = 125
 _MODULES = (
     "run",
     "image",
+    "snapshot",
     "program",
     "agent",
     "agents",

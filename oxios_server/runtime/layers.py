@@ -224,9 +224,11 @@ class LayerStore:
 
     def _follow_tokens(self) -> None:
         watched, snapshots = set(self._watched), self.snapshots()
+        # Any other key is newer than this node knows, or of a home that has yet to be restored.
+        keys = self._core.keys.ring.names
         live = {each.id: each for each in self.live(snapshots)}
         for each in snapshots:
-            if each.id not in live:
+            if each.id not in live and each.key in keys:
                 self.disk.delete("snapshots", each.id)
         for link in watched - {each.links[-1] for each in live.values()}:
             self._forget(link)

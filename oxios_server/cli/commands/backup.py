@@ -42,6 +42,8 @@ def backup(arguments: argparse.Namespace) -> None:
     saving.back_up(home, arguments.file)
     print(safe(f"saved {home.path} in {arguments.file}"))
     print("it holds the root key and the secrets: keep it where no token can read it")
+    stored = contents.storage_of(home.path)
+    print(safe(f"volumes, images and snapshots are not in it: save {stored} as well"))
     if contents.uses_postgres(home.path):
         complain(_ELSEWHERE)
 

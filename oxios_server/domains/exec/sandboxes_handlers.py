@@ -41,6 +41,16 @@ def list_(call: Call, request: pb.ListSandboxesRequest) -> pb.ListSandboxesRespo
     return reply
 
 
+def snapshot(call: Call, request: pb.SnapshotSandboxRequest) -> pb.SnapshotSandboxResponse:
+    # Most kernels never take one.
+    from oxios_server.domains.images.snapshotting import Snapshots
+
+    box = call.get(Sandboxes).box(request.id)
+    assert box
+    taken = call.get(Snapshots).take(box, label=request.label, private=request.private)
+    return pb.SnapshotSandboxResponse(id=taken.id, size_bytes=taken.bytes)
+
+
 def close(call: Call, request: pb.CloseSandboxRequest) -> pb.CloseSandboxResponse:
     call.get(Sandboxes).close(request.id)
     return pb.CloseSandboxResponse()

@@ -8,62 +8,21 @@ import posixpath
 import stat
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any, TypeVar
-
-from pydantic import BaseModel, Field, ValidationError
+from contextlib import ExitStack
 
 from oxios._shared.units import show_size
 from oxios.errors import InvalidRequest, NotFound
 from oxios.v1.images_pb2 import LoadImageResponse as Progress
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import Message
-from oxios_server.domains.images import catalog, limits
+from oxios_server.domains.images import catalog, limits, replies
+from oxios_server.domains.images.replies import Described, Layer, Made, Step, checked
 from oxios_server.runtime.helper_channel import Channel, HelperFailed
 from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.layer_records import Image, id_map
 from oxios_server.runtime.layers import LayerStore
 
-M = TypeVar("M", bound=BaseModel)
-_Count = Annotated[int, Field(ge=0, lt=1 << 63)]
-_Digest = Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]
-_Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 _SOURCE, _UNPACK = f"{__package__}.helper.source", f"{__package__}.helper.unpack"
-
-
-class _Layer(BaseModel):
-    diff_id: _Digest
-    size: _Count
-
-
-class _Described(BaseModel):
-    digest: _Digest
-    env: dict[Annotated[str, Field(pattern=r"^[^\x00=]+$")], _Text]
-    working_dir: _Text
-    layers: list[_Layer]
-
-
-class _Step(BaseModel):
-    done: _Count = 0
-    stored: bool = False
-
-
-class Made(BaseModel):
-    """A helper's account of a new layer."""
-
-    bytes: _Count
-    entries: _Count
-    # Whether any file is another's than root's.
-    owners: bool
-    unpacked: _Count = 0
-
-
-def checked(model: type[M], value: Any) -> M:
-    try:
-        return model.model_validate(value)
-    except ValidationError as error:
-        what = next(iter(error.errors()[0]["loc"]), "description")
-        raise InvalidRequest(f"its {what} is not valid") from None
 
 
 def readable(path: str) -> tuple[str, ...]:
@@ -81,16 +40,6 @@ def readable(path: str) -> tuple[str, ...]:
         f"{path} is neither a regular file nor an OCI layout, with index.json and blobs",
         remedy="to import a root, make a tar of it",
     )
-
-
-@contextmanager
-def _about(what: str) -> Iterator[None]:
-    try:
-        yield
-    except InvalidRequest as error:
-        raise InvalidRequest(
-            f"cannot import {what}: {error.message}", remedy=error.remedy
-        ) from None
 
 
 class Import:
@@ -118,10 +67,10 @@ class Import:
             network=not path,
         )
         with self._helpers.call(spec, "serve", {**request, "folder": inbox}) as channel:
-            with _about(source), channel.deadline(limits.SECONDS):
-                described = _within_limits(checked(_Described, channel.receive()))
+            with replies.about(f"import {source}"), channel.deadline(limits.SECONDS):
+                described = _within_limits(checked(Described, channel.receive()))
             for number, layer in enumerate(described.layers):
-                with _about(f"layer {number + 1} of {source}"):
+                with replies.about(f"import layer {number + 1} of {source}"):
                     for step, done in self._add(channel, number, layer):
                         yield Progress(
                             layer=number + 1,
@@ -146,7 +95,7 @@ class Import:
         self._held.close()
         yield Progress(image=catalog.info(image))
 
-    def _add(self, source: Channel, number: int, layer: _Layer) -> Iterator[tuple[str, int]]:
+    def _add(self, source: Channel, number: int, layer: Layer) -> Iterator[tuple[str, int]]:
         disk = self._store.disk
         # What a layer unpacks to depends on those beneath it, and on the ids.
         chain = f"{self._layers[:1]} {layer.diff_id} {self._ids}"
@@ -159,7 +108,7 @@ class Import:
             yield "fetching", 0
             source.send({"layer": number, "path": blob})
             with source.deadline(limits.SECONDS):
-                while not (step := checked(_Step, source.receive())).stored:
+                while not (step := checked(Step, source.receive())).stored:
                     yield "fetching", step.done
             yield "unpacking", 0
             made = yield from self._unpack(blob, folder, layer)
@@ -170,7 +119,7 @@ class Import:
         self._made.append(made)
 
     def _unpack(
-        self, fetched: str, folder: str, layer: _Layer
+        self, fetched: str, folder: str, layer: Layer
     ) -> Generator[tuple[str, int], None, Made]:
         # Out of the other helper's reach, which could make it a link to anything.
         os.rename(fetched, blob := f"{self._folder}/blob")
@@ -196,20 +145,14 @@ class Import:
             channel.deadline(limits.SECONDS),
         ):
             for message in channel:
-                yield "unpacking", checked(_Step, message).done
+                yield "unpacking", checked(Step, message).done
             made = checked(Made, channel.result())
         os.unlink(blob)
-        check_made(folder)
+        replies.check_layer(folder)
         return made
 
 
-def check_made(folder: str) -> None:
-    """Once its helper has ended. A link here would show a guest whatever it led to."""
-    if os.listdir(folder) != ["root"] or not stat.S_ISDIR(os.lstat(f"{folder}/root").st_mode):
-        raise HelperFailed("the helper that made a layer broke the protocol")
-
-
-def _within_limits(image: _Described) -> _Described:
+def _within_limits(image: Described) -> Described:
     if not 0 < len(image.layers) <= limits.LAYERS:
         raise InvalidRequest(f"it has {len(image.layers)} layers, and not 1 to {limits.LAYERS}")
     if sum(layer.size for layer in image.layers) > limits.BYTES:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import read_toml
@@ -23,19 +24,31 @@ NOTES = (watermark.NAME, pending.NAME)
 
 
 def names_in(home: Path) -> list[str]:
+    stored = storage_of(home)
     return sorted(
         path.name
         for path in home.iterdir()
         if not (path.name in _LEFT_ALONE or path.name.startswith((REPLACED, SCRATCH)))
-        and not path.is_socket()
+        and not (path.is_socket() or stored.is_relative_to(path))
     )
 
 
+def storage_of(home: Path) -> Path:
+    """The folder of volumes, images and snapshots."""
+    file, settings = _settings(home)
+    match settings:
+        case {"storage": {"root": str(root)}}:
+            return Path(os.path.abspath(file.parent / os.path.expanduser(root)))
+    return home / "storage"
+
+
 def uses_postgres(home: Path) -> bool:
+    return (home / marker.NAME).exists() or "database" in _settings(home)[1]
+
+
+def _settings(home: Path) -> tuple[Path, dict[str, Any]]:
     """Unvalidated, since the files that a configuration names may not be on this machine yet."""
-    if (home / marker.NAME).exists():
-        return True
+    file = Path(os.path.expanduser(os.environ.get("OXIOS_CONFIG", "")) or home / "config.toml")
     with suppress(InvalidRequest):
-        named = os.path.expanduser(os.environ.get("OXIOS_CONFIG", ""))
-        return "database" in read_toml(Path(named or home / "config.toml"))
-    return False
+        return file, read_toml(file)
+    return file, {}

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import errno
 import functools
+import math
 import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from oxios.errors import DiskFull, InvalidRequest
+from oxios.errors import Conflict, DiskFull, InvalidRequest
 from oxios_sandbox import ids, linux
 from oxios_sandbox.inside.helper import Caller
 from oxios_sandbox.wire import Message
@@ -57,11 +58,15 @@ class Room:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._unchecked = 0
+        self._unchecked = self._taken = 0
+        # For files that may be growing as they are copied.
+        self.most = math.inf
 
     def take(self, size: int) -> None:
         """Before each write."""
-        self._unchecked -= size
+        self._unchecked, self._taken = self._unchecked - size, self._taken + size
+        if self._taken > self.most:
+            raise Conflict("the files are growing too fast to be copied", remedy="try again")
         if self._unchecked < 0:
             disk = os.statvfs(self._folder)
             spare = min(limits.SPARE_BYTES, disk.f_blocks * disk.f_frsize // 10)

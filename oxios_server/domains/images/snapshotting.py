@@ -1,0 +1,126 @@
+"""Takes a snapshot: a helper copies a sandbox's own files into one more layer."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from oxios._shared.token import redact
+from oxios.errors import Conflict, InvalidRequest
+from oxios_sandbox.helper import HelperSpec
+from oxios_server.core.call import Call
+from oxios_server.core.context import Core
+from oxios_server.domains.images import limits, replies
+from oxios_server.runtime.helpers import Helpers
+from oxios_server.runtime.layer_records import Snapshot, id_map
+from oxios_server.runtime.layers import LayerStore
+from oxios_server.runtime.metered import MeteredSandbox
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    _store: LayerStore
+    _call: Call
+
+    @classmethod
+    def of(cls, core: Core, call: Call) -> Self:
+        return cls(core.part(LayerStore), call)
+
+    def take(self, box: MeteredSandbox, *, label: str, private: bool) -> Snapshot:
+        """Returns once it is on disk."""
+        store, caller, base = self._store, self._call.caller, box.base and box.base.stack
+        if len(label) > limits.LABEL_CHARS:
+            raise InvalidRequest(f"a label can have at most {limits.LABEL_CHARS} characters")
+        beneath = []
+        if isinstance(base, Snapshot):
+            beneath = [(base.layers[0], base.bytes, base.links), *base.beneath]
+        if len(beneath) >= limits.SNAPSHOTS_ON_TOP:
+            raise Conflict(
+                f"this sandbox starts from {limits.SNAPSHOTS_ON_TOP} snapshots, one on another",
+                remedy="save the last as an image, and start from that",
+            )
+        self._check_count()
+        layer, lower = os.urandom(16).hex(), base.layers if base else []
+        with ExitStack() as held:
+            if lower and not store.disk.pin(lower[0], held):
+                raise _ended()
+            os.mkdir(folder := f"{held.enter_context(store.scratch())}/layer")
+            made = self._copy(box, folder)
+            store.disk.finish(folder, lower, **made.model_dump())
+            snapshot = Snapshot(
+                layers=[layer, *lower],
+                image=base.image if base else "",
+                env=base.env if base else {},
+                working_dir=base.working_dir if base else "",
+                ids=id_map() if made.owners else base.ids if base else None,
+                created=time.time(),
+                bytes=made.bytes,
+                id=f"snapshot-{os.urandom(16).hex()}",
+                label=redact(label),
+                private=private,
+                volume=caller.grant.volume or "",
+                beneath=beneath,
+                links=caller.ids,
+                ends=caller.link_ends,
+                deadline=caller.deadline if caller.deadline < math.inf else None,
+                key=caller.key,
+            )
+            self._check_room(made.bytes)
+            with store.disk.locked():
+                self._check_count()
+                store.disk.add({layer: folder})
+                store.disk.write("snapshots", snapshot.id, asdict(snapshot))
+        store.watch(snapshot)
+        self._call.account.record("snapshot.take", id=snapshot.id, bytes=made.bytes)
+        return snapshot
+
+    def _copy(self, box: MeteredSandbox, folder: str) -> replies.Made:
+        with box.sandbox.own_files() as own, replies.about("take a snapshot of this sandbox"):
+            spec = HelperSpec(
+                "taking a snapshot",
+                f"{__package__}.helper.copy",
+                write=(folder,),
+                as_root=True,
+                folders=tuple(own.folders.values()),
+            )
+            request = {
+                "folders": own.folders,
+                "left_out": own.left_out,
+                "lower": box.base.layers.lower if box.base else (),
+                "folder": folder,
+                "ranged": bool(id_map()),
+                "entries": limits.ENTRIES,
+            }
+            with (
+                self._call.get(Helpers).call(spec, "copy", request) as channel,
+                channel.deadline(limits.SECONDS),
+            ):
+                self._check_room(replies.checked(replies.Step, channel.receive()).done)
+                channel.send({"go": True})
+                made = replies.checked(replies.Made, channel.result())
+        # Its files may have been removed under the helper.
+        if box.sandbox.cause:
+            raise _ended()
+        replies.check_layer(folder)
+        return made
+
+    def _check_room(self, size: int) -> None:
+        pass
+
+    def _check_count(self) -> None:
+        caller, all_ = self._call.caller, self._store.snapshots()
+        for who, most, count in (
+            ("token", limits.SNAPSHOTS_PER_LINK, sum(s.links[-1] == caller.id for s in all_)),
+            ("tree", limits.SNAPSHOTS_PER_TREE, sum(s.links[0] == caller.ids[0] for s in all_)),
+            ("storage", limits.SNAPSHOTS_IN_ALL, len(all_)),
+        ):
+            if count >= most:
+                raise Conflict(f"this {who} has {most} snapshots already", remedy="delete some")
+
+
+def _ended() -> Conflict:
+    return Conflict("the sandbox ended while its snapshot was being taken")
