@@ -28,6 +28,7 @@ from oxios.v1 import programs_pb2
 from oxios.v1 import resource_pb2
 from oxios.v1 import sandboxes_pb2
 from oxios.v1 import security_pb2
+from oxios.v1 import snapshots_pb2
 from oxios.v1 import space_pb2
 from oxios.v1 import stages_pb2
 from oxios.v1 import tokens_pb2
@@ -1474,6 +1475,21 @@ class SandboxesStub:
             "/oxios.v1.SandboxesService/ListSandboxes", build(sandboxes_pb2.ListSandboxesRequest), sandboxes_pb2.ListSandboxesResponse, deadline
         )
 
+    def snapshot(
+        self,
+        *,
+        id: str | None = None,
+        private: bool | None = None,
+        label: str | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.SnapshotSandboxResponse:
+        """Saves a copy of a sandbox's own files: its changes to its image, its /tmp and its home.
+        It holds no process and no granted folder. sandboxes.create can start any number of
+        sandboxes from it."""
+        return self._transport.unary(
+            "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label), sandboxes_pb2.SnapshotSandboxResponse, deadline
+        )
+
     def close(
         self,
         *,
@@ -1589,6 +1605,48 @@ class SecurityStub:
         """Counts the audit records of this token and those derived from it, by event and by tool."""
         return self._transport.unary(
             "/oxios.v1.SecurityService/CountAudit", build(security_pb2.CountAuditRequest, filter=filter), security_pb2.CountAuditResponse, deadline
+        )
+
+
+class SnapshotsStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> snapshots_pb2.ListSnapshotsResponse:
+        """Lists snapshots of sandboxes, oldest first."""
+        return self._transport.unary(
+            "/oxios.v1.SnapshotsService/ListSnapshots", build(snapshots_pb2.ListSnapshotsRequest, page_size=page_size, page_token=page_token), snapshots_pb2.ListSnapshotsResponse, deadline
+        )
+
+    def delete(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> snapshots_pb2.DeleteSnapshotResponse:
+        """Deletes a snapshot. Sandboxes, snapshots and images made from it keep working."""
+        return self._transport.unary(
+            "/oxios.v1.SnapshotsService/DeleteSnapshot", build(snapshots_pb2.DeleteSnapshotRequest, id=id), snapshots_pb2.DeleteSnapshotResponse, deadline
+        )
+
+    def save(
+        self,
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> snapshots_pb2.SaveSnapshotResponse:
+        """Saves a snapshot as an image, which outlives this token. It needs the right
+        images:write, and a name that this token holds. It replaces only an image that this
+        token saved."""
+        return self._transport.unary(
+            "/oxios.v1.SnapshotsService/SaveSnapshot", build(snapshots_pb2.SaveSnapshotRequest, id=id, name=name), snapshots_pb2.SaveSnapshotResponse, deadline
         )
 
 
@@ -2001,6 +2059,10 @@ class Stubs:
     @property
     def security(self) -> SecurityStub:
         return SecurityStub(self._transport)
+
+    @property
+    def snapshots(self) -> SnapshotsStub:
+        return SnapshotsStub(self._transport)
 
     @property
     def space(self) -> SpaceStub:
@@ -3468,6 +3530,21 @@ class AsyncSandboxesStub:
             "/oxios.v1.SandboxesService/ListSandboxes", build(sandboxes_pb2.ListSandboxesRequest), sandboxes_pb2.ListSandboxesResponse, deadline
         )
 
+    async def snapshot(
+        self,
+        *,
+        id: str | None = None,
+        private: bool | None = None,
+        label: str | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.SnapshotSandboxResponse:
+        """Saves a copy of a sandbox's own files: its changes to its image, its /tmp and its home.
+        It holds no process and no granted folder. sandboxes.create can start any number of
+        sandboxes from it."""
+        return await self._transport.unary(
+            "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label), sandboxes_pb2.SnapshotSandboxResponse, deadline
+        )
+
     async def close(
         self,
         *,
@@ -3583,6 +3660,48 @@ class AsyncSecurityStub:
         """Counts the audit records of this token and those derived from it, by event and by tool."""
         return await self._transport.unary(
             "/oxios.v1.SecurityService/CountAudit", build(security_pb2.CountAuditRequest, filter=filter), security_pb2.CountAuditResponse, deadline
+        )
+
+
+class AsyncSnapshotsStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def list(
+        self,
+        *,
+        page_size: int | None = None,
+        page_token: str | None = None,
+        deadline: float | None = None,
+    ) -> snapshots_pb2.ListSnapshotsResponse:
+        """Lists snapshots of sandboxes, oldest first."""
+        return await self._transport.unary(
+            "/oxios.v1.SnapshotsService/ListSnapshots", build(snapshots_pb2.ListSnapshotsRequest, page_size=page_size, page_token=page_token), snapshots_pb2.ListSnapshotsResponse, deadline
+        )
+
+    async def delete(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> snapshots_pb2.DeleteSnapshotResponse:
+        """Deletes a snapshot. Sandboxes, snapshots and images made from it keep working."""
+        return await self._transport.unary(
+            "/oxios.v1.SnapshotsService/DeleteSnapshot", build(snapshots_pb2.DeleteSnapshotRequest, id=id), snapshots_pb2.DeleteSnapshotResponse, deadline
+        )
+
+    async def save(
+        self,
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> snapshots_pb2.SaveSnapshotResponse:
+        """Saves a snapshot as an image, which outlives this token. It needs the right
+        images:write, and a name that this token holds. It replaces only an image that this
+        token saved."""
+        return await self._transport.unary(
+            "/oxios.v1.SnapshotsService/SaveSnapshot", build(snapshots_pb2.SaveSnapshotRequest, id=id, name=name), snapshots_pb2.SaveSnapshotResponse, deadline
         )
 
 
@@ -3995,6 +4114,10 @@ class AsyncStubs:
     @property
     def security(self) -> AsyncSecurityStub:
         return AsyncSecurityStub(self._transport)
+
+    @property
+    def snapshots(self) -> AsyncSnapshotsStub:
+        return AsyncSnapshotsStub(self._transport)
 
     @property
     def space(self) -> AsyncSpaceStub:

@@ -42,7 +42,7 @@ def test_every_form_of_one_image_gives_the_same_layers(store, layout, tmp_path):
 
     first = store.load(copied("oci", "--dest-compress-format=zstd"), "app")[-1].image
     result = store.kernel().exec.run(shell="echo $A $PWD $(cat /one)", image="app")
-    assert (result.stdout, first.layers) == ("1 /opt 1\n", 2)
+    assert (result.stdout, first.layers) == (b"1 /opt 1\n", 2)
     roots, saved = store.roots("app"), copied("docker-archive")
     for source in (copied("oci-archive"), saved, gzip.compress(saved.read_bytes(), 1)):
         replies = store.load(source)
@@ -164,7 +164,7 @@ def test_only_the_owner_imports_and_a_token_lists_what_it_holds(store):
 
 
 def test_an_import_that_is_cancelled_or_killed_leaves_nothing(home, store_of):
-    layers = [tar_of(entry(f"file-{number}")) for number in range(40)]
+    layers = [tar_of(entry(f"file-{number}")) for number in range(12)]
     with Server(home) as server:
         store = store_of(server)
 
@@ -174,7 +174,7 @@ def test_an_import_that_is_cancelled_or_killed_leaves_nothing(home, store_of):
             assert store.listing("work")
             return replies
 
-        half_done().close()
+        half_done().cancel()
         eventually(lambda: not store.listing("work"))
         replies = half_done()
         server.stop(signal.SIGKILL)

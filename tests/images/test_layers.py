@@ -24,7 +24,7 @@ def hard(name, target):
 def shell(store, line, image="it"):
     result = store.kernel().exec.run(shell=line, image=image, root=False)
     assert result.exit_code == 0, result.stderr
-    return result.stdout
+    return result.stdout.decode()
 
 
 @pytest.fixture
@@ -47,7 +47,10 @@ def unpacked(tmp_path):
 
 def test_a_guest_sees_layers_as_docker_would_show_them(store, small_tar):
     first = tar_of(
-        *(entry(f"opt/{name}", b"old\n") for name in ("gone", "kept", "a/x", "b/x", "b/c/x", "d/x")),
+        *(
+            entry(f"opt/{name}", b"old\n")
+            for name in ("gone", "kept", "a/x", "b/x", "b/c/x", "d/x")
+        ),
         entry("opt/private/", mode=0o710),
         entry("opt/abs", link="/opt/a"),
         entry("opt/was-link", link="a"),

@@ -9,6 +9,7 @@ import oxios
 from harness import Server, eventually
 from oxios_sandbox import ids
 from oxios_server.app import Kernel
+from oxios_server.cli.grants import first_link
 from oxios_server.core.home import Home
 from oxios_server.domains.images import limits
 
@@ -16,7 +17,7 @@ from oxios_server.domains.images import limits
 def shell(kernel, box, line):
     result = kernel.exec.run(shell=line, sandbox_id=box)
     assert result.exit_code == 0, result.stderr
-    return result.stdout
+    return result.stdout.decode()
 
 
 def taken(kernel, line="echo 1 >/tmp/file", private=False, **start):
@@ -70,15 +71,15 @@ def test_a_fork_has_the_files_as_they_were(store):
 def test_a_snapshot_holds_nothing_of_the_grant_or_the_host(store, tmp_path):
     (canary := tmp_path / "canary").write_text("CANARY")
     (store.folder / "proj/file").write_text("CANARY")
-    (policy := tmp_path / "policy.toml").write_text(
-        'version = 1\nextends = "worker"\n[files]\n".config/tool" = "CANARY"\n'
-    )
-    kernel = store.kernel(policy=policy)
+    link = first_link("worker", {"workspace": store.folder / "proj", "images": ["small"]}, ())
+    link.origin.home_files[".config/tool"] = "CANARY"
+    kernel = store.owner.with_token(store.owner.tokens.mint(grant=link).token)
     box = kernel.sandboxes.create(image="small").id
     assert shell(kernel, box, "cat ~/.config/tool") == "CANARY"
     shell(kernel, box, f"ln -s {canary} /tmp/file; ln -s {tmp_path} /opt/folder; touch /opt/own")
     # A name that is now a folder and now a link to the host's.
-    swapping = f"cd /opt; mkdir d; ln -s {tmp_path} l; while :; do mv d x; mv x d; mv l x; mv x l; done"
+    swapping = f"cd /opt; mkdir d; ln -s {tmp_path} l;"
+    swapping += " while :; do mv d x; mv x d; mv l x; mv x l; done"
     kernel.processes.start(shell=swapping, sandbox_id=box)
     before = set(store.listing("layers"))
     for _ in range(3):
@@ -153,7 +154,7 @@ def test_saving_needs_the_right_and_replaces_only_ones_own_image(store):
     with pytest.raises(oxios.PermissionDenied, match="did not save it"):
         sibling.snapshots.save(id=other, name="team/a")
     parent.tokens.revoke(id=maker.token.id)
-    assert sibling.exec.run(shell="cat /opt/a", image="team/a").stdout == "1\n"
+    assert sibling.exec.run(shell="cat /opt/a", image="team/a").stdout == b"1\n"
     parent.images.remove(name="team/a")
 
     assert other in store.server.cli("snapshot", "list").stdout
@@ -209,8 +210,7 @@ def test_the_limits_on_snapshots(home, workspace, monkeypatch):
     monkeypatch.setattr(limits, "SNAPSHOTS_ON_TOP", 2)
     monkeypatch.setattr(limits, "SNAPSHOTS_PER_LINK", 2)
     with Kernel(Home(str(home))) as own, oxios.connect(own.address, own.owner) as owner:
-        minted = owner.tokens.mint(policy="worker", workspace=workspace)
-        kernel = owner.with_token(minted.token)
+        kernel = owner.mint(workspace=workspace)
         top = taken(kernel, snapshot=(low := taken(kernel)))
         with pytest.raises(oxios.Conflict, match="2 snapshots already"):
             taken(kernel)

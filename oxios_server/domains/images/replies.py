@@ -66,4 +66,4 @@ def about(action: str) -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:
-        raise InvalidRequest(f"cannot {action}: {error.message}", remedy=error.remedy) from None
+        raise type(error)(f"cannot {action}: {error.message}", remedy=error.remedy) from None

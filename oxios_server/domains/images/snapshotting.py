@@ -15,6 +15,7 @@ from oxios_sandbox.helper import HelperSpec
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.domains.images import limits, replies
+from oxios_server.runtime.disk.room import Room
 from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.layer_records import Snapshot, id_map
 from oxios_server.runtime.layers import LayerStore
@@ -109,7 +110,7 @@ class Snapshots:
         return made
 
     def _check_room(self, size: int) -> None:
-        pass
+        self._call.get(Room).keep("take a snapshot", size)
 
     def _check_count(self) -> None:
         caller, all_ = self._call.caller, self._store.snapshots()
