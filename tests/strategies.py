@@ -7,6 +7,7 @@ from oxios._shared.terms import restriction
 NAMES = ("a", "b", "ab", "a-old", ".env")
 HOSTS = ("a.test", "x.a.test", "y.x.a.test", "xa.test", "localhost", "127.0.0.1", "10.0.0.1")
 SPACES = ("default", "default/a", "a", "a/b", "a/b/c", "a-old")
+VOLUMES = ("t", "t/a", "t/a/b", "t/c", "t-old")
 PATTERNS = ("./.env", ".env", "a*", "a/*", "**/b", "/w/a/b", "*/.env")
 
 paths = st.lists(st.sampled_from(NAMES), max_size=3).map(lambda parts: "/".join(["/w", *parts]))
@@ -38,6 +39,9 @@ terms = st.fixed_dictionaries(
         "net": _some(host_scopes),
         "secrets": _some(st.builds("{}@{}".format, st.sampled_from("KL"), host_scopes)),
         "models": _some(["*", "p/*", "p/m", "q/m"]),
+        "images": _some(["*", "py/*", "py/3", "debian"]),
+        "root": st.booleans(),
+        "disk": st.integers(1, 4),
         "allow": _some(["memory:read", "memory:write", "cron:read"]),
         "spaces": _some([*SPACES, "*"]),
         "tools": _some(["exec.run", "processes.start"]),
@@ -50,3 +54,24 @@ terms = st.fixed_dictionaries(
 links = terms.map(lambda chosen: restriction(chosen, now=0))
 first_links = terms.map(lambda chosen: restriction({**chosen, "workspace": "/w"}, now=0))
 chains = st.builds(lambda first, rest: [first, *rest], first_links, st.lists(links, max_size=3))
+
+# Where /workspace may mean a volume. Each is a link's terms.
+VOLUME_PATHS = ("/workspace", "/workspace/a", "/workspace-old", "/w")
+volume_terms = st.fixed_dictionaries(
+    {},
+    optional={
+        "volume": st.sampled_from([*VOLUMES, ""]),
+        "read": _some(VOLUME_PATHS),
+        "write": _some(VOLUME_PATHS),
+        "images": _some(["*", "debian", "alpine"]),
+        "root": st.booleans(),
+        "disk": st.integers(1, 4),
+    },
+)
+_minted = st.sampled_from([{"volume": "t", "write": ["/workspace", "/w"], "root": True}, {}])
+volume_chains = st.builds(
+    lambda usual, first, rest: [usual | first, *rest],
+    _minted,
+    volume_terms,
+    st.lists(volume_terms, max_size=3),
+)

@@ -112,13 +112,17 @@ class Reserved:
                     f"a token with a volume cannot also see {path}, which holds the volumes",
                     "grant a smaller folder, or keep them elsewhere with [storage] root",
                 )
+        # Or a tenant's own files would be run in the place of the operator's server or browser.
+        if covered := set(view.toolchains) - set(on_host(view.toolchains)):
+            raise Unenforceable(
+                f"the volume covers {min(covered)}, which is needed here", "install it elsewhere"
+            )
         view = replace(view, volume=folder)
         return replace(
             view,
             workspace=view.real(view.workspace),
             read=tuple(map(view.real, view.read)),
             write=tuple(map(view.real, view.write)),
-            toolchains=on_host(view.toolchains),
             hide=(*(p for p in self.hide if p not in around), *moved(grant.hide, folder)),
             protect=(
                 *_overlapping(self.protect, on_host(grant.write)),

@@ -48,18 +48,20 @@ def leads_to(file: str, view: View) -> str:
         # Linux would read only as far as a NUL, and so open another path than the one judged.
         if "\0" in file or not os.path.isabs(file):
             return ""
+        file = view.real(file)
         if any(pattern.covers(file) for pattern in view.hide):
             return ""
         if not within_any(file, granted):
-            return file if hop and not within_any(file, (*layout.SYSTEM, "/etc")) else ""
-        file = _next(file)
+            outside = hop and not within_any(file, (*layout.SYSTEM, "/etc"))
+            return view.shown(file) if outside else ""
+        file = _next(file, view)
     return ""
 
 
-def _next(file: str) -> str:
+def _next(file: str, view: View) -> str:
     with suppress(OSError, ValueError), beside(file) as (folder, name):
         target = os.readlink(name, dir_fd=folder)
-        return os.path.normpath(os.path.join(os.path.dirname(file), target))
+        return os.path.normpath(os.path.join(os.path.dirname(view.shown(file)), target))
     line = re.match(rb"#!\s*(/\S+)", start_of(file, 256))
     return os.path.normpath(os.fsdecode(line[1])) if line else ""
 

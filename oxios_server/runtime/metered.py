@@ -89,7 +89,8 @@ class MeteredSandbox:
         if engine == "process":
             spec = applied(extras.environment, spec, grant)
         stage = extras.stage.id if extras.stage else ""
-        disk = DiskGuard(runtime.core.part(DiskWatch), account.caller, grant.volume, stage, spec)
+        watch = runtime.core.part(DiskWatch)
+        self.disk = disk = DiskGuard(watch, account.caller, grant.volume, stage, spec)
         held.callback(disk.close)
         spec = disk.for_wasm() if engine == "wasm" else spec
         self.sandbox = sandbox = runtime.engine.open(

@@ -165,7 +165,7 @@ class Runner:
         try:
             return files.open(command.argv[0])
         except Missing as error:
-            raise self._ended(Exit(Outcome.NOT_STARTED, 127, str(error))) from None
+            raise self._ended(Exit(Outcome.NOT_STARTED, 127, view.respelled(str(error)))) from None
 
     def _ended(self, exit: Exit) -> Ended:
         self._account.record("exit", outcome=exit.outcome.name.lower(), exit_code=exit.exit_code)

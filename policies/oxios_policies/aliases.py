@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from oxios._shared.narrowing import named, on_host
-from oxios._shared.scopes import KINDS
+from oxios._shared.scopes import KINDS, VOLUME_PATH
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies import decide
 from oxios_policies.grant import Grant, as_restriction, first, narrow
-from oxios_policies.patterns import Pattern, bind, within_any
+from oxios_policies.patterns import Pattern, bind, within, within_any
 from oxios_policies.readings import readings
 
 _ADDED = ("read", "write", *(name for name, kind in KINDS.items() if not kind.is_filter))
@@ -24,11 +25,11 @@ def widened(held: Grant, approved: Restriction, approver: Grant) -> Grant:
     """`held` plus what an approval names, until the approval expires."""
     both = as_restriction(replace(held, hide=(), protect=()))
     both.MergeFrom(approved)
-    if held.volume != approver.volume:
-        # The path of a volume would mean one folder to the approver, and another to the holder.
+    if held.volume is not None or approver.volume is not None:
         added = named(held, approved)
-        both.paths.read[:] = (*held.read, *on_host(added.get("read", ())))
-        both.paths.write[:] = (*held.write, *on_host(added.get("write", ())))
+        for right in ("read", "write"):
+            paths = (path for path in added.get(right, ()) if approvable(path, held, approver))
+            getattr(both.paths, right)[:] = (*getattr(held, right), *paths)
     union = first(both)
     # Naming a port allows clear text, unless the approver was minted the secret for any port.
     secrets = KINDS["secrets"]
@@ -39,6 +40,18 @@ def widened(held: Grant, approved: Restriction, approver: Grant) -> Grant:
     )
     grant = replace(held, minted_secrets=minted, **{name: getattr(union, name) for name in _ADDED})
     return narrow(grant, Restriction(expires_at=approved.expires_at))
+
+
+def approvable(path: str, held: Grant, approver: Grant) -> bool:
+    """Whether the path, as the holder means it, is the approver's to give.
+
+    Above a token with a volume, only the owner has none.
+    """
+    if on_host([path]) or (held.volume is None and approver.volume is None):
+        return True
+    if not (held.volume and within(path, VOLUME_PATH)):
+        return False
+    return approver.volume is None or decide.volume(approver, held.volume) is None
 
 
 def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:

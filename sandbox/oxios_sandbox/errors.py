@@ -28,10 +28,10 @@ class BadInput(SandboxError):
 class NoSpace(BadInput):
     """The file system of a granted folder, or the user's quota there, is full."""
 
-    def __init__(self, path: str, *, quota: bool = False) -> None:
+    def __init__(self, path: str, *, quota: bool = False, why: str = "") -> None:
         full = "the user's disk quota is used up" if quota else "its file system is full"
         super().__init__(
-            f"cannot write {path}: {full}",
+            f"cannot write {path}: {why or full}",
             "remove files there, or give it more room; to replace a file takes room for a new copy",
             "EDQUOT" if quota else "ENOSPC",
         )

@@ -274,6 +274,8 @@ class Sandbox:
         exit = Exit(
             *describe(report, cause), wall, cpu, memory, undone, self._reconciler.warnings()
         )
+        if self.spec.view.volume:
+            exit = replace(exit, message=self.spec.view.respelled(exit.message))
         return self.disk.after_command(exit) if self.disk else exit
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -37,8 +38,9 @@ class View:
         return self.volume + shown.removeprefix(VOLUME) if inside else shown
 
     def respelled(self, message: str) -> str:
-        """Words for a caller, which must not say where its volume is kept."""
-        return message.replace(self.volume, VOLUME) if self.volume else message
+        """Words for a caller, which must not say where its volume, or a tenant's, is kept."""
+        folder = re.escape(self.volume.rpartition("/")[0]) + "/[a-z0-9][a-z0-9._+-]*"
+        return re.sub(folder, VOLUME, message) if self.volume else message
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,24 @@ def charge(status: os.stat_result) -> int:
     return max(status.st_blocks * 512, ENTRY_BYTES)
 
 
+def rounded(length: int) -> int:
+    """What a file of this length counts for."""
+    return max(-(-length // ENTRY_BYTES), 1) * ENTRY_BYTES
+
+
+def nearest(path: str) -> str:
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def growth(path: str, length: int, added: bool) -> int:
+    """What it takes to give a file this length, or to add that to it, with its missing folders."""
+    if missing := path.removeprefix(nearest(path).rstrip("/")).count("/"):
+        return rounded(length) + (missing - 1) * ENTRY_BYTES
+    return rounded(length) - (0 if added else charge(os.lstat(path)))
+
+
 def size(top: str, skip: Sequence[str] = (), *, most: float = math.inf) -> int:
     """In bytes, with the top itself. A file with several names counts once."""
     try:

@@ -62,6 +62,7 @@ def test_a_helper_is_allowed_nothing_that_its_caller_is_not(chain, needs):
     helper = helper_grant(caller, *needs, installation=["/opt/own"])
     assert powers(helper) <= powers(caller)
     assert (helper.limits, helper.write, helper.owner) == (caller.limits, (), False)
+    assert (helper.images, helper.root) == ((), False)
     assert "hosts" not in needs or scrubbed(helper) == scrubbed(caller)
 
 

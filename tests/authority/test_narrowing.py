@@ -34,6 +34,8 @@ def allowed(grant):
         **{("model", m): decide.named(grant, "models", m) for m in ("p/m", "p/n", "q/m")},
         **{("space", s): decide.named(grant, "spaces", s) for s in strategies.SPACES},
         **{("call", name): decide.rpc(grant, rpc) for name, rpc in catalog().items()},
+        **{("image", i): decide.named(grant, "images", i) for i in ("py/3", "py/2", "debian")},
+        ("root", ""): decide.root(grant),
         ("shell", ""): decide.shell(grant),
     }
     return {
@@ -84,6 +86,7 @@ def test_the_client_reports_excess_exactly_when_the_kernel_would_drop_something(
     link.workspace = after.workspace
     wanted = first(link)
     named = [field.name for field, _ in link.ListFields() if field.name in KINDS]
+    named += ["root"] * link.HasField("root")
     named += ["read", "write"] if link.HasField("paths") else []
     dropped = any(getattr(after, kind) != getattr(wanted, kind) for kind in named)
     assert bool(list(excess(held_by(links), links, link))) == dropped

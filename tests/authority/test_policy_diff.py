@@ -11,6 +11,7 @@ from oxios._shared.catalog import catalog
 from oxios._shared.scopes import KINDS, split_host
 from oxios._shared.terms import AMOUNTS, LISTS, restriction
 from oxios_policies import decide
+from oxios_policies.bounds import terms_in_effect
 from oxios_policies.diff import gains
 from oxios_policies.grant import first
 from oxios_policies.schema import PolicyFile
@@ -36,7 +37,7 @@ def as_commands(grant):
     return replace(grant, read=grant.read + grant.toolchains)
 
 
-def questions():
+def questions(new):
     for path in PATHS:
         yield lambda g, path=path: decide.path(g, path, write=False)
         yield lambda g, path=path: decide.path(g, path, write=True)
@@ -47,9 +48,14 @@ def questions():
             yield lambda g, secret=secret: decide.named(g, "secrets", secret)
     for name in ("ls", "git", "x.wasm", "other"):
         yield lambda g, name=name: decide.command(g, [name])
-    for kind, names in {"models": ["p/m", "p/n", "q/m", "r"], "spaces": strategies.SPACES}.items():
+    for kind, names in {"models": ["p/m", "p/n", "q/m", "r"], "images": ["py/3", "py/2"]}.items():
         for name in names:
             yield lambda g, kind=kind, name=name: decide.named(g, kind, name)
+    for name in strategies.SPACES:
+        # A space is no gain to a grant that can do nothing in one.
+        felt = "spaces" in terms_in_effect(new)
+        yield lambda g, name=name, felt=felt: felt and decide.named(g, "spaces", name)
+    yield decide.root
     for rpc in catalog().values():
         yield lambda g, rpc=rpc: decide.rpc(g, rpc)
     yield decide.shell
@@ -84,9 +90,9 @@ def test_nothing_more_is_said_only_when_it_is_so_and_each_example_is_real(terms,
     assert not list(gains(new, new))
     found = list(gains(old, new))
     if not found:
-        assert not any(ask(old) and not ask(new) for ask in questions())
+        assert not any(ask(old) and not ask(new) for ask in questions(new))
     for gain in found:
-        named = gain.term in ("net", "secrets", "models", "spaces")
+        named = gain.term in ("net", "secrets", "models", "spaces", "images")
         if (
             gain.certain
             and "clear" not in gain.action

@@ -110,3 +110,39 @@ class World:
             return "PERMISSION_DENIED"
         self.keys = [*(min(end, self.now + grace) for end in self.keys), inf]
         return "OK"
+
+
+def volumes(token, names):
+    """Those of `names` that it holds: each must be under the volume of every link that has one."""
+    if not token.links[0].terms.get("volume"):
+        return set()
+    return {
+        name for name in names if all(top and under(name, [top]) for top in token.said("volume"))
+    }
+
+
+def files(token, right, paths, names):
+    """(place, path) for all that it can reach, by narrowing too. The place is a volume, or None."""
+    held = [path for path in paths if holds(token, right, path)]
+    minted = token.links[0].terms.get("volume")
+    inside = [path for path in held if minted and under(path, [("workspace",)])]
+    on_host = {(None, path) for path in held if path not in inside}
+    return on_host | {(name, path) for name in volumes(token, names) for path in inside}
+
+
+def has_root(token):
+    return "root" in token.links[0].terms and all(token.said("root"))
+
+
+def has_image(token, name):
+    said = token.said("images")
+    return "images" in token.links[0].terms and all({name, "*"} & {*names} for names in said)
+
+
+def disk_limits(token, names):
+    """For each link that sets one: the volumes that it covers, and the limit."""
+    return [
+        (volumes(Token(token.key, token.links[: n + 1]), names), link.terms["disk"])
+        for n, link in enumerate(token.links)
+        if "disk" in link.terms
+    ]

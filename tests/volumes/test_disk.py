@@ -110,22 +110,26 @@ def test_space_cannot_be_taken_in_an_instant(tenant):
     assert acme.exec.run(shell="fallocate --punch-hole -l 1M big").exit_code == 0
 
 
-def test_file_tools_are_refused_before_they_change_anything(tenant):
+@pytest.mark.parametrize("inside", [False, True])
+def test_file_tools_are_refused_before_they_change_anything(tenant, inside):
     acme = tenant(disk="1M")
+    at = {"sandbox_id": acme.sandboxes.create().id} if inside else {}
     acme.files.write(path="a", text="old\n" + "x" * 600_000)
-    chunks = [UploadRequest(start={"path": "a"}), *[UploadRequest(data=bytes(300_000))] * 8]
+    chunks = [UploadRequest(start={"path": "a", **at}), *[UploadRequest(data=bytes(300_000))] * 8]
     for attempt in (
-        lambda: acme.files.write(path="new/b", text="x" * 600_000),
-        lambda: acme.files.write(path="a", text="x" * 600_000, append=True),
-        lambda: acme.files.edit(path="a", edits=[{"old": "old", "new": "x" * 600_000}]),
+        lambda: acme.files.write(path="new/b", text="x" * 600_000, **at),
+        lambda: acme.files.write(path="a", text="x" * 600_000, append=True, **at),
+        lambda: acme.files.edit(path="a", edits=[{"old": "old", "new": "x" * 600_000}], **at),
         lambda: acme.files.upload(iter([*chunks, UploadRequest(finish=True)])),
     ):
         with pytest.raises(oxios.DiskFull, match="may use 1M"):
             attempt()
     assert acme.exec.run(shell="ls; wc -c < a").stdout == b"a\n600004\n"
-    acme.files.write(path="a", text="y" * 900_000)
+    acme.files.write(path="a", text="y" * 900_000, **at)
     acme.files.write(path="a", text="")
-    acme.files.write(path="new/b", text="x" * 600_000)
+    acme.files.write(path="new/b", text="x" * 600_000, **at)
+    if inside:
+        acme.files.write(path="/tmp/c", text="x" * 2 * MIB, **at)
 
 
 def test_the_file_tools_make_room_for_a_tenant_that_is_over(tenant):

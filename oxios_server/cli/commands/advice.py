@@ -17,10 +17,11 @@ from pathlib import Path
 import oxios
 from oxios._shared import addressing
 from oxios._shared.narrowing import held_by
+from oxios._shared.scopes import VOLUME_PATH
 from oxios._shared.terms import AMOUNTS, restriction
 from oxios.v1.exec_pb2 import Denial, RunResponse
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.patterns import within_any
+from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.cli import sessions
 from oxios_server.cli.output import complain
@@ -63,6 +64,9 @@ def _checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
     links = kernel.token._links
     workspace = next((link.workspace for link in reversed(links) if link.workspace), ".")
     name, _, value = hint.flag.partition(" ")
+    if links[0].volume and (name == "--workspace" or within(value.strip("'"), VOLUME_PATH)):
+        # This machine's folder of that name says nothing of the volume.
+        return None if name == "--workspace" else hint
     if name in ("--read", "--write", "--toolchain"):
         return hint if os.path.exists(shlex.split(value)[0]) else None
     if name == "--workspace":

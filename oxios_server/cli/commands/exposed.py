@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from oxios._shared.narrowing import on_host
 from oxios._shared.scopes import normal_path
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
@@ -46,7 +47,8 @@ def unmatched(links: Sequence[Restriction], texts: Iterable[str]) -> Iterator[st
     """`texts` are hide patterns of the token with these links."""
     grant = effective(links)
     granted = grant.read + grant.toolchains
-    for text in texts:
+    # A volume's files are the kernel's to look at, and this machine's /workspace is not it.
+    for text in () if grant.volume else texts:
         # A run reports these itself.
         with suppress(SandboxError, ValueError):
             path = os.path.expanduser(text)
@@ -58,7 +60,7 @@ def unmatched(links: Sequence[Restriction], texts: Iterable[str]) -> Iterator[st
 
 
 def _readable_secrets(grant: Grant) -> Iterator[str]:
-    pending = deque([grant.workspace])
+    pending = deque(on_host([grant.workspace]) if grant.volume else [grant.workspace])
     for _ in range(_MAX_FOLDERS):
         if not pending:
             return

@@ -31,7 +31,7 @@ def translate(
     if isinstance(error, errors.OxiosError):
         return error
     if isinstance(error, sandbox.PathRefused):
-        path = view.shown(error.path)
+        path = view.respelled(error.path)
         refusal = decide.path(grant, path, write=error.write) if grant else None
         if refusal and (not error.masked or refusal.flag.startswith("--unmask")):
             return denied(refusal)

@@ -159,7 +159,7 @@ def _granted_file(call: Call, url: str) -> str:
     if not url.lower().startswith(("file:///", "file://localhost/")):
         raise InvalidRequest("a file's address is file:// and then its absolute path")
     parts = urlsplit(url)
-    real = call.files.resolve(unquote(parts.path))
+    real = call.files.view.shown(call.files.resolve(unquote(parts.path)))
     return parts._replace(netloc="", path=quote(os.fsencode(real))).geturl()
 
 

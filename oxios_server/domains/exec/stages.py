@@ -79,7 +79,7 @@ class Stages:
         with checked(files.view) as notes:
             changes = stage.commit(files, self._stopped).changes
         self._registry.forget(id)
-        paths = [escape(change.path) for change in changes[:64]]
+        paths = [escape(files.view.shown(change.path)) for change in changes[:64]]
         self._account.record("commit", stage=id, changes=len(changes), paths=paths)
         return pb.CommitStageResponse(changes=len(changes), warnings=map(escape, notes))
 
@@ -141,19 +141,24 @@ def _message(files: Files, id: str, outcome: Outcome, offset: int) -> pb.Stage:
         message.diff_truncated = outcome.diff_truncated
         if message.diff.encode() != outcome.diff:
             message.diff_bytes = outcome.diff
-        message.left_out.extend(shown(files, path) for path in outcome.left_out[:_MAX_LEFT_OUT])
+        message.left_out.extend(_shown(files, path) for path in outcome.left_out[:_MAX_LEFT_OUT])
     return message
+
+
+def _shown(files: Files, real: str) -> str:
+    """The stage may be of a volume beneath the caller's."""
+    return files.view.respelled(shown(files, real))
 
 
 def _change(files: Files, change: Change) -> pb.StagedChange:
     before, after = change.before, change.after
     return pb.StagedChange(
-        path=shown(files, change.path),
+        path=_shown(files, change.path),
         action=change.action,
         kind=change.kind,
         old_mode=octal(before.mode) if before else "",
         new_mode=octal(after.permissions) if after else "",
         size=after.size if after and change.kind == "file" else 0,
         in_diff=change.in_diff,
-        problem=escape(change.problem),
+        problem=escape(files.view.respelled(change.problem)),
     )

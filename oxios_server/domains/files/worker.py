@@ -17,7 +17,7 @@ from oxios_sandbox import frames
 from oxios_sandbox.errors import PathRefused
 from oxios_sandbox.files.guest import outline
 from oxios_sandbox.files.tools import Fields
-from oxios_sandbox.process import STDERR, Exit, Process
+from oxios_sandbox.process import STDERR, Exit, Outcome, Process
 from oxios_sandbox.spec import Command
 from oxios_sandbox.wire import readable
 from oxios_server.core.call import Call
@@ -75,6 +75,8 @@ def run(
             exit, said = _end(process, channel)
             if exit.undone or exit.warnings:
                 call.account.record("guard", undone=exit.undone, warnings=exit.warnings)
+    if writes and exit.outcome is Outcome.OUT_OF_DISK:
+        raise errors.DiskFull(exit.message)
     if lost:
         raise _death(box, exit, said)
     if writes and exit.undone:
@@ -88,7 +90,7 @@ def _outline(box: MeteredSandbox, writes: bool) -> Fields:
     own = [sandbox.plan.tmp, *[sandbox.plan.home] * free]
     found = outline(sandbox.spec, own, anywhere=free and sandbox.isolation.tier == "full")
     found["cwd"] = sandbox.working_folder(Command(()))
-    return found if writes else {**found, "write": []}
+    return {**found, "room": box.disk.room()} if writes else {**found, "write": []}
 
 
 def _replies(call: Call, channel: socket.socket, chunks: Iterator[bytes]) -> Iterator[Fields]:

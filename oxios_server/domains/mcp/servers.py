@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from oxios._shared.narrowing import on_host
 from oxios._shared.terms import restriction
 from oxios.errors import InvalidRequest, NotFound
 from oxios.v1.exec_pb2 import RunRequest
@@ -38,7 +39,7 @@ class Configured:
         server = self.settings
         grant = _narrowed(runner.grant, restriction(server.narrow, 0))
         # All that it gets beyond the caller's grant: its own installation, to read.
-        seen = grant.read + grant.toolchains
+        seen = (on_host(grant.read) if grant.volume else grant.read) + grant.toolchains
         own = tuple(path for path in server.toolchains if not within_any(path, seen))
         # A sandbox would start without it, and the server then fail with no word of why.
         for path in own:

@@ -130,7 +130,8 @@ class Manifest(_Table):
         """What a caller's grant is narrowed by. Raises InvalidRequest."""
         terms: dict[str, Any] = {k: v for k, v in vars(self.capabilities).items() if v is not None}
         if not terms.pop("inherit"):
-            terms = {**dict.fromkeys(GRANTING, ()), "tools": self.requires_tools.names, **terms}
+            nothing = {**dict.fromkeys((*GRANTING, "images"), ()), "root": False}
+            terms = {**nothing, "tools": self.requires_tools.names, **terms}
         if "net" in terms:
             # A secret is of no use without its host.
             hosts = (text.partition("@")[2] for text in terms.get("secrets", ()) if "@" in text)

@@ -14,6 +14,7 @@ from google.protobuf.struct_pb2 import Value
 
 from oxios._shared.catalog import catalog
 from oxios._shared.extras import how_to_install
+from oxios._shared.narrowing import on_host
 from oxios._shared.terms import tool_name
 from oxios.errors import InvalidRequest, OxiosError, PermissionDenied, Unenforceable
 from oxios.v1 import programs_pb2 as pb
@@ -71,7 +72,8 @@ def missing_binaries(names: list[str], grant: Grant) -> list[str]:
     """Those that a sandbox made from this grant would not find."""
     if not names:
         return []
-    visible = (*layout.SYSTEM, *grant.toolchains, *grant.read)
+    read = on_host(grant.read) if grant.volume else grant.read
+    visible = (*layout.SYSTEM, *grant.toolchains, *read)
     folders = grant.env.get("PATH", layout.PATH).split(":")
     path = ":".join(f for f in folders if within_any(os.path.normpath(f), visible))
     return [name for name in names if not shutil.which(name, path=path)]

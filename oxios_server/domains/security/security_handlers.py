@@ -15,7 +15,9 @@ from oxios._shared.token import read_caveat
 from oxios.errors import BudgetExceeded, Conflict, InvalidRequest, NotFound, PermissionDenied
 from oxios.v1 import security_pb2 as pb
 from oxios.v1.access_pb2 import Access
-from oxios_policies.grant import as_restriction, effective
+from oxios_policies.aliases import approvable
+from oxios_policies.grant import Grant, as_restriction, effective
+from oxios_sandbox.spec import View
 from oxios_server.core import pages
 from oxios_server.core.aliases import Aliases
 from oxios_server.core.audit_log import AuditLog
@@ -124,9 +126,11 @@ class Handlers(LedgerHandle):
 
     def get(self, request: pb.GetApprovalRequest) -> pb.GetApprovalResponse:
         approval = self._table.reach(self._caller, request.id).value
+        return pb.GetApprovalResponse(approval=approval, held=as_restriction(self._held(approval)))
+
+    def _held(self, approval: pb.Approval) -> Grant:
         known = self._core.store.lineage(approval.requester)
-        held = effective([read_caveat(link.restriction.encode()) for link in known])
-        return pb.GetApprovalResponse(approval=approval, held=as_restriction(held))
+        return effective([read_caveat(link.restriction.encode()) for link in known])
 
     def approve(self, request: pb.ApproveRequestRequest) -> pb.ApproveRequestResponse:
         item = self._answerable(
@@ -140,7 +144,7 @@ class Handlers(LedgerHandle):
             raise PermissionDenied(
                 f"cannot approve: this token does not hold {extra}", missing=extra
             )
-        _check_paths(terms)
+        self._check_paths(terms, self._held(approval))
         terms["ttl"] = checks.seconds("ttl_seconds", request.ttl_seconds, asked, asked)
         link = restriction({**terms, "label": f"{approval.id} adds"}, time.time())
         token = token.restrict(link)
@@ -152,6 +156,17 @@ class Handlers(LedgerHandle):
         except BaseException:
             self._core.store.revoke(token.id, self._account.body("revoke", revoked=token.id))
             raise
+
+    def _check_paths(self, terms: Mapping[str, list[str]], held: Grant) -> None:
+        """Only now, and only for one who holds them: the requester must not learn what exists."""
+        view = View(volume=self._core.reserved.volume_folder(held.volume) if held.volume else "")
+        for path in (*terms.get("read", ()), *terms.get("write", ())):
+            if not approvable(path, held, self._caller.grant):
+                raise InvalidRequest(f"cannot approve {path}: a volume is in its place")
+            if os.path.realpath(real := view.real(path)) != real:
+                raise InvalidRequest(f"cannot approve {path}: it leads through a symbolic link")
+            if not os.path.exists(real):
+                raise NotFound(f"cannot approve {path}: it does not exist")
 
     def deny(self, request: pb.DenyRequestRequest) -> pb.DenyRequestResponse:
         item = self._answerable(checks.storable(request).id, request.note, pb.APPROVAL_STATE_DENIED)
@@ -263,12 +278,3 @@ def _words(name: str, text: str) -> str:
     if len(text) > _MAX_WORDS:
         raise InvalidRequest(f"the {name} is longer than {_MAX_WORDS} characters")
     return text
-
-
-def _check_paths(terms: Mapping[str, list[str]]) -> None:
-    """Only now, and only for one who holds them: the requester must not learn what exists."""
-    for path in (*terms.get("read", ()), *terms.get("write", ())):
-        if os.path.realpath(path) != path:
-            raise InvalidRequest(f"cannot approve {path}: it leads through a symbolic link")
-        if not os.path.exists(path):
-            raise NotFound(f"cannot approve {path}: it does not exist")

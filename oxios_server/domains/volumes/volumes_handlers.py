@@ -29,6 +29,9 @@ class Handlers:
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
+        if call.caller.alias:
+            # What was lent is files, and not the volumes beneath the lender's.
+            raise PermissionDenied("volumes cannot be listed or deleted under an alias")
         return cls(core, call)
 
     def list_(self, request: pb.ListVolumesRequest) -> pb.ListVolumesResponse:

@@ -6,6 +6,7 @@ Otherwise each one could add its own overshoot.
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -208,6 +209,21 @@ class DiskGuard:
         outcome = Outcome.OUT_OF_DISK
         self.stop(str(excess))
         return replace(exit, outcome=outcome, exit_code=outcome.exit_code, message=str(excess))
+
+    def room(self) -> tuple[float, str, list[str]] | None:
+        """For a file tool in the sandbox. See GuestFiles."""
+        (why, closed), view = self._closed_paths(), self._spec.view
+        if why:
+            return -math.inf, why, [view.shown(path) for path in view.write if path not in closed]
+        if not (self.bounds and self.trees):
+            return None
+        tightest = min(self._usage.standing(self.bounds), key=lambda each: each.left)
+        on_host = [path for path in view.write if view.shown(path) == path]
+        return (
+            tightest.left,
+            f"it would not fit: {tightest}",
+            [] if self._spec.overlays else on_host,
+        )
 
     def _closed_paths(self) -> tuple[str, list[str]]:
         """Why a command may not write, if it may not, and the granted paths that this is about."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, cast
 
 from oxios.errors import DiskFull
 from oxios_policies.patterns import within
-from oxios_sandbox.trees import ENTRY_BYTES, charge
+from oxios_sandbox import trees
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.runtime.disk.guard import LOW, REMEDY, DiskWatch
@@ -70,10 +70,7 @@ class Room:
     def need(self, real: str, size: int, added: bool = False) -> None:
         """See `Files.need_room`."""
         view, name = self._call.files.view, self._call.grant.volume
-        missing = len(real.removeprefix(nearest := _nearest(real)).split("/")) - 1
-        growth = rounded(size) + max(missing - 1, 0) * ENTRY_BYTES
-        if not (missing or added):
-            growth -= charge(os.lstat(nearest))
+        growth = trees.growth(real, size, added)
         if growth > 0:
             self._check_floor(real, size - self._written)
         self._written = size
@@ -83,7 +80,7 @@ class Room:
     def _check_floor(self, real: str, more: int) -> None:
         self._usage.look()
         devices = [gauge.device for gauge in self._watch.low(more)]
-        if devices and os.lstat(_nearest(real)).st_dev in devices:
+        if devices and os.lstat(trees.nearest(real)).st_dev in devices:
             shown = self._call.files.view.shown(real)
             raise DiskFull(f"cannot write {shown}: {LOW}", remedy=REMEDY)
 
@@ -99,16 +96,5 @@ class Room:
             tree.reserved, self._reserved = tree.reserved + more, self._reserved + more
 
 
-def rounded(size: int) -> int:
-    """What a file of this length counts for."""
-    return max(-(-size // ENTRY_BYTES), 1) * ENTRY_BYTES
-
-
 def _size(node: Node | None) -> int:
-    return rounded(node.size) if node else 0
-
-
-def _nearest(path: str) -> str:
-    while not os.path.lexists(path):
-        path = os.path.dirname(path)
-    return path
+    return trees.rounded(node.size) if node else 0

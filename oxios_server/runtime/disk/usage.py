@@ -108,18 +108,18 @@ class Total(NamedTuple):
         return self.fixed + sum(tree.size + tree.reserved for tree in self.trees)
 
 
-class Excess(NamedTuple):
+class Standing(NamedTuple):
     bound: Bound
     used: int
+
+    @property
+    def left(self) -> int:
+        return self.bound.limit - self.used
 
     def __str__(self) -> str:
         whose = f"the volume {self.bound.volume}" if self.bound.volume else "this token"
         limit = show_size(self.bound.limit)
-        return f"{whose} may use {limit} of disk, and {_rounded(self.used)} is in use"
-
-
-def _rounded(size: int) -> str:
-    return f"{size / (1 << 20):.1f}M" if size >= 1 << 20 else f"{size >> 10}K"
+        return f"{whose} may use {limit} of disk, and {show_size(self.used)} is in use"
 
 
 class Usage:
@@ -217,16 +217,16 @@ class Usage:
                 if shrunk or not tree.walked or (tree.unseen and tight):
                     yield tree
 
-    def excess(self, bounds: Sequence[Bound], more: int = 0) -> Excess | None:
+    def excess(self, bounds: Sequence[Bound], more: int = 0) -> Standing | None:
         """By what is known, with no walk."""
-        for bound in reversed(bounds):
-            if (used := self._total(bound).bytes) + more > bound.limit:
-                return Excess(bound, used)
-        return None
+        return next((each for each in self.standing(bounds) if more > each.left), None)
+
+    def standing(self, bounds: Sequence[Bound]) -> Iterator[Standing]:
+        return (Standing(bound, self._total(bound).bytes) for bound in reversed(bounds))
 
     def settle(
         self, bounds: Sequence[Bound], own: Sequence[Tree], more: int = 0, *, growing: bool = False
-    ) -> Excess | None:
+    ) -> Standing | None:
         """Walks what it must, and says which limit has no room for `more`."""
         if not bounds:
             return None

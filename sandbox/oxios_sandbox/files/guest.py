@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from oxios_policies.patterns import Pattern, within, within_any
-from oxios_sandbox import layout
-from oxios_sandbox.errors import PathRefused
+from oxios_sandbox import layout, trees
+from oxios_sandbox.errors import NoSpace, PathRefused
 from oxios_sandbox.inside.mounts import HIDDEN
 from oxios_sandbox.paths import Files, with_link_targets
 from oxios_sandbox.spec import Spec, View
@@ -50,6 +51,14 @@ def _placed(patterns: Sequence[Pattern], places: Places) -> Iterator[tuple[Any, 
                 yield from ((shown, pattern.parts[at:]) for at in pattern.walk(real))
 
 
+def _need_room(
+    left: float, why: str, uncounted: Sequence[str], real: str, size: int, added: bool = False
+) -> None:
+    scratch = os.lstat(trees.nearest(real)).st_dev == os.stat("/dev/shm").st_dev
+    if not (scratch or within_any(real, uncounted)) and trees.growth(real, size, added) > left:
+        raise NoSpace(real, why=why)
+
+
 class GuestFiles(Files):
     def __init__(
         self,
@@ -59,11 +68,15 @@ class GuestFiles(Files):
         roots: Sequence[str],
         write: Sequence[str],
         granted: dict[str, bool],
+        room: tuple[float, str, Sequence[str]] | None = None,
     ) -> None:
+        """`room` is the bytes that it may add, why no more, and the paths that do not count."""
         # This process is a copy of init, which no guest may look into.
         own = ((f"/proc/{os.getpid()}",), (HIDDEN,))
         hidden, protected = (tuple(Pattern(*p) for p in each) for each in ((*hide, *own), protect))
         super().__init__(View(cwd, ("/",), tuple(write), hide=hidden, protect=protected))
+        if room:
+            self.need_room = partial(_need_room, *room)
         self.roots = tuple(roots)
         self._granted = granted
         # The git guard runs around this process, as around any command.
