@@ -16,9 +16,8 @@ from typing import Self
 
 from oxios.errors import InvalidRequest, NotFound, OxiosError, Unenforceable
 from oxios_policies import decide
-from oxios_sandbox import ids
+from oxios_sandbox import ids, trees
 from oxios_sandbox.errors import SandboxError
-from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.spec import Layers
 from oxios_sandbox.staging.disk import remove_tree
 from oxios_server.core import log
@@ -26,13 +25,14 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.gate.refusals import denied
 from oxios_server.core.work import Stop, Work
-from oxios_server.runtime import layer_disk, removal
-from oxios_server.runtime.helpers import HelperPool, Helpers
+from oxios_server.runtime import layer_disk
+from oxios_server.runtime.context import Runtime
+from oxios_server.runtime.disk import walker
+from oxios_server.runtime.helpers import HelperPool
 from oxios_server.runtime.layer_records import Image, Snapshot, Stack, id_map
 
 # For what other nodes have left, and for their snapshots' tokens.
 _SWEEP_SECONDS = 60
-_REMOVE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class LayerStore:
     def __init__(self, core: Core) -> None:
         self.disk = layer_disk.LayerDisk(core.reserved.storage)
         self._core = core
-        self._helpers = core.part(HelperPool)
+        # First, so that it is still there to remove things as this closes.
+        core.part(HelperPool)
         self._own_parent = str(core.home.path / "layers")
         self._own = ""
         self._lock = threading.Lock()
@@ -131,6 +132,9 @@ class LayerStore:
             and time.time() < self._core.registry.end_of(each.stand_in())
         ]
 
+    def min_disk(self) -> int:
+        return self._core.part(Runtime).load.thresholds().min_disk
+
     def scratch(self) -> AbstractContextManager[str]:
         """A folder in which to make layers."""
         self.disk.prepare()
@@ -141,12 +145,7 @@ class LayerStore:
         try:
             remove_tree(folder)
         except PermissionError:
-            spec = HelperSpec("removing files", removal.__name__, write=(folder,), as_root=True)
-            # It is no token's work, and must go on as the kernel stops.
-            work = Work(self._core.registry, Caller.stand_in(["removal"], owner=True))
-            request = {"folder": folder}
-            Helpers(self._helpers, work).ask(spec, "empty", request, seconds=_REMOVE_SECONDS)
-            remove_tree(folder)
+            walker.run(self._core, trees.remove, folder)
 
     def watch(self, snapshot: Snapshot) -> None:
         """Counts as work of its token, so that revocation and expiry come to it."""

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import stat
 import subprocess
 import time
 
@@ -13,6 +14,10 @@ ACTIONS = {
     "list": os.listdir,
     "write": lambda path: open(path, "a").close(),
     "chmod": lambda path: os.chmod(path, 0o600),
+    "chmod when open": lambda path: os.fchmod(os.open(path, os.O_RDONLY), 0o600),
+    "set uid": lambda path: os.chmod(path, 0o4700),
+    "make a whiteout": lambda path: os.mknod(path, stat.S_IFCHR, 0),
+    "make a device": lambda path: os.mknod(path, stat.S_IFCHR, os.makedev(1, 3)),
     "truncate": lambda path: os.truncate(path, 0),
     "connect": lambda port: socket.create_connection(("127.0.0.1", port)).close(),
     "connect locally": lambda path: socket.socket(socket.AF_UNIX).connect(path),

@@ -106,6 +106,28 @@ def test_a_helper_cannot_touch_the_rest_of_the_host(rig, home):
             probes.ACTIONS[action](target)
 
 
+def test_a_helper_that_is_root_has_power_only_where_it_may_write(rig, home, workspace):
+    for name in ("readable", "writable"):
+        (workspace / name).mkdir()
+        (workspace / name / "file").touch(0)
+    shut, own = workspace / "readable/file", workspace / "writable/file"
+    plain = replace(PROBE, read=(str(shut.parent),), write=(str(own.parent),))
+    root = replace(plain, as_root=True)
+    assert rig.can("read", shut, root) and not rig.can("read", shut, plain)
+    assert rig.can("read", shut, replace(root, write=()))
+    for action in ("chmod", "chmod when open", "write"):
+        assert rig.can(action, own, root) and not rig.can(action, shut, root), action
+    assert rig.can("make a whiteout", own.with_name("gone"), root)
+    for action, target in (
+        ("read", home / "keys.json"),
+        ("chmod", home / "keys.json"),
+        ("set uid", own),
+        ("make a device", own.with_name("null")),
+        ("start", "true"),
+    ):
+        assert not rig.can(action, target, root), action
+
+
 def test_a_helper_gets_none_of_the_kernels_variables(rig, monkeypatch):
     monkeypatch.setenv("SOME_KEY", "secret")
     spec = replace(PROBE, env=(("GIVEN", "this"),))

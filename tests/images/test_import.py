@@ -186,10 +186,13 @@ def test_an_import_that_is_cancelled_or_killed_leaves_nothing(home, store_of):
 
 def test_an_import_leaves_room_on_the_disk(home, store_of):
     home.mkdir()
+    (config := home.with_name("config.toml")).write_text(
+        'version = 1\n[resources]\nmin_disk = "1M"\n'
+    )
     mount = 'mount -t tmpfs -o size=24m,mode=700 none "$0" && exec "$@"'
     wrapper = ["unshare", "-rm", "sh", "-c", mount, str(home)]
-    address = f"unix:{home.parent}/kernel.sock"
-    with Server(home, wrapper=wrapper, own_mounts=True, address=address) as server:
+    address, env = f"unix:{home.parent}/kernel.sock", {"OXIOS_CONFIG": str(config)}
+    with Server(home, wrapper=wrapper, own_mounts=True, address=address, env=env) as server:
         store = store_of(server)
         for compress in (bytes, gzip.compress):
             with pytest.raises(oxios.DiskFull, match="too full"):

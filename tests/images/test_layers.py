@@ -36,7 +36,13 @@ def unpacked(tmp_path):
         for data in layers:
             (folder := tmp_path / f"layer-{len(os.listdir(tmp_path))}").mkdir()
             (blob := folder / "blob").write_bytes(data)
-            asked = {"blob": blob, "folder": str(folder), "lower": lower, "diff_id": ""}
+            asked = {
+                "blob": blob,
+                "folder": str(folder),
+                "lower": lower,
+                "diff_id": "",
+                "min_disk": 0,
+            }
             asked |= {"ranged": False, "bytes": limits.BYTES, "entries": limits.ENTRIES}
             unpack.unpack(asked | request, None)
             lower = [f"{folder}/root", *lower]

@@ -206,6 +206,19 @@ def test_another_homes_snapshots_are_left_alone(store, home):
     assert forked(kernel, saved) == "1\n"
 
 
+def test_snapshots_count_against_disk(store):
+    kernel = store.kernel(disk="4M")
+    box = kernel.sandboxes.create().id
+    shell(kernel, box, "head -c 1500K /dev/urandom >/tmp/file")
+    first = kernel.sandboxes.snapshot(id=box)
+    assert first.size_bytes >= 1500 << 10
+    with pytest.raises(oxios.DiskFull, match="may use 4M"):
+        for _ in range(2):
+            kernel.sandboxes.snapshot(id=box)
+    kernel.snapshots.delete(id=first.id)
+    kernel.sandboxes.snapshot(id=box)
+
+
 def test_the_limits_on_snapshots(home, workspace, monkeypatch):
     monkeypatch.setattr(limits, "SNAPSHOTS_ON_TOP", 2)
     monkeypatch.setattr(limits, "SNAPSHOTS_PER_LINK", 2)

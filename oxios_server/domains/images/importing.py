@@ -66,7 +66,8 @@ class Import:
             write=(inbox,),
             network=not path,
         )
-        with self._helpers.call(spec, "serve", {**request, "folder": inbox}) as channel:
+        request = {**request, "folder": inbox, "min_disk": self._store.min_disk()}
+        with self._helpers.call(spec, "serve", request) as channel:
             with replies.about(f"import {source}"), channel.deadline(limits.SECONDS):
                 described = _within_limits(checked(Described, channel.receive()))
             for number, layer in enumerate(described.layers):
@@ -136,6 +137,7 @@ class Import:
             "diff_id": layer.diff_id,
             "folder": folder,
             "lower": lower,
+            "min_disk": self._store.min_disk(),
             "ranged": bool(self._ids),
             "bytes": limits.BYTES - sum(made.unpacked for made in self._made),
             "entries": limits.ENTRIES - sum(made.entries for made in self._made),

@@ -18,5 +18,6 @@ ENV_BYTES = 64 << 10
 LABEL_CHARS = 256
 # For each step, such as one layer's download.
 SECONDS = 3600
-# Left free on the storage's disk, or a tenth of it if that is less.
-SPARE_BYTES, SPARE_INODES = 1 << 30, 10_000
+# Left free on the storage's disk beyond `min_disk`, or a quarter of it if that is less. That is
+# above the floor at which guests are stopped.
+SPARE_BYTES, SPARE_INODES = 512 << 20, 32_768

@@ -93,6 +93,7 @@ class Snapshots:
                 "left_out": own.left_out,
                 "lower": box.base.layers.lower if box.base else (),
                 "folder": folder,
+                "min_disk": self._store.min_disk(),
                 "ranged": bool(id_map()),
                 "entries": limits.ENTRIES,
             }

@@ -103,8 +103,8 @@ def _dissolve(top: int, parent: int, name: str) -> None:
                 with _entered(folder, child):
                     os.rename(child, secrets.token_hex(8), src_dir_fd=folder, dst_dir_fd=top)
             except OSError as error:
-                # The top has no room for another name, or the first Landlock forbids the move.
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EXDEV):
+                # The top has no room for another name.
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 _dissolve(top, folder, child)
     os.rmdir(name, dir_fd=parent)

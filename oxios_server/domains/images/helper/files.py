@@ -31,7 +31,7 @@ class _Saved(BaseModel):
 
 
 class Files:
-    def __init__(self, path: str, tag: str, folder: str) -> None:
+    def __init__(self, path: str, tag: str, folder: str, room: Room) -> None:
         self._path, self._tag = path, tag
         self._members: dict[str, tarfile.TarInfo] | None = None
         if os.path.isdir(path):
@@ -39,7 +39,7 @@ class Files:
         with open(path, "rb") as file:
             if (stream := Stream(file, limits.BYTES, hashed=False)).compressed:
                 self._path = f"{folder}/archive"
-                _expand(stream, self._path)
+                _expand(stream, self._path, room)
         with open(self._path, "rb") as file:
             found = members(Stream(file, limits.BYTES, hashed=False))
             entries = (member for _, member in itertools.islice(found, _MAX_MEMBERS))
@@ -108,8 +108,7 @@ class Files:
         raise InvalidRequest(f"it has no file {quoted(name)}")
 
 
-def _expand(stream: Stream, path: str) -> None:
-    room = Room(os.path.dirname(path))
+def _expand(stream: Stream, path: str, room: Room) -> None:
     with open(path, "xb") as file:
         while data := stream.read(CHUNK):
             if data.count(0) == len(data):

@@ -18,14 +18,14 @@ from oxios_server.domains.images.helper.writing import CHUNK, Room, explained
 @explained
 def serve(request: Message, caller: Caller) -> None:
     source: Files | Registry
+    room = Room(request)
     if "path" in request:
-        source = Files(request["path"], request["tag"], request["folder"])
+        source = Files(request["path"], request["tag"], request["folder"], room)
     else:
         from oxios_server.domains.images.helper.registry import Registry
 
         source = Registry(**request["registry"])
     caller.send(image := source.describe())
-    room = Room(request["folder"])
     while asked := caller.receive()[0]:
         layer = image["layers"][asked["layer"]]
         _store(source.chunks(layer["blob"]), layer, asked["path"], room, caller)

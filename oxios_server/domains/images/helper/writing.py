@@ -56,8 +56,8 @@ def explained(function: Callable[[Message, Caller], T]) -> Callable[[Message, Ca
 class Room:
     """Keeps the disk from filling, since the kernel's state may be on it."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, request: Message) -> None:
+        self._folder, self._min_disk = request["folder"], request["min_disk"]
         self._unchecked = self._taken = 0
         # For files that may be growing as they are copied.
         self.most = math.inf
@@ -69,9 +69,9 @@ class Room:
             raise Conflict("the files are growing too fast to be copied", remedy="try again")
         if self._unchecked < 0:
             disk = os.statvfs(self._folder)
-            spare = min(limits.SPARE_BYTES, disk.f_blocks * disk.f_frsize // 10)
+            spare = self._min_disk + min(limits.SPARE_BYTES, disk.f_blocks * disk.f_frsize // 4)
             free = disk.f_bavail * disk.f_frsize - spare - size
-            inodes = disk.f_favail - min(limits.SPARE_INODES, disk.f_files // 10)
+            inodes = disk.f_favail - min(limits.SPARE_INODES, disk.f_files // 4)
             # A file system that makes inodes as it needs them reports none at all.
             if free < 0 or (disk.f_files and inodes <= 0):
                 raise _full()
@@ -94,7 +94,7 @@ class NewLayer:
 
     def __init__(self, request: Message) -> None:
         self.root = request["folder"] + "/root"
-        self.room = Room(request["folder"])
+        self.room = Room(request)
         self._ranged: bool = request["ranged"]
         self._most_entries: int = request["entries"]
         self._entries = self._bytes = 0
