@@ -84,7 +84,7 @@ def test_an_insufficient_token_is_refused_and_audited(server, mint, channel, rpc
     if rpc.resource == options.RESOURCE_OWNER:
         lacking += [strong, server.owner.token.narrow()]
     if rpc.resource == options.RESOURCE_PATH and options.RIGHT_WRITE in rpc.rights:
-        lacking.append(strong.narrow(read=["."]))
+        lacking.append(strong.narrow(read=["."], images=[]))
     if rpc.resource == options.RESOURCE_DOMAIN:
         for right in rpc.rights:
             name = f"{rpc.service}:{RIGHTS[right - 1]}"
