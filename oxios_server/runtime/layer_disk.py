@@ -84,6 +84,9 @@ class LayerDisk:
         if not os.path.isdir(self.work):
             for name in ("layers", "images", "snapshots", "work"):
                 os.makedirs(f"{self.path}/{name}", 0o700, exist_ok=True)
+            # Now, since a full disk could not have them made.
+            for name in ("store", "sweep"):
+                Path(self.path, name + _LOCK).touch(0o600)
             for folder in list(Path(self.work).parents)[:4]:
                 with suppress(PermissionError):
                     sync_folder(folder)

@@ -145,7 +145,8 @@ class LayerStore:
         try:
             remove_tree(folder)
         except PermissionError:
-            walker.run(self._core, trees.remove, folder)
+            if not walker.run(self._core, trees.remove, folder):
+                raise
 
     def watch(self, snapshot: Snapshot) -> None:
         """Counts as work of its token, so that revocation and expiry come to it."""

@@ -40,7 +40,7 @@ def import_(arguments: argparse.Namespace) -> None:
     elif username:
         password = sys.stdin.read(16 << 10).rstrip("\r\n")
     else:
-        username, password = _docker_login(source)
+        source, username, password = _with_docker_login(source)
     request = {"source": source, "name": arguments.name, "tag": arguments.tag}
     with sessions.operator() as kernel:
         for reply in kernel.images.load(**request, username=username, password=password):
@@ -73,15 +73,16 @@ def remove(arguments: argparse.Namespace) -> None:
         kernel.images.remove(name=arguments.name)
 
 
-def _docker_login(source: str) -> tuple[str, str]:
+def _with_docker_login(source: str) -> tuple[str, str, str]:
+    """The source in full, so that the kernel's own default cannot get another's password."""
     from oxios_server.cli import docker_login
     from oxios_server.domains.images import config, names
 
-    # A remote kernel has a default of its own, which must not get another registry's password.
-    default = "unknown.invalid"
-    if not os.environ.get("OXIOS_ADDRESS") and not addressing.is_remote():
-        default = config.check(sessions.open_home()).registry
-    return docker_login.find(names.reference(source, default).host)
+    default = "" if addressing.is_remote() else config.check(sessions.open_home()).registry
+    if not (default or names.has_host(source)):
+        return source, "", ""
+    found = names.reference(source, default)
+    return str(found), *docker_login.find(found.host)
 
 
 def _show(reply: LoadImageResponse) -> None:

@@ -32,10 +32,15 @@ class Reference(NamedTuple):
         return f"{self.host}/{self.repository}{mark}{self.reference}"
 
 
+def has_host(text: str) -> bool:
+    first, slash, _ = text.partition("/")
+    return bool(slash) and (first == "localhost" or "." in first or ":" in first)
+
+
 def reference(text: str, default: str = "") -> Reference:
     """`default` is HOST, or HOST/PREFIX if names with no slash are kept under a prefix there."""
     first, slash, rest = text.partition("/")
-    if slash and (first == "localhost" or "." in first or ":" in first):
+    if has_host(text):
         host = first
     else:
         host, _, prefix = default.partition("/")

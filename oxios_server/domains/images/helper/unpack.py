@@ -89,11 +89,11 @@ class Folder:
                 child.hide_all()
 
     def hide_all(self) -> None:
-        # overlayfs ignores the mark on a layer's root.
-        for name in self.children if self.parent else self._names_below():
-            self.hide(name)
-        if self.parent and self.lower:
-            self.lower, self.opaque = [], True
+        if self.lower and not self.opaque:
+            # overlayfs ignores the mark on a layer's root, so that gets whiteouts.
+            for name in self.children if self.parent else self._names_below():
+                self.hide(name)
+            self.lower, self.opaque = [] if self.parent else self.lower, True
 
     def _names_below(self) -> set[str]:
         return {name for folder in self.lower for name in os.listdir(folder)}
@@ -149,7 +149,7 @@ class Tree:
                 self.layer.count()
                 os.mknod(path, stat.S_IFCHR, 0)
         fd = os.open(self.layer.place(folder.path), FOLDER)
-        if folder.opaque:
+        if folder.opaque and folder.parent:
             os.setxattr(fd, OPAQUE, b"y")
         self.layer.settle(fd, folder.meta)
         os.close(fd)
