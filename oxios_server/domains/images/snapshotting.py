@@ -63,7 +63,7 @@ class Snapshots:
                 id=f"snapshot-{os.urandom(16).hex()}",
                 label=redact(label),
                 private=private,
-                volume=caller.grant.volume or "",
+                volume=caller.last_volume,
                 beneath=beneath,
                 links=caller.ids,
                 ends=caller.link_ends,

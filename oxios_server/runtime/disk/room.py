@@ -27,6 +27,7 @@ class Room:
         self._bounds = bounds_of(call.caller)
         # What this call has been allowed to add to its volume.
         self._reserved = self._added = self._written = 0
+        self._kept: Tree | None = None
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
@@ -37,6 +38,11 @@ class Room:
 
     def _settle(self) -> None:
         del _rooms[self._call]
+        if self._kept:
+            with self._usage.lock:
+                self._usage.promised -= self._kept.reserved
+                self._usage.drop(self._kept)
+                self._usage.recount()
         if name := self._call.grant.volume:
             with self._usage.lock:
                 tree = self._usage.volume(name)
@@ -45,13 +51,22 @@ class Room:
             self._watch.wake()
 
     def keep(self, what: str, size: int) -> None:
-        """Raises DiskFull unless `size` more can be kept in storage, as for a snapshot."""
-        self._usage.look()
-        if self._usage.storage in self._watch.low(size):
-            raise DiskFull(f"cannot {what}: {LOW}", remedy=REMEDY)
-        self._usage.recount()
-        if excess := self._usage.settle(self._bounds, (), size):
-            raise DiskFull(f"cannot {what}: {excess}", remedy=REMEDY)
+        """Sets `size` aside in storage until the call ends, as for a snapshot. Raises DiskFull.
+
+        A later call takes the place of an earlier.
+        """
+        usage, caller = self._usage, self._call.caller
+        if not self._kept:
+            self._kept = usage.add(Tree("", usage.storage, caller.last_volume, caller.ids))
+        more = size - self._kept.reserved
+        usage.look()
+        usage.recount()
+        usage.settle(self._bounds, (), more)
+        with usage.lock:
+            low = more > 0 and usage.storage in self._watch.low(more + usage.promised)
+            if why := usage.excess(self._bounds, more) or (low and LOW):
+                raise DiskFull(f"cannot {what}: {why}", remedy=REMEDY)
+            self._kept.reserved, usage.promised = size, usage.promised + more
 
     def commit(self, stage: str, changes: Iterable[Change]) -> None:
         """Raises DiskFull unless these changes fit."""

@@ -131,6 +131,8 @@ class Usage:
         self._records = f"{core.reserved.storage}/volumes/sizes"
         self.lock = threading.RLock()
         self.home = self.storage = Gauge(str(core.home.path))
+        # The bytes of the snapshots that are being taken.
+        self.promised = 0
         self._trees: dict[object, Tree] = {}
         self._totals: dict[Bound, Total] = {}
         folder = core.reserved.storage
