@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import oxios
-from harness import Server, eventually
+from harness import PYTHON, Server, eventually
 from oxios_sandbox import ids
 from oxios_server.app import Kernel
 from oxios_server.cli.grants import first_link
@@ -89,6 +89,16 @@ def test_a_snapshot_holds_nothing_of_the_grant_or_the_host(store, tmp_path):
         root = store.path / "layers" / layer / "root"
         files = [f"{top}/{name}" for top, _, names in os.walk(root) for name in names]
         assert [path for path in files if not os.path.islink(path)] == [f"{root}/opt/own"]
+
+
+def test_a_guests_own_attributes_are_kept_and_those_of_overlayfs_are_not(store):
+    kernel, before = store.kernel(), set(store.listing("layers"))
+    marks = "('user.note', 'user.overlay.redirect', 'user.overlay.metacopy')"
+    code = f"import os; os.mkdir('/tmp/d'); [os.setxattr('/tmp/d', n, b'/etc') for n in {marks}]"
+    taken(kernel, f'{PYTHON} -c "{code}"')
+    (layer,) = set(store.listing("layers")) - before
+    kept = os.listxattr(store.path / "layers" / layer / "root/tmp/d")
+    assert [name for name in kept if name.startswith("user.")] == ["user.note"]
 
 
 def test_a_snapshot_is_for_its_link_those_above_and_by_id_those_below(store):
@@ -235,4 +245,7 @@ def test_the_limits_on_snapshots(home, workspace, monkeypatch):
         box = kernel.sandboxes.create().id
         with pytest.raises(oxios.InvalidRequest, match="256 characters"):
             kernel.sandboxes.snapshot(id=box, label="x" * 257)
-        kernel.sandboxes.snapshot(id=box, label="x" * 256)
+        monkeypatch.setattr(limits, "EMBEDDED_SECONDS", 0)
+        with pytest.raises(oxios.NotFound):
+            forked(kernel, kernel.sandboxes.snapshot(id=box, label="x" * 256).id)
+        assert forked(kernel, top) == "1\n"

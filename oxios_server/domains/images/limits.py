@@ -15,6 +15,8 @@ PATH_BYTES, DEPTH = 2048, 256
 JSON_BYTES = 4 << 20
 # Of an image's variables and working folder, together.
 ENV_BYTES = 64 << 10
+# The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
+EMBEDDED_SECONDS = 7 * 86_400
 LABEL_CHARS = 256
 # For each step, such as one layer's download.
 SECONDS = 3600

@@ -26,10 +26,11 @@ from oxios_server.runtime.metered import MeteredSandbox
 class Snapshots:
     _store: LayerStore
     _call: Call
+    _lifetime: float
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.part(LayerStore), call)
+        return cls(core.part(LayerStore), call, math.inf if core.serving else limits.EMBEDDED_SECONDS)
 
     def take(self, box: MeteredSandbox, *, label: str, private: bool) -> Snapshot:
         """Returns once it is on disk."""
@@ -52,6 +53,7 @@ class Snapshots:
             os.mkdir(folder := f"{held.enter_context(store.scratch())}/layer")
             made = self._copy(box, folder)
             store.disk.finish(folder, lower, **made.model_dump())
+            deadline = min(caller.deadline, time.time() + self._lifetime)
             snapshot = Snapshot(
                 layers=[layer, *lower],
                 image=base.image if base else "",
@@ -67,7 +69,7 @@ class Snapshots:
                 beneath=beneath,
                 links=caller.ids,
                 ends=caller.link_ends,
-                deadline=caller.deadline if caller.deadline < math.inf else None,
+                deadline=deadline if deadline < math.inf else None,
                 key=caller.key,
             )
             self._check_room(made.bytes)
