@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import socket
+import ssl
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,9 +14,11 @@ import httpx2
 import pytest
 
 import oxios
-from harness import cli, eventually
+from harness import Server, cli, eventually
+from helpers.watched import Notes
 from oxios_server.domains.images import names
 from oxios_server.domains.images.helper.registry import Registry
+from remote.kit import Authority
 from roots import entry, tar_of
 
 PASSWORD = "dummy-password"
@@ -141,7 +144,7 @@ def test_the_owner_can_set_a_default_registry(store, registry, home):
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """`answer(path, authorization)` gives the status, the headers and the body."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -163,6 +166,9 @@ def serving(answer):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield f"127.0.0.1:{server.server_port}"
@@ -170,13 +176,36 @@ def serving(answer):
             server.shutdown()
 
 
+def content(layout, path):
+    top = json.loads((layout / "index.json").read_text())["manifests"][0]["digest"]
+    digest = top if "manifests" in path else path
+    return (layout / "blobs/sha256" / digest.rpartition(":")[2]).read_bytes()
+
+
+def test_tls_is_verified_and_only_helpers_read_what_comes(store, store_of, home, tmp_path):
+    layout, issued = fresh(store), Authority(tmp_path).issue("registry")
+    notes, env = Notes(tmp_path), {"SSL_CERT_FILE": str(issued["ca"])}
+
+    def answer(path, authorization):
+        return 200, {}, b"" if path == "/v2/" else content(layout, path)
+
+    with (
+        serving(answer, (issued["cert"], issued["key"])) as host,
+        Server(home, command=notes.command, env=env) as trusting,
+    ):
+        with pytest.raises(oxios.Unavailable, match="certificate is not trusted"):
+            store.load(f"{host}/app")
+        assert store_of(trusting).load(f"{host}/app")[-1].image.layers == 1
+    assert notes.imports(trusting.process.pid) & {"tarfile", "httpx2", "grpc"} == {"grpc"}
+    specs = [each["spec"] for each in notes.helpers("")]
+    assert [(len(s["read"]), len(s["write"]), s["network"], s["as_root"]) for s in specs] == [
+        (0, 1, True, False),
+        (1, 1, False, True),
+    ]
+
+
 def test_a_token_goes_to_the_registry_and_follows_no_redirect(store):
     layout, seen, extra = fresh(store), {}, b""
-    top = json.loads((layout / "index.json").read_text())["manifests"][0]["digest"]
-
-    def content(path):
-        digest = top if "manifests" in path else path
-        return (layout / "blobs/sha256" / digest.rpartition(":")[2]).read_bytes()
 
     def issuing(path, authorization):
         seen["login"] = (path, authorization)
@@ -184,14 +213,14 @@ def test_a_token_goes_to_the_registry_and_follows_no_redirect(store):
 
     def storing(path, authorization):
         seen.setdefault("storage", set()).add(authorization)
-        return 200, {}, (data := content(path)) + extra * (data[0] == 0x1F)
+        return 200, {}, (data := content(layout, path)) + extra * (data[0] == 0x1F)
 
     def answering(path, authorization):
         if authorization != "Bearer dummy-token":
             return 401, {"WWW-Authenticate": f'Bearer realm="http://{login}/t",service="s"'}, b""
         if "blobs" in path:
             return 307, {"Location": f"http://{storage}{path}"}, b""
-        return 200, {}, content(path)
+        return 200, {}, content(layout, path)
 
     with ExitStack() as stack:
         login, storage, host = (

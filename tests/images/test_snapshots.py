@@ -135,9 +135,9 @@ def test_a_fork_needs_the_snapshots_image(store):
 
 def test_a_snapshot_goes_with_its_token(store):
     parent, before = store.kernel(), set(store.listing("layers"))
-    revoked, renewed, expiring = parent.narrow(), parent.narrow(ttl=4), parent.narrow(ttl=4)
-    kept, *gone = (taken(each) for each in (renewed, expiring, revoked))
+    kept = taken(renewed := parent.narrow(ttl=4))
     parent.tokens.renew(id=renewed.token.id, ttl_seconds=600)
+    gone = [taken(parent.narrow(ttl=4)), taken(revoked := parent.narrow())]
     parent.tokens.revoke(id=revoked.token.id)
     with pytest.raises(oxios.NotFound):
         forked(parent, gone[1])

@@ -30,7 +30,8 @@ class Snapshots:
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.part(LayerStore), call, math.inf if core.serving else limits.EMBEDDED_SECONDS)
+        lifetime = math.inf if core.serving else limits.EMBEDDED_SECONDS
+        return cls(core.part(LayerStore), call, lifetime)
 
     def take(self, box: MeteredSandbox, *, label: str, private: bool) -> Snapshot:
         """Returns once it is on disk."""
