@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from oxios_policies.patterns import within, within_any
-from oxios_sandbox import ids, landlock_plan, layout, linux
+from oxios_sandbox import ids, landlock_plan, layout, linux, seccomp
 from oxios_sandbox.aside import exists, move_aside
 from oxios_sandbox.errors import BadInput, Changed, Unenforceable
 from oxios_sandbox.git import copies
@@ -114,6 +114,7 @@ class Sandbox:
             request["streams"] = (command.streams.targets, command.streams.modes)
         if self.disk and not self.cause and (paths := self.disk.before_command()) is not None:
             request["writable"] = self._writable_but(paths)
+            request["filter"] = seccomp.no_attributes()
         if self.persistent:
             self.check(anew=True)
             if self.cause:

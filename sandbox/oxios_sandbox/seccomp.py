@@ -15,6 +15,7 @@ import stat
 import termios
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from oxios_sandbox import linux
@@ -241,6 +242,14 @@ def guarded(*, root: bool = False) -> str:
     for name, one_process in (("setpriority", 0), ("ioprio_set", 1)):
         rules.deny(name, rules.unequal(0, one_process))
         rules.deny(name, rules.equal(0, one_process), rules.equal(1, 1))
+    return rules.program()
+
+
+@cache
+def no_attributes() -> str:
+    """For a command that may not use more disk. Landlock has no say in these."""
+    rules = _Filter(allow=True)
+    rules.deny("setxattr lsetxattr fsetxattr", code=errno.EDQUOT)
     return rules.program()
 
 

@@ -10,11 +10,12 @@ from oxios._shared.terms import restriction
 from oxios._shared.token import write_caveat
 from oxios_policies import decide
 from oxios_policies.diff import gains
-from oxios_policies.grant import effective, first
+from oxios_policies.grant import effective, first, narrow
 from oxios_policies.helper import helper_grant
 from oxios_policies.patterns import within
 from oxios_server.core.caller import Caller
 from oxios_server.core.store import Link
+from oxios_server.domains.programs.manifest import About, Capabilities, Manifest
 from oxios_server.runtime.disk.usage import bounds_of
 
 IMAGES = ("debian", "alpine", "other")
@@ -96,3 +97,13 @@ def test_policy_diff_finds_a_gain_exactly_when_there_is_one(a, b):
     looser = new.get("disk", inf) > old.get("disk", inf)
     found = list(gains(*(first(restriction(terms, now=0)) for terms in (old, new))))
     assert bool(found) == bool(more or looser), (more, found)
+
+
+def test_a_program_that_does_not_inherit_loses_images_and_root():
+    caller = first(restriction({"images": ["*"], "root": True}, now=0))
+    for inherit in (False, True):
+        manifest = Manifest(
+            About(name="p", description="d"), capabilities=Capabilities(inherit=inherit)
+        )
+        kept = narrow(caller, manifest.link)
+        assert (bool(kept.images), kept.root) == (inherit, inherit)

@@ -5,15 +5,28 @@ import sys
 from contextlib import suppress
 
 import pytest
+import wasmtime
 
 import oxios
-from harness import Server, Sleeper, eventually, python
+from harness import PYTHON, Server, Sleeper, eventually, python
 from oxios.v1.exec_pb2 import OUTCOME_EXITED, OUTCOME_OUT_OF_DISK
 from oxios.v1.files_pb2 import UploadRequest
 
 MIB = 1 << 20
 # It would wait a minute at the end, so only a kill ends it in time.
 SLOWLY = "for n in $(seq 64); do head -c 1M /dev/zero; sleep 0.02; done {}; sleep 60"
+ATTRIBUTE = f"{PYTHON} -c \"import os; os.setxattr('big', 'user.a', b'x')\""
+FINISH = UploadRequest(finish=True)
+# Creates a file in its first folder, and exits with the errno.
+CREATOR = bytes(
+    wasmtime.wat2wasm("""(module
+(import "wasi_snapshot_preview1" "path_open"
+  (func $open (param i32 i32 i32 i32 i32 i64 i64 i32 i32) (result i32)))
+(import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+(memory (export "memory") 1) (data (i32.const 8) "b")
+(func (export "_start") (call $exit (call $open (i32.const 3) (i32.const 0) (i32.const 8)
+  (i32.const 1) (i32.const 1) (i64.const 64) (i64.const 0) (i32.const 0) (i32.const 0)))))""")
+)
 
 
 def write(handle, name, size, **options):
@@ -44,7 +57,16 @@ def test_going_over_fails_that_tenant_alone_and_leaves_it_able_to_read_and_delet
 
 
 @pytest.mark.parametrize(
-    "line", ["echo x >> big", "touch new", "mkdir new", "ln -s a new", "ln big new", "mkfifo new"]
+    "line",
+    [
+        "echo x >> big",
+        "touch new",
+        "mkdir new",
+        "ln -s a new",
+        "ln big new",
+        "mkfifo new",
+        ATTRIBUTE,
+    ],
 )
 def test_a_tenant_that_is_over_cannot_add_a_byte(tenant, line):
     acme = tenant(disk="1M")
@@ -55,6 +77,18 @@ def test_a_tenant_that_is_over_cannot_add_a_byte(tenant, line):
         assert result.exit_code and "may use 1M of disk" in result.warnings[0]
     assert used(acme) == before
     assert tenant().exec.run(shell=line).exit_code == 0
+
+
+def test_nor_can_it_through_a_mount_in_tmp_or_a_wasm_program(tenant):
+    acme = tenant(disk="1M")
+    write(acme, "big", "2M")
+    mounted = {"shell": "touch /tmp/w/a", "mounts": [{"source": ".", "target": "/tmp/w"}]}
+    assert acme.exec.run(**mounted).exit_code and tenant().exec.run(**mounted).exit_code == 0
+    tenant().files.upload(
+        iter([UploadRequest(start={"path": "a.wasm"}), UploadRequest(data=CREATOR), FINISH])
+    )
+    assert acme.exec.run(argv=["a.wasm"]).exit_code
+    assert tenant().exec.run(argv=["a.wasm"]).exit_code == 0
 
 
 def test_narrowing_multiplies_nothing(tenant, top):
@@ -120,7 +154,7 @@ def test_file_tools_are_refused_before_they_change_anything(tenant, inside):
         lambda: acme.files.write(path="new/b", text="x" * 600_000, **at),
         lambda: acme.files.write(path="a", text="x" * 600_000, append=True, **at),
         lambda: acme.files.edit(path="a", edits=[{"old": "old", "new": "x" * 600_000}], **at),
-        lambda: acme.files.upload(iter([*chunks, UploadRequest(finish=True)])),
+        lambda: acme.files.upload(iter([*chunks, FINISH])),
     ):
         with pytest.raises(oxios.DiskFull, match="may use 1M"):
             attempt()

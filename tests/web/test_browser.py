@@ -128,3 +128,11 @@ def test_after_a_page_hangs_the_next_call_works_with_its_cookies(browser, site):
         browser.evaluate(script="for (;;);", timeout_seconds=0.2)
     browser.navigate(url=site.url())
     assert browser.evaluate(script="document.cookie").json == '"kept=1"'
+
+
+def test_a_file_in_a_volume_is_opened_at_its_own_path(web_server):
+    handle = web_server.mint(volume="browser")
+    handle.files.write(path="a.html", text="<title>Mine</title>")
+    opened = handle.browser.navigate(url="file:///workspace/a.html").page
+    assert (opened.title, opened.url) == ("Mine", "file:///workspace/a.html")
+    web_server.owner.tokens.revoke(id=handle.token.id)

@@ -17,6 +17,7 @@ from oxios_server.core.context import Core
 from oxios_server.core.quota import Quota
 from oxios_server.domains.files import worker
 from oxios_server.domains.files.ripgrep import sandboxed_ripgrep
+from oxios_server.runtime.disk.room import Room
 from oxios_server.runtime.runner import Runner
 from oxios_server.runtime.tally import counting
 
@@ -104,13 +105,16 @@ class Handlers:
         call = self._call
         fields = {field.name: value for field, value in request.ListFields()} | more
         user = fields.pop("user", "")
+        writes = RIGHT_WRITE in catalog()[f"files.{tool}"].rights
+        if writes and call.grant.volume:
+            # So that the volume is measured again, even if nothing asks for room.
+            call.get(Room)
         if not fields.pop("sandbox_id", ""):
             if user:
                 raise InvalidRequest("user needs sandbox_id")
             for each in TOOLS[tool](call.files, stopped=lambda: bool(call.work.stopped), **fields):
                 yield reply(**each)
             return
-        writes = RIGHT_WRITE in catalog()[f"files.{tool}"].rights
         with closing(worker.run(call, user, tool, fields, writes=writes)) as replies:
             for each in replies:
                 try:

@@ -10,8 +10,10 @@ import math
 import os
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from oxios.errors import DiskFull
@@ -29,6 +31,7 @@ from oxios_server.runtime.disk.usage import Tree, Usage, bounds_of
 
 LOW = "the disk that the kernel's state is on is nearly full"
 REMEDY = "delete files, snapshots or stages"
+_MEASURED = (Outcome.EXITED, Outcome.SIGNALLED, Outcome.OUT_OF_DISK)
 _SLOW_SECONDS = 0.25
 # With no writer to be found, all that are busy are stopped once this much more of the margin goes.
 _BLIND_DEPTH = 0.25
@@ -64,12 +67,8 @@ class DiskWatch:
         return [gauge for gauge in self.usage.gauges if gauge.depth(min_disk, more) > 0]
 
     def _tick(self) -> None:
-        try:
+        with _or_stop(self.guards.copy):
             self._look()
-        except Exception:
-            log.failure("disk use could not be watched")
-            for guard in self.guards.copy():
-                guard.stop("its disk use could not be watched", Outcome.FAILED)
 
     def _look(self) -> None:
         usage, guards = self.usage, self.guards.copy()
@@ -77,8 +76,9 @@ class DiskWatch:
         busy = [guard for guard in guards if guard.has_run()]
         for guard in busy:
             guard.note_growth()
-            for tree in usage.doubts(guard.bounds, growing=True) if guard.free else ():
-                self._walk_soon(tree)
+            with _or_stop(partial(list, [guard])):
+                for tree in usage.doubts(guard.bounds, growing=True) if guard.free else ():
+                    self._walk_soon(tree)
         self._keep_floor(busy)
         if time.monotonic() < self._next_slow_tick:
             return
@@ -114,17 +114,11 @@ class DiskWatch:
             threading.Thread(target=self._walk, args=(tree,), daemon=True).start()
 
     def _walk(self, tree: Tree) -> None:
-        try:
+        with _or_stop(lambda: [guard for guard in self._writers(tree) if guard.bounds]):
             self.usage.walk(tree)
             for guard in self._writers(tree) if tree.growth > 0 else ():
                 guard.judge(tree)
-        except Exception:
-            for guard in self._writers(tree):
-                if guard.bounds:
-                    log.failure("disk use could not be measured")
-                    guard.stop("its disk use could not be measured", Outcome.FAILED)
-        finally:
-            self._walking.discard(tree)
+        self._walking.discard(tree)
 
     def _writers(self, tree: Tree) -> list[DiskGuard]:
         return [guard for guard in self.guards.copy() if tree in guard.trees]
@@ -141,7 +135,7 @@ class DiskGuard:
         self.bounds = bounds_of(caller)
         self.trees: list[Tree] = []
         self._own: list[Tree] = []
-        self._volume = spec.view.volume and (spec.view.volume, os.stat(spec.view.volume).st_ino)
+        self._volume = _inode(spec.view.volume) if spec.view.volume else None
         # Why its latest command may not write, and whether any that may has been started.
         self._held_back, self.free = "", False
         self._cpu_seconds, self._size_before = -1.0, 0
@@ -201,8 +195,9 @@ class DiskGuard:
                 return exit
             warning = f"{self._held_back}, so the command could not write there: {REMEDY}"
             return replace(exit, warnings=(*exit.warnings, warning))
-        if not self.trees or exit.outcome not in (Outcome.EXITED, Outcome.SIGNALLED):
+        if not self.trees or exit.outcome not in _MEASURED:
             return exit
+        # Also after a kill, or its last writes would be held against the next command.
         excess = self._usage.settle(self.bounds, self.trees, growing=True)
         if not excess or sum(tree.size for tree in self.trees) <= self._size_before:
             return exit
@@ -292,16 +287,30 @@ class DiskGuard:
 
     def check_volume(self) -> None:
         """Any node may have deleted it."""
-        if self._volume and self._sandbox:
-            with suppress(FileNotFoundError):
-                if os.stat(self._volume[0]).st_ino == self._volume[1]:
-                    return
+        if self._sandbox and (folder := self._spec.view.volume) and _inode(folder) != self._volume:
             self._sandbox.kill(Outcome.CANCELLED, "its volume was deleted")
 
     def _unnamed(self) -> int:
         files = self._sandbox.open_files() if self._sandbox else ()
         deleted = {(f.st_dev, f.st_ino): f for f, _ in files if not f.st_nlink}
         return sum(file.st_blocks * 512 for file in deleted.values())
+
+
+@contextmanager
+def _or_stop(guards: Callable[[], Iterable[DiskGuard]]) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        for guard in guards():
+            log.failure("disk use could not be measured")
+            guard.stop("its disk use could not be measured", Outcome.FAILED)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 def _device(path: str) -> int | None:

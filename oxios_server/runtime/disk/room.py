@@ -101,8 +101,6 @@ class Room:
 
     def _reserve(self, tree: Tree, more: int, path: str) -> None:
         usage = self._usage
-        # A file tool may have removed something, and asks for no room to do that.
-        tree.dirty = True
         excess = usage.settle(self._bounds, [tree], more)
         with usage.lock:
             # Again, since another call may have taken the room meanwhile.

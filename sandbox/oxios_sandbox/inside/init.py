@@ -174,6 +174,7 @@ class Init:
         def start() -> None:
             try:
                 landlock.forbid_growth(request["writable"])
+                privileges.load_filter(bytes.fromhex(request["filter"]))
             except OSError as error:
                 _report(status, {"error": f"cannot keep it from writing: {error.strerror}"})
                 wire.close_all(fds)
