@@ -68,7 +68,7 @@ def small_tar(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def debian_tar():
-    """A minimal Debian with apt, from this machine's own apt sources. It is built only once."""
+    """A minimal Debian with apt and pip, from this machine's own apt sources. It is built only once."""
     return debian()
 
 
@@ -80,7 +80,7 @@ def debian():
     # Root's will do for anyone. Another user's will not, since tests run what is in it.
     for user in (0, os.geteuid()):
         folder = Path(f"/var/tmp/oxios-test-roots-{user}")
-        path = folder / f"{suite}-{key}.tar"
+        path = folder / f"{suite}-pip-{key}.tar"
         if path.exists() and folder.lstat().st_uid == user:
             return path
     folder.mkdir(0o755, exist_ok=True)
@@ -91,7 +91,8 @@ def debian():
             settings = subprocess.check_output(["apt-config", "dump", "Acquire"], text=True)
             options = re.findall(r"^Acquire::(?:Check-|https?::)\S+ .*;$", settings, re.M)
             made = Path(scratch, "root.tar")
-            command = ["mmdebstrap", "--quiet", "--variant=apt", suite, made, *sources]
+            command = ["mmdebstrap", "--quiet", "--variant=apt", "--include=python3-pip"]
+            command += [suite, made, *sources]
             subprocess.run([*command, *(f"--aptopt={each}" for each in options)], check=True)
             made.chmod(0o644)
             made.rename(path)

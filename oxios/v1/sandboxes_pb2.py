@@ -25,9 +25,10 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from oxios.v1 import exec_pb2 as oxios_dot_v1_dot_exec__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
+from oxios.v1 import stages_pb2 as oxios_dot_v1_dot_stages__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/sandboxes.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"\x91\x02\n\x0bSandboxInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\tisolation\x18\x04 \x01(\x0b\x32\x13.oxios.v1.Isolation\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0c\n\x04root\x18\x06 \x01(\x08\x12\x10\n\x08snapshot\x18\x07 \x01(\t\x12\x31\n\x06labels\x18\x08 \x03(\x0b\x32!.oxios.v1.SandboxInfo.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x02\n\x14\x43reateSandboxRequest\x12\x17\n\x0ftimeout_seconds\x18\x01 \x01(\x01\x12\x13\n\x05image\x18\x02 \x01(\tB\x04\xa0\x9f\x19\n\x12\x12\n\x04root\x18\x03 \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12%\n\x06mounts\x18\x04 \x03(\x0b\x32\x0f.oxios.v1.MountB\x04\xa8\x9f\x19\x01\x12\x34\n\x03\x65nv\x18\x05 \x03(\x0b\x32\'.oxios.v1.CreateSandboxRequest.EnvEntry\x12\x16\n\x08snapshot\x18\x06 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x11\n\x03\x63wd\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12:\n\x06labels\x18\x08 \x03(\x0b\x32*.oxios.v1.CreateSandboxRequest.LabelsEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x15\x43reateSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\tisolation\x18\x02 \x01(\x0b\x32\x13.oxios.v1.Isolation\"\x16\n\x14ListSandboxesRequest\"A\n\x15ListSandboxesResponse\x12(\n\tsandboxes\x18\x01 \x03(\x0b\x32\x15.oxios.v1.SandboxInfo\"T\n\x16SnapshotSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x15\n\x07private\x18\x02 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\r\n\x05label\x18\x03 \x01(\t\"9\n\x17SnapshotSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\"+\n\x13\x43loseSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14\x43loseSandboxResponse2\xbb\x03\n\x10SandboxesService\x12\x63\n\rCreateSandbox\x12\x1e.oxios.v1.CreateSandboxRequest\x1a\x1f.oxios.v1.CreateSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x02\"\x06\x63reate\x12\x61\n\rListSandboxes\x12\x1e.oxios.v1.ListSandboxesRequest\x1a\x1f.oxios.v1.ListSandboxesResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12k\n\x0fSnapshotSandbox\x12 .oxios.v1.SnapshotSandboxRequest\x1a!.oxios.v1.SnapshotSandboxResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x03\x10\x02\"\x08snapshot\x12_\n\x0c\x43loseSandbox\x12\x1d.oxios.v1.CloseSandboxRequest\x1a\x1e.oxios.v1.CloseSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05\x63lose\x1a\x11\xa2\x9f\x19\r\n\tsandboxes\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/sandboxes.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\x1a\x15oxios/v1/stages.proto\"\xa0\x02\n\x0bSandboxInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\tisolation\x18\x04 \x01(\x0b\x32\x13.oxios.v1.Isolation\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0c\n\x04root\x18\x06 \x01(\x08\x12\x10\n\x08snapshot\x18\x07 \x01(\t\x12\x31\n\x06labels\x18\x08 \x03(\x0b\x32!.oxios.v1.SandboxInfo.LabelsEntry\x12\r\n\x05stage\x18\t \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8c\x03\n\x14\x43reateSandboxRequest\x12\x17\n\x0ftimeout_seconds\x18\x01 \x01(\x01\x12\x13\n\x05image\x18\x02 \x01(\tB\x04\xa0\x9f\x19\n\x12\x12\n\x04root\x18\x03 \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12%\n\x06mounts\x18\x04 \x03(\x0b\x32\x0f.oxios.v1.MountB\x04\xa8\x9f\x19\x01\x12\x34\n\x03\x65nv\x18\x05 \x03(\x0b\x32\'.oxios.v1.CreateSandboxRequest.EnvEntry\x12\x16\n\x08snapshot\x18\x06 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x11\n\x03\x63wd\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12:\n\x06labels\x18\x08 \x03(\x0b\x32*.oxios.v1.CreateSandboxRequest.LabelsEntry\x12\x13\n\x05stage\x18\t \x01(\x08\x42\x04\xa8\x9f\x19\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x15\x43reateSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\tisolation\x18\x02 \x01(\x0b\x32\x13.oxios.v1.Isolation\"\x16\n\x14ListSandboxesRequest\"A\n\x15ListSandboxesResponse\x12(\n\tsandboxes\x18\x01 \x03(\x0b\x32\x15.oxios.v1.SandboxInfo\"T\n\x16SnapshotSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x15\n\x07private\x18\x02 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\r\n\x05label\x18\x03 \x01(\t\"9\n\x17SnapshotSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\"+\n\x13\x43loseSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14\x43loseSandboxResponse\":\n\x12\x44iffSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\"E\n\x13\x44iffSandboxResponse\x12\x1e\n\x05stage\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Stage\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"<\n\x14\x43ommitSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\":\n\x15\x43ommitSandboxResponse\x12\x0f\n\x07\x63hanges\x18\x01 \x01(\x05\x12\x10\n\x08warnings\x18\x02 \x03(\t\"+\n\x13ResetSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14ResetSandboxResponse2\xde\x05\n\x10SandboxesService\x12\x63\n\rCreateSandbox\x12\x1e.oxios.v1.CreateSandboxRequest\x1a\x1f.oxios.v1.CreateSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x02\"\x06\x63reate\x12\x61\n\rListSandboxes\x12\x1e.oxios.v1.ListSandboxesRequest\x1a\x1f.oxios.v1.ListSandboxesResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12k\n\x0fSnapshotSandbox\x12 .oxios.v1.SnapshotSandboxRequest\x1a!.oxios.v1.SnapshotSandboxResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x03\x10\x02\"\x08snapshot\x12[\n\x0b\x44iffSandbox\x12\x1c.oxios.v1.DiffSandboxRequest\x1a\x1d.oxios.v1.DiffSandboxResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04\x64iff\x12\x63\n\rCommitSandbox\x12\x1e.oxios.v1.CommitSandboxRequest\x1a\x1f.oxios.v1.CommitSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06\x63ommit\x12_\n\x0cResetSandbox\x12\x1d.oxios.v1.ResetSandboxRequest\x1a\x1e.oxios.v1.ResetSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05reset\x12_\n\x0c\x43loseSandbox\x12\x1d.oxios.v1.CloseSandboxRequest\x1a\x1e.oxios.v1.CloseSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05\x63lose\x1a\x11\xa2\x9f\x19\r\n\tsandboxes\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,12 +51,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATESANDBOXREQUEST'].fields_by_name['snapshot']._serialized_options = b'\250\237\031\001'
   _globals['_CREATESANDBOXREQUEST'].fields_by_name['cwd']._loaded_options = None
   _globals['_CREATESANDBOXREQUEST'].fields_by_name['cwd']._serialized_options = b'\250\237\031\001'
+  _globals['_CREATESANDBOXREQUEST'].fields_by_name['stage']._loaded_options = None
+  _globals['_CREATESANDBOXREQUEST'].fields_by_name['stage']._serialized_options = b'\250\237\031\001'
   _globals['_SNAPSHOTSANDBOXREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_SNAPSHOTSANDBOXREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_SNAPSHOTSANDBOXREQUEST'].fields_by_name['private']._loaded_options = None
   _globals['_SNAPSHOTSANDBOXREQUEST'].fields_by_name['private']._serialized_options = b'\250\237\031\001'
   _globals['_CLOSESANDBOXREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_CLOSESANDBOXREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
+  _globals['_DIFFSANDBOXREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_DIFFSANDBOXREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
+  _globals['_COMMITSANDBOXREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_COMMITSANDBOXREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
+  _globals['_RESETSANDBOXREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_RESETSANDBOXREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_SANDBOXESSERVICE']._loaded_options = None
   _globals['_SANDBOXESSERVICE']._serialized_options = b'\242\237\031\r\n\tsandboxes\020\004'
   _globals['_SANDBOXESSERVICE'].methods_by_name['CreateSandbox']._loaded_options = None
@@ -64,32 +73,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SANDBOXESSERVICE'].methods_by_name['ListSandboxes']._serialized_options = b'\242\237\031\013\n\001\003\020\001\"\004list'
   _globals['_SANDBOXESSERVICE'].methods_by_name['SnapshotSandbox']._loaded_options = None
   _globals['_SANDBOXESSERVICE'].methods_by_name['SnapshotSandbox']._serialized_options = b'\242\237\031\017\n\001\003\020\002\"\010snapshot'
+  _globals['_SANDBOXESSERVICE'].methods_by_name['DiffSandbox']._loaded_options = None
+  _globals['_SANDBOXESSERVICE'].methods_by_name['DiffSandbox']._serialized_options = b'\242\237\031\013\n\001\003\020\001\"\004diff'
+  _globals['_SANDBOXESSERVICE'].methods_by_name['CommitSandbox']._loaded_options = None
+  _globals['_SANDBOXESSERVICE'].methods_by_name['CommitSandbox']._serialized_options = b'\242\237\031\r\n\001\003\020\003\"\006commit'
+  _globals['_SANDBOXESSERVICE'].methods_by_name['ResetSandbox']._loaded_options = None
+  _globals['_SANDBOXESSERVICE'].methods_by_name['ResetSandbox']._serialized_options = b'\242\237\031\014\n\001\003\020\003\"\005reset'
   _globals['_SANDBOXESSERVICE'].methods_by_name['CloseSandbox']._loaded_options = None
   _globals['_SANDBOXESSERVICE'].methods_by_name['CloseSandbox']._serialized_options = b'\242\237\031\014\n\001\003\020\003\"\005close'
-  _globals['_SANDBOXINFO']._serialized_start=117
-  _globals['_SANDBOXINFO']._serialized_end=390
-  _globals['_SANDBOXINFO_LABELSENTRY']._serialized_start=345
-  _globals['_SANDBOXINFO_LABELSENTRY']._serialized_end=390
-  _globals['_CREATESANDBOXREQUEST']._serialized_start=393
-  _globals['_CREATESANDBOXREQUEST']._serialized_end=768
-  _globals['_CREATESANDBOXREQUEST_ENVENTRY']._serialized_start=679
-  _globals['_CREATESANDBOXREQUEST_ENVENTRY']._serialized_end=721
-  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_start=345
-  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_end=390
-  _globals['_CREATESANDBOXRESPONSE']._serialized_start=770
-  _globals['_CREATESANDBOXRESPONSE']._serialized_end=845
-  _globals['_LISTSANDBOXESREQUEST']._serialized_start=847
-  _globals['_LISTSANDBOXESREQUEST']._serialized_end=869
-  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=871
-  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=936
-  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_start=938
-  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_end=1022
-  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_start=1024
-  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_end=1081
-  _globals['_CLOSESANDBOXREQUEST']._serialized_start=1083
-  _globals['_CLOSESANDBOXREQUEST']._serialized_end=1126
-  _globals['_CLOSESANDBOXRESPONSE']._serialized_start=1128
-  _globals['_CLOSESANDBOXRESPONSE']._serialized_end=1150
-  _globals['_SANDBOXESSERVICE']._serialized_start=1153
-  _globals['_SANDBOXESSERVICE']._serialized_end=1596
+  _globals['_SANDBOXINFO']._serialized_start=140
+  _globals['_SANDBOXINFO']._serialized_end=428
+  _globals['_SANDBOXINFO_LABELSENTRY']._serialized_start=383
+  _globals['_SANDBOXINFO_LABELSENTRY']._serialized_end=428
+  _globals['_CREATESANDBOXREQUEST']._serialized_start=431
+  _globals['_CREATESANDBOXREQUEST']._serialized_end=827
+  _globals['_CREATESANDBOXREQUEST_ENVENTRY']._serialized_start=738
+  _globals['_CREATESANDBOXREQUEST_ENVENTRY']._serialized_end=780
+  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_start=383
+  _globals['_CREATESANDBOXREQUEST_LABELSENTRY']._serialized_end=428
+  _globals['_CREATESANDBOXRESPONSE']._serialized_start=829
+  _globals['_CREATESANDBOXRESPONSE']._serialized_end=904
+  _globals['_LISTSANDBOXESREQUEST']._serialized_start=906
+  _globals['_LISTSANDBOXESREQUEST']._serialized_end=928
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=930
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=995
+  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_start=997
+  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_end=1081
+  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_start=1083
+  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_end=1140
+  _globals['_CLOSESANDBOXREQUEST']._serialized_start=1142
+  _globals['_CLOSESANDBOXREQUEST']._serialized_end=1185
+  _globals['_CLOSESANDBOXRESPONSE']._serialized_start=1187
+  _globals['_CLOSESANDBOXRESPONSE']._serialized_end=1209
+  _globals['_DIFFSANDBOXREQUEST']._serialized_start=1211
+  _globals['_DIFFSANDBOXREQUEST']._serialized_end=1269
+  _globals['_DIFFSANDBOXRESPONSE']._serialized_start=1271
+  _globals['_DIFFSANDBOXRESPONSE']._serialized_end=1340
+  _globals['_COMMITSANDBOXREQUEST']._serialized_start=1342
+  _globals['_COMMITSANDBOXREQUEST']._serialized_end=1402
+  _globals['_COMMITSANDBOXRESPONSE']._serialized_start=1404
+  _globals['_COMMITSANDBOXRESPONSE']._serialized_end=1462
+  _globals['_RESETSANDBOXREQUEST']._serialized_start=1464
+  _globals['_RESETSANDBOXREQUEST']._serialized_end=1507
+  _globals['_RESETSANDBOXRESPONSE']._serialized_start=1509
+  _globals['_RESETSANDBOXRESPONSE']._serialized_end=1531
+  _globals['_SANDBOXESSERVICE']._serialized_start=1534
+  _globals['_SANDBOXESSERVICE']._serialized_end=2268
 # @@protoc_insertion_point(module_scope)

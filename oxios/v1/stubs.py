@@ -1456,13 +1456,14 @@ class SandboxesStub:
         snapshot: str | None = None,
         cwd: str | None = None,
         labels: Mapping[str, str] | None = None,
+        stage: bool | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     def list(
@@ -1488,6 +1489,42 @@ class SandboxesStub:
         sandboxes from it."""
         return self._transport.unary(
             "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label), sandboxes_pb2.SnapshotSandboxResponse, deadline
+        )
+
+    def diff(
+        self,
+        *,
+        id: str | None = None,
+        offset: int | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.DiffSandboxResponse:
+        """Shows what a sandbox that was created with stage has changed in the granted folders."""
+        return self._transport.unary(
+            "/oxios.v1.SandboxesService/DiffSandbox", build(sandboxes_pb2.DiffSandboxRequest, id=id, offset=offset), sandboxes_pb2.DiffSandboxResponse, deadline
+        )
+
+    def commit(
+        self,
+        *,
+        id: str | None = None,
+        digest: str | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.CommitSandboxResponse:
+        """Makes all of those changes in the real folders, or none. It ends the sandbox's
+        processes."""
+        return self._transport.unary(
+            "/oxios.v1.SandboxesService/CommitSandbox", build(sandboxes_pb2.CommitSandboxRequest, id=id, digest=digest), sandboxes_pb2.CommitSandboxResponse, deadline
+        )
+
+    def reset(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.ResetSandboxResponse:
+        """Throws those changes away. It ends the sandbox's processes."""
+        return self._transport.unary(
+            "/oxios.v1.SandboxesService/ResetSandbox", build(sandboxes_pb2.ResetSandboxRequest, id=id), sandboxes_pb2.ResetSandboxResponse, deadline
         )
 
     def close(
@@ -3511,13 +3548,14 @@ class AsyncSandboxesStub:
         snapshot: str | None = None,
         cwd: str | None = None,
         labels: Mapping[str, str] | None = None,
+        stage: bool | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     async def list(
@@ -3543,6 +3581,42 @@ class AsyncSandboxesStub:
         sandboxes from it."""
         return await self._transport.unary(
             "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label), sandboxes_pb2.SnapshotSandboxResponse, deadline
+        )
+
+    async def diff(
+        self,
+        *,
+        id: str | None = None,
+        offset: int | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.DiffSandboxResponse:
+        """Shows what a sandbox that was created with stage has changed in the granted folders."""
+        return await self._transport.unary(
+            "/oxios.v1.SandboxesService/DiffSandbox", build(sandboxes_pb2.DiffSandboxRequest, id=id, offset=offset), sandboxes_pb2.DiffSandboxResponse, deadline
+        )
+
+    async def commit(
+        self,
+        *,
+        id: str | None = None,
+        digest: str | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.CommitSandboxResponse:
+        """Makes all of those changes in the real folders, or none. It ends the sandbox's
+        processes."""
+        return await self._transport.unary(
+            "/oxios.v1.SandboxesService/CommitSandbox", build(sandboxes_pb2.CommitSandboxRequest, id=id, digest=digest), sandboxes_pb2.CommitSandboxResponse, deadline
+        )
+
+    async def reset(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.ResetSandboxResponse:
+        """Throws those changes away. It ends the sandbox's processes."""
+        return await self._transport.unary(
+            "/oxios.v1.SandboxesService/ResetSandbox", build(sandboxes_pb2.ResetSandboxRequest, id=id), sandboxes_pb2.ResetSandboxResponse, deadline
         )
 
     async def close(

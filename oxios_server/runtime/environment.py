@@ -6,10 +6,10 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from oxios._shared.scopes import meet_paths
 from oxios.errors import InvalidRequest, NotFound, PermissionDenied
 from oxios.v1.exec_pb2 import Mount, RunRequest
 from oxios_policies.grant import Grant
-from oxios_policies.patterns import within
 from oxios_sandbox import layout
 from oxios_sandbox.paths import MAX_PATH, Files, status_of
 from oxios_sandbox.spec import Spec, View
@@ -77,7 +77,7 @@ def applied(asked: Environment, spec: Spec, grant: Grant) -> Spec:
         if not target.startswith("/"):
             raise InvalidRequest(f"a mount's target must be absolute, and {target} is not")
         programs = (*layout.SYSTEM, *grant.env.get("PATH", layout.PATH).split(":"))
-        if grant.commands is not None and any(within(path, target) for path in programs):
+        if grant.commands is not None and any(meet_paths(path, target) for path in programs):
             raise PermissionDenied(f"a mount at {target} would change what listed commands mean")
     mounts = resolved(asked.mounts, spec.view) if asked.mounts else ()
     return replace(

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from oxios_policies.grant import Grant
 from oxios_sandbox import layout
 from oxios_sandbox.process import Outcome
-from oxios_sandbox.spec import Limits, Spec
+from oxios_sandbox.spec import Limits, OwnFiles, Spec
 from oxios_server.core.account import Account
+from oxios_server.core.caller import Caller
 from oxios_server.core.reserved import Reserved
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
@@ -38,6 +39,9 @@ class Extras:
     assets: tuple[tuple[str, str], ...] = ()
     environment: Environment = field(default_factory=Environment)
     file_tools: bool = False
+    carried: OwnFiles | None = None
+    # What the environment starts from, if whoever opens the sandbox holds that.
+    base: Base | None = None
 
 
 def ending(why: Stop) -> tuple[Outcome, str]:
@@ -114,16 +118,10 @@ class MeteredSandbox:
         self._work.check()
 
     def _with_layers(self, spec: Spec, runtime: Runtime, extras: Extras) -> Spec:
-        self.base: Base | None = None
-        asked = extras.environment
-        if not (asked.image or asked.snapshot):
+        asked, caller = extras.environment, self._work.caller
+        base = self.base = extras.base or hold_base(runtime, caller, asked, self._held)
+        if not base:
             return spec
-        # Most kernels never use one.
-        from oxios_server.runtime.layers import LayerStore
-
-        store, caller = runtime.core.part(LayerStore), self._work.caller
-        holding = store.hold(caller, image=asked.image, snapshot=asked.snapshot)
-        base = self.base = self._held.enter_context(holding)
         spec = replace(spec, layers=base.layers)
         return in_image(spec, base.env, base.working_dir) if spec.has_image else spec
 
@@ -165,6 +163,16 @@ class MeteredSandbox:
             self.tally.report()
 
 
+def hold_base(runtime: Runtime, caller: Caller, asked: Environment, held: ExitStack) -> Base | None:
+    if not (asked.image or asked.snapshot):
+        return None
+    # Most kernels never use one.
+    from oxios_server.runtime.layers import LayerStore
+
+    store = runtime.core.part(LayerStore)
+    return held.enter_context(store.hold(caller, image=asked.image, snapshot=asked.snapshot))
+
+
 def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:
     return replace(
         spec,
@@ -192,5 +200,6 @@ def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec
         home_files={name: text.encode() for name, text in grant.home_files.items()},
         assets=extras.assets,
         file_tools=extras.file_tools,
+        carried=extras.carried,
     )
     return extras.stage.confine(spec) if extras.stage else spec

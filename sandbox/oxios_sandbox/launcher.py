@@ -232,7 +232,7 @@ class InitHandle:
 
     def seal(self, plan: Plan, *, persistent: bool) -> None:
         self._view = plan.view
-        self.send({**plan.request, "persistent": persistent, "ahead": False})
+        self.send({**plan.request, "persistent": persistent, "ahead": False}, plan.fds)
 
     def seal_ahead(self, plan: Plan) -> None:
         self._view = plan.view

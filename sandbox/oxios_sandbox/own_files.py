@@ -5,25 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 from oxios_sandbox import layout
 from oxios_sandbox.errors import Unenforceable
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.plan import FULL_TIER_REMEDY, Plan
-from oxios_sandbox.spec import Spec
+from oxios_sandbox.spec import OwnFiles, Spec
 
 # For the operations that make something: which argument is its path.
 _MAKES = {"supply": 1, "write": 1, "cover": 1, "link": 1, "frame": 1, "make": 1}
 _MAKES |= {"make a place at": 1, "mount": 2, "overlay": 2}
-
-
-@dataclass(frozen=True)
-class OwnFiles:
-    # Descriptors of folders in overlayfs's format, by their paths in a layer. "" is its top.
-    folders: dict[str, int]
-    # The paths in the layer that the kernel made, each with its content if it is a file.
-    left_out: dict[str, bytes | None]
 
 
 def own_files(handles: Sequence[int], spec: Spec, plan: Plan, held: ExitStack) -> OwnFiles:

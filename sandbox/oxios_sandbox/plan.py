@@ -21,7 +21,7 @@ from oxios_sandbox.git.tracked import may_be_tracked
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
 from oxios_sandbox.readset import ReadSet
-from oxios_sandbox.spec import Spec, View
+from oxios_sandbox.spec import OwnFiles, Spec, View
 from oxios_sandbox.spelling import evades_mounts
 from oxios_sandbox.wire import Message
 
@@ -56,6 +56,8 @@ class Plan:
     # Sandboxes with the same key can stand in for each other. Empty if none can be sealed ahead.
     key: str = ""
     view: View = field(default_factory=View)
+    # For its operations.
+    fds: Sequence[int] = ()
 
     @property
     def request(self) -> Message:
@@ -191,7 +193,11 @@ def home_files(
         if name.startswith("/") or ".." in components(name):
             raise BadInput(f"{name!r} is not a path inside the home")
     for name, content in files.items():
-        yield "supply" if spec.layers else "write", f"{home}/{name}", content.decode("latin-1")
+        yield (
+            "supply" if spec.layers or spec.carried else "write",
+            f"{home}/{name}",
+            content.decode("latin-1"),
+        )
     # After the files, so that none is written through a link.
     yield from (("link", f"{home}/{name}", path) for name, path in links.items())
 
@@ -254,6 +260,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     found = without_layered(found, last)
     operations: list[tuple[Any, ...]] = [
         ("size the scratch space to", spec.limits.scratch_bytes + sum(c.room for c in copies)),
+        *_carrying(spec.carried),
         *([("start from", spec.layers.lower, spec.layers.own)] if spec.layers else []),
         *_etc_files(spec),
         *home_files(spec, found, layout.HOME, linked),
@@ -288,7 +295,14 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     plan = Plan(
         operations, rules, found, roots, layout.HOME, tmp, assets, reads, init_settings(spec)
     )
-    return replace(plan, sources=sources, last=last, copies=copies, view=view)
+    fds = [spec.carried.folders[op[2]] for op in _carrying(spec.carried) if spec.carried]
+    return replace(plan, sources=sources, last=last, copies=copies, view=view, fds=fds)
+
+
+def _carrying(old: OwnFiles | None) -> Iterator[tuple[Any, ...]]:
+    """The descriptors come with the plan, in this order."""
+    for name, path in (("tmp", "tmp"), ("home", layout.HOME[1:])) if old else ():
+        yield "carry over", name, path, old and old.left_out
 
 
 def _pins_in_image(roots: Collection[str]) -> Iterator[tuple[str, str]]:

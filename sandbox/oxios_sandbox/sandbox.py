@@ -23,11 +23,11 @@ from oxios_sandbox.job import Job
 from oxios_sandbox.launcher import InitHandle, Launcher
 from oxios_sandbox.limits import DiskGuard, Meter
 from oxios_sandbox.masks import Masks
-from oxios_sandbox.own_files import OwnFiles, own_files
+from oxios_sandbox.own_files import own_files
 from oxios_sandbox.plan import Plan, masking, survey, without_layered
 from oxios_sandbox.process import Cause, Exit, Isolation, Outcome, Process, describe
 from oxios_sandbox.readset import ReadSet
-from oxios_sandbox.spec import Command, Spec
+from oxios_sandbox.spec import Command, OwnFiles, Spec
 from oxios_sandbox.watch import Watch
 from oxios_sandbox.wire import Message, readable
 

@@ -73,6 +73,16 @@ class Layers:
 
 
 @dataclass(frozen=True)
+class OwnFiles:
+    """A sandbox's changes to its image, its /tmp and its home."""
+
+    # Descriptors of folders in overlayfs's format, by their paths in a layer. "" is its top.
+    folders: dict[str, int]
+    # The paths in the layer that the kernel made, each with its content if it is a file.
+    left_out: dict[str, bytes | None]
+
+
+@dataclass(frozen=True)
 class Spec:
     view: View
     limits: Limits = Limits()
@@ -95,6 +105,8 @@ class Spec:
     cwd: str = ""
     # Whether the file tools can be run in it.
     file_tools: bool = False
+    # Those of a sandbox that has ended, whose /tmp and home this one takes over. Needs file_tools.
+    carried: OwnFiles | None = None
 
     @property
     def has_image(self) -> bool:

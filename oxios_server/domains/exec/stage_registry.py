@@ -11,12 +11,15 @@ from functools import partial
 from typing import Self
 
 from oxios_sandbox.errors import Missing, SandboxError
+from oxios_sandbox.files.stop import Stop as Stopped
+from oxios_sandbox.spec import View
+from oxios_sandbox.staging.disk import remove_tree
 from oxios_sandbox.staging.stage import Stage, stages
 from oxios_server.core import log
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
-from oxios_server.core.store import Store
-from oxios_server.core.work import Registry, Stop, Work
+from oxios_server.core.work import Stop, Work
+from oxios_server.runtime.helpers import HelperPool, Helpers
 
 # The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
 _MAX_SECONDS = 7 * 86_400
@@ -47,19 +50,20 @@ class Owner:
 class StageRegistry:
     """A waiting stage counts as work of its token, so revocation and expiry come to it."""
 
-    def __init__(self, root: str, store: Store, registry: Registry) -> None:
-        self.root = root
-        self._store = store
-        self._registry = registry
+    def __init__(self, core: Core) -> None:
+        self.root = str(core.home.path / "stages")
+        self._core = core
+        self._store = core.store
+        self._registry = core.registry
         self._watched: dict[str, Work] = {}
 
     @classmethod
     def open(cls, core: Core) -> Self:
-        return cls(str(core.home.path / "stages"), core.store, core.registry)
+        return cls(core)
 
     def recover(self) -> None:
         """At start-up: settles what a crash interrupted, and takes over the waiting stages."""
-        for stage in stages(self.root):
+        for stage in stages(self.root, self._remove_tree):
             try:
                 stage.recover()
                 if self.live(stage):
@@ -70,6 +74,26 @@ class StageRegistry:
             except (SandboxError, OSError):
                 if stage.sealed:
                     log.failure("a stage could not be recovered", stage=stage.id)
+
+    def begin(self, caller: Caller, view: View, argv: Sequence[str], stopped: Stopped) -> Stage:
+        return Stage.create(
+            self.root, view, vars(Owner.of(caller, argv)), stopped, self._remove_tree
+        )
+
+    def copy(self, stage: Stage, work: Work) -> Stage:
+        """Guests may be changing the stage, and as other users. The copy has neither trouble."""
+        from oxios_server.domains.images.snapshotting import copy_tree
+
+        helpers = Helpers(self._core.part(HelperPool), work)
+        return stage.copy(partial(copy_tree, helpers), lambda: work.stopped is not None)
+
+    def _remove_tree(self, folder: str) -> None:
+        try:
+            remove_tree(folder)
+        except PermissionError:
+            from oxios_server.runtime.layers import LayerStore
+
+            self._core.part(LayerStore).remove(folder)
 
     def live(self, stage: Stage) -> bool:
         owner = Owner(**stage.owner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,20 +50,23 @@ class Stages:
     def around(self, request: RunRequest) -> Iterator[Staging]:
         """For a run that asks to be staged. A stage that is not handed on is discarded."""
         if request.sandbox_id:
-            raise InvalidRequest("a command in a persistent sandbox cannot be staged")
+            raise InvalidRequest(
+                "one command in a persistent sandbox cannot be staged",
+                remedy="create the sandbox with stage, and use sandboxes.diff",
+            )
         caller = self._account.caller
         if not request.dry_run:
             waiting = sum(owner.links[0] == caller.ids[0] for _, owner in self._registry.waiting())
             if waiting >= MAX_WAITING:
                 raise Conflict(f"{waiting} stages are waiting", remedy="commit or discard some")
-        owner = Owner.of(caller, request.argv or [request.shell])
-        stage = Stage.create(self._registry.root, self._files.view, vars(owner), self._stopped)
+        argv = request.argv or [request.shell]
+        stage = self._registry.begin(caller, self._files.view, argv, self._stopped)
         staging = Staging(self, stage, keep=not request.dry_run)
         try:
             yield staging
         finally:
             if not staging.kept:
-                stage.discard()
+                staging.stage.discard()
 
     def list(self) -> list[tuple[str, Owner]]:
         found = [
@@ -71,10 +75,18 @@ class Stages:
         return sorted(found, key=lambda entry: entry[1].created)
 
     def show(self, id: str, offset: int) -> pb.Stage:
-        return _message(self._files, id, self._get(id).outcome(), offset)
+        return self.message(id, self._get(id).outcome(), offset)
+
+    def message(self, id: str, outcome: Outcome, offset: int) -> pb.Stage:
+        if offset < 0:
+            raise InvalidRequest("offset cannot be negative")
+        return _message(self._files, id, outcome, offset)
 
     def commit(self, id: str) -> pb.CommitStageResponse:
-        stage, files = self._get(id), self._files
+        return self.apply(self._get(id))
+
+    def apply(self, stage: Stage) -> pb.CommitStageResponse:
+        id, files = stage.id, self._files
         self._call.get(Room).commit(id, stage.outcome().changes)
         with checked(files.view) as notes:
             changes = stage.commit(files, self._stopped).changes
@@ -86,6 +98,9 @@ class Stages:
     def discard(self, id: str) -> None:
         self._get(id).discard(self._stopped)
         self._registry.forget(id)
+
+    def _copy(self, stage: Stage) -> Stage:
+        return self._registry.copy(stage, self._work)
 
     def _seal(self, stage: Stage, keep: bool) -> pb.Stage:
         outcome = stage.seal(self._files, self._stopped)
@@ -124,6 +139,10 @@ class Staging:
     def finish(self, result: RunResponse) -> RunResponse:
         """A run that was revoked or cancelled has no changes to show."""
         if not self._stages._stopped():
+            if result.isolation.users == "range" and os.geteuid():
+                # It may have left files of other users, which the kernel cannot read.
+                run, self.stage = self.stage, self._stages._copy(self.stage)
+                run.discard()
             result.stage.CopyFrom(self._stages._seal(self.stage, self._keep))
             self.kept = bool(result.stage.id)
         return result

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from oxios.errors import InvalidRequest
 from oxios.v1 import stages_pb2 as pb
 from oxios_server.core.call import Call
 from oxios_server.domains.exec.stages import Stages
@@ -15,8 +14,6 @@ def list_(call: Call, request: pb.ListStagesRequest) -> pb.ListStagesResponse:
 
 
 def get(call: Call, request: pb.GetStageRequest) -> pb.GetStageResponse:
-    if request.offset < 0:
-        raise InvalidRequest("offset cannot be negative")
     return pb.GetStageResponse(stage=call.get(Stages).show(request.id, request.offset))
 
 

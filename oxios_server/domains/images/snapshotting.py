@@ -11,6 +11,7 @@ from typing import Self
 
 from oxios._shared.token import redact
 from oxios.errors import Conflict, InvalidRequest
+from oxios_sandbox.descriptors import opened
 from oxios_sandbox.helper import HelperSpec
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
@@ -129,3 +130,18 @@ class Snapshots:
 
 def _ended() -> Conflict:
     return Conflict("the sandbox ended while its snapshot was being taken")
+
+
+def copy_tree(helpers: Helpers, source: str, target: str) -> None:
+    """Copies a folder that guests may be changing. All of the copy is the kernel's user's."""
+    folder = os.path.dirname(target)
+    with opened(source, os.O_PATH) as fd, replies.about("copy the staged changes"):
+        module = f"{__package__}.helper.copy"
+        spec = HelperSpec("copying changes", module, write=(folder,), as_root=True, folders=(fd,))
+        request = {"folders": {"": fd}, "left_out": {}, "lower": (), "folder": folder}
+        request |= {"ranged": False, "lasting": False, "entries": limits.ENTRIES}
+        with helpers.call(spec, "copy", request) as channel, channel.deadline(limits.SECONDS):
+            channel.send({"go": True})
+            channel.result()
+    replies.check_layer(folder)
+    os.rename(f"{folder}/root", target)

@@ -21,9 +21,11 @@ def start_from(lower: list[str], own: str) -> None:
     os.mkdir(_MERGED)
     layers = [layout.HOST + path for path in lower]
     if own:
-        upper, work = (f"{layout.HOST}{own}/{name}" for name in ("upper", "work"))
-        os.makedirs(upper, exist_ok=True)
-        os.chmod(upper, 0o755)
+        # The upper folder may be taken over from an earlier sandbox, and the other cannot be.
+        upper, work = (f"{layout.HOST}{own}/{name}" for name in ("upper", os.urandom(4).hex()))
+        with suppress(FileExistsError):
+            os.mkdir(upper)
+            os.chmod(upper, 0o755)
         os.mkdir(work)
         # Volatile, or its end would wait for the whole disk to be written out.
         mounts.merge(layers, _MERGED, upper, work, "volatile")

@@ -54,7 +54,7 @@ def become_init(
         tier.prepare(scratch)
         # No guest may trace init, or read its memory and descriptors.
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
-        plan, _ = wire.receive_request(control)
+        plan, fds = wire.receive_request(control)
         if plan is None:
             return
         with step("set the limits"):
@@ -64,7 +64,7 @@ def become_init(
             with step("show the memory limit"):
                 if rootfs.show_memory_limit(launchers_cgroups, groups, plan["memory_bytes"]):
                     plan["rules"].append((rootfs.CGROUPS, "read"))
-        handles = [pidfd, *tier.seal(plan)]
+        handles = [pidfd, *tier.seal(plan, fds)]
     except StepFailed as failure:
         wire.send_reply(control, failure.reply)
         return

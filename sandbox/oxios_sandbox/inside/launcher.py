@@ -40,7 +40,7 @@ class Launcher:
             wasm.prepare()
             self._worker, self._preload = wasm, wasm.preload
         if settings["file_tools"]:
-            from oxios_sandbox.inside import file_worker
+            from oxios_sandbox.inside import carry, file_worker  # noqa: F401
 
             file_worker.prepare()
         if settings["file_tools"] or settings["image"]:

@@ -125,7 +125,7 @@ def merge(lower: list[str], target: str, upper: str = "", work: str = "", *optio
         return f"/proc/self/fd/{held[-1]}"
 
     try:
-        options += ("userxattr", f"lowerdir={':'.join(map(opened, lower))}")
+        options += ("userxattr,index=off", f"lowerdir={':'.join(map(opened, lower))}")
         if upper:
             options += (f"upperdir={opened(upper)}", f"workdir={opened(work)}")
         mount("overlay", f"/proc/self/fd/{held[0]}", NO_SUID | NO_DEV, ",".join(options))

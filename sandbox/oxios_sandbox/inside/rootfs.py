@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -109,6 +109,14 @@ def _supply(path: str, content: str) -> None:
                 file.write(content.encode("latin-1"))
         finally:
             os.close(parent)
+
+
+def _carry(name: str, prefix: str, left_out: dict[str, bytes | None], source: int) -> None:
+    # Only a launcher with the file tools has loaded it.
+    from oxios_sandbox.inside.carry import carry
+
+    carry(source, f"{_SCRATCH}/{name}", prefix, left_out)
+    os.close(source)
 
 
 def _place(path: str, is_folder: bool) -> None:
@@ -222,6 +230,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "size the scratch space to": _resize_scratch,
     "write": put,
     "supply": _supply,
+    "carry over": _carry,
     "start from": image.start_from,
     "cover": image.cover,
     "pin": image.pin,
@@ -241,10 +250,12 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
 _ON_HOST = ("mount", "pin folders in", "protect", "hide", "give git a copy of")
 
 
-def apply(operations: list[list[Any]]) -> list[str]:
+def apply(operations: list[list[Any]], fds: Sequence[int] = ()) -> list[str]:
     """Returns the paths that now lead to the scratch space, for Landlock to make writable."""
-    writable = []
+    writable, given = [], iter(fds)
     for name, *arguments in operations:
+        if name == "carry over":
+            arguments.append(next(given))
         subject = "its layers" if name == "start from" else arguments[0]
         with step(f"{name} {subject}", on_host=name in _ON_HOST):
             if OPERATIONS[name](*arguments):

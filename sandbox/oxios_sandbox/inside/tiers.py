@@ -94,9 +94,9 @@ class Full:
             for path, access in self._rules:
                 self._ruleset.allow(path, access)
 
-    def seal(self, plan: Message) -> list[int]:
+    def seal(self, plan: Message, fds: list[int]) -> list[int]:
         """Applies a plan. Returns the root, the mount namespace, CLOSED and the listeners."""
-        rootfs.apply(plan["operations"])
+        rootfs.apply(plan["operations"], fds)
         rootfs.finish(in_image=self._image)
         with step("confine the sandbox"):
             for path, access in plan["rules"]:
@@ -179,7 +179,7 @@ class LandlockOnly:
             os.mkdir(f"{scratch}/empty", 0o555)
             os.mknod(f"{scratch}/empty-file", 0o444)
 
-    def seal(self, plan: Message) -> list[int]:
+    def seal(self, plan: Message, fds: list[int]) -> list[int]:
         rootfs.apply(plan["operations"])
         self._plan = plan
         self._rules, own = self._ruleset(plan["rules"]), self._ruleset(plan["init_rules"])

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from oxios_policies.patterns import within
-from oxios_sandbox.descriptors import opened
+from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.paths import by_descriptor
 from oxios_sandbox.spec import Overlay
@@ -50,12 +50,16 @@ class Copies:
             if status := self._made[real]:
                 self._finish(staged_path(overlay, real), status)
 
-    def drop_untouched(self) -> None:
-        """Or a change that someone else has made to an original would pass for the run's."""
+    def drop_untouched(self, upper: str) -> None:
+        """Or a change that someone else has made to an original would pass for the run's.
+
+        `upper` is the overlay's, or a copy of it.
+        """
         untouched = [path for path, node in self._as_made.items() if node == Node.at(path)]
         for path in untouched:
-            with suppress(OSError):
-                (os.rmdir if self._as_made[path].folder else os.unlink)(path)
+            in_upper = upper + path.removeprefix(self._overlay.upper)
+            with suppress(OSError), beside(in_upper) as (parent, name):
+                (os.rmdir if self._as_made[path].folder else os.unlink)(name, dir_fd=parent)
 
     def _copy_with_parents(self, real: str, stopped: Stop) -> bool:
         missing = []

@@ -6,6 +6,7 @@ import errno
 import os
 import posixpath
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 
 from oxios_sandbox.descriptors import opened
@@ -61,8 +62,16 @@ def _create(real: str, hold: int, name: str) -> int:
 
 def copy_content(source: int, target: int, stopped: Stop) -> None:
     """Keeps holes, or a sparse file that cost the guest nothing could fill the disk."""
+    os.ftruncate(target, os.fstat(source).st_size)
+    for at, data in pieces(source, stopped):
+        while data:
+            done = os.pwrite(target, data, at)
+            at, data = at + done, data[done:]
+
+
+def pieces(source: int, stopped: Stop) -> Iterator[tuple[int, bytes]]:
+    """All of a file but its holes, each piece with its offset."""
     size, at = os.fstat(source).st_size, 0
-    os.ftruncate(target, size)
     while at < size:
         try:
             at = os.lseek(source, at, os.SEEK_DATA)
@@ -73,4 +82,7 @@ def copy_content(source: int, target: int, stopped: Stop) -> None:
         end = os.lseek(source, at, os.SEEK_HOLE)
         while at < end:
             check(stopped)
-            at += os.pwrite(target, os.pread(source, min(CHUNK, end - at), at), at)
+            if not (data := os.pread(source, min(CHUNK, end - at), at)):
+                return
+            yield at, data
+            at += len(data)

@@ -9,12 +9,13 @@ journal.json   only while a commit is under way
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import secrets
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,18 +23,21 @@ from typing import Any
 
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox.errors import BadInput, Missing, SandboxError, Unenforceable
-from oxios_sandbox.files.stop import Stop, Stopped, never
+from oxios_sandbox.files.stop import Stop, Stopped, check, never
 from oxios_sandbox.files.walk import is_folder
-from oxios_sandbox.paths import Files
+from oxios_sandbox.paths import Files, open_regular
 from oxios_sandbox.spec import Overlay, Spec, View
 from oxios_sandbox.staging import baseline, disk, patch
-from oxios_sandbox.staging.changes import Change, Reader
+from oxios_sandbox.staging.changes import Change, Reader, overlay_of, read_link, staged_path
 from oxios_sandbox.staging.commit import Commit
 from oxios_sandbox.staging.foreign import Copies
+from oxios_sandbox.staging.prepare import pieces
 
 _ID = re.compile(r"stage_[0-9a-f]{24}")
 # A folder without stage.json may be one that another kernel has only just made.
 _RUBBISH_SECONDS = 60
+# Removes a tree. A guest with root can leave one that the kernel's own user cannot.
+Remove = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -45,10 +49,11 @@ class Outcome:
 
 
 class Stage:
-    def __init__(self, root: str, stage_id: str) -> None:
+    def __init__(self, root: str, stage_id: str, remove: Remove = disk.remove_tree) -> None:
         """An existing stage. `root` holds the stages, and no guest may be able to reach it."""
         self.id = stage_id
         self._root = root
+        self._remove_tree = remove
         self._home = os.path.join(root, stage_id)
         record = disk.load(self._file("stage.json")) if _ID.fullmatch(stage_id) else None
         if record is None:
@@ -60,7 +65,12 @@ class Stage:
 
     @classmethod
     def create(
-        cls, root: str, view: View, owner: Mapping[str, Any], stopped: Stop = never
+        cls,
+        root: str,
+        view: View,
+        owner: Mapping[str, Any],
+        stopped: Stop = never,
+        remove: Remove = disk.remove_tree,
     ) -> Stage:
         """Call just before the run, and `seal` or `discard` after it. `owner` is kept as is."""
         files = Files(view)
@@ -87,11 +97,15 @@ class Stage:
             except BaseException:
                 disk.remove_tree(home)
                 raise
-            stage = cls(root, os.path.basename(home))
+            stage = cls(root, os.path.basename(home), remove)
             # Held until the seal, so that `recover` can tell a running stage from an abandoned one.
             stage._running = running.pop_all()
             stage._copies = copies
         return stage
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self._file("stage.json"))
 
     @property
     def sealed(self) -> bool:
@@ -107,13 +121,50 @@ class Stage:
         protect = tuple(pattern._replace(folder=False) for pattern in spec.view.protect)
         return replace(spec, view=replace(spec.view, protect=protect), overlays=self.overlays)
 
+    def copy(self, copy_tree: Callable[[str, str], None], stopped: Stop = never) -> Stage:
+        """Another stage with the changes so far, to seal or discard. The run may be going on."""
+        home = os.path.join(self._root, f"stage_{secrets.token_hex(12)}")
+        folders = [overlay.folder for overlay in self.overlays]
+        os.mkdir(home, 0o700)
+        with ExitStack() as running:
+            running.enter_context(disk.exclusive(home, stopped))
+            try:
+                os.link(self._file("baseline"), os.path.join(home, "baseline"))
+                for old, new in zip(self.overlays, _overlays(home, folders), strict=True):
+                    os.mkdir(os.path.dirname(new.upper))
+                    copy_tree(old.upper, new.upper)
+                record = {"folders": folders, "owner": self.owner}
+                disk.save(os.path.join(home, "stage.json"), record)
+            except BaseException:
+                disk.remove_tree(home)
+                raise
+            stage = Stage(self._root, os.path.basename(home))
+            stage._running, stage._copies = running.pop_all(), self._copies
+        return stage
+
+    def digest(self, outcome: Outcome, stopped: Stop = never) -> str:
+        """Of a sealed stage's changes, with every byte of them."""
+        whole = hashlib.sha256()
+        for change in outcome.changes:
+            check(stopped)
+            content, after = b"", change.after
+            staged = staged_path(overlay_of(self.overlays, change), change.path)
+            if after and change.kind == "link":
+                content = read_link(staged)
+            elif after and change.kind == "file":
+                with open_regular(staged) as file:
+                    content = _digest_of_data(file.fileno(), stopped)
+            facts = (change.path, after and (after.mode, after.folder or after.size), content)
+            whole.update(ascii(facts).encode())
+        return whole.hexdigest()
+
     def seal(
         self, files: Files, stopped: Stop = never, max_diff_bytes: int = patch.MAX_BYTES
     ) -> Outcome:
         """Works out the changes, once nothing of the run is alive. `files` is the run's view."""
         with self._running, open(self._file("baseline"), "rb") as file:
-            for copies in self._copies:
-                copies.drop_untouched()
+            for copies, overlay in zip(self._copies, self.overlays, strict=False):
+                copies.drop_untouched(overlay.upper)
             reader = Reader(files, baseline.Baseline(file), stopped)
             for overlay in self.overlays:
                 reader.read(overlay)
@@ -179,7 +230,7 @@ class Stage:
         with ExitStack() as held:
             with suppress(FileNotFoundError):
                 held.enter_context(disk.exclusive(self._home, stopped))
-            if not os.path.exists(self._file("stage.json")):
+            if not self.exists:
                 raise unknown(self.id)
             yield
 
@@ -189,28 +240,35 @@ class Stage:
 
     def _remove(self) -> None:
         os.unlink(self._file("stage.json"))
-        disk.remove_tree(self._home)
+        self._remove_tree(self._home)
 
     def _file(self, name: str) -> str:
         return os.path.join(self._home, name)
+
+
+def _digest_of_data(fd: int, stopped: Stop) -> bytes:
+    found = hashlib.sha256()
+    for at, data in pieces(fd, stopped):
+        found.update(b"%d:%d:" % (at, len(data)) + data)
+    return found.digest()
 
 
 def unknown(stage_id: str) -> Missing:
     return Missing(f"there is no stage {stage_id[:80]!r}")
 
 
-def stages(root: str) -> Iterator[Stage]:
+def stages(root: str, remove: Remove = disk.remove_tree) -> Iterator[Stage]:
     """The stages that this version can read. Clears away what a crash left of others."""
     with suppress(FileNotFoundError):
         for name in sorted(filter(_ID.fullmatch, os.listdir(root))):
             home = os.path.join(root, name)
             try:
-                stage = Stage(root, name)
+                stage = Stage(root, name, remove)
             except Missing:
                 with suppress(Stopped, OSError), disk.exclusive(home, stopped=lambda: True):
                     old = time.time() - os.stat(home).st_mtime > _RUBBISH_SECONDS
                     if old and not os.path.exists(os.path.join(home, "stage.json")):
-                        disk.remove_tree(home)
+                        remove(home)
             except SandboxError:
                 continue
             else:

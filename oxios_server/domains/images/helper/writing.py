@@ -96,6 +96,7 @@ class NewLayer:
         self.root = request["folder"] + "/root"
         self.room = Room(request)
         self._ranged: bool = request["ranged"]
+        self._lasting: bool = request.get("lasting", True)
         self._most_entries: int = request["entries"]
         self._entries = self._bytes = 0
         self._owners = False
@@ -147,10 +148,11 @@ class NewLayer:
         os.ftruncate(target, size)
 
     def result(self) -> Message:
-        """Returns once the layer is on disk."""
-        fd = os.open(self.root, FOLDER)
-        linux.checked(linux.libc.syncfs(fd))
-        os.close(fd)
+        """Returns once the layer is on disk, if it is to last."""
+        if self._lasting:
+            fd = os.open(self.root, FOLDER)
+            linux.checked(linux.libc.syncfs(fd))
+            os.close(fd)
         return {"bytes": self._bytes, "entries": self._entries, "owners": self._owners}
 
 
