@@ -68,7 +68,7 @@ def small_tar(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def debian_tar():
-    """A minimal Debian with apt and pip, from this machine's own apt sources. It is built only once."""
+    """A minimal Debian with apt and pip, from this machine's own apt sources. It is built once."""
     return debian()
 
 

@@ -9,9 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
-from oxios_sandbox import layout
+from oxios_sandbox import landlock_plan, layout
 from oxios_sandbox.process import Outcome
-from oxios_sandbox.spec import Limits, OwnFiles, Spec
+from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, View
 from oxios_server.core.account import Account
 from oxios_server.core.caller import Caller
 from oxios_server.core.reserved import Reserved
@@ -166,6 +166,9 @@ class MeteredSandbox:
 def hold_base(runtime: Runtime, caller: Caller, asked: Environment, held: ExitStack) -> Base | None:
     if not (asked.image or asked.snapshot):
         return None
+    if runtime.engine.host.tier != "full":
+        # Before the store, whose own complaint would not be the cause.
+        landlock_plan.check(Spec(View(), layers=Layers(())))
     # Most kernels never use one.
     from oxios_server.runtime.layers import LayerStore
 

@@ -17,7 +17,9 @@ from oxios_server.runtime.limit_hints import from_exit
 from oxios_server.runtime.metered import MeteredSandbox
 
 TAIL_BYTES = 8 << 10
-_WANTS_ROOT = re.compile("are you root|superuser privilege|(?:must be|only|as) root", re.IGNORECASE)
+_WANTS_ROOT = re.compile(
+    "are you root|permission denied|superuser privilege|(?:must be|only|as) root", re.IGNORECASE
+)
 
 
 class Ended(Exception):

@@ -19,10 +19,10 @@ def test_root_and_images_are_grants_that_narrow_and_never_widen(kernel, admin, s
         kernel.token.restrict(Restriction(root=True, images={"names": ["*"]}))
     )
     for handle in (kernel, narrowed, forced):
-        with pytest.raises(oxios.PermissionDenied, match="root|environments/small"):
+        with pytest.raises(oxios.PermissionDenied, match=r"root|environments/small"):
             handle.exec.run(argv=["true"], **asked)
     for terms in ({"root": True}, {"image": small}):
-        with pytest.raises(oxios.PermissionDenied, match="--root|--image"):
+        with pytest.raises(oxios.PermissionDenied, match=r"--root|--image"):
             narrowed.narrow(**terms)
     assert admin.exec.run(argv=["true"], root=True, image=small).exit_code == 0
 
@@ -102,7 +102,7 @@ os.chmod("folder", 0o2775)
     result = python(admin, code, root=True)
     assert result.exit_code == 0, result.stderr
     modes = [stat.S_IMODE((workspace / name).stat().st_mode) for name in (*"abcd", "folder")]
-    assert modes == [0o755, 0o711, 0o750, 0o700, 0o2775]
+    assert modes == [0o755, 0o711, 0o750, 0o700, 0o775]
 
 
 def test_init_changes_none_of_its_own_files_for_a_guest(admin, workspace):

@@ -26,7 +26,11 @@ def changed(kernel, box):
 
 
 def test_changes_add_up_until_a_commit_and_the_sandbox_goes_on(kernel, staged, workspace):
-    run(kernel, staged, "echo 2 >> old; mkdir -m 0 closed; echo kept > /tmp/a; ln /tmp/a ~/b")
+    run(
+        kernel,
+        staged,
+        "echo 2 >> old; mkdir -m 0 closed; echo kept > /tmp/a; cp /tmp/a ~/a; ln ~/a ~/b",
+    )
     run(kernel, staged, "rm gone; git config --global user.name kept")
     kernel.files.write(path="new", text="3\n", sandbox_id=staged)
     assert sorted(os.listdir(workspace)) == ["gone", "old"] and not kernel.stages.list().stages

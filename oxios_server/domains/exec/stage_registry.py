@@ -83,9 +83,11 @@ class StageRegistry:
     def copy(self, stage: Stage, work: Work) -> Stage:
         """Guests may be changing the stage, and as other users. The copy has neither trouble."""
         from oxios_server.domains.images.snapshotting import copy_tree
+        from oxios_server.runtime.layers import LayerStore
 
         helpers = Helpers(self._core.part(HelperPool), work)
-        return stage.copy(partial(copy_tree, helpers), lambda: work.stopped is not None)
+        copy = partial(copy_tree, helpers, self._core.part(LayerStore).min_disk())
+        return stage.copy(copy, lambda: work.stopped is not None)
 
     def _remove_tree(self, folder: str) -> None:
         try:

@@ -13,6 +13,7 @@ from oxios._shared.token import redact
 from oxios.errors import Conflict, InvalidRequest
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.helper import HelperSpec
+from oxios_sandbox.wire import Message
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.domains.images import limits, replies
@@ -132,14 +133,19 @@ def _ended() -> Conflict:
     return Conflict("the sandbox ended while its snapshot was being taken")
 
 
-def copy_tree(helpers: Helpers, source: str, target: str) -> None:
+def copy_tree(helpers: Helpers, min_disk: int, source: str, target: str) -> None:
     """Copies a folder that guests may be changing. All of the copy is the kernel's user's."""
     folder = os.path.dirname(target)
     with opened(source, os.O_PATH) as fd, replies.about("copy the staged changes"):
         module = f"{__package__}.helper.copy"
         spec = HelperSpec("copying changes", module, write=(folder,), as_root=True, folders=(fd,))
-        request = {"folders": {"": fd}, "left_out": {}, "lower": (), "folder": folder}
-        request |= {"ranged": False, "lasting": False, "entries": limits.ENTRIES}
+        request: Message = {"folders": {"": fd}, "left_out": {}, "lower": (), "folder": folder}
+        request |= {
+            "ranged": False,
+            "lasting": False,
+            "min_disk": min_disk,
+            "entries": limits.ENTRIES,
+        }
         with helpers.call(spec, "copy", request) as channel, channel.deadline(limits.SECONDS):
             channel.send({"go": True})
             channel.result()

@@ -40,9 +40,8 @@ def _chmod(call: Notification, name: str) -> None:
         follow = not (name == "fchmodat2" and fourth & _AT_SYMLINK_NOFOLLOW)
         file, mode = _named(call, first, call.text(second), follow=follow), third
     call.check()
-    # On a folder, set-group-ID only says which group new files get.
-    kept = 0o3777 if stat.S_ISDIR(os.fstat(file).st_mode) else 0o1777
-    os.chmod(f"/proc/self/fd/{file}", mode & kept)
+    # Also on a folder. Init has the same filter, and with either bit it would wait for itself.
+    os.chmod(f"/proc/self/fd/{file}", mode & 0o1777)
 
 
 def _own(call: Notification, entry: str) -> int:
