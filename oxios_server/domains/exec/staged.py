@@ -18,7 +18,7 @@ from oxios_sandbox.staging.stage import Outcome, Stage
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
-from oxios_server.domains.exec.sandboxes import Persistent
+from oxios_server.domains.exec.persistent import Persistent
 from oxios_server.domains.exec.stage_registry import StageRegistry
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.metered import Extras, hold_base
