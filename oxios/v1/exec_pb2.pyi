@@ -633,7 +633,7 @@ class Isolation(_message.Message):
     users: _builtins.str
     """Set for root. range: other users are real. single: a change of user or owner does nothing."""
     disk: _builtins.str
-    """How `disk` is limited: watch."""
+    """How `disk` is limited: watch, or quota if the file system also holds its volume to it."""
     def __init__(
         self,
         *,

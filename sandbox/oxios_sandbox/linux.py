@@ -42,6 +42,7 @@ NUMBER = {
     "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
+    "quotactl_fd": 443,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
@@ -74,7 +75,7 @@ def checked(result: int, path: str | None = None) -> int:
     return result
 
 
-def syscall(name: str, *args: int | bytes | None, path: str | None = None) -> int:
+def syscall(name: str, *args: object, path: str | None = None) -> int:
     return checked(libc.syscall(NUMBER[name], *args, *[None] * (5 - len(args))), path)
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oxios_server.cli.output import print_json, print_table, print_text
@@ -36,6 +39,21 @@ def _staging() -> str:
     return f"refused on this home's file system; {refusal.remedy}" if refusal else "by overlay"
 
 
+def _disk() -> str:
+    from oxios._shared import addressing
+    from oxios.errors import OxiosError
+    from oxios_sandbox import project
+    from oxios_sandbox.trees import nearest
+    from oxios_server.config import load_for
+
+    home = addressing.home(None)
+    with suppress(OxiosError):
+        storage = os.path.realpath(load_for(Path(home)).storage or f"{home}/storage")
+        if project.available(nearest(storage)):
+            return f"volumes by project quotas, and all of it {_MEANS['watch']}"
+    return _MEANS["watch"]
+
+
 def _guards(host: Host) -> dict[str, str]:
     abi, limits = host.landlock_abi, host.isolations["process"]
     if host.tier == "full":
@@ -64,7 +82,7 @@ def _guards(host: Host) -> dict[str, str]:
         "memory": _MEANS[limits.memory],
         "swap": _MEANS["cgroup" if host.swap_counted else "watch"],
         "processes": _MEANS[limits.processes],
-        "disk": _MEANS[limits.disk],
+        "disk": _disk(),
         "cpu time": "counted by a cgroup" if "cpu" in host.cgroups else _MEANS["watch"],
     }
 

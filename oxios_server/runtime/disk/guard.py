@@ -11,13 +11,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
 from oxios.errors import DiskFull
 from oxios_policies.patterns import within
+from oxios_sandbox import project
 from oxios_sandbox.limits import Monitor
 from oxios_sandbox.process import Exit, Outcome
 from oxios_sandbox.sandbox import Sandbox
@@ -66,6 +67,13 @@ class DiskWatch:
         min_disk = self.load.thresholds().min_disk
         return [gauge for gauge in self.usage.gauges if gauge.depth(min_disk, more) > 0]
 
+    def apply_quota(self, volume: Tree) -> None:
+        """A volume has one, so it is the largest that any of its sandboxes may have."""
+        with self._lock, suppress(FileNotFoundError):
+            quotas = (guard.quota for guard in self.guards.copy() if guard.project is volume)
+            most = max(quotas, default=math.inf)
+            project.limit(volume.folder, int(most) if most < math.inf else 0)
+
     def _tick(self) -> None:
         with _or_stop(self.guards.copy):
             self._look()
@@ -77,6 +85,7 @@ class DiskWatch:
         for guard in busy:
             guard.note_growth()
             with _or_stop(partial(list, [guard])):
+                guard.renew_quota()
                 for tree in usage.doubts(guard.bounds, growing=True) if guard.free else ():
                     self._walk_soon(tree)
         self._keep_floor(busy)
@@ -135,6 +144,9 @@ class DiskGuard:
         self.bounds = bounds_of(caller)
         self.trees: list[Tree] = []
         self._own: list[Tree] = []
+        # Its volume, if the file system can limit that, and the size that it may let it reach.
+        self.project: Tree | None = None
+        self.quota = math.inf
         self._volume = _inode(spec.view.volume) if spec.view.volume else None
         # Why its latest command may not write, and whether any that may has been started.
         self._held_back, self.free = "", False
@@ -143,6 +155,7 @@ class DiskGuard:
         if self.bounds or caller.last_volume:
             if volume and any(within(path, spec.view.volume) for path in spec.view.write):
                 self.trees.append(usage.volume(volume))
+                self.project = self.trees[0] if usage.is_project(volume) else None
             if stage:
                 self.trees.append(usage.stage(stage, *whose))
             folder = spec.layers.own if spec.layers else ""
@@ -163,11 +176,15 @@ class DiskGuard:
 
     def attach(self, sandbox: Sandbox) -> None:
         self._sandbox, sandbox.disk = sandbox, self
+        if self.project and self.bounds and not (self._spec.overlays or self._spec.has_image):
+            sandbox.isolation = replace(sandbox.isolation, disk="quota")
         self._watch.guards.add(self)
         self._watch.wake()
 
     def close(self) -> None:
         self._watch.guards.discard(self)
+        if self.project:
+            self._watch.apply_quota(self.project)
         for tree in self._own:
             self._usage.drop(tree)
 
@@ -175,6 +192,7 @@ class DiskGuard:
         assert self._sandbox
         why, closed = self._closed_paths()
         self._cpu_seconds = -1
+        self.renew_quota(anew=True)
         isolation = self._sandbox.isolation
         if isolation.engine == "process":
             # In the other tier init opens the files. `min_disk` then ends a run of such commands.
@@ -254,6 +272,15 @@ class DiskGuard:
         layered = self._spec.overlays or self._spec.has_image
         files = self._sandbox.open_files()
         return any(writes and (layered or f.st_dev == gauge.device) for f, writes in files)
+
+    def renew_quota(self, *, anew: bool = False) -> None:
+        """A little over the limit, so that the watch sees why a write was refused."""
+        if tree := self.project:
+            before = self.quota
+            left = min((each.left for each in self._usage.standing(self.bounds)), default=math.inf)
+            self.quota = max(tree.size + left, 0) + _SLACK_BYTES
+            if anew or self.quota != before:
+                self._watch.apply_quota(tree)
 
     def has_run(self) -> bool:
         """Since the last time of asking."""

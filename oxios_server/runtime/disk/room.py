@@ -28,6 +28,8 @@ class Room:
         # What this call has been allowed to add to its volume.
         self._reserved = self._added = self._written = 0
         self._kept: Tree | None = None
+        if call.grant.volume:
+            self._usage.is_project(call.grant.volume)
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from oxios._shared.token import read_caveat
 from oxios._shared.units import show_size
 from oxios_policies.patterns import within
-from oxios_sandbox import trees
+from oxios_sandbox import project, trees
 from oxios_sandbox.errors import Changed, SandboxError
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
@@ -140,6 +140,7 @@ class Usage:
             folder = os.path.dirname(folder) or "/"
         if os.stat(folder).st_dev != self.home.device:
             self.storage = Gauge(folder)
+        self.quotas = project.available(folder)
         self.gauges = list({self.home, self.storage})
 
     @classmethod
@@ -155,6 +156,12 @@ class Usage:
     def volume(self, name: str) -> Tree:
         folder = self._reserved.volume_folder(name)
         return self._trees.get(folder) or self.add(Tree(folder, self.storage, name))
+
+    def is_project(self, name: str) -> bool:
+        """Call it before anything is written to the volume, which can then become one."""
+        with suppress(OSError):
+            return self.quotas and project.adopt(self._reserved.volume_folder(name))
+        return False
 
     def stage(self, id: str, volume: str, links: Sequence[str]) -> Tree:
         folder = f"{self._stages}/{id}"

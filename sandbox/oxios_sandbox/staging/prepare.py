@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from oxios_sandbox import project
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.files.replace import copy_attributes
 from oxios_sandbox.files.stop import Stop, check
@@ -21,6 +22,8 @@ from oxios_sandbox.staging.changes import Change, read_link
 
 def can_move(source: str, target: str) -> bool:
     """Whether an entry can be renamed from one folder to the other. Alters neither."""
+    if project.inherited(source) != project.inherited(target):
+        return False
     with open_folder(source) as one, open_folder(target) as other:
         try:
             # The system compares the mounts before it looks at the names.

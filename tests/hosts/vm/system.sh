@@ -9,7 +9,7 @@ root=$vm/root
 packages=(
   linux-image-amd64 systemd-sysv udev dbus-user-session libpam-systemd login procps apparmor docker.io
   tini ca-certificates curl git libseccomp2 python3 ripgrep bubblewrap gcc libc6-dev
-  nodejs default-jre-headless
+  nodejs default-jre-headless e2fsprogs
 )
 
 rm -rf --one-file-system "$root" "$vm/system.img"
