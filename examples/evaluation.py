@@ -81,6 +81,8 @@ def main():
             with ThreadPoolExecutor(AT_ONCE) as pool:
                 results = list(pool.map(lambda n: episode(kernel, saved, n), range(EPISODES)))
             seconds = time.monotonic() - start
+            kernel.snapshots.delete(id=saved)
+        # The image may have files of other users, which only oxios can remove.
         removing = ["-m", "oxios_server", "image", "remove", "debian"]
         subprocess.run(["env", f"OXIOS_HOME={home}", sys.executable, *removing], check=True)
     print(f"{sum(passed for passed, _ in results)} of {EPISODES} passed, in {seconds:.1f} s")

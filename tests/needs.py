@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 
+from roots import PREBUILT
+
 # A test needs each program that its own source or parameters name, and those listed for its id.
 INDIRECT = {
     "chromium": r"web/test_browser|its_chromium",
@@ -24,7 +26,7 @@ INDIRECT = {
     "mount": r"test_full|staging/test_(changes|commit|crash)",
 }
 FOR_FIXTURES = {
-    "debian_tar": ["mmdebstrap"],
+    "debian_tar": [] if PREBUILT.exists() else ["mmdebstrap"],
     "layout": ["skopeo", "umoci"],
     "registry": ["docker-registry"],
 }

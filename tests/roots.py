@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+# The emulated machine has no network, and is given one.
+PREBUILT = Path("/usr/share/oxios-test-debian.tar")
 _PROGRAMS = """sh cat chmod chown cp dd echo env false head id ln ls mkdir mkfifo mv pwd readlink rm
 rmdir sleep stat touch true truncate wc"""
 _FILES = {
@@ -73,6 +75,8 @@ def debian_tar():
 
 
 def debian():
+    if PREBUILT.exists():
+        return PREBUILT
     suite = re.search(r"^VERSION_CODENAME=(\w+)", Path("/etc/os-release").read_text(), re.M)[1]
     patterns = ("sources.list", "sources.list.d/debian.sources")
     sources = [path for pattern in patterns for path in glob.glob(f"/etc/apt/{pattern}")]

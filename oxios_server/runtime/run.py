@@ -141,7 +141,7 @@ class Run:
         if spec.has_image:
             # The paths that it names are the image's, which no flag would bring.
             found = [each for each in found if each.flag.startswith("--net")]
-            if not spec.root and _WANTS_ROOT.search(said):
+            if not spec.root and _WANTS_ROOT.search(said + output.decode(errors="replace")):
                 found.append(Refusal("be root", "this sandbox has no root", "--root"))
             return found + ([limit] if limit else [])
         if exit.outcome is Outcome.NOT_STARTED and exit.exit_code == 127:

@@ -284,8 +284,10 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         for source, _ in spec.mounts
     )
     if spec.layers:
-        own = (layout.TMP, layout.HOME, *(["/"] if spec.has_image else []))
-        rules += ((path, "write") for path in own)
+        rules += ((path, "write") for path in (layout.TMP, layout.HOME))
+    if spec.has_image:
+        # This reaches down into read-only grants, where only their mounts then refuse writes.
+        rules.append(("/", "write, but reach no socket"))
     tmp = layout.TMP if "/tmp" in (*roots, *targets) else "/tmp"
     sources = {view.shown(path): path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}

@@ -1,7 +1,7 @@
 """What a sandbox from an image shows, and what real package managers do in one."""
 
 import functools
-import gzip
+import hashlib
 import http.server
 import subprocess
 import sys
@@ -96,10 +96,10 @@ def repository(tmp_path):
     (served := tmp_path / "served").mkdir()
     build = ["dpkg-deb", "--root-owner-group", "-b", tmp_path / "package", served]
     subprocess.run(build, check=True, capture_output=True)
-    listing = subprocess.run(
-        ["dpkg-scanpackages", "."], cwd=served, capture_output=True, check=True
-    )
-    (served / "Packages.gz").write_bytes(gzip.compress(listing.stdout))
+    (built,) = served.iterdir()
+    facts = f"Filename: {built.name}\nSize: {built.stat().st_size}\n"
+    facts += f"SHA256: {hashlib.sha256(built.read_bytes()).hexdigest()}\n"
+    (served / "Packages").write_text(files["DEBIAN/control"] + facts)
     with zipfile.ZipFile(served / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "print('tiny')")
         wheel.writestr(

@@ -1,7 +1,9 @@
 """Root has power over its own sandbox, and over nothing else."""
 
+import socket
 import stat
 import subprocess
+import tempfile
 
 import pytest
 
@@ -86,6 +88,26 @@ def test_root_has_none_of_the_powers_that_reach_the_host(admin, workspace, state
     (workspace / "file").touch()
     code = f"import ctypes; libc = ctypes.CDLL(None); print({statement}, libc.getpid() > 0)"
     assert python(admin, code, root=True).stdout == b"-1 True\n"
+
+
+def test_a_read_only_grant_reaches_no_socket_in_an_image_either(mint, debian):
+    code = """
+import socket, sys
+own = socket.create_server("/own", family=socket.AF_UNIX)
+print(*(socket.socket(socket.AF_UNIX).connect_ex(path) for path in ("/own", sys.argv[1])))
+"""
+    # Not in /tmp, where any sandbox could.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        path = f"{folder}/socket"
+        with socket.create_server(path, family=socket.AF_UNIX):
+            reader, writer = (
+                mint(images=[debian], root=True, **{term: [folder]}).exec.run(
+                    argv=["python3", "-c", code, path], image=debian, root=True
+                )
+                for term in ("read", "write")
+            )
+    assert writer.stdout == b"0 0\n"
+    assert reader.stdout == (b"0 13\n" if reader.isolation.landlock_abi >= 9 else b"0 0\n")
 
 
 def test_a_chmod_works_but_leaves_no_set_id_file(admin, workspace):

@@ -28,6 +28,8 @@ ACCESS = {
     "write": ~(_MAKE_DEVICES | _IOCTL_DEV),
     # A whiteout is a character device. To make any other takes a capability on the host.
     "write, with whiteouts": ~(_MAKE_BLOCK | _IOCTL_DEV),
+    # Sockets that the sandbox itself listens on need no right.
+    "write, but reach no socket": ~(_MAKE_DEVICES | _IOCTL_DEV | _RESOLVE_UNIX),
     "read and write files": _READ_FILE | _WRITE_FILE | _READ_DIR,
 }
 

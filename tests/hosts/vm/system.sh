@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs Debian 12 in FOLDER/root, from the sources that this machine's apt uses, and makes a disk of it.
 #
-#   system.sh FOLDER
+#   system.sh FOLDER VENV
 set -euo pipefail
 
 vm=${1:?usage: system.sh FOLDER}
@@ -9,7 +9,7 @@ root=$vm/root
 packages=(
   linux-image-amd64 systemd-sysv udev dbus-user-session libpam-systemd login procps apparmor docker.io
   tini ca-certificates curl git libseccomp2 python3 ripgrep bubblewrap gcc libc6-dev
-  nodejs default-jre-headless e2fsprogs
+  uidmap nodejs default-jre-headless e2fsprogs
 )
 
 rm -rf --one-file-system "$root" "$vm/system.img"
@@ -19,6 +19,7 @@ apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) $(COMPONENT)' 'Origin:
   mmdebstrap --quiet --variant=apt --include="${packages[*]}" --dpkgopt=force-unsafe-io \
     --aptopt="$(apt-config dump --no-empty Acquire | grep -E 'Proxy|Check-')" bookworm "$root" -
 
+cp "$("${2:-.venv}/bin/python" tests/roots.py)" "$root/usr/share/oxios-test-debian.tar"
 # Compiling is very slow under emulation.
 chroot "$root" python3 -m compileall -qq /usr/lib/python3.11
 echo vm >"$root/etc/hostname"
