@@ -14,6 +14,7 @@ from oxios_server import cli
 from oxios_server.cli import grants
 from oxios_server.config.schema import _File
 from oxios_server.domains.channels import config as channels
+from oxios_server.domains.code import config as code
 from oxios_server.domains.images import config as images
 from oxios_server.domains.mcp import config as mcp
 from oxios_server.domains.models.config import ModelsFile
@@ -41,6 +42,7 @@ GROUPS = {
     "models": [("models.", ModelsFile)],
     "mcp": [("mcp.NAME.", mcp.Local), ("mcp.NAME.", mcp.Remote)],
     "channels": [("channels.NAME.", channels.Webhook)],
+    "code": [("code.", code.Settings)],
     "images": [("images.", images.Settings)],
     "web": [("web.", Settings)],
 }

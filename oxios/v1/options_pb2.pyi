@@ -101,6 +101,8 @@ class _ResourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resource.Val
     """
     RESOURCE_VOLUME: _Resource.ValueType  # 14
     """The whole of the caller's volume, and those beneath it."""
+    RESOURCE_CODE: _Resource.ValueType  # 15
+    """Running any native code: exec in argv or shell mode, with no list of commands."""
 
 class Resource(_Resource, metaclass=_ResourceEnumTypeWrapper):
     """The kind of thing that a right is held on."""
@@ -131,6 +133,8 @@ the grant, and the handler has no way to the host's files.
 """
 RESOURCE_VOLUME: Resource.ValueType  # 14
 """The whole of the caller's volume, and those beneath it."""
+RESOURCE_CODE: Resource.ValueType  # 15
+"""Running any native code: exec in argv or shell mode, with no list of commands."""
 Global___Resource: _TypeAlias = Resource  # noqa: Y015
 
 @_typing.final

@@ -13,6 +13,7 @@ from oxios.v1 import agent_pb2
 from oxios.v1 import audit_pb2
 from oxios.v1 import browser_pb2
 from oxios.v1 import budget_pb2
+from oxios.v1 import code_pb2
 from oxios.v1 import components_pb2
 from oxios.v1 import cron_pb2
 from oxios.v1 import exec_pb2
@@ -521,6 +522,93 @@ class BudgetStub:
         """Checks, sets or resets the budget of any link, as the owner."""
         return self._transport.unary(
             "/oxios.v1.BudgetService/AdministerBudget", build(budget_pb2.AdministerBudgetRequest, check=check, set=set, reset=reset), budget_pb2.AdministerBudgetResponse, deadline
+        )
+
+
+class CodeStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def run(
+        self,
+        *,
+        code: str | None = None,
+        sandbox_id: str | None = None,
+        timeout_seconds: float | None = None,
+        context: str | None = None,
+        language: str | None = None,
+        env: Mapping[str, str] | None = None,
+        max_output_bytes: int | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.RunCodeResponse:
+        """Runs Python as a notebook cell: variables last between calls. Returns the output, the
+        last expression's value, and matplotlib figures as images. !command and top-level
+        await work."""
+        return self._transport.unary(
+            "/oxios.v1.CodeService/RunCode", build(code_pb2.RunCodeRequest, code=code, sandbox_id=sandbox_id, timeout_seconds=timeout_seconds, context=context, language=language, env=env, max_output_bytes=max_output_bytes), code_pb2.RunCodeResponse, deadline
+        )
+
+    def stream(
+        self,
+        *,
+        cell: code_pb2.RunCodeRequest | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> Replies[code_pb2.StreamCodeResponse]:
+        """The same, with output and displays sent while the cell runs."""
+        return self._transport.stream(
+            "/oxios.v1.CodeService/StreamCode", build(code_pb2.StreamCodeRequest, cell=cell), code_pb2.StreamCodeResponse, deadline
+        )
+
+    def create_context(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        name: str | None = None,
+        language: str | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        env: Mapping[str, str] | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.CreateContextResponse:
+        """Starts another interpreter in a sandbox, with variables of its own."""
+        return self._transport.unary(
+            "/oxios.v1.CodeService/CreateContext", build(code_pb2.CreateContextRequest, sandbox_id=sandbox_id, name=name, language=language, cwd=cwd, user=user, env=env), code_pb2.CreateContextResponse, deadline
+        )
+
+    def list_contexts(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.ListContextsResponse:
+        """Lists a sandbox's contexts."""
+        return self._transport.unary(
+            "/oxios.v1.CodeService/ListContexts", build(code_pb2.ListContextsRequest, sandbox_id=sandbox_id), code_pb2.ListContextsResponse, deadline
+        )
+
+    def restart_context(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.RestartContextResponse:
+        """Ends a context's interpreter, with any cell that it is running. The next cell starts
+        afresh."""
+        return self._transport.unary(
+            "/oxios.v1.CodeService/RestartContext", build(code_pb2.RestartContextRequest, sandbox_id=sandbox_id, name=name), code_pb2.RestartContextResponse, deadline
+        )
+
+    def delete_context(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.DeleteContextResponse:
+        """Ends a context's interpreter, and forgets the context."""
+        return self._transport.unary(
+            "/oxios.v1.CodeService/DeleteContext", build(code_pb2.DeleteContextRequest, sandbox_id=sandbox_id, name=name), code_pb2.DeleteContextResponse, deadline
         )
 
 
@@ -2038,6 +2126,10 @@ class Stubs:
         return BudgetStub(self._transport)
 
     @property
+    def code(self) -> CodeStub:
+        return CodeStub(self._transport)
+
+    @property
     def components(self) -> ComponentsStub:
         return ComponentsStub(self._transport)
 
@@ -2613,6 +2705,93 @@ class AsyncBudgetStub:
         """Checks, sets or resets the budget of any link, as the owner."""
         return await self._transport.unary(
             "/oxios.v1.BudgetService/AdministerBudget", build(budget_pb2.AdministerBudgetRequest, check=check, set=set, reset=reset), budget_pb2.AdministerBudgetResponse, deadline
+        )
+
+
+class AsyncCodeStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def run(
+        self,
+        *,
+        code: str | None = None,
+        sandbox_id: str | None = None,
+        timeout_seconds: float | None = None,
+        context: str | None = None,
+        language: str | None = None,
+        env: Mapping[str, str] | None = None,
+        max_output_bytes: int | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.RunCodeResponse:
+        """Runs Python as a notebook cell: variables last between calls. Returns the output, the
+        last expression's value, and matplotlib figures as images. !command and top-level
+        await work."""
+        return await self._transport.unary(
+            "/oxios.v1.CodeService/RunCode", build(code_pb2.RunCodeRequest, code=code, sandbox_id=sandbox_id, timeout_seconds=timeout_seconds, context=context, language=language, env=env, max_output_bytes=max_output_bytes), code_pb2.RunCodeResponse, deadline
+        )
+
+    def stream(
+        self,
+        *,
+        cell: code_pb2.RunCodeRequest | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[code_pb2.StreamCodeResponse]:
+        """The same, with output and displays sent while the cell runs."""
+        return self._transport.stream(
+            "/oxios.v1.CodeService/StreamCode", build(code_pb2.StreamCodeRequest, cell=cell), code_pb2.StreamCodeResponse, deadline
+        )
+
+    async def create_context(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        name: str | None = None,
+        language: str | None = None,
+        cwd: str | None = None,
+        user: str | None = None,
+        env: Mapping[str, str] | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.CreateContextResponse:
+        """Starts another interpreter in a sandbox, with variables of its own."""
+        return await self._transport.unary(
+            "/oxios.v1.CodeService/CreateContext", build(code_pb2.CreateContextRequest, sandbox_id=sandbox_id, name=name, language=language, cwd=cwd, user=user, env=env), code_pb2.CreateContextResponse, deadline
+        )
+
+    async def list_contexts(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.ListContextsResponse:
+        """Lists a sandbox's contexts."""
+        return await self._transport.unary(
+            "/oxios.v1.CodeService/ListContexts", build(code_pb2.ListContextsRequest, sandbox_id=sandbox_id), code_pb2.ListContextsResponse, deadline
+        )
+
+    async def restart_context(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.RestartContextResponse:
+        """Ends a context's interpreter, with any cell that it is running. The next cell starts
+        afresh."""
+        return await self._transport.unary(
+            "/oxios.v1.CodeService/RestartContext", build(code_pb2.RestartContextRequest, sandbox_id=sandbox_id, name=name), code_pb2.RestartContextResponse, deadline
+        )
+
+    async def delete_context(
+        self,
+        *,
+        sandbox_id: str | None = None,
+        name: str | None = None,
+        deadline: float | None = None,
+    ) -> code_pb2.DeleteContextResponse:
+        """Ends a context's interpreter, and forgets the context."""
+        return await self._transport.unary(
+            "/oxios.v1.CodeService/DeleteContext", build(code_pb2.DeleteContextRequest, sandbox_id=sandbox_id, name=name), code_pb2.DeleteContextResponse, deadline
         )
 
 
@@ -4128,6 +4307,10 @@ class AsyncStubs:
     @property
     def budget(self) -> AsyncBudgetStub:
         return AsyncBudgetStub(self._transport)
+
+    @property
+    def code(self) -> AsyncCodeStub:
+        return AsyncCodeStub(self._transport)
 
     @property
     def components(self) -> AsyncComponentsStub:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any, NamedTuple
 
 from oxios.v1 import exec_pb2
 from oxios_policies.decide import Refusal
@@ -59,6 +61,14 @@ def _text(words: str) -> str:
     return words.encode(errors="replace").decode()
 
 
+class Mark(NamedTuple):
+    """Where a request to a long-lived command began."""
+
+    time: float
+    cpu_seconds: float
+    refusals: int
+
+
 class Run:
     """Read `output` to its end, then ask for the `result`. Leaving a `with` block kills it."""
 
@@ -90,6 +100,23 @@ class Run:
         self._box.sandbox.check(anew=True)
         return self._box.sandbox.cause is None and self.process.write(data, stopped)
 
+    def mark(self) -> Mark:
+        self._errors = self._last_output = b""
+        return Mark(time.monotonic(), self._box.sandbox.read_cpu(), len(self.denials()))
+
+    def answered(
+        self, since: Mark, account: Account, errors: bytes, *, failed: bool
+    ) -> exec_pb2.RunResponse:
+        """Once after an `instruct`: checks and records its end, as if it had been a command."""
+        sandbox = self._box.sandbox
+        wall, cpu = time.monotonic() - since.time, sandbox.read_cpu() - since.cpu_seconds
+        exit = sandbox.swept(Exit(Outcome.EXITED, int(failed), wall_seconds=wall, cpu_seconds=cpu))
+        self._errors = errors[-TAIL_BYTES:]
+        try:
+            return self._explained(exit, since.refusals)
+        finally:
+            account.record("exit", **self._facts(exit, account))
+
     def result(self) -> exec_pb2.RunResponse:
         """How it ended, with no output."""
         if self._result is None:
@@ -99,21 +126,25 @@ class Run:
             finally:
                 if not box.sandbox.persistent:
                     box.close(report=exit is None)
-            facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
-            del facts["message"]
-            for name in ("undone", "warnings"):
-                if not facts[name]:
-                    del facts[name]
-            # A sandbox's use is its maker's, whoever runs a command in it.
-            if box.tally.account.caller.ids == self._account.caller.ids:
-                facts["used"] = box.tally.take()
-            else:
-                box.tally.report()
+            facts = self._facts(exit, self._account)
             try:
                 self._result = self._explained(exit)
             finally:
                 self._account.record("exit", **facts)
         return self._result
+
+    def _facts(self, exit: Exit, account: Account) -> dict[str, Any]:
+        facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
+        del facts["message"]
+        for name in ("undone", "warnings"):
+            if not facts[name]:
+                del facts[name]
+        # A sandbox's use is its maker's, whoever runs a command in it.
+        if (tally := self._box.tally).account.caller.ids == account.caller.ids:
+            facts["used"] = tally.take()
+        else:
+            tally.report()
+        return facts
 
     def denials(self) -> list[exec_pb2.Denial]:
         """What the kernel has refused it so far."""
@@ -124,10 +155,10 @@ class Run:
         """JSON about a web page, with placeholders for the secrets of this command's hosts."""
         return self._box.egress.scrubber().page(data) if self._box.egress else data
 
-    def _explained(self, exit: Exit) -> exec_pb2.RunResponse:
+    def _explained(self, exit: Exit, earlier: int = 0) -> exec_pb2.RunResponse:
         result = response(exit, self._box.sandbox.isolation)
         if self._box.egress:
-            result.denials.extend(self.denials())
+            result.denials.extend(self.denials()[earlier:])
         if self._errors or exit.exit_code:
             for hint in self._hints(exit, guess=not result.denials):
                 result.hints.add(message=str(hint), flag=hint.flag)

@@ -35,7 +35,7 @@ def terms_in_effect(grant: Grant) -> set[str]:
         if rpc.name in _BORROW:
             return {*_OF_ANY_CALL, *_OF_RUNS, *AMOUNTS, *KINDS}
         terms |= _OF_ANY_CALL
-        if rpc.resource == options.RESOURCE_EXEC:
+        if rpc.resource in (options.RESOURCE_EXEC, options.RESOURCE_CODE):
             terms |= _of_commands(grant)
         elif rpc.service not in _RUN_NOTHING:
             terms |= _OF_RUNS

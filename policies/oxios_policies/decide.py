@@ -124,6 +124,8 @@ def rpc(grant: Grant, called: Rpc) -> Refusal | None:
         return None if grant.owner else Refusal(asked, "only the owner's credential may")
     if grant.tools is not None and called.tool not in grant.tools:
         return Refusal(asked, _only("call", grant.tools), f"--tool {called.tool}")
+    if called.resource == options.RESOURCE_CODE and grant.commands is not None:
+        return Refusal(asked, f"{_only('run', grant.commands)}, and code could run anything")
     for right in called.rights:
         held, flag = _needs(grant, called, _RIGHTS[right])
         if not held:
@@ -144,6 +146,8 @@ def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
         return whole or grant.owner, f"--{right} {VOLUME_PATH}" if grant.volume else "--volume NAME"
     if called.resource == options.RESOURCE_EXEC:
         return bool(grant.exec), "--exec argv"
+    if called.resource == options.RESOURCE_CODE:
+        return not {"argv", "shell"}.isdisjoint(grant.exec), "--exec argv"
     if called.resource == options.RESOURCE_DOMAIN:
         name = f"{called.service}:{right}"
         return name in grant.allow, f"--allow {name}"

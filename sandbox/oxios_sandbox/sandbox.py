@@ -271,10 +271,19 @@ class Sandbox:
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory(facts.get("code"))
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
+        return self.swept(Exit(*describe(report, cause), wall, cpu, memory))
+
+    def read_cpu(self) -> float:
+        """`cpu_seconds`, without waiting for the monitor's next look."""
+        with self._lock, suppress(OSError):
+            if not self._closed:
+                self._meter.read_cpu()
+        return self.cpu_seconds
+
+    def swept(self, exit: Exit) -> Exit:
+        """The checks that follow a command, or a request to one that goes on."""
         undone = tuple(map(self.spec.view.respelled, self._reconciler.sweep()))
-        exit = Exit(
-            *describe(report, cause), wall, cpu, memory, undone, self._reconciler.warnings()
-        )
+        exit = replace(exit, undone=undone, warnings=self._reconciler.warnings())
         if self.spec.view.volume:
             exit = replace(exit, message=self.spec.view.respelled(exit.message))
         return self.disk.after_command(exit) if self.disk else exit

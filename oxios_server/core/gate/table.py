@@ -36,7 +36,8 @@ URGENT = {
     **dict.fromkeys(("agent.kill", "cron.remove", "volumes.delete"), Urgency.STOPS),
     **dict.fromkeys(("tokens.inspect", "tokens.tree", "tools.list", "work.list"), Urgency.SHOWS),
     **dict.fromkeys(("stages.list", "sandboxes.list", "processes.list"), Urgency.SHOWS),
-    "volumes.list": Urgency.SHOWS,
+    **dict.fromkeys(("code.restart_context", "code.delete_context"), Urgency.STOPS),
+    **dict.fromkeys(("volumes.list", "code.list_contexts"), Urgency.SHOWS),
     **dict.fromkeys(("agent.list", "cron.list", "audit.export", "audit.verify"), Urgency.SHOWS),
 }
 

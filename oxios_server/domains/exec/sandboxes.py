@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self
 
 from oxios_server.core.call import Call
@@ -15,6 +17,17 @@ from oxios_server.runtime.metered import Extras, MeteredSandbox
 from oxios_server.runtime.runner import Runner
 
 _ENDED_IN_ALL = 256
+# The asset that the interpreter's files are put in, once a cell needs them.
+SUPPLIES = "interpreter"
+
+
+def supplies_folder(core: Core) -> str:
+    folder = os.path.realpath(core.home.path / "cache" / SUPPLIES)
+    if not os.path.isdir(folder):
+        with suppress(OSError):
+            os.makedirs(folder)
+            os.chmod(folder, 0o755)
+    return folder
 
 
 class _AllSandboxes(Owned[Persistent]):
@@ -37,6 +50,8 @@ class Sandboxes:
     def create(
         self, extras: Extras, seconds: float | None, labels: Mapping[str, str], *, staged: bool
     ) -> str:
+        if os.path.isdir(supplies := supplies_folder(self._core)):
+            extras = replace(extras, assets=(*extras.assets, (SUPPLIES, supplies)))
         arguments = (self._runner.detached(), self._call.account, extras, labels)
         if staged:
             # Most sandboxes are not.
