@@ -7,6 +7,11 @@ import pytest
 
 import oxios
 from harness import eventually
+from oxios._shared.terms import restriction
+from oxios_policies.grant import first
+from oxios_policies.helper import with_installation
+from oxios_sandbox.errors import Unenforceable
+from oxios_server.core.reserved import Reserved
 
 LINES = [
     "pwd; env; ls -la . /workspace; readlink -f .; readlink /proc/self/cwd",
@@ -110,3 +115,11 @@ def test_what_is_lent_is_the_lenders_files_and_no_more(backend, tenant, top):
     for call in (under.volumes.list, under.volumes.delete):
         with pytest.raises(oxios.PermissionDenied, match="under an alias"):
             call(name=f"{top}/acme")
+
+
+def test_a_tenants_files_never_stand_in_for_the_operators_installation(home):
+    reserved = Reserved.for_kernel([str(home)], f"{home}/storage")
+    grant = first(restriction({"volume": "t", "write": ["/workspace"]}, now=0))
+    with pytest.raises(Unenforceable, match="the volume covers /workspace/server"):
+        reserved.view(with_installation(grant, ["/workspace/server"], {}))
+    assert reserved.view(with_installation(grant, ["/opt/a"], {})).toolchains == ("/opt/a",)
