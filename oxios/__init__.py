@@ -1,7 +1,9 @@
-"""The thin client of oxios: token-bearing stubs, and nothing else.
+"""The thin client of oxios: token-bearing stubs, and sandbox objects built on them.
 
 What this file exports, and the generated messages in `oxios.v1`, are public.
 """
+
+from typing import TYPE_CHECKING
 
 from oxios._client import (
     AsyncKernel,
@@ -35,27 +37,71 @@ from oxios.errors import (
 )
 from oxios.v1.exec_pb2 import Outcome
 
+if TYPE_CHECKING:
+    from oxios._sandbox import (
+        AsyncFiles,
+        AsyncProcess,
+        AsyncSandbox,
+        AsyncWatch,
+        Change,
+        CommandFailed,
+        Entry,
+        Files,
+        Output,
+        Process,
+        Progress,
+        Result,
+        Sandbox,
+        Transfer,
+        Watch,
+    )
+else:
+
+    def __getattr__(name):
+        """The sandbox objects are loaded at first use."""
+        if name not in __all__:
+            raise AttributeError(f"module 'oxios' has no attribute {name!r}")
+        import oxios._sandbox as sandbox
+
+        return getattr(sandbox, name)
+
+
 __all__ = [
+    "AsyncFiles",
     "AsyncKernel",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AsyncWatch",
     "BudgetExceeded",
     "Cancelled",
+    "Change",
+    "CommandFailed",
     "Conflict",
     "ContextFull",
     "DeadlineExceeded",
     "DiskFull",
+    "Entry",
+    "Files",
     "InvalidRequest",
     "InvalidToken",
     "Kernel",
     "NotFound",
     "Outcome",
+    "Output",
     "OxiosError",
     "PermissionDenied",
+    "Process",
+    "Progress",
+    "Result",
+    "Sandbox",
     "Terms",
     "Token",
     "TokenExpired",
     "TokenRevoked",
+    "Transfer",
     "Unavailable",
     "Unenforceable",
+    "Watch",
     "WrongNode",
     "connect",
     "connect_async",

@@ -97,7 +97,7 @@ class Kernel(_Handle, Stubs):
 
     def close(self) -> None:
         if self._owns_channel:
-            self._transport.channel.close()
+            self._transport.close()
         if self._embedded:
             self._embedded.close()
 
@@ -145,7 +145,7 @@ class AsyncKernel(_Handle, AsyncStubs):
         import asyncio
 
         if self._owns_channel:
-            await self._transport.channel.close()
+            await self._transport.close()
         if self._embedded:
             await asyncio.to_thread(self._embedded.close)
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 import grpc
@@ -14,7 +16,7 @@ from google.protobuf.message import Message
 from oxios._shared import rpc_status
 from oxios._shared.patience import Retries, default_deadline
 from oxios._shared.token import Token
-from oxios.errors import InvalidRequest
+from oxios.errors import Cancelled, InvalidRequest
 
 M = TypeVar("M", bound=Message)
 
@@ -62,12 +64,66 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+class _Requests:
+    """Keeps an error of the caller's own iterator. gRPC only cancels the call, and drops it."""
+
+    _error: BaseException | None = None
+
+    def watch(self, request: Any) -> Any:
+        if isinstance(request, Message):
+            return request
+        if isinstance(request, AsyncIterable) and not isinstance(request, Iterable):
+            return self._each_async(request)
+        return self._each(iter(request))
+
+    def _each(self, requests: Iterator[Any]) -> Iterator[Message]:
+        try:
+            for request in requests:
+                yield _checked(request)
+        except BaseException as error:
+            self._keep(error)
+
+    async def _each_async(self, requests: AsyncIterable[Any]) -> AsyncIterator[Message]:
+        try:
+            async for request in requests:
+                yield _checked(request)
+        except Exception as error:
+            self._keep(error)
+
+    def _keep(self, error: BaseException) -> None:
+        if isinstance(error, GeneratorExit):
+            raise error
+        self._error = error
+        # gRPC's thread would die of a SystemExit, and leave the call open.
+        raise RuntimeError("the caller's iterator failed") from error
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error from self._error.__cause__
+
+
+def _checked(request: object) -> Message:
+    if not isinstance(request, Message):
+        raise InvalidRequest(f"a stream takes request messages, not {type(request).__name__}")
+    return request
+
+
+def _explain_cancellation(requests: _Requests) -> None:
+    """gRPC raises CancelledError for a call that it has ended, though the task goes on."""
+    import asyncio
+
+    if (task := asyncio.current_task()) and not task.cancelling():
+        requests.check()
+        raise Cancelled("the connection was closed during the call") from None
+
+
 class Replies(Generic[M]):
     """The replies of a streaming call. Leaving a `with` block cancels the call."""
 
-    def __init__(self, call: Any, address: str) -> None:
+    def __init__(self, call: Any, address: str, requests: _Requests) -> None:
         self._call = call
         self._address = address
+        self._requests = requests
 
     def __iter__(self) -> Iterator[M]:
         return self
@@ -76,6 +132,7 @@ class Replies(Generic[M]):
         try:
             reply: M = next(self._call)
         except grpc.RpcError as failure:
+            self._requests.check()
             raise rpc_status.unpack(failure, self._address) from None
         return reply
 
@@ -92,10 +149,12 @@ class Replies(Generic[M]):
 class AsyncReplies(Generic[M]):
     """The replies of a streaming call. Leaving an `async with` block cancels the call."""
 
-    def __init__(self, call: Any, address: str) -> None:
+    def __init__(self, call: Any, address: str, requests: _Requests) -> None:
         self._replies = aiter(call)
         self._call = call
         self._address = address
+        self._requests = requests
+        self._cancelled = False
 
     def __aiter__(self) -> AsyncIterator[M]:
         return self
@@ -108,8 +167,11 @@ class AsyncReplies(Generic[M]):
             # Shielded for the same reason as a unary call.
             reply: M | None = await asyncio.shield(reading)
         except grpc.RpcError as failure:
+            self._requests.check()
             raise rpc_status.unpack(failure, self._address) from None
         except asyncio.CancelledError:
+            if not self._cancelled and self._call.cancelled():
+                _explain_cancellation(self._requests)
             self.cancel()
             raise
         if reply is None:
@@ -117,13 +179,31 @@ class AsyncReplies(Generic[M]):
         return reply
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._call.cancel()
+
+    def __del__(self) -> None:
+        # Or an error in the body of an `async for` would leave the command running.
+        with suppress(RuntimeError):
+            self._call.cancel()
 
     async def __aenter__(self) -> AsyncReplies[M]:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self.cancel()
+
+
+class _Methods(dict[str, Any]):
+    """Those of one channel. gRPC crashes the process if one is made after the channel closes."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self.lock = threading.Lock()
+
+    def check(self) -> None:
+        if self.closed:
+            raise ValueError("the handle on this kernel has been closed")
 
 
 class _Base:
@@ -135,7 +215,7 @@ class _Base:
         self.token = token
         under = [(ALIAS_KEY, alias)] if alias else []
         self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under, *self._marks)
-        self._methods: dict[str, Any] = {}
+        self._methods = _Methods()
 
     def under(self, token: Token, alias: str = "") -> Self:
         """The same connection, with other authority."""
@@ -143,21 +223,28 @@ class _Base:
         other._methods = self._methods
         return other
 
+    def close(self) -> Any:
+        """Closes the channel, for every handle on it. With asyncio, await the result."""
+        with self._methods.lock:
+            self._methods.closed = True
+        return self.channel.close()
+
     def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:
+        self._methods.check()
         method = self._methods.get(path)
         if method is None:
             shape = f"{'unary' if isinstance(request, Message) else 'stream'}_{replies}"
-            method = self._methods[path] = getattr(self.channel, shape)(
-                path, _serialize, response.FromString, _registered_method=True
-            )
+            with self._methods.lock:
+                self._methods.check()
+                method = self._methods[path] = getattr(self.channel, shape)(
+                    path, _serialize, response.FromString, _registered_method=True
+                )
         return method
 
     def _start(
         self, path: str, request: Any, response: type[M], deadline: float | None, replies: str
     ) -> Any:
         method = self._method(path, request, response, replies)
-        if hasattr(request, "__iter__"):
-            request = iter(request)
         timeout = None if deadline == _FOREVER else deadline
         return method(request, timeout=timeout, metadata=self._metadata + _trace())
 
@@ -178,11 +265,13 @@ class Transport(_Base):
     def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
         left = default_deadline(path, request) if deadline is None else deadline
         end, retries = left and time.monotonic() + left, None
+        request = (requests := _Requests()).watch(request)
         while True:
             try:
                 reply: M = self._start(path, request, response, left, "unary")
                 return reply
             except grpc.RpcError as failure:
+                requests.check()
                 retries = retries or Retries(path, request, self.address, end)
                 time.sleep(retries.pause_after(failure))
             left = retries.left()
@@ -195,7 +284,9 @@ class Transport(_Base):
     def stream(
         self, path: str, request: Any, response: type[M], deadline: float | None
     ) -> Replies[M]:
-        return Replies(self._start(path, request, response, deadline, "stream"), self.address)
+        request = (requests := _Requests()).watch(request)
+        call = self._start(path, request, response, deadline, "stream")
+        return Replies(call, self.address, requests)
 
 
 class AsyncTransport(_Base):
@@ -204,6 +295,7 @@ class AsyncTransport(_Base):
 
         left = default_deadline(path, request) if deadline is None else deadline
         end, retries = left and time.monotonic() + left, None
+        request = (requests := _Requests()).watch(request)
         while True:
             call = self._start(path, request, response, left, "unary")
             try:
@@ -212,8 +304,13 @@ class AsyncTransport(_Base):
                 reply: M = await asyncio.shield(call)
                 return reply
             except grpc.RpcError as failure:
+                requests.check()
                 retries = retries or Retries(path, request, self.address, end)
                 await asyncio.sleep(retries.pause_after(failure))
+            except asyncio.CancelledError:
+                if call.cancelled():
+                    _explain_cancellation(requests)
+                raise
             finally:
                 call.cancel()
             left = retries.left()
@@ -221,4 +318,6 @@ class AsyncTransport(_Base):
     def stream(
         self, path: str, request: Any, response: type[M], deadline: float | None
     ) -> AsyncReplies[M]:
-        return AsyncReplies(self._start(path, request, response, deadline, "stream"), self.address)
+        request = (requests := _Requests()).watch(request)
+        call = self._start(path, request, response, deadline, "stream")
+        return AsyncReplies(call, self.address, requests)
