@@ -97,6 +97,8 @@ class MeteredSandbox:
         self.disk = disk = DiskGuard(watch, account.caller, grant.volume, stage, spec)
         held.callback(disk.close)
         spec = disk.for_wasm() if engine == "wasm" else spec
+        if disk.bounds or grant.volume or spec.layers:
+            spec = replace(spec, limits=replace(spec.limits, reserving=False))
         self.sandbox = sandbox = runtime.engine.open(
             partial(_with_network, spec, egress) if egress else spec,
             engine=engine,

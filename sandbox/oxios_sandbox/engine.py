@@ -96,6 +96,7 @@ def _settings(host: Host, kind: str) -> Message:
         "known": seccomp.known(namespaces=full),
         "sealed": seccomp.sealed(users) if full else seccomp.sealed_without_namespaces(abi),
         "guarded": seccomp.guarded(root=bool(users)) if full else "",
+        "no_reserving": seccomp.no_reserving(),
         "single_process": seccomp.single_process() if full and engine == "wasm" else "",
     }
 

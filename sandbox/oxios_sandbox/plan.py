@@ -106,6 +106,7 @@ def init_settings(spec: Spec) -> Message:
         "listeners": spec.listeners,
         "processes": spec.limits.processes + 1,
         "assets": spec.assets,
+        "reserving": spec.limits.reserving,
         "memory_bytes": spec.limits.memory_bytes,
     }
 

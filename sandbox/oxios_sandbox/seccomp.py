@@ -186,11 +186,13 @@ def _deny_setuid(rules: _Filter, *, except_for: str = "") -> None:
                 rules.deny(name, rules.equal(index, stat.S_ISGID, stat.S_ISGID))
 
 
-def _deny_reserving(rules: _Filter) -> None:
+def no_reserving() -> str:
     """These take any amount of disk in an instant. The C library then writes the blocks itself."""
+    rules = _Filter(allow=True)
     rules.deny("fallocate", rules.equal(1, 0, _PUNCH_HOLE), code=errno.EOPNOTSUPP)
     for request in _RESERVING_IOCTLS:
         rules.deny("ioctl", rules.equal(1, request), code=errno.ENOTTY)
+    return rules.program()
 
 
 def _deny_families(rules: _Filter, calls: str, *but: int, netlink: int = errno.EPERM) -> None:
@@ -228,7 +230,6 @@ def guarded(*, root: bool = False) -> str:
     rules = _Filter(allow=True)
     _deny_terminal_tricks(rules)
     _deny_setuid(rules, except_for=_CHMOD if root else "")
-    _deny_reserving(rules)
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
     # useradd and su stop unless they are told that Linux has no auditing.
@@ -321,7 +322,6 @@ def for_helper(landlock_abi: int, *, network: bool, metadata: str = "") -> str:
 def _refused(landlock_abi: int) -> str:
     rules = _Filter(allow=True)
     _deny_the_host(rules, landlock_abi)
-    _deny_reserving(rules)
     rules.deny("socket socketpair", rules.unequal(0, socket.AF_UNIX), code=errno.EACCES)
     if landlock_abi < 9:
         # A datagram can be sent to any named socket with no connect. SOCK_RAW means the same here.

@@ -51,6 +51,8 @@ class Limits:
     # /tmp, /dev/shm and the home together.
     scratch_bytes: int = 2 << 30
     cpu_seconds: float | None = None
+    # Whether it may take disk space with fallocate, which is too quick to be watched.
+    reserving: bool = True
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class Host:
 
 
 # The other promises are about tokens and TLS, which are the same on every host.
-FULL = r"A(3|8|9|10|11|18)|F\d+"
+FULL = r"A(3|8|9|10|11|18)|F\d+|S4|V4"
 # Each of these starts Python again and again, which takes half a minute here, or needs no sandbox.
 ONLY_WITH_ALL = r"(cli|toolchains|files|model|remote|gateway)/|.*/test_(helper|full_disk)"
 VOLUMES = ("--volume=/tmp", "--volume=/var/tmp", "--volume=/var/lib/oxios")

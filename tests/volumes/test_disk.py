@@ -136,7 +136,8 @@ open('big', 'wb').write(bytes(2 << 20)); os.chmod('/workspace/' + 'd' * 50, 0)""
     assert python(tenant("other", disk="4M"), code).exit_code == 0
 
 
-def test_space_cannot_be_taken_in_an_instant(tenant):
+def test_space_cannot_be_taken_in_an_instant(tenant, kernel):
+    assert kernel.exec.run(shell="fallocate -l 8M big").exit_code == 0
     acme = tenant()
     assert b"not supported" in acme.exec.run(shell="fallocate -l 8M big").stderr
     code = "import os; os.posix_fallocate(os.open('big', os.O_RDWR | os.O_CREAT), 0, 1 << 20)"

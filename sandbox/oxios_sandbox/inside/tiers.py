@@ -111,6 +111,8 @@ class Full:
             privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
             privileges.drop_capabilities(but=privileges.OF_ROOT if self._users else 0)
             self._ruleset.enforce()
+            if not plan["reserving"]:
+                privileges.load_filter(bytes.fromhex(self._settings["no_reserving"]))
             if self._users:
                 listener = privileges.load_filter(self._sealed, privileges.NEW_LISTENER)
                 answer = partial(setid.answer, listener, self._settings["chmod_calls"])
@@ -162,6 +164,7 @@ class LandlockOnly:
         sealed = settings["sealed"]
         self._filters = [bytes.fromhex(settings["known"]), bytes.fromhex(sealed["refused"])]
         self.readers: dict[int, Callable[[], bool]] = {}
+        self._no_reserving = bytes.fromhex(settings["no_reserving"])
         self._supervised = bytes.fromhex(sealed["supervised"])
         self._supervisor = Supervisor(sealed["numbers"], self._abi)
 
@@ -182,6 +185,7 @@ class LandlockOnly:
     def seal(self, plan: Message, fds: list[int]) -> list[int]:
         rootfs.apply(plan["operations"])
         self._plan = plan
+        self._filters += [] if plan["reserving"] else [self._no_reserving]
         self._rules, own = self._ruleset(plan["rules"]), self._ruleset(plan["init_rules"])
         self._supervisor.follow(plan)
         with step("confine the sandbox"):
