@@ -1,4 +1,4 @@
-"""What a kernel has one of. No handler sees it: a handler gets handles, made for its caller."""
+"""What a kernel has one of. Only a handle's `of` is given it, to take what one caller may use."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from nodes.rig import postgres, two_nodes  # noqa: F401
 def pair(postgres):  # noqa: F811
     """Two nodes, for all tests that do them no harm."""
     folder, url = Path(tempfile.mkdtemp(prefix="oxios-test-")), postgres.database()
-    with two_nodes(folder / "a", folder / "b", url) as (a, b):
+    with two_nodes(folder / "a", folder / "b", url, storage=folder / "storage") as (a, b):
         yield SimpleNamespace(a=a, b=b, url=url)
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -166,13 +166,14 @@ class Relay:
                 each.shutdown(socket.SHUT_RDWR)
 
 
-def configure(home, url, *, like=None, lease="60s"):
+def configure(home, url, *, like=None, lease="60s", storage=None):
     """Makes a node's home. `like` is a home to copy the root key from."""
     home.mkdir(0o700, exist_ok=True)
     if like:
         shutil.copy(like / "keys.json", home)
     table = f'url = "{url}"\nlease = "{lease}"\nadvertise = "unix:{home}/kernel.sock"'
-    (home / "config.toml").write_text(f"version = 1\n[database]\n{table}\n")
+    storage = f'[storage]\nroot = "{storage}"\n' if storage else ""
+    (home / "config.toml").write_text(f"version = 1\n{storage}[database]\n{table}\n")
     return home
 
 
@@ -184,7 +185,7 @@ def node(home, url, **options):
 def two_nodes(first, second, url, **options):
     """They start side by side. `options` are the first's."""
     Keys(Home(str(configure(first, url, **options))))
-    homes = (first, configure(second, url, like=first))
+    homes = (first, configure(second, url, like=first, storage=options.get("storage")))
     with ExitStack() as stack:
         with ThreadPoolExecutor() as threads:
             starting = [threads.submit(lambda h: stack.enter_context(Server(h)), h) for h in homes]
