@@ -14,6 +14,7 @@ from oxios._shared.structs import from_struct, tidy
 from oxios._shared.token import redact
 from oxios._toolbox.fields import WELL_KNOWN, choices, map_value
 from oxios.errors import OxiosError
+from oxios.v1.code_pb2 import Display, RunCodeResponse
 from oxios.v1.exec_pb2 import Outcome, RunResponse
 from oxios.v1.mcp_pb2 import CallMcpToolResponse
 from oxios.v1.stages_pb2 import GetStageResponse, Stage
@@ -27,6 +28,9 @@ _PICTURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF....WEBP",
 }
+# Of a cell's display, the first of these that it has is what a model reads.
+_TEXT_FORMS = ("text/markdown", "text/plain", "application/json", "text/html")
+_MAX_FIGURES = 8
 # Colours and cursor movements.
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -81,6 +85,9 @@ class _Writer:
         if isinstance(reply, RunResponse):
             yield from self._run(reply)
             return
+        if isinstance(reply, RunCodeResponse):
+            yield from self._cell(reply)
+            return
         if isinstance(reply, CallMcpToolResponse):
             yield from self._relayed(reply)
             return
@@ -121,6 +128,39 @@ class _Writer:
         yield from _denials("denied", run.denials)
         yield from (f"warning: {warning}" for warning in run.warnings)
         yield from _denials("possibly denied", run.hints)
+
+    def _cell(self, cell: RunCodeResponse) -> Iterator[str]:
+        self.failed |= cell.HasField("error")
+        yield from (f"warning: {warning}" for warning in cell.warnings)
+        error, ending = cell.error, f"{cell.error.name}: {cell.error.message}"
+        if self.failed:
+            yield f"error: {fit(ending, self._max_chars // 10)}"
+        shown = [(display.is_value, self._display(display)) for display in cell.displays]
+        parts = {
+            **{name: _stream(cell, name) for name in _STREAMS},
+            "displayed": "\n".join(text for is_value, text in shown if not is_value),
+            "value": "\n".join(text for is_value, text in shown if is_value),
+            "traceback": "" if error.traceback == ending else error.traceback.strip("-\n"),
+        }
+        # Short parts leave their room to the long ones.
+        room, shares = self._max_chars * 8 // 10, {}
+        for at, name in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
+            shares[name] = min(len(parts[name]), room // (len(parts) - at))
+            room -= shares[name]
+        yield from (f"{name}:\n{fit(text, shares[name])}" for name, text in parts.items() if text)
+        yield from _denials("denied", cell.denials)
+        yield from _denials("possibly denied", cell.hints)
+
+    def _display(self, display: Display) -> str:
+        for mime_type, magic in _PICTURES.items():
+            if re.match(magic, data := display.data.get(mime_type, b""), re.DOTALL):
+                if len(self.images) == _MAX_FIGURES:
+                    return f"[{mime_type}, not attached: a result has at most {_MAX_FIGURES}]"
+                return self._bytes(data)
+        # IPython's HTML and JSON objects have only their class's name as text.
+        texts = [_output(display.data[form]) for form in _TEXT_FORMS if form in display.data]
+        telling = (text for text in texts if not text.startswith("<IPython."))
+        return next(telling, f"[{', '.join(sorted(display.data))}]")
 
     def _relayed(self, reply: CallMcpToolResponse) -> Iterator[str]:
         """Another server's result, which was written for a model already."""
@@ -205,6 +245,7 @@ def _output(data: bytes) -> str:
 
 def _stream(run: Any, name: str) -> str:
     head = getattr(run, name)
+    head = head.encode() if isinstance(head, str) else head
     text = _output(head)
     if run.HasField(f"{name}_cut"):
         cut = getattr(run, f"{name}_cut")

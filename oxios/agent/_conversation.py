@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from oxios._client import Kernel
 from oxios._shared.token import redact
-from oxios._toolbox.results import fit
+from oxios._toolbox.results import Result, fit
 from oxios.agent._outcome import Event, Listener
-from oxios.errors import Cancelled, ContextFull, Unavailable
+from oxios.errors import Cancelled, ContextFull, InvalidRequest, NotFound, OxiosError, Unavailable
 from oxios.v1 import model_pb2 as pb
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 120
@@ -18,6 +18,11 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.5, 120
 _FULL = 0.75
 # A tool's result is never cut shorter than this.
 _SHORTEST = 400
+# The latest images stay in the conversation. In base64, the largest is what Anthropic takes.
+_KEPT_IMAGES, _KEPT_IMAGE_BYTES, _MAX_IMAGE_BYTES = 8, 12 << 20, 3_750_000
+# An image takes about as much of the context as this much text.
+_IMAGE_BYTES = 4800
+_DROPPED, _BLIND = "Not all of its images are shown any more.", "You cannot be shown images."
 _SUMMARIZE = (
     "This is the record of an agent's work so far. Write the short notes that it needs to go on:"
     " what it learned, what it changed, what failed, and what is left. Keep exact names and paths."
@@ -26,7 +31,17 @@ _SUMMARIZE = (
 
 
 def _size(messages: Iterable[pb.ChatMessage]) -> int:
-    return sum(message.ByteSize() for message in messages)
+    return sum(
+        message.ByteSize() + sum(_IMAGE_BYTES - len(image.data) for image in message.images)
+        for message in messages
+    )
+
+
+def _may_be_blind(error: OxiosError) -> bool:
+    """Whether this may be how a provider says that its model takes only text."""
+    if isinstance(error, Unavailable):
+        return "image" in error.message.lower()
+    return type(error) in (InvalidRequest, NotFound)
 
 
 def _user(text: str) -> pb.ChatMessage:
@@ -50,6 +65,7 @@ class Conversation:
         self.usage = pb.ModelUsage()
         # Learned from the last reply.
         self._context_tokens, self._bytes_per_token = 0, 3.0
+        self._sees_images = True
 
     def check(self) -> None:
         if self._cancelled.is_set():
@@ -58,12 +74,32 @@ class Conversation:
     def add_user(self, text: str) -> None:
         self.messages.append(_user(text))
 
-    def add_result(self, call: pb.ChatToolCall, text: str, is_error: bool) -> None:
-        self.messages.append(
-            pb.ChatMessage(
-                role=pb.CHAT_ROLE_TOOL, tool_call_id=call.id, text=text, is_error=is_error
-            )
+    def add_result(self, call: pb.ChatToolCall, result: Result) -> None:
+        message = pb.ChatMessage(
+            role=pb.CHAT_ROLE_TOOL, tool_call_id=call.id, text=result.text, is_error=result.is_error
         )
+        for image in result.images:
+            if len(image.data) > _MAX_IMAGE_BYTES:
+                message.text += "\n(An image is too large to be shown.)"
+            else:
+                message.images.add(mime_type=image.mime_type, data=image.data)
+        self.messages.append(message)
+        if self._sees_images:
+            self._drop_images(_KEPT_IMAGES, _DROPPED)
+        else:
+            self._drop_images(0, _BLIND)
+
+    def _drop_images(self, keep: int, note: str) -> bool:
+        """All but the latest. Says whether there were any others."""
+        room, dropped = _KEPT_IMAGE_BYTES, False
+        for message in reversed(self.messages):
+            for at in reversed(range(len(message.images))):
+                keep, room = keep - 1, room - len(message.images[at].data)
+                if keep < 0 or room < 0:
+                    del message.images[at]
+                    message.text = message.text.removesuffix(f"\n({note})") + f"\n({note})"
+                    dropped = True
+        return dropped
 
     def ask(self, system: str, tools: Sequence[pb.ChatTool]) -> pb.ModelReply:
         """The model's next message. The caller adds it, if it is worth keeping."""
@@ -102,8 +138,13 @@ class Conversation:
                         if response.text:
                             show(Event("text", response.text))
                         reply.MergeFrom(response.reply)
-            except Unavailable as error:
-                if attempt >= self._retries or error.retry_after > _LONGEST_WAIT:
+            except OxiosError as error:
+                if _may_be_blind(error) and self._drop_images(0, _BLIND):
+                    self._sees_images = False
+                    self._tell(Event("notice", f"{error.message}; trying again without images"))
+                    continue
+                lasting = not isinstance(error, Unavailable) or error.retry_after > _LONGEST_WAIT
+                if lasting or attempt >= self._retries:
                     raise
                 backoff = min(_FIRST_WAIT * 2**attempt, _LONGEST_WAIT) * random.uniform(0.75, 1)
                 wait, attempt = error.retry_after or backoff, attempt + 1
@@ -136,6 +177,7 @@ class Conversation:
         for result in results:
             result.text = fit(result.text, max(target // 2 // len(results), _SHORTEST))
         self.messages = [first, *recent]
+        self._drop_images(target // 2 // _IMAGE_BYTES, _DROPPED)
         after = _size(self.messages)
         if after < before:
             self._tell(Event("notice", f"compacted the conversation: {before} to {after} bytes"))

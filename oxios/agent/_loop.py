@@ -122,7 +122,7 @@ class Loop:
                 waits = [self._start(call, search, failed) for call in batch]
                 for call, wait in zip(batch, waits, strict=True):
                     result = self._returned(call.name, wait())
-                    self._talk.add_result(call, result.text, result.is_error)
+                    self._talk.add_result(call, result)
                     failed |= result.is_error
 
     def _start(
@@ -141,8 +141,6 @@ class Loop:
         if isinstance(result.error, InvalidToken):
             raise result.error
         self._tell(Event("result", result.text, tool, result.is_error))
-        if result.images:
-            return _toolbox.Result(f"{result.text}\n(You cannot be shown images.)", result.is_error)
         return result
 
     def _own_call(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/model.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"\xa1\x01\n\x0fGenerateRequest\x12\x17\n\x05model\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x08\xb0\x9f\x19\x01\x12\x0e\n\x06system\x18\x02 \x01(\t\x12\'\n\x08messages\x18\x03 \x03(\x0b\x32\x15.oxios.v1.ChatMessage\x12!\n\x05tools\x18\x04 \x03(\x0b\x32\x12.oxios.v1.ChatTool\x12\x19\n\x11max_output_tokens\x18\x05 \x01(\x05\"R\n\x10GenerateResponse\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12%\n\x05reply\x18\x02 \x01(\x0b\x32\x14.oxios.v1.ModelReplyH\x00\x42\x07\n\x05\x65vent\"\x92\x01\n\nModelReply\x12&\n\x07message\x18\x01 \x01(\x0b\x32\x15.oxios.v1.ChatMessage\x12\x1f\n\x03\x65nd\x18\x02 \x01(\x0e\x32\x12.oxios.v1.ReplyEnd\x12#\n\x05usage\x18\x03 \x01(\x0b\x32\x14.oxios.v1.ModelUsage\x12\x16\n\x0e\x63ontext_tokens\x18\x04 \x01(\x05\"9\n\nModelUsage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x03\x12\x15\n\routput_tokens\x18\x02 \x01(\x03\"\xb7\x01\n\x0b\x43hatMessage\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.oxios.v1.ChatRole\x12\x0c\n\x04text\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.oxios.v1.ChatToolCall\x12\x14\n\x0ctool_call_id\x18\x04 \x01(\t\x12\x10\n\x08is_error\x18\x05 \x01(\x08\x12\x0e\n\x06\x64river\x18\x06 \x01(\t\x12\x14\n\x0c\x64river_state\x18\x07 \x01(\t\"=\n\x08\x43hatTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\t\";\n\x0c\x43hatToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\"z\n\x11ServeModelRequest\x12\x17\n\x05model\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x08\xb0\x9f\x19\x01\x12\n\n\x02id\x18\x02 \x01(\t\x12%\n\x05reply\x18\x03 \x01(\x0b\x32\x14.oxios.v1.ModelReplyH\x00\x12\x0f\n\x05\x65rror\x18\x04 \x01(\tH\x00\x42\x08\n\x06\x61nswer\"L\n\x12ServeModelResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12*\n\x07request\x18\x02 \x01(\x0b\x32\x19.oxios.v1.GenerateRequest*g\n\x08ReplyEnd\x12\x19\n\x15REPLY_END_UNSPECIFIED\x10\x00\x12\x16\n\x12REPLY_END_COMPLETE\x10\x01\x12\x11\n\rREPLY_END_CUT\x10\x02\x12\x15\n\x11REPLY_END_REFUSED\x10\x03*f\n\x08\x43hatRole\x12\x19\n\x15\x43HAT_ROLE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43HAT_ROLE_USER\x10\x01\x12\x17\n\x13\x43HAT_ROLE_ASSISTANT\x10\x02\x12\x12\n\x0e\x43HAT_ROLE_TOOL\x10\x03\x32\xde\x01\n\x0cModelService\x12P\n\x08Generate\x12\x19.oxios.v1.GenerateRequest\x1a\x1a.oxios.v1.GenerateResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x03\x10\x01\x30\x01\x30\x01\x12m\n\nServeModel\x12\x1b.oxios.v1.ServeModelRequest\x1a\x1c.oxios.v1.ServeModelResponse\" \xa2\x9f\x19\x1c\n\x01\x03\x10\x02\"\x05serve*\x0emodel.generate(\x01\x30\x01\x1a\r\xa2\x9f\x19\t\n\x05model\x10\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/model.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"\xa1\x01\n\x0fGenerateRequest\x12\x17\n\x05model\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x08\xb0\x9f\x19\x01\x12\x0e\n\x06system\x18\x02 \x01(\t\x12\'\n\x08messages\x18\x03 \x03(\x0b\x32\x15.oxios.v1.ChatMessage\x12!\n\x05tools\x18\x04 \x03(\x0b\x32\x12.oxios.v1.ChatTool\x12\x19\n\x11max_output_tokens\x18\x05 \x01(\x05\"R\n\x10GenerateResponse\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12%\n\x05reply\x18\x02 \x01(\x0b\x32\x14.oxios.v1.ModelReplyH\x00\x42\x07\n\x05\x65vent\"\x92\x01\n\nModelReply\x12&\n\x07message\x18\x01 \x01(\x0b\x32\x15.oxios.v1.ChatMessage\x12\x1f\n\x03\x65nd\x18\x02 \x01(\x0e\x32\x12.oxios.v1.ReplyEnd\x12#\n\x05usage\x18\x03 \x01(\x0b\x32\x14.oxios.v1.ModelUsage\x12\x16\n\x0e\x63ontext_tokens\x18\x04 \x01(\x05\"9\n\nModelUsage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x03\x12\x15\n\routput_tokens\x18\x02 \x01(\x03\"\xdc\x01\n\x0b\x43hatMessage\x12 \n\x04role\x18\x01 \x01(\x0e\x32\x12.oxios.v1.ChatRole\x12\x0c\n\x04text\x18\x02 \x01(\t\x12*\n\ntool_calls\x18\x03 \x03(\x0b\x32\x16.oxios.v1.ChatToolCall\x12\x14\n\x0ctool_call_id\x18\x04 \x01(\t\x12\x10\n\x08is_error\x18\x05 \x01(\x08\x12\x0e\n\x06\x64river\x18\x06 \x01(\t\x12\x14\n\x0c\x64river_state\x18\x07 \x01(\t\x12#\n\x06images\x18\x08 \x03(\x0b\x32\x13.oxios.v1.ChatImage\",\n\tChatImage\x12\x11\n\tmime_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"=\n\x08\x43hatTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\t\";\n\x0c\x43hatToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\"z\n\x11ServeModelRequest\x12\x17\n\x05model\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x08\xb0\x9f\x19\x01\x12\n\n\x02id\x18\x02 \x01(\t\x12%\n\x05reply\x18\x03 \x01(\x0b\x32\x14.oxios.v1.ModelReplyH\x00\x12\x0f\n\x05\x65rror\x18\x04 \x01(\tH\x00\x42\x08\n\x06\x61nswer\"L\n\x12ServeModelResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12*\n\x07request\x18\x02 \x01(\x0b\x32\x19.oxios.v1.GenerateRequest*g\n\x08ReplyEnd\x12\x19\n\x15REPLY_END_UNSPECIFIED\x10\x00\x12\x16\n\x12REPLY_END_COMPLETE\x10\x01\x12\x11\n\rREPLY_END_CUT\x10\x02\x12\x15\n\x11REPLY_END_REFUSED\x10\x03*f\n\x08\x43hatRole\x12\x19\n\x15\x43HAT_ROLE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43HAT_ROLE_USER\x10\x01\x12\x17\n\x13\x43HAT_ROLE_ASSISTANT\x10\x02\x12\x12\n\x0e\x43HAT_ROLE_TOOL\x10\x03\x32\xde\x01\n\x0cModelService\x12P\n\x08Generate\x12\x19.oxios.v1.GenerateRequest\x1a\x1a.oxios.v1.GenerateResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x03\x10\x01\x30\x01\x30\x01\x12m\n\nServeModel\x12\x1b.oxios.v1.ServeModelRequest\x1a\x1c.oxios.v1.ServeModelResponse\" \xa2\x9f\x19\x1c\n\x01\x03\x10\x02\"\x05serve*\x0emodel.generate(\x01\x30\x01\x1a\r\xa2\x9f\x19\t\n\x05model\x10\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,10 +42,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELSERVICE'].methods_by_name['Generate']._serialized_options = b'\242\237\031\007\n\001\003\020\0010\001'
   _globals['_MODELSERVICE'].methods_by_name['ServeModel']._loaded_options = None
   _globals['_MODELSERVICE'].methods_by_name['ServeModel']._serialized_options = b'\242\237\031\034\n\001\003\020\002\"\005serve*\016model.generate'
-  _globals['_REPLYEND']._serialized_start=1026
-  _globals['_REPLYEND']._serialized_end=1129
-  _globals['_CHATROLE']._serialized_start=1131
-  _globals['_CHATROLE']._serialized_end=1233
+  _globals['_REPLYEND']._serialized_start=1109
+  _globals['_REPLYEND']._serialized_end=1212
+  _globals['_CHATROLE']._serialized_start=1214
+  _globals['_CHATROLE']._serialized_end=1316
   _globals['_GENERATEREQUEST']._serialized_start=59
   _globals['_GENERATEREQUEST']._serialized_end=220
   _globals['_GENERATERESPONSE']._serialized_start=222
@@ -55,15 +55,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELUSAGE']._serialized_start=455
   _globals['_MODELUSAGE']._serialized_end=512
   _globals['_CHATMESSAGE']._serialized_start=515
-  _globals['_CHATMESSAGE']._serialized_end=698
-  _globals['_CHATTOOL']._serialized_start=700
-  _globals['_CHATTOOL']._serialized_end=761
-  _globals['_CHATTOOLCALL']._serialized_start=763
-  _globals['_CHATTOOLCALL']._serialized_end=822
-  _globals['_SERVEMODELREQUEST']._serialized_start=824
-  _globals['_SERVEMODELREQUEST']._serialized_end=946
-  _globals['_SERVEMODELRESPONSE']._serialized_start=948
-  _globals['_SERVEMODELRESPONSE']._serialized_end=1024
-  _globals['_MODELSERVICE']._serialized_start=1236
-  _globals['_MODELSERVICE']._serialized_end=1458
+  _globals['_CHATMESSAGE']._serialized_end=735
+  _globals['_CHATIMAGE']._serialized_start=737
+  _globals['_CHATIMAGE']._serialized_end=781
+  _globals['_CHATTOOL']._serialized_start=783
+  _globals['_CHATTOOL']._serialized_end=844
+  _globals['_CHATTOOLCALL']._serialized_start=846
+  _globals['_CHATTOOLCALL']._serialized_end=905
+  _globals['_SERVEMODELREQUEST']._serialized_start=907
+  _globals['_SERVEMODELREQUEST']._serialized_end=1029
+  _globals['_SERVEMODELRESPONSE']._serialized_start=1031
+  _globals['_SERVEMODELRESPONSE']._serialized_end=1107
+  _globals['_MODELSERVICE']._serialized_start=1319
+  _globals['_MODELSERVICE']._serialized_end=1541
 # @@protoc_insertion_point(module_scope)

@@ -1,6 +1,8 @@
 """A model provider on loopback. It speaks OpenAI's chat completions and Anthropic's messages."""
 
+import base64
 import json
+import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -83,6 +85,28 @@ def _anthropic(says):
     return body, [{"type": "message_delta", **last}, {"type": "message_stop"}]
 
 
+def _openai_images(messages):
+    """Only a user's message can have one, and it cannot come between a call and its result."""
+    unanswered = set()
+    for message in messages:
+        assert message["role"] == "tool" or not unanswered, "a tool call has no result"
+        unanswered |= {call["id"] for call in message.get("tool_calls", ())}
+        unanswered.discard(message.get("tool_call_id"))
+        for part in message["content"] if isinstance(message["content"], list) else ():
+            if part["type"] != "text":
+                assert (message["role"], part["type"]) == ("user", "image_url"), "misplaced image"
+                yield re.fullmatch("data:(.*);base64,(.*)", part["image_url"]["url"]).groups()
+
+
+def _anthropic_images(blocks):
+    for block in blocks if isinstance(blocks, list) else ():
+        assert block.get("text") != "", "text content blocks must be non-empty"
+        if block.get("type") == "image":
+            assert block["source"]["type"] == "base64"
+            yield block["source"]["media_type"], block["source"]["data"]
+        yield from _anthropic_images(block.get("content"))
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -91,6 +115,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         mock.headers.append({name.lower(): value for name, value in self.headers.items()})
         mock.requests.append(request)
+        read = _anthropic_images if self.path == "/v1/messages" else _openai_images
+        found = list(read(request["messages"])) if '"image' in json.dumps(request) else []
+        mock.images.append([(kind, base64.b64decode(data, validate=True)) for kind, data in found])
         answer = mock.script.pop(0) if mock.script else Fails(400, "the script has ended")
         answer = answer(request) if callable(answer) else answer
         self.close_connection = True
@@ -139,6 +166,8 @@ class MockProvider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.requests, self.headers = [], [], []
+        # For each request, its (type, bytes).
+        self.images = []
         self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

@@ -10,6 +10,8 @@ from oxios.errors import InvalidRequest
 from oxios.v1 import model_pb2 as pb
 
 _ROLES = (pb.CHAT_ROLE_USER, pb.CHAT_ROLE_ASSISTANT, pb.CHAT_ROLE_TOOL)
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MAX_IMAGES = 100
 
 
 def json_object(text: str) -> dict[str, Any] | None:
@@ -22,6 +24,10 @@ def json_object(text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def images(request: pb.GenerateRequest) -> list[pb.ChatImage]:
+    return [image for message in request.messages for image in message.images]
+
+
 def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
     if not asked.messages or any(message.role not in _ROLES for message in asked.messages):
         raise InvalidRequest("model.generate needs messages, each with a role")
@@ -30,6 +36,12 @@ def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
     for tool in asked.tools:
         if json_object(tool.schema) is None:
             raise InvalidRequest(f"the schema of the tool {tool.name!r} is not a JSON object")
+    if len(images(asked)) > _MAX_IMAGES:
+        raise InvalidRequest(f"a request can have at most {_MAX_IMAGES} images")
+    if any(image.mime_type not in _PICTURES or not image.data for image in images(asked)):
+        raise InvalidRequest(f"an image needs data, and one of the types {', '.join(_PICTURES)}")
+    if any(each.images and each.role == pb.CHAT_ROLE_ASSISTANT for each in asked.messages):
+        raise InvalidRequest("an assistant's message cannot have images")
     request = pb.GenerateRequest()
     request.CopyFrom(asked)
     request.model = driver.partition("/")[2]

@@ -28,6 +28,8 @@ _OUTPUT_TOKENS = 8192
 _FRAME_TOKENS, _PART_TOKENS = 512, 8
 # Usual text has about four, and no token has less than one.
 _BYTES_PER_TOKEN = 3
+# Providers scale an image down, so its cost does not follow its bytes. This is as much text.
+_IMAGE_BYTES = 1600 * _BYTES_PER_TOKEN
 # Of one reply, whatever its provider says.
 _MOST_COUNTED = 100_000_000
 
@@ -85,12 +87,16 @@ class Handlers:
         yield pb.GenerateResponse(reply=reply)
 
 
+def _size(request: pb.GenerateRequest) -> int:
+    return request.ByteSize() + sum(_IMAGE_BYTES - len(i.data) for i in history.images(request))
+
+
 def _counted(request: pb.GenerateRequest, draft: Draft, *, stopped: bool) -> int:
     """For usage: the provider's figure, or an estimate if it did work and gave none."""
     if usage := draft.usage:
         return max(0, min(usage.input_tokens + usage.output_tokens, _MOST_COUNTED))
     worked = draft.billable or stopped
-    return (request.ByteSize() + draft.characters) // _BYTES_PER_TOKEN if worked else 0
+    return (_size(request) + draft.characters) // _BYTES_PER_TOKEN if worked else 0
 
 
 def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:
@@ -99,7 +105,7 @@ def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:
     A call that cannot have its worst case takes all that is left, which keeps others out. Only
     such a call can overspend, and only by as much as its prompt is denser than usual.
     """
-    size, wanted = request.ByteSize(), request.max_output_tokens or _OUTPUT_TOKENS
+    size, wanted = _size(request), request.max_output_tokens or _OUTPUT_TOKENS
     frame = _FRAME_TOKENS + _PART_TOKENS * (len(request.messages) + len(request.tools))
     lease = account.lease(_KIND, size + frame + wanted)
     if lease.limited:

@@ -14,6 +14,7 @@ import struct
 import subprocess
 import sys
 import threading
+import warnings
 from contextlib import contextmanager, suppress
 
 from IPython.core.displayhook import DisplayHook
@@ -187,7 +188,7 @@ def run_awaiting(cell):
         return LOOP.run_until_complete(task)
     except KeyboardInterrupt:
         task.cancel()
-        return LOOP.run_until_complete(task)
+    return LOOP.run_until_complete(task)
 
 
 @contextmanager
@@ -270,6 +271,7 @@ def make_shell():
     shell.display_formatter.active_types = shell.display_formatter.format_types
     shell.push({"exit": leave, "quit": leave}, interactive=False)
     shell.register_magic_function(lambda line: shell.system("pip " + line), "line", "pip")
+    warnings.filterwarnings("ignore", "To exit: use")
     sys.meta_path.insert(0, InlineFigures())
     return shell
 

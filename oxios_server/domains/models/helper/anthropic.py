@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -66,10 +67,13 @@ def _messages(request: pb.GenerateRequest) -> list[dict[str, Any]]:
 
 
 def _blocks(message: pb.ChatMessage) -> Iterator[dict[str, Any]]:
+    images = list(map(_image, message.images))
     if message.role == pb.CHAT_ROLE_TOOL:
         result = {"tool_use_id": message.tool_call_id, "is_error": message.is_error}
-        yield {"type": "tool_result", "content": message.text, **result}
+        text = [{"type": "text", "text": message.text}] if message.text.strip() else []
+        yield {"type": "tool_result", "content": text + images if images else message.text, **result}
         return
+    yield from images
     # The caller could have put anything there, such as a block that makes the provider fetch a URL.
     for block in (json_object(message.driver_state) or {}).values():
         if isinstance(block, dict) and block.get("type") in _THOUGHTS:
@@ -79,6 +83,12 @@ def _blocks(message: pb.ChatMessage) -> Iterator[dict[str, Any]]:
     for call in message.tool_calls:
         given = json.loads(call.arguments)
         yield {"type": "tool_use", "id": call.id, "name": call.name, "input": given}
+
+
+def _image(image: pb.ChatImage) -> dict[str, Any]:
+    data = base64.b64encode(image.data).decode()
+    source = {"type": "base64", "media_type": image.mime_type, "data": data}
+    return {"type": "image", "source": source}
 
 
 class _Reader:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -47,13 +49,34 @@ def _tool(tool: pb.ChatTool) -> dict[str, Any]:
 def _messages(request: pb.GenerateRequest) -> Iterator[dict[str, Any]]:
     if request.system:
         yield {"role": "system", "content": request.system}
-    for message in request.messages:
-        if message.role == pb.CHAT_ROLE_USER:
-            yield {"role": "user", "content": message.text}
-        elif message.role == pb.CHAT_ROLE_TOOL:
-            yield {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.text}
+    for role, messages in itertools.groupby(request.messages, lambda message: message.role):
+        if role == pb.CHAT_ROLE_TOOL:
+            yield from _results(list(messages))
+        elif role == pb.CHAT_ROLE_ASSISTANT:
+            yield from map(_assistant, messages)
         else:
-            yield _assistant(message)
+            for each in messages:
+                content = _parts(each.text, each) if each.images else each.text
+                yield {"role": "user", "content": content}
+
+
+def _results(messages: list[pb.ChatMessage]) -> Iterator[dict[str, Any]]:
+    """A tool's message takes only text, so its images follow the turn's last result."""
+    parts = []
+    for message in messages:
+        yield {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.text}
+        if message.images:
+            parts += _parts(f"From the result of the tool call {message.tool_call_id}:", message)
+    if parts:
+        yield {"role": "user", "content": parts}
+
+
+def _parts(text: str, message: pb.ChatMessage) -> list[dict[str, Any]]:
+    parts: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+    for image in message.images:
+        url = f"data:{image.mime_type};base64,{base64.b64encode(image.data).decode()}"
+        parts.append({"type": "image_url", "image_url": {"url": url}})
+    return parts
 
 
 def _assistant(message: pb.ChatMessage) -> dict[str, Any]:
