@@ -99,6 +99,7 @@ class StartProcessRequest(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
+    PACED_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
     """A command line for the shell, in place of argv."""
     cwd: _builtins.str
@@ -115,6 +116,8 @@ class StartProcessRequest(_message.Message):
     """Run as root, which has power over its own sandbox only."""
     user: _builtins.str
     """In a sandbox that has root: the user to run as, by name or number."""
+    paced: _builtins.bool
+    """Slow it to its reader's pace, so that no output is lost. After 10 s with no read it goes on."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its arguments, with no shell."""
@@ -146,10 +149,11 @@ class StartProcessRequest(_message.Message):
         image: _builtins.str = ...,
         root: _builtins.bool = ...,
         user: _builtins.str = ...,
+        paced: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "env", b"env", "image", b"image", "mounts", b"mounts", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "env", b"env", "image", b"image", "mounts", b"mounts", "paced", b"paced", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

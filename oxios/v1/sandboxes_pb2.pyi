@@ -54,6 +54,7 @@ class SandboxInfo(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
+    ENDS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     token_id: _builtins.str
     """The link that it belongs to."""
@@ -68,6 +69,10 @@ class SandboxInfo(_message.Message):
     def isolation(self) -> _exec_pb2.Isolation: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def ends(self) -> _timestamp_pb2.Timestamp:
+        """When it times out, if it does."""
+
     def __init__(
         self,
         *,
@@ -80,10 +85,11 @@ class SandboxInfo(_message.Message):
         snapshot: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         stage: _builtins.bool = ...,
+        ends: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "isolation", b"isolation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ends", b"ends", "isolation", b"isolation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "id", b"id", "image", b"image", "isolation", b"isolation", "labels", b"labels", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "token_id", b"token_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ends", b"ends", "id", b"id", "image", b"image", "isolation", b"isolation", "labels", b"labels", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "token_id", b"token_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -142,6 +148,8 @@ class CreateSandboxRequest(_message.Message):
     CWD_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    SUDO_FIELD_NUMBER: _builtins.int
     timeout_seconds: _builtins.float
     """End it after this long. Default: never, or the token's limit on a run's time."""
     image: _builtins.str
@@ -154,6 +162,10 @@ class CreateSandboxRequest(_message.Message):
     """The default working folder. Default: the image's, or else the workspace."""
     stage: _builtins.bool
     """Hold back its changes to the granted folders, for sandboxes.diff, commit and reset."""
+    user: _builtins.str
+    """Another name for its ordinary user, whose home is then /home/NAME."""
+    sudo: _builtins.bool
+    """With root and user: that user keeps root's powers, and so can become root."""
     @_builtins.property
     def mounts(self) -> _containers.RepeatedCompositeFieldContainer[_exec_pb2.Mount]:
         """Granted folders to show at other paths too."""
@@ -178,10 +190,12 @@ class CreateSandboxRequest(_message.Message):
         cwd: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         stage: _builtins.bool = ...,
+        user: _builtins.str = ...,
+        sudo: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cwd", b"cwd", "env", b"env", "image", b"image", "labels", b"labels", "mounts", b"mounts", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cwd", b"cwd", "env", b"env", "image", b"image", "labels", b"labels", "mounts", b"mounts", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "sudo", b"sudo", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -249,25 +263,51 @@ Global___ListSandboxesResponse: _TypeAlias = ListSandboxesResponse  # noqa: Y015
 class SnapshotSandboxRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The sandbox's."""
     private: _builtins.bool
     """Keep it from tokens narrowed from this one, which could otherwise start from it by its id."""
     label: _builtins.str
     """Your own note on it, which snapshots.list returns. Up to 256 characters."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """More such notes. Up to 16 KiB in all."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         private: _builtins.bool = ...,
         label: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "label", b"label", "private", b"private"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "label", b"label", "labels", b"labels", "private", b"private"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -295,6 +335,44 @@ class SnapshotSandboxResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SnapshotSandboxResponse: _TypeAlias = SnapshotSandboxResponse  # noqa: Y015
+
+@_typing.final
+class SetSandboxTimeoutRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    timeout_seconds: _builtins.float
+    """From now. Its whole life must fit the limit on a run's time of the token that made it."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        timeout_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetSandboxTimeoutRequest: _TypeAlias = SetSandboxTimeoutRequest  # noqa: Y015
+
+@_typing.final
+class SetSandboxTimeoutResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetSandboxTimeoutResponse: _TypeAlias = SetSandboxTimeoutResponse  # noqa: Y015
 
 @_typing.final
 class CloseSandboxRequest(_message.Message):

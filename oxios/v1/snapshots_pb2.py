@@ -27,13 +27,15 @@ from oxios.v1 import images_pb2 as oxios_dot_v1_dot_images__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/snapshots.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15oxios/v1/images.proto\x1a\x16oxios/v1/options.proto\"\x9c\x01\n\x0cSnapshotInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05label\x18\x04 \x01(\t\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0f\n\x07private\x18\x06 \x01(\x08\x12\x12\n\nsize_bytes\x18\x07 \x01(\x04\"=\n\x14ListSnapshotsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x15ListSnapshotsResponse\x12)\n\tsnapshots\x18\x01 \x03(\x0b\x32\x16.oxios.v1.SnapshotInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"-\n\x15\x44\x65leteSnapshotRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x18\n\x16\x44\x65leteSnapshotResponse\"C\n\x13SaveSnapshotRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x16\n\x04name\x18\x02 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\":\n\x14SaveSnapshotResponse\x12\"\n\x05image\x18\x01 \x01(\x0b\x32\x13.oxios.v1.ImageInfo2\xd2\x02\n\x10SnapshotsService\x12\x61\n\rListSnapshots\x12\x1e.oxios.v1.ListSnapshotsRequest\x1a\x1f.oxios.v1.ListSnapshotsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12\x66\n\x0e\x44\x65leteSnapshot\x12\x1f.oxios.v1.DeleteSnapshotRequest\x1a .oxios.v1.DeleteSnapshotResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06\x64\x65lete\x12`\n\x0cSaveSnapshot\x12\x1d.oxios.v1.SaveSnapshotRequest\x1a\x1e.oxios.v1.SaveSnapshotResponse\"\x11\xa2\x9f\x19\r\n\x01\x02\x10\x03\x18\n\"\x04save\x1a\x11\xa2\x9f\x19\r\n\tsnapshots\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/snapshots.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15oxios/v1/images.proto\x1a\x16oxios/v1/options.proto\"\xff\x01\n\x0cSnapshotInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05label\x18\x04 \x01(\t\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0f\n\x07private\x18\x06 \x01(\x08\x12\x12\n\nsize_bytes\x18\x07 \x01(\x04\x12\x32\n\x06labels\x18\x08 \x03(\x0b\x32\".oxios.v1.SnapshotInfo.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"=\n\x14ListSnapshotsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x15ListSnapshotsResponse\x12)\n\tsnapshots\x18\x01 \x03(\x0b\x32\x16.oxios.v1.SnapshotInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"-\n\x15\x44\x65leteSnapshotRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x18\n\x16\x44\x65leteSnapshotResponse\"C\n\x13SaveSnapshotRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x16\n\x04name\x18\x02 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\":\n\x14SaveSnapshotResponse\x12\"\n\x05image\x18\x01 \x01(\x0b\x32\x13.oxios.v1.ImageInfo2\xd2\x02\n\x10SnapshotsService\x12\x61\n\rListSnapshots\x12\x1e.oxios.v1.ListSnapshotsRequest\x1a\x1f.oxios.v1.ListSnapshotsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12\x66\n\x0e\x44\x65leteSnapshot\x12\x1f.oxios.v1.DeleteSnapshotRequest\x1a .oxios.v1.DeleteSnapshotResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06\x64\x65lete\x12`\n\x0cSaveSnapshot\x12\x1d.oxios.v1.SaveSnapshotRequest\x1a\x1e.oxios.v1.SaveSnapshotResponse\"\x11\xa2\x9f\x19\r\n\x01\x02\x10\x03\x18\n\"\x04save\x1a\x11\xa2\x9f\x19\r\n\tsnapshots\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'oxios.v1.snapshots_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_SNAPSHOTINFO_LABELSENTRY']._loaded_options = None
+  _globals['_SNAPSHOTINFO_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_DELETESNAPSHOTREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_DELETESNAPSHOTREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_SAVESNAPSHOTREQUEST'].fields_by_name['id']._loaded_options = None
@@ -49,19 +51,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SNAPSHOTSSERVICE'].methods_by_name['SaveSnapshot']._loaded_options = None
   _globals['_SNAPSHOTSSERVICE'].methods_by_name['SaveSnapshot']._serialized_options = b'\242\237\031\r\n\001\002\020\003\030\n\"\004save'
   _globals['_SNAPSHOTINFO']._serialized_start=119
-  _globals['_SNAPSHOTINFO']._serialized_end=275
-  _globals['_LISTSNAPSHOTSREQUEST']._serialized_start=277
-  _globals['_LISTSNAPSHOTSREQUEST']._serialized_end=338
-  _globals['_LISTSNAPSHOTSRESPONSE']._serialized_start=340
-  _globals['_LISTSNAPSHOTSRESPONSE']._serialized_end=431
-  _globals['_DELETESNAPSHOTREQUEST']._serialized_start=433
-  _globals['_DELETESNAPSHOTREQUEST']._serialized_end=478
-  _globals['_DELETESNAPSHOTRESPONSE']._serialized_start=480
-  _globals['_DELETESNAPSHOTRESPONSE']._serialized_end=504
-  _globals['_SAVESNAPSHOTREQUEST']._serialized_start=506
-  _globals['_SAVESNAPSHOTREQUEST']._serialized_end=573
-  _globals['_SAVESNAPSHOTRESPONSE']._serialized_start=575
-  _globals['_SAVESNAPSHOTRESPONSE']._serialized_end=633
-  _globals['_SNAPSHOTSSERVICE']._serialized_start=636
-  _globals['_SNAPSHOTSSERVICE']._serialized_end=974
+  _globals['_SNAPSHOTINFO']._serialized_end=374
+  _globals['_SNAPSHOTINFO_LABELSENTRY']._serialized_start=329
+  _globals['_SNAPSHOTINFO_LABELSENTRY']._serialized_end=374
+  _globals['_LISTSNAPSHOTSREQUEST']._serialized_start=376
+  _globals['_LISTSNAPSHOTSREQUEST']._serialized_end=437
+  _globals['_LISTSNAPSHOTSRESPONSE']._serialized_start=439
+  _globals['_LISTSNAPSHOTSRESPONSE']._serialized_end=530
+  _globals['_DELETESNAPSHOTREQUEST']._serialized_start=532
+  _globals['_DELETESNAPSHOTREQUEST']._serialized_end=577
+  _globals['_DELETESNAPSHOTRESPONSE']._serialized_start=579
+  _globals['_DELETESNAPSHOTRESPONSE']._serialized_end=603
+  _globals['_SAVESNAPSHOTREQUEST']._serialized_start=605
+  _globals['_SAVESNAPSHOTREQUEST']._serialized_end=672
+  _globals['_SAVESNAPSHOTRESPONSE']._serialized_start=674
+  _globals['_SAVESNAPSHOTRESPONSE']._serialized_end=732
+  _globals['_SNAPSHOTSSERVICE']._serialized_start=735
+  _globals['_SNAPSHOTSSERVICE']._serialized_end=1073
 # @@protoc_insertion_point(module_scope)

@@ -1252,11 +1252,12 @@ class ProcessesStub:
         image: str | None = None,
         root: bool | None = None,
         user: str | None = None,
+        paced: bool | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.StartProcessResponse:
         """Starts a command in the background, such as a server or a REPL, and returns its id."""
         return self._transport.unary(
-            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), processes_pb2.StartProcessResponse, deadline
+            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, paced=paced), processes_pb2.StartProcessResponse, deadline
         )
 
     def list(
@@ -1545,13 +1546,15 @@ class SandboxesStub:
         cwd: str | None = None,
         labels: Mapping[str, str] | None = None,
         stage: bool | None = None,
+        user: str | None = None,
+        sudo: bool | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     def list(
@@ -1570,13 +1573,14 @@ class SandboxesStub:
         id: str | None = None,
         private: bool | None = None,
         label: str | None = None,
+        labels: Mapping[str, str] | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.SnapshotSandboxResponse:
         """Saves a copy of a sandbox's own files: its changes to its image, its /tmp and its home.
         It holds no process and no granted folder. sandboxes.create can start any number of
         sandboxes from it."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label), sandboxes_pb2.SnapshotSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label, labels=labels), sandboxes_pb2.SnapshotSandboxResponse, deadline
         )
 
     def diff(
@@ -1613,6 +1617,18 @@ class SandboxesStub:
         """Throws those changes away. It ends the sandbox's processes."""
         return self._transport.unary(
             "/oxios.v1.SandboxesService/ResetSandbox", build(sandboxes_pb2.ResetSandboxRequest, id=id), sandboxes_pb2.ResetSandboxResponse, deadline
+        )
+
+    def set_timeout(
+        self,
+        *,
+        id: str | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.SetSandboxTimeoutResponse:
+        """Moves the time at which a sandbox ends, sooner or later."""
+        return self._transport.unary(
+            "/oxios.v1.SandboxesService/SetSandboxTimeout", build(sandboxes_pb2.SetSandboxTimeoutRequest, id=id, timeout_seconds=timeout_seconds), sandboxes_pb2.SetSandboxTimeoutResponse, deadline
         )
 
     def close(
@@ -3435,11 +3451,12 @@ class AsyncProcessesStub:
         image: str | None = None,
         root: bool | None = None,
         user: str | None = None,
+        paced: bool | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.StartProcessResponse:
         """Starts a command in the background, such as a server or a REPL, and returns its id."""
         return await self._transport.unary(
-            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), processes_pb2.StartProcessResponse, deadline
+            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, paced=paced), processes_pb2.StartProcessResponse, deadline
         )
 
     async def list(
@@ -3728,13 +3745,15 @@ class AsyncSandboxesStub:
         cwd: str | None = None,
         labels: Mapping[str, str] | None = None,
         stage: bool | None = None,
+        user: str | None = None,
+        sudo: bool | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     async def list(
@@ -3753,13 +3772,14 @@ class AsyncSandboxesStub:
         id: str | None = None,
         private: bool | None = None,
         label: str | None = None,
+        labels: Mapping[str, str] | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.SnapshotSandboxResponse:
         """Saves a copy of a sandbox's own files: its changes to its image, its /tmp and its home.
         It holds no process and no granted folder. sandboxes.create can start any number of
         sandboxes from it."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label), sandboxes_pb2.SnapshotSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/SnapshotSandbox", build(sandboxes_pb2.SnapshotSandboxRequest, id=id, private=private, label=label, labels=labels), sandboxes_pb2.SnapshotSandboxResponse, deadline
         )
 
     async def diff(
@@ -3796,6 +3816,18 @@ class AsyncSandboxesStub:
         """Throws those changes away. It ends the sandbox's processes."""
         return await self._transport.unary(
             "/oxios.v1.SandboxesService/ResetSandbox", build(sandboxes_pb2.ResetSandboxRequest, id=id), sandboxes_pb2.ResetSandboxResponse, deadline
+        )
+
+    async def set_timeout(
+        self,
+        *,
+        id: str | None = None,
+        timeout_seconds: float | None = None,
+        deadline: float | None = None,
+    ) -> sandboxes_pb2.SetSandboxTimeoutResponse:
+        """Moves the time at which a sandbox ends, sooner or later."""
+        return await self._transport.unary(
+            "/oxios.v1.SandboxesService/SetSandboxTimeout", build(sandboxes_pb2.SetSandboxTimeoutRequest, id=id, timeout_seconds=timeout_seconds), sandboxes_pb2.SetSandboxTimeoutResponse, deadline
         )
 
     async def close(

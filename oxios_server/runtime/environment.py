@@ -10,6 +10,7 @@ from oxios._shared.scopes import meet_paths
 from oxios.errors import InvalidRequest, NotFound, PermissionDenied
 from oxios.v1.exec_pb2 import Mount, RunRequest
 from oxios_policies.grant import Grant
+from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
 from oxios_sandbox.paths import MAX_PATH, Files, status_of
 from oxios_sandbox.spec import Spec, View
@@ -29,6 +30,8 @@ class Environment:
     root: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str = ""
+    user: str = ""
+    sudo: bool = False
 
     @classmethod
     def of_run(cls, request: RunRequest) -> Environment:
@@ -79,11 +82,15 @@ def applied(asked: Environment, spec: Spec, grant: Grant) -> Spec:
         programs = (*layout.SYSTEM, *grant.env.get("PATH", layout.PATH).split(":"))
         if grant.commands is not None and any(meet_paths(path, target) for path in programs):
             raise PermissionDenied(f"a mount at {target} would change what listed commands mean")
+    if asked.user and within_any(home := f"/home/{asked.user}", (*grant.read, *grant.toolchains)):
+        raise InvalidRequest(f"a granted folder would cover {home}, so choose another user")
     mounts = resolved(asked.mounts, spec.view) if asked.mounts else ()
     return replace(
         spec,
         mounts=tuple(each for each in mounts if spec.view.shown(each[0]) != each[1]),
         root=asked.root,
+        user=asked.user,
+        sudo=asked.sudo,
         env={**spec.env, **asked.env},
         cwd=asked.cwd or spec.cwd,
     )

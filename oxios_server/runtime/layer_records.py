@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oxios_sandbox import ids
 from oxios_server.core.caller import Caller
@@ -45,6 +45,7 @@ class Image(Stack):
 class Snapshot(Stack):
     id: str
     label: str
+    labels: Mapping[str, str] = field(default_factory=dict)
     private: bool
     volume: str
     # (layer, bytes, link ids) of each snapshot that it was built on. Their layers stay for as long

@@ -133,6 +133,16 @@ def rpc(grant: Grant, called: Rpc) -> Refusal | None:
     return None
 
 
+def in_sandbox(grant: Grant, called: Rpc) -> bool:
+    """Whether a file tool may act inside a sandbox, even if it could nowhere else.
+
+    It has a command's power there, so a token that may run any program gains nothing by it.
+    """
+    listed = grant.tools is None or called.tool in grant.tools
+    runs = grant.commands is None and not {"argv", "shell"}.isdisjoint(grant.exec)
+    return called.resource == options.RESOURCE_PATH and listed and runs
+
+
 def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:
     """Whether the grant holds this right on some resource of the rpc's kind, and the flag."""
     if grant.owner and called.service in _OVERSEEN:

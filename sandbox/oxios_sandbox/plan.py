@@ -205,8 +205,11 @@ def home_files(
 
 def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     uid, gid = layout.guest_ids()
-    user = f"{layout.USER}:x:{uid}:{gid}::{layout.HOME}:/bin/sh\n"
-    group = f"{layout.USER}:x:{gid}:\n"
+    if spec.root and spec.user:
+        # The kernel's own ids may lie past the range.
+        uid = gid = 1000
+    user = f"{spec.user or layout.USER}:x:{uid}:{gid}::{spec.user_home or layout.HOME}:/bin/sh\n"
+    group = f"{spec.user or layout.USER}:x:{gid}:\n"
     hosts = "127.0.0.1 localhost oxios\n::1 localhost\n"
     hosts += "".join(f"{address} {name}\n" for name, address in spec.hosts)
     if spec.root:
@@ -224,8 +227,8 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     yield "cover", "/etc/hosts", hosts, False
     # Root may add users, so it gets the image's own files.
     if not spec.root:
-        yield "cover", "/etc/passwd", user, True
-        yield "cover", "/etc/group", group, True
+        yield "cover", "/etc/passwd", user, True, bool(spec.user)
+        yield "cover", "/etc/group", group, True, bool(spec.user)
 
 
 def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
@@ -265,6 +268,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *([("start from", spec.layers.lower, spec.layers.own)] if spec.layers else []),
         *_etc_files(spec),
         *home_files(spec, found, layout.HOME, linked),
+        *([("make a home for", spec.user, spec.has_image, spec.root)] if spec.user else []),
         *(("frame", path) for path in sorted(frames) if not within_any(path, shown)),
         *(("make", path) for path in bare),
         *(("link", spelling, real) for spelling, real in aliases),

@@ -108,6 +108,7 @@ class Sandbox:
             given = _OF_A_USER if command.clear_env else {*self.spec.env, *command.env}
             request["user"] = command.user
             request["user_variables"] = [name for name in _OF_A_USER if name not in given]
+            request["sudo"] = self.spec.sudo and command.user == self.spec.user
         if command.user:
             self._check_users(command.user)
         if command.streams:
@@ -145,15 +146,17 @@ class Sandbox:
     @property
     def _home(self) -> str:
         # An image keeps root's own settings there.
-        return "/root" if self.spec.root and self.spec.has_image else self.plan.home
+        if self.spec.root and self.spec.has_image:
+            return "/root"
+        return self.spec.user_home or self.plan.home
 
     def _own_variables(self, command: Command) -> dict[str, str]:
-        user = "root" if self.spec.root else layout.USER
+        user = "root" if self.spec.root else self.spec.user or layout.USER
         env = {"LANG": "C.UTF-8", "PATH": layout.PATH, "USER": user, "LOGNAME": user}
         env |= {"HOME": self._home, "TMPDIR": self.plan.tmp}
         if command.terminal:
             env["TERM"] = "xterm-256color"
-        if self._home != self.plan.home:
+        if self.spec.has_image and self._home != self.plan.home:
             env["GIT_CONFIG_SYSTEM"] = f"{self.plan.home}/.config/git/config"
         if self.isolation.users == "single":
             env["APT_CONFIG"] = layout.APT_SETTINGS

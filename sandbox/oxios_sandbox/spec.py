@@ -103,6 +103,10 @@ class Spec:
     layers: Layers | None = None
     # Whether the guest is uid 0 in its user namespace.
     root: bool = False
+    # Another name for its ordinary user, who then has a home under /home.
+    user: str = ""
+    # With root: whether that user keeps root's capabilities.
+    sudo: bool = False
     # The default working folder, if it is not the workspace.
     cwd: str = ""
     # Whether the file tools can be run in it.
@@ -113,6 +117,10 @@ class Spec:
     @property
     def has_image(self) -> bool:
         return bool(self.layers and self.layers.own)
+
+    @property
+    def user_home(self) -> str:
+        return self.user and f"/home/{self.user}"
 
 
 @dataclass(frozen=True)

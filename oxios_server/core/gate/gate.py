@@ -144,10 +144,12 @@ class Gate:
         """The rpc's declared right, and then each field that names a resource."""
         try:
             self._check_expiry(client, call)
-            self._check_right(entry.rpc, call)
+            outside = self._check_right(entry.rpc, call)
             first = _parse(entry.rpc, data if isinstance(data, bytes) else next(data, b""))
             self._check_expiry(client, call)
             given = table.values(entry.fields, first)
+            if outside and not table.sandbox_of(given):
+                raise denied(outside)
             record.facts["request"] = table.summary(given)
             table.check(entry.rpc, given, call)
         except Exception:
@@ -165,13 +167,15 @@ class Gate:
         if end is not None and time.time() >= end:
             raise TokenExpired(f"the token expired {time.time() - end:.0f} s ago")
 
-    def _check_right(self, rpc: Rpc, call: Call) -> None:
+    def _check_right(self, rpc: Rpc, call: Call) -> decide.Refusal | None:
+        """Returns a refusal that stands unless the request names a sandbox."""
         # Again, now that the work is registered: a rotation either shows here or finds the work.
         self._core.keys.check(call.caller.key)
-        if refusal := decide.rpc(call.grant, rpc):
+        if (refusal := decide.rpc(call.grant, rpc)) and not decide.in_sandbox(call.grant, rpc):
             raise denied(refusal)
         if call.caller.alias:
             aliases.check_allowed(rpc)
+        return refusal
 
     def _admit(self, entry: Entry, call: Call, record: Record) -> None:
         """One transaction checks revocations, charges the budgets and writes the audit record."""

@@ -136,10 +136,14 @@ def _short(value: Any) -> object:
     return [*map(_short, value[:_MAX_ITEMS]), *(["..."] if len(value) > _MAX_ITEMS else [])]
 
 
+def sandbox_of(given: Given) -> str:
+    sandboxes = (value for field, value in given if field.resource == options.RESOURCE_SANDBOX)
+    return next(filter(None, sandboxes), "")
+
+
 def check(rpc: Rpc, given: Given, call: Call) -> None:
     # The sandbox then decides on the paths, and `call.files` refuses to be used.
-    sandboxes = (value for field, value in given if field.resource == options.RESOURCE_SANDBOX)
-    call.sandbox_id = next(filter(None, sandboxes), "")
+    call.sandbox_id = sandbox_of(given)
     for field, value in given:
         if value is None and field.required:
             raise InvalidRequest(f"{rpc.name} needs {'.'.join(field.route)}")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from oxios.errors import Conflict
 from oxios_sandbox.process import Outcome
 from oxios_server.core import log
 from oxios_server.core.account import Account
+from oxios_server.runtime.command import within_limit
 from oxios_server.runtime.metered import Extras, MeteredSandbox
 from oxios_server.runtime.runner import Runner
 
@@ -28,6 +31,9 @@ class Persistent:
         self.created = time.time()
         self._runner, self._account, self._extras = runner, account, extras
         self._killed = threading.Event()
+        # How long it may live, from `_began` on the monotonic clock.
+        self.seconds, self._began = math.inf, time.monotonic()
+        self._woken = threading.Event()
         # Held while `box` is being replaced, or closed for good.
         self._changing = threading.RLock()
         # What outlasts the box.
@@ -40,23 +46,40 @@ class Persistent:
             with self._runner.work:
                 self._held.close()
             raise
-        threading.Thread(target=self._keep, args=(seconds,), daemon=True).start()
+        self.created, self._began, self.seconds = time.time(), time.monotonic(), seconds or math.inf
+        threading.Thread(target=self._keep, daemon=True).start()
+
+    def end_in(self, seconds: float) -> None:
+        life = time.monotonic() - self._began + seconds
+        within_limit(life, self._runner.grant, "timeout_seconds", None)
+        with self._changing:
+            if self.ended:
+                raise Conflict("the sandbox has ended", remedy="create another")
+            self.seconds = life
+        self._woken.set()
+
+    def _on_kill(self) -> None:
+        self._killed.set()
+        self._woken.set()
 
     def _begin(self) -> None:
         self._open(self._extras)
 
     def _open(self, extras: Extras) -> None:
         self.box = self._runner.open(extras, persistent=True)
-        self.box.sandbox.on_kill = self._killed.set
+        self.box.sandbox.on_kill = self._on_kill
         if self.box.sandbox.cause:
             self._killed.set()
 
-    def _keep(self, seconds: float | None) -> None:
-        timed_out = not self._killed.wait(seconds and min(seconds, threading.TIMEOUT_MAX))
+    def _keep(self) -> None:
+        while not self.ended and (left := self._began + self.seconds - time.monotonic()) > 0:
+            self._woken.wait(min(left, threading.TIMEOUT_MAX))
+            self._woken.clear()
+        timed_out = not self.ended
         with self._runner.work, self._changing:
             sandbox = self.box.sandbox
             if timed_out:
-                sandbox.kill(Outcome.TIMED_OUT, f"its sandbox timed out after {seconds:g} s")
+                sandbox.kill(Outcome.TIMED_OUT, f"its sandbox timed out after {self.seconds:g} s")
             try:
                 with self._held:
                     self.box.close()

@@ -24,6 +24,7 @@ from oxios_server.runtime.runner import NO_EXTRAS, Runner
 KEPT_BYTES = 4 << 20
 # Bounds the bookkeeping for a guest that alternates streams a byte at a time.
 _KEPT_PIECES = 16_384
+_PACED_SECONDS = 10
 _ENDED_PER_TREE, _ENDED_IN_ALL = 32, 128
 
 
@@ -37,7 +38,7 @@ class Page:
 
 
 class Background:
-    def __init__(self, run: Run, work: Work, sandbox_id: str) -> None:
+    def __init__(self, run: Run, work: Work, sandbox_id: str, paced: bool = False) -> None:
         self.process = run.process
         self.instruct = run.instruct
         self.alias = work.caller.alias
@@ -46,7 +47,10 @@ class Background:
         self.result: RunResponse | None = None
         self._changed = threading.Condition()
         self._pieces: deque[tuple[int, bytearray]] = deque()
-        self._start = self._end = 0
+        self._start = self._end = self._read_to = 0
+        self._paced, self._work = paced, work
+        # Whether a reader is still expected, who should lose nothing.
+        self._awaited = paced
         threading.Thread(target=self._pump, args=(run, work), daemon=True).start()
 
     def _pump(self, run: Run, work: Work) -> None:
@@ -76,8 +80,23 @@ class Background:
                 self._pieces.append((stream, bytearray(data)))
             self._end += len(data)
             while self._end - self._start > KEPT_BYTES or len(self._pieces) > _KEPT_PIECES:
+                self._await_reader(self._start + len(self._pieces[0][1]))
                 self._start += len(self._pieces.popleft()[1])
             self._changed.notify_all()
+
+    def _await_reader(self, offset: int) -> None:
+        end = time.monotonic() + _PACED_SECONDS
+        while self._awaited and self._read_to < offset and not self._work.stopped:
+            self._changed.notify_all()
+            self._changed.wait(0.1)
+            self._awaited = time.monotonic() < end and not self.process.cause
+
+    @property
+    def spent(self) -> bool:
+        """Whether it may be forgotten."""
+        return self.result is not None and not (
+            self._awaited and time.time() < self.started + _PACED_SECONDS
+        )
 
     def wait(self, reader: Work, seconds: float | None, offset: float = float("inf")) -> None:
         """Until there is output past `offset`, or the end. Raises if `reader` is stopped."""
@@ -104,6 +123,9 @@ class Background:
                 parts[stream].append(data[max(0, begin - at) : max(0, stop - at)])
             stdout, stderr = (b"".join(reversed(parts[stream])) for stream in (STDOUT, STDERR))
             result = self.result if stop == self._end else None
+            if self._paced:
+                self._read_to, self._awaited = max(self._read_to, stop), result is None
+                self._changed.notify_all()
             return Page(stdout, stderr, stop, max(0, begin - offset), result)
 
 
@@ -129,6 +151,7 @@ class Processes:
         inside: MeteredSandbox | None,
         sandbox_id: str,
         extras: Extras = NO_EXTRAS,
+        paced: bool = False,
     ) -> str:
         runner = self._runner.detached()
         try:
@@ -138,7 +161,7 @@ class Processes:
             raise
         self._all.trim(self._call.caller, _ENDED_PER_TREE, _has_ended)
         self._all.trim(None, _ENDED_IN_ALL, _has_ended)
-        return self._all.add(self._call, Background(run, runner.work, sandbox_id))
+        return self._all.add(self._call, Background(run, runner.work, sandbox_id, paced))
 
     def get(self, id: str) -> Background:
         return self._all.get(self._call, id)
@@ -148,4 +171,4 @@ class Processes:
 
 
 def _has_ended(process: Background) -> bool:
-    return process.result is not None
+    return process.spent

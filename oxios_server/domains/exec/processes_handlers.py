@@ -20,12 +20,12 @@ _MAX_WAIT_SECONDS = 86_400
 
 
 def start(call: Call, request: pb.StartProcessRequest) -> pb.StartProcessResponse:
-    same = RunRequest(**{field.name: value for field, value in request.ListFields()})
+    same = RunRequest(**{f.name: value for f, value in request.ListFields() if f.name != "paced"})
     command = command_for(same, call.grant, None)
     extras = Extras(environment=Environment.of_run(same))
     try:
         inside = call.get(Sandboxes).box(request.sandbox_id)
-        id = call.get(Processes).start(command, inside, request.sandbox_id, extras)
+        id = call.get(Processes).start(command, inside, request.sandbox_id, extras, request.paced)
     except Ended as ended:
         raise InvalidRequest(ended.result.message) from None
     return pb.StartProcessResponse(id=id)

@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from oxios.errors import InvalidRequest
@@ -16,6 +19,9 @@ if TYPE_CHECKING:
     from oxios_server.domains.exec.stages import Stages
 
 _MAX_LABELS = 16 << 10
+_USER = "(?!root$)[a-z_][a-z0-9_-]{0,31}"
+# Later than this, a timeout is as good as none.
+_YEAR_9000 = 2.2e11
 
 
 def create(call: Call, request: pb.CreateSandboxRequest) -> pb.CreateSandboxResponse:
@@ -23,16 +29,31 @@ def create(call: Call, request: pb.CreateSandboxRequest) -> pb.CreateSandboxResp
     seconds = within_limit(request.timeout_seconds, call.grant, "timeout_seconds", None)
     if request.image and request.snapshot:
         raise InvalidRequest("a snapshot has its own image, so give only one of them")
-    if sum(len(key) + len(value) + 1 for key, value in request.labels.items()) > _MAX_LABELS:
-        raise InvalidRequest(f"labels can hold at most {_MAX_LABELS} characters")
+    if request.user and not re.fullmatch(_USER, request.user):
+        raise InvalidRequest("a user has up to 32 small letters, digits, - and _, and is not root")
+    if request.sudo and not (request.root and request.user):
+        raise InvalidRequest("sudo needs root and user")
     if (cwd := request.cwd and sandbox_path(request.cwd, "cwd")) and not cwd.startswith("/"):
         raise InvalidRequest("a sandbox's cwd must be absolute")
     env, mounts = variables(request.env, {}), pairs(request.mounts)
     asked = Environment(mounts, request.image, request.snapshot, request.root, env, cwd)
+    asked = replace(asked, user=request.user, sudo=request.sudo)
     sandboxes, extras = call.get(Sandboxes), Extras(environment=asked, file_tools=True)
-    id = sandboxes.create(extras, seconds, dict(request.labels), staged=request.stage)
+    id = sandboxes.create(extras, seconds, _labels(request.labels), staged=request.stage)
     isolation = sandboxes.get(id).box.sandbox.isolation
     return pb.CreateSandboxResponse(id=id, isolation=isolation_message(isolation))
+
+
+def _labels(asked: Mapping[str, str]) -> dict[str, str]:
+    if sum(len(key) + len(value) + 1 for key, value in asked.items()) > _MAX_LABELS:
+        raise InvalidRequest(f"labels can hold at most {_MAX_LABELS} characters")
+    return dict(asked)
+
+
+def set_timeout(call: Call, request: pb.SetSandboxTimeoutRequest) -> pb.SetSandboxTimeoutResponse:
+    within_limit(request.timeout_seconds, call.grant, "timeout_seconds", None)
+    call.get(Sandboxes).get(request.id).end_in(request.timeout_seconds)
+    return pb.SetSandboxTimeoutResponse()
 
 
 def list_(call: Call, request: pb.ListSandboxesRequest) -> pb.ListSandboxesResponse:
@@ -45,6 +66,8 @@ def list_(call: Call, request: pb.ListSandboxesRequest) -> pb.ListSandboxesRespo
         info.image = found.box.base.image if found.box.base else ""
         info.root, info.snapshot, info.stage = found.asked.root, found.asked.snapshot, found.staged
         info.created.FromMilliseconds(int(found.created * 1000))
+        if (end := found.created + found.seconds) < _YEAR_9000:
+            info.ends.FromMilliseconds(int(end * 1000))
     return reply
 
 
@@ -53,7 +76,9 @@ def snapshot(call: Call, request: pb.SnapshotSandboxRequest) -> pb.SnapshotSandb
     from oxios_server.domains.images.snapshotting import Snapshots
 
     box = call.get(Sandboxes).get(request.id).current()
-    taken = call.get(Snapshots).take(box, label=request.label, private=request.private)
+    taken = call.get(Snapshots).take(
+        box, label=request.label, labels=_labels(request.labels), private=request.private
+    )
     return pb.SnapshotSandboxResponse(id=taken.id, size_bytes=taken.bytes)
 
 

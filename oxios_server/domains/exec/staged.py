@@ -115,7 +115,7 @@ class Staged(Persistent):
                     self._open(replace(self._extras, stage=self._next_stage(), carried=carried))
                 except BaseException:
                     old.cause = (Ending.FAILED, f"it could not start again once it was {why}")
-                    self._killed.set()
+                    self._on_kill()
                     raise
 
     def _save(self) -> None:

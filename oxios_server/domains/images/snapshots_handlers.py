@@ -83,6 +83,7 @@ def _info(snapshot: Snapshot) -> pb.SnapshotInfo:
         id=snapshot.id,
         token_id=snapshot.links[-1],
         label=snapshot.label,
+        labels=snapshot.labels,
         image=snapshot.image,
         private=snapshot.private,
         size_bytes=snapshot.bytes,

@@ -35,7 +35,9 @@ class Snapshots:
         lifetime = math.inf if core.serving else limits.EMBEDDED_SECONDS
         return cls(core.part(LayerStore), call, lifetime)
 
-    def take(self, box: MeteredSandbox, *, label: str, private: bool) -> Snapshot:
+    def take(
+        self, box: MeteredSandbox, *, label: str, labels: dict[str, str], private: bool
+    ) -> Snapshot:
         """Returns once it is on disk."""
         store, caller, base = self._store, self._call.caller, box.base and box.base.stack
         if len(label) > limits.LABEL_CHARS:
@@ -67,6 +69,7 @@ class Snapshots:
                 bytes=made.bytes,
                 id=f"snapshot-{os.urandom(16).hex()}",
                 label=redact(label),
+                labels={redact(key): redact(value) for key, value in labels.items()},
                 private=private,
                 volume=caller.last_volume,
                 beneath=beneath,

@@ -74,13 +74,17 @@ def pin(folder: str) -> None:
     mounts.hide(_MERGED + folder)
 
 
-def cover(path: str, content: str, keep: bool) -> None:
-    """Shows a file of ours at `path`, outside the sandbox's layer. `keep` adds the image's."""
+def cover(path: str, content: str, keep: bool, first: bool = False) -> None:
+    """Shows a file of ours at `path`, outside the sandbox's layer. `keep` adds the image's.
+
+    With `first`, our lines come before the image's, and so win over them.
+    """
     before = b""
     with suppress(OSError):
         handle = linux.open_exact(path, os.O_RDONLY | os.O_NONBLOCK)
         with open(handle, "rb") as file:
             before = file.read(1 << 20) if keep and stat.S_ISREG(os.fstat(handle).st_mode) else b""
     with open(name := os.path.basename(path), "xb") as file:
-        file.write(before + b"\n" * bool(before and before[-1:] != b"\n") + content.encode())
+        before += b"\n" * bool(before and before[-1:] != b"\n")
+        file.write(content.encode() + before if first else before + content.encode())
     mounts.attach(mounts.copy_of(name, mounts.READ_ONLY), path, create=True)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from oxios_sandbox import cgroup, layout, linux
-from oxios_sandbox.inside import image, mounts
+from oxios_sandbox.inside import home, image, mounts
 from oxios_sandbox.inside.mounts import NO_DEV, NO_EXEC, NO_SUID, READ_ONLY
 from oxios_sandbox.inside.steps import step
 
@@ -234,6 +234,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "start from": image.start_from,
     "cover": image.cover,
     "pin": image.pin,
+    "make a home for": home.make,
     "make a place at": _place,
     "mount a folder at": mounts.show_too,
     "frame": _frame,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from oxios_sandbox.inside import privileges
 from oxios_sandbox.inside.spawn import CannotStart
 from oxios_sandbox.wire import Message
 
@@ -36,7 +37,7 @@ def become(request: Message) -> None:
                 os.fchown(fd, int(uid), -1)
         os.setgroups([int(gid), *groups])
         os.setgid(int(gid))
-        os.setuid(int(uid))
+        (privileges.set_user_keeping_root if request.get("sudo") else os.setuid)(int(uid))
     except (OSError, ValueError, OverflowError) as error:
         raise CannotStart(126, f"cannot become {wanted}: {error}") from None
     own = {"HOME": home, "USER": name, "LOGNAME": name}
