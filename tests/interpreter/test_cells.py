@@ -37,6 +37,7 @@ def test_variables_last_and_each_kind_of_output_arrives(shared, value):
         ("def f(:", "SyntaxError", "invalid syntax"),
         ("input()", "EOFError", "EOF"),
         ("import sys; sys.exit(3)", "SystemExit", "3"),
+        ("class A:\n def __repr__(self): 1 / 0\nA()", "ZeroDivisionError", "zero"),
         ("%nope", "UsageError", "%nope"),
         ("raise ExceptionGroup('both', [KeyError(1)])", "ExceptionGroup", "both"),
     ],
@@ -91,7 +92,9 @@ def test_bash_runs_and_other_languages_are_refused(shared):
 )
 def test_a_timeout_interrupts_the_cell_and_keeps_the_state(shared, value, slow):
     value(shared, "kept = 0")
-    result = shared.code.run(code=f"kept = 1; print('so far')\n{slow}\nkept = 2", timeout_seconds=0.4)
+    result = shared.code.run(
+        code=f"kept = 1; print('so far')\n{slow}\nkept = 2", timeout_seconds=0.4
+    )
     assert (result.error.name, result.timed_out, result.state_lost) == ("TimeoutError", True, False)
     assert result.stdout == "so far\n"
     assert value(shared, "import asyncio; await asyncio.sleep(0); kept") == "1"
@@ -153,7 +156,8 @@ def test_an_interpreter_that_ends_says_so_and_the_next_is_fresh(shared, code, ou
 def test_an_end_between_cells_is_told_with_the_next(shared, value):
     pid, box = value(shared, "import os; os.getpid()"), shared.code.run().sandbox_id
     shared.exec.run(shell=f"kill -9 {pid}", sandbox_id=box)
-    eventually(lambda: len(shared.work.list().work) < 3)
+    # Only the sandbox is left.
+    eventually(lambda: len(shared.work.list().tokens[0].work) == 1)
     assert "variables of earlier cells are lost" in shared.code.run(code="1").warnings[0]
 
 

@@ -100,7 +100,8 @@ def test_without_namespaces_it_works_and_takes_on_new_masks(workspace, value):
         assert kernel.code.run(code="while True: pass", timeout_seconds=0.3).timed_out
         for name in ("late.pem", "late.txt"):
             (workspace / name).write_text("canary")
-        assert kernel.code.run(code="open('late.pem').read()").error.name == "PermissionError"
-        assert value(kernel, "open('late.txt').read()") == "'canary'"
+        # In this tier a hidden file is empty.
+        read = "open('late.pem').read(), open('late.txt').read()"
+        assert value(kernel, read) == "('', 'canary')"
         (server.home / "canary").write_text("canary")
         assert kernel.code.run(code=f"open('{server.home}/canary')").error.name

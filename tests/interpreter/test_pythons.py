@@ -25,9 +25,9 @@ def small(server, small_tar):
 def test_a_projects_venv_is_used_and_lent_only_the_named_packages(kernel, workspace, value):
     venv = workspace / "venv"
     subprocess.run([PYTHON, "-m", "venv", "--without-pip", venv], check=True)
-    next(venv.glob("lib/*/site-packages")).joinpath("numpy.py").write_text("own = True")
+    next(venv.glob("lib/*/site-packages")).joinpath("pandas.py").write_text("own = True")
     box = {"sandbox_id": kernel.sandboxes.create(env={"PATH": f"{venv}/bin:/usr/bin:/bin"}).id}
-    assert value(kernel, "import numpy; numpy.own", **box) == "True"
+    assert value(kernel, "import pandas; pandas.own", **box) == "True"
     find = "from importlib.util import find_spec; bool(find_spec({!r}))".format
     assert value(kernel, find("traitlets"), **box) == "True"
     for name in ("grpc", "oxios_server", "pytest"):

@@ -158,12 +158,12 @@ class Shell(InteractiveShell):
 
     def showtraceback(self, *arguments, **options):
         if isinstance(sys.exc_info()[1], SystemExit):
-            self.error = (*sys.exc_info()[:2], "")
+            self.error = (sys.exc_info()[1], "")
         else:
             super().showtraceback(*arguments, **options)
 
     def _showtraceback(self, kind, value, lines):
-        self.error = (kind, value, self.InteractiveTB.stb2text(lines))
+        self.error = (value, self.InteractiveTB.stb2text(lines))
 
 
 def leave(code=0):
@@ -211,10 +211,10 @@ def run(shell, cell):
         return code and ("CalledProcessError", f"exit code {code}", "")
     shell.error, shell.execution_count = None, cell["count"]
     result = shell.run_cell(cell["code"], store_history=True)
-    raised = result.error_before_exec or result.error_in_exec
-    if raised is None:
-        return None
-    return described(raised, shell.error[2] if shell.error else "")
+    # IPython shows some errors and goes on, as for a __repr__ that fails.
+    shown, traceback = shell.error or (None, "")
+    errors = [e for e in (result.error_before_exec, result.error_in_exec, shown) if e is not None]
+    return errors and described(errors[0], traceback)
 
 
 def described(error, traceback=""):

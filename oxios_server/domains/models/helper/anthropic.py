@@ -71,7 +71,11 @@ def _blocks(message: pb.ChatMessage) -> Iterator[dict[str, Any]]:
     if message.role == pb.CHAT_ROLE_TOOL:
         result = {"tool_use_id": message.tool_call_id, "is_error": message.is_error}
         text = [{"type": "text", "text": message.text}] if message.text.strip() else []
-        yield {"type": "tool_result", "content": text + images if images else message.text, **result}
+        yield {
+            "type": "tool_result",
+            "content": text + images if images else message.text,
+            **result,
+        }
         return
     yield from images
     # The caller could have put anything there, such as a block that makes the provider fetch a URL.
