@@ -100,6 +100,7 @@ class Meter:
         watched = self._watch_memory or len(self._groups) < 3
         self._watch = Watch(init.root, init.pid) if watched else None
         self._earlier_kills = None if capped else _kills_around_the_kernel()
+        self._forgotten_kills = 0
         # What init used in setting up, which is not the guest's to pay for.
         self._cpu_offset = self._counters.cpu_seconds()
         self.cpu_seconds = 0.0
@@ -112,7 +113,7 @@ class Meter:
     def out_of_memory(self, code: int | None = None) -> Cause | None:
         """Whether Linux has killed a guest. `code` is how a command ended, if init lived to say."""
         if self._earlier_kills is None:
-            if not self._counters.oom_kills():
+            if self._counters.oom_kills() <= self._forgotten_kills:
                 return None
             if _reached_limit(*self._groups["memory"]):
                 return self._over_memory()
@@ -121,6 +122,12 @@ class Meter:
             return None
         own = f"which came before its own limit of {self._limits.memory_bytes >> 20} MiB"
         return Outcome.OUT_OF_MEMORY, f"it was killed when {_culprit(self._groups)}, {own}"
+
+    def forget_kills(self) -> None:
+        """So that `out_of_memory` tells only of later ones."""
+        self._forgotten_kills = self._counters.oom_kills()
+        if self._earlier_kills is not None:
+            self._earlier_kills = _kills_around_the_kernel()
 
     def check(self, thorough: bool) -> Cause | None:
         """Only a thorough check includes the slower parts."""

@@ -36,6 +36,7 @@ _GRACE_SECONDS = 0.3
 _THOROUGH_SECONDS = 0.25
 # How often a sandbox in which nothing runs is looked at.
 _IDLE_SECONDS = 2
+_RECOVERY_SECONDS = 1
 _OF_A_USER = ("HOME", "USER", "LOGNAME")
 
 
@@ -64,6 +65,9 @@ class Sandbox:
         self.on_kill: Callable[[], None] = lambda: None
         # Its `close` has been put off. The monitor then sees to it, in case that never comes.
         self.close_deferred = False
+        # Going over its memory ends only its processes, if that is enough.
+        self.outlives_memory = False
+        self._over_memory_since = 0.0
         self.disk: DiskGuard | None = None
         self._init = init
         self._on_close = on_close
@@ -233,7 +237,12 @@ class Sandbox:
                     self._kill_init()
                 return
             overdue = [p for p in self._processes if p.overdue(now)]
-        if cause := self._cause_to_kill(now, anew):
+        if not (cause := self._cause_to_kill(now, anew)):
+            self._over_memory_since = 0
+        elif self._outlives(cause):
+            self._over_memory_since = self._over_memory_since or now
+            self.kill_processes(*cause)
+        else:
             self.kill(*cause)
         with self._lock:
             if self._looked_at == now and self.persistent and not (self._closed or self._processes):
@@ -241,6 +250,17 @@ class Sandbox:
                 self._next_thorough_check += _IDLE_SECONDS * self._idle
         for process in overdue:
             process.kill(Outcome.TIMED_OUT, f"it timed out after {process.command.timeout:g} s")
+
+    def _outlives(self, cause: Cause | None) -> bool:
+        with self._lock:
+            if not (self.outlives_memory and cause and cause[0] is Outcome.OUT_OF_MEMORY):
+                return False
+            # Then it is the sandbox's files that take the room.
+            lasting = 0 < self._over_memory_since < time.monotonic() - _RECOVERY_SECONDS
+            if lasting or self._closed or self._init.has_ended():
+                return False
+            self._meter.forget_kills()
+            return True
 
     def _cause_to_kill(self, now: float, anew: bool) -> Cause | None:
         if thorough := now >= self._next_thorough_check:
@@ -273,6 +293,7 @@ class Sandbox:
                 self._meter.read_cpu(facts.get("cpu", 0))
                 if cause is None and facts.get("code") != 0:
                     cause = self._meter.out_of_memory(facts.get("code"))
+                    self._outlives(cause)
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
         return self.swept(Exit(*describe(report, cause), wall, cpu, memory))
 

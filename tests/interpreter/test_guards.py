@@ -62,10 +62,13 @@ def test_each_cell_gets_new_masks_and_the_git_guards_check(mint, workspace, tmp_
 
 def test_running_out_of_memory_loses_the_state_and_no_more(mint, value):
     kernel = mint(memory="200M")
-    result = kernel.code.run(code="import time; x = b'x' * (400 << 20); time.sleep(30)")
+    box = {"sandbox_id": kernel.sandboxes.create().id}
+    code = "import time; open('/tmp/kept', 'w'); x = b'x' * (400 << 20); time.sleep(30)"
+    result = kernel.code.run(code=code, **box)
     assert (result.state_lost, result.outcome) == (True, OUTCOME_OUT_OF_MEMORY)
     assert result.hints[0].flag.startswith("--memory")
-    assert value(kernel, "len(b'x' * (20 << 20))") == str(20 << 20)
+    after = "import time; open('/tmp/kept'); time.sleep(0.3); len(b'x' * (20 << 20))"
+    assert value(kernel, after, **box) == str(20 << 20)
 
 
 def test_the_limit_on_time_bounds_a_tokens_own_sandbox(mint):

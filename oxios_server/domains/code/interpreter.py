@@ -36,6 +36,7 @@ class Interpreter:
         self._count = 0
         self._marker = marker
         self._lock = threading.Lock()
+        box.sandbox.outlives_memory = True
         runner = runner.detached()
         try:
             self._run = runner.start(command, box)
