@@ -19,7 +19,7 @@ from oxios._bridge.server import Context, build
 from oxios._client import AsyncKernel
 from oxios._shared.channel import open_channel
 from oxios._shared.token import MAX_LENGTH, Token, redact
-from oxios._shared.transport import MAX_MESSAGE_BYTES, RELAYED_KEY, AsyncTransport
+from oxios._shared.transport import MAX_MESSAGE_BYTES, RelayTransport
 from oxios._toolbox import AsyncToolbox
 from oxios.errors import InvalidToken, OxiosError
 
@@ -30,12 +30,6 @@ _SECURITY = TransportSecuritySettings(
     allowed_origins=[f"http://{host}{port}" for host in _HOSTS for port in ("", ":*")],
 )
 _CACHED_TOKENS = 256
-
-
-class _Relay(AsyncTransport):
-    """Anyone on this host can reach the bridge, so its certificate must vouch for none of them."""
-
-    _marks = ((RELAYED_KEY, "1"),)
 
 
 class _App:
@@ -50,7 +44,7 @@ class _App:
         )
 
     def _open(self, bearer: str) -> tuple[AsyncKernel, AsyncToolbox]:
-        kernel = AsyncKernel(_Relay(self._channel, self._address, Token(bearer)))
+        kernel = AsyncKernel(RelayTransport(self._channel, self._address, Token(bearer)))
         return kernel, AsyncToolbox(kernel)
 
     def _toolbox(self, context: Context) -> AsyncToolbox:

@@ -321,3 +321,9 @@ class AsyncTransport(_Base):
         request = (requests := _Requests()).watch(request)
         call = self._start(path, request, response, deadline, "stream")
         return AsyncReplies(call, self.address, requests)
+
+
+class RelayTransport(AsyncTransport):
+    """For a front end that anyone can reach, whose certificate must vouch for none of them."""
+
+    _marks = ((RELAYED_KEY, "1"),)

@@ -35,6 +35,7 @@ _MODULES = (
     "policy",
     "tools",
     "mcp",
+    "e2b",
     "memory",
     "space",
     "volume",

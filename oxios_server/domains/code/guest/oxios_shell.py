@@ -236,6 +236,7 @@ def serve(marker):
         if running:
             raise KeyboardInterrupt
 
+    exec(os.environ.pop("OXIOS_STARTUP", ""), {"__name__": "startup"})
     signal.signal(signal.SIGINT, interrupt)
     channel.send(READY)
     channel.send(READY, fd=channel.err)

@@ -1,0 +1,206 @@
+"""Decides whose request it is, and routes it. The kernel decides what they may do."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import compile_path
+from starlette.types import Message, Receive, Scope, Send
+
+from oxios._client import AsyncKernel
+from oxios._e2b import (
+    commands,
+    connect,
+    control,
+    files,
+    http,
+    interpreter,
+    keys,
+    limits,
+    transfer,
+    watching,
+)
+from oxios._e2b.failures import Failure, failure_of, gone, unsupported
+from oxios._e2b.sessions import Actor, Session, Sessions, same
+from oxios._shared import addressing
+from oxios._shared.token import Token
+from oxios.errors import InvalidToken, OxiosError
+
+H = TypeVar("H")
+_OWN_PORTS = ("49983", "49999")
+# What the SDKs' get_host gives.
+_SANDBOX_HOST = re.compile(r"([0-9]{1,5})-([0-9a-f]{32})\.(.+)")
+_CACHED_KEYS = 256
+
+
+async def _health(actor: Actor, request: Request) -> Response:
+    try:
+        await actor.session.check_running()
+    except InvalidToken as error:
+        raise gone(str(error)) from None
+    return Response(status_code=204)
+
+
+_INSIDE: dict[str, connect.Handler] = {
+    "GET /health": _health,
+    **commands.ROUTES,
+    **files.ROUTES,
+    **watching.ROUTES,
+    **transfer.ROUTES,
+    **interpreter.ROUTES,
+}
+_pattern = lru_cache(None)(lambda path: compile_path(path)[0])
+
+
+def _route(routes: Mapping[str, H], request: Request) -> H | None:
+    for route, handler in routes.items():
+        method, path = route.split()
+        if method == request.method and (found := _pattern(path).match(request.scope["path"])):
+            request.scope["path_params"] = found.groupdict()
+            return handler
+    return None
+
+
+class App:
+    def __init__(self, handle: Callable[[Token], AsyncKernel], *, loopback: bool) -> None:
+        self._key = lru_cache(_CACHED_KEYS)(lambda text: handle(keys.token_of(text)))
+        self._loopback = loopback
+        self._sessions = Sessions()
+        self._open: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        inbox: asyncio.Queue[Message] = asyncio.Queue(1)
+        request = Request(scope, inbox.get)
+        inside = _route(_INSIDE, request)
+        answering = asyncio.create_task(self._answer(request, inside, send))
+
+        async def listen() -> None:
+            while (message := await receive())["type"] != "http.disconnect":
+                await inbox.put(message)
+            # What changes a sandbox's state takes several calls, and must not stop between them.
+            if inside:
+                answering.cancel()
+            await inbox.put(message)
+
+        listening = asyncio.create_task(listen())
+        try:
+            await asyncio.wait([answering])
+        finally:
+            listening.cancel()
+            answering.cancel()
+
+    async def _answer(self, request: Request, inside: connect.Handler | None, send: Send) -> None:
+        with ExitStack() as held, suppress(ClientDisconnect):
+            try:
+                id = self._check_origin(request)
+                if inside:
+                    response = await self._in_sandbox(request, id, inside, held)
+                else:
+                    response = await self._control(request)
+            except ClientDisconnect:
+                raise
+            except Exception as error:
+                response = _refusal(request, failure_of(error))
+            try:
+                await response(request.scope, request.receive, send)
+            except Exception as error:
+                # It is too late for a status, so the connection breaks.
+                failure_of(error)
+
+    def _check_origin(self, request: Request) -> str:
+        """Returns the id of the sandbox that the request names, if it does."""
+        headers = request.headers
+        try:
+            host = addressing.host_of(re.sub(r"(?::[0-9]+)?$", ":0", headers["host"], count=1))
+        except (KeyError, ValueError):
+            raise Failure(400, "the Host header is not valid") from None
+        named = _SANDBOX_HOST.fullmatch(host)
+        port, id, host = named.groups() if named else (_OWN_PORTS[0], "", host)
+        # Before all else, so that a page cannot even write refusals into the audit log.
+        from_page = "origin" in headers or headers.get("sec-fetch-site", "none") != "none"
+        if self._loopback and (from_page or not addressing.is_loopback(host)):
+            raise Failure(403, "this endpoint answers only programs that call it as loopback")
+        if headers.get("e2b-sandbox-port", port) not in _OWN_PORTS:
+            raise unsupported("reaching a sandbox's ports", "call them from a command in it")
+        return headers.get("e2b-sandbox-id", id)
+
+    async def _control(self, request: Request) -> Response:
+        if not (handler := _route(control.ROUTES, request)):
+            parts = reversed(request.scope["path"].split("/"))
+            known = (control.UNSUPPORTED[part] for part in parts if part in control.UNSUPPORTED)
+            raise unsupported(*next(known, ("this call", "docs/e2b.md lists what it does")))
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        key = self._key(request.headers.get("x-api-key") or bearer)
+        # No body is read for a key that is not good.
+        if request.method == "POST":
+            await key.tokens.inspect()
+        return await handler(control.Call(key, request, self._sessions))
+
+    async def _in_sandbox(
+        self, request: Request, id: str, handler: connect.Handler, held: ExitStack
+    ) -> Response:
+        session = self._signer(request) or self._holder(request, id)
+        held.enter_context(self._counted(session.tree))
+        try:
+            if handler is not _health:
+                await self._sessions.wake(session)
+            user = request.query_params.get("username") or connect.user_of(request)
+            return await handler(Actor.of(session, user), request)
+        except OxiosError as error:
+            raise await session.explained(error) from None
+
+    def _holder(self, request: Request, id: str) -> Session:
+        access = request.headers.get("x-access-token", "")
+        traffic = request.headers.get("e2b-traffic-access-token", "")
+        for_contexts = request.scope["path"].startswith("/contexts")
+        for session in (sessions := self._sessions.of(id)):
+            if same(session.access_token, access):
+                return session
+            if for_contexts and not access and same(session.traffic_token, traffic):
+                return session
+        if sessions or not (id and (access or traffic)):
+            raise Failure(401, "the sandbox's access token is missing or wrong")
+        raise gone("it has ended or is paused, or else the endpoint restarted: connect to it again")
+
+    def _signer(self, request: Request) -> Session | None:
+        """A signed URL names no sandbox, so each access token is tried."""
+        query = request.query_params
+        if request.scope["path"] != "/files" or "signature" not in query:
+            return None
+        expiry = query.get("signature_expiration", "")
+        operation = "read" if request.method == "GET" else "write"
+        signed = (query.get("path", ""), operation, query.get("username", ""), expiry)
+        session = next((s for s in self._sessions if s.signs(query["signature"], *signed)), None)
+        if not session:
+            raise Failure(401, "invalid signature")
+        if expiry and http.number(expiry, "signature_expiration") < time.time():
+            raise Failure(401, "signature is already expired")
+        # It must be the user that was signed for.
+        if "authorization" in request.headers:
+            raise Failure(401, "a signed URL takes no Authorization header")
+        return session
+
+    @contextmanager
+    def _counted(self, tree: str) -> Iterator[None]:
+        if self._open[tree] >= limits.REQUESTS_PER_TREE:
+            raise Failure(429, f"this key's tree already has {self._open[tree]} open requests")
+        self._open[tree] += 1
+        try:
+            yield
+        finally:
+            self._open -= Counter([tree])
+
+
+def _refusal(request: Request, failure: Failure) -> Response:
+    if request.scope["path"].startswith(("/process.", "/filesystem.")):
+        return connect.refusal(request, failure)
+    return http.reply({"code": failure.status, "message": failure.message}, failure.status)

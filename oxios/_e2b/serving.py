@@ -1,0 +1,70 @@
+"""Runs the endpoint on a listening socket."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from typing import Any
+
+import grpc
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from oxios._client import AsyncKernel
+from oxios._e2b import limits
+from oxios._e2b.app import App
+from oxios._shared import addressing
+from oxios._shared.channel import open_channel
+from oxios._shared.transport import RelayTransport
+
+_TICK_SECONDS = 2
+
+
+class _Impatient(H11Protocol):
+    """Uvicorn would wait for ever for a request's headers, and for a client to read."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._state: object = None
+        self._tick(0)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _tick(self, waited: float) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        busy = self.cycle and not (self.cycle.response_complete or unsent)
+        if busy or self._state != (state := (self.cycle, unsent)):
+            self._state, waited = None if busy else state, 0
+        idle = limits.IDLE_SECONDS if self.cycle else limits.FIRST_REQUEST_SECONDS
+        self._timer = self.loop.call_later(_TICK_SECONDS, self._tick, waited + _TICK_SECONDS)
+        if waited >= (limits.STALL_SECONDS if unsent else idle):
+            self.transport.abort()
+
+
+async def serve(address: str, listener: socket.socket, tls: tuple[str, str] | None) -> None:
+    """Until SIGINT or SIGTERM. `tls` is the files of a certificate and its key."""
+    loopback = addressing.is_loopback(listener.getsockname()[0])
+    assert loopback or tls
+    files: dict[str, Any] = {"ssl_certfile": tls[0], "ssl_keyfile": tls[1]} if tls else {}
+    async with open_channel(address, grpc.aio) as channel:
+        app = App(
+            lambda token: AsyncKernel(RelayTransport(channel, address, token)), loopback=loopback
+        )
+        settings = uvicorn.Config(
+            app,
+            lifespan="off",
+            http=_Impatient,
+            ws="none",
+            # A line of the access log would hold a signed URL.
+            access_log=False,
+            log_level="warning",
+            proxy_headers=False,
+            h11_max_incomplete_event_size=limits.HEADER_BYTES,
+            limit_concurrency=limits.CONNECTIONS,
+            timeout_keep_alive=limits.IDLE_SECONDS,
+            timeout_graceful_shutdown=1,
+            **files,
+        )
+        await uvicorn.Server(settings).serve([listener])
