@@ -93,7 +93,9 @@ class App:
 
         listening = asyncio.create_task(listen())
         try:
-            await asyncio.wait([answering])
+            # Uvicorn cancels it only as it stops, and would log that as a fault.
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([answering])
         finally:
             listening.cancel()
             answering.cancel()
@@ -105,7 +107,7 @@ class App:
                 if inside:
                     response = await self._in_sandbox(request, id, inside, held)
                 else:
-                    response = await self._control(request)
+                    response = await self._control(request, held)
             except ClientDisconnect:
                 raise
             except Exception as error:
@@ -133,7 +135,7 @@ class App:
             raise unsupported("reaching a sandbox's ports", "call them from a command in it")
         return headers.get("e2b-sandbox-id", id)
 
-    async def _control(self, request: Request) -> Response:
+    async def _control(self, request: Request, held: ExitStack) -> Response:
         if not (handler := _route(control.ROUTES, request)):
             parts = reversed(request.scope["path"].split("/"))
             known = (control.UNSUPPORTED[part] for part in parts if part in control.UNSUPPORTED)
@@ -143,6 +145,7 @@ class App:
         # No body is read for a key that is not good.
         if request.method == "POST":
             await key.tokens.inspect()
+            held.enter_context(self._counted(key.token.link_ids[0]))
         return await handler(control.Call(key, request, self._sessions))
 
     async def _in_sandbox(

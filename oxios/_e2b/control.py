@@ -17,7 +17,7 @@ from oxios._client import AsyncKernel
 from oxios._e2b import http, lifecycle, limits, records
 from oxios._e2b.failures import Failure, failure_of, unsupported
 from oxios._e2b.http import Body, Json
-from oxios._e2b.options import Creation, Seconds, check_files_only
+from oxios._e2b.options import Creation, Seconds
 from oxios._e2b.records import Found
 from oxios._e2b.sessions import Sessions
 
@@ -46,7 +46,7 @@ class _Timeout(Body):
 
 class _Connection(Body):
     timeout: Seconds = None
-    # A resumed sandbox always starts afresh from its files.
+    # Here and below: only files are ever kept.
     memory: bool | None = None
     auto_pause: bool | None = None
     memory_mb: Any = Field(None, alias="memoryMB")
@@ -174,7 +174,7 @@ async def connect(call: Call) -> Response:
 
 
 async def pause(call: Call) -> Response:
-    check_files_only((await http.parsed(call.request, _Pause)).memory)
+    await http.parsed(call.request, _Pause)
     call.sessions.update(await lifecycle.pause(call.key, call.id))
     return Response(status_code=204)
 
@@ -198,7 +198,6 @@ def _snapshot(id: str, name: str) -> Json:
 
 async def snapshot(call: Call) -> Response:
     asked = await http.parsed(call.request, _Snapshot)
-    check_files_only(asked.memory)
     name = (asked.name or "").removesuffix(":default")
     if name.startswith("snapshot-") and len(name) == len("snapshot-") + 32:
         raise Failure(400, "a snapshot's name cannot look like an id")

@@ -8,6 +8,7 @@ USER = "user"
 HOME = f"/home/{USER}"
 # Without an image only scratch space can be written, and no snapshot or listing has this part.
 SHIMS = "/dev/shm/.oxios"
+INSTALLS = {"NPM_CONFIG_PREFIX": f"{HOME}/.local", "PYTHONPATH": f"{SHIMS}/site"}
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Says its pid, which the command then has. $0 says whether it has any input.
@@ -21,9 +22,20 @@ _PREPARE = """
 bin=$1
 mkdir -p "$bin" && rm -f "$bin/sudo" && printf %s "$2" >"$bin/sudo" && chmod 755 "$bin/sudo"
 command -v python || { found=$(command -v python3) && ln -s "$found" "$bin/python"; }
+# A venv of the host's is read-only, and its Python does not look in the home.
+venv=$(command -v python3) && venv=${venv%/bin/python3}
+if [ "$bin" != /usr/local/bin ] && [ -f "$venv/pyvenv.cfg" ] && cd "$venv/lib"; then
+  for version in python3*; do ln -s "/home/user/.local/lib/$version/site-packages" "$bin/site"; done
+  [ ! -x "$venv/bin/pip" ] || { printf %s "$3" >"$bin/pip" && chmod 755 "$bin/pip"; }
+  [ ! -x "$bin/pip" ] || ln -s pip "$bin/pip3"
+fi
 # An image's /etc/profile sets a PATH of its own.
 [ ! -f /etc/profile ] || { mkdir -p /etc/profile.d && cd /etc/profile.d && rm -f 00-oxios.sh &&
   echo 'PATH=${OXIOS_PATH:-$PATH}' >00-oxios.sh; }
+"""
+
+_PIP = """#!/bin/sh
+PIP_PREFIX=${PIP_PREFIX:-/home/user/.local} exec python3 -m pip "$@"
 """
 
 _NO_SUDO = """#!/bin/sh
@@ -60,7 +72,7 @@ exec setpriv --reuid "$uid" --regid "$gid" --init-groups env "$@"
 
 def preparation(*, image: bool, root: bool) -> list[str]:
     folder = "/usr/local/bin" if image else SHIMS
-    return ["/bin/sh", "-c", _PREPARE, "prepare", folder, _SUDO if root else _NO_SUDO]
+    return ["/bin/sh", "-c", _PREPARE, "prepare", folder, _SUDO if root else _NO_SUDO, _PIP]
 
 
 def wrapped(argv: Sequence[str], *, stdin: bool) -> list[str]:

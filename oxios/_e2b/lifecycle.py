@@ -85,6 +85,8 @@ async def start(
 async def _open(link: AsyncKernel, record: Record, source: Source, seconds: int | None) -> Found:
     root, options = link.token._held.root, record.options
     own = {"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": link.token.id}
+    # E2B's Python is not a distribution's, which would refuse `pip install`.
+    own |= {"E2B_TEMPLATE_ID": options.template, "PIP_BREAK_SYSTEM_PACKAGES": "1"}
     life = seconds + record.grace if seconds else DEFAULT_SECONDS + record.grace
     made = await link.sandboxes.create(
         timeout_seconds=life if seconds else min(life, time_limit(link)),
@@ -94,7 +96,7 @@ async def _open(link: AsyncKernel, record: Record, source: Source, seconds: int 
         user=guest.USER,
         sudo=root,
         cwd=guest.HOME,
-        env={**own, "E2B_TEMPLATE_ID": options.template, **(options.env_vars or {})},
+        env=own | (options.env_vars or {}),
         labels=records.as_labels(record),
     )
     try:

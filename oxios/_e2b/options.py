@@ -56,6 +56,7 @@ class Creation(Options):
     timeout: Seconds = None
     # Every sandbox needs its access token, whatever this says.
     secure: bool | None = None
+    # Only files are ever kept. Older SDKs send true unasked, so it cannot be refused.
     auto_pause_memory: bool | None = None
     cpu_count: Any = None
     paused_retention_seconds: Any = None
@@ -64,7 +65,6 @@ class Creation(Options):
     volume_mounts: Any = None
 
     def options(self) -> Options:
-        check_files_only(self.auto_pause_memory)
         for asked, what, remedy in (
             (self.mcp is not None, "E2B's MCP gateway", "oxios mcp serves tools"),
             (self.iam, "workload identity", "give the key a --secret"),
@@ -75,11 +75,6 @@ class Creation(Options):
             if asked:
                 raise unsupported(what, remedy)
         return Options(**{name: getattr(self, name) for name in Options.model_fields})
-
-
-def check_files_only(memory: bool | None) -> None:
-    if memory:
-        raise unsupported("keeping a sandbox's memory", 'use the mode "filesystem"')
 
 
 def link_for(key: Token, options: Options) -> Restriction:

@@ -99,9 +99,11 @@ class Actor:
         if info.root and not real:
             env |= {"HOME": home, "USER": name, "LOGNAME": name}
         if not info.image:
+            # The host's programs are read-only, so what is installed goes in the home.
             given = {**session.key.token._links[0].origin.env}
             given |= session.found.record.options.env_vars or {}
-            env["PATH"] = f"{guest.SHIMS}:{given.get('PATH', guest.PATH)}"
+            env["PATH"] = f"{guest.SHIMS}:{given.get('PATH', guest.PATH)}:{guest.HOME}/.local/bin"
+            env |= {name: given.get(name, value) for name, value in guest.INSTALLS.items()}
         return cls(session, session.kernel, info.id, name if real else "", home, env)
 
     def path(self, asked: str) -> str:

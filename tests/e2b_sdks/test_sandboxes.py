@@ -62,8 +62,6 @@ def test_a_pause_keeps_files_and_no_process(key):
     box = Sandbox.create(envs={"A": "1"}, metadata={"a": "b"})
     box.commands.run("sleep 300", background=True)
     out(box, "echo home >~/note; echo tmp >/tmp/note")
-    with pytest.raises(e2b.SandboxException, match="memory"):
-        box.pause(mode="full")
     assert (box.pause(), box.pause(), box.is_running()) == (True, False, False)
     assert listed(state=[SandboxState.PAUSED], metadata={"a": "b"}) == [box.sandbox_id]
     assert Sandbox.list_snapshots().next_items() == []
@@ -133,10 +131,13 @@ def test_two_commands_are_the_whole_set_up_and_an_older_sdks_key_works(home, wor
         key = cli("e2b", "--hex-key", home=home, input=token).stdout.strip()
         assert key.startswith("e2b_") and bytes.fromhex(key[4:])
         body = {"templateID": "base", "timeout": 300, "secure": True, "autoPause": False}
+        body |= {"autoPauseMemory": True, "allow_internet_access": True, "envVars": {}}
         assert alone.ask("POST", "/sandboxes", body, X_API_Key=key)[0] == 201
         [info] = Sandbox.list(api_key=token.strip(), **alone.options).next_items()
         box = Sandbox.connect(info.sandbox_id, api_key=key, **alone.options)
         assert out(box, "whoami") == "user"
+        cli("token", "revoke", "-", home=home, input=token)
+        assert not box.is_running()
     assert alone.process.returncode == 0
 
 
