@@ -79,10 +79,14 @@ class Sleeper:
         self.shell = f"sleep {self.seconds}"
 
     def count(self):
-        found = 0
+        return len(self.pids())
+
+    def pids(self):
+        found = []
         for path in Path("/proc").glob("[0-9]*/cmdline"):
             try:
-                found += path.read_bytes() == f"sleep\0{self.seconds}\0".encode()
+                if path.read_bytes() == f"sleep\0{self.seconds}\0".encode():
+                    found.append(int(path.parent.name))
             except OSError:
                 continue
         return found

@@ -9,24 +9,44 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from oxios_policies.patterns import components
+from oxios_sandbox import chown
 from oxios_sandbox.linux import open_exact
 
 
 @contextmanager
 def unlocked(folder: str, access: int) -> Iterator[None]:
-    """Gives the owner `access` to a folder for a moment, since a guest can take that away."""
+    """Gives the kernel `access` to a folder for a moment, since a guest can take that away."""
     with ExitStack() as undo:
-        if not os.access(folder, access):
+        # In another user's sticky folder, the right to write is not enough to move an entry.
+        if not os.access(folder, access) or (access & os.W_OK and is_given_away(folder)):
             names = components(folder)
             for depth in range(1, len(names) + 1):
-                needed = (access if depth == len(names) else os.X_OK) << 6
+                needed = access if depth == len(names) else os.X_OK
                 with suppress(OSError):
                     fd = open_exact("/" + "/".join(names[:depth]), os.O_PATH | os.O_DIRECTORY)
                     undo.callback(os.close, fd)
-                    if (mode := stat.S_IMODE(os.fstat(fd).st_mode)) & needed != needed:
-                        os.chmod(f"/proc/self/fd/{fd}", mode | needed)
-                        undo.callback(os.chmod, f"/proc/self/fd/{fd}", mode)
+                    _unlock(fd, needed, undo)
         yield
+
+
+def _unlock(fd: int, access: int, undo: ExitStack) -> None:
+    path, status = f"/proc/self/fd/{fd}", os.fstat(fd)
+    if user := chown.other_user(status):
+        if not access & os.W_OK and os.access(path, access):
+            return
+        chown.give(fd, 0)
+        undo.callback(chown.give, fd, user)
+    if (mode := stat.S_IMODE(status.st_mode)) >> 6 & access != access:
+        os.chmod(path, mode | access << 6)
+        undo.callback(os.chmod, path, mode)
+
+
+def is_given_away(path: str) -> bool:
+    """Whether it belongs to another user of the range, and the kernel is not root."""
+    try:
+        return bool(chown.other_user(os.lstat(path)))
+    except OSError:
+        return False
 
 
 def exists(path: str) -> bool:

@@ -23,10 +23,10 @@ COUNT = 65535
 REMEDY = "install newuidmap (Debian's uidmap), and give this user a range in /etc/subuid and subgid"
 # For a kernel that root runs, if /etc/subuid gives it none: just past what systemd hands out.
 _FOR_ROOT = 0x7000_0001
-_NEW_USER_NAMESPACE = 0x10000000
+NEW_USER_NAMESPACE = 0x10000000
 _SECONDS = 30
 _PROBE = (
-    f"import ctypes, os; failed = ctypes.CDLL(None).unshare({_NEW_USER_NAMESPACE}); "
+    f"import ctypes, os; failed = ctypes.CDLL(None).unshare({NEW_USER_NAMESPACE}); "
     "failed or (os.write(0, b'?'), os.read(0, 1))"
 )
 
@@ -69,7 +69,7 @@ def _first_id(path: str) -> int:
 
 def enter(channel: socket.socket) -> None:
     """Makes this process, which must have one thread, root of a new user namespace."""
-    linux.checked(linux.libc.unshare(_NEW_USER_NAMESPACE))
+    linux.checked(linux.libc.unshare(NEW_USER_NAMESPACE))
     channel.sendall(b"?")
     if channel.recv(1) != b"!":
         raise ConnectionError("the kernel gave no ids")

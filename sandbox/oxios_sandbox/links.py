@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from oxios_policies.patterns import components
-
 MAX_LINKS = 40
 
 
@@ -15,10 +13,10 @@ def resolved(path: str, passed: list[str] | None = None) -> str:
     Empty past Linux's own limit, and through /proc, where each process sees other links.
     The links on the way are added to `passed`.
     """
-    here, pending, links = "", components(path)[::-1], 0
+    here, pending, links = "", path.split("/")[::-1], 0
     while pending:
-        if (name := pending.pop()) in (".", ".."):
-            here = here if name == "." else here.rpartition("/")[0]
+        if (name := pending.pop()) in ("", ".", ".."):
+            here = here.rpartition("/")[0] if name == ".." else here
             continue
         if (step := f"{here}/{name}") == "/proc" or links > MAX_LINKS:
             return ""
@@ -29,6 +27,6 @@ def resolved(path: str, passed: list[str] | None = None) -> str:
             continue
         if passed is not None:
             passed.append(step)
-        pending += components(target)[::-1]
+        pending += target.split("/")[::-1]
         here, links = "" if target.startswith("/") else here, links + 1
     return here or "/"

@@ -252,9 +252,10 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     elif not any(within(path, "/var/tmp") or path == "/var" for path in (*placed, *targets)):
         aliases.append(("/var/tmp", "/tmp"))
     frames = {
-        "/tmp/" + components(path)[1]
+        f"{top}/{below[0]}"
+        for top in ("/tmp", "/dev/shm")
         for path in placed
-        if within(path, "/tmp") and len(components(path)) > 2
+        if within(path, top) and len(below := components(path[len(top) :])) > 1
     }
     assets = {name: f"{layout.ASSETS}/{name}" for name, _ in spec.assets}
     linked = caches(view, reads)

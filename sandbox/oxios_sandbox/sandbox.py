@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import posixpath
+import select
 import signal
 import socket
 import threading
@@ -29,10 +30,12 @@ from oxios_sandbox.process import Cause, Exit, Isolation, Outcome, Process, desc
 from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.spec import Command, OwnFiles, Spec
 from oxios_sandbox.watch import Watch
-from oxios_sandbox.wire import Message, readable
+from oxios_sandbox.wire import Message, close_all, readable
 
 # How long init gets to end the tree and report, before it is killed with it.
 _GRACE_SECONDS = 0.3
+# How long it gets to hear an order to kill. A guest can stall it, by stopping its new child.
+_HEARING_SECONDS = 2
 _THOROUGH_SECONDS = 0.25
 # How often a sandbox in which nothing runs is looked at.
 _IDLE_SECONDS = 2
@@ -72,8 +75,10 @@ class Sandbox:
         self._init = init
         self._on_close = on_close
         self._lock = threading.RLock()
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
         self._processes: set[Process] = set()
+        # For each order to kill: a pipe that init closes on hearing it, and when that is due.
+        self._orders: dict[int, tuple[float, Cause]] = {}
         self._ids = itertools.count()
         self._killed_at = self._looked_at = 0.0
         self._empty = self._closed = self._idle = False
@@ -192,7 +197,42 @@ class Sandbox:
             self.kill(outcome, message)
         elif process.cause is None:
             process.cause = (outcome, message)
-            process.signal(signal.SIGKILL)
+            self._order({"signal": int(signal.SIGKILL), "id": process.id}, process.cause)
+
+    def _order(self, message: Message, cause: Cause) -> None:
+        """Never waits, since a monitor may call it. If init does not hear, the sandbox ends."""
+
+        def send() -> None:
+            try:
+                self.send(message, [tell])
+            finally:
+                os.close(tell)
+
+        with self._lock:
+            if self._closed or self.cause:
+                return
+            heard, tell = os.pipe()
+            self._orders[heard] = (time.monotonic() + _HEARING_SECONDS, cause)
+            self._idle = False
+            room = select.poll()
+            room.register(self._init.control, select.POLLOUT)
+            # In its turn if at all possible, or it could kill a later command.
+            if self._sending.acquire(blocking=False):
+                with ExitStack() as held:
+                    held.callback(self._sending.release)
+                    if room.poll(0):
+                        send()
+                        return
+        threading.Thread(target=send, daemon=True).start()
+
+    def _unheard(self, now: float) -> Cause | None:
+        for fd, (due, (outcome, message)) in list(self._orders.items()):
+            if readable(fd, 0):
+                del self._orders[fd]
+                os.close(fd)
+            elif now > due:
+                return outcome, f"{message}, and the sandbox's init did not answer"
+        return None
 
     def kill(self, outcome: Outcome, message: str) -> None:
         """Ends everything in the sandbox. Does not wait."""
@@ -212,7 +252,7 @@ class Sandbox:
         with self._lock:
             for process in self._processes:
                 process.cause = process.cause or (outcome, message)
-        self.send({"kill_all": True})
+        self._order({"kill_all": True}, (outcome, message))
 
     def open_files(self) -> list[tuple[os.stat_result, bool]]:
         with self._lock:
@@ -237,7 +277,10 @@ class Sandbox:
                     self._kill_init()
                 return
             overdue = [p for p in self._processes if p.overdue(now)]
-        if not (cause := self._cause_to_kill(now, anew)):
+            unheard = self._unheard(now) if self._orders else None
+        if unheard:
+            self.kill(*unheard)
+        elif not (cause := self._cause_to_kill(now, anew)):
             self._over_memory_since = 0
         elif self._outlives(cause):
             self._over_memory_since = self._over_memory_since or now
@@ -320,6 +363,7 @@ class Sandbox:
         with self._lock, self._sending:
             if not self._closed:
                 self._closed = True
+                close_all(self._orders)
                 if not empty:
                     with suppress(OSError):
                         self._meter.read_cpu()

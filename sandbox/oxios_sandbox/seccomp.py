@@ -211,6 +211,9 @@ def sealed(users: str = "") -> str:
         # See inside/setid.py.
         for bit in (stat.S_ISUID, stat.S_ISGID):
             rules.add(rules.lib.NOTIFY, name, rules.equal(_MODE_ARGUMENT[name], bit, bit))
+    if users:
+        # As init dies, a guest with a listener of its own could let such a call continue.
+        rules.deny("seccomp", rules.equal(1, _NEW_LISTENER, _NEW_LISTENER), code=errno.EBUSY)
     if users == "single":
         # There is nobody else to be, and package managers stop if these fail.
         rules.deny(_OF_USERS, code=0)

@@ -53,6 +53,17 @@ def test_masks_hold_at_the_second_place_also_when_they_come_later(mint, workspac
         kernel.exec.run(argv=["true"], mounts=at("sub/a.key", "/key"))
 
 
+def test_a_mount_inside_another_leaves_the_first_place_and_its_masks_alone(mint, workspace, sh):
+    for name in ("sub/deep/a.key", "other/plain"):
+        (workspace / name).parent.mkdir(parents=True)
+        (workspace / name).write_text("canary")
+    kernel, mounts = mint(hide=["*.key"]), at("sub/deep", "/a") + at(".", "/b")
+    box = kernel.sandboxes.create(mounts=mounts + at("other", "/b/sub")).id
+    (workspace / "next").write_text("secret")
+    (workspace / "next").rename(workspace / "sub/deep/a.key")
+    assert sh(kernel, "ls sub; cat /a/a.key; cat /b/sub/plain", sandbox_id=box) == "deep\ncanary"
+
+
 def test_the_git_guard_holds_at_the_second_place(kernel, workspace, sh):
     git = ["git", "-C", workspace]
     subprocess.run([*git, "init", "-q"], check=True)

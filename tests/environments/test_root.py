@@ -1,5 +1,7 @@
 """Root has power over its own sandbox, and over nothing else."""
 
+import errno
+import os
 import socket
 import stat
 import subprocess
@@ -143,6 +145,23 @@ open("/tmp/own", "w").close(); os.chmod("/tmp/own", 0o4700); print("own")
     assert python(admin, code, root=True).stdout == b"own\n"
 
 
+def test_init_follows_no_more_links_than_linux_and_leaves_no_room_for_another_listener(admin):
+    code = """
+import ctypes, os
+os.chdir("/tmp"); open("0", "w").close()
+for n in range(50): os.symlink(str(n), str(n + 1))
+for name in ("30", "50"):
+    try: os.chmod(name, 0o4700); print(0)
+    except OSError as error: print(error.errno)
+libc = ctypes.CDLL(None, use_errno=True)
+for flags in (0, 8):
+    libc.syscall({"x86_64": 317, "aarch64": 277}[os.uname().machine], 1, flags, None)
+    print(ctypes.get_errno())
+"""
+    codes = [*map(int, python(admin, code, root=True).stdout.split())]
+    assert codes == [0, errno.ELOOP, errno.EFAULT, errno.EBUSY]
+
+
 def test_a_guest_cannot_move_a_granted_folder_away_from_its_masks(mint, small, sh):
     kernel = mint(images=[small], root=True, volume="environments/moving", workspace=".")
     assert kernel.exec.run(shell="mv /workspace /w", image=small, root=True).exit_code != 0
@@ -151,6 +170,14 @@ def test_a_guest_cannot_move_a_granted_folder_away_from_its_masks(mint, small, s
     for folder in ("/var/lib", "/var"):
         assert reader.exec.run(argv=["mv", "-T", folder, "/x"], image=small, root=True).exit_code
     sh(reader, f"mv /opt /x && test -d {outer}", image=small, root=True)
+
+
+def test_nor_can_it_move_one_that_is_in_shared_memory(mint):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as outer:
+        os.mkdir(f"{outer}/granted")
+        kernel = mint(write=[f"{outer}/granted"], root=True)
+        assert kernel.exec.run(argv=["mv", "-T", outer, "/dev/shm/x"], root=True).exit_code
+        assert not kernel.exec.run(shell=f"touch {outer}/granted/a /dev/shm/b", root=True).exit_code
 
 
 def test_users_are_real_with_a_range_and_make_believe_without(admin, small, sh):

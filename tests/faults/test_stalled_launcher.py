@@ -4,11 +4,12 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
 import oxios
-from harness import Server, eventually
+from harness import PATIENCE, Server, Sleeper, eventually
 from oxios_sandbox import linux
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.spec import Spec, View
@@ -66,3 +67,18 @@ def test_a_wait_for_the_launcher_ends_with_its_work():
             opening = threads.submit(engine.open, Spec(View()), check=check)
             eventually(opening.done)
         assert isinstance(opening.exception(), InterruptedError)
+
+
+def test_a_stalled_init_puts_off_no_timeout(kernel):
+    """A guest can stall its init, by stopping the child that init is starting."""
+    sleeper, box = Sleeper(), kernel.sandboxes.create().id
+    timed = {"argv": sleeper.argv, "sandbox_id": box}
+    assert kernel.exec.run(timeout_seconds=0.1, **timed).exit_code == 124
+    started = kernel.processes.start(timeout_seconds=PATIENCE, **timed).id
+    (pid,) = eventually(sleeper.pids)
+    init = int(Path(f"/proc/{pid}/stat").read_text().split()[3])
+    os.kill(init, signal.SIGSTOP)
+    eventually(lambda: not sleeper.count())
+    assert kernel.processes.wait(id=started).result.exit_code == 124
+    with pytest.raises(oxios.Conflict, match="init did not answer"):
+        kernel.exec.run(**timed)

@@ -15,6 +15,8 @@ ACTIONS = {
     "write": lambda path: open(path, "a").close(),
     "chmod": lambda path: os.chmod(path, 0o600),
     "chmod when open": lambda path: os.fchmod(os.open(path, os.O_RDONLY), 0o600),
+    "read the folder": lambda fd: os.open("file", os.O_RDONLY, dir_fd=fd),
+    "chmod in the folder": lambda fd: os.chmod("file", 0o600, dir_fd=fd),
     "set uid": lambda path: os.chmod(path, 0o4700),
     "make a whiteout": lambda path: os.mknod(path, stat.S_IFCHR, 0),
     "make a device": lambda path: os.mknod(path, stat.S_IFCHR, os.makedev(1, 3)),

@@ -128,6 +128,18 @@ def test_a_helper_that_is_root_has_power_only_where_it_may_write(rig, home, work
         assert not rig.can(action, target, root), action
 
 
+def test_a_helper_that_is_root_has_no_way_back_to_the_hosts_writable_mounts(rig, workspace):
+    for name in ("given", "writable"):
+        (workspace / name).mkdir()
+        (workspace / name / "file").touch()
+    fd = os.open(workspace / "given", os.O_PATH)
+    rig.stack.callback(os.close, fd)
+    root = replace(PROBE, as_root=True, write=(str(workspace / "writable"),), folders=(fd,))
+    assert rig.can("read the folder", fd, root) and not rig.can("chmod in the folder", fd, root)
+    assert rig.can("chmod", workspace / "writable/file", root)
+    assert rig.can("read", "/proc/self/exe") and not rig.can("read", "/proc/self/exe", root)
+
+
 def test_a_helper_gets_none_of_the_kernels_variables(rig, monkeypatch):
     monkeypatch.setenv("SOME_KEY", "secret")
     spec = replace(PROBE, env=(("GIVEN", "this"),))

@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import subprocess
 
 import pytest
 
@@ -64,6 +65,39 @@ def test_a_kernel_that_is_not_root_makes_copies_and_removes_other_users_files(
         server.owner.images.remove(name="it")
         server.owner.tokens.revoke(id=kernel.token.id)
         eventually(lambda: not store.listing("layers") and not list(home.glob("layers/*/*")))
+
+
+PLANTED = """git init -q a/in; git -C a/in -c user.name=a -c user.email=a@b.test commit -qm x \
+    --allow-empty; git add a/in; git -C a/in config core.fsmonitor "touch $PWD/ran; false"; """
+
+
+@pytest.mark.skipif(not (ROOT or ids.id_range()), reason="needs a range of ids")
+def test_the_git_guard_gets_into_folders_that_root_has_given_to_another_user(home):
+    with served(home, 300_000) as server:
+        (top := home.with_name("work")).mkdir()
+        shutil.chown(top, user := owner_of(home))
+        host = {"cwd": top, "user": user, "env": {"PATH": os.defpath}, "capture_output": True}
+        subprocess.run(["git", "init", "-q"], check=True, **host)
+        kernel = server.mint(workspace=top, root=True)
+        # Enough for the tree to be watched from now on.
+        for _ in range(5):
+            kernel.exec.run(shell="mkdir -p 1 2 3 4 5 6 7 8")
+        for *earlier, line in (
+            ["chown 1000 a; chmod 711 a"],
+            ["chown 1000 a/in/.git/config; chmod 1777 a/in/.git; chown 1000 a/in/.git"],
+            ["chown 1000 a; chmod 700 a", "chmod 755 a"],
+        ):
+            for closing in earlier:
+                kernel.exec.run(shell=PLANTED + closing, root=True)
+            result = kernel.exec.run(shell=("" if earlier else PLANTED) + line, root=True)
+            owners = {owner_of(top / "a"), owner_of(top / "a/in/.git")}
+            assert result.denials and len(owners) == 2, line
+            subprocess.run(["git", "status"], check=True, **host)
+            assert not (top / "ran").exists(), line
+            (top / ".git/index").unlink()
+            assert kernel.exec.run(shell="rm -r a", root=True).exit_code == 0
+        subprocess.run(["sh", "-c", PLANTED + "git status"], check=True, **host)
+        assert (top / "ran").exists()
 
 
 def test_a_node_with_other_ids_refuses_an_image_that_has_users(store, small_tar):

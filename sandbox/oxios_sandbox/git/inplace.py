@@ -56,7 +56,7 @@ def check(baseline: Baseline, survey: Callable[[], Survey], notes: Notes) -> Sur
     if unsearched := repair.now.found.unsearched:
         notes.warn(
             f"{min(unsearched)[:200]} was not searched for repositories that the command left:"
-            f" it is too deep, or past the first {MAX_FOLDERS} writable folders"
+            f" it is closed, too deep, or past the first {MAX_FOLDERS} writable folders"
         )
     return repair.now
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import starmap
 from typing import NamedTuple
 
-from oxios_sandbox.aside import unlocked
+from oxios_sandbox.aside import is_given_away, unlocked
 from oxios_sandbox.git.disk import signature_at, version
 from oxios_sandbox.git.entries import Kind, is_nested, kind_of
 from oxios_sandbox.git.notifications import Notifications
@@ -61,6 +61,8 @@ class Tree:
         self._folders: dict[str, _Folder] = {}
         self._notable: set[str] = set()
         self._unsearched: set[str] = set()
+        # Other users' folders that could not be listed, and so are not watched.
+        self._closed: set[str] = set()
         self._notifications: Notifications | None = None
         self._searches = 0
         self._found: Found | None = None
@@ -88,6 +90,7 @@ class Tree:
             return sorted(p for p, f in self._folders.items() if signature_at(p) != f.version)
         if (changed := self._notifications.changed()) is None:
             return sorted(self._folders)
+        changed |= self._closed
         # Nothing is told when a folder above is replaced.
         is_same = signature_at(self._root) == root.version
         return sorted(changed if is_same else {*changed, self._root})
@@ -111,12 +114,11 @@ class Tree:
 
     def _read(self, path: str) -> list[str]:
         """Returns the folders in it that are new."""
+        self._closed.discard(path)
         try:
             folder = self._listing(path)
         except PermissionError:
-            # Git can enter a folder that cannot be listed.
-            with unlocked(path, os.R_OK | os.X_OK):
-                folder = self._listing(path, strict=False)
+            folder = self._closed_listing(path)
         old = self._folders.get(path, _UNREAD)
         self._folders[path] = folder
         if folder[2:] != old[2:]:
@@ -127,6 +129,20 @@ class Tree:
             self._forget(prefix + name)
         new = (prefix + n for n, inode in folder.folders.items() if old.folders.get(n) != inode)
         return [each for each in new if each not in _NEVER_GRANTED]
+
+    def _closed_listing(self, path: str) -> _Folder:
+        """Git can enter a folder that cannot be listed."""
+        # It cannot enter this one, which may be in use, as a database's is.
+        if is_given_away(path) and not os.access(path, os.X_OK):
+            self._closed.add(path)
+            return _UNREAD
+        with unlocked(path, os.R_OK | os.X_OK):
+            folder = self._listing(path, strict=False)
+        if folder is _UNREAD and is_given_away(path):
+            self._closed.add(path)
+            self._unsearched.add(path)
+            self._found = None
+        return folder
 
     def _listing(self, path: str, *, strict: bool = True) -> _Folder:
         folders, special, files, names, dot_git = {}, [], [], set(), []
@@ -173,6 +189,7 @@ class Tree:
         pending = [path]
         while pending:
             path = pending.pop()
+            self._closed.discard(path)
             if path in self._notable or path in self._unsearched:
                 self._notable.discard(path)
                 self._unsearched.discard(path)

@@ -6,6 +6,7 @@ it may take long, it must end once the call is stopped, or the whole helper is k
 
 from __future__ import annotations
 
+import fcntl
 import importlib
 import os
 import resource
@@ -60,6 +61,7 @@ def _confine(orders: Message) -> None:
         # Some hosts give a user namespace no power. It then does as it would with none.
         with suppress(PermissionError):
             _freeze_all_but(writable)
+            _leave_the_hosts_mounts(orders["folders"])
             filters, capabilities = orders["as_root"], _TO_WRITE if writable else _TO_READ
     rules = landlock.Ruleset(orders["landlock_abi"])
     for fd in orders["folders"]:
@@ -84,6 +86,20 @@ def _freeze_all_but(writable: list[str]) -> None:
     linux.syscall("mount_setattr", linux.AT_FDCWD, b"/", _AT_RECURSIVE, change, len(change))
     for path, tree in trees.items():
         mounts.attach(tree, path)
+
+
+def _leave_the_hosts_mounts(folders: list[int]) -> None:
+    """A descriptor from before is on a mount that is still writable, and so is /proc/self/exe."""
+    for fd in (0, 1, 2, *folders):
+        # A sandbox's scratch space has no path here. It leads only to that sandbox's own mounts.
+        with suppress(FileNotFoundError):
+            flags = fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH)
+            again = linux.open_exact(os.readlink(f"/proc/self/fd/{fd}"), flags)
+            if os.path.samestat(os.fstat(again), os.fstat(fd)):
+                os.dup2(again, fd)
+            os.close(again)
+    os.chdir("/")
+    mounts.mount("tmpfs", "/proc", mounts.READ_ONLY)
 
 
 def _serve(module: str, name: str, channel: socket.socket, running: socket.socket) -> None:

@@ -12,6 +12,7 @@ import resource
 import select
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -144,6 +145,8 @@ class Init:
         if request is None:
             self._open = False
         elif "signal" in request:
+            # Closing them says that init has heard.
+            wire.close_all(fds)
             for pid in [pid for pid, (id, _) in self._commands.items() if id == request["id"]]:
                 # A forked guest may not have made its group yet.
                 try:
@@ -159,6 +162,7 @@ class Init:
             for fd in fds:
                 self._add_reader(fd, partial(_discard, fd))
         elif "kill_all" in request:
+            wire.close_all(fds)
             self._end()
             self._leaders.clear()
         elif "writable" in request:
@@ -169,7 +173,6 @@ class Init:
 
     def _start_held_back(self, request: Message, status: int, fds: list[int]) -> None:
         """From a thread, since Landlock binds only the thread that asks, and what that starts."""
-        import threading
 
         def start() -> None:
             try:

@@ -12,7 +12,7 @@ from oxios_sandbox.layout import EMPTY, HOST, PINS
 
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC = 1, 2, 4, 8
 REMOUNT, BIND, RECURSIVE, PRIVATE = 0x20, 0x1000, 0x4000, 0x40000
-SHARED = 0x100000
+SLAVE, SHARED = 0x80000, 0x100000
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_BY_DESCRIPTORS = 0x4 | 0x40
@@ -109,6 +109,10 @@ def show_too(target: str, source: str, root: str) -> None:
     mount("", f"/proc/self/fd/{top}", RECURSIVE | SHARED)
     os.close(top)
     attach(copy_of(source, 0, linked=True), target)
+    # Or a mount inside this one would also cover the first place, where the masks are kept up.
+    top = linux.open_exact(target, os.O_PATH)
+    mount("", f"/proc/self/fd/{top}", RECURSIVE | SLAVE)
+    os.close(top)
 
 
 def overlay(folder: str, target: str, upper: str, work: str) -> None:

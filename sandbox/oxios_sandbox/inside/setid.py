@@ -14,6 +14,7 @@ from collections.abc import Mapping
 
 from oxios_sandbox import linux
 from oxios_sandbox.inside.notification import Declined, Notification
+from oxios_sandbox.links import resolved
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 
@@ -66,7 +67,7 @@ def _named(call: Notification, folder: int, path: str, *, follow: bool) -> int:
 
 
 def _resolved(path: str) -> str:
-    try:
-        return os.path.realpath(path, strict=True)
-    except RecursionError:
-        raise OSError(errno.ELOOP, "") from None
+    """Past Linux's own limit on links, a guest could keep init busy for hours."""
+    if not (real := resolved(path)):
+        raise OSError(errno.ELOOP, "")
+    return real

@@ -18,6 +18,7 @@ from oxios_sandbox.linux import libc
 from oxios_sandbox.wire import Message
 
 _SET_SIGDEF, _SET_SIGMASK, _SET_SID = 0x04, 0x08, 0x80
+_TIOCSPTLCK, _TIOCGPTN = 0x40045431, 0x80045430
 # Read-only descriptors of the launcher that its Wasm workers need. No native guest has any.
 INHERITED: set[int] = set()
 # Ends a worker with an exit code.
@@ -72,9 +73,21 @@ def _strings(items: Sequence[str]) -> Any:
 
 
 def open_terminal(rows: int, columns: int) -> tuple[int, int]:
-    master, slave = os.openpty()
+    master, slave = _open_pair()
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
     return master, slave
+
+
+def _open_pair() -> tuple[int, int]:
+    """Before glibc 2.33, openpty looks up a group, and would load an image's NSS library."""
+    master = os.open("/dev/ptmx", os.O_RDWR | os.O_NOCTTY)
+    try:
+        fcntl.ioctl(master, _TIOCSPTLCK, bytes(4))
+        (number,) = struct.unpack("I", fcntl.ioctl(master, _TIOCGPTN, bytes(4)))
+        return master, os.open(f"/dev/pts/{number}", os.O_RDWR | os.O_NOCTTY)
+    except OSError:
+        os.close(master)
+        raise
 
 
 def input_modes(attributes: list[Any]) -> list[int]:
