@@ -1,4 +1,4 @@
-"""The published vectors, which pymacaroons made. The TypeScript and Go examples check them too."""
+"""The published vectors, which pymacaroons made. The TypeScript and Go clients check them too."""
 
 import json
 from pathlib import Path

@@ -1,11 +1,9 @@
-"""The TypeScript and Go examples, built from today's protos and run against a real kernel."""
+"""The Go example, built from today's protos and run against a real kernel."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -18,79 +16,41 @@ from remote.kit import Authority, tls_server, variables
 pytestmark = pytest.mark.timeout(600)
 
 
-@dataclass
-class Example:
-    language: str
-    needs: tuple[str, ...]
-    build: tuple[str, ...]
-    start: str
-    test: str
-    # Matches one passed vector in the output of `test`.
-    passed: str
-
-
-EXAMPLES = [
-    Example(
-        "TypeScript",
-        needs=("npm",),
-        build=("npm ci --prefer-offline --no-audit --no-fund", "npm run build"),
-        start="node dist/main.js",
-        test="npm test",
-        passed=r"(?:^ok \d+ -|^✔) \w+: ",
-    ),
-    Example(
-        "Go",
-        needs=("go", "make", "protoc", "protoc-gen-go", "protoc-gen-go-grpc"),
-        build=("make",),
-        start="build/client",
-        test="make test",
-        passed=r"--- PASS: TestVectors/",
-    ),
-]
-
-
-@pytest.fixture(scope="module", params=EXAMPLES, ids=lambda example: example.language)
-def example(request):
-    if missing := [name for name in request.param.needs if not shutil.which(name)]:
-        pytest.skip(f"needs {', '.join(missing)}")
-    if request.param.language == "Go" and not Path("/usr/share/gocode").exists():
-        pytest.skip("needs the Debian packages in examples/go/Makefile")
-    return request.param
-
-
 @pytest.fixture(scope="module")
-def built(example, tmp_path_factory):
-    where = f"examples/{example.language.lower()}"
+def built(tmp_path_factory):
+    needs = ("go", "make", "protoc", "protoc-gen-go", "protoc-gen-go-grpc")
+    if missing := [name for name in needs if not shutil.which(name)]:
+        pytest.skip(f"needs {', '.join(missing)}")
+    if not Path("/usr/share/gocode").exists():
+        pytest.skip("needs the Debian packages in examples/go/Makefile")
 
     def build(copy):
-        outputs = shutil.ignore_patterns("node_modules", "gen", "dist", "build")
-        for part in (where, "proto", "docs"):
-            shutil.copytree(ROOT / part, copy / part, ignore=outputs)
-        for command in example.build:
-            run(*command.split(), cwd=copy / where)
+        for part in ("examples/go", "proto", "docs"):
+            shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("build"))
+        run("make", cwd=copy / "examples/go")
 
-    return once(tmp_path_factory, example.language, build) / where
+    return once(tmp_path_factory, "Go", build) / "examples/go"
 
 
 @pytest.fixture
-def start(example, built, server):
+def start(built, server):
     def client(token, address=server.address, **more):
         env = {**os.environ, "OXIOS_ADDRESS": address, "OXIOS_TOKEN": token, **more}
         return subprocess.run(
-            example.start.split(), cwd=built, env=env, capture_output=True, text=True, timeout=120
+            ["build/client"], cwd=built, env=env, capture_output=True, text=True, timeout=120
         )
 
     return client
 
 
-def test_it_runs_streams_narrows_and_reads_a_refusal(example, start, kernel):
+def test_it_runs_streams_narrows_and_reads_a_refusal(start, kernel):
     done = start(kernel.token.reveal())
     assert (done.returncode, done.stderr) == (0, "")
     [narrowed] = [link for link in kernel.tokens.tree().links if link.parent_id == kernel.token.id]
     assert done.stdout.splitlines() == [
         "hello",
         "who?",
-        f"hi, {example.language}",
+        "hi, Go",
         "exit code 0",
         f"narrowed to {narrowed.id}",
         "no shell needed",
@@ -140,14 +100,8 @@ def test_it_names_a_bad_token_and_a_missing_kernel(start, kernel, tmp_path):
         assert "oxios_cap_" not in done.stderr
 
 
-def test_it_passes_every_token_vector(example, built):
+def test_it_passes_every_token_vector(built):
     vectors = json.loads((ROOT / "docs/token-vectors.json").read_bytes())
     count = sum(len(vectors[kind]) for kind in ("valid", "narrowing", "malformed", "forged"))
-    said = run(*example.test.split(), cwd=built)
-    assert len(re.findall(example.passed, said, re.MULTILINE)) == count
-
-
-def test_the_lock_file_names_no_registry():
-    packages = json.loads((ROOT / "examples/typescript/package-lock.json").read_bytes())["packages"]
-    assert all("integrity" in entry for name, entry in packages.items() if name)
-    assert not any("resolved" in entry for entry in packages.values())
+    said = run("make", "test", cwd=built)
+    assert said.count("--- PASS: TestVectors/") == count

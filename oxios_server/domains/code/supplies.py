@@ -35,7 +35,7 @@ _UNUSED_SECONDS = 30 * 86_400
 _WARM = """
 import os, sys
 os.nice(19)
-sys.path += sys.argv[1:]
+sys.path += [sys.argv[1] + "/ipython", sys.argv[1] + "/packages"]
 for name in ("IPython.core.interactiveshell", "IPython.core.magics", "IPython.core.completerlib",
              "pandas", "pandas.io.formats.html", "matplotlib.pyplot",
              "matplotlib_inline.backend_inline"):
@@ -43,6 +43,7 @@ for name in ("IPython.core.interactiveshell", "IPython.core.magics", "IPython.co
         __import__(name)
     except Exception:
         pass
+open(sys.argv[1] + "/compiled", "w").close()
 """
 Packages = dict[str, metadata.Distribution]
 
@@ -53,6 +54,7 @@ class Supplies:
         self._lock = threading.Lock()
         self._chosen: list[str] | None = None
         self._name = ""
+        self._warmed: set[Path] = set()
         self._parts: dict[str, Packages] = {}
         # Whether any of the packages that the settings name is installed.
         self.has_packages = False
@@ -70,6 +72,9 @@ class Supplies:
             folder = Path(supplies_folder(self._core), self._name)
             if _make(folder, self._fill):
                 self._forget_unused(folder.parent)
+            # An earlier kernel may have stopped before that was done.
+            if folder not in self._warmed and not (folder / "compiled").exists():
+                self._warmed.add(folder)
                 self._warm(folder)
             with suppress(OSError):
                 os.utime(folder)
@@ -104,11 +109,9 @@ class Supplies:
             own_python.write_script(folder / "bin" / name, _PIP)
 
     def _warm(self, folder: Path) -> None:
-        if (folder / "ipython/IPython/__pycache__").exists() or not self._parts["ipython"]:
-            return
         scratch = tempfile.TemporaryDirectory(prefix="oxios-", ignore_cleanup_errors=True)
         process = subprocess.Popen(
-            [sys.executable, "-ISc", _WARM, folder / "ipython", folder / "packages"],
+            [sys.executable, "-ISc", _WARM, folder],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -42,6 +42,8 @@ def load():
     try:
         return importlib.import_module("oxios_shell")
     except Exception:
+        if sys.version_info < (3, 11):  # noqa: UP036
+            sys.exit("it is Python " + sys.version.split()[0] + ", and has no IPython of its own")
         # The sandbox has something that IPython needs, and it is too old.
         for name in set(sys.modules) - before:
             if name.partition(".")[0] not in sys.stdlib_module_names:
