@@ -1,4 +1,4 @@
-"""clients/typescript: built from today's protos, packed, installed elsewhere and run on a kernel."""
+"""clients/typescript: built from today's protos, packed, installed elsewhere and run."""
 
 import json
 import os
@@ -31,7 +31,7 @@ const narrow = ([text, steps]) => {
 };
 console.log(JSON.stringify(JSON.parse(readFileSync(0)).map(narrow)));
 """
-# For each term: some that the tokens below hold, some that they do not, and some that are malformed.
+# For each term: values that the tokens below hold, that they do not, and that are malformed.
 SAMPLES = {
     "label": ["é"],
     "workspace": ["src", "/"],

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 from oxios.errors import Unenforceable
@@ -56,16 +57,17 @@ def _linked(files: list[str]) -> tuple[str, dict[str, str]]:
     return loader[1], dict(re.findall(r"^\s+([^\s/]+) => (/.*) \(0x", listing, re.MULTILINE))
 
 
-def place(source: str, target: str) -> None:
+def place(source: str, target: str, *, link: bool = True) -> None:
     """Passes over a file that is listed and not there."""
     if not os.path.isfile(source) or os.path.exists(target):
         return
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    try:
-        os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
-    except OSError:
-        # With its time, by which bytecode is known to be current.
-        shutil.copy2(source, target)
+    with suppress(OSError):
+        if link:
+            os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
+            return
+    # With its time, by which bytecode is known to be current.
+    shutil.copy2(source, target)
 
 
 def write_script(path: Path, text: str) -> None:

@@ -101,7 +101,9 @@ class Supplies:
             for package in packages.values():
                 top = str(package.locate_file(""))
                 for file in _files(package):
-                    own_python.place(f"{top}/{file}", f"{folder}/{part}/{file}")
+                    # Or minting would take the kernel's venv for one that shares a cache's files.
+                    link = not file.endswith("/METADATA")
+                    own_python.place(f"{top}/{file}", f"{folder}/{part}/{file}", link=link)
         for source in _GUEST.glob("*.py"):
             shutil.copyfile(source, folder / source.name)
             (folder / source.name).chmod(0o644)
