@@ -1,13 +1,16 @@
 """Commands and terminals, through E2B's own SDK for Python."""
 
 import asyncio
+import io
+import subprocess
+import zipfile
 
 import e2b
 import pytest
 from e2b import AsyncSandbox, CommandExitException, PtySize, Sandbox
 
 from e2b_sdks.kit import out
-from harness import Sleeper, eventually
+from harness import PYTHON, Sleeper, eventually
 
 
 def test_a_command_finds_what_it_would_on_e2b(key):
@@ -85,6 +88,21 @@ def test_root_and_sudo_need_a_key_that_holds_root(box, mint):
     for each in (box, rooted):
         with pytest.raises(e2b.AuthenticationException, match="nobody-here"):
             each.commands.run("id", user="nobody-here")
+
+
+def test_pip_installs_in_the_home_though_the_keys_venv_is_read_only(server, tmp_path, workspace):
+    subprocess.run([PYTHON, "-m", "venv", venv := tmp_path / "venv"], check=True)
+    key = server.cli("token", "mint", "--toolchain", venv, cwd=workspace).stdout.strip()
+    with zipfile.ZipFile(wheel := io.BytesIO(), "w") as files:
+        files.writestr("moo.py", "print('moo')")
+        files.writestr("moo-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: moo\nVersion: 1")
+        files.writestr("moo-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        files.writestr("moo-1.dist-info/RECORD", "")
+    with Sandbox.create(api_key=key) as box:
+        box.files.write("moo-1-py3-none-any.whl", wheel.getvalue())
+        assert out(box, "pip install -q --no-index *.whl; which python") == f"{venv}/bin/python"
+        assert out(box.fork()[0], "python -m moo") == "moo"
+    server.owner.tokens.revoke(token=key)
 
 
 def test_the_async_sdk_runs_many_at_once_and_watches(key):

@@ -4,6 +4,7 @@ import pytest
 
 import oxios
 from harness import Inside, eventually
+from roots import entry, tar_of
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,28 @@ def test_a_named_user_has_a_home_that_snapshots_hold(mint, image, in_image, root
     if real:
         assert fork.sh("id -un; echo ~ $USER", **who) == f"{name}\n/home/{name} {name}\n"
         assert fork.stat(path=f"/home/{name}/note").owner == name
+
+
+@pytest.mark.parametrize("planted", ["home", "home/ada", "etc/passwd", None])
+def test_a_link_in_an_image_leads_the_users_set_up_nowhere(server, mint, tmp_path, planted):
+    (outside := tmp_path / "outside").mkdir()
+    (canary := outside / "passwd").write_text("canary")
+    target = f"/oxios/host{canary if planted == 'etc/passwd' else outside}"
+    (tar := tmp_path / "root.tar").write_bytes(
+        tar_of(entry("etc/"), *([entry(planted, link=target)] if planted else []))
+    )
+    list(server.owner.images.load(source=str(tar), name="planted-home"))
+    kernel = mint(image="planted-home", root=True)
+    try:
+        if planted:
+            with pytest.raises(oxios.OxiosError, match="home for ada"):
+                Inside(kernel, image="planted-home", root=True, user="ada")
+        else:
+            box = Inside(kernel, image="planted-home", root=True, user="ada")
+            assert box.read(path="/etc/passwd").text == "ada:x:1000:1000::/home/ada:/bin/sh\n"
+    finally:
+        server.owner.images.remove(name="planted-home")
+    assert [*outside.iterdir()] == [canary] and canary.read_text() == "canary"
 
 
 def test_only_sudo_leaves_a_user_roots_powers(mint):

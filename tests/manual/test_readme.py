@@ -4,6 +4,7 @@ import asyncio
 import json
 import shlex
 import shutil
+import socket
 import sys
 
 import pytest
@@ -12,7 +13,7 @@ from mcp import Client, StdioServerParameters
 from manual.pages import ROOT, blocks
 from mocks.models import MockProvider, Says
 
-SET_UP, COMMANDS, PYTHON, MCP = blocks("README.md")
+SET_UP, COMMANDS, PYTHON, MCP, E2B = blocks("README.md")
 
 
 @pytest.fixture(autouse=True)
@@ -87,3 +88,14 @@ def test_the_mcp_snippet(workspace, home):
 
     shown = asyncio.run(host()).content[0].text
     assert "ANSWER = 41" in shown and "canary" not in shown
+
+
+def test_the_e2b_lines(typed):
+    set_up, program = blocks("docs/e2b.md")[:2]
+    assert set_up == E2B
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    listening = f"until (: </dev/tcp/127.0.0.1/{port}) 2>&-; do kill -0 $! || exit; sleep .1; done"
+    run = "E2B_DOMAIN=localhost no_proxy='*' python; kill $!; wait"
+    done = typed(f"{E2B.replace('4990', port)}{listening}\n{run}", input=program)
+    assert done.stdout == "hello\n42\n", done.stderr
