@@ -4,6 +4,7 @@ Each is written once, for asyncio. `blocking` runs that same code on the blockin
 """
 
 from oxios._sandbox.blocking import Files, Process, Sandbox, Watch
+from oxios._sandbox.cells import Cell
 from oxios._sandbox.files import AsyncFiles, AsyncWatch
 from oxios._sandbox.process import AsyncProcess
 from oxios._sandbox.results import Change, CommandFailed, Entry, Output, Progress, Result, Transfer
@@ -14,6 +15,7 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncWatch",
+    "Cell",
     "Change",
     "CommandFailed",
     "Entry",

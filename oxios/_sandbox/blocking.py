@@ -146,7 +146,9 @@ class Sandbox(_Closing):
         return box
 
     run = _blocking(AsyncSandbox.run)
+    run_code = _blocking(AsyncSandbox.run_code)
     running = _blocking(AsyncSandbox.running)
+    set_timeout = _blocking(AsyncSandbox.set_timeout)
     snapshot = _blocking(AsyncSandbox.snapshot)
     diff = _blocking(AsyncSandbox.diff)
     commit = _blocking(AsyncSandbox.commit)

@@ -31,21 +31,25 @@ class Settings(Callbacks, total=False):
     terminal: bool | tuple[int, int]
 
 
+def seconds(session: Session, timeout: float | None) -> float | None:
+    if timeout is not None and not timeout > 0:
+        raise InvalidRequest(f"the timeout cannot be {timeout}")
+    if timeout == math.inf:
+        return session.kernel.token._held.limits.get("timeout_seconds", _NEVER)
+    return timeout
+
+
 def fields(session: Session, command: Command, settings: Settings) -> dict[str, Any]:
     """For either of the kernel's ways to start a command."""
     if unknown := settings.keys() - Settings.__annotations__:
         raise TypeError(f"a command has no setting {min(unknown)!r}")
-    timeout, size = settings.get("timeout"), settings.get("terminal")
-    if timeout is not None and not timeout > 0:
-        raise InvalidRequest(f"the timeout cannot be {timeout}")
-    if timeout == math.inf:
-        timeout = session.kernel.token._held.limits.get("timeout_seconds", _NEVER)
+    size = settings.get("terminal")
     rows, columns = size if isinstance(size, tuple) else (0, 0)
     return {
         **({"shell": command} if isinstance(command, str) else {"argv": list(command)}),
         **{name: settings.get(name) for name in ("cwd", "env", "user")},
         "sandbox_id": session.id,
-        "timeout_seconds": timeout,
+        "timeout_seconds": seconds(session, settings.get("timeout")),
         "terminal": Terminal(rows=rows, columns=columns) if size else None,
     }
 

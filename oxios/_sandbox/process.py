@@ -39,7 +39,7 @@ class AsyncProcess:
     @classmethod
     async def _start(cls, session: Session, command: Command, settings: Settings) -> Self:
         kernel, mode = await session.open(), session.mode
-        request = fields(session, command, settings)
+        request = {**fields(session, command, settings), "paced": True}
 
         async def start() -> Self:
             return cls(session, (await settled(kernel.processes.start(**request))).id)
@@ -57,25 +57,28 @@ class AsyncProcess:
             await mode.join(mode.spawn(abandon()))
             raise
         if any(settings.get(name) for name in Callbacks.__annotations__):
-            process._reading = mode.spawn(process._guarded(process._tell(settings)))
+            process._reading = mode.spawn(process._guarded(process._collect(settings)))
         if (stdin := settings.get("stdin")) is not None:
             process._feeding = mode.spawn(process._guarded(process._feed(stdin)))
         return process
 
-    async def _guarded(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _guarded(self, work: Coroutine[Any, Any, Any]) -> Any:
         try:
-            await work
+            return await work
         except (Exception, SystemExit) as error:
             self._error = self._error or error
             with suppress(Exception):
                 await self.signal(_KILL)
+                await settled(self._stub.wait(id=self.id))
 
-    async def _tell(self, callbacks: Callbacks) -> None:
-        decoder = Decoder()
-        async with aclosing(self._replies(0)) as replies:
+    async def _collect(self, callbacks: Callbacks, deadline: float | None = None) -> Result:
+        tail, decoder = Tail(MAX_OUTPUT), Decoder()
+        async with aclosing(self._replies(0, deadline)) as replies:
             async for reply in replies:
+                tail.add(reply)
                 for piece in decoder.pieces(reply):
                     await tell(callbacks, piece)
+        return tail.result(reply.result)
 
     async def _feed(self, stdin: Data) -> None:
         async for chunk in chunks(stdin, self._session.mode):
@@ -151,22 +154,27 @@ class AsyncProcess:
 
     async def running(self) -> bool:
         self._session.check()
-        return (await settled(self._stub.wait(id=self.id, timeout_seconds=1e-6))).running
+        return await self._outlasts(0)
+
+    async def _outlasts(self, seconds: float) -> bool:
+        reply = await settled(self._stub.wait(id=self.id, timeout_seconds=max(seconds, 1e-6)))
+        return reply.running
 
     async def wait(self, timeout: float | None = None, *, check: bool = False) -> Result:
         """Its result and output. After `timeout` it raises TimeoutError, and kills nothing."""
         self._session.check()
-        tail = Tail(MAX_OUTPUT)
-        try:
-            async with aclosing(self._replies(0, timeout)) as replies:
-                async for reply in replies:
-                    tail.add(reply)
-        except DeadlineExceeded:
-            raise TimeoutError(f"the process {self.id} is still running") from None
-        if self._reading:
-            await self._session.mode.join(self._reading)
+        # The kernel goes at the pace of the fastest reader, so callbacks must be the only one.
+        if not self._reading:
+            with suppress(DeadlineExceeded):
+                return self._checked(await self._collect({}, timeout), check)
+            if not await self._outlasts(0):
+                return self._checked(await self._collect({}), check)
+        elif timeout is None or not await self._outlasts(timeout):
+            return self._checked(await self._session.mode.join(self._reading), check)
+        raise TimeoutError(f"the process {self.id} is still running")
+
+    def _checked(self, result: Result, check: bool) -> Result:
         self._check()
-        result = tail.result(reply.result)
         return result.check() if check else result
 
     async def kill(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from typing import Any, Self, Unpack, cast
 
 from oxios._client import AsyncKernel
+from oxios._sandbox.cells import Cell, CellSettings, run_cell
 from oxios._sandbox.command import Command, Settings, run
 from oxios._sandbox.files import AsyncFiles
 from oxios._sandbox.modes import Asyncio, Opening, settled
@@ -68,6 +69,10 @@ class AsyncSandbox:
         """Starts a command in the background. Without `stdin`, its input stays open for `write`."""
         return Opening(AsyncProcess._start(self._session, command, settings))
 
+    async def run_code(self, code: str, **settings: Unpack[CellSettings]) -> Cell:
+        """Runs Python as a notebook cell, so that its variables are there for the next."""
+        return await run_cell(self._session, code, settings)
+
     async def processes(self) -> list[AsyncProcess]:
         """Those that `start` began here and that still run, whichever handle started them."""
         listed = await settled((await self._session.open()).processes.list())
@@ -82,6 +87,11 @@ class AsyncSandbox:
         except NotFound:
             return False
         return any(each.id == self.id for each in listed.sandboxes)
+
+    async def set_timeout(self, seconds: float) -> None:
+        """Ends it this long from now, and not when it was going to."""
+        stub = (await self._session.open()).sandboxes
+        await settled(stub.set_timeout(id=self.id, timeout_seconds=seconds))
 
     async def snapshot(self, *, label: str = "", private: bool = False) -> str:
         """Saves its own files, and returns an id to give a new sandbox as `snapshot`."""

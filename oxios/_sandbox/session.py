@@ -19,6 +19,10 @@ from oxios.errors import InvalidRequest, InvalidToken, NotFound
 from oxios.v1.exec_pb2 import Mount
 
 
+class Closed(ValueError):
+    """As for a closed file."""
+
+
 class Options(TypedDict, total=False):
     """How to make a sandbox. See `sandboxes.create`."""
 
@@ -31,6 +35,9 @@ class Options(TypedDict, total=False):
     labels: Mapping[str, str]
     stage: bool
     snapshot: str
+    # Another name for its ordinary user, who with `sudo` can become root.
+    user: str
+    sudo: bool
     # End it after this many seconds.
     timeout: float
 
@@ -112,7 +119,7 @@ class Session:
 
     def check(self) -> None:
         if self.closed:
-            raise ValueError(f"the sandbox {self.id} has been closed")
+            raise Closed(f"the sandbox {self.id} has been closed")
 
     async def open(self) -> Kernel | AsyncKernel:
         """The first call creates the sandbox. If that fails, the next tries again."""

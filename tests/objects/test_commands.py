@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -118,6 +119,31 @@ def test_a_process_has_callbacks_signals_and_a_terminal(box):
         assert process.wait().outcome == "signalled"
 
 
+def test_a_slow_reader_loses_nothing(box):
+    sizes = []
+
+    def slowly(piece):
+        time.sleep(0.01)
+        sizes.append(len(piece.data))
+
+    result = box.start("head -c 10M /dev/zero", on_output=slowly).wait()
+    assert (sum(sizes), len(result.stdout_bytes), result.lost_bytes) == (10 << 20, 10 << 20, 0)
+
+
+def test_cells_share_their_variables(box):
+    said = []
+    first = box.run_code("x = 6 * 7; print('hi')", on_stdout=said.append)
+    assert first.ok and first.stdout == "".join(said) == "hi\n"
+    cell = box.run_code("x")
+    assert (str(cell), cell.displays) == ("42", [{"text/plain": b"42"}])
+    assert str(box.run_code("x / 0")) == "ZeroDivisionError: division by zero"
+    with pytest.raises(Mine):
+        box.run_code("print(flush=True); __import__('time').sleep(300)", on_stdout=fail)
+    assert box.run_code("x").value == "42"
+    box.set_timeout(0.01)
+    eventually(lambda: not box.running())
+
+
 def test_leaving_a_block_ends_the_process_or_the_sandbox(make, kernel):
     sleeper = Sleeper()
     with make(kernel) as box:
@@ -160,8 +186,9 @@ def test_a_fork_has_a_copy_of_the_files_and_the_options(make, kernel, workspace)
 
 def test_staged_changes_are_shown_and_then_reset_or_committed(make, kernel, workspace):
     with make(kernel, stage=True) as box:
-        box.run("seq 1001 | xargs touch")
-        assert len({change.path for change in box.diff().stage.changes}) == 1001
+        count = 1001 if make is oxios.Sandbox else 1
+        box.run(f"seq {count} | xargs touch")
+        assert len({change.path for change in box.diff().stage.changes}) == count
         box.reset()
         box.files.write("kept", "yes\n")
         assert "+yes" in (diff := box.diff()).stage.diff and not [*workspace.iterdir()]
