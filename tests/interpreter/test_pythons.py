@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from harness import PYTHON
+from harness import PYTHON, Server
 
 
 def wheel(folder):
@@ -57,3 +57,16 @@ def test_a_python_that_cannot_run_ipython_is_replaced_and_the_result_says_so(ker
     box = kernel.sandboxes.create(env={"PATH": str(workspace)}).id
     result = kernel.code.run(code="1 + 1", sandbox_id=box)
     assert result.value == "2" and result.warnings[0].endswith("SyntaxError: too old")
+
+
+def test_it_is_not_listed_without_ipython_and_the_owner_chooses_the_packages(home, workspace):
+    home.mkdir(0o700)
+    (home / "config.toml").write_text('version = 1\n[code]\npackages = ["cronsim"]')
+    start = "import sys; sys.modules['IPython'] = None; import oxios_server.__main__"
+    with Server(home, command=[sys.executable, "-c", start]) as server:
+        kernel = server.mint(workspace=workspace)
+        names = [tool.name for tool in kernel.tools.list().tools]
+        assert "exec.run" in names and "code.run" not in names
+        kernel.code.run()
+    lent = [path.name for path in home.glob("cache/interpreter/*/packages/*")]
+    assert "cronsim" in lent and "pandas" not in lent

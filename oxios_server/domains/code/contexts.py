@@ -27,7 +27,7 @@ from oxios_server.runtime.runner import Runner
 
 _POLL_SECONDS = 0.05
 # The exit codes of a python3 that is not there, and of one that makes way. See guest/main.py.
-_EXPECTED = (127, 86)
+_MISSING, _MAKING_WAY = 127, 86
 _OWN_FAULT = (OUTCOME_EXITED, OUTCOME_SIGNALLED, OUTCOME_NOT_STARTED)
 
 
@@ -156,10 +156,11 @@ class Context:
                 f" nor in the kernel's ({_complaint(second)})",
                 remedy="use an image that has Python 3.11 or later as python3",
             )
-        if first.exit.exit_code not in _EXPECTED:
-            self.news.append(
-                f"this is the kernel's Python, since the sandbox's cannot run IPython: {complaint}"
-            )
+        why = f"cannot run IPython: {complaint}"
+        if first.exit.exit_code == _MAKING_WAY:
+            why = "is another version, and in no venv"
+        if first.exit.exit_code != _MISSING:
+            self.news.append(f"this is the kernel's Python, since the sandbox's {why}")
         return second
 
     def _launch(
