@@ -66,6 +66,8 @@ class LayerStore:
         # A snapshot's record never changes.
         self._known: dict[str, Snapshot] = {}
         self._watched: dict[str, Work] = {}
+        # Once for each sandbox here that starts from it. Its files stay, even if it is deleted.
+        self.forked: dict[object, Snapshot] = {}
 
     @classmethod
     def open(cls, core: Core) -> Self:
@@ -91,6 +93,9 @@ class LayerStore:
             while not self.disk.pin(stack.layers[0], held):
                 if stack == (stack := find()):
                     raise NotFound(f"the files of {snapshot or image} are missing from the storage")
+            if isinstance(stack, Snapshot):
+                self.forked[held] = stack
+                held.callback(self.forked.pop, held)
             if own := stack.image and self._new_own():
                 held.callback(self._soon, self.remove, own)
             layers = Layers(tuple(map(self.disk.root, stack.layers)), own)

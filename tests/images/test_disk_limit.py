@@ -28,6 +28,19 @@ def test_sandboxes_and_snapshots_share_the_limit(store):
     assert kernel.exec.run(shell=WRITE, sandbox_id=second).outcome == OUTCOME_EXITED
 
 
+def test_a_deleted_snapshot_counts_until_its_forks_have_ended(store):
+    kernel = store.kernel(root=True, disk="4M")
+    box = kernel.sandboxes.create(image="small", root=True).id
+    kernel.exec.run(shell=WRITE, sandbox_id=box)
+    saved = kernel.sandboxes.snapshot(id=box).id
+    fork = kernel.sandboxes.create(snapshot=saved).id
+    kernel.snapshots.delete(id=saved)
+    with pytest.raises(oxios.DiskFull, match="may use 4M"):
+        kernel.sandboxes.snapshot(id=box)
+    kernel.sandboxes.close(id=fork)
+    kernel.sandboxes.snapshot(id=box)
+
+
 def test_a_snapshot_counts_for_its_volume_under_any_link(store):
     backend = store.server.mint(volume="tenants")
 

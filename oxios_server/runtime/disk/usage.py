@@ -291,8 +291,8 @@ class Usage:
             return 0
         from oxios_server.runtime.layers import LayerStore
 
-        sizes = {}
-        for each in filter(bound.covers, self._core.part(LayerStore).snapshots()):
+        store, sizes = self._core.part(LayerStore), {}
+        for each in filter(bound.covers, (*store.snapshots(), *store.forked.copy().values())):
             sizes[each.layers[0]] = max(each.bytes, trees.ENTRY_BYTES)
             # The token's own earlier layers stay, even if their snapshots have been deleted.
             for layer, size, links in each.beneath:
