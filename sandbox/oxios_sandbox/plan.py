@@ -253,7 +253,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         aliases.append(("/var/tmp", "/tmp"))
     frames = {
         f"{top}/{below[0]}"
-        for top in ("/tmp", "/dev/shm")
+        for top in filter(None, ("/tmp", "/dev/shm", spec.user_home))
         for path in placed
         if within(path, top) and len(below := components(path[len(top) :])) > 1
     }
@@ -277,7 +277,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *_mounts(spec, roots),
         *masking(view, roots, early),
         *second_places.prepared(spec, shown),
-        *(_pins_in_image(shown) if spec.has_image else ()),
+        *(_pins_in_image(shown, frames) if spec.has_image else ()),
     ]
     rules = [
         (view.shown(path), "write" if writable else "read")
@@ -313,11 +313,12 @@ def _carrying(old: OwnFiles | None) -> Iterator[tuple[Any, ...]]:
         yield "carry over", name, path, old and old.left_out
 
 
-def _pins_in_image(roots: Collection[str]) -> Iterator[tuple[str, str]]:
+def _pins_in_image(roots: Collection[str], frames: Collection[str]) -> Iterator[tuple[str, str]]:
     """Or a guest could move a granted folder away from where its masks are kept up."""
     held = (root for root in roots if not within_any(root, ("/tmp", *layout.OWN)))
     above = {str(folder) for root in held for folder in PurePath(root).parents[:-1]}
-    return (("pin", path) for path in sorted(above, reverse=True) if not within_any(path, roots))
+    movable = (path for path in above if not within_any(path, (*roots, *frames)))
+    return (("pin", path) for path in sorted(movable, reverse=True))
 
 
 def _check_fits_image(roots: dict[str, bool]) -> None:

@@ -173,3 +173,16 @@ def test_the_caps_on_sandboxes_are_settings(home, workspace):
                 return None
 
         eventually(admitted)
+
+
+def test_a_granted_folder_in_a_named_users_home_stays_with_its_masks(home, tmp_path, small_tar):
+    (tmp_path / "dev/a/b/granted").mkdir(parents=True)
+    wrapper = ["bwrap", "--dev-bind", "/", "/", "--bind", str(tmp_path), "/home"]
+    with Server(home, wrapper=wrapper) as server:
+        assert server.cli("image", "import", small_tar, "--name", "it").returncode == 0
+        kernel = server.mint(workspace=home.parent, write=["/home/dev/a/b/granted"], images=["it"])
+        for image in ("", "it"):
+            box = kernel.sandboxes.create(user="dev", image=image).id
+            lines = ("mv ~/a ~/z", "mv ~/a/b ~/a/z", "touch ~/new ~/a/b/granted/new")
+            codes = [kernel.exec.run(shell=line, sandbox_id=box).exit_code for line in lines]
+            assert codes == [1, 1, 0]
