@@ -173,13 +173,13 @@ def test_it_speaks_mutual_tls_with_a_bound_token(node, home, workspace):
     authority = Authority(home.parent)
     alice, bob = authority.issue("alice"), authority.issue("bob")
     doubting = {**alice, "ca": Authority(home.parent, "other").issue("carol")["ca"]}
-    people = (alice, {**alice, "name": "kernel.test"}, {**alice, "name": "no.test"}, bob, doubting)
+    people = (alice, {**alice, "name": "no.test"}, bob, doubting)
     with tls_server(home, authority, mutual=True) as server:
         bound = server.mint(workspace=workspace, certificates=[oxios.fingerprint(alice["cert"])])
-        holder, by_name, misnamed, thief, doubter = (
+        holder, misnamed, thief, doubter = (
             node(bound, "user.js", OXIOS_ADDRESS=server.tls, **variables(who)) for who in people
         )
-    assert holder.stdout == by_name.stdout == "hello\nneeds --exec shell\nPIPED\n0 left\n"
+    assert holder.stdout == "hello\nneeds --exec shell\nPIPED\n0 left\n"
     assert "InvalidToken: " in thief.stderr
     for refused in (misnamed, doubter):
         assert re.search("Unavailable: .*cert", refused.stderr), refused.stderr

@@ -97,6 +97,7 @@ def test_going_over_disk_ends_the_cell_and_the_next_can_only_delete(server):
 
 def test_without_namespaces_it_works_and_takes_on_new_masks(workspace, value):
     with serving(99) as server:
+        (server.home / "code.json").write_text('{"version": 1, "packages": []}')
         kernel = server.mint(workspace=workspace, hide=["*.pem"])
         value(kernel, "x = 42")
         assert kernel.sandboxes.list().sandboxes[0].isolation.tier == "landlock"

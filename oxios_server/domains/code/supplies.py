@@ -34,7 +34,7 @@ _UNUSED_SECONDS = 30 * 86_400
 # Guests cannot write bytecode there, and compiling at each start would take seconds.
 _WARM = """
 import os, sys
-os.nice(19)
+os.nice(10)
 sys.path += [sys.argv[1] + "/ipython", sys.argv[1] + "/packages"]
 for name in ("IPython.core.interactiveshell", "IPython.core.magics", "IPython.core.completerlib",
              "pandas", "pandas.io.formats.html", "matplotlib.pyplot",
@@ -127,7 +127,7 @@ class Supplies:
                 process.wait()
 
         (waiting := threading.Thread(target=finish, daemon=True)).start()
-        self._core.on_close.callback(waiting.join)
+        self._core.on_close.callback(waiting.join, 1)
         self._core.on_close.callback(process.kill)
 
     def _forget_unused(self, top: Path) -> None:
