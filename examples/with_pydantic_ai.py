@@ -3,6 +3,7 @@
     python examples/with_pydantic_ai.py MODEL GOAL
 
 MODEL is as pydantic-ai names it. Its `test` model needs no key, and calls each tool with nonsense.
+To give an agent's own tools a sandbox instead, see OxiosWorkspace in docs/frameworks.md.
 """
 
 import asyncio

@@ -11,7 +11,6 @@ from oxios._sandbox.modes import each, settled
 from oxios._sandbox.session import Session
 from oxios._sandbox.streams import MAX_OUTPUT
 from oxios._shared.transport import build
-from oxios.errors import OxiosError
 from oxios.v1.code_pb2 import CellError, RunCodeRequest, RunCodeResponse
 
 
@@ -69,10 +68,7 @@ async def run_cell(session: Session, code: str, settings: CellSettings) -> Cell:
     replies = kernel.code.stream(cell=cell)
     try:
         async for reply in each(replies):
-            if (kind := reply.WhichOneof("message")) == "result":
-                stdout, stderr = (kept.decode(errors="replace") for kept in texts.values())
-                return Cell(reply.result, stdout, stderr, displays)
-            if kind == "display":
+            if (kind := reply.WhichOneof("message")) == "display":
                 displays.append(piece := dict(reply.display.data))
             elif kind in texts:
                 texts[kind] += (piece := getattr(reply, kind)).encode()
@@ -81,4 +77,5 @@ async def run_cell(session: Session, code: str, settings: CellSettings) -> Cell:
                 await settled(callback(piece))
     finally:
         replies.cancel()
-    raise OxiosError("the cell's stream ended with no result")
+    stdout, stderr = (kept.decode(errors="replace") for kept in texts.values())
+    return Cell(reply.result, stdout, stderr, displays)

@@ -12,7 +12,7 @@ from oxios._sandbox.session import Session
 from oxios._sandbox.streams import Callbacks, Data, Decoder, Tail, chunks, tell
 from oxios._shared.terms import StrPath
 from oxios._shared.transport import build
-from oxios.errors import InvalidRequest, OxiosError
+from oxios.errors import InvalidRequest
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest, Terminal
 
 # A line for the shell, or a program and its arguments.
@@ -71,9 +71,7 @@ async def run(session: Session, command: Command, settings: Settings, max_output
             tail.add(reply)
             for piece in decoder.pieces(reply):
                 await tell(settings, piece)
-            if reply.HasField("result"):
-                return tail.result(reply.result)
     finally:
         # This is what kills the command, whatever has gone wrong here.
         replies.cancel()
-    raise OxiosError("the command's stream ended with no result")
+    return tail.result(reply.result)

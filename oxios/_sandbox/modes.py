@@ -79,7 +79,10 @@ class Blocking:
                 future.set_exception(error)
 
         future.set_running_or_notify_cancel()
-        threading.Thread(target=run, name="oxios", daemon=True).start()
+        try:
+            threading.Thread(target=run, name="oxios", daemon=True).start()
+        except RuntimeError:
+            run()  # Some Pythons start no thread in an atexit handler, where people call close.
         return future
 
     async def join(self, future: Any) -> Any:

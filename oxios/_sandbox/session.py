@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypedDict
 
@@ -16,7 +16,7 @@ from oxios._embedded import EmbeddedKernel
 from oxios._sandbox.modes import Asyncio, Blocking, settled
 from oxios._shared.terms import StrPath, Terms
 from oxios.errors import InvalidRequest, InvalidToken, NotFound
-from oxios.v1.exec_pb2 import Mount
+from oxios.v1.exec_pb2 import Isolation, Mount
 
 
 class Closed(ValueError):
@@ -48,23 +48,24 @@ class DefaultKernel:
     def __init__(self, mode: Blocking, terms: Mapping[str, Any], policy: str = "worker") -> None:
         self._mode, self._terms, self._policy = mode, terms, policy
         self.embedded = not os.environ.get("OXIOS_TOKEN")
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._users: set[object] = set()
         self._opening: Any = None
 
     async def enter(self, user: object) -> Any:
         self._users.add(user)
-        self._opening = self._opening or self._mode.spawn(self._open())
+        if not self._opening:
+            self._stack = ExitStack()
+            self._opening = self._mode.spawn(self._open(self._stack))
         return await self._mode.join(self._opening)
 
-    async def _open(self) -> Kernel | AsyncKernel:
+    async def _open(self, stack: ExitStack) -> Kernel | AsyncKernel:
         connect = _client.connect_async if isinstance(self._mode, Asyncio) else _client.connect
         if not self.embedded:
             return connect()
         # Nobody has said that the current folder may be changed, or even read.
-        self._folder = tempfile.TemporaryDirectory(prefix="oxios-", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(prefix="oxios-", ignore_cleanup_errors=True)
         options = {"policy": self._policy, "home": None, "unmask": ()}
-        terms = {"workspace": self._folder.name, **self._terms}
+        terms = {"workspace": stack.enter_context(folder), **self._terms}
         embedded = await self._mode.call(partial(EmbeddedKernel, options, terms))
         kernel = connect(embedded.address, embedded.token)
         kernel._embedded = embedded
@@ -74,17 +75,17 @@ class DefaultKernel:
         self._users.discard(user)
         if self._users or not self._opening:
             return
-        opening, self._opening = self._opening, None
+        opening, stack, self._opening = self._opening, self._stack, None
         with suppress(Exception):
             await settled((await self._mode.join(opening)).close())
-        if self._folder:
-            await self._mode.call(self._folder.cleanup)
+        await self._mode.call(stack.close)
 
 
 class Session:
     """Creating and closing run beside the caller, so that an interruption loses no sandbox."""
 
     kernel: Kernel | AsyncKernel
+    isolation: Isolation
 
     def __init__(
         self,
@@ -150,12 +151,14 @@ class Session:
             for source, target in (request.pop("mounts", None) or {}).items()
         ]
         request["timeout_seconds"] = request.pop("timeout", None)
-        self.id = (await settled(self.kernel.sandboxes.create(mounts=mounts, **request))).id
+        made = await settled(self.kernel.sandboxes.create(mounts=mounts, **request))
+        self.id, self.isolation = made.id, made.isolation
 
     async def _find(self) -> None:
         for info in (await settled(self.kernel.sandboxes.list())).sandboxes:
             if info.id == self.id:
                 self.options = Options(root=info.root, stage=info.stage, labels=dict(info.labels))
+                self.isolation = info.isolation
                 return
         raise NotFound(f"the sandbox {self.id!r} has ended, or is not in this token's reach")
 

@@ -15,6 +15,7 @@ from oxios._client import AsyncKernel
 from oxios._sandbox import AsyncSandbox
 from oxios._sandbox.modes import Asyncio
 from oxios._sandbox.session import DefaultKernel, Options
+from oxios.errors import Unenforceable
 
 _WORKSPACE = "/workspace"
 _FIND = '[ -w . ] || cd ~; [ -w . ] || cd "$TMPDIR"; pwd -P'
@@ -100,7 +101,17 @@ class PrivateSandbox:
             options["mounts"], options["labels"] = mounts, labels
             self.box = AsyncSandbox(kernel.narrow(**{**narrower, **folders}), **options)
         await self._stack.enter_async_context(self.box)
+        self.user(None)
         self.cwd = config.cwd or await self._find_folder()
+
+    def user(self, asked: str | None) -> str | None:
+        """Who to act as. It is never someone whose permissions would not hold."""
+        user = asked or self.config.user
+        if user and not self.config.root:
+            raise Unenforceable(f"cannot act as {user}", remedy="set root in the oxios config")
+        if user not in (None, "root", "0") and self.box._session.isolation.users != "range":
+            raise Unenforceable(f"cannot act as {user} on this host", remedy="run: oxios doctor")
+        return user
 
     async def _find_folder(self) -> str:
         config = self.config

@@ -28,6 +28,7 @@ with needing("inspect", __name__):
 from oxios._client import connect_async
 from oxios._sandbox import AsyncFiles
 from oxios._sandbox.session import DefaultKernel
+from oxios.errors import Unenforceable
 from oxios.integrations._errors import alive, notes, translated
 from oxios.integrations._private import Config, PrivateSandbox, default_kernel
 
@@ -73,10 +74,10 @@ def _shared(config: Config) -> _Shared:
 
 
 class OxiosSandboxEnvironment(SandboxEnvironment):
-    def __init__(self, private: PrivateSandbox, config: Config) -> None:
+    def __init__(self, private: PrivateSandbox) -> None:
         super().__init__()
         self.sandbox = private.box
-        self._private, self._config = private, config
+        self._private = private
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> OxiosConfig:
@@ -102,7 +103,7 @@ class OxiosSandboxEnvironment(SandboxEnvironment):
     ) -> dict[str, SandboxEnvironment]:
         shared = _shared(config := _config(config))
         shared.samples.add(private := PrivateSandbox(shared.kernel, config))
-        return {"default": cls(await private.open({_LABEL: task_name[:256]}), config)}
+        return {"default": cls(await private.open({_LABEL: task_name[:256]}))}
 
     @classmethod
     async def sample_cleanup(
@@ -111,7 +112,7 @@ class OxiosSandboxEnvironment(SandboxEnvironment):
         for environment in environments.values():
             own = environment.as_type(cls)
             await own._private.close()
-            _shared(own._config).samples.discard(own._private)
+            _shared(own._private.config).samples.discard(own._private)
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: object, cleanup: bool) -> None:
@@ -136,9 +137,10 @@ class OxiosSandboxEnvironment(SandboxEnvironment):
                         print(f"ended {info.id}")
 
     def _user(self, user: str | None) -> str | None:
-        if user and not self._config.root:
-            raise SandboxUserUnsupportedError(f"to act as {user}, set root in the oxios config")
-        return user or self._config.user
+        try:
+            return self._private.user(user)
+        except Unenforceable as error:
+            raise SandboxUserUnsupportedError(str(error)) from None
 
     def _files(self, user: str | None) -> AsyncFiles:
         return self.sandbox.files.as_user(self._user(user))

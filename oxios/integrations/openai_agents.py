@@ -80,7 +80,7 @@ class OxiosSandboxSession(BaseSandboxSession):
         self._processes: dict[int, tuple[AsyncProcess, bytearray, bool]] = {}
 
     def _name(self, user: Any) -> str | None:
-        return getattr(user, "name", user) or self._private.config.user
+        return self._private.user(getattr(user, "name", user))
 
     def _files(self, user: Any = None) -> AsyncFiles:
         return self.sandbox.files.as_user(self._name(user))

@@ -124,16 +124,18 @@ def test_ctrl_c_leaves_nothing(token, tmp_path):
 
 
 async def test_samples_share_no_file_even_when_they_may_read_the_folder(token, workspace):
+    (workspace / ".env").write_text("key")
     async with sample() as blind, sample(read=["."]) as one, sample(read=["."]) as two:
         with pytest.raises(FileNotFoundError):
             await blind.read_file(f"{workspace}/answers")
         assert await one.read_file(f"{workspace}/answers") == "canary"
+        assert "key" not in (await one.exec(["cat", f"{workspace}/.env"])).stdout
         await one.exec(["touch", "mark", "/tmp/mark", f"{workspace}/mark"])
         find = ["find", "/tmp", "/oxios", str(workspace), "-name", "mark"]
         assert (await one.exec(find)).stdout and not (await two.exec(find)).stdout
     async with sample(write=["."]) as writer:
         await writer.write_file("out", "asked for")
-    assert sorted(os.listdir(workspace)) == ["answers", "out"]
+    assert sorted(os.listdir(workspace)) == [".env", "answers", "out"]
 
 
 async def test_an_embedded_kernel_hides_the_keys_of_a_folder(workspace, home, monkeypatch):

@@ -12,6 +12,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 
 import oxios
 from oxios.integrations.openai_agents import OxiosSandboxClient
+from oxios_sandbox.ids import id_range
 
 pytestmark = pytest.mark.anyio
 agents.set_trace_processors([])
@@ -83,7 +84,11 @@ async def test_an_image_has_the_usual_workspace_and_users(server, small_tar, min
         started(handle, image="small", root=True) as session,
     ):
         assert (await session.exec("pwd; id -u")).stdout == b"/workspace\n0\n"
-        assert (await session.exec("echo $USER", user="user")).stdout == b"user\n"
+        if id_range():
+            assert (await session.exec("id -u", user="user")).stdout == b"1000\n"
+        else:
+            with pytest.raises(oxios.Unenforceable, match="cannot act as user"):
+                await session.exec("id -u", user="user")
 
 
 async def test_names_stay_data(handle, hostile_names):

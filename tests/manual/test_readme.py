@@ -13,7 +13,7 @@ from mcp import Client, StdioServerParameters
 from manual.pages import ROOT, blocks
 from mocks.models import MockProvider, Says
 
-SET_UP, COMMANDS, PYTHON, MCP, E2B = blocks("README.md")
+SET_UP, COMMANDS, PYTHON, MCP, SANDBOX, E2B = blocks("README.md")
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +75,15 @@ def test_the_python_example(typed):
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("0 b'app.py\\n'\nANSWER = 41\n")
     assert "Read-only file system" in done.stdout
+
+
+def test_the_sandbox_example_and_its_page(typed, workspace):
+    done = typed("python", input=SANDBOX + "".join(blocks("docs/python.md", "python")))
+    assert done.returncode == 0, done.stderr
+    for shown in ("1 src/app.py", "timed out", "got 42", "create", "+RESULT", "Linux"):
+        assert shown in done.stdout
+    assert (workspace / "copy/app.py").read_text() == "ANSWER = 41\n"
+    assert (workspace / "src/app.py").read_text() == "RESULT = 41\n"
 
 
 def test_the_mcp_snippet(workspace, home):
