@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections import deque
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import aclosing, suppress
 from typing import Any, Self
@@ -29,6 +30,8 @@ class AsyncProcess:
         self._session, self._stub = session, session.kernel.processes
         self._offset, self._decoder = 0, Decoder()
         self._unread: list[Output] = []
+        self._lines: deque[str] = deque()
+        # The start of the next one.
         self._line = ""
         self._reading: Any = None
         self._feeding: Any = None
@@ -120,14 +123,16 @@ class AsyncProcess:
         output: Any = aiter(self)
         async with aclosing(output):
             while True:
-                line, end, rest = self._line.partition("\n")
-                if end or len(line) > _MAX_LINE:
-                    self._line = rest
-                    yield line.removesuffix("\r")
+                if self._lines:
+                    yield self._lines.popleft().removesuffix("\r")
                 elif (piece := await anext(output, None)) is None:
                     break
                 elif piece.stream == "stdout":
-                    self._line += piece.text
+                    *whole, self._line = (self._line + piece.text).split("\n")
+                    self._lines += whole
+                    if len(self._line) > _MAX_LINE:
+                        self._lines.append(self._line)
+                        self._line = ""
         line, self._line = self._line, ""
         if line:
             yield line

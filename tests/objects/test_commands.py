@@ -130,6 +130,15 @@ def test_a_slow_reader_loses_nothing(box):
     assert (sum(sizes), len(result.stdout_bytes), result.lost_bytes) == (10 << 20, 10 << 20, 0)
 
 
+def test_killing_waits_for_no_reader(kernel):
+    with oxios.Sandbox(kernel) as box:
+        # It writes more than the kernel keeps, and less than that and a pipe together.
+        process = box.start("head -c 4100K /dev/zero; touch /tmp/full; yes")
+        eventually(lambda: box.files.exists("/tmp/full"))
+        process.signal(signal.SIGKILL)
+        assert not kernel.processes.wait(id=process.id, timeout_seconds=5).running
+
+
 def test_cells_share_their_variables(box):
     said = []
     first = box.run_code("x = 6 * 7; print('hi')", on_stdout=said.append)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass
+from signal import SIGKILL
 from typing import Self
 
 from oxios.v1.exec_pb2 import OUTCOME_FAILED, RunResponse
@@ -84,12 +85,19 @@ class Background:
                 self._start += len(self._pieces.popleft()[1])
             self._changed.notify_all()
 
+    def signal(self, number: int) -> None:
+        self.process.signal(number)
+        if number == SIGKILL:
+            # Or whoever waits for its end would wait for a reader too.
+            with self._changed:
+                self._paced = self._awaited = False
+
     def _await_reader(self, offset: int) -> None:
         end = time.monotonic() + _PACED_SECONDS
         while self._awaited and self._read_to < offset and not self._work.stopped:
             self._changed.notify_all()
             self._changed.wait(0.1)
-            self._awaited = time.monotonic() < end and not self.process.cause
+            self._awaited = self._paced and time.monotonic() < end and not self.process.cause
 
     @property
     def spent(self) -> bool:

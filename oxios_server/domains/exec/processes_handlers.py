@@ -80,9 +80,7 @@ def write(call: Call, request: pb.WriteProcessRequest) -> pb.WriteProcessRespons
 
 
 def signal(call: Call, request: pb.SignalProcessRequest) -> pb.SignalProcessResponse:
-    call.get(Processes).get(request.id).process.signal(
-        signal_number(request.signal or signals.SIGTERM)
-    )
+    call.get(Processes).get(request.id).signal(signal_number(request.signal or signals.SIGTERM))
     return pb.SignalProcessResponse()
 
 
