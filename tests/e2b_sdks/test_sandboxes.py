@@ -1,5 +1,10 @@
 """A sandbox's life, through E2B's own SDK for Python."""
 
+import io
+import re
+import shutil
+import subprocess
+import tarfile
 from datetime import UTC, datetime, timedelta
 
 import e2b
@@ -8,6 +13,7 @@ from e2b import Sandbox, SandboxQuery, SandboxState
 
 from e2b_sdks.kit import Endpoint, out
 from harness import cli, eventually
+from roots import entry
 
 
 def listed(**query):
@@ -86,27 +92,36 @@ def test_snapshots_and_forks_go_their_own_ways(key):
 
 
 @pytest.mark.parametrize("root", [False, True])
-def test_a_template_is_an_image_that_the_key_holds(box, mint, server, debian, root):
+def test_a_template_is_an_image_that_the_key_holds(box, mint, image, root):
     with pytest.raises(e2b.SandboxException, match="--image"):
-        Sandbox.create(debian)
+        Sandbox.create(image)
     key = mint(image="e2b/*", root=root).token.reveal()
     with pytest.raises(e2b.SandboxException, match="404"):
         Sandbox.create("e2b/missing", api_key=key)
-    box = Sandbox.create(debian, envs={"PATH": "/opt/own:/usr/local/bin:/usr/bin"}, api_key=key)
+    box = Sandbox.create(image, envs={"PATH": "/opt/own:/usr/local/bin:/usr/bin"}, api_key=key)
     box.files.write("/app/note", "root")
     box.files.write("note", "home")
     [fork] = box.fork()
     said = out(fork, "echo ~ $PWD ${PATH%%:*}; cat /app/note note")
     assert said == "/home/user /home/user /opt/own\nroothome"
     if root:
-        assert out(fork, "sudo useradd ada && sudo whoami") == "root"
+        assert out(fork, "sudo mkdir /root/own && sudo id -un") == "root"
 
 
 @pytest.fixture(scope="module")
-def debian(server, debian_tar):
-    list(server.owner.images.load(source=str(debian_tar), name="e2b/debian"))
-    yield "e2b/debian"
-    server.owner.images.remove(name="e2b/debian")
+def image(server, small_tar, tmp_path_factory):
+    """With bash, setpriv, and a profile that sets PATH as Debian's does."""
+    programs = ["/usr/bin/bash", "/usr/bin/setpriv"]
+    needed = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs], text=True))
+    path = shutil.copy(small_tar, tmp_path_factory.mktemp("image"))
+    with tarfile.open(path, "a", dereference=True) as tar:
+        for name in {*programs, *needed} - {f"/{name}" for name in tar.getnames()}:
+            tar.add(name)
+        info, data = entry("etc/profile", b"PATH=/usr/bin; . /etc/profile.d/*.sh")
+        tar.addfile(info, io.BytesIO(data))
+    list(server.owner.images.load(source=path, name="e2b/small"))
+    yield "e2b/small"
+    server.owner.images.remove(name="e2b/small")
 
 
 def test_sandboxes_outlive_the_endpoint_and_still_time_out(key, server):
