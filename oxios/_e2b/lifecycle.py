@@ -116,7 +116,8 @@ async def set_timeout(key: AsyncKernel, found: Found, seconds: float) -> Found:
         raise Failure(404, "the sandbox is paused")
     life = max(seconds, 0.001) + found.record.grace
     await key.sandboxes.set_timeout(id=found.info.id, timeout_seconds=life)
-    return await records.find(key, found.id) if seconds else found
+    # With neither, it has ended by now.
+    return await records.find(key, found.id) if seconds or found.record.grace else found
 
 
 async def connect(key: AsyncKernel, id: str, seconds: int | None) -> Found:

@@ -50,8 +50,8 @@ def test_a_timeout_ends_it_or_pauses_it_and_fits_the_key(box, mint):
     lasting = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     lasting.files.write("note", "kept")
     sleeping = box.commands.run("sleep 300", background=True)
-    for each in (box, lasting):
-        each.set_timeout(1)
+    box.set_timeout(1)
+    lasting.set_timeout(0)
     with pytest.raises(e2b.SandboxNotRunningException):
         sleeping.wait()
     eventually(lambda: listed(state=[SandboxState.PAUSED]) == listed() == [lasting.sandbox_id])
