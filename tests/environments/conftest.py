@@ -2,8 +2,7 @@ import pytest
 
 
 def _imported(server, tar, name):
-    done = server.cli("image", "import", tar, "--name", name)
-    assert done.returncode == 0, done.stderr
+    list(server.owner.images.load(source=str(tar), name=name))
     return name
 
 
