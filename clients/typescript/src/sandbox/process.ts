@@ -45,7 +45,8 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
 
   /** @internal */
   static async start(session: Session, command: Command, settings: Settings): Promise<Process> {
-    const { id } = await session.kernel.processes.start(fields(session, command, settings));
+    const request = { ...fields(session, command, settings), paced: true };
+    const { id } = await session.kernel.processes.start(request);
     const started = new Process(session, id);
     if (settings.onStdout || settings.onStderr || settings.onOutput) {
       started.#reading = started.#guarded(started.#tell(settings));
