@@ -47,7 +47,8 @@ def count(ids, part):
     return sum(part in each for each in ids)
 
 
-def test_inspect(passed, debian_tar):
+def test_inspect(passed, debian_tar, debian_kernel, monkeypatch):
+    monkeypatch.setenv("LENT_DEBIAN_KERNEL", debian_kernel)
     ids = passed("inspect_ai")
     assert count(ids, "[host-") >= 47 and count(ids, "[debian-") >= (50 if id_range() else 47)
 

@@ -40,20 +40,19 @@ async def sample(**fields):
 
 
 @pytest.fixture(scope="class")
-async def environments(server, debian_tar, tmp_path_factory):
+async def environments(server, debian_kernel):
     """The host's is on an embedded kernel, and Debian's on one that is served."""
-    assert server.cli("image", "import", debian_tar, "--name", "debian").returncode == 0
-    token = server.mint(workspace=tmp_path_factory.mktemp("token"), images=["debian"], root=True)
+    address, token = debian_kernel.split()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OXIOS_HOME", str(server.home.with_name("embedded")))
         # The checks give a killed process 5 s to go. Here it gets none.
         patch.setattr(self_check, "anyio", types.SimpleNamespace(sleep=lambda _: anyio.sleep(0)))
         async with sample(env={"WHERE": "host"}) as host:
-            patch.setenv("OXIOS_ADDRESS", server.address)
-            patch.setenv("OXIOS_TOKEN", token.token.reveal())
+            patch.setenv("OXIOS_ADDRESS", address)
+            patch.setenv("OXIOS_TOKEN", token)
             # Root would not be stopped by the modes that some checks set.
             users = {"root": True, "user": "nobody"} if id_range() else {}
-            async with sample(image="debian", **users) as debian:
+            async with sample(image="frameworks/debian", **users) as debian:
                 patch.delenv("OXIOS_TOKEN")
                 yield {"host": host, "debian": debian}
 
