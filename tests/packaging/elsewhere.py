@@ -22,21 +22,22 @@ for module, names in {
     for name in names.split():
         if hasattr(module, name):
             delattr(module, name)
+os.supports_dir_fd.clear()
 
 
 def main():
     import asyncio
     import importlib
     import pkgutil
+    import tempfile
 
     import oxios
     import oxios.agent
 
-    # The MCP bridge and the embedder bring libraries that choose by sys.platform.
+    # These bring libraries that the client lacks, or that choose by sys.platform.
+    extras = ("oxios._bridge.", "oxios._e2b.", "oxios.integrations.", "oxios.testing")
     for found in pkgutil.walk_packages(oxios.__path__, "oxios."):
-        if not found.name.startswith(
-            ("oxios._bridge.", "oxios.testing", "oxios.agent.retrieval._m")
-        ):
+        if not found.name.startswith((*extras, "oxios.agent.retrieval._m")):
             importlib.import_module(found.name)
 
     with oxios.connect() as kernel:
@@ -47,6 +48,10 @@ def main():
         except oxios.PermissionDenied as refusal:
             print(refusal.reason)
         print(oxios.agent.Toolbox(kernel).call("files_write", {"path": "new", "text": ""}).is_error)
+
+        with oxios.Sandbox(kernel) as box, tempfile.TemporaryDirectory() as folder:
+            box.start("mkdir -p /tmp/a/b; touch /tmp/a/b/c").wait(check=True)
+            assert box.files.download("/tmp/a", folder).files == 1
 
     async def ask():
         async with oxios.connect_async() as kernel:

@@ -38,7 +38,9 @@ def test_the_wheel_has_its_licence_and_an_extra_for_everything(wheel):
 
     optional = re.findall(r"(.*); extra == '(.*)'", "\n".join(metadata.get_all("Requires-Dist")))
     everything = {name for name, extra in optional if extra == "all"}
-    assert everything == {name for name, extra in optional if extra != "all"}
+    # Nobody wants four agent frameworks at once.
+    apart = ("all", "deepagents", "inspect", "openai-agents", "pydantic-ai")
+    assert everything == {name for name, extra in optional if extra not in apart}
     # An installer would look for that name in an index, where it is not ours.
     assert not any(name.startswith("oxios") for name in everything)
 
