@@ -79,11 +79,13 @@ def applied(asked: Environment, spec: Spec, grant: Grant) -> Spec:
     for _, target in asked.mounts:
         if not target.startswith("/"):
             raise InvalidRequest(f"a mount's target must be absolute, and {target} is not")
-        programs = (*layout.SYSTEM, *grant.env.get("PATH", layout.PATH).split(":"))
-        if grant.commands is not None and any(meet_paths(path, target) for path in programs):
+        if _holds_commands(target, grant):
             raise PermissionDenied(f"a mount at {target} would change what listed commands mean")
-    if asked.user and within_any(home := f"/home/{asked.user}", (*grant.read, *grant.toolchains)):
+    home = asked.user and f"/home/{asked.user}"
+    if home and within_any(home, (*grant.read, *grant.toolchains)):
         raise InvalidRequest(f"a granted folder would cover {home}, so choose another user")
+    if home and _holds_commands(home, grant):
+        raise PermissionDenied(f"a home at {home} would change what listed commands mean")
     mounts = resolved(asked.mounts, spec.view) if asked.mounts else ()
     return replace(
         spec,
@@ -94,6 +96,15 @@ def applied(asked: Environment, spec: Spec, grant: Grant) -> Spec:
         env={**spec.env, **asked.env},
         cwd=asked.cwd or spec.cwd,
     )
+
+
+def _holds_commands(place: str, grant: Grant) -> bool:
+    """Whether a program that the token lists could be looked for there."""
+    if grant.commands is None:
+        return False
+    programs = (*layout.SYSTEM, *grant.env.get("PATH", layout.PATH).split(":"))
+    named = (posixpath.normpath(name) for name in grant.commands if name.startswith("/"))
+    return any(meet_paths(path, place) for path in (*programs, *named))
 
 
 def in_image(spec: Spec, env: Mapping[str, str], working_dir: str) -> Spec:

@@ -69,6 +69,18 @@ def test_a_bad_name_is_refused(kernel, name):
         kernel.sandboxes.create(user=name)
 
 
+def test_a_home_cannot_be_put_where_listed_commands_are_found(kernel):
+    tool = "/home/ada/bin/tool"
+    listed = kernel.narrow(commands=["install", tool])
+    with pytest.raises(oxios.PermissionDenied, match="what listed commands mean"):
+        box = listed.sandboxes.create(user="ada").id
+        listed.exec.run(argv=["install", "-D", "/bin/sh", tool], sandbox_id=box)
+        assert listed.exec.run(argv=[tool, "-c", "echo any"], sandbox_id=box).stdout != b"any\n"
+    with pytest.raises(oxios.PermissionDenied, match="what listed commands mean"):
+        listed.sandboxes.create(mounts=[{"source": ".", "target": "/home/ada/bin"}])
+    assert listed.sandboxes.create(user="bob").id and kernel.sandboxes.create(user="ada").id
+
+
 def test_a_timeout_moves_within_the_makers_limit(mint):
     parent = mint()
     kernel = parent.narrow(timeout=600)
