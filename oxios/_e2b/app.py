@@ -175,17 +175,17 @@ class App:
         raise gone("it has ended or is paused, or else the endpoint restarted: connect to it again")
 
     def _signer(self, request: Request) -> Session | None:
-        """A signed URL names no sandbox, so each access token is tried."""
         query = request.query_params
         if request.scope["path"] != "/files" or "signature" not in query:
             return None
         expiry = query.get("signature_expiration", "")
         operation = "read" if request.method == "GET" else "write"
-        signed = (query.get("path", ""), operation, query.get("username", ""), expiry)
-        session = next((s for s in self._sessions if s.signs(query["signature"], *signed)), None)
-        if not session:
+        if expiry and not re.fullmatch("[0-9]{1,15}", expiry):
+            raise Failure(401, "invalid signature_expiration")
+        signed = (query.get("path", ""), operation, query.get("username", ""))
+        if not (session := self._sessions.signer(query["signature"], signed, expiry)):
             raise Failure(401, "invalid signature")
-        if expiry and http.number(expiry, "signature_expiration") < time.time():
+        if expiry and int(expiry) < time.time():
             raise Failure(401, "signature is already expired")
         # It must be the user that was signed for.
         if "authorization" in request.headers:

@@ -69,7 +69,7 @@ async def messages(request: Request, kind: type[B]) -> AsyncGenerator[B]:
             http.check_size(size)
             if len(data) < (end := _HEAD.size + size):
                 break
-            yield kind.model_validate_json(data[_HEAD.size : end])
+            yield http.validated(data[_HEAD.size : end], kind)
             del data[:end]
     if data:
         raise Failure(400, "the request ends inside a message")

@@ -208,10 +208,11 @@ async def snapshot(call: Call) -> Response:
 async def list_snapshots(call: Call) -> Response:
     query = call.request.query_params
     name = query.get("name", "").removesuffix(":default")
+    found = records.named(call.key, name) if name else records.saved(call.key)
     rows = [
         (f"{info.created.ToMilliseconds():015}-{info.id}", _snapshot(info.id, note.name))
-        for note, info in await records.saved(call.key)
-        if query.get("sandboxID") in (None, note.sandbox) and name in ("", note.name, info.id)
+        for note, info in await found
+        if query.get("sandboxID") in (None, note.sandbox)
     ]
     return _page(call, rows, newest_first=True)
 

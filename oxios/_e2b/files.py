@@ -100,8 +100,12 @@ async def list_(actor: Actor, asked: _Listing) -> Json:
     entries, folder = [], actor.path(asked.path)
     if (await _stat(actor, folder, follow=True)).kind != "folder":
         raise Failure(400, f"{folder} is not a folder")
+    size = 0
     async for found in _walk(actor, folder, min(asked.depth, 200)):
         entries.append(found)
+        # A guest chooses the names, and each entry repeats its folder's.
+        if (size := size + len(http.encoded(found))) > limits.LISTED_BYTES:
+            raise Failure(400, f"a listing can have at most {limits.LISTED_BYTES >> 20} MiB")
         if len(entries) > limits.LISTED_ENTRIES:
             raise Failure(400, f"a listing can have at most {limits.LISTED_ENTRIES} entries")
     return {"entries": entries}

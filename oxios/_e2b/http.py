@@ -53,7 +53,18 @@ async def parsed(request: Request, kind: type[B]) -> B:
     async for chunk in chunks(request):
         data += chunk
         check_size(len(data))
-    return kind.model_validate_json(data or b"{}")
+    return validated(data or bytearray(b"{}"), kind)
+
+
+def validated(data: bytearray, kind: type[B]) -> B:
+    """Values are counted first, since each takes far more time and memory than its text."""
+    most = limits.MESSAGE_VALUES
+    # Every other piece lies outside the strings.
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * most)
+    marks = sum(piece.count(mark) for piece in pieces[::2] for mark in b",[{")
+    if marks > most or len(pieces) > 4 * most:
+        raise Failure(413, f"a message can have at most {most} values")
+    return kind.model_validate_json(data)
 
 
 def number(text: str | None, what: str) -> int:

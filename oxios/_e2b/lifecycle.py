@@ -15,7 +15,7 @@ from oxios._e2b.failures import Failure, unsupported
 from oxios._e2b.options import Options, link_for
 from oxios._e2b.records import Found, Record, Saved
 from oxios._shared.scopes import KINDS
-from oxios._shared.token import write_caveat
+from oxios._shared.token import read_caveat, write_caveat
 from oxios.errors import NotFound, OxiosError, PermissionDenied
 
 DEFAULT_SECONDS = 300
@@ -49,7 +49,7 @@ async def create(key: AsyncKernel, options: Options, seconds: int | None, once: 
         return await start(key, options, source, seconds)
     async with lock(key, f"once {once}"):
         for found in (await records.running(key)).values():
-            if found.record.idempotency_key == once and found.made_by(key.token):
+            if found.record.idempotency_key == once and _started_by(key, found):
                 if found.record.options.model_dump() != options.model_dump():
                     raise Failure(409, "that idempotency key was used for another request")
                 return found
@@ -169,7 +169,8 @@ async def snapshot(key: AsyncKernel, found: Found, name: str) -> str:
 async def fork(
     key: AsyncKernel, found: Found, seconds: int | None, count: int
 ) -> list[Found | Exception]:
-    _own(key, found, "fork")
+    if not _started_by(key, found):
+        raise _not_its_own("fork")
     source, made = Source(snapshot=await snapshot(key, found, "")), list[Found | Exception]()
     try:
         for _ in range(count):
@@ -191,5 +192,19 @@ async def kill(key: AsyncKernel, found: Found) -> None:
 def _own(key: AsyncKernel, found: Found, verb: str) -> AsyncKernel:
     # Or a narrower key's files would start again with this key's grant.
     if not found.made_by(key.token):
-        raise Failure(403, f"only the key that made a sandbox can {verb} it")
+        raise _not_its_own(verb)
     return records.under(key, found.record.caveat)
+
+
+def _started_by(key: AsyncKernel, found: Found) -> bool:
+    """A key one link beneath can label a sandbox with that link, and so pass `made_by`."""
+    if not found.made_by(key.token):
+        return False
+    link = link_for(key.token, found.record.options)
+    its = read_caveat(found.record.caveat.encode())
+    link.nonce = its.nonce
+    return link == its
+
+
+def _not_its_own(verb: str) -> Failure:
+    return Failure(403, f"only the key that made a sandbox can {verb} it")

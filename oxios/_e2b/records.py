@@ -82,7 +82,7 @@ class Found:
         return bool((wish := self.record.options.auto_resume) and wish.enabled)
 
     def made_by(self, key: Token) -> bool:
-        """And not by a key that was narrowed from it."""
+        """Whether its link lies right beneath this key, which can then add that link again."""
         return link_id(key.id, self.record.caveat.encode()) == self.id
 
 

@@ -26,7 +26,27 @@ class _Impatient(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._state: object = None
+        self._made = self.loop.time()
         self._tick(0)
+        if len(self.connections) >= limits.CONNECTIONS:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Or clients with no key could take every connection, and just keep them open."""
+        others = (each for each in self.connections if isinstance(each, _Impatient))
+        idle = [each for each in others if not each._answering or each._stalled]
+        oldest = min(idle, key=lambda each: (each is self, each._answering, each._made))
+        self.connections.discard(oldest)
+        oldest.transport.abort()
+
+    @property
+    def _answering(self) -> bool:
+        return bool(self.cycle and not self.cycle.response_complete)
+
+    @property
+    def _stalled(self) -> bool:
+        """For a whole tick, its client has read nothing of a reply."""
+        return self._waited > 0 and self.transport.get_write_buffer_size() > 0
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
@@ -34,9 +54,10 @@ class _Impatient(H11Protocol):
 
     def _tick(self, waited: float) -> None:
         unsent = self.transport.get_write_buffer_size()
-        busy = self.cycle and not (self.cycle.response_complete or unsent)
+        busy = self._answering and not unsent
         if busy or self._state != (state := (self.cycle, unsent)):
             self._state, waited = None if busy else state, 0
+        self._waited = waited
         idle = limits.IDLE_SECONDS if self.cycle else limits.FIRST_REQUEST_SECONDS
         self._timer = self.loop.call_later(_TICK_SECONDS, self._tick, waited + _TICK_SECONDS)
         if waited >= (limits.STALL_SECONDS if unsent else idle):

@@ -8,7 +8,7 @@ import hashlib
 import hmac
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -47,11 +47,6 @@ class Session:
         self.commands: dict[int, Command] = {}
         self.watchers: dict[str, Watcher] = {}
         self.timer: asyncio.Task[None] | None = None
-
-    def signs(self, signature: str, path: str, operation: str, user: str, expiry: str) -> bool:
-        parts = (path, operation, user, self.access_token, *filter(None, [expiry]))
-        digest = hashlib.sha256(":".join(parts).encode(errors="replace")).digest()
-        return same("v1_" + base64.b64encode(digest).decode().rstrip("="), signature)
 
     async def check_running(self) -> None:
         found = (await records.running(self.kernel)).get(self.found.id)
@@ -122,6 +117,19 @@ class Sessions:
 
     def of(self, id: str) -> list[Session]:
         return list(self._all.get(id, {}).values())
+
+    def signer(self, signature: str, signed: Sequence[str], expiry: str) -> Session | None:
+        """A signed URL names no sandbox, so each access token is tried.
+
+        Anyone can ask, so what they sent is hashed once, and not once for each.
+        """
+        start = hashlib.sha256(":".join(signed).encode(errors="replace"))
+        end, given = f":{expiry}" * bool(expiry), signature[:64].encode(errors="replace")
+        for session in self:
+            (whole := start.copy()).update(f":{session.access_token}{end}".encode())
+            if hmac.compare_digest(b"v1_" + base64.b64encode(whole.digest()).rstrip(b"="), given):
+                return session
+        return None
 
     def open(self, key: AsyncKernel, found: Found) -> Session:
         """The kernel has just shown `found` to this key."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import posixpath
 import re
 import zlib
@@ -113,6 +114,8 @@ async def _unzipped(request: Request) -> AsyncIterator[bytes]:
             while data := unzipper.decompress(unzipper.unconsumed_tail + chunk, _CHUNK):
                 chunk = b""
                 yield data
+                # A little input can unzip to a lot, and other requests need their turn.
+                await asyncio.sleep(0)
             if unzipper.unused_data:
                 raise zlib.error("more follows its end")
         if not unzipper.eof:

@@ -2,10 +2,12 @@
 
 import http.server
 import json
+import resource
 import socket
 import ssl
 import threading
 import urllib.request
+from contextlib import ExitStack
 
 import e2b
 import pytest
@@ -13,6 +15,7 @@ from e2b import Sandbox
 
 from e2b_sdks.kit import Endpoint, out
 from harness import cli, eventually
+from oxios._e2b import limits
 from remote.kit import Authority
 
 
@@ -55,6 +58,18 @@ def test_a_key_reaches_only_its_own_sandboxes_and_those_beneath(key, box, mint):
         with pytest.raises(e2b.SandboxException, match="only the key that made"):
             call()
     assert own.pause() and overseen.kill()
+
+
+def test_a_narrower_key_cannot_pass_its_files_off_as_its_parents(key, box):
+    child = key.narrow(net=[], ttl="10m")
+    record = {"options": {}, "caveat": child.token._macaroon.caveats[-1].decode(), "started": 0}
+    child.sandboxes.create(timeout_seconds=60, labels={"e2b.record": json.dumps(record)})
+    with pytest.raises(e2b.SandboxException, match="only the key that made"):
+        Sandbox.fork(child.token.id)
+    assert box.fork()[0].is_running()
+    Sandbox.create(api_key=child.token.reveal()).create_snapshot(name="ours")
+    ours = box.create_snapshot(name="ours").snapshot_id
+    assert [each.snapshot_id for each in Sandbox.list_snapshots(name="ours").next_items()] == [ours]
 
 
 def test_an_access_token_reaches_one_sandbox_until_its_key_ends(key, box, endpoint):
@@ -172,3 +187,37 @@ def test_a_large_or_stalled_request_holds_nothing_up(key, box, endpoint):
         assert out(box, "echo served") == "served"
     eventually(lambda: not uploads())
     assert not box.files.exists("half")
+
+
+def test_a_message_of_many_values_is_refused_unparsed(box, endpoint):
+    def ask(selector):
+        return endpoint.ask("POST", "/process.Process/Update", selector, **as_holder(box))
+
+    for many in (dict.fromkeys(range(10_001), 0), [0] * 10_001, ["\\", *[[]] * 10_001]):
+        status, body = ask({"process": many})
+        assert status == 413 and b"10000 values" in body
+    assert ask({"process": {"tag": '\\",[{' * 30}})[0] == 404
+    assert out(box, "# " + '\\",[{' * 11_000 + "\necho whole") == "whole"
+
+
+def test_a_listing_is_bounded_by_its_size(box):
+    deep = "/".join(["\x01" * 250] * 15)
+    box.files.make_dir(deep)
+    box.commands.run("touch $(seq 10)", cwd=deep)
+    assert len(box.files.list(deep)) == 10
+    box.commands.run("touch $(seq 3100)", cwd=deep)
+    with pytest.raises(e2b.SandboxException, match="64 MiB"):
+        box.files.list(deep)
+
+
+def test_idle_strangers_do_not_use_up_the_connections(key, box, endpoint):
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as held:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most[1], most[1]))
+        held.callback(resource.setrlimit, resource.RLIMIT_NOFILE, most)
+        running = box.commands.run("read line; echo $line", background=True, stdin=True)
+        for _ in range(limits.CONNECTIONS + 10):
+            held.enter_context(socket.create_connection(("127.0.0.1", endpoint.port)))
+        assert endpoint.ask("GET", "/v2/sandboxes", X_API_Key=key.token.reveal())[0] == 200
+    box.commands.send_stdin(running.pid, "kept\n")
+    assert running.wait().stdout == "kept\n"
