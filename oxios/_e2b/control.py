@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from oxios._client import AsyncKernel
-from oxios._e2b import http, lifecycle, limits, records
+from oxios._e2b import http, interpreter, lifecycle, limits, records
 from oxios._e2b.failures import Failure, failure_of, unsupported
 from oxios._e2b.http import Body, Json
 from oxios._e2b.options import Creation, Seconds
@@ -100,8 +100,10 @@ def _described(call: Call, found: Found) -> Json:
     }
 
 
-def _opened(call: Call, found: Found) -> Json:
+async def _opened(call: Call, found: Found, *, warm: bool = True) -> Json:
     session = call.sessions.open(call.key, found)
+    if warm:
+        await interpreter.warm(session)
     tokens = {"envdAccessToken": session.access_token, "trafficAccessToken": session.traffic_token}
     return _described(call, found) | tokens
 
@@ -123,7 +125,7 @@ async def create(call: Call) -> Response:
     if len(once) > 255:
         raise Failure(400, "an idempotency key can have at most 255 characters")
     found = await lifecycle.create(call.key, asked.options(), asked.timeout, once)
-    return http.reply(_opened(call, found), 201)
+    return http.reply(await _opened(call, found), 201)
 
 
 async def list_(call: Call) -> Response:
@@ -150,7 +152,9 @@ async def list_(call: Call) -> Response:
 
 async def describe(call: Call) -> Response:
     found = await call.found()
-    return http.reply(_opened(call, found) if found.running else _described(call, found))
+    if not found.running:
+        return http.reply(_described(call, found))
+    return http.reply(await _opened(call, found, warm=False))
 
 
 async def kill(call: Call) -> Response:
@@ -170,7 +174,7 @@ async def connect(call: Call) -> Response:
     if asked.memory_mb or asked.cpu_count or asked.auto_pause:
         raise unsupported("changing a sandbox as it resumes", "start one from a snapshot of it")
     found = await lifecycle.connect(call.key, call.id, asked.timeout)
-    return http.reply(_opened(call, found), 201 if "resume" in call.request.url.path else 200)
+    return http.reply(await _opened(call, found), 201 if "resume" in call.request.url.path else 200)
 
 
 async def pause(call: Call) -> Response:
@@ -182,14 +186,14 @@ async def pause(call: Call) -> Response:
 async def fork(call: Call) -> Response:
     asked = await http.parsed(call.request, _Fork)
 
-    def outcome(made: Found | Exception) -> Json:
+    async def outcome(made: Found | Exception) -> Json:
         if isinstance(made, Found):
-            return {"sandbox": _opened(call, made)}
+            return {"sandbox": await _opened(call, made)}
         failure = failure_of(made)
         return {"error": {"code": failure.status, "message": failure.message}}
 
     made = await lifecycle.fork(call.key, await call.found(), asked.timeout, asked.count)
-    return http.reply([*map(outcome, made)], 201)
+    return http.reply([await outcome(each) for each in made], 201)
 
 
 def _snapshot(id: str, name: str) -> Json:

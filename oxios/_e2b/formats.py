@@ -1,11 +1,13 @@
-"""E2B's two formats for a value: a table's `data`, and a figure's `chart`.
+"""E2B's two formats for a value, a table's `data` and a figure's `chart`, and its packages.
 
 This is never imported. Its text runs in the sandbox as each interpreter starts, on Python 3.8 or
 later.
 """
 
+import os
 import re
 import sys
+from contextlib import suppress
 
 from IPython import get_ipython
 from IPython.core.formatters import BaseFormatter
@@ -154,5 +156,19 @@ def add(name, read):
     get_ipython().display_formatter.formatters[name] = Formatter()
 
 
+def share_packages():
+    """As with E2B, a script that this same Python runs finds what a cell finds."""
+    lent = [path for path in sys.path if re.fullmatch("/oxios/.*/(ipython|packages)", path)]
+    same = f"os.path.realpath(sys.executable) == {os.path.realpath(sys.executable)!r}"
+    # It is on PYTHONPATH, in a sandbox with no image. Python skips this file in a venv.
+    folder = "/dev/shm/.oxios/lib"
+    with suppress(OSError):
+        os.mkdir(folder)
+        with open(folder + "/new", "w") as file:
+            file.write(f"import os, sys\nif {same}:\n    sys.path += {lent!r}\n")
+        os.rename(folder + "/new", folder + "/usercustomize.py")
+
+
+share_packages()
 add("e2b/data+json", data)
 add("e2b/chart+json", chart)

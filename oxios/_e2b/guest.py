@@ -8,7 +8,7 @@ USER = "user"
 HOME = f"/home/{USER}"
 # Without an image only scratch space can be written, and no snapshot or listing has this part.
 SHIMS = "/dev/shm/.oxios"
-INSTALLS = {"NPM_CONFIG_PREFIX": f"{HOME}/.local", "PYTHONPATH": f"{SHIMS}/site"}
+INSTALLS = {"NPM_CONFIG_PREFIX": f"{HOME}/.local", "PYTHONPATH": f"{SHIMS}/site:{SHIMS}/lib"}
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Says its pid, which the command then has. $0 says whether it has any input.

@@ -17,11 +17,11 @@ from starlette.responses import Response
 from oxios._e2b import http, lifecycle, limits
 from oxios._e2b.failures import Failure, unsupported
 from oxios._e2b.http import Body, Json, Streamed
-from oxios._e2b.sessions import Actor
+from oxios._e2b.sessions import Actor, Session
 from oxios.errors import Conflict, OxiosError
 from oxios.v1 import code_pb2 as pb
 
-_DEFAULT = "default"
+_DEFAULT, _TEMPLATE = "default", "code-interpreter-v1"
 _LANGUAGES = ("python", "bash")
 _MAX_OUTPUT_BYTES = 6 << 20
 # Code written for E2B expects what is printed in one breath to come as one piece.
@@ -84,6 +84,14 @@ async def _contexts(actor: Actor) -> dict[str, pb.CodeContext]:
             found = {_DEFAULT: await asyncio.shield(_create(actor, _Context(), _DEFAULT)), **found}
     await actor.session.check_running()
     return found
+
+
+async def warm(session: Session) -> None:
+    """Starts the interpreter of its template, whose packages commands then have too."""
+    if session.found.record.options.template == _TEMPLATE and not session.found.info.image:
+        # Commands and files work without it, and the first cell says what is wrong.
+        with suppress(OxiosError, Failure):
+            await _contexts(Actor.of(session, ""))
 
 
 def _described(context: pb.CodeContext) -> Json:

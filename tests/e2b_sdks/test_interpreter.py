@@ -57,6 +57,14 @@ def test_figures_and_tables_have_e2bs_formats(box):
     assert table.data == {"n": [1, 2]} and "<table" in table.html and table.is_main_result
 
 
+def test_a_script_finds_the_packages_that_a_cell_finds(box):
+    box.files.write("script.py", "import numpy; print(numpy.__file__)")
+    script = box.commands.run("python script.py; :").stdout.strip()
+    where = box.run_code("import numpy, sys; [numpy.__file__, sys.executable]").results[0].json
+    # Unless the kernel's Python stands in for the host's.
+    assert script == where[0] or where[1].startswith("/oxios/")
+
+
 def test_contexts_are_apart_and_a_kill_ends_a_cell(key):
     async def main():
         box = await AsyncSandbox.create()

@@ -30,6 +30,13 @@ def test_variables_last_and_each_kind_of_output_arrives(shared, value):
     assert value(shared, "x;") == value(shared, "") == ""
 
 
+def test_an_image_that_is_shown_is_displayed_and_opens_no_viewer(shared):
+    viewer = "mkdir /tmp/b; ln -s /bin/true /tmp/b/xdg-open"
+    code = f"!{viewer}\nfrom PIL import Image; Image.new('RGB', (4, 4)).show()"
+    [shown] = shared.code.run(code=code, env={"PATH": "/tmp/b:/usr/bin:/bin"}).displays
+    assert shown.data["image/png"].startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize(
     ("code", "name", "message"),
     [

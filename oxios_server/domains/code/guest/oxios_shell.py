@@ -7,6 +7,7 @@ Messages travel among it. See ../frames.py for their form.
 import asyncio
 import base64
 import importlib
+import importlib.machinery
 import json
 import os
 import signal
@@ -132,13 +133,25 @@ class LastValue(DisplayHook):
 
 
 class InlineFigures:
-    """Chooses the backend as pyplot is imported. MPLBACKEND would break plots in a subprocess."""
+    """Makes pyplot's and pillow's `show` display. MPLBACKEND would break a subprocess's plots."""
 
     def find_spec(self, name, path=None, target=None):
         if name == "matplotlib.pyplot":
             settings = sys.modules["matplotlib"].rcParams
             if not isinstance(dict.get(settings, "backend"), str):
                 settings["backend"] = INLINE
+        if name == "PIL.ImageShow":
+            spec = importlib.machinery.PathFinder.find_spec(name, path)
+            load = spec.loader.exec_module
+
+            def load_and_prefer_ipython(module):
+                load(module)
+                if hasattr(module, "IPythonViewer"):
+                    module.register(module.IPythonViewer(), 0)
+
+            spec.loader.exec_module = load_and_prefer_ipython
+            return spec
+        return None
 
 
 class Shell(InteractiveShell):
