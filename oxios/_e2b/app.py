@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import re
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -75,7 +74,9 @@ class App:
         self._key = lru_cache(_CACHED_KEYS)(lambda text: handle(keys.token_of(text)))
         self._loopback = loopback
         self._sessions = Sessions()
-        self._open: Counter[str] = Counter()
+        # The open requests of each tree, each with its key.
+        self._open: dict[str, dict[asyncio.Task[Any], AsyncKernel]] = {}
+        self._sweeping: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         inbox: asyncio.Queue[Message] = asyncio.Queue(1)
@@ -145,14 +146,14 @@ class App:
         # No body is read for a key that is not good.
         if request.method == "POST":
             await key.tokens.inspect()
-            held.enter_context(self._counted(key.token.link_ids[0]))
+            await self._count(key, held)
         return await handler(control.Call(key, request, self._sessions))
 
     async def _in_sandbox(
         self, request: Request, id: str, handler: connect.Handler, held: ExitStack
     ) -> Response:
         session = self._signer(request) or self._holder(request, id)
-        held.enter_context(self._counted(session.tree))
+        await self._count(session.key, held)
         try:
             if handler is not _health:
                 await self._sessions.wake(session)
@@ -192,15 +193,36 @@ class App:
             raise Failure(401, "a signed URL takes no Authorization header")
         return session
 
-    @contextmanager
-    def _counted(self, tree: str) -> Iterator[None]:
-        if self._open[tree] >= limits.REQUESTS_PER_TREE:
-            raise Failure(429, f"this key's tree already has {self._open[tree]} open requests")
-        self._open[tree] += 1
+    async def _count(self, key: AsyncKernel, held: ExitStack) -> None:
+        tree, task, most = key.token.link_ids[0], asyncio.current_task(), limits.REQUESTS_PER_TREE
+        assert task
+        if len(self._open.get(tree, ())) >= most and tree not in self._sweeping:
+            await self._sweep(tree)
+        if len(own := self._open.setdefault(tree, {})) >= most:
+            raise Failure(429, f"this key's tree already has {most} open requests")
+        own[task] = key
+        held.callback(self._uncount, tree, task)
+
+    def _uncount(self, tree: str, task: asyncio.Task[Any]) -> None:
+        self._open.get(tree, {}).pop(task, None)
+        if not self._open.get(tree):
+            self._open.pop(tree, None)
+
+    async def _sweep(self, tree: str) -> None:
+        """A request that is still sending has not met the kernel, so its key's end misses it."""
+        self._sweeping.add(tree)
         try:
-            yield
+            for key in set(self._open[tree].values()):
+                try:
+                    await key.tokens.inspect()
+                except InvalidToken:
+                    self._sessions.forget_key(key)
+                    for task, its in list(self._open.get(tree, {}).items()):
+                        if its is key:
+                            task.cancel()
+                            self._uncount(tree, task)
         finally:
-            self._open -= Counter([tree])
+            self._sweeping.discard(tree)
 
 
 def _refusal(request: Request, failure: Failure) -> Response:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from oxios._shared.token import PREFIX, Token
+from oxios._shared.token import HEX_PREFIX, PREFIX, Token
 from oxios.errors import InvalidToken
-
-_HEX = "e2b_"
 
 
 def as_hex(token: Token) -> str:
-    return _HEX + token.reveal().encode().hex()
+    return HEX_PREFIX + token.reveal().encode().hex()
 
 
 def token_of(key: str) -> Token:
     try:
-        text = bytes.fromhex(key.removeprefix(_HEX)).decode() if key.startswith(_HEX) else key
+        digits = key.removeprefix(HEX_PREFIX)
+        text = key if digits == key else bytes.fromhex(digits).decode()
     except ValueError:
         text = ""
     if not text.startswith(PREFIX):

@@ -156,6 +156,10 @@ class Sessions:
         for session in self.of(id):
             self._close(session)
 
+    def forget_key(self, key: AsyncKernel) -> None:
+        for session in [each for each in self if each.key is key]:
+            self._close(session)
+
     async def wake(self, session: Session) -> None:
         async def resume() -> None:
             self.update(await lifecycle.connect(session.key, session.found.id, None))

@@ -26,6 +26,9 @@ from oxios.errors import InvalidRequest, InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 
 PREFIX = "oxios_cap_"
+# For E2B's older SDKs, a token can also be spelled as this and its text in hexadecimal.
+HEX_PREFIX = "e2b_"
+HEX_START = HEX_PREFIX + PREFIX.encode().hex()
 MAX_LENGTH = 32_768
 MAX_LINKS = 64
 _BASE64URL = re.compile("[A-Za-z0-9_-]*")
@@ -35,6 +38,8 @@ _CAVEATS = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, sort_keys
 
 
 def redact(text: str) -> str:
+    if HEX_START in text:
+        text = re.sub(HEX_START + "[0-9a-fA-F]+", HEX_PREFIX + "[redacted]", text)
     if PREFIX not in text:
         return text
     return re.sub(PREFIX + r"[A-Za-z0-9_=-]+", PREFIX + "[redacted]", text)

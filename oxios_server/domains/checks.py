@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from oxios._shared.scopes import KINDS, normal_path
-from oxios._shared.token import PREFIX
+from oxios._shared.token import HEX_START, PREFIX
 from oxios.errors import InvalidRequest
 from oxios.v1.access_pb2 import Access
 from oxios_policies.grant import Grant
@@ -38,7 +38,7 @@ def storable(request: M) -> M:
         raise InvalidRequest(
             f"the request is larger than {MAX_BYTES >> 10} KiB", remedy="pass long text in a file"
         )
-    if re.search(PREFIX.encode() + rb"[A-Za-z0-9_-]{32}", data):
+    if re.search(f"(?:{PREFIX}|{HEX_START})[A-Za-z0-9_-]{{32}}".encode(), data):
         raise InvalidRequest(
             "the request holds a token, which is never stored or passed on",
             remedy="lend authority with a2a.delegate",

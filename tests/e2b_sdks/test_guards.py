@@ -15,7 +15,7 @@ from e2b import Sandbox
 
 from e2b_sdks.kit import Endpoint, out
 from harness import cli, eventually
-from oxios._e2b import limits
+from oxios._e2b import keys, limits
 from remote.kit import Authority
 
 
@@ -221,3 +221,31 @@ def test_idle_strangers_do_not_use_up_the_connections(key, box, endpoint):
         assert endpoint.ask("GET", "/v2/sandboxes", X_API_Key=key.token.reveal())[0] == 200
     box.commands.send_stdin(running.pid, "kept\n")
     assert running.wait().stdout == "kept\n"
+
+
+def test_a_revoked_keys_stalled_requests_give_way(key, box, endpoint):
+    child = key.narrow(ttl="10m")
+    theirs = as_holder(Sandbox.create(api_key=child.token.reveal()))
+    head = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in theirs.items())
+    head = f"POST /contexts HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n{head}\r\n"
+
+    def status():
+        return endpoint.ask("GET", "/health", **as_holder(box))[0]
+
+    with ExitStack() as held:
+        for _ in range(limits.REQUESTS_PER_TREE):
+            stalled = held.enter_context(socket.create_connection(("127.0.0.1", endpoint.port)))
+            stalled.sendall(head.encode())
+        eventually(lambda: status() == 429)
+        key.tokens.revoke(id=child.token.id)
+        assert status() == 204
+
+
+def test_a_key_in_hexadecimal_is_neither_logged_nor_stored(server, key):
+    secret = keys.as_hex(key.token)
+    box = Sandbox.create(envs={"KEY": secret, "PLAIN": "e2b_0123"})
+    assert out(box, "echo $KEY") == out(box, f"echo {secret}") == secret
+    box.pause()
+    for kept in (str(server.audit(key)), str(key.snapshots.list())):
+        assert secret[:60] not in kept and "e2b_[redacted]" in kept
+    assert out(box.connect(), "echo $PLAIN") == "e2b_0123"
