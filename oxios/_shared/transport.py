@@ -289,7 +289,32 @@ class Transport(_Base):
         return Replies(call, self.address, requests)
 
 
+class _KeepingStatus:
+    """Stands in for an asyncio call's core.
+
+    If the kernel ends a call while a request is being sent, gRPC puts "Internal error from Core" in
+    the place of the kernel's own answer. No public setting prevents that.
+    """
+
+    def __init__(self, core: Any) -> None:
+        self._core = core
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._core, name)
+
+    def set_internal_error(self, message: str) -> None:
+        """A send fails only once the call is over, so its real status follows."""
+
+
 class AsyncTransport(_Base):
+    def _start(
+        self, path: str, request: Any, response: type[M], deadline: float | None, replies: str
+    ) -> Any:
+        call = super()._start(path, request, response, deadline, replies)
+        if not isinstance(request, Message) and hasattr(call, "_cython_call"):
+            call._cython_call = _KeepingStatus(call._cython_call)
+        return call
+
     async def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
         import asyncio
 

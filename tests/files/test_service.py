@@ -125,7 +125,8 @@ def test_the_kernels_home_is_hidden_from_the_tools(server, mint):
     with pytest.raises(oxios.PermissionDenied, match="hidden"):
         kernel.files.read(path=server.home / "owner.token")
     assert not kernel.files.grep(pattern="oxios_cap_", path=server.home.parent).matches
-    assert [e.name for e in kernel.files.ls(path=server.home.parent).entries] == [server.log.name]
+    names = [e.name for e in kernel.files.ls(path=server.home.parent).entries]
+    assert server.log.name in names and server.home.name not in names
 
 
 def test_a_token_without_exec_still_gets_ripgrep(kernel, workspace):

@@ -77,3 +77,19 @@ def test_a_call_after_close_says_so(kernel):
     for call in (handle.processes.list, narrowed.sandboxes.list, lambda: handle.exec.stream([])):
         with pytest.raises(ValueError, match="has been closed"):
             call()
+
+
+def test_a_refusal_is_not_lost_behind_the_requests_still_being_sent(kernel):
+    def requests():
+        yield UploadRequest(start={"path": ".env"})
+        while True:
+            yield UploadRequest(data=bytes(9999))
+
+    async def attempts():
+        async with oxios.connect_async(kernel.address, kernel.token) as handle:
+            # About one in eight met the race.
+            for _ in range(80):
+                with pytest.raises(oxios.PermissionDenied):
+                    await handle.files.upload(requests())
+
+    asyncio.run(attempts())

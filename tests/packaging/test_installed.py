@@ -48,6 +48,12 @@ USES = {
         ("oxios", "channel", "test", "chat"),
     ],
     "browser": [("python", "-c", BROWSE)],
+    "code": [("python", "-c", "import oxios; oxios.local().code.run(code='1')")],
+    "inspect": [("python", "-c", "import oxios.integrations.inspect_ai")],
+    **{
+        extra: [("python", "-c", f"import oxios.integrations.{extra.replace('-', '_')}")]
+        for extra in ("deepagents", "pydantic-ai", "openai-agents")
+    },
     "embeddings": [("oxios", "agent", "goal", "--model", "ollama/none", "--embedder", "minilm")],
     "otel": [("oxios", "serve", "--config", "otel.toml")],
     "postgres": [("oxios", "serve", "--config", "postgres.toml")],
@@ -58,7 +64,8 @@ USES = {
 
 def test_each_missing_extra_gives_a_command_that_installs_it(machine, release, wheel):
     project = tomllib.loads((release / "repo/pyproject.toml").read_text())["project"]
-    assert project["optional-dependencies"].keys() == {*USES, "all"}
+    # Of what e2b adds, all but code comes with mcp today.
+    assert project["optional-dependencies"].keys() == {*USES, "all", "e2b"}
     machine.install(machine.python("3.11"), wheel)
     (machine.project / "page.html").touch()
     nowhere = f"postgresql:///oxios?host={machine.folder}"
