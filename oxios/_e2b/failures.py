@@ -70,7 +70,7 @@ def failure_of(error: Exception) -> Failure:
         # The kernel has only so many sandboxes, calls and watches.
         return Failure(429, str(error))
     if isinstance(error, errors.PermissionDenied) and error.errno == "EROFS":
-        return Failure(403, f"{error}; write in /home/user or /tmp, or make the template an image")
+        return Failure(403, f"{error}; write elsewhere, or make the template an image")
     if isinstance(error, errors.OxiosError):
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
         return Failure(status, str(error))

@@ -95,6 +95,7 @@ async def _open(link: AsyncKernel, record: Record, source: Source, seconds: int 
         root=root,
         user=guest.USER,
         sudo=root,
+        writable_root=link.token._held.commands is None,
         cwd=guest.HOME,
         env=own | (options.env_vars or {}),
         labels=records.as_labels(record),

@@ -150,6 +150,7 @@ class CreateSandboxRequest(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     SUDO_FIELD_NUMBER: _builtins.int
+    WRITABLE_ROOT_FIELD_NUMBER: _builtins.int
     timeout_seconds: _builtins.float
     """End it after this long. Default: never, or the token's limit on a run's time."""
     image: _builtins.str
@@ -166,6 +167,8 @@ class CreateSandboxRequest(_message.Message):
     """Another name for its ordinary user, whose home is then /home/NAME."""
     sudo: _builtins.bool
     """With root and user: that user keeps root's powers, and so can become root."""
+    writable_root: _builtins.bool
+    """With no image: lets commands make new folders at the top, such as /app, in scratch space."""
     @_builtins.property
     def mounts(self) -> _containers.RepeatedCompositeFieldContainer[_exec_pb2.Mount]:
         """Granted folders to show at other paths too."""
@@ -192,10 +195,11 @@ class CreateSandboxRequest(_message.Message):
         stage: _builtins.bool = ...,
         user: _builtins.str = ...,
         sudo: _builtins.bool = ...,
+        writable_root: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cwd", b"cwd", "env", b"env", "image", b"image", "labels", b"labels", "mounts", b"mounts", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "sudo", b"sudo", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cwd", b"cwd", "env", b"env", "image", b"image", "labels", b"labels", "mounts", b"mounts", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "sudo", b"sudo", "timeout_seconds", b"timeout_seconds", "user", b"user", "writable_root", b"writable_root"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1548,13 +1548,14 @@ class SandboxesStub:
         stage: bool | None = None,
         user: str | None = None,
         sudo: bool | None = None,
+        writable_root: bool | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo, writable_root=writable_root), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     def list(
@@ -3747,13 +3748,14 @@ class AsyncSandboxesStub:
         stage: bool | None = None,
         user: str | None = None,
         sudo: bool | None = None,
+        writable_root: bool | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo, writable_root=writable_root), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     async def list(

@@ -32,6 +32,7 @@ class Environment:
     cwd: str = ""
     user: str = ""
     sudo: bool = False
+    writable_root: bool = False
 
     @classmethod
     def of_run(cls, request: RunRequest) -> Environment:
@@ -86,6 +87,9 @@ def applied(asked: Environment, spec: Spec, grant: Grant) -> Spec:
         raise InvalidRequest(f"a granted folder would cover {home}, so choose another user")
     if home and _holds_commands(home, grant):
         raise PermissionDenied(f"a home at {home} would change what listed commands mean")
+    writable_root = asked.writable_root and not spec.has_image
+    if writable_root and grant.commands is not None:
+        raise PermissionDenied("a writable root would change what listed commands mean")
     mounts = resolved(asked.mounts, spec.view) if asked.mounts else ()
     return replace(
         spec,
@@ -93,6 +97,7 @@ def applied(asked: Environment, spec: Spec, grant: Grant) -> Spec:
         root=asked.root,
         user=asked.user,
         sudo=asked.sudo,
+        writable_root=writable_root,
         env={**spec.env, **asked.env},
         cwd=asked.cwd or spec.cwd,
     )

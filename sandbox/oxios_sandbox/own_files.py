@@ -25,10 +25,14 @@ def own_files(handles: Sequence[int], spec: Spec, plan: Plan, held: ExitStack) -
     paths = {"tmp": f"{layout.SCRATCH}/tmp", layout.HOME[1:]: f"{layout.SCRATCH}/home"}
     if spec.layers and spec.layers.own:
         paths = {"": f"{spec.layers.own}/upper", **paths}
+    elif spec.writable_root:
+        paths = {"": f"{layout.SCRATCH}/root", **paths}
     for name, path in paths.items():
-        folders[name] = open_exact(path, os.O_PATH, beneath=handles[3] if name else None)
+        folders[name] = open_exact(path, os.O_PATH, beneath=None if path[0] == "/" else handles[3])
         held.callback(os.close, folders[name])
-    return OwnFiles(folders, dict(_made(plan)))
+    # What stands in for the host's own entries.
+    system = (*layout.SYSTEM, *layout.OWN, "/etc", "/var", "/home") if spec.writable_root else ()
+    return OwnFiles(folders, {**{path.split("/")[1]: None for path in system}, **dict(_made(plan))})
 
 
 def _made(plan: Plan) -> Iterator[tuple[str, bytes | None]]:

@@ -278,6 +278,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *masking(view, roots, early),
         *second_places.prepared(spec, shown),
         *(_pins_in_image(shown, frames) if spec.has_image else ()),
+        *([("open", "/", spec.layers.lower if spec.layers else ())] if spec.writable_root else []),
     ]
     rules = [
         (view.shown(path), "write" if writable else "read")
@@ -291,7 +292,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     )
     if spec.layers:
         rules += ((path, "write") for path in (layout.TMP, layout.HOME))
-    if spec.has_image:
+    if spec.has_image or spec.writable_root:
         # This reaches down into read-only grants, where only their mounts then refuse writes.
         rules.append(("/", "write, but reach no socket"))
     tmp = layout.TMP if "/tmp" in (*roots, *targets) else "/tmp"

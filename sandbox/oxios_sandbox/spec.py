@@ -109,6 +109,8 @@ class Spec:
     sudo: bool = False
     # The default working folder, if it is not the workspace.
     cwd: str = ""
+    # With no image: whether it can add to the top of its root, in scratch space.
+    writable_root: bool = False
     # Whether the file tools can be run in it.
     file_tools: bool = False
     # Those of a sandbox that has ended, whose /tmp and home this one takes over. Needs file_tools.

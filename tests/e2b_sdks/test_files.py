@@ -79,6 +79,8 @@ def test_each_failure_has_e2bs_own_kind(mint):
         files.write("/tmp", bytes(8 << 20))
     with pytest.raises(e2b.NotEnoughSpaceException):
         files.write("file", bytes(16 << 20))
+    files.write("/path/to/file", "anywhere new")
+    assert files.read("/path/to/file") == "anywhere new"
     with pytest.raises(e2b.SandboxException, match="read-only"):
         files.write("/usr/file", "")
     with pytest.raises(e2b.SandboxException, match="does not support metadata"):

@@ -186,3 +186,34 @@ def test_a_granted_folder_in_a_named_users_home_stays_with_its_masks(home, tmp_p
             lines = ("mv ~/a ~/z", "mv ~/a/b ~/a/z", "touch ~/new ~/a/b/granted/new")
             codes = [kernel.exec.run(shell=line, sandbox_id=box).exit_code for line in lines]
             assert codes == [1, 1, 0]
+
+
+@pytest.mark.parametrize("root", [False, True])
+def test_a_writable_root_takes_new_folders_and_nothing_else_changes(admin, workspace, sh, root):
+    (workspace / ".env").write_text("canary")
+    options = {"root": root, "writable_root": True, "mounts": at(".", "/testbed")}
+    box, other = (admin.sandboxes.create(**options).id for _ in range(2))
+    plain = admin.sandboxes.create(root=root).id
+    assert admin.exec.run(shell="mkdir /app", sandbox_id=plain).exit_code
+    sh(admin, "mkdir /app && echo 1 > /app/a && echo 2 > /testbed/b", sandbox_id=box)
+    admin.files.write(path="/path/to/file", text="3\n", sandbox_id=box)
+    (workspace / "next").write_text("canary")
+    (workspace / "next").rename(workspace / ".env")
+    for line in (
+        *("touch /usr/new", "touch /etc/new", "touch /oxios/new", "touch /var/new", "rm /bin"),
+        *("mv /usr /moved", "mv /tmp /moved", "cat .env", "cat /testbed/.env"),
+        "test -e /oxios/closed/pins",
+    ):
+        assert admin.exec.run(shell=line, sandbox_id=box).exit_code, line
+    assert admin.exec.run(shell="test -e /app", sandbox_id=other).exit_code
+
+    fork = admin.sandboxes.create(snapshot=admin.sandboxes.snapshot(id=box).id, **options).id
+    assert sh(admin, "cat /app/a b /path/to/file; rm -r /app", sandbox_id=fork) == "1\n2\n3"
+    again = admin.sandboxes.snapshot(id=fork).id
+    last = admin.sandboxes.create(snapshot=again, root=root, writable_root=True).id
+    assert sh(admin, "ls -d /app /path /testbed; true", sandbox_id=last) == "/path"
+    tight = admin.narrow(scratch="1M")
+    small = tight.sandboxes.create(writable_root=True).id
+    assert b"No space" in tight.exec.run(shell="head -c 4M /dev/zero > /a", sandbox_id=small).stderr
+    with pytest.raises(oxios.PermissionDenied, match="listed commands"):
+        admin.narrow(commands=["ls"]).sandboxes.create(writable_root=True)

@@ -33,11 +33,15 @@ def create(call: Call, request: pb.CreateSandboxRequest) -> pb.CreateSandboxResp
         raise InvalidRequest("a user has up to 32 small letters, digits, - and _, and is not root")
     if request.sudo and not (request.root and request.user):
         raise InvalidRequest("sudo needs root and user")
+    if request.writable_root and request.stage:
+        raise InvalidRequest("a sandbox that stages its changes cannot have writable_root")
     if (cwd := request.cwd and sandbox_path(request.cwd, "cwd")) and not cwd.startswith("/"):
         raise InvalidRequest("a sandbox's cwd must be absolute")
     env, mounts = variables(request.env, {}), pairs(request.mounts)
     asked = Environment(mounts, request.image, request.snapshot, request.root, env, cwd)
-    asked = replace(asked, user=request.user, sudo=request.sudo)
+    asked = replace(
+        asked, user=request.user, sudo=request.sudo, writable_root=request.writable_root
+    )
     sandboxes, extras = call.get(Sandboxes), Extras(environment=asked, file_tools=True)
     id = sandboxes.create(extras, seconds, _labels(request.labels), staged=request.stage)
     isolation = sandboxes.get(id).box.sandbox.isolation

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 
 from oxios_sandbox import layout, linux
@@ -15,6 +16,7 @@ from oxios_sandbox.inside import mounts
 
 # Where the layers are put together, in layout.CLOSED.
 _MERGED = "merged"
+_OPENED = "opened"
 
 
 def start_from(lower: list[str], own: str) -> None:
@@ -34,7 +36,19 @@ def start_from(lower: list[str], own: str) -> None:
     _fill_scratch("tmp", "tmp", (layout.TMP, "/tmp"))
     _fill_scratch("home", layout.HOME[1:], (layout.HOME,))
     if own:
-        _enter()
+        _enter(_MERGED, (*layout.OWN, "/tmp"))
+
+
+def open_root(top: str, lower: list[str]) -> None:
+    """Makes a folder of the scratch space the root. All that the old one has stays as it is."""
+    os.mkdir(upper := f"{layout.SCRATCH}/root", 0o755)
+    os.mkdir(_OPENED)
+    if lower:
+        os.mkdir(work := f"{upper}-work")
+        mounts.merge([layout.HOST + path for path in lower], _OPENED, upper, work)
+    else:
+        mounts.show(upper, _OPENED)
+    _enter(_OPENED, [top + name for name in os.listdir(top)])
 
 
 def _fill_scratch(name: str, in_layer: str, places: tuple[str, ...]) -> None:
@@ -54,18 +68,17 @@ def _fill_scratch(name: str, in_layer: str, places: tuple[str, ...]) -> None:
             mounts.show(places[0], place)
 
 
-def _enter() -> None:
-    """Makes the layers the root. The old one goes where it is let go with the host's files."""
+def _enter(root: str, kept: Sequence[str]) -> None:
+    """Changes the root, keeping these of its entries. The old one goes with the host's files."""
     # All are copied first, so that none holds a copy of another.
-    trees = {path: mounts.copy_of(path, 0) for path in (*layout.OWN, "/tmp")}
+    trees = {path: mounts.copy_of(path, 0, os.O_NOFOLLOW) for path in kept}
     for path, tree in trees.items():
-        with suppress(FileNotFoundError):
-            if not stat.S_ISDIR(os.lstat(_MERGED + path).st_mode):
-                os.unlink(_MERGED + path)
-        with suppress(FileExistsError):
-            os.mkdir(_MERGED + path)
-        mounts.attach(tree, _MERGED + path)
-    linux.syscall("pivot_root", _MERGED.encode(), f"{_MERGED}{layout.HOST}/proc".encode())
+        with suppress(FileNotFoundError, IsADirectoryError):
+            os.unlink(root + path)
+        if os.path.islink(path):
+            os.symlink(os.readlink(path), root + path)
+        mounts.attach(tree, root + path, create=True)
+    linux.syscall("pivot_root", root.encode(), f"{root}{layout.HOST}/proc".encode())
     os.chdir(layout.CLOSED)
 
 

@@ -234,6 +234,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "start from": image.start_from,
     "cover": image.cover,
     "pin": image.pin,
+    "open": image.open_root,
     "make a home for": home.make,
     "make a place at": _place,
     "mount a folder at": mounts.show_too,
@@ -264,11 +265,11 @@ def apply(operations: list[list[Any]], fds: Sequence[int] = ()) -> list[str]:
     return writable
 
 
-def finish(*, in_image: bool) -> None:
+def finish() -> None:
     with step("let go of the host's files"):
         mounts.detach(layout.HOST)
-        # The file system that holds ours. It is the root too, unless an image is.
-        ours = layout.PRIVATE if in_image else "/"
+        # The file system that holds ours. It is the root too, unless another has taken its place.
+        ours = layout.PRIVATE if os.path.ismount(layout.PRIVATE) else "/"
         mounts.mount("", ours, mounts.REMOUNT | READ_ONLY | NO_SUID | NO_DEV)
 
 

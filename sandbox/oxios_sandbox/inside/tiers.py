@@ -97,7 +97,7 @@ class Full:
     def seal(self, plan: Message, fds: list[int]) -> list[int]:
         """Applies a plan. Returns the root, the mount namespace, CLOSED and the listeners."""
         rootfs.apply(plan["operations"], fds)
-        rootfs.finish(in_image=self._image)
+        rootfs.finish()
         with step("confine the sandbox"):
             for path, access in plan["rules"]:
                 self._ruleset.allow(path, access)
