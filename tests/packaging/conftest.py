@@ -14,7 +14,9 @@ from clients.supplies import ROOT, from_conda_forge, once, run
 UV = Path(sys.executable).with_name("uv")
 # The locked versions, but only of what the package itself asks for.
 LOCKED = ("--constraints", ROOT / "requirements.lock")
-NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
+NOBODY = 65534 if os.getuid() == 0 else -1
+# Not subprocess's `user`. That takes a real fork, in which gRPC's handlers sometimes crash.
+AS_NOBODY = ["/usr/bin/setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +52,7 @@ class Machine:
         folder.chmod(0o755)
         for own in (self.home, self.project):
             own.mkdir()
-            os.chown(own, NOBODY.get("user", -1), NOBODY.get("group", -1))
+            os.chown(own, NOBODY, NOBODY)
 
     def python(self, version):
         """The system's if it has one. Others on PATH may be in a home that is closed to others."""
@@ -75,14 +77,13 @@ class Machine:
         # The user cannot write to the environment, and would compile gRPC anew each time.
         env["PYTHONPYCACHEPREFIX"] = self.home / "bytecode"
         return subprocess.run(
-            [self.venv / "bin" / program, *arguments],
+            [*(AS_NOBODY if NOBODY > 0 else ()), self.venv / "bin" / program, *arguments],
             cwd=self.project,
             env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             timeout=120,
-            **NOBODY,
         )
 
 
