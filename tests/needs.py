@@ -18,7 +18,7 @@ INDIRECT = {
     "curl": r"test_team|egress/|exec/test_network|starts_a_server",
     "npm": r"a_days_work|toolchains/.*npm\]",
     "go": r"toolchains/.*\[go\]",
-    "bwrap": r"test_without_namespaces|landlocked|the_comparison",
+    "bwrap": r"without_namespaces|landlocked|the_comparison",
     "ps": r"looking around",
     "git-lfs": r"(?i)lfs",
     "gpg": r"gpg",
