@@ -146,7 +146,9 @@ class Engine:
         """
 
         outline = spec if isinstance(spec, Spec) else spec(layout.HOME)
-        if self.host.tier != "full":
+        if self.host.tier == "full":
+            spec = outline
+        else:
             landlock_plan.check(outline)
         kind = _kind(engine, outline)
 
@@ -154,8 +156,6 @@ class Engine:
             check()
             self._pool(self.host, kind).launcher.check_stalled(waited, timeout)
 
-        if self.host.tier == "full":
-            spec = outline
         try:
             return self._open(self.host, spec, on_wait, kind, persistent, allowance)
         except Lost:
@@ -187,7 +187,9 @@ class Engine:
         init = None if host.tier == "full" else pool.take_bare()
         try:
             if not isinstance(spec, Spec):
-                spec = spec(f"{init.scratch}/home" if init else layout.HOME)
+                # In the full tier, `open` has done this.
+                assert init
+                spec = spec(f"{init.scratch}/home")
             system = () if spec.has_image else self._planner.system
             if init:
                 plan = landlock_plan.without_namespaces(spec, system, init.scratch)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -13,11 +14,12 @@ from oxios._shared.token import redact
 from oxios.errors import Conflict, InvalidRequest
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.helper import HelperSpec
-from oxios_sandbox.wire import Message
+from oxios_sandbox.spec import OwnFiles
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.domains.images import limits, replies
 from oxios_server.runtime.disk.room import Room
+from oxios_server.runtime.helper_channel import Channel
 from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.layer_records import Snapshot, id_map
 from oxios_server.runtime.layers import LayerStore
@@ -89,26 +91,11 @@ class Snapshots:
 
     def _copy(self, box: MeteredSandbox, folder: str) -> replies.Made:
         with box.sandbox.own_files() as own, replies.about("take a snapshot of this sandbox"):
-            spec = HelperSpec(
-                "taking a snapshot",
-                f"{__package__}.helper.copy",
-                write=(folder,),
-                as_root=True,
-                folders=tuple(own.folders.values()),
-            )
-            request = {
-                "folders": own.folders,
-                "left_out": own.left_out,
-                "lower": box.base.layers.lower if box.base else (),
-                "folder": folder,
-                "min_disk": self._store.min_disk(),
-                "ranged": bool(id_map()),
-                "entries": limits.ENTRIES,
-            }
-            with (
-                self._call.get(Helpers).call(spec, "copy", request) as channel,
-                channel.deadline(limits.SECONDS),
-            ):
+            helpers, min_disk = self._call.get(Helpers), self._store.min_disk()
+            lower, ranged = box.base.layers.lower if box.base else (), bool(id_map())
+            with _copying(
+                helpers, "taking a snapshot", own, folder, min_disk, lower=lower, ranged=ranged
+            ) as channel:
                 self._check_room(replies.checked(replies.Step, channel.receive()).done)
                 channel.send({"go": True})
                 made = replies.checked(replies.Made, channel.result())
@@ -140,17 +127,42 @@ def copy_tree(helpers: Helpers, min_disk: int, source: str, target: str) -> None
     """Copies a folder that guests may be changing. All of the copy is the kernel's user's."""
     folder = os.path.dirname(target)
     with opened(source, os.O_PATH) as fd, replies.about("copy the staged changes"):
-        module = f"{__package__}.helper.copy"
-        spec = HelperSpec("copying changes", module, write=(folder,), as_root=True, folders=(fd,))
-        request: Message = {"folders": {"": fd}, "left_out": {}, "lower": (), "folder": folder}
-        request |= {
-            "ranged": False,
-            "lasting": False,
-            "min_disk": min_disk,
-            "entries": limits.ENTRIES,
-        }
-        with helpers.call(spec, "copy", request) as channel, channel.deadline(limits.SECONDS):
+        whole = OwnFiles({"": fd}, {})
+        with _copying(
+            helpers, "copying changes", whole, folder, min_disk, lasting=False
+        ) as channel:
             channel.send({"go": True})
             channel.result()
     replies.check_layer(folder)
     os.rename(f"{folder}/root", target)
+
+
+@contextmanager
+def _copying(
+    helpers: Helpers,
+    name: str,
+    files: OwnFiles,
+    folder: str,
+    min_disk: int,
+    *,
+    lower: Sequence[str] = (),
+    ranged: bool = False,
+    lasting: bool = True,
+) -> Iterator[Channel]:
+    """Starts the helper that copies `files` to `folder`/root. It waits to be told to go on."""
+    fds = tuple(files.folders.values())
+    spec = HelperSpec(
+        name, f"{__package__}.helper.copy", write=(folder,), as_root=True, folders=fds
+    )
+    request = {
+        "folders": files.folders,
+        "left_out": files.left_out,
+        "lower": lower,
+        "folder": folder,
+        "min_disk": min_disk,
+        "ranged": ranged,
+        "lasting": lasting,
+        "entries": limits.ENTRIES,
+    }
+    with helpers.call(spec, "copy", request) as channel, channel.deadline(limits.SECONDS):
+        yield channel

@@ -119,12 +119,8 @@ def _carry(name: str, prefix: str, left_out: dict[str, bytes | None], source: in
     os.close(source)
 
 
-def _place(path: str, is_folder: bool) -> None:
+def _place(path: str, is_folder: bool = True) -> None:
     os.close(mounts.make(path, folder=is_folder))
-
-
-def _folder(path: str) -> None:
-    os.close(mounts.make(path))
 
 
 def _frame(path: str) -> None:
@@ -239,7 +235,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "make a place at": _place,
     "mount a folder at": mounts.show_too,
     "frame": _frame,
-    "make": _folder,
+    "make": _place,
     "link": link,
     "mount": mounts.bind,
     "overlay": mounts.overlay,
