@@ -8,6 +8,8 @@ NAMES = ("a", "b", "ab", "a-old", ".env")
 HOSTS = ("a.test", "x.a.test", "y.x.a.test", "xa.test", "localhost", "127.0.0.1", "10.0.0.1")
 SPACES = ("default", "default/a", "a", "a/b", "a/b/c", "a-old")
 VOLUMES = ("t", "t/a", "t/a/b", "t/c", "t-old")
+PORTS = ("80:80", "8080:80", "80:8080")
+DEVICES = ("/dev/a/b", "/dev/a/c", "/dev/a0")
 PATTERNS = ("./.env", ".env", "a*", "a/*", "**/b", "/w/a/b", "*/.env")
 
 paths = st.lists(st.sampled_from(NAMES), max_size=3).map(lambda parts: "/".join(["/w", *parts]))
@@ -41,6 +43,10 @@ terms = st.fixed_dictionaries(
         "models": _some(["*", "p/*", "p/m", "q/m"]),
         "images": _some(["*", "py/*", "py/3", "debian"]),
         "root": st.booleans(),
+        "gpu": st.booleans(),
+        "record_changes": st.booleans(),
+        "publish": _some(PORTS),
+        "devices": _some(["/dev/a", *DEVICES]),
         "disk": st.integers(1, 4),
         "allow": _some(["memory:read", "memory:write", "cron:read"]),
         "spaces": _some([*SPACES, "*"]),

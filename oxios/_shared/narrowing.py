@@ -17,6 +17,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from oxios._shared.scopes import (
     KINDS,
     PATHS,
+    SWITCHES,
     VOLUME_PATH,
     Kind,
     meet_paths,
@@ -38,6 +39,9 @@ class Holdings:
     # None if the first link had none. Empty once it has been given up.
     volume: str | None = None
     root: bool = False
+    gpu: bool = False
+    # A duty and not a power, so any link turns it on.
+    record_changes: bool = False
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     toolchains: tuple[str, ...] = ()
@@ -48,6 +52,8 @@ class Holdings:
     models: tuple[str, ...] = ()
     mcp: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
+    publish: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     spaces: tuple[str, ...] = ()
     # None is no filter.
@@ -72,7 +78,8 @@ def first(empty: H, link: Restriction) -> H:
     """What a minted link grants: what it names, and a space if it names none."""
     held = replace(empty, spaces=KINDS["spaces"].default, aliases=dict(link.origin.aliases))
     kinds: dict[str, Any] = {n: _outermost(_kind(n), s) for n, s in named(held, link).items()}
-    held = replace(held, **kinds, **_bounds(held, link), root=link.root)
+    kinds |= {name: getattr(link, name) for name in SWITCHES}
+    held = replace(held, **kinds, **_bounds(held, link))
     if not link.volume:
         return held
     # Or giving up the volume, or lending a toolchain to a helper, would uncover the host's folder.
@@ -89,8 +96,9 @@ def narrow(held: H, link: Restriction) -> H:
         name: _intersect(_kind(name), getattr(held, name), wanted)
         for name, wanted in named(held, link).items()
     }
-    if link.HasField("root"):
-        common["root"] = held.root and link.root
+    for name in SWITCHES:
+        if link.HasField(name):
+            common[name] = getattr(held, name) and getattr(link, name)
     held = replace(held, **common, **_bounds(held, link))
     return _in_volume(held, normal_volume(link.volume)) if link.HasField("volume") else held
 
@@ -148,8 +156,7 @@ def excess(held: Holdings, links: Sequence[Restriction], new: Restriction) -> It
                 yield f"{'--write' if name == 'write' else kind.flag} {scope}"
     if new.volume and not (held.volume and meet_paths(held.volume, new.volume) == new.volume):
         yield f"--volume {new.volume}"
-    if new.root and not held.root:
-        yield "--root"
+    yield from (f"--{name}" for name in SWITCHES if getattr(new, name) > getattr(held, name))
     # A budget is not held but charged, to every link that has one.
     budgets = [amounts(link.budget) for link in links]
     bounds: dict[str, Sequence[Mapping[str, float]]] = {"limits": [held.limits], "budget": budgets}
@@ -175,14 +182,19 @@ def _expiry(link: Restriction, default: float) -> float:
 
 
 def _bounds(held: Holdings, link: Restriction) -> dict[str, Any]:
-    """The workspace, and the parts that only go down."""
+    """The workspace, and the parts that only tighten."""
     amounts(link.budget)
     limits = dict(held.limits)
     for name, value in amounts(link.limits).items():
         limits[name] = min(value, limits.get(name, value))
     end = min(_expiry(link, math.inf), math.inf if held.expires_at is None else held.expires_at)
     expires_at = None if end == math.inf else end
-    return {"workspace": _workspace(held, link), "limits": limits, "expires_at": expires_at}
+    return {
+        "workspace": _workspace(held, link),
+        "limits": limits,
+        "expires_at": expires_at,
+        "record_changes": held.record_changes or link.record_changes,
+    }
 
 
 def _kind(name: str) -> Kind:

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Final
 
 from oxios import v1
 
@@ -234,6 +235,27 @@ def normal_certificate(text: str) -> str:
     return f"sha256:{digits}"
 
 
+def normal_ports(text: str) -> str:
+    """One number stands for the same port on both sides."""
+    found = re.fullmatch(
+        r"(?:(?:127\.0\.0\.1|localhost):(?=.*:))?([0-9]{1,5})(?::([0-9]{1,5}))?", text
+    )
+    ports = [int(port or found[1]) for port in found.groups()] if found else [0]
+    if not all(0 < port < 65536 for port in ports):
+        raise ValueError(
+            f"{text[:128]!r} is not HOST_PORT:PORT, such as 8080:3000: a port is 1 to 65535, and"
+            " only TCP on the host's loopback can be published"
+        )
+    return "{}:{}".format(*ports)
+
+
+def normal_device(text: str) -> str:
+    path = posixpath.normpath(normal_name(text))
+    if not path.startswith("/dev/") or len(path) > 256:
+        raise ValueError(f"{text[:128]!r} is not a path beneath /dev of up to 256 characters")
+    return path
+
+
 @dataclass(frozen=True)
 class Kind:
     flag: str
@@ -256,7 +278,8 @@ class Kind:
 
 
 PATHS = Kind("--read", normal_name, meet_paths)
-# By the name of their field in Restriction.
+# Powers that are held or not. These and KINDS go by the name of their field in Restriction.
+SWITCHES: Final = ("root", "gpu")
 KINDS = {
     "toolchains": Kind("--toolchain", normal_name, meet_paths),
     "exec": Kind("--exec", lambda mode: one_of(mode, EXEC_MODES, "exec mode"), meet_equal),
@@ -274,6 +297,8 @@ KINDS = {
     "models": Kind("--model", normal_family, meet_families),
     "mcp": Kind("--mcp", normal_mcp, meet_families),
     "images": Kind("--image", normal_family, meet_families),
+    "publish": Kind("--publish", normal_ports, meet_equal),
+    "devices": Kind("--device", normal_device, meet_paths),
     "allow": Kind("--allow", normal_domain_right, meet_equal),
     "spaces": Kind("--space", normal_space, meet_spaces, default=(DEFAULT_SPACE,)),
     "tools": Kind("--tool", normal_name, meet_equal, is_filter=True),

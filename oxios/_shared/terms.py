@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
 from oxios._shared import units
-from oxios._shared.scopes import KINDS, normal_volume, one_of
+from oxios._shared.scopes import KINDS, SWITCHES, normal_volume, one_of
 from oxios.errors import InvalidRequest
 from oxios.v1.grant_pb2 import Restriction
 
@@ -36,6 +36,10 @@ class Terms(TypedDict, total=False):
     # One more of `images`.
     image: str
     root: bool
+    publish: Iterable[str]
+    devices: Iterable[StrPath]
+    gpu: bool
+    record_changes: bool
     allow: Iterable[str]
     spaces: Iterable[str]
     tools: Iterable[str]
@@ -116,10 +120,10 @@ def _set(link: Restriction, term: str, value: Any, now: float) -> None:
         setattr(link, term, os.fspath(value))
     elif term == "volume":
         link.volume = normal_volume(value)
-    elif term == "root":
+    elif term in (*SWITCHES, "record_changes"):
         if not isinstance(value, bool):
             raise TypeError("it is true or false")
-        link.root = value
+        setattr(link, term, value)
     elif term == "image":
         _set(link, "images", value, now)
     elif term in ("read", "write"):

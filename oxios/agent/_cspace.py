@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oxios._client import Kernel
+from oxios._shared.scopes import SWITCHES
 from oxios._shared.terms import Terms, restriction
 from oxios._toolbox import Tool, Toolbox
 from oxios.agent._seed import Persona, Seed
@@ -40,11 +41,13 @@ def resolve_cspace(
     for kind in (*_GRANTING, *inference):
         if link.HasField(kind):  # type: ignore[arg-type]
             getattr(link, kind).MergeFrom(getattr(kept, kind))
-    # A hint that lists hosts lists all that it grants. An older kernel knows neither of these.
-    if link.HasField("net") and held.images.names:
-        link.images.SetInParent()
-    if link.HasField("net") and held.root and not link.root:
-        link.root = False
+    # A hint that lists hosts lists all that it grants. An older kernel knows none of these.
+    for kind in ("images", "publish", "devices") if link.HasField("net") else ():
+        if getattr(held, kind).names:
+            getattr(link, kind).SetInParent()
+    for name in SWITCHES if link.HasField("net") else ():
+        if getattr(held, name) and not getattr(link, name):
+            setattr(link, name, False)
     if not (held.workspace or link.workspace):
         _drop_relative_paths(link)
     link.label = link.label or (f"agent {persona.name}" if persona else "agent")

@@ -55,6 +55,10 @@ class Restriction(_message.Message):
     VOLUME_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
+    PUBLISH_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    RECORD_CHANGES_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, so that equal restrictions have different link ids and are revoked apart."""
     label: _builtins.str
@@ -68,6 +72,10 @@ class Restriction(_message.Message):
     """
     root: _builtins.bool
     """Whether a guest may be root in its own sandbox."""
+    gpu: _builtins.bool
+    """Whether commands can use the host's GPUs."""
+    record_changes: _builtins.bool
+    """Has the files that each run changes recorded in the audit log. No later link can turn it off."""
     @_builtins.property
     def paths(self) -> Global___Paths: ...
     @_builtins.property
@@ -141,6 +149,14 @@ class Restriction(_message.Message):
     def images(self) -> Global___Names:
         """Images that sandboxes may start from. A name may be * or end in /*."""
 
+    @_builtins.property
+    def publish(self) -> Global___Names:
+        """HOST_PORT:PORT: a guest's port that may be shown on the loopback of the kernel's host."""
+
+    @_builtins.property
+    def devices(self) -> Global___Names:
+        """Device nodes under /dev that commands can open. A folder holds the nodes beneath it."""
+
     def __init__(
         self,
         *,
@@ -169,15 +185,23 @@ class Restriction(_message.Message):
         volume: _builtins.str | None = ...,
         images: Global___Names | None = ...,
         root: _builtins.bool | None = ...,
+        publish: Global___Names | None = ...,
+        devices: Global___Names | None = ...,
+        gpu: _builtins.bool | None = ...,
+        record_changes: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_root", b"_root", "_volume", b"_volume", "allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "images", b"images", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "root", b"root", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "volume", b"volume"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu", b"_gpu", "_root", b"_root", "_volume", b"_volume", "allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "devices", b"devices", "exec", b"exec", "expires_at", b"expires_at", "gpu", b"gpu", "images", b"images", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "origin", b"origin", "paths", b"paths", "programs", b"programs", "publish", b"publish", "root", b"root", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "volume", b"volume"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_root", b"_root", "_volume", b"_volume", "allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "exec", b"exec", "expires_at", b"expires_at", "hide", b"hide", "images", b"images", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "root", b"root", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "volume", b"volume", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu", b"_gpu", "_root", b"_root", "_volume", b"_volume", "allow", b"allow", "budget", b"budget", "certificates", b"certificates", "commands", b"commands", "devices", b"devices", "exec", b"exec", "expires_at", b"expires_at", "gpu", b"gpu", "hide", b"hide", "images", b"images", "label", b"label", "limits", b"limits", "mcp", b"mcp", "models", b"models", "net", b"net", "nonce", b"nonce", "origin", b"origin", "paths", b"paths", "programs", b"programs", "protect", b"protect", "publish", b"publish", "record_changes", b"record_changes", "root", b"root", "secrets", b"secrets", "spaces", b"spaces", "toolchains", b"toolchains", "tools", b"tools", "volume", b"volume", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu: _TypeAlias = _typing.Literal["gpu"]  # noqa: Y015
+    _WhichOneofArgType__gpu: _TypeAlias = _typing.Literal["_gpu", b"_gpu"]  # noqa: Y015
     _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
     _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
     _WhichOneofReturnType__volume: _TypeAlias = _typing.Literal["volume"]  # noqa: Y015
     _WhichOneofArgType__volume: _TypeAlias = _typing.Literal["_volume", b"_volume"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu) -> _WhichOneofReturnType__gpu | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
     @_typing.overload

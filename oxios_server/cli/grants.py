@@ -9,7 +9,7 @@ from typing import Any
 
 from oxios import InvalidRequest, Token, fingerprint
 from oxios._shared import addressing, narrowing
-from oxios._shared.scopes import KINDS, normal_certificate
+from oxios._shared.scopes import KINDS, SWITCHES, normal_certificate
 from oxios._shared.terms import LISTS, Terms
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
@@ -33,6 +33,8 @@ _MORE = {
     "toolchains": ("PATH", "an installation that commands may run from; its bin joins PATH"),
     "volume": ("NAME", "a folder that the kernel keeps, as the workspace, with those beneath it"),
     "images": ("NAME", "an image that sandboxes may start from"),
+    "publish": ("HOST_PORT:PORT", "a guest's port to show on the host's loopback"),
+    "devices": ("PATH", "a device node that commands can open, or a folder of them"),
     "exec": ("MODE", "allow only these modes: argv, shell, wasm"),
     "commands": ("NAME", "start only the commands named (an entry check, not a boundary)"),
     "programs": ("NAME", "an installed program to run"),
@@ -52,6 +54,11 @@ _MORE = {
     "max_cpu": ("TIME", "budget: CPU time"),
     "max_model_tokens": ("N", "budget: model tokens"),
     "max_concurrent_runs": ("N", "budget: sandboxes at once"),
+}
+_ON_OR_OFF = {
+    "root": "let a guest be root in its own sandbox",
+    "gpu": "let commands use the host's GPUs",
+    "record_changes": "record in the audit log which files each run changes",
 }
 # What a new token takes from the user's set-up. They are flags, and no part of a policy.
 SETUP = {
@@ -83,11 +90,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         for term, (metavar, help) in flags.items():
             action = "append" if term in LISTS else "store"
             group.add_argument(flag_of(term), dest=term, metavar=metavar, action=action, help=help)
-    more.add_argument(
-        "--root",
-        action=argparse.BooleanOptionalAction,
-        help="let a guest be root in its own sandbox",
-    )
+    for term, help in _ON_OR_OFF.items():
+        more.add_argument(flag_of(term), action=argparse.BooleanOptionalAction, help=help)
     for term, help in SETUP.items():
         more.add_argument(
             flag_of(term),
@@ -159,7 +163,7 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         # A policy says all that it grants, so what it leaves out is taken away.
         kept = ("toolchains", "commands", "spaces", "tools", "certificates")
         granting = [t for t in LISTS if t not in kept]
-        nothing: dict[str, Any] = {"root": False, **{term: [] for term in granting}}
+        nothing: dict[str, Any] = dict.fromkeys(SWITCHES, False) | dict.fromkeys(granting, ())
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = whole.plus({"protect": map(str, loaded.files)}).terms
     terms = expanded(with_inference(terms))

@@ -69,6 +69,7 @@ def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
         lent,
         certificates=tuple(sorted(set.intersection(*bindings))) if bindings else None,
         owner=False,
+        record_changes=lent.record_changes or held.record_changes,
         hide=tuple(dict.fromkeys([*lent.hide, *held.hide, *hide])),
         protect=tuple(dict.fromkeys([*lent.protect, *held.protect, *protect])),
         limits=limits,

@@ -93,6 +93,10 @@ def root(grant: Grant) -> Refusal | None:
     return None if grant.root else Refusal("be root", "this token does not hold root", "--root")
 
 
+def gpu(grant: Grant) -> Refusal | None:
+    return None if grant.gpu else Refusal("use a GPU", "this token holds none", "--gpu")
+
+
 def volume(grant: Grant, name: str) -> Refusal | None:
     if grant.volume and within(name, grant.volume):
         return None
@@ -108,7 +112,7 @@ def host(grant: Grant, name: str, port: int) -> Refusal | None:
 
 
 def named(grant: Grant, kind: str, name: str) -> Refusal | None:
-    """For a program, a model, an image, a space, or a tool of an MCP server."""
+    """For a program, a model, an image, a space, a port, a device, or a tool of an MCP server."""
     held = getattr(grant, kind)
     if KINDS[kind].covers(held, name):
         return None

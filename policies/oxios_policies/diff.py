@@ -34,6 +34,8 @@ _VERBS = {
     "models": "use the model",
     "mcp": "call the MCP tool",
     "images": "start from the image",
+    "publish": "publish the port",
+    "devices": "open the device",
     "allow": "use the right",
     "spaces": "use the space",
     "tools": "call",
@@ -63,6 +65,10 @@ def gains(old: Grant, new: Grant) -> Iterator[Gain]:
         old = replace(old, read=on_host(old.read), write=on_host(old.write))
     if new.root and not old.root:
         yield Gain("root", "run commands as", "root")
+    if new.gpu and not old.gpu:
+        yield Gain("gpu", "use", "the host's GPUs")
+    if old.record_changes and not new.record_changes and new.write:
+        yield Gain("record_changes", "change files", "with no record of which")
     yield from _paths(old, new, "read", "read", new.read)
     yield from _paths(old, new, "write", "write", new.write)
     # Commands read toolchains too, though the file tools do not.

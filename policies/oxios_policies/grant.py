@@ -13,7 +13,7 @@ from functools import reduce
 
 from oxios._shared import narrowing
 from oxios._shared.narrowing import MAX_ENTRIES, Holdings
-from oxios._shared.scopes import KINDS, normal_path
+from oxios._shared.scopes import KINDS, SWITCHES, normal_path
 from oxios.v1.grant_pb2 import Limits, Restriction
 from oxios_policies.patterns import Pattern, bind
 from oxios_policies.readings import readings
@@ -95,8 +95,9 @@ def as_restriction(grant: Grant) -> Restriction:
     )
     if grant.volume is not None:
         link.volume = grant.volume
-    if grant.root:
-        link.root = True
+    for name in (*SWITCHES, "record_changes"):
+        if getattr(grant, name):
+            setattr(link, name, True)
     link.paths.SetInParent()
     link.paths.read.extend(path for path in grant.read if path not in grant.write)
     link.paths.write.extend(grant.write)

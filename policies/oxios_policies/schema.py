@@ -37,6 +37,10 @@ class PolicyFile(BaseModel):
     images: list[str] = []
     image: str | None = None
     root: bool | None = None
+    publish: list[str] = []
+    devices: list[str] = []
+    gpu: bool | None = None
+    record_changes: bool | None = None
     allow: list[str] = []
     spaces: list[str] = []
     tools: list[str] | None = None

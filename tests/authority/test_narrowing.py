@@ -35,7 +35,11 @@ def allowed(grant):
         **{("space", s): decide.named(grant, "spaces", s) for s in strategies.SPACES},
         **{("call", name): decide.rpc(grant, rpc) for name, rpc in catalog().items()},
         **{("image", i): decide.named(grant, "images", i) for i in ("py/3", "py/2", "debian")},
+        **{("publish", p): decide.named(grant, "publish", p) for p in strategies.PORTS},
+        **{("device", d): decide.named(grant, "devices", d) for d in strategies.DEVICES},
         ("root", ""): decide.root(grant),
+        ("gpu", ""): decide.gpu(grant),
+        ("go unrecorded", ""): grant.record_changes or None,
         ("shell", ""): decide.shell(grant),
     }
     return {
@@ -86,7 +90,7 @@ def test_the_client_reports_excess_exactly_when_the_kernel_would_drop_something(
     link.workspace = after.workspace
     wanted = first(link)
     named = [field.name for field, _ in link.ListFields() if field.name in KINDS]
-    named += ["root"] * link.HasField("root")
+    named += filter(link.HasField, ("root", "gpu"))
     named += ["read", "write"] if link.HasField("paths") else []
     dropped = any(getattr(after, kind) != getattr(wanted, kind) for kind in named)
     assert bool(list(excess(held_by(links), links, link))) == dropped
@@ -94,7 +98,7 @@ def test_the_client_reports_excess_exactly_when_the_kernel_would_drop_something(
 
 def test_the_first_link_grants_only_what_it_names():
     calls = {name for kind, name in allowed(chain({})) if kind == "call"}
-    spaces = {("space", "default"), ("space", "default/a")}
+    spaces = {("space", "default"), ("space", "default/a"), ("go unrecorded", "")}
     assert allowed(chain({})) == {("call", name) for name in calls} | spaces
     assert not any(catalog()[name].listed for name in calls)
 

@@ -31,7 +31,7 @@ def test_each_template_holds_more_than_the_one_before():
 
 def test_files_flags_and_arguments_know_the_same_terms():
     terms = Terms.__annotations__.keys()
-    assert grants._COMMON.keys() | grants._MORE.keys() | {"root", "image"} == terms
+    assert grants._COMMON.keys() | grants._MORE.keys() | {*grants._ON_OR_OFF, "image"} == terms
     assert terms - schema.PolicyFile.model_fields.keys() == {"workspace"}
 
 

@@ -55,7 +55,11 @@ def questions(new):
         # A space is no gain to a grant that can do nothing in one.
         felt = "spaces" in terms_in_effect(new)
         yield lambda g, name=name, felt=felt: felt and decide.named(g, "spaces", name)
+    for kind, names in (("publish", strategies.PORTS), ("devices", strategies.DEVICES)):
+        for name in names:
+            yield lambda g, kind=kind, name=name: decide.named(g, kind, name)
     yield decide.root
+    yield decide.gpu
     for rpc in catalog().values():
         yield lambda g, rpc=rpc: decide.rpc(g, rpc)
     yield decide.shell
@@ -137,6 +141,10 @@ WIDER = {
     "volume": ('volume="t/a"', 'volume="t"'),
     "images": ('images=["t/a"]', 'images=["t/*"]'),
     "root": ("", "root=true"),
+    "gpu": ("", "gpu=true"),
+    "record_changes": ('write=["."]\nrecord_changes=true', 'write=["."]'),
+    "publish": ("", 'publish=["8080:80"]'),
+    "devices": ("", 'devices=["/dev/full"]'),
     "allow": ("", 'allow=["cron:read"]'),
     "spaces": ('spaces=["default/a"]', ""),
     "tools": ('read=["."]\ntools=["files.read"]', 'read=["."]'),

@@ -162,6 +162,20 @@ export function toolName(text: string): string {
   return name ? TOOLS[name] : refuse(text, "a tool");
 }
 
+/** One number stands for the same port on both sides. */
+function normalPorts(text: string): string {
+  const [, outer, inner = outer] =
+    /^(?:(?:127\.0\.0\.1|localhost):(?=.*:))?(\d{1,5})(?::(\d{1,5}))?$/.exec(text) ?? [];
+  const ports = [outer, inner].map(Number);
+  const good = ports.every((port) => port > 0 && port < 65536);
+  return good ? ports.join(":") : refuse(text, "HOST_PORT:PORT");
+}
+
+function normalDevice(text: string): string {
+  const path = text.startsWith("/") ? normalPath(text, "", {}) : "";
+  return path.startsWith("/dev/") && path.length <= 256 ? path : refuse(text, "beneath /dev");
+}
+
 const equal = (a: string, b: string) => (a === b ? a : undefined);
 const family = (flag: string): Kind => ({ flag, normal: normalFamily, meet: meetFamilies });
 export const paths = (flag: string): Kind => ({ flag, normal: normalName, meet: meetPaths });
@@ -181,6 +195,8 @@ export const KINDS = {
   models: family("--model"),
   mcp: { ...family("--mcp"), normal: normalMcp },
   images: family("--image"),
+  publish: { flag: "--publish", normal: normalPorts, meet: equal },
+  devices: { ...paths("--device"), normal: normalDevice },
   allow: { flag: "--allow", normal: normalRight, meet: equal },
   spaces: {
     flag: "--space",

@@ -14,6 +14,7 @@ interface Held {
   /** Undefined if the first link had none. Empty once it has been given up. */
   volume?: string;
   root: boolean;
+  gpu: boolean;
   /** Undefined for a filter that no link has set. */
   scopes: Scopes;
 }
@@ -33,7 +34,7 @@ export function* excess(links: Restriction[], link: Restriction): Generator<stri
   if (link.volume && !(held.volume && meetPaths(held.volume, link.volume) === link.volume)) {
     yield `--volume ${link.volume}`;
   }
-  if (link.root && !held.root) yield "--root";
+  for (const name of ["root", "gpu"] as const) if (link[name] && !held[name]) yield `--${name}`;
   for (const term of Object.keys(AMOUNTS)) {
     const [asked, most] = [amount(link, term) ?? 0, least(links, term)];
     const flag = term.replace(/[A-Z]/g, "-$&").toLowerCase();
@@ -62,12 +63,12 @@ function amount(link: Restriction, term: string): number | undefined {
 /** A minted link grants what it names, and a space if it names none. */
 function first(link: Restriction): Held {
   const kinds = Object.entries(ALL).map(([name, kind]) => [name, kind.isFilter ? undefined : []]);
-  const empty = { workspace: "", aliases: link.origin?.aliases ?? {}, root: false, scopes: {} };
+  const switches = { root: link.root ?? false, gpu: link.gpu ?? false };
+  const empty = { workspace: "", aliases: link.origin?.aliases ?? {}, ...switches, scopes: {} };
   return {
     ...empty,
     workspace: workspace(empty, link),
     volume: link.volume || undefined,
-    root: link.root ?? false,
     scopes: { ...Object.fromEntries(kinds), spaces: ["default"], ...named(empty, link) },
   };
 }
@@ -85,8 +86,8 @@ function narrow(held: Held, link: Restriction): Held {
       scopes[name] = scopes[name]?.filter((path) => !meetPaths(path, VOLUME_PATH));
     }
   }
-  const root = held.root && (link.root ?? true);
-  return { ...held, workspace: workspace(held, link), volume, root, scopes };
+  const [root, gpu] = [held.root && (link.root ?? true), held.gpu && (link.gpu ?? true)];
+  return { ...held, workspace: workspace(held, link), volume, root, gpu, scopes };
 }
 
 /** The kinds that the link names, in normal form. */

@@ -21,6 +21,9 @@ export interface Terms extends Partial<Record<keyof typeof KINDS, List>> {
   /** One more of `images`. */
   image?: string;
   root?: boolean;
+  gpu?: boolean;
+  /** No later link can turn it off. */
+  recordChanges?: boolean;
   /** A duration is seconds, or such as "10m". */
   ttl?: number | string;
   timeout?: number | string;
@@ -74,9 +77,9 @@ export function restriction(terms: Terms): Restriction {
 function set(link: Restriction, term: string, value: unknown): void {
   if (term === "label" || term === "workspace") link[term] = text(value);
   else if (term === "volume") link.volume = text(value) && nestedName(text(value));
-  else if (term === "root") {
+  else if (term === "root" || term === "gpu" || term === "recordChanges") {
     if (typeof value !== "boolean") throw new Error("it is true or false");
-    link.root = value;
+    link[term] = value;
   } else if (term === "image") set(link, "images", value);
   else if (term === "read" || term === "write") {
     (link.paths ??= { read: [], write: [] })[term].push(...list(value));

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from oxios._shared import units
-from oxios._shared.scopes import KINDS
+from oxios._shared.scopes import KINDS, SWITCHES
 from oxios._shared.terms import AMOUNTS
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import LINK_STATE_LIVE, Link, LinkState
@@ -19,8 +19,11 @@ def facts(link: Restriction) -> Iterator[tuple[str, list[str]]]:
         yield "workspace", [link.workspace]
     if link.HasField("volume"):
         yield "volume", [link.volume] if link.volume else []
-    if link.HasField("root"):
-        yield "root", ["yes" if link.root else "no"]
+    for name in SWITCHES:
+        if link.HasField(name):
+            yield name, ["yes" if getattr(link, name) else "no"]
+    if link.record_changes:
+        yield "record_changes", ["yes"]
     if link.paths.read or (link.HasField("paths") and not link.paths.write):
         yield "read", list(link.paths.read)
     for term, values in (

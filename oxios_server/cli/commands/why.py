@@ -14,7 +14,7 @@ import oxios
 from oxios._client import _as_token
 from oxios._shared import addressing
 from oxios._shared.catalog import catalog
-from oxios._shared.scopes import normal_host, normal_volume, split_host
+from oxios._shared.scopes import KINDS, SWITCHES, normal_host, normal_volume, split_host
 from oxios._shared.terms import tool_name
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from oxios_server.cli import Commands
 
 Decision = Callable[[Grant], Refusal | None]
+_NAMED = {"image": "images", "publish": "publish", "device": "devices"}
 
 
 def register(commands: Commands) -> None:
@@ -37,14 +38,13 @@ def register(commands: Commands) -> None:
         description="Decides for OXIOS_TOKEN, or else for the token that the grant flags describe."
         " Exits 0 if it is allowed and 1 if not. Revocation and budgets are not consulted.",
     )
-    parser.add_argument(
-        "action", choices=("read", "write", "net", "run", "call", "image", "volume", "root")
-    )
+    actions = ("read", "write", "net", "run", "call", "volume", *_NAMED, *SWITCHES)
+    parser.add_argument("action", choices=actions)
     parser.add_argument(
         "target",
         metavar="TARGET",
         nargs="?",
-        help="a path, HOST[:PORT], command or name; none for root",
+        help="a path, HOST[:PORT], command or name; none for root and gpu",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     grants.add_flags(parser)
@@ -52,7 +52,7 @@ def register(commands: Commands) -> None:
 
 
 def why(arguments: argparse.Namespace) -> int:
-    if arguments.target is None and arguments.action != "root":
+    if arguments.target is None and arguments.action not in SWITCHES:
         raise oxios.InvalidRequest(f"oxios why {arguments.action} needs a TARGET")
     links, names = _links(arguments)
     try:
@@ -112,8 +112,11 @@ def _question(action: str, target: str, grant: Grant) -> tuple[str, Decision, Re
         return f"run {target}", lambda g: decide.command(g, [target]), None
     if action == "root":
         return "be root", decide.root, None
-    if action == "image":
-        return f"use {target}", lambda g: decide.named(g, "images", target), None
+    if action == "gpu":
+        return "use a GPU", decide.gpu, None
+    if kind := _NAMED.get(action):
+        name = KINDS[kind].typed(target)
+        return f"use {name}", lambda g: decide.named(g, kind, name), None
     if action == "volume":
         return f"use the volume {target}", lambda g: decide.volume(g, normal_volume(target)), None
     if action == "call":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from oxios._shared.scopes import SWITCHES
 from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Restriction
 
@@ -130,7 +131,8 @@ class Manifest(_Table):
         """What a caller's grant is narrowed by. Raises InvalidRequest."""
         terms: dict[str, Any] = {k: v for k, v in vars(self.capabilities).items() if v is not None}
         if not terms.pop("inherit"):
-            nothing = {**dict.fromkeys((*GRANTING, "images"), ()), "root": False}
+            kinds = (*GRANTING, "images", "publish", "devices")
+            nothing = dict.fromkeys(kinds, ()) | dict.fromkeys(SWITCHES, False)
             terms = {**nothing, "tools": self.requires_tools.names, **terms}
         if "net" in terms:
             # A secret is of no use without its host.
