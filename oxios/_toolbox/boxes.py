@@ -32,7 +32,7 @@ class _Box:
 
     def _describe(self, listing: ListToolsResponse) -> list[Tool]:
         # A newer kernel may have tools that this client has no descriptors for.
-        names = [model_name(tool.name) for tool in listing.tools]
+        names = [model_name(tool.name) for tool in listing.tools if not tool.unavailable]
         known = [describe(self._rpcs[name]) for name in names if name in self._rpcs]
         return known + aliases.beside(names)
 
@@ -109,7 +109,7 @@ class Toolbox(_Box):
 
     def tools(self) -> list[Tool]:
         """What the token may call, which starts its MCP servers. Raises OxiosError."""
-        tools = self._describe(self._kernel.tools.list())
+        tools = self._describe(self._kernel.tools.list(check=True))
         if _has_gateway(tools):
             with _optional():
                 tools += self._relay(self._kernel.mcp.list())
@@ -168,7 +168,7 @@ class AsyncToolbox(_Box):
         self._kernel = kernel
 
     async def tools(self) -> list[Tool]:
-        tools = self._describe(await self._kernel.tools.list())
+        tools = self._describe(await self._kernel.tools.list(check=True))
         if _has_gateway(tools):
             with _optional():
                 tools += self._relay(await self._kernel.mcp.list())

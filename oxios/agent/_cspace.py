@@ -67,7 +67,7 @@ def register_tools_from_cspace(cspace: Kernel) -> list[Tool]:
 
     Programs and MCP tools can be too many to register, so they are left to the retriever.
     """
-    return Toolbox(cspace)._describe(cspace.tools.list())
+    return Toolbox(cspace)._describe(cspace.tools.list(check=True))
 
 
 def _default(kernel: Kernel, held: Restriction) -> Restriction:

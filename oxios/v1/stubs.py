@@ -2017,11 +2017,12 @@ class ToolsStub:
     def list(
         self,
         *,
+        check: bool | None = None,
         deadline: float | None = None,
     ) -> tools_pb2.ListToolsResponse:
         """Lists the tools that the caller's token may call."""
         return self._transport.unary(
-            "/oxios.v1.ToolsService/ListTools", build(tools_pb2.ListToolsRequest), tools_pb2.ListToolsResponse, deadline
+            "/oxios.v1.ToolsService/ListTools", build(tools_pb2.ListToolsRequest, check=check), tools_pb2.ListToolsResponse, deadline
         )
 
 
@@ -4217,11 +4218,12 @@ class AsyncToolsStub:
     async def list(
         self,
         *,
+        check: bool | None = None,
         deadline: float | None = None,
     ) -> tools_pb2.ListToolsResponse:
         """Lists the tools that the caller's token may call."""
         return await self._transport.unary(
-            "/oxios.v1.ToolsService/ListTools", build(tools_pb2.ListToolsRequest), tools_pb2.ListToolsResponse, deadline
+            "/oxios.v1.ToolsService/ListTools", build(tools_pb2.ListToolsRequest, check=check), tools_pb2.ListToolsResponse, deadline
         )
 
 

@@ -23,12 +23,17 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class ListToolsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    CHECK_FIELD_NUMBER: _builtins.int
+    check: _builtins.bool
+    """Also find out which of them cannot work on this host."""
     def __init__(
         self,
+        *,
+        check: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -63,12 +68,15 @@ class ToolInfo(_message.Message):
     EFFECT_FIELD_NUMBER: _builtins.int
     RIGHTS_FIELD_NUMBER: _builtins.int
     RPC_FIELD_NUMBER: _builtins.int
+    UNAVAILABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Such as exec.run."""
     description: _builtins.str
     effect: _options_pb2.Effect.ValueType
     rpc: _builtins.str
     """The gRPC path, such as /oxios.v1.ExecService/Run."""
+    unavailable: _builtins.str
+    """With check: why every call of it would fail, such as a missing browser. Empty if it can work."""
     @_builtins.property
     def rights(self) -> _containers.RepeatedScalarFieldContainer[_options_pb2.Right.ValueType]: ...
     def __init__(
@@ -79,10 +87,11 @@ class ToolInfo(_message.Message):
         effect: _options_pb2.Effect.ValueType = ...,
         rights: _abc.Iterable[_options_pb2.Right.ValueType] | None = ...,
         rpc: _builtins.str = ...,
+        unavailable: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "effect", b"effect", "name", b"name", "rights", b"rights", "rpc", b"rpc"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "effect", b"effect", "name", b"name", "rights", b"rights", "rpc", b"rpc", "unavailable", b"unavailable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,6 +35,10 @@ def start(core: Core) -> None:
         importlib.import_module(_name(file)).start(core)
 
 
+def modules_named(name: str) -> list[str]:
+    return [_name(file) for file in sorted(Path(__file__).parent.glob(f"*/{name}.py"))]
+
+
 def setting_groups() -> list[str]:
     return [file.parent.name for file in Path(__file__).parent.glob("*/config.py")]
 

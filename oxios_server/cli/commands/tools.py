@@ -37,14 +37,16 @@ def register(commands: Commands) -> None:
 
 def tools(arguments: argparse.Namespace) -> None:
     with oxios.connect() as kernel:
-        found = kernel.tools.list().tools
+        found = kernel.tools.list(check=True).tools
     if arguments.json:
         print_json([as_dict(tool) for tool in found])
         return
     rows = [("TOOL", "EFFECT", "DOES")]
     for tool in found:
         effect = Effect.Name(tool.effect).removeprefix("EFFECT_").lower().replace("_", "-")
-        rows.append((tool.name, effect, tool.description.split(". ")[0].rstrip(".")))
+        does = tool.description.split(". ")[0].rstrip(".")
+        why = " ".join(tool.unavailable.split())
+        rows.append((tool.name, effect, f"unavailable: {why}" if why else does))
     print_table(rows)
 
 

@@ -36,6 +36,12 @@ def prepare(runner: Runner, configured: str) -> tuple[Runner, Command, Extras]:
     return replace(runner, grant=grant), Command(argv), Extras(assets=assets)
 
 
+def check(configured: str) -> None:
+    """Raises InvalidRequest if a part is missing."""
+    _driver()
+    _installation(_chromium(configured))
+
+
 def _driver() -> str:
     """The Node.js and the JavaScript of Playwright's wheel. The kernel imports none of it."""
     spec = importlib.util.find_spec("playwright")

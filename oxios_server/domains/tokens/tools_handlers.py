@@ -4,6 +4,7 @@ from oxios._shared.catalog import catalog
 from oxios.v1 import tools_pb2 as pb
 from oxios_policies import decide
 from oxios_server.core.call import Call
+from oxios_server.domains.availability import Availability
 from oxios_server.domains.code import has_ipython
 
 
@@ -11,6 +12,9 @@ def list_(call: Call, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
     allowed = (rpc for rpc in catalog().values() if rpc.listed and not decide.rpc(call.grant, rpc))
     if not has_ipython():
         allowed = (rpc for rpc in allowed if rpc.service != "code")
+    rpcs = list(allowed)
+    names = [rpc.name for rpc in rpcs]
+    obstacles = call.get(Availability).obstacles(names) if request.check else {}
     return pb.ListToolsResponse(
         tools=(
             pb.ToolInfo(
@@ -19,7 +23,8 @@ def list_(call: Call, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
                 effect=rpc.effect,
                 rights=rpc.rights,
                 rpc=rpc.path,
+                unavailable=obstacles.get(rpc.name, ""),
             )
-            for rpc in allowed
+            for rpc in rpcs
         )
     )
