@@ -16,7 +16,7 @@ from oxios_sandbox.egress.vault import Vault, placeholders_for
 
 VALUE = "canary-value-0123456789"
 _carried = Carried("KEY", VALUE, withheld=False, in_clear=True)
-_placeholders = placeholders_for([Secret("KEY", VALUE, max)])
+_placeholders = placeholders_for([Secret("KEY", VALUE, max)], b"key")
 _vault = Vault([("KEY", VALUE)], _placeholders)
 _loop = asyncio.new_event_loop()
 
@@ -70,6 +70,9 @@ class MemoryKernel:
 
     async def refuse(self, host, port, reason):
         return Failure(403, reason)
+
+    async def misplaced(self, upstream, name, part):
+        pass
 
     async def connect(self, host, port):
         if host not in ("plain.test", "secret.test"):

@@ -7,6 +7,7 @@ A malformed link raises ValueError, which denies.
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -153,7 +154,8 @@ def excess(held: Holdings, links: Sequence[Restriction], new: Restriction) -> It
         kind, scopes = _kind(name), getattr(held, name)
         for scope in wanted.get(name, ()):
             if scopes is not None and not kind.covers(scopes, scope):
-                yield f"{'--write' if name == 'write' else kind.flag} {scope}"
+                shown = shlex.quote(scope) if name == "net" else scope
+                yield f"{'--write' if name == 'write' else kind.flag} {shown}"
     if new.volume and not (held.volume and meet_paths(held.volume, new.volume) == new.volume):
         yield f"--volume {new.volume}"
     yield from (f"--{name}" for name in SWITCHES if getattr(new, name) > getattr(held, name))
@@ -208,7 +210,9 @@ def _intersect(kind: Kind, held: Iterable[str] | None, wanted: list[str]) -> tup
 
 
 def _outermost(kind: Kind, scopes: Iterable[str]) -> tuple[str, ...]:
-    unique = set(scopes)
+    unique = {part for scope in set(scopes) for part in kind.split(scope)}
     if len(unique) > MAX_ENTRIES:
-        raise ValueError(f"a token can hold at most {MAX_ENTRIES} entries of one kind")
-    return tuple(sorted(scope for scope in unique if not kind.covers(unique - {scope}, scope)))
+        each = ", and each method of a rule is one" * (kind is KINDS["net"])
+        raise ValueError(f"a token can hold at most {MAX_ENTRIES} entries of one kind{each}")
+    kept = (scope for scope in unique if not kind.covers(unique - {scope}, scope))
+    return tuple(sorted(kind.join(kept)))

@@ -22,7 +22,11 @@ _COMMON = {
     "write": ("PATH", "a file or folder to read and write"),
     "hide": ("PATTERN", "make matching files unreadable"),
     "protect": ("PATTERN", "make matching files read-only"),
-    "net": ("HOST[:PORT]", "a host to reach, such as *.example.com or 127.0.0.1:5432"),
+    "net": (
+        "RULE",
+        "a host to reach, such as *.example.com or 127.0.0.1:5432, or only some"
+        " requests to it, such as 'GET,HEAD example.com/docs'",
+    ),
     "secrets": ("NAME@HOST", "put the secret NAME into requests to HOST, unseen by the guest"),
     "models": ("NAME", "a model to use"),
     "tools": ("NAME", "allow only the tools named"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hmac
 import os
 import re
 from pathlib import Path
@@ -36,6 +37,16 @@ class Secrets:
 
     def stored(self) -> list[str]:
         return sorted(path.name for path in self._folder().glob("[!.]*"))
+
+    def placeholder_key(self, project: str) -> bytes:
+        """The same for as long as the home lasts, whatever becomes of its keys and secrets."""
+        path = self._folder() / ".placeholders"
+        if not path.exists():
+            with self._home.locked():
+                self._folder().mkdir(0o700, exist_ok=True)
+                if not path.exists():
+                    write_private(path, os.urandom(32))
+        return hmac.digest(read_private(path), project.encode(errors="replace"), "sha256")
 
     def _folder(self) -> Path:
         return self._home.folder("secrets") / "v1"

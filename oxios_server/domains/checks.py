@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol, TypeVar
@@ -10,6 +11,7 @@ from typing import Protocol, TypeVar
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from oxios._shared.net_rules import hosts_for_secrets
 from oxios._shared.scopes import KINDS, normal_path
 from oxios._shared.token import HEX_START, PREFIX
 from oxios.errors import InvalidRequest
@@ -80,7 +82,7 @@ def terms(access: Access, grant: Grant) -> dict[str, list[str]]:
     for kind, values in found.items():
         with invalid(f"access.{kind}"):
             found[kind] = [_normal(kind, value, grant) for value in values]
-    if hosts := [secret.partition("@")[2] for secret in found.get("secrets", ())]:
+    if hosts := hosts_for_secrets(found.get("secrets", ()), (*found.get("net", ()), *grant.net)):
         found["net"] = [*found.get("net", ()), *hosts]
     return {kind: list(dict.fromkeys(values)) for kind, values in found.items()}
 
@@ -89,7 +91,9 @@ def flags(access: Access) -> Iterator[str]:
     """Each thing that it names, as the flag that would grant it."""
     for field, values in access.ListFields():
         flag = KINDS[field.name].flag if field.name in KINDS else f"--{field.name}"
-        yield from (f"{flag} {value}" for value in values)
+        yield from (
+            f"{flag} {shlex.quote(value) if field.name == 'net' else value}" for value in values
+        )
 
 
 def _normal(kind: str, value: str, grant: Grant) -> str:

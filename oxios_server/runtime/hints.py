@@ -13,7 +13,8 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oxios._shared.scopes import join_host, normal_host, normal_path
+from oxios._shared.hosts import join_host, normal_host
+from oxios._shared.scopes import normal_path
 from oxios_policies import decide
 from oxios_policies.decide import Refusal
 from oxios_policies.grant import Grant
@@ -213,7 +214,7 @@ def _hosts(lines: list[str], setting: Setting) -> Iterator[Refusal]:
         yield Refusal("reach the network", setting.offline)
         return
     for host, port in places:
-        if refusal := decide.host(grant, host, port or 443):
+        if refusal := decide.reach(grant, host, port or 443):
             scope = join_host(host, port) if port else host
             own = "each sandbox has its own loopback, and " * (host in ("localhost", "127.0.0.1"))
             yield Refusal(f"reach {scope}", own + refusal.held, f"--net {scope}")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 
-from oxios._shared.scopes import KINDS, join_host
+from oxios._shared import net_rules
+from oxios._shared.hosts import join_host
+from oxios._shared.scopes import KINDS
 from oxios_policies import decide
 from oxios_policies.grant import Grant
 from oxios_policies.helper import HelperGrant
-from oxios_sandbox.egress import Egress, Event, Rules, Secret
+from oxios_sandbox.egress import Egress, Event, Permit, Requests, Rules, Secret
 from oxios_sandbox.helper import HelperSpec
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
@@ -29,14 +32,27 @@ def egress_for(grant: Grant, core: Core, account: Account, work: Work) -> Egress
     def record(event: Event) -> None:
         facts = {"host": event.host, "port": event.port, "addresses": event.addresses}
         facts |= {"secrets": event.secrets, "reason": event.reason, "count": event.count}
+        facts |= {"method": event.method, "path": event.path, "rule": event.rule}
         account.record(f"net.{event.kind}", **{name: fact for name, fact in facts.items() if fact})
 
-    rules = Rules(
-        hosts=grant.net,
-        allows=lambda host, port: decide.host(grant, host, port) is None,
-        secrets=secrets_of(grant, core.secrets.value),
-    )
+    rules = rules_of(grant, core.secrets.value)
+    if rules.secrets:
+        project = f"{grant.volume or ''}:{grant.workspace}"
+        rules = replace(rules, placeholder_key=core.secrets.placeholder_key(project))
     return Egress(rules, record, open_proxy)
+
+
+def rules_of(grant: Grant, value: Callable[[str], str]) -> Rules:
+    def permits(host: str, port: int) -> list[Permit]:
+        return [Permit(rule.methods, rule.path) for rule in decide.rules_at(grant, host, port)]
+
+    hosts = net_rules.places(grant.net)
+    return Rules(
+        hosts=hosts,
+        allows=lambda host, port: decide.reach(grant, host, port) is None,
+        secrets=secrets_of(grant, value),
+        requests=None if hosts == grant.net else Requests(permits, net_rules.rule_for),
+    )
 
 
 def secrets_of(grant: Grant, value: Callable[[str], str]) -> tuple[Secret, ...]:

@@ -159,6 +159,7 @@ class Run:
         result = response(exit, self._box.sandbox.isolation)
         if self._box.egress:
             result.denials.extend(self.denials()[earlier:])
+            result.hints.extend(exec_pb2.Denial(message=m) for m in self._box.egress.take_hints())
         if self._errors or exit.exit_code:
             for hint in self._hints(exit, guess=not result.denials):
                 result.hints.add(message=str(hint), flag=hint.flag)

@@ -6,8 +6,11 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from oxios._shared import net_rules
 from oxios._shared.catalog import Rpc
-from oxios._shared.scopes import KINDS, VOLUME_PATH, join_host
+from oxios._shared.hosts import join_host
+from oxios._shared.net_rules import Rule
+from oxios._shared.scopes import KINDS, VOLUME_PATH
 from oxios.v1 import options_pb2 as options
 from oxios_policies.grant import Grant
 from oxios_policies.patterns import within, within_any
@@ -105,10 +108,28 @@ def volume(grant: Grant, name: str) -> Refusal | None:
 
 
 def host(grant: Grant, name: str, port: int) -> Refusal | None:
+    """For the whole host, with any protocol. A rule with methods or a path is not enough."""
     scope = join_host(name, port)
     if KINDS["net"].covers(grant.net, scope):
         return None
-    return Refusal(f"connect to {scope}", _only("reach", grant.net), f"--net {scope}")
+    return Refusal(f"connect to {scope}", _only("reach", grant.net), f"--net {shlex.quote(scope)}")
+
+
+def reach(grant: Grant, name: str, port: int) -> Refusal | None:
+    """Whether anything at all may be sent there, by way of the proxy."""
+    return None if rules_at(grant, name, port) else host(grant, name, port)
+
+
+def rules_at(grant: Grant, name: str, port: int) -> list[Rule]:
+    met = (net_rules.meet_rules(scope, join_host(name, port)) for scope in grant.net)
+    return [net_rules.parse(scope) for scope in met if scope]
+
+
+def requests(grant: Grant, scope: str) -> Refusal | None:
+    """For all that the rule `scope`, in normal form, allows."""
+    if KINDS["net"].covers(grant.net, scope):
+        return None
+    return Refusal(f"request {scope}", _only("reach", grant.net), f"--net {shlex.quote(scope)}")
 
 
 def named(grant: Grant, kind: str, name: str) -> Refusal | None:

@@ -16,8 +16,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from oxios._shared import net_rules
+from oxios._shared.hosts import split_host
 from oxios._shared.narrowing import on_host
-from oxios._shared.scopes import KINDS, split_host
+from oxios._shared.scopes import KINDS
 from oxios._shared.terms import AMOUNTS
 from oxios_policies import decide
 from oxios_policies.bounds import callable_rpcs, terms_in_effect
@@ -184,7 +186,9 @@ def _names(old: Grant, new: Grant, kind: str) -> Iterator[Gain]:
     for scope in getattr(new, kind):
         if not rules.covers(held, scope):
             free = (name for name in _instances(kind, scope) if not rules.covers(held, name))
-            yield Gain(kind, _VERBS[kind], next(free, scope))
+            example = next(free, scope)
+            is_request = kind == "net" and net_rules.parse(example).place != example
+            yield Gain(kind, "request" if is_request else _VERBS[kind], example)
 
 
 def _let_through(old: Grant, new: Grant, kind: str) -> Iterator[Gain]:
@@ -214,6 +218,10 @@ def _made_up(first: str) -> Iterator[str]:
 
 def _instances(kind: str, scope: str) -> Iterator[str]:
     """Single resources within a scope."""
+    if kind == "net" and (rule := net_rules.parse(scope)).place != scope:
+        for part in map(net_rules.parse, net_rules.by_method(scope)):
+            yield from (str(part._replace(place=at)) for at in _instances(kind, rule.place))
+        return
     any_port = kind in ("net", "secrets") and not split_host(scope.rpartition("@")[2])[1]
     for filler in ("example", "other"):
         for port in (":443", ":80", ":1234") if any_port else ("",):

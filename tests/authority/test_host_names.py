@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import oxios
-from oxios._shared.scopes import normal_host
+from oxios._shared.hosts import normal_host
 from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide

@@ -7,8 +7,9 @@ from hypothesis import given
 
 import strategies
 from oxios._shared.catalog import catalog
+from oxios._shared.hosts import normal_host
 from oxios._shared.narrowing import excess, held_by
-from oxios._shared.scopes import KINDS, normal_host
+from oxios._shared.scopes import KINDS
 from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Origin, Restriction
 from oxios_policies import decide

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import strategies
 from oxios._shared.catalog import catalog
-from oxios._shared.scopes import KINDS, split_host
+from oxios._shared.hosts import split_host
+from oxios._shared.scopes import KINDS
 from oxios._shared.terms import AMOUNTS, LISTS, restriction
 from oxios_policies import decide
 from oxios_policies.bounds import terms_in_effect

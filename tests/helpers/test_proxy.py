@@ -164,7 +164,7 @@ def test_a_proxy_gets_only_the_connections_that_are_granted(lying, mock):
     with TcpMock(echo) as other:
         answer, sockets = ask(dial=["127.0.0.1", other.port])
         assert (answer["failure"][0], sockets, other.connections) == (403, 0, 0)
-    assert ask(dial=["127.0.0.1", mock.port]) == [{"id": 1, "secrets": []}, 1]
+    assert ask(dial=["127.0.0.1", mock.port]) == [{"id": 1, "secrets": [], "checks": []}, 1]
     assert [event.kind for event in rig.events] == ["refuse", "connect"]
 
 

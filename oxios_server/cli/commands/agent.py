@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import oxios
+from oxios._shared.net_rules import hosts_for_secrets
 from oxios._shared.token import redact
 from oxios.agent import AgentRuntime, Event, Persona, Result, Run, Seed, ToolRetriever
 from oxios.agent._context import active_persona
@@ -141,7 +142,10 @@ def _model(kernel: oxios.Kernel, terms: dict[str, Any]) -> str:
 def _named(terms: dict[str, Any], workspace: str) -> oxios.Terms:
     """What the flags grant. The user asked for it here and now, so no hint takes it away."""
     named: Any = {t: terms.get(t, []) for t in ("secrets", "programs", "mcp", "allow")}
-    named["net"] = [*terms.get("net", []), *(s.partition("@")[2] for s in named["secrets"])]
+    named["net"] = [
+        *terms.get("net", []),
+        *hosts_for_secrets(named["secrets"], terms.get("net", [])),
+    ]
     for term in ("read", "write"):
         paths = (os.path.join(workspace, os.path.expanduser(p)) for p in terms.get(term, []))
         named[term] = [os.path.realpath(path) for path in paths]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING
 
 import oxios
 from oxios._client import _as_token
-from oxios._shared import addressing
+from oxios._shared import addressing, net_rules
 from oxios._shared.catalog import catalog
-from oxios._shared.scopes import KINDS, SWITCHES, normal_host, normal_volume, split_host
+from oxios._shared.hosts import split_host
+from oxios._shared.scopes import KINDS, SWITCHES, normal_volume
 from oxios._shared.terms import tool_name
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
@@ -44,7 +46,7 @@ def register(commands: Commands) -> None:
         "target",
         metavar="TARGET",
         nargs="?",
-        help="a path, HOST[:PORT], command or name; none for root and gpu",
+        help="a path, [METHOD ]HOST[:PORT][/PATH], command or name; none for root and gpu",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     grants.add_flags(parser)
@@ -102,12 +104,13 @@ def _links(arguments: argparse.Namespace) -> tuple[Sequence[Restriction], Sequen
 def _question(action: str, target: str, grant: Grant) -> tuple[str, Decision, Refusal | None]:
     """What is asked, how a grant decides it, and what the kernel refuses whatever the grant."""
     if action == "net":
-        host, port = split_host(normal_host(target))
-        return (
-            f"connect to {host}:{port or 443}",
-            lambda g: decide.host(g, host, int(port or 443)),
-            None,
-        )
+        # A query plays no part in a decision.
+        rule = net_rules.parse(net_rules.normal_rule(re.split("[?#]", target)[0]))
+        host, port = split_host(rule.place)
+        rule = rule._replace(place=f"{host}:{port or 443}")
+        if rule.methods or rule.path:
+            return f"request {rule}", lambda g: decide.requests(g, str(rule)), None
+        return f"connect to {rule}", lambda g: decide.host(g, host, int(port or 443)), None
     if action == "run":
         return f"run {target}", lambda g: decide.command(g, [target]), None
     if action == "root":

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from oxios._shared import net_rules
 from oxios._shared.scopes import KINDS
 from oxios_policies.patterns import within_any
 from oxios_server.cli.setup import registries
@@ -113,13 +114,15 @@ def add(found: Found, net: Sequence[str], state: str) -> None:
 
 
 def _add_settings(found: Found, settings: registries.Settings, net: Sequence[str]) -> None:
+    hosts = net_rules.places(net)
+
     def reaches(host: str) -> bool:
         with suppress(ValueError):
-            return KINDS["net"].covers(net, KINDS["net"].normal(host))
+            return KINDS["net"].covers(hosts, KINDS["net"].normal(host))
         return False
 
     # Whoever grants the public registry, and not their mirror, means it to be used.
-    public = any(settings.public in host.split(".") for host in net)
+    public = any(settings.public in host.split(".") for host in hosts)
     if settings.hosts and public and not any(map(reaches, settings.hosts)):
         return
     found.env |= settings.env

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
-from oxios._shared.scopes import normal_host
+from oxios._shared.hosts import normal_host
 from oxios.errors import InvalidRequest, PermissionDenied
 from oxios.v1.exec_pb2 import RunRequest
 from oxios_policies import decide
@@ -61,7 +61,7 @@ def fetch(runner: Runner, url: str, ref: str, archive: IO[bytes]) -> None:
     # Files or hosts, never both: a repository that takes git over can send nothing out.
     if term == "net":
         host, _, port = scope.rpartition(":")
-        refusal = decide.host(held, host, int(port))
+        refusal = decide.reach(held, host, int(port))
         grant = helper_grant(held, "toolchains", "hosts", "secrets")
     else:
         refusal = decide.path(held, scope, write=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
+from oxios._shared.net_rules import hosts_for_secrets
 from oxios._shared.scopes import SWITCHES
 from oxios._shared.terms import restriction
 from oxios.v1.grant_pb2 import Restriction
@@ -135,7 +136,6 @@ class Manifest(_Table):
             nothing = dict.fromkeys(kinds, ()) | dict.fromkeys(SWITCHES, False)
             terms = {**nothing, "tools": self.requires_tools.names, **terms}
         if "net" in terms:
-            # A secret is of no use without its host.
-            hosts = (text.partition("@")[2] for text in terms.get("secrets", ()) if "@" in text)
+            hosts = hosts_for_secrets(terms.get("secrets", ()), terms["net"])
             terms["net"] = [*terms["net"], *hosts]
         return restriction({"label": f"program {self.program.name}", **terms}, now=0)

@@ -11,7 +11,8 @@ from itertools import islice
 from typing import Self
 
 from oxios._shared.narrowing import amounts
-from oxios._shared.scopes import PATHS, meet_hosts, one_of
+from oxios._shared.net_rules import meet_rules
+from oxios._shared.scopes import PATHS, one_of
 from oxios._shared.structs import from_struct
 from oxios._shared.terms import AMOUNTS
 from oxios.errors import Conflict, InvalidRequest
@@ -200,7 +201,7 @@ def _blame(
                 # The flag may name a folder above or below the one that the manifest does.
                 allowed = any(PATHS.meet(scope, path) for scope in asked)
             case ["--net", host] if link.HasField("net"):
-                allowed = any(host == "HOST" or meet_hosts(scope, host) for scope in link.net.names)
+                allowed = any(host == "HOST" or meet_rules(scope, host) for scope in link.net.names)
             case [flag, _] if (field := AMOUNTS.get(flag[2:], ("", ""))[1]) in limits:
                 had = timeout if flag == "--timeout" else caller.limits.get(field)
                 allowed = had is not None and had < limits[field]

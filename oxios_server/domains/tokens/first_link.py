@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oxios._shared import narrowing
+from oxios._shared.net_rules import hosts_for_secrets
 from oxios._shared.scopes import VOLUME_PATH
 from oxios._shared.terms import restriction
 from oxios.errors import InvalidRequest
@@ -91,10 +92,7 @@ def link_for(
     if volume:
         loaded = loaded.guarding_git_in(_host_folders(loaded.plus(terms).terms, workspace))
     loaded = loaded.plus({**terms, "workspace": workspace})
-    # A secret is of no use without its host.
-    hosts = [
-        secret.partition("@")[2] for secret in loaded.terms.get("secrets", ()) if "@" in secret
-    ]
+    hosts = hosts_for_secrets(loaded.terms.get("secrets", ()), loaded.terms.get("net", ()))
     loaded = loaded.plus({"net": hosts, "protect": files})
     link = restriction(
         {"label": Path(name).stem, **expanded(with_inference(loaded.terms))},

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from urllib.parse import urlsplit
 
-from oxios._shared.scopes import normal_host
+from oxios._shared.hosts import normal_host
 from oxios.errors import InvalidRequest
 from oxios_policies import decide
 from oxios_policies.grant import Grant

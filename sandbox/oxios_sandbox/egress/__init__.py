@@ -8,7 +8,18 @@
 
 from oxios_sandbox.egress.addresses import is_public
 from oxios_sandbox.egress.engine import Egress
-from oxios_sandbox.egress.rules import Caps, Event, Refusal, Rules, Secret
+from oxios_sandbox.egress.rules import Caps, Event, Permit, Refusal, Requests, Rules, Secret
 from oxios_sandbox.egress.scrub import Scrubber
 
-__all__ = ["Caps", "Egress", "Event", "Refusal", "Rules", "Scrubber", "Secret", "is_public"]
+__all__ = [
+    "Caps",
+    "Egress",
+    "Event",
+    "Permit",
+    "Refusal",
+    "Requests",
+    "Rules",
+    "Scrubber",
+    "Secret",
+    "is_public",
+]

@@ -1,6 +1,6 @@
 """A certificate authority that one sandbox trusts. Its keys exist only in memory.
 
-This is the one module that loads cryptography, so import it only for a grant with secrets.
+This is the one module that loads cryptography, so import it only for a grant with secrets or rules.
 """
 
 from __future__ import annotations

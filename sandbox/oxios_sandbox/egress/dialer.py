@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import socket
 import struct
 import threading
@@ -11,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from oxios_sandbox.egress.addresses import LOCAL, is_public, join_authority, literal
-from oxios_sandbox.egress.rules import Caps, Carried, Event, Failure, Refusal, Rules
+from oxios_sandbox.egress.rules import Caps, Carried, Check, Event, Failure, Permit, Refusal, Rules
 from oxios_sandbox.egress.vault import may_send_in_clear
 
 Resolve = Callable[[str, int], Sequence[str]]
@@ -48,14 +49,17 @@ class Dialer:
         self.traffic = (0, 0)
         # For a sandbox that serves many calls, each of which should hear of its own.
         self.recent: deque[Refusal] = deque(maxlen=caps.refusals)
+        self.hints: deque[str] = deque(maxlen=caps.refusals)
 
     @property
     def unrecorded(self) -> int:
         return max(0, self._refused - self._caps.refusals)
 
-    def refuse(self, host: str, port: int, reason: str, flag: str = "") -> Failure:
-        """Notes a refusal, and returns the error to raise."""
-        refusal = Refusal(host, port, reason, flag)
+    def refuse(
+        self, host: str, port: int, reason: str, rule: str = "", method: str = "", path: str = ""
+    ) -> Failure:
+        """Notes a refusal, and returns the error to raise. `rule` is what `net` lacks."""
+        refusal = Refusal(host, port, reason, rule and f"--net {shlex.quote(rule)}", method, path)
         with self._lock:
             if not self._closed:
                 if refusal not in self.refusals and len(self.refusals) < self._caps.refusals:
@@ -63,8 +67,29 @@ class Dialer:
                 self.recent.append(refusal)
                 self._refused += 1
                 if not self.unrecorded:
-                    self._recorded(Event("refuse", host, port, reason=reason))
+                    self._recorded(
+                        Event(
+                            "refuse", host, port, reason=reason, method=method, path=path, rule=rule
+                        )
+                    )
         return Failure(403, str(refusal))
+
+    def refuse_request(
+        self, host: str, port: int, method: str, path: str, why: str, lacks: Sequence[str]
+    ) -> Failure:
+        """`lacks` is the method, host and path that a rule must have, or empty to offer none."""
+        rule = ""
+        if lacks and self._rules.requests:
+            rule = self._rules.requests.rule_for(lacks[0], join_authority(lacks[1], port), lacks[2])
+        asked = f"{method} {join_authority(host, port)}{path}".lstrip()
+        return self.refuse(host, port, f"{asked} {why}", rule, method, path)
+
+    def misplaced(self, host: str, port: int, name: str, part: str) -> None:
+        if any(secret.name == name for secret in self._rules.secrets):
+            self.hints.append(
+                f"the placeholder of {name} went to {join_authority(host, port)} as it is, in the"
+                f" request's {part}: a secret is filled in only in headers"
+            )
 
     def close(self) -> None:
         """Afterwards nothing is recorded, and so nothing is dialled."""
@@ -76,15 +101,18 @@ class Dialer:
                 with contextlib.suppress(OSError):
                     sock.shutdown(socket.SHUT_RDWR)
 
-    def connect(self, host: str, port: int) -> tuple[socket.socket, tuple[Carried, ...]]:
+    def connect(
+        self, host: str, port: int
+    ) -> tuple[socket.socket, tuple[Carried, ...], tuple[Check, ...]]:
+        """If there are checks, only requests that pass them all may be written to the socket."""
         where = join_authority(host, port)
         if not any(self._names(name, port) for name in (LOCAL if host == "localhost" else (host,))):
-            raise self.refuse(host, port, f"{where} is not granted", f"--net {where}")
+            raise self.refuse(host, port, f"{where} is not granted", where)
         found = self._addresses(host, port)
         allowed = [a for a in found if is_public(a) or self._names(a, port)][:_MOST_ADDRESSES]
         if not allowed:
             reason = f"{host} resolves to {found[0]}, which is not a public address"
-            raise self.refuse(host, port, reason, f"--net {join_authority(found[0], port)}")
+            raise self.refuse(host, port, reason, self._rule_like(host, port, found[0]))
 
         secrets = {address: tuple(self._secrets(host, port, address)) for address in allowed}
         names = sorted({secret.name for each in secrets.values() for secret in each})
@@ -93,7 +121,11 @@ class Dialer:
 
         for address in allowed:
             try:
-                return self._dial(address, port), secrets[address]
+                return (
+                    self._dial(address, port),
+                    secrets[address],
+                    self._checks(host, port, address),
+                )
             except OSError as error:
                 cause = os.strerror(error.errno) if error.errno else "timed out"
         raise Failure(502, f"cannot connect to {where}: {cause}")
@@ -101,6 +133,25 @@ class Dialer:
     def _names(self, host: str, port: int) -> bool:
         allows = self._rules.allows
         return allows(host, port) or (host in LOCAL and allows("localhost", port))
+
+    def _permits(self, host: str, port: int) -> list[Permit]:
+        if not self._rules.requests:
+            return [Permit()]
+        names = LOCAL if host == "localhost" else (host, *["localhost"] * (host in LOCAL))
+        return [permit for name in names for permit in self._rules.requests.permits(name, port)]
+
+    def _checks(self, host: str, port: int, address: str) -> tuple[Check, ...]:
+        """An address that is not public needs a grant of its own, so its rules hold as well."""
+        names = dict.fromkeys((host,) if is_public(address) else (host, address))
+        checks = (Check(name, self._permits(name, port)) for name in names)
+        return tuple(check for check in checks if Permit() not in check.permits)
+
+    def _rule_like(self, host: str, port: int, address: str) -> str:
+        """For the address of `host`. The whole address would be a way round the rules on `host`."""
+        where, permits = join_authority(address, port), self._permits(host, port)
+        if not permits or Permit() in permits:
+            return where
+        return f"{','.join(permits[0].methods)} {where}{permits[0].path}".lstrip()
 
     def _secrets(self, host: str, port: int, address: str) -> Iterator[Carried]:
         names = ("localhost", address) if host in LOCAL else (host,)

@@ -41,7 +41,7 @@ class Egress:
         self.listeners = tuple(self._plan.routes)
         self.hosts = self._plan.hosts
         self.home_files: dict[str, bytes] = {}
-        self._placeholders = placeholders_for(rules.secrets)
+        self._placeholders = placeholders_for(rules.secrets, rules.placeholder_key)
         if clash := self._placeholders.keys() & {*self._plan.env, *BUNDLE_VARIABLES}:
             raise BadInput(f"a secret cannot be named {min(clash)}: the proxy sets that variable")
 
@@ -49,7 +49,7 @@ class Egress:
         if rules.hosts:
             roots = kernel_roots() if upstream_trust is None else certificates_in(upstream_trust)
             self.home_files[BUNDLE] = roots
-        if rules.hosts and rules.secrets:
+        if rules.ends_tls:
             from oxios_sandbox.egress.authority import Authority
 
             authority = Authority()
@@ -116,6 +116,11 @@ class Egress:
         """The latest distinct refusals since this was last called, from one thread at a time."""
         recent = self._dialer.recent
         return list(dict.fromkeys(recent.popleft() for _ in range(len(recent))))
+
+    def take_hints(self) -> list[str]:
+        """What was let through since this was last called, but can hardly have been meant."""
+        hints = self._dialer.hints
+        return list(dict.fromkeys(hints.popleft() for _ in range(len(hints))))
 
     @cached_property
     def _vault(self) -> Vault:

@@ -161,6 +161,20 @@ class _Proxy:
             case {"refuse": [str(host), int(port), str(reason)], "id": int(id)} if _fit(host, port):
                 self._dialer.refuse(host, port, _printable(reason))
                 self._aside(lambda: self.channel.send({"id": id}))
+            case {
+                "request": [str(host), int(port), str(method), str(path), str(why)],
+                "lacks": [] | [str(), str(), str()] as lacks,
+                "id": int(id),
+            } if all(name and _fit(name, port) for name in (host, *lacks[1:2])):
+                method, path, why = map(_printable, (method, path, why))
+                failure = self._dialer.refuse_request(host, port, method, path, why, lacks)
+                self._aside(lambda: self.channel.send({"id": id, "message": str(failure)}))
+            case {
+                "misplaced": [str(host), int(port), str(name), "URL" | "body" as part],
+                "id": int(id),
+            } if _fit(host, port):
+                self._dialer.misplaced(host, port, name, part)
+                self._aside(lambda: self.channel.send({"id": id}))
             case {"dial": [str(host), int(port)], "id": int(id)} if host and _fit(host, port):
                 self._aside(lambda: self._dial(id, host, port))
             case {"moved": [int(sent), int(received)]} if {sent >> 30, received >> 30} == {0}:
@@ -186,12 +200,13 @@ class _Proxy:
 
     def _dial(self, id: int, host: str, port: int) -> None:
         try:
-            upstream, secrets = self._dialer.connect(host, port)
+            upstream, secrets, checks = self._dialer.connect(host, port)
         except Failure as failure:
             self.channel.send({"id": id, "failure": (failure.status, str(failure))})
             return
         with upstream:
             answer = {"id": id, "secrets": [tuple(secret) for secret in secrets]}
+            answer["checks"] = [(name, [*map(tuple, permits)]) for name, permits in checks]
             self.channel.send(answer, [upstream.fileno()])
 
 

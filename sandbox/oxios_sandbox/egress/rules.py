@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -29,13 +30,47 @@ class Carried(NamedTuple):
     in_clear: bool
 
 
+class Permit(NamedTuple):
+    """Requests that one host may be sent. No methods and no path stand for any."""
+
+    methods: Sequence[str] = ()
+    path: str = ""
+
+
+class Check(NamedTuple):
+    """Each request must fit one of the permits. `host` is whose they are: a name or its address."""
+
+    host: str
+    permits: Sequence[Permit]
+
+
+@dataclass(frozen=True)
+class Requests:
+    """For a grant that has rules on methods or paths."""
+
+    # For a host and port.
+    permits: Callable[[str, int], Sequence[Permit]]
+    # The narrowest rule for a method, HOST:PORT and path.
+    rule_for: Callable[[str, str, str], str]
+
+
 @dataclass(frozen=True)
 class Rules:
-    """`allows` makes every decision. `hosts`, the granted patterns, only places the listeners."""
+    """`allows` says whether a host may be dialled, and `requests` what it may then be sent.
+
+    `hosts`, the granted patterns as HOST[:PORT], only places the listeners.
+    """
 
     hosts: tuple[str, ...]
     allows: Callable[[str, int], bool]
     secrets: tuple[Secret, ...] = ()
+    requests: Requests | None = None
+    # The same key gives a secret the same placeholder.
+    placeholder_key: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
+
+    @property
+    def ends_tls(self) -> bool:
+        return bool(self.hosts and (self.secrets or self.requests))
 
 
 @dataclass(frozen=True)
@@ -59,6 +94,9 @@ class Refusal:
     port: int
     reason: str
     flag: str = ""
+    # Of a request that a rule refused. The path has no query.
+    method: str = ""
+    path: str = ""
 
     def __str__(self) -> str:
         return f"{self.reason}; to allow it, add {self.flag}" if self.flag else self.reason
@@ -77,6 +115,11 @@ class Event:
     secrets: tuple[str, ...] = ()
     reason: str = ""
     count: int = 1
+    # Of a request that a rule refused. The path has no query.
+    method: str = ""
+    path: str = ""
+    # The entry of `net` that would have allowed it.
+    rule: str = ""
 
 
 class Failure(Exception):

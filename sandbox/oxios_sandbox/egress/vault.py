@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import base64
 import binascii
+import hmac
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from secrets import token_hex
 from urllib.parse import quote
 
 from oxios_sandbox.egress.addresses import is_loopback
@@ -31,7 +31,7 @@ def may_send_in_clear(secret: Secret, host: str, port: int, address: str) -> boo
     return port in _PLAIN_HTTP_PORTS and secret.applies(host, port) and singled_out
 
 
-def placeholders_for(secrets: Sequence[Secret]) -> dict[str, str]:
+def placeholders_for(secrets: Sequence[Secret], key: bytes) -> dict[str, str]:
     placeholders = {}
     for secret in secrets:
         value = secret.value
@@ -42,7 +42,8 @@ def placeholders_for(secrets: Sequence[Secret]) -> dict[str, str]:
             )
         # Where percent-encoding would change the value, a "+" shows whether the client applied it.
         plain = all(quote(s.value, safe="") == s.value for s in secrets if s.name == secret.name)
-        placeholders[secret.name] = f"oxios_secret{'_' if plain else '+'}{token_hex(16)}"
+        digits = hmac.digest(key, secret.name.encode(), "sha256")[:16].hex()
+        placeholders[secret.name] = f"oxios_secret{'_' if plain else '+'}{digits}"
     return placeholders
 
 
@@ -63,6 +64,11 @@ class Vault:
 
     def scrubber(self, sent: Mapping[bytes, bytes] | None = None) -> Scrubber:
         return Scrubber({**self._spellings, **(sent or {})}, self._values)
+
+    def named_in(self, data: bytes) -> list[str]:
+        """The secrets whose placeholders are in `data`."""
+        found = self._patterns.items() if b"oxios_secret" in data else ()
+        return [name for name, pattern in found if pattern.search(data)]
 
     def reveal(self, header: bytes, secrets: Iterable[Carried], sent: dict[bytes, bytes]) -> bytes:
         """The header with real values. Adds to `sent` each base64 text made, and its original."""

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 
 import h11
 
-from oxios_sandbox.egress.proxy.messages import Headers, Peer, end_to_end, tokens, without
+from oxios_sandbox.egress.proxy.messages import (
+    Headers,
+    Peer,
+    accepts_websocket,
+    end_to_end,
+    tokens,
+    without,
+)
 from oxios_sandbox.egress.proxy.replies import scrubbed_body, scrubbed_frames
 from oxios_sandbox.egress.proxy.streams import pieces, relay, running
 from oxios_sandbox.egress.rules import Failure
@@ -23,8 +31,17 @@ def checkable(headers: Headers) -> Headers:
 
 class Exchange:
     def __init__(
-        self, guest: Peer, server: Peer, request: h11.Request, scrubber: Scrubber | None
+        self,
+        guest: Peer,
+        server: Peer,
+        request: h11.Request,
+        scrubber: Scrubber | None,
+        body: AsyncIterator[bytes],
+        ruled: bool,
     ) -> None:
+        """`body` is the guest's. If `ruled`, nothing passes but that and a real WebSocket."""
+        self._body = body
+        self._ruled = ruled
         self._guest = guest
         self._server = server
         self._request = request
@@ -46,12 +63,13 @@ class Exchange:
 
     async def _upload(self) -> None:
         try:
-            async for data in self._guest.body():
+            async for data in self._body:
                 if not await self._offer(h11.Data(data)):
                     return
         except h11.RemoteProtocolError:
             raise Failure(400, "the request's body is malformed or cut short") from None
-        await self._offer(h11.EndOfMessage(headers=self._guest.trailers))
+        # Some servers add trailers to the headers, which were checked without them.
+        await self._offer(h11.EndOfMessage(headers=[] if self._ruled else self._guest.trailers))
         # Tell a slow server when the guest stops waiting for it.
         if not await self._guest.stream.peek() and not self._guest.state.trailing_data[0]:
             await self._server.stream.finish()
@@ -67,6 +85,8 @@ class Exchange:
         """Passes the response on. Returns whether the connection changed protocol."""
         while isinstance(head := await self._server.receive(), h11.InformationalResponse):
             switched = head.status_code == 101
+            if switched and self._ruled and not accepts_websocket(self._request, head):
+                raise Failure(502, "the server switched protocols, and not to a WebSocket")
             if switched or self._guest.state.their_http_version != b"1.0":
                 await self._send_head(head, end_to_end(head, upgrade=switched))
             if switched:

@@ -10,12 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from oxios_sandbox import wire
+from oxios_sandbox.egress.proxy.permits import Refused
 from oxios_sandbox.egress.proxy.streams import Tcp
-from oxios_sandbox.egress.rules import Carried, Failure
+from oxios_sandbox.egress.rules import Carried, Check, Failure, Permit
 from oxios_sandbox.wire import Message
 
 # The most that goes untold, since a sandbox that is killed does not wait for its proxy.
 _UNTOLD_BYTES, _UNTOLD_SECONDS = 256 << 10, 0.05
+# Of a refused request's method or path. No rule is as long.
+_MOST_TOLD = 2048
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Upstream:
     port: int
     tcp: Tcp
     secrets: tuple[Carried, ...]
+    checks: tuple[Check, ...] = ()
 
 
 class Kernel:
@@ -38,12 +42,25 @@ class Kernel:
         answer, tcp = await self._ask({"dial": (host, port)})
         if tcp is None:
             raise Failure(*answer.get("failure", (503, "the proxy is out of descriptors")))
-        return Upstream(host, port, tcp, tuple(Carried(*each) for each in answer["secrets"]))
+        secrets = tuple(Carried(*each) for each in answer["secrets"])
+        checks = (Check(name, [*map(Permit._make, permits)]) for name, permits in answer["checks"])
+        return Upstream(host, port, tcp, secrets, tuple(checks))
 
     async def refuse(self, host: str, port: int, reason: str) -> Failure:
         """Returns the error to raise, once the guest's result is sure to show the refusal."""
         await self._ask({"refuse": (host, port, reason)})
         return Failure(403, reason)
+
+    async def refuse_request(self, upstream: Upstream, refused: Refused) -> Failure:
+        method, path = refused.method[:_MOST_TOLD], refused.path[:_MOST_TOLD]
+        request = upstream.host, upstream.port, method, path, refused.why
+        lacks = [part[:_MOST_TOLD] for part in refused.lacks]
+        answer, _ = await self._ask({"request": request, "lacks": lacks})
+        return Failure(403, answer["message"])
+
+    async def misplaced(self, upstream: Upstream, name: str, part: str) -> None:
+        """Tells of a placeholder in a part of a request where it is not replaced."""
+        await self._ask({"misplaced": (upstream.host, upstream.port, name, part)})
 
     def note(self, host: str, port: int, reason: str) -> None:
         """A refusal that nothing waits for."""

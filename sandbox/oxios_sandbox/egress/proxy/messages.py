@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ Headers = list[tuple[bytes, bytes]]
 Head = h11.Request | h11.Response | h11.InformationalResponse
 
 _URL = re.compile(rb"(https?)://([^/?#]*)([^#]*)", re.IGNORECASE)
+_WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FRAMING = {b"content-length", b"transfer-encoding"}
 _HOP_BY_HOP = {
     b"connection",
@@ -94,6 +97,18 @@ def tokens(head: Head, name: bytes) -> list[bytes]:
     """The items of a comma-separated header, in lower case."""
     values = b",".join(value for key, value in head.headers if key == name)
     return [token for item in values.lower().split(b",") if (token := item.strip())]
+
+
+def has_body(request: h11.Request) -> bool:
+    lengths = tokens(request, b"content-length")
+    return bool(tokens(request, b"transfer-encoding")) or any(map(int, lengths))
+
+
+def accepts_websocket(request: h11.Request, reply: Head) -> bool:
+    """Status 101 alone could come from a server that goes on reading requests."""
+    key = dict(request.headers).get(b"sec-websocket-key", b"")
+    proof = base64.b64encode(hashlib.sha1(key + _WEBSOCKET_GUID, usedforsecurity=False).digest())
+    return bool(key) and dict(reply.headers).get(b"sec-websocket-accept") == proof
 
 
 def without(headers: Headers, *names: bytes) -> Headers:

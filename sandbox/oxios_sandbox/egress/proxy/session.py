@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import h11
@@ -19,11 +19,13 @@ from oxios_sandbox.egress.proxy.messages import (
     Target,
     end_to_end,
     error_reply,
+    has_body,
     parse_authority,
     parse_url,
     tokens,
     without,
 )
+from oxios_sandbox.egress.proxy.permits import Refused, admit
 from oxios_sandbox.egress.proxy.sniff import sniff, watched
 from oxios_sandbox.egress.proxy.streams import Stream, Tcp, Tls, pieces, relay
 from oxios_sandbox.egress.rules import Caps, Failure
@@ -31,6 +33,7 @@ from oxios_sandbox.egress.trust import verifying_context
 from oxios_sandbox.egress.vault import Vault
 
 _LINGER_SECONDS = 2
+_PLACEHOLDER_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Shared:
     vault: Vault
     caps: Caps
     roots: bytes
-    # None if there are no secrets, and so nothing to intercept.
+    # None if there are no secrets or rules, and so nothing to intercept.
     server_context: Callable[[str], ssl.SSLContext] | None
 
 
@@ -77,18 +80,25 @@ class Session:
 
     async def _tunnel(self, upstream: Upstream) -> None:
         guest, server, host, port = self._guest, upstream.tcp, upstream.host, upstream.port
-        if not upstream.secrets or not self._shared.server_context:
+        if not (upstream.secrets or upstream.checks):
             return await relay(guest, server, pieces(server))
 
         async def refuse(what: str) -> Failure:
             return await self._kernel.refuse(host, port, f"{join_authority(host, port)} {what}")
 
         match await sniff(guest, server):
-            case "other":
+            case "nothing" if upstream.checks:
+                await guest.finish()
+            case "other" if upstream.checks:
+                why = "was not sent HTTP, and only some requests to it are granted"
+                raise await self._kernel.refuse_request(
+                    upstream, Refused("", "", why, ("", host, ""))
+                )
+            case "other" | "nothing":
                 await relay(guest, server, watched(server, self._shared.vault.scrubber(), refuse))
             case "http":
                 await self._serve_http(guest, Target(host, port, tls=False))
-            case "tls":
+            case "tls" if self._shared.server_context:
                 inside = Tls(guest, self._shared.server_context(host), None)
                 async with asyncio.timeout(self._shared.caps.header_seconds):
                     await inside.handshake()
@@ -143,10 +153,7 @@ class Session:
         self, guest: Peer, request: h11.Request, tunnel: Target | None
     ) -> None:
         host, port = parse_authority(request.target)
-        has_body = any(tokens(request, b"transfer-encoding")) or any(
-            int(length) for length in tokens(request, b"content-length")
-        )
-        if tunnel or port is None or has_body:
+        if tunnel or port is None or has_body(request):
             raise Failure(400, "CONNECT goes to the proxy, with a host and port and no body")
         await guest.receive()
         upstream = await self._dial(host, port)
@@ -166,16 +173,31 @@ class Session:
         reused = self._server is earlier
 
         protocols = tokens(request, b"upgrade")
-        upgrade = protocols == [b"websocket"] if upstream.secrets else bool(protocols)
+        websocket = protocols == [b"websocket"] and request.method == b"GET"
+        upgrade = websocket if upstream.secrets or upstream.checks else bool(protocols)
         headers, scrubber = without(end_to_end(request, upgrade=upgrade), b"host"), None
+        body = guest.body()
+        if upstream.checks:
+            try:
+                path, body = admit(request, path, body, upstream.checks, websocket=websocket)
+            except Refused as refused:
+                raise await self._kernel.refuse_request(upstream, refused) from None
+            if has_body(request):
+                # A server that leaves a body unread would take it for the next request.
+                headers.append((b"Connection", b"close"))
         if upstream.secrets:
             sent: dict[bytes, bytes] = {}
             headers = await self._reveal(checkable(headers), upstream, target, sent)
             scrubber = self._shared.vault.scrubber(sent)
+            body = self._noting_placeholders(upstream, body)
+            for name in {s.name for s in upstream.secrets} & {*self._shared.vault.named_in(path)}:
+                await self._kernel.misplaced(upstream, name, "URL")
         try:
             headers = [(b"Host", authority), *headers]
             outgoing = h11.Request(method=request.method, target=path, headers=headers)
-            await Exchange(guest, server, outgoing, scrubber).run()
+            await Exchange(guest, server, outgoing, scrubber, body, bool(upstream.checks)).run()
+        except Refused as refused:
+            raise await self._kernel.refuse_request(upstream, refused) from None
         except (OSError, h11.ProtocolError):
             if reused:
                 # The server may have dropped an idle connection. Clients retry on a bare close.
@@ -185,6 +207,18 @@ class Session:
             raise Failure(502, f"{where} did not send a valid HTTP response") from None
         if not server.next_cycle() or server.state.trailing_data != (b"", False):
             self._hang_up()
+
+    async def _noting_placeholders(
+        self, upstream: Upstream, body: AsyncIterator[bytes]
+    ) -> AsyncIterator[bytes]:
+        """Passes the body on. A placeholder in it is told to the kernel, once."""
+        untold, seen = {secret.name for secret in upstream.secrets}, b""
+        async for data in body:
+            seen = seen[-_PLACEHOLDER_BYTES:] + data
+            for name in untold.intersection(self._shared.vault.named_in(seen)):
+                untold.remove(name)
+                await self._kernel.misplaced(upstream, name, "body")
+            yield data
 
     async def _inside_tunnel(
         self, request: h11.Request, tunnel: Target

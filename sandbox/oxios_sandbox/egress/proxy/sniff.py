@@ -1,4 +1,4 @@
-"""Finding out what is spoken on a connection to a host that has a secret."""
+"""Finding out what is spoken on a connection to a host that has a secret or a rule."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ _PATIENCE_SECONDS = 1
 _WEB_REPLIES = (b"HTTP/", b"\x16\x03")
 
 
-async def sniff(guest: Stream, server: Stream) -> Literal["tls", "http", "other"]:
+async def sniff(guest: Stream, server: Stream) -> Literal["tls", "http", "other", "nothing"]:
     """Consumes nothing. If the server speaks first, it is neither TLS nor HTTP."""
     async with running(guest.peek(), server.peek()) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    if not any(task.result() for task in done):
+        return "nothing"
     if tasks[0] not in done:
         return "other"
     start = await guest.read()
