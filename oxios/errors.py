@@ -85,6 +85,18 @@ class DiskFull(InvalidRequest):
     _cause = "DISK_FULL"
 
 
+class ProviderDenied(InvalidRequest):
+    """An outside service, such as a model's, refuses the kernel's key or what was asked."""
+
+    _cause = "PROVIDER_DENIED"
+
+
+class QuotaExhausted(ProviderDenied):
+    """The account at an outside service has no credit or quota left. A short wait is no use."""
+
+    _cause = "QUOTA_EXHAUSTED"
+
+
 class NotFound(OxiosError):
     reason = "NOT_FOUND"
     code = "NOT_FOUND"

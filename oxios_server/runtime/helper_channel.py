@@ -22,6 +22,7 @@ _ERRORS: dict[str, type[errors.OxiosError]] = {
     **{kind.__name__: kind for kind in (errors.InvalidRequest, errors.NotFound, errors.Conflict)},
     **{kind.__name__: kind for kind in (errors.Unavailable, errors.DeadlineExceeded)},
     **{kind.__name__: kind for kind in (errors.ContextFull, errors.DiskFull, errors.OxiosError)},
+    **{kind.__name__: kind for kind in (errors.ProviderDenied, errors.QuotaExhausted)},
     "PermissionDenied": errors.PermissionDenied,
     "BadInput": errors.InvalidRequest,
     "Missing": errors.NotFound,

@@ -64,6 +64,10 @@ export class ContextFull extends InvalidRequest {
 }
 /** There is no room for the change. */
 export class DiskFull extends InvalidRequest {}
+/** An outside service, such as a model's, refuses the kernel's key or what was asked. */
+export class ProviderDenied extends InvalidRequest {}
+/** The account at an outside service has no credit or quota left. */
+export class QuotaExhausted extends ProviderDenied {}
 export class NotFound extends OxiosError {
   override readonly reason: string = "NOT_FOUND";
 }

@@ -4,7 +4,12 @@ import { type StatusObject, status } from "@grpc/grpc-js";
 import * as errors from "./errors.js";
 import { ErrorInfo, Status } from "./gen/status.js";
 
-const { redact, DiskFull, ...classes } = errors;
+const { redact, DiskFull, ProviderDenied, QuotaExhausted, ...classes } = errors;
+const BY_CAUSE = new Map<string | undefined, typeof errors.OxiosError>([
+  ["DISK_FULL", DiskFull],
+  ["PROVIDER_DENIED", ProviderDenied],
+  ["QUOTA_EXHAUSTED", QuotaExhausted],
+]);
 const BY_REASON = new Map(Object.values(classes).map((kind) => [new kind("").reason, kind]));
 // For a reason that is newer than this client.
 const BY_CODE = new Map<status, typeof errors.OxiosError>([
@@ -19,7 +24,7 @@ export function errorOf(failure: StatusObject, address: string): errors.OxiosErr
   const info = infoOf(failure);
   if (info) {
     const { cause, retry_after, ...facts } = info.metadata;
-    const kind = cause === "DISK_FULL" ? DiskFull : (BY_REASON.get(info.reason) ?? byCode);
+    const kind = BY_CAUSE.get(cause) ?? BY_REASON.get(info.reason) ?? byCode;
     return new kind(details, { ...facts, retryAfter: Number(retry_after ?? 0) });
   }
   if (code === status.RESOURCE_EXHAUSTED && details.includes("larger than max")) {

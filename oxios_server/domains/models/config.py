@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from oxios._shared.scopes import one_of
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.core.home import Home
-from oxios_server.domains.models.presets import PRESETS
+from oxios_server.domains.models.presets import PRESETS, Effort
 from oxios_server.settings import schema
 from oxios_server.settings.files import Group
 
@@ -32,7 +32,7 @@ def _secret_name(name: str) -> str:
 class ProviderEntry(schema.Table):
     base_url: Annotated[str, AfterValidator(checked_url)]
     key: Annotated[str, AfterValidator(_secret_name)] = ""
-    protocol: Literal["openai", "anthropic"] | None = None
+    protocol: Literal["openai", "responses", "anthropic"] | None = None
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     stream_options: bool | None = None
 
@@ -41,6 +41,8 @@ class ModelEntry(schema.Table):
     use: str = ""
     context_tokens: _Count = 0
     max_output_tokens: _Count = 0
+    reasoning_effort: Effort | None = None
+    tool_choice: Literal["auto", "required"] = "auto"
 
 
 class ModelsFile(schema.Table):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from typing import Any
 
 from oxios.errors import InvalidRequest
@@ -12,6 +13,9 @@ from oxios.v1 import model_pb2 as pb
 _ROLES = (pb.CHAT_ROLE_USER, pb.CHAT_ROLE_ASSISTANT, pb.CHAT_ROLE_TOOL)
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_IMAGES = 100
+# The ids of calls that a driver takes back. Mistral's models take only one form, wherever served.
+_ANY_ID, _MISTRAL_ID = re.compile(r"[!-~]+"), re.compile("[a-zA-Z0-9]{9}")
+_MISTRAL = re.compile(r"(mi[sx]|code|dev|magis|minis|pix|vox)s?tral", re.IGNORECASE)
 
 
 def json_object(text: str) -> dict[str, Any] | None:
@@ -28,7 +32,11 @@ def images(request: pb.GenerateRequest) -> list[pb.ChatImage]:
     return [image for message in request.messages for image in message.images]
 
 
-def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
+def is_mistral(name: str) -> bool:
+    return bool(_MISTRAL.search(name))
+
+
+def _check(asked: pb.GenerateRequest) -> None:
     if not asked.messages or any(message.role not in _ROLES for message in asked.messages):
         raise InvalidRequest("model.generate needs messages, each with a role")
     if asked.max_output_tokens < 0:
@@ -42,9 +50,15 @@ def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
         raise InvalidRequest(f"an image needs data, and one of the types {', '.join(_PICTURES)}")
     if any(each.images and each.role == pb.CHAT_ROLE_ASSISTANT for each in asked.messages):
         raise InvalidRequest("an assistant's message cannot have images")
+
+
+def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
+    _check(asked)
     request = pb.GenerateRequest()
     request.CopyFrom(asked)
     request.model = driver.partition("/")[2]
+    form = _MISTRAL_ID if is_mistral(driver) else _ANY_ID
+    offered = {tool.name for tool in request.tools}
     ids: dict[str, str] = {}
     for at, message in enumerate(request.messages):
         message.tool_call_id = ids.get(message.tool_call_id, message.tool_call_id)
@@ -53,9 +67,12 @@ def for_driver(asked: pb.GenerateRequest, driver: str) -> pb.GenerateRequest:
         for call in message.tool_calls:
             # Nine letters and digits, never repeated, is the one form that all providers accept.
             portable = hashlib.sha256(f"{at} {call.id}".encode()).hexdigest()[:9]
-            ids[call.id] = call.id if message.driver == driver else portable
+            own = message.driver == driver and call.id not in ids and form.fullmatch(call.id)
+            ids[call.id] = call.id if own else portable
             call.id = ids[call.id]
             # Or one slip of the model's would fail every later request.
             if json_object(call.arguments) is None:
                 call.arguments = "{}"
+            if call.name not in offered:
+                call.name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "_"
     return request

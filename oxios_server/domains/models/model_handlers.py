@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Self
 
-from oxios.errors import BudgetExceeded, Unavailable
+from oxios.errors import BudgetExceeded, OxiosError, Unavailable
 from oxios.v1 import model_pb2 as pb
 from oxios_server.core.account import Account, Lease
 from oxios_server.core.call import Call
@@ -22,8 +22,6 @@ from oxios_server.domains.models.routes import Drivers, find
 from oxios_server.runtime.helpers import Helpers
 
 _KIND = "model_tokens"
-# Under a budget a reply needs a limit, even if nobody asked for one.
-_OUTPUT_TOKENS = 8192
 # What a provider's chat template adds to a prompt, and to each part of it.
 _FRAME_TOKENS, _PART_TOKENS = 512, 8
 # Usual text has about four, and no token has less than one.
@@ -50,10 +48,8 @@ class Handlers:
     def generate(self, asked: pb.GenerateRequest) -> Iterator[pb.GenerateResponse]:
         account, helpers = self._account, self._helpers
         route = find(self._drivers, account.caller, asked.model)
-        request = history.for_driver(asked, route.driver)
-        limits = filter(None, (request.max_output_tokens, route.max_output_tokens))
-        request.max_output_tokens = min(limits, default=0)
-        lease = _reserve(account, request)
+        request = route.prepare(asked)
+        lease = _reserve(account, request, route.usual_output_tokens)
         draft, usage, work = Draft(request.max_output_tokens), None, helpers.work
         try:
             try:
@@ -62,6 +58,9 @@ class Handlers:
                         yield pb.GenerateResponse(text=text)
             except Overrun:
                 draft.cut()
+            except OxiosError:
+                usage = draft.usage
+                raise
             work.check()
             if not draft.end:
                 raise Unavailable(f"the reply from {route.driver} broke off before its end")
@@ -83,7 +82,8 @@ class Handlers:
                 used={_KIND: _counted(request, draft, stopped=work.stopped is not None)},
             )
         reply = draft.reply(route.driver)
-        reply.context_tokens = route.context_tokens
+        windows = filter(None, (route.context_tokens, draft.context_tokens))
+        reply.context_tokens = min(windows, default=0)
         yield pb.GenerateResponse(reply=reply)
 
 
@@ -99,13 +99,13 @@ def _counted(request: pb.GenerateRequest, draft: Draft, *, stopped: bool) -> int
     return (_size(request) + draft.characters) // _BYTES_PER_TOKEN if worked else 0
 
 
-def _reserve(account: Account, request: pb.GenerateRequest) -> Lease:
+def _reserve(account: Account, request: pb.GenerateRequest, usual: int) -> Lease:
     """Lowers the request's limit to what was reserved.
 
     A call that cannot have its worst case takes all that is left, which keeps others out. Only
     such a call can overspend, and only by as much as its prompt is denser than usual.
     """
-    size, wanted = _size(request), request.max_output_tokens or _OUTPUT_TOKENS
+    size, wanted = _size(request), request.max_output_tokens or usual
     frame = _FRAME_TOKENS + _PART_TOKENS * (len(request.messages) + len(request.tools))
     lease = account.lease(_KIND, size + frame + wanted)
     if lease.limited:

@@ -6,13 +6,14 @@ import json
 import os
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from oxios.v1 import model_pb2 as pb
 
 if TYPE_CHECKING:
     from oxios_server.runtime.helpers import Helpers
 
+T = TypeVar("T")
 # Few tokens are this long, and no run of them averages it.
 _CHARACTERS_PER_TOKEN = 32
 _MAX_CHARACTERS = 8 << 20
@@ -41,6 +42,9 @@ class Draft:
         # Whether the provider may have begun work that it will bill.
         self.billable = False
         self.characters = 0
+        # The model's context window, if its server tells.
+        self.context_tokens = 0
+        self._kept = 0
         self._text: list[str] = []
         self._on_text = on_text
         self._room = min(max_tokens * _CHARACTERS_PER_TOKEN or _MAX_CHARACTERS, _MAX_CHARACTERS)
@@ -52,6 +56,24 @@ class Draft:
             raise Overrun
         # JSON can carry half a surrogate pair, and protobuf cannot.
         return (piece or "").encode(errors="replace").decode()
+
+    def kept(self, value: T) -> T:
+        """For JSON that is no measure of the model's output, such as a signature."""
+        text = json.dumps(value, ensure_ascii=False)
+        self._kept += len(text)
+        if self._kept > _MAX_CHARACTERS:
+            raise Overrun
+        whole: T = json.loads(text.encode(errors="replace"))
+        return whole
+
+    def note(self, part: dict[str, Any]) -> dict[str, Any]:
+        """Records the reply's next thought, text or call. See reasoning.in_order."""
+        self.state.setdefault("parts", []).append(part := self.kept(part))
+        return part
+
+    def set_context(self, tokens: object) -> None:
+        if isinstance(tokens, int) and 0 < tokens < 2**31:
+            self.context_tokens = tokens
 
     def say(self, piece: str | None) -> str:
         if text := self.counted(piece):
@@ -77,18 +99,23 @@ class Draft:
             self.usage = pb.ModelUsage(input_tokens=input_tokens, output_tokens=output_tokens)
 
     def reply(self, driver: str) -> pb.ModelReply:
+        # Half a thought has no signature, and no provider takes it back.
+        whole = self.state and self.end == pb.REPLY_END_COMPLETE
         message = pb.ChatMessage(
             role=pb.CHAT_ROLE_ASSISTANT,
             text="".join(self._text),
             driver=driver,
-            driver_state=json.dumps(self.state) if self.state else "",
+            driver_state=json.dumps(self.state, ensure_ascii=False) if whole else "",
         )
-        ids = {""}
+        # Mistral says "null" for none.
+        ids = {"", "null"}
         for call in self.calls:
             id = os.urandom(5).hex()[:9] if call.id in ids else call.id
             ids.add(id)
             message.tool_calls.add(id=id, name=call.name, arguments="".join(call.arguments))
-        return pb.ModelReply(message=message, end=self.end, usage=self.usage)
+        return pb.ModelReply(
+            message=message, end=self.end, usage=self.usage, context_tokens=self.context_tokens
+        )
 
 
 # Fills in the draft and yields its text, or raises OxiosError. It ends once the work is stopped.

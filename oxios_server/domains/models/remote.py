@@ -6,6 +6,7 @@ import base64
 import os
 from collections.abc import Generator
 from dataclasses import asdict, dataclass, field
+from typing import TypeGuard
 
 from google.protobuf.message import DecodeError
 
@@ -29,11 +30,17 @@ _MAX_REPLY_BYTES = 16 << 20
 _MAX_SECONDS = 6 * 3600
 
 
+def _is_usage(counts: object) -> TypeGuard[list[int]]:
+    return isinstance(counts, list) and list(map(type, counts)) == [int, int]
+
+
 @dataclass(frozen=True)
 class Remote:
     name: str
     endpoint: Endpoint
     key: str = field(repr=False)
+    effort: str = ""
+    tool_choice: str = "auto"
 
     def generate(
         self, request: pb.GenerateRequest, draft: Draft, helpers: Helpers
@@ -50,6 +57,9 @@ class Remote:
                     draft.billable = False
                 elif draft.billable and isinstance(text := message.get("text"), str) and text:
                     yield draft.say(text)
+                elif draft.billable and _is_usage(counts := message.get("usage")):
+                    # It finished, and an error follows.
+                    draft.report(*counts)
                 else:
                     raise self._nonsense()
             rest = channel.result()
@@ -60,6 +70,7 @@ class Remote:
         except (ValueError, DecodeError):
             raise self._nonsense() from None
         draft.state = json_object(reply.message.driver_state) or {}
+        draft.set_context(reply.context_tokens)
         draft.finish(reply)
 
     def _spec(self) -> HelperSpec:

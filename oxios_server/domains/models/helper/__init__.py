@@ -4,32 +4,90 @@ from __future__ import annotations
 
 import base64
 import importlib
+import re
+from dataclasses import replace
 
-from oxios.errors import OxiosError
+from oxios.errors import NotFound, OxiosError
 from oxios.v1 import model_pb2 as pb
 from oxios_sandbox.inside.helper import Caller
 from oxios_sandbox.wire import Message
 from oxios_server.domains import http
+from oxios_server.domains.models import reasoning
 from oxios_server.domains.models.helper.service import Service
 from oxios_server.domains.models.presets import Endpoint
 from oxios_server.domains.models.provider import Draft, Overrun
 
+# How providers refuse reasoning that another account made, or that has expired.
+_UNREADABLE = re.compile(
+    r"invalid `?(signature|data)`? in `?(redacted_)?thinking|encrypted.content"
+    r"|corrupted thought signature|thought signature is not valid",
+    re.IGNORECASE,
+)
+_NO_RESPONSES = re.compile(r"answered (405|501)|not supported with the Responses API")
+_ONLY_RESPONSES = re.compile(r"v1/responses|use the Responses API", re.IGNORECASE)
+_MAX_LEARNED = 256
+# For an endpoint and a model, the endpoint that its server turned out to be.
+_learned: dict[tuple[Endpoint, str], Endpoint] = {}
+
 
 def generate(asked: Message, caller: Caller) -> str:
     """Sends the text as it comes, and returns the rest of the reply."""
-    service = Service(asked["name"], Endpoint(**asked["endpoint"]), asked["key"])
+    endpoint = Endpoint(**{**asked["endpoint"], "efforts": tuple(asked["endpoint"]["efforts"])})
+    service = Service(asked["name"], endpoint, asked["key"], asked["effort"], asked["tool_choice"])
     request = pb.GenerateRequest.FromString(asked["request"])
     draft = Draft(request.max_output_tokens, lambda text: caller.send({"text": text}))
-    # Each SDK takes a second or more to load.
-    protocol = importlib.import_module(f"{__name__}.{service.endpoint.protocol}")
     try:
-        http.run(protocol.generate(service, request, draft), caller)
+        http.run(_negotiate(service, request, draft), caller)
     except Overrun:
         draft.cut()
     except OxiosError:
         if not draft.billable:
             caller.send({"free": True})
+        elif draft.end and draft.usage:
+            caller.send({"usage": [draft.usage.input_tokens, draft.usage.output_tokens]})
         raise
+    if draft.state:
+        draft.state |= reasoning.stamp(request)
     reply = draft.reply("")
     reply.message.text = ""
     return base64.b64encode(reply.SerializeToString()).decode()
+
+
+async def _negotiate(service: Service, request: pb.GenerateRequest, draft: Draft) -> None:
+    """Asks again, in another form, only after a refusal that cost nothing and said how to."""
+    key = (service.endpoint, request.model)
+    tried = [_learned.get(key, service.endpoint)]
+    while True:
+        # Each SDK takes a second or more to load.
+        protocol = importlib.import_module(f"{__name__}.{tried[-1].protocol}")
+        try:
+            await protocol.generate(replace(service, endpoint=tried[-1]), request, draft)
+            break
+        except OxiosError as error:
+            if draft.billable:
+                raise
+            stateful = [message for message in request.messages if message.driver_state]
+            if stateful and _UNREADABLE.search(error.message):
+                for message in stateful:
+                    message.driver_state = ""
+                draft.state["restart"] = True
+            elif (other := _other_form(tried[-1], error)) not in tried:
+                tried.append(other)
+            else:
+                raise
+    if len(tried) > 1 and len(_learned) < _MAX_LEARNED:
+        _learned[key] = tried[-1]
+
+
+def _other_form(endpoint: Endpoint, error: OxiosError) -> Endpoint:
+    chat, said = endpoint.protocol == "openai", error.message
+    if chat and "'max_completion_tokens' instead" in said:
+        return replace(endpoint, limit_field="max_completion_tokens")
+    if endpoint.fixed_protocol:
+        return endpoint
+    if chat and _ONLY_RESPONSES.search(said):
+        return replace(endpoint, protocol="responses")
+    absent = isinstance(error, NotFound) or _NO_RESPONSES.search(said)
+    if endpoint.protocol == "responses" and absent:
+        return replace(endpoint, protocol="openai")
+    return endpoint

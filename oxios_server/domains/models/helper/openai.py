@@ -8,36 +8,69 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import httpx2
 import openai
 
 from oxios.v1 import model_pb2 as pb
-from oxios_server.domains.models.helper.service import TIMEOUT, Service
-from oxios_server.domains.models.history import json_object
+from oxios_server.domains.models.helper import chat_reasoning, ollama
+from oxios_server.domains.models.helper.service import TIMEOUT, Broken, Service
+from oxios_server.domains.models.history import is_mistral
 from oxios_server.domains.models.provider import Draft, DraftCall
 
-_ENDS = {"length": pb.REPLY_END_CUT, "content_filter": pb.REPLY_END_REFUSED}
+# Any other reason is a failure, such as "error" or DeepSeek's "insufficient_system_resource".
+_ENDS = {
+    **dict.fromkeys(("stop", "tool_calls", "function_call"), pb.REPLY_END_COMPLETE),
+    # Together's, and what gateways pass on from the servers behind them.
+    **dict.fromkeys(("eos", "eos_token", "stop_sequence"), pb.REPLY_END_COMPLETE),
+    **dict.fromkeys(("end_turn", "tool_use"), pb.REPLY_END_COMPLETE),
+    **dict.fromkeys(("length", "model_length", "max_tokens"), pb.REPLY_END_CUT),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "recitation"), pb.REPLY_END_REFUSED),
+    **dict.fromkeys(("prohibited_content", "blocklist", "spii"), pb.REPLY_END_REFUSED),
+}
+
+
+def sdk(service: Service, http: httpx2.AsyncClient) -> openai.AsyncOpenAI:
+    # The SDK never holds the key, and is kept from looking for one.
+    url = service.endpoint.base_url
+    return openai.AsyncOpenAI(api_key="-", base_url=url, http_client=http, max_retries=0)
+
+
+def data_url(image: pb.ChatImage) -> str:
+    return f"data:{image.mime_type};base64,{base64.b64encode(image.data).decode()}"
 
 
 async def generate(service: Service, request: pb.GenerateRequest, draft: Draft) -> None:
     endpoint = service.endpoint
-    options: dict[str, Any] = {"messages": list(_messages(request))}
+    messages = list(_messages(request, endpoint.dialect))
+    if endpoint.dialect == "mistral" or is_mistral(request.model):
+        messages = list(_alternating(messages))
+    body = {"messages": messages, **chat_reasoning.effort_fields(service)}
     if request.tools:
-        options["tools"] = [_tool(tool) for tool in request.tools]
+        body["tools"] = [_tool(tool) for tool in request.tools]
+        if service.tool_choice == "required":
+            body["tool_choice"] = "required"
     if request.max_output_tokens:
-        options[endpoint.limit_field] = request.max_output_tokens
+        body[endpoint.limit_field] = request.max_output_tokens
     if endpoint.stream_options:
-        options["stream_options"] = {"include_usage": True}
+        body["stream_options"] = {"include_usage": True}
     async with service.client(draft) as http:
-        # The SDK never holds the key, and is kept from looking for one.
-        sdk = openai.AsyncOpenAI(
-            api_key="-", base_url=endpoint.base_url, http_client=http, max_retries=0
-        )
         reader = _Reader(draft)
-        async with await sdk.chat.completions.create(
-            model=request.model, stream=True, timeout=TIMEOUT, **options
+        # As a body, since the SDK's own arguments have no place for the servers' additions.
+        async with await sdk(service, http).chat.completions.create(
+            model=request.model, messages=[], stream=True, timeout=TIMEOUT, extra_body=body
         ) as chunks:
             async for chunk in chunks:
                 reader.read(chunk.to_dict(warnings=False))
+        if endpoint.dialect == "ollama" and draft.end:
+            await ollama.check(service, http, request, draft)
+
+
+def _alternating(messages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Mistral's models refuse a user's turn straight after a tool's."""
+    for at, message in enumerate(messages):
+        if at and (messages[at - 1]["role"], message["role"]) == ("tool", "user"):
+            yield {"role": "assistant", "content": "I have the results."}
+        yield message
 
 
 def _tool(tool: pb.ChatTool) -> dict[str, Any]:
@@ -46,14 +79,16 @@ def _tool(tool: pb.ChatTool) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def _messages(request: pb.GenerateRequest) -> Iterator[dict[str, Any]]:
+def _messages(request: pb.GenerateRequest, dialect: str) -> Iterator[dict[str, Any]]:
     if request.system:
         yield {"role": "system", "content": request.system}
     for role, messages in itertools.groupby(request.messages, lambda message: message.role):
         if role == pb.CHAT_ROLE_TOOL:
             yield from _results(list(messages))
         elif role == pb.CHAT_ROLE_ASSISTANT:
-            yield from map(_assistant, messages)
+            yield from (
+                _assistant(each, dialect) for each in messages if each.text or each.tool_calls
+            )
         else:
             for each in messages:
                 content = _parts(each.text, each) if each.images else each.text
@@ -74,24 +109,17 @@ def _results(messages: list[pb.ChatMessage]) -> Iterator[dict[str, Any]]:
 def _parts(text: str, message: pb.ChatMessage) -> list[dict[str, Any]]:
     parts: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
     for image in message.images:
-        url = f"data:{image.mime_type};base64,{base64.b64encode(image.data).decode()}"
-        parts.append({"type": "image_url", "image_url": {"url": url}})
+        parts.append({"type": "image_url", "image_url": {"url": data_url(image)}})
     return parts
 
 
-def _assistant(message: pb.ChatMessage) -> dict[str, Any]:
-    state = json_object(message.driver_state) or {}
+def _assistant(message: pb.ChatMessage, dialect: str) -> dict[str, Any]:
     written: dict[str, Any] = {"role": "assistant", "content": message.text}
-    for at, call in enumerate(message.tool_calls):
+    for call in message.tool_calls:
         function = {"name": call.name, "arguments": call.arguments}
         entry = {"id": call.id, "type": "function", "function": function}
-        # Gemini signs its calls, and refuses a conversation that has lost the signatures.
-        if extra := state.get(f"extra_content {at}"):
-            entry["extra_content"] = extra
         written.setdefault("tool_calls", []).append(entry)
-    # DeepSeek wants the reasoning behind a call back.
-    if message.tool_calls and "reasoning_content" in state:
-        written["reasoning_content"] = state["reasoning_content"]
+    chat_reasoning.restore(written, message, dialect)
     return written
 
 
@@ -100,24 +128,36 @@ class _Reader:
         self._draft = draft
         # Where the latest call with each index is in the draft.
         self._places: dict[int | None, int] = {}
+        self._refused = False
 
     def read(self, chunk: Any) -> None:
-        draft = self._draft
-        if usage := chunk.get("usage"):
+        draft, groq = self._draft, chunk.get("x_groq") or {}
+        if usage := chunk.get("usage") or groq.get("usage"):
             read, written = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
             # Some leave reasoning out of the second figure, and not out of the total.
             draft.report(read, max(written, (usage.get("total_tokens") or 0) - read))
+        if groq.get("error"):
+            raise Broken(groq["error"])
         for choice in (chunk.get("choices") or ())[:1]:
+            if choice.get("error"):
+                raise Broken(choice["error"])
             delta = choice.get("delta") or {}
+            self._refused |= bool(delta.get("refusal"))
             draft.say(_text(delta.get("content")) or delta.get("refusal"))
-            if thought := draft.counted(delta.get("reasoning_content")):
-                draft.state["reasoning_content"] = (
-                    draft.state.get("reasoning_content", "") + thought
-                )
+            chat_reasoning.collect(delta, draft)
             for piece in delta.get("tool_calls") or ():
                 self._add_to_call(piece)
             if reason := choice.get("finish_reason"):
-                draft.end = _ENDS.get(reason, pb.REPLY_END_COMPLETE)
+                self._end(str(reason))
+
+    def _end(self, reason: str) -> None:
+        # Gemini gives its own reason after a colon.
+        end = _ENDS.get(reason.partition(":")[0].lower())
+        if end is None:
+            raise Broken(f"it ended with the reason {reason!r}")
+        # A later "stop" does not undo a cut.
+        if self._draft.end in (pb.REPLY_END_UNSPECIFIED, pb.REPLY_END_COMPLETE):
+            self._draft.end = pb.REPLY_END_REFUSED if self._refused else end
 
     def _add_to_call(self, piece: Any) -> None:
         draft, index, id = self._draft, piece.get("index"), piece.get("id") or ""
@@ -133,7 +173,7 @@ class _Reader:
         text = json.dumps(arguments) if isinstance(arguments, dict) else arguments
         call.arguments.append(draft.counted(text))
         if extra := piece.get("extra_content"):
-            draft.state[f"extra_content {self._places[index]}"] = extra
+            draft.state[f"extra_content {self._places[index]}"] = draft.kept(extra)
 
 
 def _text(content: Any) -> str | None:

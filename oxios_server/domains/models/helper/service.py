@@ -1,29 +1,37 @@
-"""What the providers on HTTP share: where a key may go, and what a failure means."""
+"""What the providers on HTTP share: where a key may go, and how a failure comes out."""
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
 
-from oxios.errors import ContextFull, InvalidRequest, NotFound, OxiosError, Unavailable
+from oxios.errors import OxiosError, Unavailable
 from oxios_sandbox.egress.scrub import Scrubber, spellings
 from oxios_server.domains import http
+from oxios_server.domains.models.helper.failures import Failure
+from oxios_server.domains.models.history import json_object
 from oxios_server.domains.models.presets import Endpoint
 from oxios_server.domains.models.provider import Draft, Overrun
 
 # A local model on a small machine can read a long prompt for minutes.
 TIMEOUT = httpx2.Timeout(600, connect=10)
 _PLAIN_HEADERS = re.compile(r"host|accept(-encoding)?|content-.*|user-agent|anthropic-version")
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|(prompt|input) is too long|maximum prompt length"
-    r"|exceeds the maximum number of tokens|request_too_large",
-    re.IGNORECASE,
-)
+_LOOK_UP_SECONDS, _MAX_LOOK_UP_BYTES = 10, 1 << 20
+# A key this long is no word, and its ends are worth hiding too.
+_LONG_KEY = 16
+
+
+class Broken(Exception):
+    """A stream that says that it failed. `body` is its error."""
+
+    def __init__(self, body: object) -> None:
+        self.body = body
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,9 @@ class Service:
     name: str
     endpoint: Endpoint
     key: str = field(repr=False)
+    # One that the endpoint takes, or nothing.
+    effort: str
+    tool_choice: str
 
     @asynccontextmanager
     async def client(self, draft: Draft) -> AsyncIterator[httpx2.AsyncClient]:
@@ -46,7 +57,7 @@ class Service:
                 request.headers["x-api-key"] = self.key
             elif self.key:
                 request.headers["authorization"] = f"Bearer {self.key}"
-            draft.billable = True
+            draft.billable |= request.method == "POST"
 
         try:
             hooks = {"request": [sending]}
@@ -64,37 +75,33 @@ class Service:
             where = httpx2.URL(self.endpoint.base_url).netloc.decode()
             cause = self._quoted(str(error.__cause__)) or "timed out"
             return Unavailable(f"cannot reach {self.name} at {where}: {cause}")
-        body = getattr(error, "body", None)
-        said = self._quoted(_message(body))
         if status >= 300:
             draft.billable = False
-        if status == 413 or (status != 429 and _TOO_LONG.search(str(body))):
-            return ContextFull(f"the conversation is too long for the model: {said}")
-        if status < 300:
-            return Unavailable(f"the reply from {self.name} broke: {said or type(error).__name__}")
-        answered = f"{self.name} answered {status}"
-        if status in (401, 403):
-            # What it says may quote part of the key.
-            secret = self.endpoint.key or "a key in the models file"
-            return InvalidRequest(f"{answered}: access was refused", remedy=f"check {secret}")
-        if status < 400:
-            return InvalidRequest(f"{answered}, and a key never follows a redirect")
-        if status in (408, 409, 429) or status >= 500:
-            return Unavailable(f"{answered}: {said}", retry_after=_retry_after(error))
-        return (NotFound if status == 404 else InvalidRequest)(f"{answered}: {said}")
+        body = getattr(error, "body", None) or ("" if status >= 300 else type(error).__name__)
+        headers = getattr(getattr(error, "response", None), "headers", {})
+        secret = self.endpoint.key or "a key in the models file"
+        return Failure(self.name, status, body, headers).error(secret, self._quoted)
 
     def _quoted(self, text: str) -> str:
         if self.key:
             text = Scrubber(spellings(self.key, "[key]"), {self.key: "[key]"}).text(text)
-        return " ".join(text.split())[:400]
+        # A provider may show a key's two ends, with stars between.
+        ends = (self.key[:10], f"*{self.key[-4:]}") if len(self.key) >= _LONG_KEY else ()
+        words = ("[key]" if any(end in word for end in ends) else word for word in text.split())
+        return " ".join(words)[:400]
 
 
-def _message(body: Any) -> str:
-    if isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
-        return _message(inner)
-    return str(body or "")
-
-
-def _retry_after(error: Any) -> float:
-    seconds = error.response.headers.get("retry-after", "")
-    return float(seconds) if re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", seconds) else 0
+async def look_up(client: httpx2.AsyncClient, url: str, **headers: str) -> dict[str, Any]:
+    """What a server tells about a model, or nothing: many that speak a protocol lack these."""
+    body, headers = b"", {"accept-encoding": "identity", **headers}
+    with suppress(httpx2.HTTPError, TimeoutError):
+        async with (
+            asyncio.timeout(_LOOK_UP_SECONDS),
+            client.stream("GET", url, headers=headers) as response,
+        ):
+            async for chunk in response.aiter_raw():
+                if len(body := body + chunk) > _MAX_LOOK_UP_BYTES:
+                    return {}
+            if response.is_success:
+                return json_object(body.decode(errors="replace")) or {}
+    return {}
