@@ -84,7 +84,9 @@ class Restriction(_message.Message):
 
     @_builtins.property
     def hide(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Patterns for what cannot be read. They add up over the links."""
+        """Patterns for what cannot be read. They add up over the links. !NAME or !FOLDER/ is an
+        exception to the patterns before it in this list.
+        """
 
     @_builtins.property
     def protect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -462,13 +464,44 @@ class Origin(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class HomeDefaultsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     OWNER_FIELD_NUMBER: _builtins.int
     ALIASES_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     HOME_FILES_FIELD_NUMBER: _builtins.int
     CACHES_FIELD_NUMBER: _builtins.int
+    KEEP_HOME_FIELD_NUMBER: _builtins.int
+    HOME_FIELD_NUMBER: _builtins.int
+    ANY_SECRET_FIELD_NUMBER: _builtins.int
+    DEFAULT_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    HOME_DEFAULTS_FIELD_NUMBER: _builtins.int
     owner: _builtins.bool
     """The owner's credential. Any further link takes this away."""
+    keep_home: _builtins.str
+    """The name of a home to keep for this workspace. Minting makes its folder, and grants writing it."""
+    home: _builtins.str
+    """That folder, which the kernel fills in. It is commands' HOME while the token may write it."""
+    default_timeout_seconds: _builtins.float
+    """For a command that names no timeout, in the place of 120 seconds. 0 is none."""
     @_builtins.property
     def aliases(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Other spellings of granted folders, each with the real path."""
@@ -487,6 +520,14 @@ class Origin(_message.Message):
         One that is among the token's toolchains can be written to, and the writes end with the sandbox.
         """
 
+    @_builtins.property
+    def any_secret(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """NAME@HOST. Minting grants each that has a value, with its host, and fails if none has."""
+
+    @_builtins.property
+    def home_defaults(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Small files for the home, by relative path. A kept home gets each that it lacks, as its own."""
+
     def __init__(
         self,
         *,
@@ -495,11 +536,18 @@ class Origin(_message.Message):
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         home_files: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         caches: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        keep_home: _builtins.str = ...,
+        home: _builtins.str = ...,
+        any_secret: _abc.Iterable[_builtins.str] | None = ...,
+        default_timeout_seconds: _builtins.float | None = ...,
+        home_defaults: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_default_timeout_seconds", b"_default_timeout_seconds", "default_timeout_seconds", b"default_timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "caches", b"caches", "env", b"env", "home_files", b"home_files", "owner", b"owner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_default_timeout_seconds", b"_default_timeout_seconds", "aliases", b"aliases", "any_secret", b"any_secret", "caches", b"caches", "default_timeout_seconds", b"default_timeout_seconds", "env", b"env", "home", b"home", "home_defaults", b"home_defaults", "home_files", b"home_files", "keep_home", b"keep_home", "owner", b"owner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__default_timeout_seconds: _TypeAlias = _typing.Literal["default_timeout_seconds"]  # noqa: Y015
+    _WhichOneofArgType__default_timeout_seconds: _TypeAlias = _typing.Literal["_default_timeout_seconds", b"_default_timeout_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__default_timeout_seconds) -> _WhichOneofReturnType__default_timeout_seconds | None: ...
 
 Global___Origin: _TypeAlias = Origin  # noqa: Y015

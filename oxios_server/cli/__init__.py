@@ -39,6 +39,7 @@ _MODULES = (
     "memory",
     "space",
     "volume",
+    "home",
     "persona",
     "budget",
     "usage",

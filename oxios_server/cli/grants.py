@@ -13,6 +13,7 @@ from oxios._shared.scopes import KINDS, SWITCHES, normal_certificate
 from oxios._shared.terms import LISTS, Terms
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
+from oxios_policies.origin import origin
 from oxios_policies.patterns import within_any
 from oxios_server.domains.tokens.first_link import expanded, link_for, with_inference
 
@@ -59,6 +60,11 @@ _MORE = {
     "max_model_tokens": ("N", "budget: model tokens"),
     "max_concurrent_runs": ("N", "budget: sandboxes at once"),
 }
+_AT_MINTING = {
+    "keep_home": ("NAME", "keep commands' HOME under this name, for this workspace"),
+    "any_secret": ("NAME@HOST", "like --secret, for whichever of these have a value"),
+    "default_timeout": ("TIME", "for a command that names no timeout; none turns it off"),
+}
 _ON_OR_OFF = {
     "root": "let a guest be root in its own sandbox",
     "gpu": "let commands use the host's GPUs",
@@ -80,7 +86,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     common.add_argument(
         "--policy",
         metavar="NAME|FILE",
-        help=f"{', '.join(policies.TEMPLATES)} or a TOML file (default: worker)",
+        help=f"{', '.join(policies.TEMPLATES + policies.PROFILES)} or a TOML file"
+        " (default: worker)",
     )
     more = parser.add_argument_group("more of the grant")
     more.add_argument(
@@ -90,9 +97,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="drop one of the policy's hide or protect patterns, such as .env",
     )
-    for group, flags in ((common, _COMMON), (more, _MORE)):
+    for group, flags in ((common, _COMMON), (more, _MORE | _AT_MINTING)):
         for term, (metavar, help) in flags.items():
-            action = "append" if term in LISTS else "store"
+            action = "append" if term in (*LISTS, "any_secret") else "store"
             group.add_argument(flag_of(term), dest=term, metavar=metavar, action=action, help=help)
     for term, help in _ON_OR_OFF.items():
         more.add_argument(flag_of(term), action=argparse.BooleanOptionalAction, help=help)
@@ -105,7 +112,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def terms_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {term: getattr(arguments, term, None) for term in (*Terms.__annotations__, *SETUP)}
+    names = (*Terms.__annotations__, *SETUP, *_AT_MINTING)
+    given = {term: getattr(arguments, term, None) for term in names}
     if given["certificates"]:
         given["certificates"] = list(map(_certificate, given["certificates"]))
     return {term: value for term, value in given.items() if value is not None}
@@ -157,10 +165,29 @@ def _without_setup(token: Token, terms: Mapping[str, Any]) -> dict[str, Any]:
     return rest
 
 
+def _as_minted(token: Token, policy: policies.Policy) -> dict[str, Any]:
+    """A policy's terms for a token that exists, which keeps such a home and secrets as it has."""
+    asked, minted, held = origin(policy.terms), token._links[0].origin, token._held
+    secrets = [scope for scope in asked.any_secret if KINDS["secrets"].covers(held.secrets, scope)]
+    if asked.any_secret and not secrets:
+        raise InvalidRequest(f"the policy needs {asked.any_secret[0]}, which this token lacks")
+    if asked.keep_home and asked.keep_home != minted.keep_home:
+        raise InvalidRequest(
+            f"the policy keeps the home {asked.keep_home}, which this token lacks",
+            remedy="unset OXIOS_TOKEN, or mint a token with that policy",
+        )
+    hosts = [scope.partition("@")[2] for scope in secrets]
+    home = [minted.home] if asked.keep_home else []
+    terms = policy.plus({"secrets": secrets, "net": hosts, "write": home}).terms
+    return {term: value for term, value in terms.items() if term not in policies.AT_MINTING}
+
+
 def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, Any]) -> Token:
     """`token` under one more link. With no flags, that link only gives it an id of its own."""
     if arguments.unmask:
         raise InvalidRequest("--unmask would widen the token; it works only on a new one")
+    if given := [term for term in _AT_MINTING if term in terms]:
+        raise InvalidRequest(f"{flag_of(given[0])} works only on a new token")
     terms = _without_setup(token, terms)
     if arguments.policy:
         loaded = policies.load(arguments.policy)
@@ -169,7 +196,7 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         granting = [t for t in LISTS if t not in kept]
         nothing: dict[str, Any] = dict.fromkeys(SWITCHES, False) | dict.fromkeys(granting, ())
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
-        terms = whole.plus({"protect": map(str, loaded.files)}).terms
+        terms = _as_minted(token, whole.plus({"protect": map(str, loaded.files)}))
     terms = expanded(with_inference(terms))
     if addressing.is_remote() or token._held.volume is not None:
         # This machine's folders and links say nothing of the kernel's.

@@ -69,6 +69,7 @@ class Reserved:
             protect=(*_overlapping(self.protect, grant.write), *grant.protect),
             aliases=tuple(grant.aliases.items()),
             caches=tuple(sorted(grant.caches.items())),
+            home=grant.kept_home,
         )
         return self._with_volume(view, grant, grant.volume) if grant.volume else view
 

@@ -203,6 +203,7 @@ def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec
         ),
         env=grant.env,
         home_files={name: text.encode() for name, text in grant.home_files.items()},
+        home_defaults=tuple(sorted((n, t.encode()) for n, t in grant.home_defaults.items())),
         assets=extras.assets,
         file_tools=extras.file_tools,
         carried=extras.carried,

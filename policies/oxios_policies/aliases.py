@@ -14,6 +14,7 @@ from oxios._shared.narrowing import named, on_host
 from oxios._shared.scopes import KINDS, VOLUME_PATH
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
+from oxios_policies.exceptions import with_exceptions
 from oxios_policies.grant import Grant, as_restriction, first, narrow
 from oxios_policies.patterns import Pattern, bind, within, within_any
 from oxios_policies.readings import readings
@@ -57,8 +58,8 @@ def approvable(path: str, held: Grant, approver: Grant) -> bool:
 def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
     """`lent` as the holder of `held`, whose token has these links, may use it."""
     new = [root for root in lent.read if not within_any(root, held.read)]
-    hide = _floating((text for link in links for text in link.hide), new)
-    protect = _floating((text for link in links for text in link.protect), new)
+    hide = _floating((each for link in links for each in with_exceptions(link.hide)), new)
+    protect = _floating(((text, ()) for link in links for text in link.protect), new)
     limits = {
         name: min(grant.limits[name] for grant in (lent, held) if name in grant.limits)
         for name in {*lent.limits, *held.limits}
@@ -77,10 +78,12 @@ def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
     )
 
 
-def _floating(texts: Iterable[str], roots: Sequence[str]) -> Iterator[Pattern]:
+def _floating(
+    texts: Iterable[tuple[str, tuple[str, ...]]], roots: Sequence[str]
+) -> Iterator[Pattern]:
     """A pattern that matches at any depth was bound to the holder's folders. These are new."""
-    for text in (reading for written in texts for reading in readings(written, "", ())):
+    for text, exceptions in ((r, e) for written, e in texts for r in readings(written, "", ())):
         if not bind(text, "/", ()):
-            (anywhere,) = bind(text, "/", ["/"])
+            (anywhere,) = bind(text, "/", ["/"], exceptions)
             for root in roots:
                 yield Pattern(root) if anywhere.covers(root) else anywhere._replace(base=root)

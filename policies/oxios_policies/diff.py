@@ -24,7 +24,7 @@ from oxios._shared.terms import AMOUNTS
 from oxios_policies import decide
 from oxios_policies.bounds import callable_rpcs, terms_in_effect
 from oxios_policies.grant import Grant
-from oxios_policies.inclusion import escapes
+from oxios_policies.inclusion import Name, escapes
 from oxios_policies.patterns import Pattern, within, within_any
 
 _VERBS = {
@@ -116,6 +116,9 @@ def _variables(old: Grant, new: Grant) -> Iterator[Gain]:
             yield Gain("env", "run commands without", name)
         elif new.env[name] != old.env.get(name):
             yield Gain("env", "run commands with", f"{name}={new.env[name]}")
+    for name in sorted({*old.home_defaults, *new.home_defaults}):
+        if old.home_defaults.get(name) != new.home_defaults.get(name):
+            yield Gain("home_defaults", "run commands with other settings in", f"~/{name}")
 
 
 def _masks(grant: Grant, write: bool) -> tuple[Pattern, ...]:
@@ -135,16 +138,26 @@ def _paths(old: Grant, new: Grant, term: str, verb: str, roots: tuple[str, ...])
         # So the old grant holds the whole folder too, and only its masks can make a difference.
         for pattern in _masks(old, write):
             shapes = list(itertools.islice(escapes(pattern, root, _masks(new, write)), 64))
-            paths = (
+            paths: Iterator[str] = (
                 posixpath.join(root, *(name.example(filler) for name in shape))
                 for shape in shapes
                 for filler in _FILLERS
             )
+            paths = itertools.chain(paths, _excepted(root, shapes, new))
             kind = "hide" if pattern in old.hide else "protect"
             if path := next((p for p in paths if p == posixpath.normpath(p) and gained(p)), None):
                 yield Gain(kind, verb, path)
             elif shapes:
                 yield Gain(kind, verb, f"a match of {pattern}", certain=False)
+
+
+def _excepted(root: str, shapes: list[tuple[Name, ...]], new: Grant) -> Iterator[str]:
+    """Paths of those shapes that the new grant's exceptions may leave readable."""
+    for glob in sorted({glob for pattern in new.hide for glob in pattern.exceptions}):
+        spared = Name(glob.rstrip("/"), is_glob=True).example("z9")
+        for shape in filter(None, shapes):
+            *above, last = (name.example("example") for name in shape)
+            yield posixpath.join(root, *above, spared, *[last] * glob.endswith("/"))
 
 
 def _creatable(old: Grant, new: Grant) -> Iterator[Gain]:

@@ -10,10 +10,10 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from oxios_policies.patterns import Pattern, States, components
+from oxios_policies.patterns import Pattern, States, components, matches
 
 _MAX_STATES = 10_000
 
@@ -22,9 +22,28 @@ _MAX_STATES = 10_000
 class Name:
     text: str
     is_glob: bool = False
+    # Globs for names that it does not stand for.
+    but: tuple[str, ...] = field(default=(), compare=False)
 
     def includes(self, other: Name) -> bool:
         """True only if this matches every name that `other` does."""
+        return self._spans(other) and all(map(other._avoids, self.but))
+
+    def _avoids(self, glob: str) -> bool:
+        """True only if no name matches both."""
+        if not self.is_glob:
+            return not matches(self.text, glob)
+        if any(_name(own)._spans(_name(glob)) for own in self.but):
+            return True
+        if not (glob + self.text).isascii():
+            return False
+        if not _name(glob).is_glob:
+            return glob != self.text and not fnmatchcase(glob, self.text)
+        ours, theirs = (re.split(r"[*?\[\]]", text) for text in (self.text, glob))
+        starts = ours[0].startswith(theirs[0]) or theirs[0].startswith(ours[0])
+        return not (starts and (ours[-1].endswith(theirs[-1]) or theirs[-1].endswith(ours[-1])))
+
+    def _spans(self, other: Name) -> bool:
         if self == other or not self.is_glob:
             return self == other
         if not other.is_glob:
@@ -48,12 +67,16 @@ class Name:
 _ANY_DEPTH = Name("**", is_glob=True)
 
 
+def _name(glob: str, but: Sequence[str] = ()) -> Name:
+    return Name(glob, bool(re.search(r"[*?\[]", glob)), tuple(but))
+
+
 class _Route:
     """A pattern as one list of names from the root."""
 
     def __init__(self, pattern: Pattern) -> None:
         self.names = [Name(name) for name in components(pattern.base)]
-        self.names += (Name(part, bool(re.search(r"[*?\[]", part))) for part in pattern.parts)
+        self.names += (_name(part, pattern.spared_at(at)) for at, part in enumerate(pattern.parts))
         self.end = len(self.names)
 
     def spread(self, states: set[int]) -> States:
@@ -63,8 +86,8 @@ class _Route:
         return frozenset(states)
 
     def step(self, states: States, name: Name) -> States:
-        stay = {at for at in states if at == self.end or self.names[at] == _ANY_DEPTH}
-        return self.spread(stay | {at + 1 for at in states - stay if self.names[at].includes(name)})
+        taken = (at for at in states if at == self.end or self.names[at].includes(name))
+        return self.spread({at + (at < self.end and self.names[at] != _ANY_DEPTH) for at in taken})
 
     def at(self, path: str) -> States:
         states = self.spread({0})

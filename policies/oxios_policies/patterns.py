@@ -2,15 +2,17 @@
 
 A pattern is matched a component at a time, and covers everything beneath what it matches. `**`
 stands for any number of components. As in .gitignore, a pattern with no slash before its end
-floats: it matches at any depth.
+floats: it matches at any depth. A hide pattern with a wildcard, or one that floats, may have
+exceptions, which are its own and take nothing from any other pattern.
 """
 
 from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable
+from fnmatch import translate
+from functools import lru_cache
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -61,11 +63,24 @@ def plain_sets(glob: str) -> str:
     return _SET.sub(respell, glob)
 
 
-def _matches(name: str, glob: str) -> bool:
+def matches(name: str, glob: str) -> bool:
     """An accent can be stored in its letter or after it, and the two look alike."""
-    if fnmatchcase(name, glob):
+    if _compiled(glob).match(name):
         return True
-    return not name.isascii() and fnmatchcase(normalize("NFC", name), normalize("NFC", glob))
+    composed = not name.isascii() and _compiled(normalize("NFC", glob))
+    return bool(composed and composed.match(normalize("NFC", name)))
+
+
+def any_of(globs: Iterable[str]) -> str:
+    """One part that matches what any of these does. No glob holds a slash, so that joins them."""
+    return "/".join(globs)
+
+
+@lru_cache(4096)
+def _compiled(part: str) -> re.Pattern[str]:
+    # As text too, so that a name such as `[id]` can be written as it is.
+    globs = part.split("/")
+    return re.compile("|".join(f"{re.escape(glob)}\\Z|{translate(glob)}" for glob in globs))
 
 
 class Pattern(NamedTuple):
@@ -75,17 +90,34 @@ class Pattern(NamedTuple):
     parts: tuple[str, ...] = ()
     # Written with a closing slash: a protected folder that is missing gets made, empty.
     folder: bool = False
+    # Globs for names that the last part does not match. With a closing slash: that no other does.
+    exceptions: tuple[str, ...] = ()
+
+    def spared_at(self, at: int) -> list[str]:
+        """The globs for the names that one of `parts` does not match."""
+        last = at == len(self.parts) - 1
+        return [glob.rstrip("/") for glob in self.exceptions if glob.endswith("/") != last]
 
     def step(self, states: States, name: str) -> States:
         """The positions in `parts` that are reachable after one more component."""
         after = set()
         for at in states:
-            if at == len(self.parts) or self.parts[at] == "**":
+            if at == len(self.parts):
                 after.add(at)
-            # Compared as text too, so that a name such as `[id]` can be written as it is.
-            elif name == self.parts[at] or _matches(name, self.parts[at]):
-                after.add(at + 1)
+            elif self.parts[at] == "**":
+                if not self._spares(at, name):
+                    after.add(at)
+            elif matches(name, self.parts[at]):
+                after.update(() if self._spares(at, name) else [at + 1])
         return self._skip_stars(after)
+
+    def _spares(self, at: int, name: str) -> bool:
+        return bool(self.exceptions) and matches(name, any_of(self.spared_at(at)))
+
+    def last_names(self) -> Callable[[str], bool]:
+        """A quick test that every name passes which could complete a match."""
+        last = next((part for part in reversed(self.parts) if part != "**"), "*")
+        return lambda name: matches(name, last)
 
     def accepts(self, states: States) -> bool:
         return len(self.parts) in states
@@ -117,7 +149,9 @@ class Pattern(NamedTuple):
         return posixpath.join(self.base, *self.parts) + ("/" if self.folder else "")
 
 
-def bind(text: str, workspace: str, roots: Iterable[str]) -> list[Pattern]:
+def bind(
+    text: str, workspace: str, roots: Iterable[str], exceptions: tuple[str, ...] = ()
+) -> list[Pattern]:
     """Reads a pattern as written. A floating one applies beneath each of `roots`.
 
     Binding fixes the meaning for good: a later link that moves the workspace, or narrows to a
@@ -129,7 +163,7 @@ def bind(text: str, workspace: str, roots: Iterable[str]) -> list[Pattern]:
         raise ValueError(f"{text!r}: a pattern cannot be negated")
     name = text.rstrip("/")
     if "/" not in name and name not in ("", ".", ".."):
-        return [Pattern(root, ("**", plain_sets(name))) for root in roots]
+        return [Pattern(root, ("**", plain_sets(name)), False, exceptions) for root in roots]
     base = "/" if text.startswith("/") else workspace
     if not base:
         raise ValueError(f"{text!r} is relative, and there is no workspace")
@@ -143,7 +177,8 @@ def bind(text: str, workspace: str, roots: Iterable[str]) -> list[Pattern]:
     if ".." in parts:
         raise ValueError(f"{text!r}: .. cannot follow a wildcard")
     pattern = Pattern(base, tuple(map(plain_sets, parts)), text.endswith("/"))
-    return [pattern, *_by_any_spelling(pattern, workspace)]
+    spelled = [pattern, *_by_any_spelling(pattern, workspace)]
+    return [each._replace(exceptions=exceptions) for each in spelled] if parts else spelled
 
 
 def _by_any_spelling(pattern: Pattern, workspace: str) -> list[Pattern]:

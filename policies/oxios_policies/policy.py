@@ -14,9 +14,14 @@ from typing import Any
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import LISTS, as_list
 from oxios.errors import InvalidRequest
+from oxios_policies.exceptions import strays
 from oxios_policies.patterns import plain_sets
 
 TEMPLATES = ("readonly", "worker", "standard", "operator", "supervisor")
+# One for each coding agent, after what they have in common.
+PROFILES = ("coding-agent", "claude-code", "codex", "gemini", "aider", "opencode")
+# Terms for a new token only, which go into its origin.
+AT_MINTING = ("keep_home", "home_defaults", "any_secret", "default_timeout")
 _FOLDER = Path(__file__).parent / "templates"
 # These say "only these", so a later list takes the place of an earlier one.
 _REPLACED = ("exec", "commands", "tools", "certificates")
@@ -36,7 +41,13 @@ class Policy:
         merged = dict(self.terms)
         for term, value in terms.items():
             term = "images" if term == "image" else term
-            if term in LISTS and term not in _REPLACED:
+            if term == "hide":
+                # A pattern that is given again after an exception is free of it.
+                value = [*merged.get(term, ()), *as_list(value)]
+                value = value if any(t.startswith("!") for t in value) else [*dict.fromkeys(value)]
+            elif term == "home_defaults":
+                value = {**merged.get(term, {}), **value}
+            elif term in LISTS and term not in _REPLACED:
                 value = list(dict.fromkeys([*merged.get(term, ()), *as_list(value)]))
             merged[term] = value
         return Policy(merged, self.env, self.files)
@@ -57,6 +68,9 @@ class Policy:
         dropped = {one_of(plain(text), held, "pattern") for text in texts}
         for kind in terms.keys() & {"hide", "protect"}:
             terms[kind] = [text for text in terms[kind] if plain(text) not in dropped]
+        if "hide" in terms and not strays(self.terms["hide"]):
+            for stray in strays(terms["hide"]):
+                terms["hide"].remove(stray)
         return Policy(terms, self.env, self.files)
 
     def guarding_git_in(self, folders: Sequence[str]) -> Policy:
@@ -69,8 +83,13 @@ class Policy:
         return Policy({**self.terms, "protect": protect}, self.env, self.files)
 
 
+def built_in(name: str) -> Path:
+    """The file of a template or a profile. Raises ValueError."""
+    return _FOLDER / f"{one_of(name, (*TEMPLATES, *PROFILES), 'policy')}.toml"
+
+
 def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Policy:
-    """A template by name, or a file. Raises InvalidRequest with the file and the key.
+    """A template or profile by name, or a file. Raises InvalidRequest with file and key.
 
     A file's name has a slash or ends in .toml, so no file can stand in for a template.
     """
@@ -78,7 +97,7 @@ def load(name: str, folder: Path = Path(), _seen: tuple[Path, ...] = ()) -> Poli
         raise InvalidRequest("a policy's name cannot contain NUL")
     if not _is_file(name):
         try:
-            path = _FOLDER / f"{one_of(name, TEMPLATES, 'policy')}.toml"
+            path = built_in(name)
         except ValueError as error:
             raise InvalidRequest(
                 f"{_seen[-1]}: extends: {error}" if _seen else str(error)

@@ -21,7 +21,7 @@ def readings(text: str, workspace: str, granted: Sequence[str]) -> list[str]:
     # The workspace's own name is never a pattern, whatever it contains.
     start = f"{workspace}/" if workspace and text.startswith(f"{workspace}/") else ""
     found = {text: None}
-    for choice in _choices(text.removeprefix(start)):
+    for choice in choices(text.removeprefix(start)):
         found |= dict.fromkeys(start + piece for piece in _pieces(choice))
     for each in [each for each in found if _leads_nowhere(each, workspace, granted)]:
         found[f".{each}"] = None
@@ -30,7 +30,7 @@ def readings(text: str, workspace: str, granted: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def _choices(text: str) -> list[str]:
+def choices(text: str) -> list[str]:
     """Expands braces, as a shell does."""
     done: list[str] = []
     pending = [text]

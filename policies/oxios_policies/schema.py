@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import Terms, restriction
 from oxios.errors import InvalidRequest
+from oxios_policies.exceptions import with_exceptions
+from oxios_policies.origin import origin
 from oxios_policies.patterns import bind
 
 
@@ -58,6 +60,10 @@ class PolicyFile(BaseModel):
     max_cpu: float | str | None = None
     max_model_tokens: int | None = None
     max_concurrent_runs: int | None = None
+    keep_home: str | None = None
+    home_defaults: dict[str, str] = {}
+    any_secret: list[str] = []
+    default_timeout: float | str | None = None
     env: dict[str, str] = {}
 
 
@@ -68,11 +74,13 @@ def validate(data: dict[str, Any], path: Path) -> dict[str, Any]:
             one_of(key, PolicyFile.model_fields, "key")
         PolicyFile.model_validate(data)
         # A key written below [env] belongs to that table, where it would quietly do nothing.
-        for key in data.get("env", {}).keys() & PolicyFile.model_fields.keys():
-            raise ValueError(f"env: {key} is a policy key; move it above [env]")
+        for table in ("env", "home_defaults"):
+            for key in data.get(table, {}).keys() & PolicyFile.model_fields.keys():
+                raise ValueError(f"{table}: {key} is a policy key; move it above [{table}]")
         restriction({k: v for k, v in data.items() if k in Terms.__annotations__}, now=0)
+        origin(data)
         for kind in ("hide", "protect"):
-            _check_patterns(kind, data.get(kind, ()))
+            _check_patterns(kind, data.get(kind, []), extends="extends" in data)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InvalidRequest(f"{path}: {problem['loc'][0]}: {problem['msg']}") from None
@@ -81,9 +89,12 @@ def validate(data: dict[str, Any], path: Path) -> dict[str, Any]:
     return data
 
 
-def _check_patterns(kind: str, texts: list[str]) -> None:
-    for text in texts:
-        try:
+def _check_patterns(kind: str, texts: list[str], *, extends: bool) -> None:
+    try:
+        if kind == "hide":
+            # An exception may be for a pattern of the policy that this one extends.
+            texts = [text for text, _ in with_exceptions(["*"] * extends + texts)]
+        for text in texts:
             bind(text, "/", ())
-        except ValueError as error:
-            raise ValueError(f"{kind}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"{kind}: {error}") from None

@@ -40,6 +40,7 @@ def check(spec: Spec) -> None:
     for what, asked in (
         ("grant the network", spec.listeners),
         ("stage changes", spec.overlays),
+        ("keep a home", spec.view.home),
         ("show a volume", spec.view.volume),
         ("show a folder at another path", spec.mounts),
         ("start from an image or a snapshot", spec.layers),

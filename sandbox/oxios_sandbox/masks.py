@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from oxios_policies.patterns import Pattern, States, components, within, within_any
+from oxios_policies.patterns import Pattern, States, any_of, components, within, within_any
 from oxios_sandbox import layout
 from oxios_sandbox.errors import BadInput, Changed
 from oxios_sandbox.git.survey import Survey, survey
@@ -56,7 +56,7 @@ def find(view: View, visible: Sequence[str], reads: ReadSet) -> Masks:
         view = replace(view, protect=(*view.protect, *repositories.patterns))
 
     def matches(patterns: Sequence[Pattern], roots: Sequence[str]) -> list[str]:
-        return [p for each in patterns for p in _matches(each, roots, links, view, reads)]
+        return [p for each in _merged(patterns) for p in _matches(each, roots, links, view, reads)]
 
     hidden = outermost(matches(view.hide, visible))
     found = [path for path in matches(view.protect, view.write) if not within_any(path, hidden)]
@@ -72,6 +72,18 @@ def find(view: View, visible: Sequence[str], reads: ReadSet) -> Masks:
     absent = (p for p in literal if _is_open_place(p, view, (*hidden, *protected), reads))
     pins = tuple(sorted(movable, reverse=True))
     return Masks(tuple(hidden), tuple(protected), pins, tuple(absent), repositories)
+
+
+def _merged(patterns: Sequence[Pattern]) -> Iterator[Pattern]:
+    """Puts together those that float in the same folder, so that one walk serves them all."""
+    names: dict[Pattern, list[str]] = {}
+    for each in patterns:
+        if len(each.parts) == 2 and each.parts[0] == "**" != each.parts[1]:
+            names.setdefault(each._replace(parts=("**",)), []).append(each.parts[1])
+        else:
+            yield each
+    for pattern, globs in names.items():
+        yield pattern._replace(parts=("**", any_of(globs)))
 
 
 def matches_any(pattern: Pattern, visible: Sequence[str]) -> bool:
@@ -96,18 +108,22 @@ def _matches(
 ) -> Iterator[str]:
     base, state, passed = _locate(pattern.base, reads)
     links += passed
-    if pattern in view.hide and _is_misleading(passed, base, view):
+    if passed and _is_for_hiding(pattern, view) and _is_misleading(passed, base, view):
         return
     if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
         state = _make_folder(base, view, reads)
     # A file where a folder was expected (.git, in a linked worktree) says where that folder is.
-    if state == "missing" or (state == "file" and pattern not in view.protect):
+    if state == "missing" or (state == "file" and pattern not in _merged(view.protect)):
         return
-    located = Pattern(base, pattern.parts if state == "found" else ())
+    located = Pattern(base, pattern.parts if state == "found" else (), False, pattern.exceptions)
     inside = within_any(base, roots)
     for start in [base] if inside else outermost([r for r in roots if r.startswith(base)]):
         if states := located.walk(start):
             yield from _search(located, start, states, reads)
+
+
+def _is_for_hiding(pattern: Pattern, view: View) -> bool:
+    return pattern in view.hide or pattern in _merged(view.hide)
 
 
 def _is_misleading(links: list[str], target: str, view: View) -> bool:
@@ -172,7 +188,7 @@ def _make_folder(path: str, view: View, reads: ReadSet) -> str:
 
 
 def _search(pattern: Pattern, start: str, states: States, reads: ReadSet) -> Iterator[str]:
-    pending = [(start, states)]
+    pending, may_end = [(start, states)], pattern.last_names()
     while pending:
         path, states = pending.pop()
         if pattern.accepts(states):
@@ -180,17 +196,24 @@ def _search(pattern: Pattern, start: str, states: States, reads: ReadSet) -> Ite
             continue
         if len(path) > _MAX_FOLDER_BYTES // 4 and len(os.fsencode(path)) > _MAX_FOLDER_BYTES:
             raise BadInput(
-                f"cannot look for {pattern}: the folders in {path[: len(start) + 80]}… are nested"
-                " too deeply to mask",
+                f"cannot look for {_shown(pattern)}: the folders in {path[: len(start) + 80]}…"
+                " are nested too deeply to mask",
                 "remove them, or anchor the pattern",
             )
         if (entries := reads.read(_entries, path)) is None:
             yield path
             continue
         for name, is_folder in entries:
+            if not (is_folder or may_end(name)):
+                continue
             after = pattern.step(states, name)
             if pattern.accepts(after) or (after and is_folder):
                 pending.append((posixpath.join(path, name), after))
+
+
+def _shown(pattern: Pattern) -> Pattern:
+    """Of merged patterns, the first."""
+    return pattern._replace(parts=tuple(part.partition("/")[0] for part in pattern.parts))
 
 
 def _entries(path: str) -> list[tuple[str, bool]] | None:

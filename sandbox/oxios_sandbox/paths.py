@@ -48,7 +48,7 @@ def with_link_targets(patterns: tuple[Pattern, ...], *, above: bool = True) -> t
             if error.errno == errno.ELOOP:
                 real = resolved(pattern.base)
                 if real and (above or not within(pattern.base, real)):
-                    targets.append(Pattern(real, pattern.parts, pattern.folder))
+                    targets.append(pattern._replace(base=real))
     return (*patterns, *targets)
 
 

@@ -76,7 +76,7 @@ class Planner:
     def plan(self, spec: Spec, *, persistent: bool) -> Plan:
         if persistent or spec.listeners or spec.overlays or spec.layers or spec.mounts:
             return with_namespaces(spec, () if spec.has_image else self.system)
-        files = spec.home_files.items()
+        files = (spec.home_defaults, *spec.home_files.items())
         inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
         if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
             return plan
@@ -183,7 +183,7 @@ def survey(spec: Spec, system: Sequence[str], reads: ReadSet) -> tuple[dict[str,
 def home_files(
     spec: Spec, found: Masks, home: str, links: dict[str, str]
 ) -> Iterator[tuple[str, str, str]]:
-    files = dict(spec.home_files)
+    files = {**dict(() if spec.view.home else spec.home_defaults), **spec.home_files}
     trees = {
         spec.view.workspace,
         *(found.repositories.trees.values() if found.repositories else ()),
@@ -208,7 +208,8 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     if spec.root and spec.user:
         # The kernel's own ids may lie past the range.
         uid = gid = 1000
-    user = f"{spec.user or layout.USER}:x:{uid}:{gid}::{spec.user_home or layout.HOME}:/bin/sh\n"
+    home = spec.view.home or layout.HOME
+    user = f"{spec.user or layout.USER}:x:{uid}:{gid}::{spec.user_home or home}:/bin/sh\n"
     group = f"{spec.user or layout.USER}:x:{gid}:\n"
     hosts = "127.0.0.1 localhost oxios\n::1 localhost\n"
     hosts += "".join(f"{address} {name}\n" for name, address in spec.hosts)
@@ -218,7 +219,7 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
         yield (
             "write",
             "/etc/passwd",
-            f"root:x:0:0::{layout.HOME if spec.root else '/'}:/bin/sh\n{user}",
+            f"root:x:0:0::{home if spec.root else '/'}:/bin/sh\n{user}",
         )
         yield "write", "/etc/group", f"root:x:0:\n{group}"
         yield "write", "/etc/hosts", hosts
@@ -261,14 +262,16 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     linked = caches(view, reads)
     copies = [] if spec.overlays else git_copies.plan(found, reads)
     found = git_copies.masks_left(found, copies)
-    last, early = _last(spec, roots, found, list(linked.values()), copies)
+    thrown_away = [view.home] if view.home and not within_any(view.home, view.write) else []
+    last, early = _last(spec, roots, found, [*linked.values(), *thrown_away], copies)
+    furnishing = list(home_files(spec, found, layout.HOME, linked))
     found = without_layered(found, last)
     operations: list[tuple[Any, ...]] = [
         ("size the scratch space to", spec.limits.scratch_bytes + sum(c.room for c in copies)),
         *_carrying(spec.carried),
         *([("start from", spec.layers.lower, spec.layers.own)] if spec.layers else []),
         *_etc_files(spec),
-        *home_files(spec, found, layout.HOME, linked),
+        *furnishing,
         *([("make a home for", spec.user, spec.has_image, spec.root)] if spec.user else []),
         *(("frame", path) for path in sorted(frames) if not within_any(path, shown)),
         *(("make", path) for path in bare),
@@ -300,6 +303,10 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     sources |= {assets[name]: path for name, path in spec.assets}
     for operation in last:
         sources.pop(operation[1], None)
+    if view.home:
+        names = [(path.removeprefix(f"{layout.HOME}/"), op == "link") for op, path, _ in furnishing]
+        defaults = [(name, content.decode("latin-1")) for name, content in spec.home_defaults]
+        (last if thrown_away else operations).append(("furnish", view.home, defaults, names))
     last += second_places.shown(spec, shown)
     plan = Plan(
         operations, rules, found, roots, layout.HOME, tmp, assets, reads, init_settings(spec)

@@ -154,6 +154,8 @@ class Sandbox:
 
     @property
     def _home(self) -> str:
+        if self.spec.view.home and not self.spec.user:
+            return self.spec.view.home
         # An image keeps root's own settings there.
         if self.spec.root and self.spec.has_image:
             return "/root"

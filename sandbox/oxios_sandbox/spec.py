@@ -27,6 +27,8 @@ class View:
     caches: tuple[tuple[str, str], ...] = ()
     # A folder that callers and guests know only as layout.VOLUME. The fields above use real paths.
     volume: str = ""
+    # A granted folder to use as HOME. If it is not writable, it gets a throw-away overlay.
+    home: str = ""
 
     def shown(self, real: str) -> str:
         """What callers and guests call a real path."""
@@ -91,6 +93,8 @@ class Spec:
     env: Mapping[str, str] = field(default_factory=dict)
     # Small files placed in the private home, by relative path.
     home_files: Mapping[str, bytes] = field(default_factory=dict)
+    # More of them, which a kept home gets as its own if it lacks them.
+    home_defaults: tuple[tuple[str, bytes], ...] = ()
     # (name, host path): shown read-only under layout.ASSETS, even from a hidden folder.
     assets: tuple[tuple[str, str], ...] = ()
     # (address, port) on the sandbox's loopback. The listening sockets are handed to the caller.

@@ -136,7 +136,7 @@ def size(top: str, skip: Sequence[str] = (), *, most: float = math.inf) -> int:
 
 def first_match(top: str, patterns: Sequence[Sequence[Any]], *, most: float = math.inf) -> int:
     """The index of a pattern that covers something in the tree, or -1."""
-    masks = [Pattern(base, tuple(parts)) for base, parts in patterns]
+    masks = [Pattern(base, tuple(parts), False, tuple(but)) for base, parts, but in patterns]
     for number, mask in enumerate(masks):
         if mask.covers(top):
             return number

@@ -157,6 +157,8 @@ WIDER = {
 
 def test_every_key_of_a_policy_is_compared():
     inert = {"version", "description", "label", "extends", "unmask", "env", "image"}
+    # tests/profiles compares these.
+    inert |= {"keep_home", "home_defaults", "any_secret", "default_timeout"}
     assert WIDER.keys() == PolicyFile.model_fields.keys() - inert >= {*KINDS, *LISTS}
 
 

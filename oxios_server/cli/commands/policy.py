@@ -16,6 +16,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies import policy as policies
 from oxios_policies.grant import Grant, as_restriction, ending_at, first
+from oxios_policies.origin import with_every_secret
 from oxios_policies.patterns import within
 from oxios_server.cli import grants
 from oxios_server.cli.commands import describe, exposed
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     group = commands.add_parser("policy", help="check and compare policy files")
     actions = group.add_subparsers(metavar="ACTION", required=True)
+    parser = actions.add_parser("show", help="print a built-in policy", description=show.__doc__)
+    parser.add_argument("name", metavar="NAME", help="a template or a profile")
+    parser.set_defaults(handler=show)
     for handler, names in ((check, ["FILE"]), (diff, ["A", "B"])):
         text = handler.__doc__ or ""
         parser = actions.add_parser(handler.__name__, help=text.split(".")[0], description=text)
@@ -40,6 +44,14 @@ def register(commands: Commands) -> None:
         )
         parser.add_argument("--json", action="store_true", help="print JSON")
         parser.set_defaults(handler=handler)
+
+
+def show(arguments: argparse.Namespace) -> None:
+    """Print the file of a template or a profile, to read or to copy."""
+    try:
+        print(policies.built_in(arguments.name).read_text(), end="")
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
 
 
 def check(arguments: argparse.Namespace) -> None:
@@ -54,15 +66,22 @@ def check(arguments: argparse.Namespace) -> None:
     whole = as_restriction(ending_at(grant, None))
     whole.budget.MergeFrom(link.budget)
     warnings = [*_idle(grant), *exposed.warnings(exact(link))]
-    usual = policies.load("readonly").terms["hide"]
+    # The built-in patterns are for files that a project may well not have.
+    usual = policies.load("coding-agent").terms["hide"]
     warnings += exposed.unmatched([exact(link)], [text for text in link.hide if text not in usual])
+    home, seconds = link.origin.keep_home, grant.default_timeout
     if arguments.json:
         extra = {"ttl": grant.expires_at, "env": dict(grant.env), "warnings": warnings}
-        print_json({"grant": as_dict(whole), **extra})
+        print_json(
+            {"grant": as_dict(whole), "keep_home": home, "default_timeout": seconds, **extra}
+        )
         return
     facts = [
         *describe.facts(whole),
         ("ttl", [] if grant.expires_at is None else [f"{grant.expires_at:.12g}s"]),
+        ("keep_home", [home] if home else []),
+        ("home_defaults", sorted(grant.home_defaults)),
+        ("default_timeout", [] if seconds is None else [f"{seconds:.12g}s" if seconds else "none"]),
         ("env", [f"{name}={value}" for name, value in sorted(grant.env.items())]),
     ]
     print_table(
@@ -85,7 +104,7 @@ def _idle(grant: Grant) -> Iterator[str]:
 
 def diff(arguments: argparse.Namespace) -> int:
     """Show what B grants that A does not. Exits 0 if there is nothing, and otherwise 1."""
-    from oxios_policies.diff import gains, raised
+    from oxios_policies.diff import Gain, gains, raised
 
     names = (arguments.a, arguments.b)
     # Each token protects its own policy's file, which is no difference between the policies.
@@ -94,6 +113,8 @@ def diff(arguments: argparse.Namespace) -> int:
     before, after = _as_here(old, arguments.a), _as_here(new, arguments.b)
     spending = raised("budget", amounts(old.budget), amounts(new.budget), after)
     found = list(dict.fromkeys([*gains(before, after), *spending]))
+    if new.origin.keep_home not in ("", old.origin.keep_home):
+        found.append(Gain("keep_home", "read and write the kept home", new.origin.keep_home))
     if arguments.json:
         print_json([vars(gain) for gain in found])
     elif found:
@@ -113,7 +134,7 @@ def _link(
     terms = {"workspace": arguments.workspace, "protect": protect or []}
     if arguments.volume and "volume" not in policies.load(name).terms:
         terms["volume"] = arguments.volume
-    return with_repository(grants.first_link(name, terms, now=0))
+    return with_every_secret(with_repository(grants.first_link(name, terms, now=0)))
 
 
 def _as_here(link: Restriction, name: str) -> Grant:

@@ -22,6 +22,7 @@ from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies.decide import Refusal
 from oxios_policies.grant import Grant, effective
+from oxios_policies.origin import with_every_secret
 from oxios_server.cli import grants, sessions
 from oxios_server.cli.output import print_json, safe
 from oxios_server.cli.setup.surroundings import with_repository, with_toolchains
@@ -92,6 +93,7 @@ def _links(arguments: argparse.Namespace) -> tuple[Sequence[Restriction], Sequen
         link = grants.first_link(
             arguments.policy, terms, arguments.unmask, home=addressing.home(), dry_run=True
         )
+        with_every_secret(link)
         return [exact(with_repository(with_toolchains(link, terms, dry_run=True)))], [
             f"the policy {link.label} and the flags"
         ]

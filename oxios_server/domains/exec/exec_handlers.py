@@ -42,6 +42,8 @@ def _start(
     tell: Callable[[str], None],
     job: pb.ShellJob | None = None,
 ) -> AbstractContextManager[Run]:
+    if default_timeout and call.grant.default_timeout is not None:
+        default_timeout = call.grant.default_timeout or None
     command = as_job(command_for(request, call.grant, default_timeout), job)
     runner = call.get(Runner) if tell is unheard else replace(call.get(Runner), tell=tell)
     extras = Extras(environment=Environment.of_run(request))

@@ -16,6 +16,7 @@ from oxios._shared.terms import AMOUNTS
 from oxios.errors import Conflict, InvalidRequest
 from oxios.v1 import programs_pb2 as pb
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.exceptions import with_exceptions
 from oxios_sandbox.files.walk import is_folder
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.paths import Files, open_regular
@@ -245,7 +246,12 @@ def _gains(old: Restriction, new: Restriction) -> Iterator[str]:
         elif before is not None and after:
             yield from (f"{name} {after[s]}" for s in after if not kind.covers(before, s))
     for name in ("hide", "protect"):
-        yield from (f"no {name} of {p}" for p in getattr(old, name) if p not in getattr(new, name))
+        lost = (p for p in getattr(old, name) if p not in getattr(new, name))
+        yield from (f"no {name} of {p}" for p in lost if not p.startswith("!"))
+    before_hidden = dict(with_exceptions(old.hide))
+    for text, exceptions in with_exceptions(new.hide):
+        more = set(exceptions) - set(before_hidden.get(text, exceptions))
+        yield from (f"no hide of {glob} by {text}" for glob in sorted(more))
     was, now = amounts(old.limits), amounts(new.limits)
     for term, (part, field, _) in AMOUNTS.items():
         if part == "limits" and field in was and now.get(field, float("inf")) > was[field]:

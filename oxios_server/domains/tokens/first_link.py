@@ -14,7 +14,8 @@ from oxios._shared.scopes import VOLUME_PATH
 from oxios._shared.terms import restriction
 from oxios.errors import InvalidRequest
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies.policy import Policy
+from oxios_policies.origin import origin
+from oxios_policies.policy import AT_MINTING, Policy
 from oxios_sandbox import layout
 from oxios_server.domains.tokens import policy_files
 
@@ -94,10 +95,13 @@ def link_for(
     loaded = loaded.plus({**terms, "workspace": workspace})
     hosts = hosts_for_secrets(loaded.terms.get("secrets", ()), loaded.terms.get("net", ()))
     loaded = loaded.plus({"net": hosts, "protect": files})
+    held = {term: value for term, value in loaded.terms.items() if term not in AT_MINTING}
     link = restriction(
-        {"label": Path(name).stem, **expanded(with_inference(loaded.terms))},
+        {"label": Path(name).stem, **expanded(with_inference(held))},
         time.time() if now is None else now,
     )
+    if len(held) < len(loaded.terms):
+        link.origin.MergeFrom(origin(loaded.terms))
     toolchains = [os.path.join(workspace, path) for path in link.toolchains.names]
     if bins := [found for each in toolchains for found in program_folders(each)]:
         link.origin.env["PATH"] = ":".join([*bins, layout.PATH])

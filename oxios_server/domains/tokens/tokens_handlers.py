@@ -13,6 +13,7 @@ from oxios_server.core import pages
 from oxios_server.core.call import Call
 from oxios_server.core.store import KnownLink
 from oxios_server.core.tokens import Tokens
+from oxios_server.domains.tokens.completion import Completion
 from oxios_server.domains.tokens.drafts import Drafts
 
 _MAX_GRACE = _MAX_TTL = 366 * 86_400
@@ -23,6 +24,8 @@ def mint(call: Call, request: pb.MintRequest) -> pb.MintResponse:
     if request.HasField("grant") == request.HasField("policy"):
         raise InvalidRequest("tokens.mint needs grant or policy, and not both")
     drafted = call.get(Drafts).link(request.policy) if request.HasField("policy") else request.grant
+    if call.grant.owner:
+        drafted = call.get(Completion).complete(drafted)
     token = call.get(Tokens).mint(drafted)
     return pb.MintResponse(token=token.reveal(), id=token.id)
 

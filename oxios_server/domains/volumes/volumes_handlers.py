@@ -73,7 +73,7 @@ class Handlers:
         """A token must not destroy what it could not have removed file by file."""
         grant, folder = self._call.grant, self._core.reserved.volume_folder(name)
         masks = [m for m in moved((*grant.hide, *grant.protect), folder) if within(m.base, folder)]
-        plain = [(mask.base, mask.parts) for mask in masks]
+        plain = [(mask.base, mask.parts, mask.exceptions) for mask in masks]
         if masks and (found := walker.run(self._core, trees.first_match, folder, plain)) >= 0:
             pattern = View(volume=folder).respelled(str(masks[found]))
             raise PermissionDenied(

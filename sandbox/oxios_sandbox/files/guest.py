@@ -46,9 +46,10 @@ def _placed(patterns: Sequence[Pattern], places: Places) -> Iterator[tuple[Any, 
     for real, shown in dict.fromkeys(places):
         for pattern in patterns:
             if within(pattern.base, real):
-                yield shown + pattern.base[len(real) :], pattern.parts
+                yield shown + pattern.base[len(real) :], pattern.parts, False, pattern.exceptions
             else:
-                yield from ((shown, pattern.parts[at:]) for at in pattern.walk(real))
+                for at in pattern.walk(real):
+                    yield shown, pattern.parts[at:], False, pattern.exceptions
 
 
 def _need_room(

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from oxios_sandbox import cgroup, layout, linux
-from oxios_sandbox.inside import home, image, mounts
+from oxios_sandbox.inside import home, image, kept_home, mounts
 from oxios_sandbox.inside.mounts import NO_DEV, NO_EXEC, NO_SUID, READ_ONLY
 from oxios_sandbox.inside.steps import step
 
@@ -232,6 +232,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "pin": image.pin,
     "open": image.open_root,
     "make a home for": home.make,
+    "furnish": kept_home.furnish,
     "make a place at": _place,
     "mount a folder at": mounts.show_too,
     "frame": _frame,

@@ -73,7 +73,7 @@ class Stage:
         remove: Remove = disk.remove_tree,
     ) -> Stage:
         """Call just before the run, and `seal` or `discard` after it. `owner` is kept as is."""
-        files = Files(view)
+        files = Files(_without_home(view))
         folders = _folders(files)
         os.makedirs(root, 0o700, exist_ok=True)
         root = os.path.realpath(root)
@@ -114,12 +114,13 @@ class Stage:
     def confine(self, spec: Spec) -> Spec:
         """The spec of the staged run."""
         folders = [overlay.folder for overlay in self.overlays]
-        if not all(within_any(path, folders) for path in spec.view.write):
+        view = _without_home(spec.view)
+        if not all(within_any(path, folders) for path in view.write):
             raise SandboxError("the stage was made for another grant")
         # A sandbox would make a missing protected folder, in the real one. Here there is no need:
         # whatever the run puts in its place cannot be committed.
         protect = tuple(pattern._replace(folder=False) for pattern in spec.view.protect)
-        return replace(spec, view=replace(spec.view, protect=protect), overlays=self.overlays)
+        return replace(spec, view=replace(view, protect=protect), overlays=self.overlays)
 
     def copy(self, copy_tree: Callable[[str, str], None], stopped: Stop = never) -> Stage:
         """Another stage with the changes so far, to seal or discard. The run may be going on."""
@@ -291,6 +292,14 @@ def _overlays(home: str, folders: list[str]) -> tuple[Overlay, ...]:
         Overlay(folder, f"{home}/{number}/upper", f"{home}/{number}/work")
         for number, folder in enumerate(folders)
     )
+
+
+def _without_home(view: View) -> View:
+    """What a staged run writes to a kept home is thrown away, and is no change to review."""
+    if view.home not in view.write:
+        return view
+    write = tuple(path for path in view.write if path != view.home)
+    return replace(view, read=(*view.read, view.home), write=write)
 
 
 def _folders(files: Files) -> list[str]:
