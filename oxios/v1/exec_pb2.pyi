@@ -143,6 +143,7 @@ class RunRequest(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
+    PUBLISH_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
     """A command line for bash, or for sh where there is no bash."""
     cwd: _builtins.str
@@ -189,6 +190,10 @@ class RunRequest(_message.Message):
     def mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mount]:
         """Granted folders to show at other paths too. For Wasm, these alone are opened, in this order."""
 
+    @_builtins.property
+    def publish(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ports to show on the loopback of the kernel's host while it runs, each as HOST_PORT:PORT."""
+
     def __init__(
         self,
         *,
@@ -209,10 +214,11 @@ class RunRequest(_message.Message):
         image: _builtins.str = ...,
         root: _builtins.bool = ...,
         user: _builtins.str = ...,
+        publish: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "dry_run", b"dry_run", "env", b"env", "fuel", b"fuel", "image", b"image", "max_output_bytes", b"max_output_bytes", "mounts", b"mounts", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "stage", b"stage", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "dry_run", b"dry_run", "env", b"env", "fuel", b"fuel", "image", b"image", "max_output_bytes", b"max_output_bytes", "mounts", b"mounts", "publish", b"publish", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "stage", b"stage", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -337,6 +343,7 @@ class StreamRequest(_message.Message):
     CLOSE_OUTPUT_FIELD_NUMBER: _builtins.int
     OFFER_LINE_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     stdin: _builtins.bytes
     close_stdin: _builtins.bool
     """Ending the request stream closes standard input too."""
@@ -348,6 +355,8 @@ class StreamRequest(_message.Message):
     """For a job: 1 or 2. Nobody reads that stream any more, so writing to it raises SIGPIPE."""
     offer_line: _builtins.bool
     """For a job: asks whether it is waiting for a line from its terminal. See JobState.wants_line."""
+    name: _builtins.str
+    """With start: a name of your choice, from run- on, by which ports.connect finds the command."""
     @_builtins.property
     def start(self) -> Global___RunRequest:
         """The first message, and only the first."""
@@ -370,10 +379,11 @@ class StreamRequest(_message.Message):
         close_output: _builtins.int = ...,
         offer_line: _builtins.bool = ...,
         job: Global___ShellJob | None = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "close_output", b"close_output", "close_stdin", b"close_stdin", "job", b"job", "message", b"message", "name", b"name", "offer_line", b"offer_line", "resize", b"resize", "signal", b"signal", "start", b"start", "stdin", b"stdin", "typed", b"typed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
     _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015

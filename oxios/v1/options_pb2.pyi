@@ -103,6 +103,8 @@ class _ResourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resource.Val
     """The whole of the caller's volume, and those beneath it."""
     RESOURCE_CODE: _Resource.ValueType  # 15
     """Running any native code: exec in argv or shell mode, with no list of commands."""
+    RESOURCE_PUBLISH: _Resource.ValueType  # 16
+    """On a field: ports to listen on, each as HOST_PORT:PORT."""
 
 class Resource(_Resource, metaclass=_ResourceEnumTypeWrapper):
     """The kind of thing that a right is held on."""
@@ -135,6 +137,8 @@ RESOURCE_VOLUME: Resource.ValueType  # 14
 """The whole of the caller's volume, and those beneath it."""
 RESOURCE_CODE: Resource.ValueType  # 15
 """Running any native code: exec in argv or shell mode, with no list of commands."""
+RESOURCE_PUBLISH: Resource.ValueType  # 16
+"""On a field: ports to listen on, each as HOST_PORT:PORT."""
 Global___Resource: _TypeAlias = Resource  # noqa: Y015
 
 @_typing.final

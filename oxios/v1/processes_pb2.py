@@ -27,7 +27,7 @@ from oxios.v1 import exec_pb2 as oxios_dot_v1_dot_exec__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/processes.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"\xb2\x01\n\x0bProcessInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x0c\n\x04\x61rgv\x18\x03 \x03(\t\x12\x12\n\nsandbox_id\x18\x04 \x01(\t\x12+\n\x07started\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07running\x18\x06 \x01(\x08\x12%\n\x06result\x18\x07 \x01(\x0b\x32\x15.oxios.v1.RunResponse\"\x91\x03\n\x13StartProcessRequest\x12\x12\n\x04\x61rgv\x18\x01 \x03(\tB\x04\xa0\x9f\x19\x04\x12\x13\n\x05shell\x18\x02 \x01(\tB\x04\xa0\x9f\x19\x05\x12\x11\n\x03\x63wd\x18\x03 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x33\n\x03\x65nv\x18\x04 \x03(\x0b\x32&.oxios.v1.StartProcessRequest.EnvEntry\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12$\n\x08terminal\x18\x06 \x01(\x0b\x32\x12.oxios.v1.Terminal\x12\x18\n\nsandbox_id\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12%\n\x06mounts\x18\x08 \x03(\x0b\x32\x0f.oxios.v1.MountB\x04\xa8\x9f\x19\x01\x12\x11\n\tclear_env\x18\t \x01(\x08\x12\x13\n\x05image\x18\n \x01(\tB\x04\xa0\x9f\x19\n\x12\x12\n\x04root\x18\x0b \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12\x12\n\x04user\x18\x0c \x01(\tB\x04\xa0\x9f\x19\x0b\x12\r\n\x05paced\x18\r \x01(\x08\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\"\n\x14StartProcessResponse\x12\n\n\x02id\x18\x01 \x01(\t\"\x16\n\x14ListProcessesRequest\"A\n\x15ListProcessesResponse\x12(\n\tprocesses\x18\x01 \x03(\x0b\x32\x15.oxios.v1.ProcessInfo\"c\n\x12ReadProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\x12\x11\n\tmax_bytes\x18\x04 \x01(\x05\"\x85\x01\n\x13ReadProcessResponse\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x13\n\x0bnext_offset\x18\x03 \x01(\x03\x12\x12\n\nlost_bytes\x18\x04 \x01(\x03\x12%\n\x06result\x18\x05 \x01(\x0b\x32\x15.oxios.v1.RunResponse\"<\n\x14\x41ttachProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x03\"\x87\x01\n\x15\x41ttachProcessResponse\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x13\n\x0bnext_offset\x18\x03 \x01(\x03\x12\x12\n\nlost_bytes\x18\x04 \x01(\x03\x12%\n\x06result\x18\x05 \x01(\x0b\x32\x15.oxios.v1.RunResponse\"I\n\x13WriteProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\r\n\x05stdin\x18\x02 \x01(\x0c\x12\r\n\x05\x63lose\x18\x03 \x01(\x08\"\x16\n\x14WriteProcessResponse\"B\n\x14SignalProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x14\n\x06signal\x18\x02 \x01(\x05\x42\x04\xa8\x9f\x19\x01\"\x17\n\x15SignalProcessResponse\"X\n\x14ResizeProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12*\n\x08terminal\x18\x02 \x01(\x0b\x32\x12.oxios.v1.TerminalB\x04\xb0\x9f\x19\x01\"\x17\n\x15ResizeProcessResponse\"C\n\x12WaitProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"M\n\x13WaitProcessResponse\x12\x0f\n\x07running\x18\x01 \x01(\x08\x12%\n\x06result\x18\x02 \x01(\x0b\x32\x15.oxios.v1.RunResponse2\xd6\x06\n\x10ProcessesService\x12_\n\x0cStartProcess\x12\x1d.oxios.v1.StartProcessRequest\x1a\x1e.oxios.v1.StartProcessResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05start\x12\x61\n\rListProcesses\x12\x1e.oxios.v1.ListProcessesRequest\x1a\x1f.oxios.v1.ListProcessesResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12[\n\x0bReadProcess\x12\x1c.oxios.v1.ReadProcessRequest\x1a\x1d.oxios.v1.ReadProcessResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04read\x12u\n\rAttachProcess\x12\x1e.oxios.v1.AttachProcessRequest\x1a\x1f.oxios.v1.AttachProcessResponse\"!\xa2\x9f\x19\x1d\n\x01\x03\x10\x01\"\x06\x61ttach*\x0eprocesses.read0\x01\x12_\n\x0cWriteProcess\x12\x1d.oxios.v1.WriteProcessRequest\x1a\x1e.oxios.v1.WriteProcessResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05write\x12\x63\n\rSignalProcess\x12\x1e.oxios.v1.SignalProcessRequest\x1a\x1f.oxios.v1.SignalProcessResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06signal\x12t\n\rResizeProcess\x12\x1e.oxios.v1.ResizeProcessRequest\x1a\x1f.oxios.v1.ResizeProcessResponse\"\"\xa2\x9f\x19\x1e\n\x01\x03\x10\x02\"\x06resize*\x0fprocesses.write\x12[\n\x0bWaitProcess\x12\x1c.oxios.v1.WaitProcessRequest\x1a\x1d.oxios.v1.WaitProcessResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04wait\x1a\x11\xa2\x9f\x19\r\n\tprocesses\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/processes.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"\xb2\x01\n\x0bProcessInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x0c\n\x04\x61rgv\x18\x03 \x03(\t\x12\x12\n\nsandbox_id\x18\x04 \x01(\t\x12+\n\x07started\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07running\x18\x06 \x01(\x08\x12%\n\x06result\x18\x07 \x01(\x0b\x32\x15.oxios.v1.RunResponse\"\xa8\x03\n\x13StartProcessRequest\x12\x12\n\x04\x61rgv\x18\x01 \x03(\tB\x04\xa0\x9f\x19\x04\x12\x13\n\x05shell\x18\x02 \x01(\tB\x04\xa0\x9f\x19\x05\x12\x11\n\x03\x63wd\x18\x03 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x33\n\x03\x65nv\x18\x04 \x03(\x0b\x32&.oxios.v1.StartProcessRequest.EnvEntry\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12$\n\x08terminal\x18\x06 \x01(\x0b\x32\x12.oxios.v1.Terminal\x12\x18\n\nsandbox_id\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12%\n\x06mounts\x18\x08 \x03(\x0b\x32\x0f.oxios.v1.MountB\x04\xa8\x9f\x19\x01\x12\x11\n\tclear_env\x18\t \x01(\x08\x12\x13\n\x05image\x18\n \x01(\tB\x04\xa0\x9f\x19\n\x12\x12\n\x04root\x18\x0b \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12\x12\n\x04user\x18\x0c \x01(\tB\x04\xa0\x9f\x19\x0b\x12\r\n\x05paced\x18\r \x01(\x08\x12\x15\n\x07publish\x18\x0e \x03(\tB\x04\xa0\x9f\x19\x10\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\"\n\x14StartProcessResponse\x12\n\n\x02id\x18\x01 \x01(\t\"\x16\n\x14ListProcessesRequest\"A\n\x15ListProcessesResponse\x12(\n\tprocesses\x18\x01 \x03(\x0b\x32\x15.oxios.v1.ProcessInfo\"c\n\x12ReadProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\x12\x11\n\tmax_bytes\x18\x04 \x01(\x05\"\x85\x01\n\x13ReadProcessResponse\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x13\n\x0bnext_offset\x18\x03 \x01(\x03\x12\x12\n\nlost_bytes\x18\x04 \x01(\x03\x12%\n\x06result\x18\x05 \x01(\x0b\x32\x15.oxios.v1.RunResponse\"<\n\x14\x41ttachProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x03\"\x87\x01\n\x15\x41ttachProcessResponse\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x13\n\x0bnext_offset\x18\x03 \x01(\x03\x12\x12\n\nlost_bytes\x18\x04 \x01(\x03\x12%\n\x06result\x18\x05 \x01(\x0b\x32\x15.oxios.v1.RunResponse\"I\n\x13WriteProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\r\n\x05stdin\x18\x02 \x01(\x0c\x12\r\n\x05\x63lose\x18\x03 \x01(\x08\"\x16\n\x14WriteProcessResponse\"B\n\x14SignalProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x14\n\x06signal\x18\x02 \x01(\x05\x42\x04\xa8\x9f\x19\x01\"\x17\n\x15SignalProcessResponse\"X\n\x14ResizeProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12*\n\x08terminal\x18\x02 \x01(\x0b\x32\x12.oxios.v1.TerminalB\x04\xb0\x9f\x19\x01\"\x17\n\x15ResizeProcessResponse\"C\n\x12WaitProcessRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"M\n\x13WaitProcessResponse\x12\x0f\n\x07running\x18\x01 \x01(\x08\x12%\n\x06result\x18\x02 \x01(\x0b\x32\x15.oxios.v1.RunResponse2\xd6\x06\n\x10ProcessesService\x12_\n\x0cStartProcess\x12\x1d.oxios.v1.StartProcessRequest\x1a\x1e.oxios.v1.StartProcessResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05start\x12\x61\n\rListProcesses\x12\x1e.oxios.v1.ListProcessesRequest\x1a\x1f.oxios.v1.ListProcessesResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12[\n\x0bReadProcess\x12\x1c.oxios.v1.ReadProcessRequest\x1a\x1d.oxios.v1.ReadProcessResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04read\x12u\n\rAttachProcess\x12\x1e.oxios.v1.AttachProcessRequest\x1a\x1f.oxios.v1.AttachProcessResponse\"!\xa2\x9f\x19\x1d\n\x01\x03\x10\x01\"\x06\x61ttach*\x0eprocesses.read0\x01\x12_\n\x0cWriteProcess\x12\x1d.oxios.v1.WriteProcessRequest\x1a\x1e.oxios.v1.WriteProcessResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05write\x12\x63\n\rSignalProcess\x12\x1e.oxios.v1.SignalProcessRequest\x1a\x1f.oxios.v1.SignalProcessResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06signal\x12t\n\rResizeProcess\x12\x1e.oxios.v1.ResizeProcessRequest\x1a\x1f.oxios.v1.ResizeProcessResponse\"\"\xa2\x9f\x19\x1e\n\x01\x03\x10\x02\"\x06resize*\x0fprocesses.write\x12[\n\x0bWaitProcess\x12\x1c.oxios.v1.WaitProcessRequest\x1a\x1d.oxios.v1.WaitProcessResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04wait\x1a\x11\xa2\x9f\x19\r\n\tprocesses\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,6 +52,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STARTPROCESSREQUEST'].fields_by_name['root']._serialized_options = b'\240\237\031\013'
   _globals['_STARTPROCESSREQUEST'].fields_by_name['user']._loaded_options = None
   _globals['_STARTPROCESSREQUEST'].fields_by_name['user']._serialized_options = b'\240\237\031\013'
+  _globals['_STARTPROCESSREQUEST'].fields_by_name['publish']._loaded_options = None
+  _globals['_STARTPROCESSREQUEST'].fields_by_name['publish']._serialized_options = b'\240\237\031\020'
   _globals['_READPROCESSREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_READPROCESSREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_ATTACHPROCESSREQUEST'].fields_by_name['id']._loaded_options = None
@@ -89,39 +91,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROCESSINFO']._serialized_start=117
   _globals['_PROCESSINFO']._serialized_end=295
   _globals['_STARTPROCESSREQUEST']._serialized_start=298
-  _globals['_STARTPROCESSREQUEST']._serialized_end=699
-  _globals['_STARTPROCESSREQUEST_ENVENTRY']._serialized_start=657
-  _globals['_STARTPROCESSREQUEST_ENVENTRY']._serialized_end=699
-  _globals['_STARTPROCESSRESPONSE']._serialized_start=701
-  _globals['_STARTPROCESSRESPONSE']._serialized_end=735
-  _globals['_LISTPROCESSESREQUEST']._serialized_start=737
-  _globals['_LISTPROCESSESREQUEST']._serialized_end=759
-  _globals['_LISTPROCESSESRESPONSE']._serialized_start=761
-  _globals['_LISTPROCESSESRESPONSE']._serialized_end=826
-  _globals['_READPROCESSREQUEST']._serialized_start=828
-  _globals['_READPROCESSREQUEST']._serialized_end=927
-  _globals['_READPROCESSRESPONSE']._serialized_start=930
-  _globals['_READPROCESSRESPONSE']._serialized_end=1063
-  _globals['_ATTACHPROCESSREQUEST']._serialized_start=1065
-  _globals['_ATTACHPROCESSREQUEST']._serialized_end=1125
-  _globals['_ATTACHPROCESSRESPONSE']._serialized_start=1128
-  _globals['_ATTACHPROCESSRESPONSE']._serialized_end=1263
-  _globals['_WRITEPROCESSREQUEST']._serialized_start=1265
-  _globals['_WRITEPROCESSREQUEST']._serialized_end=1338
-  _globals['_WRITEPROCESSRESPONSE']._serialized_start=1340
-  _globals['_WRITEPROCESSRESPONSE']._serialized_end=1362
-  _globals['_SIGNALPROCESSREQUEST']._serialized_start=1364
-  _globals['_SIGNALPROCESSREQUEST']._serialized_end=1430
-  _globals['_SIGNALPROCESSRESPONSE']._serialized_start=1432
-  _globals['_SIGNALPROCESSRESPONSE']._serialized_end=1455
-  _globals['_RESIZEPROCESSREQUEST']._serialized_start=1457
-  _globals['_RESIZEPROCESSREQUEST']._serialized_end=1545
-  _globals['_RESIZEPROCESSRESPONSE']._serialized_start=1547
-  _globals['_RESIZEPROCESSRESPONSE']._serialized_end=1570
-  _globals['_WAITPROCESSREQUEST']._serialized_start=1572
-  _globals['_WAITPROCESSREQUEST']._serialized_end=1639
-  _globals['_WAITPROCESSRESPONSE']._serialized_start=1641
-  _globals['_WAITPROCESSRESPONSE']._serialized_end=1718
-  _globals['_PROCESSESSERVICE']._serialized_start=1721
-  _globals['_PROCESSESSERVICE']._serialized_end=2575
+  _globals['_STARTPROCESSREQUEST']._serialized_end=722
+  _globals['_STARTPROCESSREQUEST_ENVENTRY']._serialized_start=680
+  _globals['_STARTPROCESSREQUEST_ENVENTRY']._serialized_end=722
+  _globals['_STARTPROCESSRESPONSE']._serialized_start=724
+  _globals['_STARTPROCESSRESPONSE']._serialized_end=758
+  _globals['_LISTPROCESSESREQUEST']._serialized_start=760
+  _globals['_LISTPROCESSESREQUEST']._serialized_end=782
+  _globals['_LISTPROCESSESRESPONSE']._serialized_start=784
+  _globals['_LISTPROCESSESRESPONSE']._serialized_end=849
+  _globals['_READPROCESSREQUEST']._serialized_start=851
+  _globals['_READPROCESSREQUEST']._serialized_end=950
+  _globals['_READPROCESSRESPONSE']._serialized_start=953
+  _globals['_READPROCESSRESPONSE']._serialized_end=1086
+  _globals['_ATTACHPROCESSREQUEST']._serialized_start=1088
+  _globals['_ATTACHPROCESSREQUEST']._serialized_end=1148
+  _globals['_ATTACHPROCESSRESPONSE']._serialized_start=1151
+  _globals['_ATTACHPROCESSRESPONSE']._serialized_end=1286
+  _globals['_WRITEPROCESSREQUEST']._serialized_start=1288
+  _globals['_WRITEPROCESSREQUEST']._serialized_end=1361
+  _globals['_WRITEPROCESSRESPONSE']._serialized_start=1363
+  _globals['_WRITEPROCESSRESPONSE']._serialized_end=1385
+  _globals['_SIGNALPROCESSREQUEST']._serialized_start=1387
+  _globals['_SIGNALPROCESSREQUEST']._serialized_end=1453
+  _globals['_SIGNALPROCESSRESPONSE']._serialized_start=1455
+  _globals['_SIGNALPROCESSRESPONSE']._serialized_end=1478
+  _globals['_RESIZEPROCESSREQUEST']._serialized_start=1480
+  _globals['_RESIZEPROCESSREQUEST']._serialized_end=1568
+  _globals['_RESIZEPROCESSRESPONSE']._serialized_start=1570
+  _globals['_RESIZEPROCESSRESPONSE']._serialized_end=1593
+  _globals['_WAITPROCESSREQUEST']._serialized_start=1595
+  _globals['_WAITPROCESSREQUEST']._serialized_end=1662
+  _globals['_WAITPROCESSRESPONSE']._serialized_start=1664
+  _globals['_WAITPROCESSRESPONSE']._serialized_end=1741
+  _globals['_PROCESSESSERVICE']._serialized_start=1744
+  _globals['_PROCESSESSERVICE']._serialized_end=2598
 # @@protoc_insertion_point(module_scope)

@@ -100,6 +100,7 @@ class StartProcessRequest(_message.Message):
     ROOT_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     PACED_FIELD_NUMBER: _builtins.int
+    PUBLISH_FIELD_NUMBER: _builtins.int
     shell: _builtins.str
     """A command line for the shell, in place of argv."""
     cwd: _builtins.str
@@ -134,6 +135,10 @@ class StartProcessRequest(_message.Message):
     def mounts(self) -> _containers.RepeatedCompositeFieldContainer[_exec_pb2.Mount]:
         """Granted folders to show at other paths too."""
 
+    @_builtins.property
+    def publish(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ports to show on the loopback of the kernel's host while it runs, each as HOST_PORT:PORT."""
+
     def __init__(
         self,
         *,
@@ -150,10 +155,11 @@ class StartProcessRequest(_message.Message):
         root: _builtins.bool = ...,
         user: _builtins.str = ...,
         paced: _builtins.bool = ...,
+        publish: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "env", b"env", "image", b"image", "mounts", b"mounts", "paced", b"paced", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argv", b"argv", "clear_env", b"clear_env", "cwd", b"cwd", "env", b"env", "image", b"image", "mounts", b"mounts", "paced", b"paced", "publish", b"publish", "root", b"root", "sandbox_id", b"sandbox_id", "shell", b"shell", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

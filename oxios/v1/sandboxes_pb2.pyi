@@ -55,6 +55,7 @@ class SandboxInfo(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     ENDS_FIELD_NUMBER: _builtins.int
+    PUBLISH_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     token_id: _builtins.str
     """The link that it belongs to."""
@@ -73,6 +74,10 @@ class SandboxInfo(_message.Message):
     def ends(self) -> _timestamp_pb2.Timestamp:
         """When it times out, if it does."""
 
+    @_builtins.property
+    def publish(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each as HOST_PORT:PORT."""
+
     def __init__(
         self,
         *,
@@ -86,10 +91,11 @@ class SandboxInfo(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         stage: _builtins.bool = ...,
         ends: _timestamp_pb2.Timestamp | None = ...,
+        publish: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ends", b"ends", "isolation", b"isolation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ends", b"ends", "id", b"id", "image", b"image", "isolation", b"isolation", "labels", b"labels", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "token_id", b"token_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "ends", b"ends", "id", b"id", "image", b"image", "isolation", b"isolation", "labels", b"labels", "publish", b"publish", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "token_id", b"token_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -151,6 +157,7 @@ class CreateSandboxRequest(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     SUDO_FIELD_NUMBER: _builtins.int
     WRITABLE_ROOT_FIELD_NUMBER: _builtins.int
+    PUBLISH_FIELD_NUMBER: _builtins.int
     timeout_seconds: _builtins.float
     """End it after this long. Default: never, or the token's limit on a run's time."""
     image: _builtins.str
@@ -181,6 +188,10 @@ class CreateSandboxRequest(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Your own notes on it, which sandboxes.list returns. Up to 16 KiB in all."""
 
+    @_builtins.property
+    def publish(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ports to show on the loopback of the kernel's host while it runs, each as HOST_PORT:PORT."""
+
     def __init__(
         self,
         *,
@@ -196,10 +207,11 @@ class CreateSandboxRequest(_message.Message):
         user: _builtins.str = ...,
         sudo: _builtins.bool = ...,
         writable_root: _builtins.bool = ...,
+        publish: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cwd", b"cwd", "env", b"env", "image", b"image", "labels", b"labels", "mounts", b"mounts", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "sudo", b"sudo", "timeout_seconds", b"timeout_seconds", "user", b"user", "writable_root", b"writable_root"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cwd", b"cwd", "env", b"env", "image", b"image", "labels", b"labels", "mounts", b"mounts", "publish", b"publish", "root", b"root", "snapshot", b"snapshot", "stage", b"stage", "sudo", b"sudo", "timeout_seconds", b"timeout_seconds", "user", b"user", "writable_root", b"writable_root"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,6 +24,7 @@ from oxios.v1 import mcp_pb2
 from oxios.v1 import memory_pb2
 from oxios.v1 import model_pb2
 from oxios.v1 import persona_pb2
+from oxios.v1 import ports_pb2
 from oxios.v1 import processes_pb2
 from oxios.v1 import programs_pb2
 from oxios.v1 import resource_pb2
@@ -740,13 +741,14 @@ class ExecStub:
         image: str | None = None,
         root: bool | None = None,
         user: str | None = None,
+        publish: Iterable[str] | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a command in a sandbox and returns its exit code and output. Give either argv or
         shell. Only the granted folders are visible, and nothing that the command starts
         outlives it."""
         return self._transport.unary(
-            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, publish=publish), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -1233,6 +1235,36 @@ class PersonaStub:
         )
 
 
+class PortsStub:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def connect(
+        self,
+        requests: Iterable[ports_pb2.ConnectPortRequest],
+        *,
+        deadline: float | None = None,
+    ) -> Replies[ports_pb2.ConnectPortResponse]:
+        """One TCP connection. The first reply is empty, and says that it is open. Ending the
+        request stream closes the sending half. The call ends once both halves are closed,
+        and any error stands for a reset."""
+        return self._transport.stream(
+            "/oxios.v1.PortsService/ConnectPort", requests, ports_pb2.ConnectPortResponse, deadline
+        )
+
+    def watch(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> Replies[ports_pb2.WatchPortsResponse]:
+        """Replies once if connections could be made, and ends when the sandbox does. A client that
+        forwards a port then stops listening."""
+        return self._transport.stream(
+            "/oxios.v1.PortsService/WatchPorts", build(ports_pb2.WatchPortsRequest, id=id), ports_pb2.WatchPortsResponse, deadline
+        )
+
+
 class ProcessesStub:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
@@ -1253,11 +1285,12 @@ class ProcessesStub:
         root: bool | None = None,
         user: str | None = None,
         paced: bool | None = None,
+        publish: Iterable[str] | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.StartProcessResponse:
         """Starts a command in the background, such as a server or a REPL, and returns its id."""
         return self._transport.unary(
-            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, paced=paced), processes_pb2.StartProcessResponse, deadline
+            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, paced=paced, publish=publish), processes_pb2.StartProcessResponse, deadline
         )
 
     def list(
@@ -1549,13 +1582,14 @@ class SandboxesStub:
         user: str | None = None,
         sudo: bool | None = None,
         writable_root: bool | None = None,
+        publish: Iterable[str] | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo, writable_root=writable_root), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo, writable_root=writable_root, publish=publish), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     def list(
@@ -2182,6 +2216,10 @@ class Stubs:
     @property
     def persona(self) -> PersonaStub:
         return PersonaStub(self._transport)
+
+    @property
+    def ports(self) -> PortsStub:
+        return PortsStub(self._transport)
 
     @property
     def processes(self) -> ProcessesStub:
@@ -2941,13 +2979,14 @@ class AsyncExecStub:
         image: str | None = None,
         root: bool | None = None,
         user: str | None = None,
+        publish: Iterable[str] | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a command in a sandbox and returns its exit code and output. Give either argv or
         shell. Only the granted folders are visible, and nothing that the command starts
         outlives it."""
         return await self._transport.unary(
-            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ExecService/Run", build(exec_pb2.RunRequest, argv=argv, shell=shell, cwd=cwd, env=env, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, fuel=fuel, terminal=terminal, sandbox_id=sandbox_id, stage=stage, dry_run=dry_run, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, publish=publish), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -3434,6 +3473,36 @@ class AsyncPersonaStub:
         )
 
 
+class AsyncPortsStub:
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    def connect(
+        self,
+        requests: Iterable[ports_pb2.ConnectPortRequest] | AsyncIterable[ports_pb2.ConnectPortRequest],
+        *,
+        deadline: float | None = None,
+    ) -> AsyncReplies[ports_pb2.ConnectPortResponse]:
+        """One TCP connection. The first reply is empty, and says that it is open. Ending the
+        request stream closes the sending half. The call ends once both halves are closed,
+        and any error stands for a reset."""
+        return self._transport.stream(
+            "/oxios.v1.PortsService/ConnectPort", requests, ports_pb2.ConnectPortResponse, deadline
+        )
+
+    def watch(
+        self,
+        *,
+        id: str | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[ports_pb2.WatchPortsResponse]:
+        """Replies once if connections could be made, and ends when the sandbox does. A client that
+        forwards a port then stops listening."""
+        return self._transport.stream(
+            "/oxios.v1.PortsService/WatchPorts", build(ports_pb2.WatchPortsRequest, id=id), ports_pb2.WatchPortsResponse, deadline
+        )
+
+
 class AsyncProcessesStub:
     def __init__(self, transport: AsyncTransport) -> None:
         self._transport = transport
@@ -3454,11 +3523,12 @@ class AsyncProcessesStub:
         root: bool | None = None,
         user: str | None = None,
         paced: bool | None = None,
+        publish: Iterable[str] | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.StartProcessResponse:
         """Starts a command in the background, such as a server or a REPL, and returns its id."""
         return await self._transport.unary(
-            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, paced=paced), processes_pb2.StartProcessResponse, deadline
+            "/oxios.v1.ProcessesService/StartProcess", build(processes_pb2.StartProcessRequest, argv=argv, shell=shell, cwd=cwd, env=env, timeout_seconds=timeout_seconds, terminal=terminal, sandbox_id=sandbox_id, mounts=mounts, clear_env=clear_env, image=image, root=root, user=user, paced=paced, publish=publish), processes_pb2.StartProcessResponse, deadline
         )
 
     async def list(
@@ -3750,13 +3820,14 @@ class AsyncSandboxesStub:
         user: str | None = None,
         sudo: bool | None = None,
         writable_root: bool | None = None,
+        publish: Iterable[str] | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.CreateSandboxResponse:
         """Makes a persistent sandbox. Commands given its id share localhost, /tmp and the home,
         and what they leave running stays, so one can start a server and the next can call
         it."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo, writable_root=writable_root), sandboxes_pb2.CreateSandboxResponse, deadline
+            "/oxios.v1.SandboxesService/CreateSandbox", build(sandboxes_pb2.CreateSandboxRequest, timeout_seconds=timeout_seconds, image=image, root=root, mounts=mounts, env=env, snapshot=snapshot, cwd=cwd, labels=labels, stage=stage, user=user, sudo=sudo, writable_root=writable_root, publish=publish), sandboxes_pb2.CreateSandboxResponse, deadline
         )
 
     async def list(
@@ -4383,6 +4454,10 @@ class AsyncStubs:
     @property
     def persona(self) -> AsyncPersonaStub:
         return AsyncPersonaStub(self._transport)
+
+    @property
+    def ports(self) -> AsyncPortsStub:
+        return AsyncPortsStub(self._transport)
 
     @property
     def processes(self) -> AsyncProcessesStub:

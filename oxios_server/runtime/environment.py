@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from oxios._shared.listening import port_map
 from oxios._shared.scopes import meet_paths
 from oxios.errors import InvalidRequest, NotFound, PermissionDenied
 from oxios.v1.exec_pb2 import Mount, RunRequest
@@ -16,12 +17,12 @@ from oxios_sandbox.paths import MAX_PATH, Files, status_of
 from oxios_sandbox.spec import Spec, View
 
 MAX_MOUNTS = 64
-_OF_THE_SANDBOX = ("mounts", "image", "root")
+_OF_THE_SANDBOX = ("mounts", "image", "root", "publish")
 
 
 @dataclass(frozen=True)
 class Environment:
-    """The gate has checked that the grant holds `image` and `root`."""
+    """The gate has checked that the grant holds `image`, `root` and `publish`."""
 
     # (source, target), as asked for.
     mounts: tuple[tuple[str, str], ...] = ()
@@ -33,6 +34,8 @@ class Environment:
     user: str = ""
     sudo: bool = False
     writable_root: bool = False
+    # The guest's port for each of the host's.
+    publish: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
     def of_run(cls, request: RunRequest) -> Environment:
@@ -40,7 +43,7 @@ class Environment:
         if asked and request.sandbox_id:
             raise InvalidRequest(f"a persistent sandbox gets its {asked[0]} when it is created")
         root = request.root or bool(request.user and not request.sandbox_id)
-        return cls(pairs(request.mounts), request.image, root=root)
+        return cls(pairs(request.mounts), request.image, root=root, publish=port_map(request.publish))
 
 
 _PLAIN = Environment()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
 from oxios_sandbox import landlock_plan, layout
+from oxios_sandbox.inbound import Inbound
 from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, View
 from oxios_server.core.account import Account
@@ -25,10 +26,13 @@ if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress
     from oxios_sandbox.staging.stage import Stage
     from oxios_server.runtime.layers import Base
+    from oxios_server.runtime.publishing import Publisher
 
 _CPU_STEP_SECONDS = 0.05
 # For the last bytes that a guest sent just before it exited.
 _FLUSH_SECONDS = 0.2
+# Likewise, for a client of its server.
+_DELIVERY_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class MeteredSandbox:
         held.callback(account.take_slot())
         cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
         held.callback(lambda: cpu.settle(self._cpu_seconds))
+        publisher = self._publisher(runtime, account, extras.environment)
         # WASI gives a Wasm guest no sockets.
         self.egress = egress = self._egress(runtime, account) if engine == "process" else None
         spec = self._with_layers(
@@ -110,12 +115,16 @@ class MeteredSandbox:
         if egress:
             held.callback(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
         held.callback(self._close_sandbox)
+        self.inbound = inbound = Inbound(sandbox)
+        held.callback(lambda: inbound.close(0 if sandbox.cause else _DELIVERY_SECONDS))
         disk.attach(sandbox)
         self.tally, running = Tally(account, self._used), runtime.core.part(Tallies).running
         running.add(self.tally)
         held.callback(running.discard, self.tally)
         if egress:
             egress.serve(sandbox.listeners)
+        if publisher:
+            publisher.serve(inbound)
         self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
         self._work.check()
 
@@ -133,6 +142,15 @@ class MeteredSandbox:
         from oxios_server.runtime.network import egress_for
 
         return egress_for(self.grant, runtime.core, account, self._work)
+
+    def _publisher(self, runtime: Runtime, account: Account, asked: Environment) -> Publisher | None:
+        if not asked.publish:
+            return None
+        from oxios_server.runtime.publishing import Publisher
+
+        publisher = Publisher(asked.publish, runtime.core, account)
+        self._held.callback(publisher.close)
+        return publisher
 
     def _close_sandbox(self) -> None:
         try:

@@ -74,7 +74,7 @@ class Run:
 
     def __init__(self, process: Process, box: MeteredSandbox, account: Account) -> None:
         self.process = process
-        self.grant = box.grant
+        self.grant, self.inbound = box.grant, box.inbound
         # The last word on a result, for whoever started the command.
         self.finish: Callable[[exec_pb2.RunResponse], exec_pb2.RunResponse] = lambda result: result
         self._box = box

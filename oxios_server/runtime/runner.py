@@ -89,6 +89,8 @@ class Runner:
                 raise InvalidRequest("a Wasm program always gets a fresh sandbox")
             if (asked := extras.environment).image or asked.root:
                 raise InvalidRequest("a Wasm program has no image and no users")
+            if asked.publish:
+                raise InvalidRequest("a Wasm program has no ports to publish")
             options = _NO_OPTIONS
             if asked.mounts:
                 view = self._runtime.core.reserved.view(self.grant, toolchains=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from oxios._shared import net_rules
@@ -100,6 +100,27 @@ def gpu(grant: Grant) -> Refusal | None:
     return None if grant.gpu else Refusal("use a GPU", "this token holds none", "--gpu")
 
 
+def publish(grant: Grant, ports: Mapping[int, int]) -> Refusal | None:
+    """`ports` has the guest's port for each of the host's."""
+    for name in (f"{outside}:{inside}" for outside, inside in ports.items()):
+        if named(grant, "publish", name):
+            return Refusal(f"publish {name}", _only("publish", grant.publish), f"--publish {name}")
+    return None
+
+
+def ports(grant: Grant) -> Refusal | None:
+    """Whether it may connect to its own sandboxes, which it could do by running a client there."""
+    if _runs_anything(grant):
+        return None
+    if grant.commands is not None:
+        return Refusal("reach a sandbox's ports", _only("run", grant.commands))
+    return Refusal("reach a sandbox's ports", "this token may run no native program", "--exec argv")
+
+
+def _runs_anything(grant: Grant) -> bool:
+    return grant.commands is None and not {"argv", "shell"}.isdisjoint(grant.exec)
+
+
 def volume(grant: Grant, name: str) -> Refusal | None:
     if grant.volume and within(name, grant.volume):
         return None
@@ -164,8 +185,7 @@ def in_sandbox(grant: Grant, called: Rpc) -> bool:
     It has a command's power there, so a token that may run any program gains nothing by it.
     """
     listed = grant.tools is None or called.tool in grant.tools
-    runs = grant.commands is None and not {"argv", "shell"}.isdisjoint(grant.exec)
-    return called.resource == options.RESOURCE_PATH and listed and runs
+    return called.resource == options.RESOURCE_PATH and listed and _runs_anything(grant)
 
 
 def _needs(grant: Grant, called: Rpc, right: str) -> tuple[bool, str]:

@@ -49,7 +49,7 @@ def check(spec: Spec) -> None:
         ("give a guest's user another name and home", spec.user),
     ):
         if asked:
-            raise _needs_full_tier(what)
+            raise needs_full_tier(what)
 
 
 def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
@@ -57,7 +57,7 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
     reads = ReadSet()
     roots, found = survey(spec, system, reads)
     if within_any(scratch, roots):
-        raise _needs_full_tier(
+        raise needs_full_tier(
             f"grant {posixpath.dirname(scratch)}, which holds other sandboxes' files",
             "give oxios a TMPDIR outside the grant",
         )
@@ -202,12 +202,12 @@ def _check_supervisable(masks: Sequence[str], *, needed: bool) -> None:
     on_the_way = {path: mask for mask in masks for path in (mask, *_above(mask))}
     for path, mask in on_the_way.items():
         if _has_other_spellings(path):
-            raise _needs_full_tier(
+            raise needs_full_tier(
                 f"mask {mask}, since its file system ignores case", _give_up([mask])
             )
     with suppress(OSError), open(_YAMA) as setting:
         if needed and int(setting.read()) > 1:
-            raise _needs_full_tier(
+            raise needs_full_tier(
                 f"mask {', '.join(masks[:4])}, since kernel.yama.ptrace_scope is above 1",
                 _give_up(masks[:4]),
             )
@@ -229,7 +229,7 @@ def _give_up(masks: Iterable[str]) -> str:
     return "give that up with " + " ".join(f"--unmask {path}" for path in masks)
 
 
-def _needs_full_tier(action: str, otherwise: str = "") -> Unenforceable:
+def needs_full_tier(action: str, otherwise: str = "") -> Unenforceable:
     remedy = f"get the full tier: {'; '.join(userns.remedies())}"
     return Unenforceable(
         f"without user namespaces, this host cannot {action}",

@@ -14,6 +14,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
 from oxios._shared.catalog import Rpc, option
+from oxios._shared.listening import port_map
 from oxios._shared.token import redact
 from oxios.errors import InvalidRequest
 from oxios.v1 import options_pb2 as options
@@ -25,7 +26,7 @@ from oxios_server.core.gate.refusals import denied
 _PATHS = (options.RESOURCE_PATH, options.RESOURCE_ENTRY)
 _CHECKED = (
     *(*_PATHS, options.RESOURCE_EXEC, options.RESOURCE_SHELL, options.RESOURCE_ROOT),
-    *(options.RESOURCE_SANDBOX, *decide.NAMED),
+    *(options.RESOURCE_SANDBOX, options.RESOURCE_PUBLISH, *decide.NAMED),
 )
 _MAX_TEXT, _MAX_ITEMS = 1024, 64
 Handler = Callable[..., Any]
@@ -158,6 +159,8 @@ def _decide(rpc: Rpc, field: Marked, call: Call, value: Any) -> decide.Refusal |
         return decide.shell(call.grant)
     if field.resource == options.RESOURCE_ROOT:
         return decide.root(call.grant)
+    if field.resource == options.RESOURCE_PUBLISH:
+        return decide.publish(call.grant, port_map(value))
     if field.resource == options.RESOURCE_SANDBOX or (call.sandbox_id and field.resource in _PATHS):
         return None
     for name in [value] if isinstance(value, str) else value:

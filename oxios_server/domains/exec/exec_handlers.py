@@ -15,7 +15,7 @@ from oxios_server.runtime.environment import Environment
 from oxios_server.runtime.metered import Extras
 from oxios_server.runtime.run import Ended, Run
 from oxios_server.runtime.runner import Runner, unheard
-from oxios_server.runtime.streaming import streamed
+from oxios_server.runtime.streaming import Start, streamed
 
 
 def run(call: Call, request: pb.RunRequest) -> pb.RunResponse:
@@ -32,7 +32,19 @@ def stream(call: Call, requests: Iterator[pb.StreamRequest]) -> Iterator[pb.Stre
     start, job = first.start, first.job if first.HasField("job") else None
     attended = job is not None and job.stdin == job.stdout == job.stderr == pb.TARGET_TERMINAL
     timeout = None if attended or start.HasField("terminal") else DEFAULT_TIMEOUT
-    yield from streamed(partial(_start, call, start, timeout, job=job), start.stdin, requests)
+    begin: Start = partial(_start, call, start, timeout, job=job)
+    if first.name:
+        begin = partial(_named, call, first.name, begin)
+    yield from streamed(begin, start.stdin, requests)
+
+
+@contextmanager
+def _named(call: Call, name: str, begin: Start, tell: Callable[[str], None]) -> Iterator[Run]:
+    from oxios_server.domains.exec.ports import Ports
+
+    (ports := call.get(Ports)).check_name(name)
+    with begin(tell) as run, ports.naming(name, run.inbound):
+        yield run
 
 
 def _start(

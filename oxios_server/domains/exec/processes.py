@@ -41,7 +41,7 @@ class Page:
 class Background:
     def __init__(self, run: Run, work: Work, sandbox_id: str, paced: bool = False) -> None:
         self.process = run.process
-        self.instruct = run.instruct
+        self.instruct, self.inbound = run.instruct, run.inbound
         self.alias = work.caller.alias
         self.sandbox_id = sandbox_id
         self.started = time.time()

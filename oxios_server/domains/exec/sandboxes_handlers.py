@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from oxios._shared.listening import port_map
 from oxios.errors import InvalidRequest
 from oxios.v1 import sandboxes_pb2 as pb
 from oxios_server.core.call import Call
@@ -42,6 +43,7 @@ def create(call: Call, request: pb.CreateSandboxRequest) -> pb.CreateSandboxResp
     asked = replace(
         asked, user=request.user, sudo=request.sudo, writable_root=request.writable_root
     )
+    asked = replace(asked, publish=port_map(request.publish))
     sandboxes, extras = call.get(Sandboxes), Extras(environment=asked, file_tools=True)
     id = sandboxes.create(extras, seconds, _labels(request.labels), staged=request.stage)
     isolation = sandboxes.get(id).box.sandbox.isolation
@@ -69,6 +71,7 @@ def list_(call: Call, request: pb.ListSandboxesRequest) -> pb.ListSandboxesRespo
         )
         info.image = found.box.base.image if found.box.base else ""
         info.root, info.snapshot, info.stage = found.asked.root, found.asked.snapshot, found.staged
+        info.publish.extend(f"{outside}:{inside}" for outside, inside in found.asked.publish.items())
         info.created.FromMilliseconds(int(found.created * 1000))
         if (end := found.created + found.seconds) < _YEAR_9000:
             info.ends.FromMilliseconds(int(end * 1000))

@@ -19,7 +19,7 @@ from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import cgroup, layout, linux, wire
-from oxios_sandbox.inside import landlock, privileges, rootfs, session, spawn, users
+from oxios_sandbox.inside import landlock, namespaces, privileges, rootfs, session, spawn, users
 from oxios_sandbox.inside.prefork import PreforkedWorker, Worker
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.inside.tiers import RETRY_SECONDS, Full, LandlockOnly
@@ -161,6 +161,8 @@ class Init:
             # What a finished command left running must not die of a broken pipe.
             for fd in fds:
                 self._add_reader(fd, partial(_discard, fd))
+        elif "sockets" in request:
+            namespaces.lend_sockets(fds[0])
         elif "kill_all" in request:
             wire.close_all(fds)
             self._end()

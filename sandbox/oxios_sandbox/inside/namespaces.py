@@ -8,8 +8,9 @@ import os
 import signal
 import socket
 import struct
+from contextlib import suppress
 
-from oxios_sandbox import ids, linux
+from oxios_sandbox import ids, linux, wire
 
 # User, mount, pid, network, IPC and UTS.
 _FLAGS = 0x10000000 | 0x20000 | 0x20000000 | 0x40000000 | 0x8000000 | 0x4000000
@@ -57,6 +58,17 @@ def start_network() -> None:
     socket.sethostname("oxios")
     with socket.socket(type=socket.SOCK_DGRAM) as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
+def lend_sockets(asker: int) -> None:
+    """Unconnected, one of each family. A socket stays in the network where it was made."""
+    made = []
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with suppress(OSError):
+            made.append(socket.socket(family).detach())
+    with socket.socket(fileno=asker) as channel, suppress(OSError):
+        wire.send_reply(channel, {}, made)
+    wire.close_all(made)
 
 
 def listen(address: str, port: int) -> int:

@@ -1,0 +1,8 @@
+"""A sandbox's port on this machine's loopback, with one call of ports.connect for each connection.
+
+A stream that was cut ends in a reset on both sides, so that it cannot pass for whole.
+"""
+
+CHUNK = 1 << 16
+# Once the sandbox has ended, for a slow reader to take what its server had sent.
+DELIVERY_SECONDS = 2
