@@ -40,6 +40,8 @@ from oxios.errors import (
 from oxios.v1.exec_pb2 import Outcome
 
 if TYPE_CHECKING:
+    from oxios._ports.asynchronous import AsyncForward
+    from oxios._ports.blocking import Forward
     from oxios._sandbox import (
         AsyncFiles,
         AsyncProcess,
@@ -64,13 +66,15 @@ else:
         """The sandbox objects are loaded at first use."""
         if name not in __all__:
             raise AttributeError(f"module 'oxios' has no attribute {name!r}")
-        import oxios._sandbox as sandbox
+        from importlib import import_module
 
-        return getattr(sandbox, name)
+        ports = {"Forward": "_ports.blocking", "AsyncForward": "_ports.asynchronous"}
+        return getattr(import_module(f"oxios.{ports.get(name, '_sandbox')}"), name)
 
 
 __all__ = [
     "AsyncFiles",
+    "AsyncForward",
     "AsyncKernel",
     "AsyncProcess",
     "AsyncSandbox",
@@ -86,6 +90,7 @@ __all__ = [
     "DiskFull",
     "Entry",
     "Files",
+    "Forward",
     "InvalidRequest",
     "InvalidToken",
     "Kernel",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import grpc
 from google.protobuf import json_format
@@ -20,6 +20,12 @@ from oxios._shared.token import PREFIX, Token
 from oxios._shared.transport import AsyncTransport, Transport
 from oxios.errors import InvalidRequest, InvalidToken
 from oxios.v1.stubs import AsyncStubs, Stubs
+
+if TYPE_CHECKING:
+    from oxios._ports import OnError
+    from oxios._ports.asynchronous import AsyncForward
+    from oxios._ports.blocking import Forward
+    from oxios._sandbox.modes import Opening
 
 
 class _Handle:
@@ -95,6 +101,18 @@ class Kernel(_Handle, Stubs):
         """
         return self.with_token(self.tokens.renew(**_renewal(child, ttl)).token)
 
+    def forward(
+        self, id: str, port: int, *, local_port: int = 0, on_error: OnError | None = None
+    ) -> Forward:
+        """Shows a port of a sandbox or a process on this machine's loopback.
+
+        The result's `port` is `local_port`, or else a free one. `on_error` hears why a connection
+        failed, on a thread of its own.
+        """
+        from oxios._ports.blocking import Forward
+
+        return Forward(self, id, port, local_port, on_error)
+
     def close(self) -> None:
         if self._owns_channel:
             self._transport.close()
@@ -140,6 +158,15 @@ class AsyncKernel(_Handle, AsyncStubs):
     async def renew(self, child: _Handle | Token | str, *, ttl: float | str) -> Self:
         """See `Kernel.renew`."""
         return self.with_token((await self.tokens.renew(**_renewal(child, ttl))).token)
+
+    def forward(
+        self, id: str, port: int, *, local_port: int = 0, on_error: OnError | None = None
+    ) -> Opening[AsyncForward]:
+        """See `Kernel.forward`. Await it, or use it in `async with`."""
+        from oxios._ports.asynchronous import AsyncForward
+        from oxios._sandbox.modes import Opening
+
+        return Opening(AsyncForward._open(self, id, port, local_port, on_error))
 
     async def close(self) -> None:
         import asyncio

@@ -3,6 +3,11 @@
 A stream that was cut ends in a reset on both sides, so that it cannot pass for whole.
 """
 
+from collections.abc import Callable
+
+from oxios.errors import OxiosError
+
+OnError = Callable[[OxiosError], object]
 CHUNK = 1 << 16
 # Once the sandbox has ended, for a slow reader to take what its server had sent.
 DELIVERY_SECONDS = 2

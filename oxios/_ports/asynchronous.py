@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
-from oxios._ports import CHUNK, DELIVERY_SECONDS
+from oxios._ports import CHUNK, DELIVERY_SECONDS, OnError
 from oxios._shared.listening import check_port, listen_on_loopback, reset_on_close
 from oxios.errors import Cancelled, OxiosError
 from oxios.v1.ports_pb2 import ConnectPortRequest, GuestPort
 
 if TYPE_CHECKING:
     from oxios._client import AsyncKernel
-
-OnError = Callable[[OxiosError], object]
 
 
 class Tunnel:

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
 from oxios._client import Kernel
+from oxios._ports.blocking import Forward
 from oxios._sandbox.command import Command, Settings
 from oxios._sandbox.files import AsyncFiles, AsyncWatch
 from oxios._sandbox.modes import Blocking, finish, iterate, settled
@@ -170,6 +171,11 @@ class Sandbox(_Closing):
     def start(self, command: Command, **settings: Unpack[Settings]) -> Process:
         """Starts a command in the background. Without `stdin`, its input stays open for `write`."""
         return Process(_wait(self._inner.start(command, **settings)))
+
+    def forward(self, port: int, *, local_port: int = 0) -> Forward:
+        """Shows one of its ports on this machine's loopback. See `Kernel.forward`."""
+        self._inner._session.check()
+        return self.kernel.forward(self.id, port, local_port=local_port)
 
     def processes(self) -> list[Process]:
         """Those that `start` began here and that still run, whichever handle started them."""

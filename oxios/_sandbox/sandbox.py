@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from oxios._client import AsyncKernel
 from oxios._sandbox.cells import Cell, CellSettings, run_cell
@@ -16,6 +16,9 @@ from oxios._sandbox.session import Options, Session
 from oxios._sandbox.streams import MAX_OUTPUT
 from oxios.errors import NotFound
 from oxios.v1.sandboxes_pb2 import CommitSandboxResponse, DiffSandboxResponse
+
+if TYPE_CHECKING:
+    from oxios._ports.asynchronous import AsyncForward
 
 
 class AsyncSandbox:
@@ -73,6 +76,15 @@ class AsyncSandbox:
         """Runs Python as a notebook cell, so that its variables are there for the next."""
         return await run_cell(self._session, code, settings)
 
+    def forward(self, port: int, *, local_port: int = 0) -> Opening[AsyncForward]:
+        """Shows one of its ports on this machine's loopback. See `Kernel.forward`."""
+
+        async def start() -> AsyncForward:
+            await self._session.open()
+            return await self.kernel.forward(self.id, port, local_port=local_port)
+
+        return Opening(start())
+
     async def processes(self) -> list[AsyncProcess]:
         """Those that `start` began here and that still run, whichever handle started them."""
         listed = await settled((await self._session.open()).processes.list())
@@ -107,6 +119,9 @@ class AsyncSandbox:
         options: Options = {**session.options, **changed, "snapshot": saved}
         if "image" not in changed:
             options.pop("image", None)
+        if "publish" not in changed:
+            # This one listens there.
+            options.pop("publish", None)
         try:
             return await self._of(Session(session.mode, session.source, None, options))
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypedDict
@@ -38,6 +38,8 @@ class Options(TypedDict, total=False):
     # Another name for its ordinary user, who with `sudo` can become root.
     user: str
     sudo: bool
+    # Ports to show on the loopback of the kernel's host, each as "HOST_PORT:PORT".
+    publish: Sequence[str]
     # End it after this many seconds.
     timeout: float
 
@@ -103,6 +105,8 @@ class Session:
             terms = Terms(root=options.get("root", False))
             if options.get("image"):
                 terms["image"] = options["image"]
+            if options.get("publish"):
+                terms["publish"] = options["publish"]
             source = DefaultKernel(mode, {**terms, "auto_toolchains": True, "caches": True})
         elif not isinstance(source, (wanted[0], DefaultKernel)):
             given = type(source).__name__

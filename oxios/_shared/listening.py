@@ -5,8 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import socket
+import struct
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from oxios._shared.scopes import normal_ports
 from oxios.errors import Conflict, InvalidRequest
@@ -25,10 +26,23 @@ def port_map(texts: Iterable[str]) -> dict[int, int]:
         except ValueError as error:
             raise InvalidRequest(str(error)) from None
         if ports.setdefault(outside, inside) != inside:
-            raise InvalidRequest(f"port {outside} cannot lead to both {ports[outside]} and {inside}")
+            raise InvalidRequest(
+                f"port {outside} cannot lead to both {ports[outside]} and {inside}"
+            )
         if len(ports) > MAX_PORTS:
             raise InvalidRequest(f"a sandbox can show at most {MAX_PORTS} ports")
     return ports
+
+
+def check_port(port: int) -> int:
+    if not (isinstance(port, int) and 0 < port < 65536):
+        raise InvalidRequest(f"{port!r} is not a port: one is a number from 1 to 65535")
+    return port
+
+
+def reset_on_close(sock: socket.socket, *, reset: bool = True) -> None:
+    with suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
 
 def listen_on_loopback(port: int) -> list[socket.socket]:
@@ -36,8 +50,8 @@ def listen_on_loopback(port: int) -> list[socket.socket]:
 
     The sockets do not block.
     """
-    if not 0 <= port < 65536:
-        raise InvalidRequest(f"{port} is not a port: one is 1 to 65535")
+    if port != 0:
+        check_port(port)
     for _ in range(1 if port else _TRIES):
         try:
             return _listen(port)

@@ -30,6 +30,7 @@ _MODULES = (
     "channel",
     "serve",
     "ps",
+    "forward",
     "token",
     "key",
     "policy",

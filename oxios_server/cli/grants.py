@@ -182,8 +182,16 @@ def _as_minted(token: Token, policy: policies.Policy) -> dict[str, Any]:
     return {term: value for term, value in terms.items() if term not in policies.AT_MINTING}
 
 
-def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, Any]) -> Token:
-    """`token` under one more link. With no flags, that link only gives it an id of its own."""
+def narrowed(
+    token: Token,
+    arguments: argparse.Namespace,
+    terms: Mapping[str, Any],
+    forwarded: list[str] | None = None,
+) -> Token:
+    """`token` under one more link. With no flags, that link only gives it an id of its own.
+
+    With `forwarded`, the ports to publish are added to that, and the link holds none.
+    """
     if arguments.unmask:
         raise InvalidRequest("--unmask would widen the token; it works only on a new one")
     if given := [term for term in _AT_MINTING if term in terms]:
@@ -197,6 +205,9 @@ def narrowed(token: Token, arguments: argparse.Namespace, terms: Mapping[str, An
         nothing: dict[str, Any] = dict.fromkeys(SWITCHES, False) | dict.fromkeys(granting, ())
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = _as_minted(token, whole.plus({"protect": map(str, loaded.files)}))
+    if forwarded is not None:
+        forwarded += terms.get("publish", ())
+        terms = {**terms, "publish": []}
     terms = expanded(with_inference(terms))
     if addressing.is_remote() or token._held.volume is not None:
         # This machine's folders and links say nothing of the kernel's.

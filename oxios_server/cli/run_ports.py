@@ -6,6 +6,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import oxios
 from oxios._shared import addressing
@@ -15,17 +16,18 @@ from oxios_server.cli import sessions
 
 
 class RunPorts:
-    def __init__(self, arguments: argparse.Namespace) -> None:
-        self._forwards = addressing.is_remote() or bool(arguments.sandbox)
+    def __init__(self, arguments: argparse.Namespace, terms: dict[str, Any]) -> None:
+        """Takes out of `terms` the ports that this process will listen on, which need no grant."""
+        forwards = sessions.has_token() and (addressing.is_remote() or arguments.sandbox)
+        # Narrowing adds the policy's. None if the kernel listens.
+        self.forwarded: list[str] | None = list(terms.pop("publish", ())) if forwards else None
         # What a token merely holds is not chosen.
-        self._chosen = bool(arguments.publish or arguments.policy or not sessions.has_token())
-        # Narrowing moves the ports of the flags and the policy here, since they need no grant.
-        self.forwarded: list[str] | None = [] if self._forwards else None
+        self._chosen = bool(arguments.publish or arguments.policy) and not forwards
 
     @contextmanager
     def shown(self, kernel: oxios.Kernel, request: RunRequest) -> Iterator[str]:
         """Yields the name that the command must have, if any."""
-        if self._chosen and not self._forwards:
+        if self._chosen:
             request.publish.extend(kernel.token._held.publish)
         if not self.forwarded:
             yield ""

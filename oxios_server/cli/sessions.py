@@ -86,7 +86,10 @@ def embedded(
 
 @contextmanager
 def granted(
-    arguments: argparse.Namespace, terms: Mapping[str, Any], **options: Any
+    arguments: argparse.Namespace,
+    terms: Mapping[str, Any],
+    forwarded: list[str] | None = None,
+    **options: Any,
 ) -> Iterator[oxios.Kernel]:
     """For a command with GRANT flags. They narrow OXIOS_TOKEN, or else describe a new token."""
     if not has_token():
@@ -102,7 +105,7 @@ def granted(
         return
     with oxios.connect() as kernel:
         if terms or arguments.policy or arguments.unmask:
-            kernel = kernel.with_token(grants.narrowed(kernel.token, arguments, terms))
+            kernel = kernel.with_token(grants.narrowed(kernel.token, arguments, terms, forwarded))
             warn_of_unmatched(kernel.token, terms)
         yield kernel
 

@@ -43,7 +43,9 @@ class Environment:
         if asked and request.sandbox_id:
             raise InvalidRequest(f"a persistent sandbox gets its {asked[0]} when it is created")
         root = request.root or bool(request.user and not request.sandbox_id)
-        return cls(pairs(request.mounts), request.image, root=root, publish=port_map(request.publish))
+        return cls(
+            pairs(request.mounts), request.image, root=root, publish=port_map(request.publish)
+        )
 
 
 _PLAIN = Environment()

@@ -143,7 +143,9 @@ class MeteredSandbox:
 
         return egress_for(self.grant, runtime.core, account, self._work)
 
-    def _publisher(self, runtime: Runtime, account: Account, asked: Environment) -> Publisher | None:
+    def _publisher(
+        self, runtime: Runtime, account: Account, asked: Environment
+    ) -> Publisher | None:
         if not asked.publish:
             return None
         from oxios_server.runtime.publishing import Publisher

@@ -3,7 +3,7 @@
 - Init makes each socket, so it belongs to the sandbox's network and can reach nothing else.
 - The kernel's own listeners in that network are never connected to. They lead out again, with the
   token's hosts and secrets.
-- Bytes are moved, and never read. A stream that was cut ends in a reset, so it cannot pass for whole.
+- Bytes are moved, and never read. A cut stream ends in a reset, so it cannot pass for whole.
 """
 
 from __future__ import annotations
@@ -84,7 +84,9 @@ class Inbound:
                 else:
                     return socket.socket(fileno=sock.detach())
         cause = cause or "nothing listens there"
-        raise NoAnswer(f"cannot connect to the sandbox's port {port}: {cause}", errno="ECONNREFUSED")
+        raise NoAnswer(
+            f"cannot connect to the sandbox's port {port}: {cause}", errno="ECONNREFUSED"
+        )
 
     def connect(self, port: int, *, loopback: bool = True) -> Connection:
         connection = Connection(self, self.dial(port, loopback=loopback))
@@ -237,8 +239,9 @@ class Connection:
     def _wait(self, wanted: Mapping[socket.socket, int]) -> dict[int, int]:
         if not self._closed:
             waiting = select.poll()
-            for source, events in (*wanted.items(), (self._cut, select.POLLIN)):
-                waiting.register(source, events)
+            waiting.register(self._cut, select.POLLIN)
+            for sock, events in wanted.items():
+                waiting.register(sock, events)
             if self._cut not in (ready := dict(waiting.poll())):
                 return ready
         raise ConnectionAbortedError

@@ -16,6 +16,7 @@ from oxios_sandbox import layout
 from oxios_server.cli import detached, grants, sessions
 from oxios_server.cli.commands import advice, review
 from oxios_server.cli.output import print_json
+from oxios_server.cli.run_ports import RunPorts
 from oxios_server.cli.terminal import attach, signals
 
 if TYPE_CHECKING:
@@ -88,19 +89,27 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
     if request.image and not sessions.has_token():
         # An image brings its own programs.
         terms = {**dict.fromkeys(grants.SETUP, False), **terms}
+    ports = RunPorts(arguments, terms)
     granted = partial(
-        sessions.granted, arguments, terms, program=program, cwd=arguments.cwd, warm=0
+        sessions.granted,
+        arguments,
+        terms,
+        ports.forwarded,
+        program=program,
+        cwd=arguments.cwd,
+        warm=0,
     )
     with review.reviewer(arguments.review) as reviewer, detached.session(granted) as kernel:
         if program and sessions.has_token() and not ("PATH" in request.env or request.clear_env):
             _extend_path(request, kernel.token._links[0].origin.env.get("PATH", layout.PATH))
         if arguments.json:
-            result = _as_json(kernel, request)
+            with ports.shown(kernel, request) as name:
+                result = _as_json(kernel, request, name)
             print_json(result)
         else:
-            result = attach.attached(
-                kernel, request, reviewer.relay if reviewer else attach.write_all
-            )
+            write = reviewer.relay if reviewer else attach.write_all
+            with ports.shown(kernel, request) as name:
+                result = attach.attached(kernel, request, write, name=name)
             advice.explain(result, kernel, arguments.cwd, arguments.sandbox)
             if result.exit_code:
                 advice.name_the_descriptor(result, request.argv)
@@ -171,8 +180,8 @@ def _extend_path(request: RunRequest, path: str) -> None:
         request.env["PATH"] = f"{path}:{os.path.dirname(os.path.abspath(found))}"
 
 
-def _as_json(kernel: oxios.Kernel, request: RunRequest) -> RunResponse:
+def _as_json(kernel: oxios.Kernel, request: RunRequest, name: str) -> RunResponse:
     from oxios_server.runtime.capture import Output
 
     output = Output(JSON_OUTPUT_BYTES)
-    return output.around(attach.attached(kernel, request, output.add, apart=True))
+    return output.around(attach.attached(kernel, request, output.add, apart=True, name=name))

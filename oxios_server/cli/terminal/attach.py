@@ -55,8 +55,10 @@ def attached(
     stream: Stream | None = None,
     *,
     apart: bool = False,
+    name: str = "",
 ) -> RunResponse:
     """`stream` is for an rpc other than exec.stream. `apart` keeps stderr out of stdout.
+    For `name`, see StreamRequest.
 
     Only a command of exec.stream whose output is written as it comes gets a terminal.
     """
@@ -67,7 +69,7 @@ def attached(
         if screen:
             stack.callback(screen.close)
         job = _described(screen, apart)
-        requests = Requests(StreamRequest(start=start, job=job))
+        requests = Requests(StreamRequest(start=start, job=job, name=name))
         attachment = _Attachment(requests, job, screen, write)
         stack.enter_context(signals.caught(attachment.waker))
         replies = stack.enter_context((stream or kernel.exec.stream)(requests))

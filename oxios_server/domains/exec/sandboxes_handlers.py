@@ -71,7 +71,9 @@ def list_(call: Call, request: pb.ListSandboxesRequest) -> pb.ListSandboxesRespo
         )
         info.image = found.box.base.image if found.box.base else ""
         info.root, info.snapshot, info.stage = found.asked.root, found.asked.snapshot, found.staged
-        info.publish.extend(f"{outside}:{inside}" for outside, inside in found.asked.publish.items())
+        info.publish.extend(
+            f"{outside}:{inside}" for outside, inside in found.asked.publish.items()
+        )
         info.created.FromMilliseconds(int(found.created * 1000))
         if (end := found.created + found.seconds) < _YEAR_9000:
             info.ends.FromMilliseconds(int(end * 1000))
