@@ -84,7 +84,7 @@ def first(empty: H, link: Restriction) -> H:
     if not link.volume:
         return held
     # Or giving up the volume, or lending a toolchain to a helper, would uncover the host's folder.
-    if "/" in held.read or any(meet_paths(path, VOLUME_PATH) for path in held.toolchains):
+    if "/" in held.read or on_host(lent := held.toolchains + held.devices) != lent:
         raise ValueError(f"a token with a volume cannot hold /, or a toolchain in {VOLUME_PATH}")
     return replace(held, volume=normal_volume(link.volume))
 
@@ -128,7 +128,7 @@ def named(held: Holdings, link: Restriction) -> dict[str, list[str]]:
         found["read"] = [*link.paths.read, *link.paths.write]
         found["write"] = list(link.paths.write)
     workspace = _workspace(held, link)
-    for name in found.keys() & {"read", "write", "toolchains"}:
+    for name in found.keys() & {"read", "write", "toolchains", "devices"}:
         found[name] = [normal_path(path, workspace, held.aliases) for path in found[name]]
     return found
 

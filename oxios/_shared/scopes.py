@@ -153,9 +153,9 @@ def normal_ports(text: str) -> str:
 
 
 def normal_device(text: str) -> str:
-    path = posixpath.normpath(normal_name(text))
-    if not path.startswith("/dev/") or len(path) > 256:
-        raise ValueError(f"{text[:128]!r} is not a path beneath /dev of up to 256 characters")
+    path = normal_path(text, "", {}) if text.startswith("/") else "/"
+    if path in ("/", "/dev"):
+        raise ValueError(f"{text[:128]!r} is not a device's whole path, such as /dev/kvm")
     return path
 
 

@@ -118,7 +118,7 @@ def _resolve_paths(link: Restriction, earlier: WritableFolders | None) -> None:
     if link.volume and not link.workspace:
         link.workspace = VOLUME_PATH
     spelled = link.workspace and normal_path(link.workspace, "", {})
-    lists = (link.paths.read, link.paths.write, link.toolchains.names)
+    lists = (link.paths.read, link.paths.write, link.toolchains.names, link.devices.names)
     written = [normal_path(path, spelled, {}) for path in link.paths.write]
     # Where a guest of an earlier token may have left a link.
     exposed = [*written, *([spelled] if spelled else [])]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
-from oxios_sandbox import landlock_plan, layout
+from oxios_sandbox import gpu, landlock_plan, layout
 from oxios_sandbox.inbound import Inbound
 from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, View
@@ -96,7 +96,7 @@ class MeteredSandbox:
             _spec(grant, runtime.core.reserved, extras, engine), runtime, extras
         )
         if engine == "process":
-            spec = applied(extras.environment, spec, grant)
+            spec = _with_devices(applied(extras.environment, spec, grant), grant, account)
         stage = extras.stage.id if extras.stage else ""
         watch = runtime.core.part(DiskWatch)
         self.disk = disk = DiskGuard(watch, account.caller, grant.volume, stage, spec)
@@ -196,6 +196,15 @@ def hold_base(runtime: Runtime, caller: Caller, asked: Environment, held: ExitSt
 
     store = runtime.core.part(LayerStore)
     return held.enter_context(store.hold(caller, image=asked.image, snapshot=asked.snapshot))
+
+
+def _with_devices(spec: Spec, grant: Grant, account: Account) -> Spec:
+    if not (grant.devices or grant.gpu):
+        return spec
+    spec = replace(spec, devices=grant.devices)
+    spec = gpu.with_gpus(spec) if grant.gpu else spec
+    account.record("devices", devices=spec.devices)
+    return spec
 
 
 def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:

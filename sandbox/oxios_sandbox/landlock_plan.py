@@ -45,6 +45,7 @@ def check(spec: Spec) -> None:
         ("show a folder at another path", spec.mounts),
         ("start from an image or a snapshot", spec.layers),
         ("give a guest root", spec.root),
+        ("grant a device", spec.devices),
         ("make the root writable", spec.writable_root),
         ("give a guest's user another name and home", spec.user),
     ):

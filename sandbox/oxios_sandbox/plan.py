@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
-from oxios_sandbox import layout, masks, second_places
+from oxios_sandbox import devices, layout, masks, second_places
 from oxios_sandbox.errors import BadInput, Missing, Unenforceable
 from oxios_sandbox.git import copies as git_copies
 from oxios_sandbox.git import home as git_home
@@ -78,6 +78,7 @@ class Planner:
             return with_namespaces(spec, () if spec.has_image else self.system)
         files = (spec.home_defaults, *spec.home_files.items())
         inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
+        inputs += (spec.devices, spec.writable_proc)
         if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
             return plan
         plan = with_namespaces(spec, self.system)
@@ -246,7 +247,14 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     ]
     # The workspace is there to stand in, even when only parts of it are granted.
     bare = [workspace] if workspace and not within_any(workspace, (*shown, *system, *_OURS)) else []
-    placed = (*shown, *bare, *(spelling for spelling, _ in aliases))
+    nodes = devices.nodes(spec, reads)
+    # As /dev/serial/by-id names one.
+    aliases += (
+        (spelling, real)
+        for spelling, real in view.aliases
+        if within(spelling, "/dev") and any(within(node, real) for node in nodes)
+    )
+    placed = (*shown, *bare, *nodes, *(spelling for spelling, _ in aliases))
     targets = [target for _, target in spec.mounts]
     if spec.has_image:
         _check_fits_image(roots)
@@ -278,6 +286,8 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *(("link", spelling, real) for spelling, real in aliases),
         *(("mount", path, assets[name], False) for name, path in spec.assets),
         *_mounts(spec, roots),
+        *(("show the device", path, number) for path, number in nodes.items()),
+        *([("let guests write in", "/proc")] if spec.writable_proc else []),
         *masking(view, roots, early),
         *second_places.prepared(spec, shown),
         *(_pins_in_image(shown, frames) if spec.has_image else ()),
@@ -293,6 +303,9 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         (view.shown(source), "write" if within_any(source, view.write) else "read")
         for source, _ in spec.mounts
     )
+    rules += ((path, "device") for path in nodes)
+    if spec.writable_proc:
+        rules.append(("/proc", "read, write and truncate files"))
     if spec.layers:
         rules += ((path, "write") for path in (layout.TMP, layout.HOME))
     if spec.has_image or spec.writable_root:
@@ -301,6 +314,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     tmp = layout.TMP if "/tmp" in (*roots, *targets) else "/tmp"
     sources = {view.shown(path): path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}
+    sources |= {path: path for path in nodes}
     for operation in last:
         sources.pop(operation[1], None)
     if view.home:

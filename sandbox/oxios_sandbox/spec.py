@@ -115,6 +115,10 @@ class Spec:
     cwd: str = ""
     # With no image: whether it can add to the top of its root, in scratch space.
     writable_root: bool = False
+    # Device nodes, or folders of them.
+    devices: tuple[str, ...] = ()
+    # Whether guests can write their own folders of /proc. CUDA names its threads there, or fails.
+    writable_proc: bool = False
     # Whether the file tools can be run in it.
     file_tools: bool = False
     # Those of a sandbox that has ended, whose /tmp and home this one takes over. Needs file_tools.

@@ -172,8 +172,8 @@ function normalPorts(text: string): string {
 }
 
 function normalDevice(text: string): string {
-  const path = text.startsWith("/") ? normalPath(text, "", {}) : "";
-  return path.startsWith("/dev/") && path.length <= 256 ? path : refuse(text, "beneath /dev");
+  const path = text.startsWith("/") ? normalPath(text, "", {}) : "/";
+  return ["/", "/dev"].includes(path) ? refuse(text, "a device's whole path") : path;
 }
 
 const equal = (a: string, b: string) => (a === b ? a : undefined);

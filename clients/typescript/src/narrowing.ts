@@ -102,7 +102,7 @@ function named(held: Held, link: Restriction): Scopes {
     found.write = link.paths.write;
   }
   const base = workspace(held, link);
-  for (const name of ["read", "write", "toolchains"].filter((name) => name in found)) {
+  for (const name of ["read", "write", "toolchains", "devices"].filter((name) => name in found)) {
     found[name] = found[name]?.map((path) => normalPath(path, base, held.aliases));
   }
   return found;

@@ -31,6 +31,7 @@ ACCESS = {
     # Sockets that the sandbox itself listens on need no right.
     "write, but reach no socket": ~(_MAKE_DEVICES | _IOCTL_DEV | _RESOLVE_UNIX),
     "read and write files": _READ_FILE | _WRITE_FILE | _READ_DIR,
+    "read, write and truncate files": _READ_FILE | _WRITE_FILE | _READ_DIR | _TRUNCATE,
 }
 
 

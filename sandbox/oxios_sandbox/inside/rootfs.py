@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -82,6 +83,22 @@ def _devices() -> None:
     os.symlink("/proc/self/fd", "/dev/fd")
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         os.symlink(f"/proc/self/fd/{fd}", f"/dev/{name}")
+
+
+def _show_device(path: str, number: int) -> None:
+    tree = mounts.copy_of(layout.HOST + path, READ_ONLY | NO_SUID | NO_EXEC)
+    status = os.fstat(tree)
+    if not stat.S_ISCHR(status.st_mode) or status.st_rdev != number:
+        raise OSError(errno.ENODEV, "it has just been replaced")
+    mounts.attach(tree, path, create=True)
+
+
+def _open_proc(top: str) -> None:
+    """Init's folder, and all that is no process's, stay read-only."""
+    for entry in os.scandir(top):
+        if not entry.is_symlink():
+            mounts.protect(entry.path)
+    mounts.mount("", top, mounts.REMOUNT | NO_SUID | NO_DEV | NO_EXEC)
 
 
 def link(path: str, target: str) -> None:
@@ -239,6 +256,8 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "make": _place,
     "link": link,
     "mount": mounts.bind,
+    "show the device": _show_device,
+    "let guests write in": _open_proc,
     "overlay": mounts.overlay,
     "pin folders in": mounts.pin,
     "protect": mounts.protect,
