@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import oxios
 from oxios._shared import addressing
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies import ceiling
 from oxios_server.cli import grants
 from oxios_server.cli.output import complain
 from oxios_server.core import log
@@ -79,9 +80,16 @@ def embedded(
         start_embedded(_home(home), engine) as kernel,
         oxios.connect(kernel.address, kernel.owner) as owner,
     ):
-        minted = owner.tokens.mint(grant=link)
-        kernel.tie(minted.id)
-        yield owner.with_token(minted.token)
+        token = mint(owner, link)
+        kernel.tie(token.link_ids[0])
+        yield owner.with_token(token)
+
+
+def mint(owner: oxios.Kernel, link: Restriction) -> oxios.Token:
+    minted = owner.tokens.mint(grant=link)
+    if minted.withheld:
+        complain(f"warning: the ceiling in {ceiling.PATH} withholds {', '.join(minted.withheld)}")
+    return oxios.Token(minted.token)
 
 
 @contextmanager
@@ -144,9 +152,9 @@ def for_one_command(link: Callable[[], Restriction]) -> Iterator[oxios.Kernel]:
         if has_token():
             yield kernel
             return
-        token = kernel.tokens.mint(grant=link())
+        token = mint(kernel, link())
         try:
-            yield kernel.with_token(token.token)
+            yield kernel.with_token(token)
         finally:
             kernel.tokens.revoke(id=token.id)
 

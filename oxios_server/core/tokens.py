@@ -21,6 +21,7 @@ from oxios.errors import (
 )
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import LinkState
+from oxios_policies import ceiling
 from oxios_policies.grant import Grant, ending_at, first, narrow
 from oxios_server.core import minting
 from oxios_server.core.account import Account
@@ -62,15 +63,18 @@ class Tokens:
             call.account, core.keys, core.authenticator, core.store, core.peers, core.link_states()
         )
 
-    def mint(self, grant: Restriction) -> Token:
+    def mint(self, grant: Restriction) -> tuple[Token, list[str]]:
+        """With what the administrator's ceiling withholds from it."""
         if not self._account.caller.grant.owner:
             raise PermissionDenied("only the owner's credential may mint")
         # Under the minter's own key, so that nothing made with an old key outlives its grace.
         link = minting.exact(grant, minting.WritableFolders(self._keys.path.parent))
-        token = self._keys.issue(link, self._account.caller.key)
+        token, withheld = self._keys.issue(link, self._account.caller.key), []
+        if bound := ceiling.link_for(link, time.time()):
+            token, withheld = token.restrict(bound), list(ceiling.withheld(grant, link, bound))
         self._store.remember(self._authenticator.caller(token.reveal()).links)
         self._account.record("mint", minted=token.id)
-        return token
+        return token, withheld
 
     def rotate(self, grace: float) -> Rotation:
         caller = self._account.caller

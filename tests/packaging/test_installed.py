@@ -55,6 +55,7 @@ USES = {
         for extra in ("deepagents", "pydantic-ai", "openai-agents")
     },
     "embeddings": [("oxios", "agent", "goal", "--model", "ollama/none", "--embedder", "minilm")],
+    "encryption": [("oxios", "backup", "--encrypt-to", "age1", "saved")],
     "otel": [("oxios", "serve", "--config", "otel.toml")],
     "postgres": [("oxios", "serve", "--config", "postgres.toml")],
     "python": [("oxios", "program", "run", "python", "--", "-c", "1")],

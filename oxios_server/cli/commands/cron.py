@@ -87,7 +87,7 @@ def _scheduler(
                 home=addressing.home(),
             )
             link = with_surroundings(link, next(iter(arguments.argv), None), terms=terms)
-            handle = kernel.with_token(kernel.tokens.mint(grant=link).token)
+            handle = kernel.with_token(sessions.mint(kernel, link))
         granted = handle.tokens.inspect().grant
         dropped = set(rights) - set(terms.get("allow", []))
         granted.allow.names[:] = [name for name in granted.allow.names if name not in dropped]

@@ -23,12 +23,15 @@ def register(commands: Commands) -> None:
     action(list_).add_argument("--json", action="store_true", help="print a JSON list")
 
 
+def read_unseen(prompt: str) -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass(prompt)
+    return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+
+
 def set_(arguments: argparse.Namespace) -> None:
     """store a secret, read from standard input"""
-    if sys.stdin.isatty():
-        value = getpass.getpass(f"{arguments.name}: ")
-    else:
-        value = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
+    value = read_unseen(f"{arguments.name}: ")
     Secrets(sessions.open_home()).put(arguments.name, value)
 
 

@@ -70,11 +70,11 @@ def mint(arguments: argparse.Namespace) -> None:
         link = grants.first_link(arguments.policy, terms, arguments.unmask, remote=True)
     with sessions.operator() as kernel:
         try:
-            minted = kernel.tokens.mint(grant=link)
+            token = sessions.mint(kernel, link)
         except oxios.PermissionDenied as error:
             error.remedy = "use oxios token narrow, or unset OXIOS_TOKEN to act as the owner"
             raise
-    sessions.warn_of_unmatched(token := oxios.Token(minted.token), terms)
+    sessions.warn_of_unmatched(token, terms)
     _print_token(token, arguments.json)
 
 

@@ -19,7 +19,7 @@ from oxios._shared.hosts import split_host
 from oxios._shared.scopes import KINDS, SWITCHES, normal_volume
 from oxios._shared.terms import tool_name
 from oxios.v1.grant_pb2 import Restriction
-from oxios_policies import decide
+from oxios_policies import ceiling, decide
 from oxios_policies.decide import Refusal
 from oxios_policies.grant import Grant, effective
 from oxios_policies.origin import with_every_secret
@@ -78,7 +78,7 @@ def why(arguments: argparse.Namespace) -> int:
         )
     elif refusal:
         print(safe(f"denied: {refusal}"), safe(f"decided by {link}"), sep="\n")
-        if refusal.flag:
+        if refusal.flag and str(ceiling.PATH) not in link:
             print(safe(f"to allow it, mint a token with {refusal.flag}"))
     else:
         print(safe(f"allowed: {asked}"), safe(f"granted by {link}"), sep="\n")
@@ -94,9 +94,11 @@ def _links(arguments: argparse.Namespace) -> tuple[Sequence[Restriction], Sequen
             arguments.policy, terms, arguments.unmask, home=addressing.home(), dry_run=True
         )
         with_every_secret(link)
-        return [exact(with_repository(with_toolchains(link, terms, dry_run=True)))], [
-            f"the policy {link.label} and the flags"
-        ]
+        link = exact(with_repository(with_toolchains(link, terms, dry_run=True)))
+        name = f"the policy {link.label} and the flags"
+        if bound := ceiling.link_for(link, time.time()):
+            return [link, bound], [name, f"the ceiling in {ceiling.PATH}"]
+        return [link], [name]
     token = _as_token(None)
     if terms or arguments.policy or arguments.unmask:
         token = grants.narrowed(token, arguments, terms)

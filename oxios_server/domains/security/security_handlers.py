@@ -15,6 +15,7 @@ from oxios._shared.token import read_caveat
 from oxios.errors import BudgetExceeded, Conflict, InvalidRequest, NotFound, PermissionDenied
 from oxios.v1 import security_pb2 as pb
 from oxios.v1.access_pb2 import Access
+from oxios_policies import ceiling
 from oxios_policies.aliases import approvable
 from oxios_policies.grant import Grant, as_restriction, effective
 from oxios_sandbox.spec import View
@@ -144,7 +145,9 @@ class Handlers(LedgerHandle):
             raise PermissionDenied(
                 f"cannot approve: this token does not hold {extra}", missing=extra
             )
-        self._check_paths(terms, self._held(approval))
+        held = self._held(approval)
+        self._check_paths(terms, held)
+        ceiling.check(restriction({**terms, "volume": held.volume or None}, 0))
         terms["ttl"] = checks.seconds("ttl_seconds", request.ttl_seconds, asked, asked)
         link = restriction({**terms, "label": f"{approval.id} adds"}, time.time())
         token = token.restrict(link)

@@ -26,8 +26,8 @@ def mint(call: Call, request: pb.MintRequest) -> pb.MintResponse:
     drafted = call.get(Drafts).link(request.policy) if request.HasField("policy") else request.grant
     if call.grant.owner:
         drafted = call.get(Completion).complete(drafted)
-    token = call.get(Tokens).mint(drafted)
-    return pb.MintResponse(token=token.reveal(), id=token.id)
+    token, withheld = call.get(Tokens).mint(drafted)
+    return pb.MintResponse(token=token.reveal(), id=token.id, withheld=withheld)
 
 
 def renew(call: Call, request: pb.RenewRequest) -> pb.RenewResponse:

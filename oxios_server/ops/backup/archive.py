@@ -13,14 +13,18 @@ import shutil
 import tarfile
 import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
 from oxios.errors import InvalidRequest, Unavailable
 from oxios_server.core.home import sync_folder
 from oxios_server.domains.programs.digest import digest_of, entries
 from oxios_server.domains.programs.tree import check_links
+from oxios_server.ops.backup.encryption import Cipher, Opener, is_encrypted
 
 _VERSION = 1
 _MANIFEST = "oxios-backup.json"
@@ -36,17 +40,17 @@ class Manifest:
     digest: str
 
 
-def write(folder: Path, path: Path, created: datetime) -> None:
+def write(folder: Path, path: Path, created: datetime, cipher: Cipher | None = None) -> None:
     """The file appears whole, with mode 0600, and never replaces another."""
-    size = sum(status.st_size for _, status in entries(folder))
-    when = created.astimezone(UTC).isoformat(timespec="seconds")
-    text = json.dumps(asdict(Manifest(_VERSION, when, size, digest_of(folder)))).encode()
-    first = tarfile.TarInfo(_MANIFEST)
-    first.size, first.mode, first.mtime = len(text), 0o600, int(created.timestamp())
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-") as file:
-        with tarfile.open(path.name, "w:gz", file, compresslevel=3) as tar:
-            tar.addfile(first, io.BytesIO(text))
-            tar.add(folder, "home")
+        if cipher:
+            # Beside the folder, so that nothing in the clear reaches the backup's disk.
+            with tempfile.TemporaryFile(dir=folder.parent) as plain:
+                _pack(folder, plain, created)
+                plain.seek(0)
+                cipher(plain, file)
+        else:
+            _pack(folder, file, created)
         file.flush()
         os.fsync(file.fileno())
         try:
@@ -59,9 +63,32 @@ def write(folder: Path, path: Path, created: datetime) -> None:
     sync_folder(path.parent)
 
 
-def unpack(path: Path, parent: Path) -> Manifest:
+def _pack(folder: Path, file: IO[bytes], created: datetime) -> None:
+    size = sum(status.st_size for _, status in entries(folder))
+    when = created.astimezone(UTC).isoformat(timespec="seconds")
+    text = json.dumps(asdict(Manifest(_VERSION, when, size, digest_of(folder)))).encode()
+    first = tarfile.TarInfo(_MANIFEST)
+    first.size, first.mode, first.mtime = len(text), 0o600, int(created.timestamp())
+    with tarfile.open("oxios.tar", "w:gz", file, compresslevel=3) as tar:
+        tar.addfile(first, io.BytesIO(text))
+        tar.add(folder, "home")
+
+
+@contextmanager
+def _opened(path: Path, scratch: Path, opener: Opener | None) -> Iterator[IO[bytes]]:
+    with path.open("rb") as file, tempfile.TemporaryFile(dir=scratch) as plain:
+        # Without reading, since the backup may come through a pipe.
+        if opener and is_encrypted(file.peek(100)):
+            opener.decrypt(file, plain)
+            plain.seek(0)
+            yield plain
+        else:
+            yield file
+
+
+def unpack(path: Path, parent: Path, opener: Opener | None = None) -> Manifest:
     """Makes `parent`/home. Raises InvalidRequest unless the whole archive is sound."""
-    with path.open("rb") as file:
+    with _opened(path, parent, opener) as file:
         try:
             with (
                 gzip.open(file) as stream,

@@ -17,6 +17,7 @@ from oxios_server.core.peers import in_use
 from oxios_server.core.store.sqlite import SqliteStore
 from oxios_server.ops.backup import archive, carrying, checking
 from oxios_server.ops.backup.contents import KEYS, NOTES, REPLACED, SCRATCH, STATE, names_in
+from oxios_server.ops.backup.encryption import Opener
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Restored:
     replaced: Path | None
 
 
-def restore(home: Home, path: Path, *, replace: bool) -> Restored:
+def restore(home: Home, path: Path, *, replace: bool, opener: Opener | None = None) -> Restored:
     # A kernel that starts meanwhile waits for this lock.
     with home.locked():
         if in_use(home):
@@ -43,7 +44,7 @@ def restore(home: Home, path: Path, *, replace: bool) -> Restored:
             )
         with tempfile.TemporaryDirectory(dir=home.path, prefix=SCRATCH) as folder:
             scratch, new = Path(folder), Path(folder, "home")
-            manifest = archive.unpack(path, scratch)
+            manifest = archive.unpack(path, scratch, opener)
             if strays := set(os.listdir(new)) - (set(names_in(new)) - set(NOTES)):
                 raise InvalidRequest(f"{path} is not a backup: it holds {min(strays)[:80]!a}")
             checking.check(new, str(path))

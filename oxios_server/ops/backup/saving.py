@@ -16,9 +16,10 @@ from oxios_server.core.home import Home
 from oxios_server.domains.programs.store import FolderPrograms
 from oxios_server.ops.backup import archive, checking
 from oxios_server.ops.backup.contents import DATABASES, KEYS, NOTES, SCRATCH, names_in
+from oxios_server.ops.backup.encryption import Cipher
 
 
-def back_up(home: Home, path: Path) -> None:
+def back_up(home: Home, path: Path, cipher: Cipher | None = None) -> None:
     if not (home.path / KEYS).exists():
         raise NotFound(f"there is nothing to back up: {home.path} has no {KEYS}")
     if os.path.lexists(path):
@@ -34,7 +35,7 @@ def back_up(home: Home, path: Path) -> None:
         checking.check(Path(scratch), "the home")
         for name in NOTES:
             Path(scratch, name).unlink(missing_ok=True)
-        archive.write(Path(scratch), path, created)
+        archive.write(Path(scratch), path, created, cipher)
 
 
 def _snapshot(home: Home, copy: Path) -> None:

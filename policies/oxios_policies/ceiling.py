@@ -1,0 +1,121 @@
+"""The administrator's ceiling: a last link on every token that is minted on this machine.
+
+As a link it follows the laws of narrowing, so it never grants, and no holder can take it off.
+"""
+
+from __future__ import annotations
+
+import os
+import pwd
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from oxios._shared import narrowing
+from oxios._shared.narrowing import Holdings
+from oxios._shared.scopes import VOLUME_PATH
+from oxios._shared.terms import Terms, restriction
+from oxios.errors import InvalidRequest, PermissionDenied, Unavailable
+from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.policy import read_toml
+
+# No setting or variable moves it, since those are the user's.
+PATH = Path("/etc/oxios/ceiling.toml")
+_PATHS = ("read", "write", "toolchains")
+_NO_BOUNDS = ("label", "volume")
+# Every template names these, so saying that they were cut would be noise at every run.
+_UNSAID = ("toolchains", "exec", "allow", "programs", "mcp", "tools")
+
+
+def link_for(minted: Restriction, now: float) -> Restriction | None:
+    """`minted` is an exact first link. Raises Unavailable if the ceiling cannot be trusted."""
+    if (terms := _read()) is None:
+        return None
+    held = narrowing.held_by([minted])
+    if "write" in terms:
+        terms.setdefault("read", ["/"])
+    if "read" in terms:
+        terms.setdefault("write", terms["read"])
+        # Or a toolchain would be a way to read anything.
+        terms.setdefault("toolchains", [*terms["read"], *terms["write"]])
+        terms["write"] = [*terms["write"], *([VOLUME_PATH] if held.volume else [])]
+    terms["protect"] = [*terms.get("protect", ()), str(PATH)]
+    link = restriction({**terms, "label": "ceiling"}, now)
+    # Met here, without the token's other spellings, by which a user's link could redirect these.
+    plain = Holdings(**{name: getattr(held, name) for name in (*_PATHS, "devices")})
+    common = narrowing.narrow(plain, link)
+    if link.HasField("paths"):
+        link.paths.read[:] = (path for path in common.read if path not in common.write)
+        link.paths.write[:] = common.write
+    for name in ("toolchains", "devices"):
+        if link.HasField(name):
+            getattr(link, name).names[:] = getattr(common, name)
+    return link
+
+
+def withheld(asked: Restriction, minted: Restriction, ceiling: Restriction) -> Iterator[str]:
+    """What the first link names and the ceiling takes away, as flags. `asked` became `minted`."""
+    named = Restriction()
+    named.CopyFrom(minted)
+    for name in (*_UNSAID, "expires_at"):
+        named.ClearField(name)
+    # Without the default limits.
+    named.limits.CopyFrom(asked.limits)
+    links = [minted, ceiling]
+    return narrowing.excess(narrowing.held_by(links), links, named)
+
+
+def check(added: Restriction) -> None:
+    """For what the owner gives in another way than by minting. Raises PermissionDenied."""
+    if link := link_for(added, 0):
+        links = [added, link]
+        if extra := ", ".join(narrowing.excess(narrowing.held_by(links), links, added)):
+            raise PermissionDenied(f"the ceiling in {PATH} does not allow {extra}")
+
+
+def _read() -> dict[str, Any] | None:
+    try:
+        try:
+            PATH.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        for path in (PATH, PATH.resolve(strict=True)):
+            for each in (path, *path.parents):
+                _check_owner(each)
+        return _terms(read_toml(PATH))
+    except (OSError, InvalidRequest) as error:
+        cause = f"{PATH}: {error.strerror}" if isinstance(error, OSError) else error.message
+        raise Unavailable(
+            f"no token can be minted, because of the administrator's ceiling: {cause}",
+            remedy="ask the administrator to mend it",
+        ) from None
+
+
+def _check_owner(path: Path) -> None:
+    status = path.stat()
+    if status.st_mode & 0o022 or status.st_uid == os.geteuid() != 0:
+        raise InvalidRequest(f"{path} must be root's, and writable by nobody else")
+
+
+def _terms(data: dict[str, Any]) -> dict[str, Any]:
+    from oxios_policies.schema import validate
+
+    terms = {k: v for k, v in validate(data, PATH).items() if k not in ("version", "description")}
+    for key in terms:
+        if key in _NO_BOUNDS or key not in Terms.__annotations__:
+            raise InvalidRequest(f"{PATH}: {key} bounds nothing, so a ceiling cannot have it")
+    for key in terms.keys() & {*_PATHS, "hide", "protect"}:
+        terms[key] = list(map(_at_home, terms[key]))
+        if key in _PATHS and (odd := [p for p in terms[key] if not p.startswith("/")]):
+            raise InvalidRequest(f"{PATH}: {key}: {odd[0]} must start with / or ~/")
+    return terms
+
+
+def _at_home(path: str) -> str:
+    """The account's home, since $HOME is the user's to set."""
+    if path != "~" and not path.startswith("~/"):
+        return path
+    try:
+        return os.path.realpath(pwd.getpwuid(os.geteuid()).pw_dir) + path[1:]
+    except KeyError:
+        raise InvalidRequest(f"{PATH}: {path}: this user has no home") from None
