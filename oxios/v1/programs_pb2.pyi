@@ -322,7 +322,9 @@ class RunProgramRequest(_message.Message):
 
     @_builtins.property
     def args(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Arguments as words of a command line, such as ["--top", "3", "notes.txt"]."""
+        """Arguments as words of a command line, such as ["--top", "3", "notes.txt"]. For a skill, also
+        a whole command from its instructions, such as ["python", "scripts/fill.py", "form.pdf"].
+        """
 
     def __init__(
         self,

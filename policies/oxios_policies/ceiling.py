@@ -58,7 +58,7 @@ def withheld(asked: Restriction, minted: Restriction, ceiling: Restriction) -> I
     named = Restriction()
     named.CopyFrom(minted)
     for name in (*_UNSAID, "expires_at"):
-        named.ClearField(name)
+        named.ClearField(name)  # type: ignore[arg-type]
     # Without the default limits.
     named.limits.CopyFrom(asked.limits)
     links = [minted, ceiling]

@@ -131,7 +131,10 @@ def test_a_gpu_brings_its_nodes_and_its_driver_even_into_an_image(home, tmp_path
         assert (use(granted), use(without)) == ("EFAULT", "ENOENT")
         look = ["test", "-r", f"{settings}/libother.so"]
         assert [each.exec.run(argv=look).exit_code for each in (granted, without)] == [0, 1]
-        assert (python(granted, WRITABLE).stdout, python(without, WRITABLE).stdout) == (b"self\n", b"")
+        assert (python(granted, WRITABLE).stdout, python(without, WRITABLE).stdout) == (
+            b"self\n",
+            b"",
+        )
 
         list(server.owner.images.load(source=str(small_tar), name="small"))
         line = f'test -c {HARMLESS} && cd "$LD_LIBRARY_PATH" && echo * && cat libcuda.so.1'

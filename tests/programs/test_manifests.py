@@ -115,7 +115,7 @@ def test_the_kernel_checks_what_a_helper_has_parsed(tmp_path, file):
     def reply(**about):
         return {"json": json.dumps({"program": about} if file == "program.toml" else about)}
 
-    source = tmp_path / file
+    (source := tmp_path / file).touch()
     assert reading.manifest_of(source, reply(name="a", description="b")).program.name == "a"
     lies = [reply(name="../a", description="b"), reply(name=1, description="b"), {}]
     for lie in lies + [{"json": text} for text in (1, "[]", "{", "[" * 100_000)]:

@@ -37,6 +37,7 @@ from oxios_server.domains.programs.program import (
     narrowed,
     unmet,
 )
+from oxios_server.domains.programs.skill import Skill
 from oxios_server.runtime.capture import captured, output_cap
 from oxios_server.runtime.command import DEFAULT_TIMEOUT, as_job, command_for
 from oxios_server.runtime.helpers import Helpers
@@ -153,10 +154,13 @@ class Handlers:
                 remedy=f"the tool {name} takes {arguments.usage(tool) or 'no arguments'}",
             ) from None
         folder = program.seen_by(runner)
+        env = tool.env if program.bundled else tool.variables(folder)
+        if isinstance(program.manifest, Skill) and (own := runner.grant.env.get("PYTHONPATH")):
+            env["PYTHONPATH"] = f"{own}:{folder}"
         # The caller sets no variables: with LD_PRELOAD or PYTHONPATH, a program would be exec.
         asked = RunRequest(
             argv=[*([program.name] if tool.wasm else []), *tool.words(folder), *words],
-            env=tool.env if program.bundled else tool.variables(folder),
+            env=env,
             timeout_seconds=request.timeout_seconds,
         )
         command = as_job(command_for(asked, runner.grant, DEFAULT_TIMEOUT), job)
@@ -215,7 +219,12 @@ def _blame(
 
 
 def _chosen(program: Program, request: pb.RunProgramRequest) -> tuple[str, Tool, list[str]]:
-    tools, name, words = program.manifest.tools, request.tool, list(request.args)
+    manifest, name, words = program.manifest, request.tool, list(request.args)
+    tools = manifest.tools
+    if isinstance(manifest, Skill) and name not in tools:
+        if found := manifest.spelled([*filter(None, [name]), *words]):
+            return found
+        name = name or manifest.default
     if not tools:
         raise InvalidRequest(
             f"{program.name} is instructions, with nothing to run",

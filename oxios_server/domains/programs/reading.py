@@ -23,7 +23,7 @@ from oxios_policies.policy import decode_text
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import Message
 from oxios_server.core.text import clipped
-from oxios_server.domains.programs import arguments
+from oxios_server.domains.programs import arguments, skill
 from oxios_server.domains.programs import manifest as shape
 from oxios_server.domains.programs.manifest import Argument, Manifest, McpServer, Tool
 from oxios_server.runtime.helpers import Helpers
@@ -48,7 +48,6 @@ _TABLES: dict[str, Any] = {
     "mcp": McpServer,
     "capabilities": shape.Capabilities,
 }
-_INTERPRETERS = {".py": "python3", ".sh": "bash", ".js": "node", ".mjs": "node"}
 
 
 def read_text(folder: Path, name: str) -> str:
@@ -113,7 +112,8 @@ def manifest_of(source: Path, parsed: Message) -> Manifest:
         if not isinstance(data := json.loads(text), dict):
             raise ValueError("it is not a table")
         folder = source.parent
-        return _checked(_of_skill(data, folder) if is_skill else _shaped(data), folder)
+        found = skill.read(data, folder, instructions(folder)) if is_skill else _shaped(data)
+        return _checked(found, folder)
 
 
 @contextmanager
@@ -166,40 +166,6 @@ def _route(data: Any, location: tuple[int | str, ...]) -> list[str]:
             break
         route.append(str(step))
     return route
-
-
-def _of_skill(keys: dict[str, Any], folder: Path) -> Manifest:
-    """An Agent Skill's front matter stands in for the manifest.
-
-    A skill declares no capabilities, so its scripts get the workspace and nothing else.
-    """
-    for key in ("name", "description"):
-        if not _text(keys, key):
-            raise ValueError(f"the front matter has no {key}")
-    about = shape.About(*(_text(keys, key) for key in ("name", "description", "version", "author")))
-    tools = _scripts(folder)
-    return Manifest(
-        about, tools=tools, capabilities=shape.Capabilities(write=["."] if tools else None)
-    )
-
-
-def _text(keys: dict[str, Any], key: str) -> str:
-    value = keys.get(key)
-    # YAML's escapes can spell half of a surrogate pair.
-    return value.strip().encode(errors="replace").decode() if isinstance(value, str) else ""
-
-
-def _scripts(folder: Path) -> dict[str, Tool]:
-    tools: dict[str, Tool] = {}
-    for path in sorted((folder / "scripts").glob("[A-Za-z0-9]*")):
-        if path.suffix in _INTERPRETERS and path.is_file():
-            spellings = [re.sub("[^a-z0-9_]", "-", s.lower())[:64] for s in (path.stem, path.name)]
-            tools[spellings[spellings[0] in tools]] = Tool(
-                description=f"Runs scripts/{path.name}.",
-                command=[_INTERPRETERS[path.suffix], f"{shape.FOLDER}/scripts/{path.name}"],
-                passthrough=True,
-            )
-    return tools
 
 
 def _checked(manifest: Manifest, folder: Path) -> Manifest:
