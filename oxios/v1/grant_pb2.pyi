@@ -157,7 +157,7 @@ class Restriction(_message.Message):
 
     @_builtins.property
     def devices(self) -> Global___Names:
-        """Device nodes under /dev that commands can open. A folder holds the nodes beneath it."""
+        """Device nodes that commands can open. A folder holds the nodes beneath it."""
 
     def __init__(
         self,

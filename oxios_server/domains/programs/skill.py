@@ -29,7 +29,7 @@ _PLAIN = re.compile(r"scripts/[A-Za-z0-9][^/]*\.(py|sh|m?js)")
 _OTHERS_CODE = re.compile(r"(^|/)(node_modules|site-packages|__pycache__|\.[^/]*)/")
 # What instructions put before a script, and how they name the skill's own folder.
 _STARTER = re.compile(r"python(3(\.\d+)?)?|bash|sh|node|ruby|perl|uv|run|npx|tsx|-u")
-_TOP = re.compile(r"^(\$\{?\w*SKILL_(DIR|ROOT|PATH)\}?|\{baseDir\}|<skill[\w -]*>)/")
+_TOP = re.compile(r"^(\$\{?\w*SKILL_(DIR|ROOT|PATH)\}?|\{baseDir\}|<[\w ./-]*skill[\w ./-]*>)/")
 # `python -m` would look in the workspace first, where the caller can leave a module.
 _RUN_MODULE = (
     "import sys; sys.path[0] = sys.argv.pop(1); import runpy;"
