@@ -28,6 +28,8 @@ from oxios._e2b import (
     transfer,
     watching,
 )
+from oxios._e2b.addresses import address_of
+from oxios._e2b.ports import Ports
 from oxios._e2b.failures import Failure, failure_of, gone, unsupported
 from oxios._e2b.sessions import Actor, Session, Sessions, same
 from oxios._shared import addressing
@@ -35,9 +37,6 @@ from oxios._shared.token import Token
 from oxios.errors import InvalidToken, OxiosError
 
 H = TypeVar("H")
-_OWN_PORTS = ("49983", "49999")
-# What the SDKs' get_host gives.
-_SANDBOX_HOST = re.compile(r"([0-9]{1,5})-([0-9a-f]{32})\.(.+)")
 _CACHED_KEYS = 256
 
 
@@ -72,8 +71,10 @@ def _route(routes: Mapping[str, H], request: Request) -> H | None:
 class App:
     def __init__(self, handle: Callable[[Token], AsyncKernel], *, loopback: bool) -> None:
         self._key = lru_cache(_CACHED_KEYS)(lambda text: handle(keys.token_of(text)))
-        self._loopback = loopback
+        self.loopback = loopback
         self._sessions = Sessions()
+        # The server hands it the requests that are for guests, which never come here.
+        self.ports = Ports(self._sessions)
         # The open requests of each tree, each with its key.
         self._open: dict[str, dict[asyncio.Task[Any], AsyncKernel]] = {}
         self._sweeping: set[str] = set()
@@ -104,7 +105,7 @@ class App:
     async def _answer(self, request: Request, inside: connect.Handler | None, send: Send) -> None:
         with ExitStack() as held, suppress(ClientDisconnect):
             try:
-                id = self._check_origin(request)
+                id = address_of(request.headers, loopback=self.loopback).id
                 if inside:
                     response = await self._in_sandbox(request, id, inside, held)
                 else:
@@ -118,23 +119,6 @@ class App:
             except Exception as error:
                 # It is too late for a status, so the connection breaks.
                 failure_of(error)
-
-    def _check_origin(self, request: Request) -> str:
-        """Returns the id of the sandbox that the request names, if it does."""
-        headers = request.headers
-        try:
-            host = addressing.host_of(re.sub(r"(?::[0-9]+)?$", ":0", headers["host"], count=1))
-        except (KeyError, ValueError):
-            raise Failure(400, "the Host header is not valid") from None
-        named = _SANDBOX_HOST.fullmatch(host)
-        port, id, host = named.groups() if named else (_OWN_PORTS[0], "", host)
-        # Before all else, so that a page cannot even write refusals into the audit log.
-        from_page = "origin" in headers or headers.get("sec-fetch-site", "none") != "none"
-        if self._loopback and (from_page or not addressing.is_loopback(host)):
-            raise Failure(403, "this endpoint answers only programs that call it as loopback")
-        if headers.get("e2b-sandbox-port", port) not in _OWN_PORTS:
-            raise unsupported("reaching a sandbox's ports", "call them from a command in it")
-        return headers.get("e2b-sandbox-id", id)
 
     async def _control(self, request: Request, held: ExitStack) -> Response:
         if not (handler := _route(control.ROUTES, request)):

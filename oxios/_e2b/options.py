@@ -25,13 +25,14 @@ _EVERYWHERE = "0.0.0.0/0"
 class Network(Body):
     allow_out: list[str] | None = Field(default=None, max_length=256)
     deny_out: list[str] | None = Field(default=None, max_length=256)
-    # No port can be reached from outside, whatever these two say.
     allow_public_traffic: bool | None = None
     expose_localhost_ports: bool | None = None
+    mask_request_host: str | None = Field(
+        default=None, max_length=256, pattern=r"^([A-Za-z0-9_.:\[\]-]|\$\{PORT\})*$"
+    )
     rules: Any = None
     egress_proxy: Any = None
     dns_servers: Any = None
-    mask_request_host: Any = None
     https_ports: Any = None
 
 
@@ -97,7 +98,7 @@ def link_for(key: Token, options: Options) -> Restriction:
 def _hosts(options: Options, *, offline: bool) -> list[str] | None:
     """None leaves the key's own."""
     network = options.network or Network()
-    for name in ("rules", "egress_proxy", "dns_servers", "mask_request_host", "https_ports"):
+    for name in ("rules", "egress_proxy", "dns_servers", "https_ports"):
         if getattr(network, name):
             raise unsupported(f"the network option {name}")
     closed = options.internet is False or _EVERYWHERE in (network.deny_out or ())

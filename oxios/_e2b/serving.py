@@ -7,12 +7,17 @@ import socket
 from typing import Any
 
 import grpc
+import h11
 import uvicorn
+from starlette.datastructures import Headers
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from oxios._client import AsyncKernel
 from oxios._e2b import limits
+from oxios._e2b.addresses import address_of
 from oxios._e2b.app import App
+from oxios._e2b.failures import Failure
+from oxios._e2b.ports import Visitor
 from oxios._shared import addressing
 from oxios._shared.channel import open_channel
 from oxios._shared.transport import RelayTransport
@@ -64,6 +69,37 @@ class _Impatient(H11Protocol):
             self.transport.abort()
 
 
+class _Dispatching(_Impatient):
+    """Takes a request for a guest's server from uvicorn, by the way that WebSockets leave it.
+
+    Through ASGI, neither a half-closed stream nor a change to another protocol could pass.
+    """
+
+    def _should_upgrade(self) -> bool:
+        app: Any = self.config.app
+        try:
+            self._address = address_of(Headers(raw=self.headers), loopback=app.loopback)
+        except Failure:
+            # The app refuses it.
+            return False
+        return bool(self._address.port)
+
+    def handle_websocket_upgrade(self, event: h11.Request) -> None:
+        self._timer.cancel()
+        self._unset_keepalive_if_required()
+        self.connections.discard(self)
+        streams = asyncio.StreamReaderProtocol(reader := asyncio.StreamReader())
+        self.transport.set_protocol(streams)
+        streams.connection_made(self.transport)
+        if self.flow.write_paused:
+            streams.pause_writing()
+        writer = asyncio.StreamWriter(self.transport, streams, reader, self.loop)
+        app: Any = self.config.app
+        serving = app.ports.serve(self._address, event, Visitor(self.conn, reader, writer))
+        self.tasks.add(task := self.loop.create_task(serving))
+        task.add_done_callback(self.tasks.discard)
+
+
 async def serve(address: str, listener: socket.socket, tls: tuple[str, str] | None) -> None:
     """Until SIGINT or SIGTERM. `tls` is the files of a certificate and its key."""
     loopback = addressing.is_loopback(listener.getsockname()[0])
@@ -76,7 +112,7 @@ async def serve(address: str, listener: socket.socket, tls: tuple[str, str] | No
         settings = uvicorn.Config(
             app,
             lifespan="off",
-            http=_Impatient,
+            http=_Dispatching,
             ws="none",
             # A line of the access log would hold a signed URL.
             access_log=False,

@@ -7,7 +7,7 @@ import io
 import math
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -24,14 +24,16 @@ with needing("openai-agents", __name__):
         pty_types,
     )
     from agents.sandbox.snapshot import resolve_snapshot
-    from agents.sandbox.types import ExecResult, Permissions
+    from agents.sandbox.types import ExecResult, ExposedPortEndpoint, Permissions
     from agents.sandbox.util import tar_utils
 
 from oxios._client import AsyncKernel
+from oxios._ports.asynchronous import AsyncForward
 from oxios._sandbox import AsyncFiles, AsyncProcess, Output, Result
 from oxios._sandbox.command import Settings
 from oxios._sandbox.streams import MAX_OUTPUT
-from oxios.errors import Conflict, InvalidRequest
+from oxios._shared.listening import check_port
+from oxios.errors import Conflict, InvalidRequest, OxiosError
 from oxios.integrations._errors import alive, notes, translated
 from oxios.integrations._private import Config, PrivateSandbox, default_kernel
 
@@ -78,6 +80,8 @@ class OxiosSandboxSession(BaseSandboxSession):
         self.state, self.sandbox, self._private = state, private.box, private
         # Each with the output that has not been returned yet.
         self._processes: dict[int, tuple[AsyncProcess, bytearray, bool]] = {}
+        self._forwards: dict[int, AsyncForward] = {}
+        self._forwarding = asyncio.Lock()
 
     def _name(self, user: Any) -> str | None:
         return self._private.user(getattr(user, "name", user))
@@ -95,7 +99,25 @@ class OxiosSandboxSession(BaseSandboxSession):
                 await self._files().mkdir(root)
 
     async def _shutdown_backend(self) -> None:
+        while self._forwards:
+            await self._forwards.popitem()[1].close()
         await self._private.close()
+
+    async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
+        """On this machine's loopback, wherever the kernel is."""
+        try:
+            async with self._forwarding:
+                if port not in self._forwards:
+                    self._forwards[port] = await self.sandbox.forward(port)
+        except (OxiosError, ValueError) as error:
+            raise errors.ExposedPortUnavailableError(
+                port=port,
+                exposed_ports=self.state.exposed_ports,
+                reason="backend_unavailable",
+                context={"backend": "oxios", "detail": str(error)},
+                cause=error,
+            ) from error
+        return ExposedPortEndpoint("127.0.0.1", self._forwards[port].port)
 
     async def running(self) -> bool:
         with suppress(ConnectionError), translated(ConnectionError):
@@ -266,7 +288,8 @@ class OxiosSandboxClient(BaseSandboxClient):
     """Each session gets a sandbox that shares no file, unless `config` names folders.
 
     With no kernel it uses OXIOS_TOKEN, or else embeds one while it has sessions. `config` is as
-    for Inspect: image, root, user, env, net, read, write, mounts and terms.
+    for Inspect: image, root, user, env, net, read, write, mounts and terms. `exposed_ports` are
+    those that a session's `resolve_exposed_port` may be asked for.
     """
 
     backend_id = "oxios"
@@ -278,9 +301,10 @@ class OxiosSandboxClient(BaseSandboxClient):
         *,
         instrumentation: Any = None,
         dependencies: Any = None,
+        exposed_ports: Iterable[int] = (),
         **config: Any,
     ) -> None:
-        self._config = Config(**config)
+        self._config, self._exposed_ports = Config(**config), tuple(map(check_port, exposed_ports))
         self._kernel = kernel or default_kernel(self._config)
         self._instrumentation, self._dependencies = instrumentation, dependencies
 
@@ -313,6 +337,7 @@ class OxiosSandboxClient(BaseSandboxClient):
         if manifest.root == Manifest().root and not (config.image or mounted):
             state.manifest = manifest.model_copy(update={"root": private.path("workspace")})
         state.workspace_root_ready &= kept
+        state.exposed_ports = self._exposed_ports
         session = OxiosSandboxSession(state, private)
         session._set_start_state_preserved(kept)
         return self._wrap_session(session, instrumentation=self._instrumentation)

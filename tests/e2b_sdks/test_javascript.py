@@ -18,5 +18,5 @@ def test_the_npm_packages_work_unchanged(key, tmp_path_factory):
 
     folder = once(tmp_path_factory, "e2b-js", install)
     assert run("node", "check.mjs", cwd=folder, timeout=150).split() == (
-        ["commands", "files", "terminal", "interpreter", "sandboxes"]
+        ["commands", "files", "terminal", "interpreter", "ports", "sandboxes"]
     )

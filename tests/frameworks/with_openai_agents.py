@@ -1,3 +1,4 @@
+import asyncio
 import io
 import os
 from contextlib import asynccontextmanager
@@ -13,6 +14,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 import oxios
 from oxios.integrations.openai_agents import OxiosSandboxClient
 from oxios_sandbox.ids import id_range
+from serving import answers, listens, serve
 
 pytestmark = pytest.mark.anyio
 agents.set_trace_processors([])
@@ -126,3 +128,14 @@ async def test_narrowing_and_revocation_show(handle, workspace):
         with pytest.raises(errors.WorkspaceArchiveReadError, match="revoked"):
             await session.read(Path("notes"))
         assert not await session.running()
+
+
+async def test_an_exposed_port_is_on_loopback_while_the_session_lasts(handle, kernel):
+    async with started(handle, exposed_ports=[3000]) as session:
+        serve(kernel, sandbox_id=session.state.sandbox_id)
+        endpoint = await session.resolve_exposed_port(3000)
+        assert endpoint == await session.resolve_exposed_port(3000)
+        assert await asyncio.to_thread(answers, endpoint.port, endpoint.host)
+        with pytest.raises(errors.ExposedPortUnavailableError, match="not configured"):
+            await session.resolve_exposed_port(3001)
+    assert not listens(endpoint.port)

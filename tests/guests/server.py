@@ -41,12 +41,14 @@ def answer(client, stream):
     path = stream.readline().split()[1].decode()
     lines = iter(lambda: stream.readline().decode().strip(), "")
     headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
-    if path in ("/digest", "/speak-first") and "upgrade" in headers:
+    if path == "/digest" and "upgrade" in headers:
         client.sendall(b"HTTP/1.1 101 OK\r\nUpgrade: raw\r\nConnection: Upgrade\r\n\r\n")
     if path == "/ws":
         websocket(client, stream, headers)
     elif path == "/digest":
         client.sendall(hashlib.sha256(stream.read()).hexdigest().encode())
+    elif path == "/count":
+        reply(client, b"%d" % len(stream.read()))
     elif path == "/speak-first":
         client.sendall(b"over")
         client.shutdown(socket.SHUT_WR)

@@ -1,5 +1,6 @@
 // Prints the name of each part that passes.
 import assert from "node:assert/strict";
+import { get } from "node:http";
 import * as e2b from "e2b";
 import { Sandbox } from "@e2b/code-interpreter";
 
@@ -77,6 +78,24 @@ const parts = {
     await box.restartCodeContext(context);
     await box.removeCodeContext(context);
     assert.equal((await box.listCodeContexts()).length, 1);
+  },
+
+  async ports() {
+    const own = await e2b.Sandbox.create({ network: { allowPublicTraffic: false } });
+    await own.files.write("site/index.html", "served");
+    let onStdout;
+    const listening = new Promise((resolve) => (onStdout = resolve));
+    const line = "/usr/bin/python3 -u -m http.server 3000 --bind 127.0.0.1 -d site";
+    await own.commands.run(line, { background: true, onStdout });
+    await listening;
+    // Not every resolver knows the names beneath localhost.
+    const lookup = (name, options, done) => done(null, [{ address: "127.0.0.1", family: 4 }]);
+    const ask = (headers) =>
+      new Promise((resolve) => get(`http://${own.getHost(3000)}/`, { lookup, headers }, resolve));
+    assert.equal((await ask({})).resume().statusCode, 403);
+    const reply = await ask({ "e2b-traffic-access-token": own.trafficAccessToken });
+    assert.equal((await reply.toArray()).join(""), "served");
+    await own.kill();
   },
 
   async sandboxes() {
