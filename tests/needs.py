@@ -10,7 +10,7 @@ from roots import PREBUILT
 
 # A test needs each program that its own source or parameters name, and those listed for its id.
 INDIRECT = {
-    "chromium": r"web/test_browser|its_chromium",
+    "chromium": r"web/test_browser|its_chromium|own_server.*the_browser",
     "rg": r"files/test_grep|ripgrep",
     "cc": r"model/test_(enforcers|races)|\[compiling\]",
     "node": r"\[node|node\]",

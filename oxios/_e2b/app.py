@@ -29,10 +29,9 @@ from oxios._e2b import (
     watching,
 )
 from oxios._e2b.addresses import address_of
-from oxios._e2b.ports import Ports
 from oxios._e2b.failures import Failure, failure_of, gone, unsupported
+from oxios._e2b.ports import Ports
 from oxios._e2b.sessions import Actor, Session, Sessions, same
-from oxios._shared import addressing
 from oxios._shared.token import Token
 from oxios.errors import InvalidToken, OxiosError
 

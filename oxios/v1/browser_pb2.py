@@ -26,7 +26,7 @@ from oxios.v1 import exec_pb2 as oxios_dot_v1_dot_exec__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16oxios/v1/browser.proto\x12\x08oxios.v1\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"n\n\x0b\x42rowserPage\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\x05\x12!\n\x07\x64\x65nials\x18\x04 \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x10\n\x08messages\x18\x05 \x03(\t\"Z\n\x16NavigateBrowserRequest\x12\x15\n\x03url\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x10\n\x08wait_for\x18\x02 \x01(\t\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\">\n\x17NavigateBrowserResponse\x12#\n\x04page\x18\x01 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"i\n\x15\x43lickInBrowserRequest\x12\x1a\n\x08selector\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x1b\n\raccept_dialog\x18\x02 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"=\n\x16\x43lickInBrowserResponse\x12#\n\x04page\x18\x01 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"u\n\x14TypeInBrowserRequest\x12\x1a\n\x08selector\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x12\n\x04text\x18\x02 \x01(\tB\x04\xb8\x9f\x19\x01\x12\x14\n\x06submit\x18\x03 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"<\n\x15TypeInBrowserResponse\x12#\n\x04page\x18\x01 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"M\n\x18\x45valuateInBrowserRequest\x12\x18\n\x06script\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"N\n\x19\x45valuateInBrowserResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"e\n\x15GetBrowserTextRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\x11\n\tmax_chars\x18\x03 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"`\n\x16GetBrowserTextResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x05\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"e\n\x15GetBrowserHtmlRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\x11\n\tmax_chars\x18\x03 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"`\n\x16GetBrowserHtmlResponse\x12\x0c\n\x04html\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x05\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"e\n\x13QueryBrowserRequest\x12\x16\n\x08selector\x18\x01 \x01(\tB\x04\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\r\n\x05limit\x18\x03 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"v\n\x14QueryBrowserResponse\x12\r\n\x05total\x18\x01 \x01(\x05\x12*\n\x08\x65lements\x18\x02 \x03(\x0b\x32\x18.oxios.v1.BrowserElement\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"\xac\x01\n\x0e\x42rowserElement\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12<\n\nattributes\x18\x03 \x03(\x0b\x32(.oxios.v1.BrowserElement.AttributesEntry\x12\x0e\n\x06hidden\x18\x04 \x01(\x08\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"U\n\x15\x43\x61ptureBrowserRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x11\n\tfull_page\x18\x02 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"_\n\x16\x43\x61ptureBrowserResponse\x12\r\n\x05image\x18\x01 \x01(\x0c\x12\x11\n\tmime_type\x18\x02 \x01(\t\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"\x15\n\x13\x43loseBrowserRequest\"&\n\x14\x43loseBrowserResponse\x12\x0e\n\x06\x63losed\x18\x01 \x01(\x08\x32\xca\x07\n\x0e\x42rowserService\x12k\n\x0fNavigateBrowser\x12 .oxios.v1.NavigateBrowserRequest\x1a!.oxios.v1.NavigateBrowserResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x01\x10\x02\"\x08navigate\x12\x65\n\x0e\x43lickInBrowser\x12\x1f.oxios.v1.ClickInBrowserRequest\x1a .oxios.v1.ClickInBrowserResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x02\x10\x03\"\x05\x63lick\x12\x61\n\rTypeInBrowser\x12\x1e.oxios.v1.TypeInBrowserRequest\x1a\x1f.oxios.v1.TypeInBrowserResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x02\x10\x03\"\x04type\x12r\n\x11\x45valuateInBrowser\x12\".oxios.v1.EvaluateInBrowserRequest\x1a#.oxios.v1.EvaluateInBrowserResponse\"\x14\xa2\x9f\x19\x10\n\x02\x01\x02\x10\x03\"\x08\x65valuate\x12\x64\n\x0eGetBrowserText\x12\x1f.oxios.v1.GetBrowserTextRequest\x1a .oxios.v1.GetBrowserTextResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04text\x12\x64\n\x0eGetBrowserHtml\x12\x1f.oxios.v1.GetBrowserHtmlRequest\x1a .oxios.v1.GetBrowserHtmlResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04html\x12\x63\n\x0cQueryBrowser\x12\x1d.oxios.v1.QueryBrowserRequest\x1a\x1e.oxios.v1.QueryBrowserResponse\"\x14\xa2\x9f\x19\x10\n\x01\x01\x10\x01\"\tquery_all\x12j\n\x0e\x43\x61ptureBrowser\x12\x1f.oxios.v1.CaptureBrowserRequest\x1a .oxios.v1.CaptureBrowserResponse\"\x15\xa2\x9f\x19\x11\n\x01\x01\x10\x01\"\nscreenshot\x12_\n\x0c\x43loseBrowser\x12\x1d.oxios.v1.CloseBrowserRequest\x1a\x1e.oxios.v1.CloseBrowserResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x01\x10\x03\"\x05\x63lose\x1a\x0f\xa2\x9f\x19\x0b\n\x07\x62rowser\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16oxios/v1/browser.proto\x12\x08oxios.v1\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"n\n\x0b\x42rowserPage\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\x05\x12!\n\x07\x64\x65nials\x18\x04 \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x10\n\x08messages\x18\x05 \x03(\t\"t\n\x16NavigateBrowserRequest\x12\x15\n\x03url\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x10\n\x08wait_for\x18\x02 \x01(\t\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\x12\x18\n\nsandbox_id\x18\x04 \x01(\tB\x04\xa8\x9f\x19\x01\">\n\x17NavigateBrowserResponse\x12#\n\x04page\x18\x01 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"i\n\x15\x43lickInBrowserRequest\x12\x1a\n\x08selector\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x1b\n\raccept_dialog\x18\x02 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"=\n\x16\x43lickInBrowserResponse\x12#\n\x04page\x18\x01 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"u\n\x14TypeInBrowserRequest\x12\x1a\n\x08selector\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x12\n\x04text\x18\x02 \x01(\tB\x04\xb8\x9f\x19\x01\x12\x14\n\x06submit\x18\x03 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"<\n\x15TypeInBrowserResponse\x12#\n\x04page\x18\x01 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"M\n\x18\x45valuateInBrowserRequest\x12\x18\n\x06script\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"N\n\x19\x45valuateInBrowserResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"e\n\x15GetBrowserTextRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\x11\n\tmax_chars\x18\x03 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"`\n\x16GetBrowserTextResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x05\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"e\n\x15GetBrowserHtmlRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\x11\n\tmax_chars\x18\x03 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"`\n\x16GetBrowserHtmlResponse\x12\x0c\n\x04html\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x05\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"e\n\x13QueryBrowserRequest\x12\x16\n\x08selector\x18\x01 \x01(\tB\x04\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\r\n\x05limit\x18\x03 \x01(\x05\x12\x17\n\x0ftimeout_seconds\x18\x04 \x01(\x01\"v\n\x14QueryBrowserResponse\x12\r\n\x05total\x18\x01 \x01(\x05\x12*\n\x08\x65lements\x18\x02 \x03(\x0b\x32\x18.oxios.v1.BrowserElement\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"\xac\x01\n\x0e\x42rowserElement\x12\x0b\n\x03tag\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12<\n\nattributes\x18\x03 \x03(\x0b\x32(.oxios.v1.BrowserElement.AttributesEntry\x12\x0e\n\x06hidden\x18\x04 \x01(\x08\x1a\x31\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"U\n\x15\x43\x61ptureBrowserRequest\x12\x10\n\x08selector\x18\x01 \x01(\t\x12\x11\n\tfull_page\x18\x02 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"_\n\x16\x43\x61ptureBrowserResponse\x12\r\n\x05image\x18\x01 \x01(\x0c\x12\x11\n\tmime_type\x18\x02 \x01(\t\x12#\n\x04page\x18\x03 \x01(\x0b\x32\x15.oxios.v1.BrowserPage\"\x15\n\x13\x43loseBrowserRequest\"&\n\x14\x43loseBrowserResponse\x12\x0e\n\x06\x63losed\x18\x01 \x01(\x08\x32\xca\x07\n\x0e\x42rowserService\x12k\n\x0fNavigateBrowser\x12 .oxios.v1.NavigateBrowserRequest\x1a!.oxios.v1.NavigateBrowserResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x01\x10\x02\"\x08navigate\x12\x65\n\x0e\x43lickInBrowser\x12\x1f.oxios.v1.ClickInBrowserRequest\x1a .oxios.v1.ClickInBrowserResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x02\x10\x03\"\x05\x63lick\x12\x61\n\rTypeInBrowser\x12\x1e.oxios.v1.TypeInBrowserRequest\x1a\x1f.oxios.v1.TypeInBrowserResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x02\x10\x03\"\x04type\x12r\n\x11\x45valuateInBrowser\x12\".oxios.v1.EvaluateInBrowserRequest\x1a#.oxios.v1.EvaluateInBrowserResponse\"\x14\xa2\x9f\x19\x10\n\x02\x01\x02\x10\x03\"\x08\x65valuate\x12\x64\n\x0eGetBrowserText\x12\x1f.oxios.v1.GetBrowserTextRequest\x1a .oxios.v1.GetBrowserTextResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04text\x12\x64\n\x0eGetBrowserHtml\x12\x1f.oxios.v1.GetBrowserHtmlRequest\x1a .oxios.v1.GetBrowserHtmlResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04html\x12\x63\n\x0cQueryBrowser\x12\x1d.oxios.v1.QueryBrowserRequest\x1a\x1e.oxios.v1.QueryBrowserResponse\"\x14\xa2\x9f\x19\x10\n\x01\x01\x10\x01\"\tquery_all\x12j\n\x0e\x43\x61ptureBrowser\x12\x1f.oxios.v1.CaptureBrowserRequest\x1a .oxios.v1.CaptureBrowserResponse\"\x15\xa2\x9f\x19\x11\n\x01\x01\x10\x01\"\nscreenshot\x12_\n\x0c\x43loseBrowser\x12\x1d.oxios.v1.CloseBrowserRequest\x1a\x1e.oxios.v1.CloseBrowserResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x01\x10\x03\"\x05\x63lose\x1a\x0f\xa2\x9f\x19\x0b\n\x07\x62rowser\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,6 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_NAVIGATEBROWSERREQUEST'].fields_by_name['url']._loaded_options = None
   _globals['_NAVIGATEBROWSERREQUEST'].fields_by_name['url']._serialized_options = b'\250\237\031\001\260\237\031\001'
+  _globals['_NAVIGATEBROWSERREQUEST'].fields_by_name['sandbox_id']._loaded_options = None
+  _globals['_NAVIGATEBROWSERREQUEST'].fields_by_name['sandbox_id']._serialized_options = b'\250\237\031\001'
   _globals['_CLICKINBROWSERREQUEST'].fields_by_name['selector']._loaded_options = None
   _globals['_CLICKINBROWSERREQUEST'].fields_by_name['selector']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_CLICKINBROWSERREQUEST'].fields_by_name['accept_dialog']._loaded_options = None
@@ -74,45 +76,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BROWSERPAGE']._serialized_start=81
   _globals['_BROWSERPAGE']._serialized_end=191
   _globals['_NAVIGATEBROWSERREQUEST']._serialized_start=193
-  _globals['_NAVIGATEBROWSERREQUEST']._serialized_end=283
-  _globals['_NAVIGATEBROWSERRESPONSE']._serialized_start=285
-  _globals['_NAVIGATEBROWSERRESPONSE']._serialized_end=347
-  _globals['_CLICKINBROWSERREQUEST']._serialized_start=349
-  _globals['_CLICKINBROWSERREQUEST']._serialized_end=454
-  _globals['_CLICKINBROWSERRESPONSE']._serialized_start=456
-  _globals['_CLICKINBROWSERRESPONSE']._serialized_end=517
-  _globals['_TYPEINBROWSERREQUEST']._serialized_start=519
-  _globals['_TYPEINBROWSERREQUEST']._serialized_end=636
-  _globals['_TYPEINBROWSERRESPONSE']._serialized_start=638
-  _globals['_TYPEINBROWSERRESPONSE']._serialized_end=698
-  _globals['_EVALUATEINBROWSERREQUEST']._serialized_start=700
-  _globals['_EVALUATEINBROWSERREQUEST']._serialized_end=777
-  _globals['_EVALUATEINBROWSERRESPONSE']._serialized_start=779
-  _globals['_EVALUATEINBROWSERRESPONSE']._serialized_end=857
-  _globals['_GETBROWSERTEXTREQUEST']._serialized_start=859
-  _globals['_GETBROWSERTEXTREQUEST']._serialized_end=960
-  _globals['_GETBROWSERTEXTRESPONSE']._serialized_start=962
-  _globals['_GETBROWSERTEXTRESPONSE']._serialized_end=1058
-  _globals['_GETBROWSERHTMLREQUEST']._serialized_start=1060
-  _globals['_GETBROWSERHTMLREQUEST']._serialized_end=1161
-  _globals['_GETBROWSERHTMLRESPONSE']._serialized_start=1163
-  _globals['_GETBROWSERHTMLRESPONSE']._serialized_end=1259
-  _globals['_QUERYBROWSERREQUEST']._serialized_start=1261
-  _globals['_QUERYBROWSERREQUEST']._serialized_end=1362
-  _globals['_QUERYBROWSERRESPONSE']._serialized_start=1364
-  _globals['_QUERYBROWSERRESPONSE']._serialized_end=1482
-  _globals['_BROWSERELEMENT']._serialized_start=1485
-  _globals['_BROWSERELEMENT']._serialized_end=1657
-  _globals['_BROWSERELEMENT_ATTRIBUTESENTRY']._serialized_start=1608
-  _globals['_BROWSERELEMENT_ATTRIBUTESENTRY']._serialized_end=1657
-  _globals['_CAPTUREBROWSERREQUEST']._serialized_start=1659
-  _globals['_CAPTUREBROWSERREQUEST']._serialized_end=1744
-  _globals['_CAPTUREBROWSERRESPONSE']._serialized_start=1746
-  _globals['_CAPTUREBROWSERRESPONSE']._serialized_end=1841
-  _globals['_CLOSEBROWSERREQUEST']._serialized_start=1843
-  _globals['_CLOSEBROWSERREQUEST']._serialized_end=1864
-  _globals['_CLOSEBROWSERRESPONSE']._serialized_start=1866
-  _globals['_CLOSEBROWSERRESPONSE']._serialized_end=1904
-  _globals['_BROWSERSERVICE']._serialized_start=1907
-  _globals['_BROWSERSERVICE']._serialized_end=2877
+  _globals['_NAVIGATEBROWSERREQUEST']._serialized_end=309
+  _globals['_NAVIGATEBROWSERRESPONSE']._serialized_start=311
+  _globals['_NAVIGATEBROWSERRESPONSE']._serialized_end=373
+  _globals['_CLICKINBROWSERREQUEST']._serialized_start=375
+  _globals['_CLICKINBROWSERREQUEST']._serialized_end=480
+  _globals['_CLICKINBROWSERRESPONSE']._serialized_start=482
+  _globals['_CLICKINBROWSERRESPONSE']._serialized_end=543
+  _globals['_TYPEINBROWSERREQUEST']._serialized_start=545
+  _globals['_TYPEINBROWSERREQUEST']._serialized_end=662
+  _globals['_TYPEINBROWSERRESPONSE']._serialized_start=664
+  _globals['_TYPEINBROWSERRESPONSE']._serialized_end=724
+  _globals['_EVALUATEINBROWSERREQUEST']._serialized_start=726
+  _globals['_EVALUATEINBROWSERREQUEST']._serialized_end=803
+  _globals['_EVALUATEINBROWSERRESPONSE']._serialized_start=805
+  _globals['_EVALUATEINBROWSERRESPONSE']._serialized_end=883
+  _globals['_GETBROWSERTEXTREQUEST']._serialized_start=885
+  _globals['_GETBROWSERTEXTREQUEST']._serialized_end=986
+  _globals['_GETBROWSERTEXTRESPONSE']._serialized_start=988
+  _globals['_GETBROWSERTEXTRESPONSE']._serialized_end=1084
+  _globals['_GETBROWSERHTMLREQUEST']._serialized_start=1086
+  _globals['_GETBROWSERHTMLREQUEST']._serialized_end=1187
+  _globals['_GETBROWSERHTMLRESPONSE']._serialized_start=1189
+  _globals['_GETBROWSERHTMLRESPONSE']._serialized_end=1285
+  _globals['_QUERYBROWSERREQUEST']._serialized_start=1287
+  _globals['_QUERYBROWSERREQUEST']._serialized_end=1388
+  _globals['_QUERYBROWSERRESPONSE']._serialized_start=1390
+  _globals['_QUERYBROWSERRESPONSE']._serialized_end=1508
+  _globals['_BROWSERELEMENT']._serialized_start=1511
+  _globals['_BROWSERELEMENT']._serialized_end=1683
+  _globals['_BROWSERELEMENT_ATTRIBUTESENTRY']._serialized_start=1634
+  _globals['_BROWSERELEMENT_ATTRIBUTESENTRY']._serialized_end=1683
+  _globals['_CAPTUREBROWSERREQUEST']._serialized_start=1685
+  _globals['_CAPTUREBROWSERREQUEST']._serialized_end=1770
+  _globals['_CAPTUREBROWSERRESPONSE']._serialized_start=1772
+  _globals['_CAPTUREBROWSERRESPONSE']._serialized_end=1867
+  _globals['_CLOSEBROWSERREQUEST']._serialized_start=1869
+  _globals['_CLOSEBROWSERREQUEST']._serialized_end=1890
+  _globals['_CLOSEBROWSERRESPONSE']._serialized_start=1892
+  _globals['_CLOSEBROWSERRESPONSE']._serialized_end=1930
+  _globals['_BROWSERSERVICE']._serialized_start=1933
+  _globals['_BROWSERSERVICE']._serialized_end=2903
 # @@protoc_insertion_point(module_scope)

@@ -66,22 +66,28 @@ class NavigateBrowserRequest(_message.Message):
     URL_FIELD_NUMBER: _builtins.int
     WAIT_FOR_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     """An http://, https:// or file:// address."""
     wait_for: _builtins.str
     """A selector to wait for, on a page that draws itself after loading."""
     timeout_seconds: _builtins.float
     """Default: 30."""
+    sandbox_id: _builtins.str
+    """Have localhost mean this persistent sandbox, to open a server in it. Give it each time: a
+    change starts a new browser.
+    """
     def __init__(
         self,
         *,
         url: _builtins.str = ...,
         wait_for: _builtins.str = ...,
         timeout_seconds: _builtins.float = ...,
+        sandbox_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["timeout_seconds", b"timeout_seconds", "url", b"url", "wait_for", b"wait_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sandbox_id", b"sandbox_id", "timeout_seconds", b"timeout_seconds", "url", b"url", "wait_for", b"wait_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

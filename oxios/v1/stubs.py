@@ -329,11 +329,12 @@ class BrowserStub:
         url: str | None = None,
         wait_for: str | None = None,
         timeout_seconds: float | None = None,
+        sandbox_id: str | None = None,
         deadline: float | None = None,
     ) -> browser_pb2.NavigateBrowserResponse:
         """Opens a web page or a local file in this token's browser, and waits for it to load."""
         return self._transport.unary(
-            "/oxios.v1.BrowserService/NavigateBrowser", build(browser_pb2.NavigateBrowserRequest, url=url, wait_for=wait_for, timeout_seconds=timeout_seconds), browser_pb2.NavigateBrowserResponse, deadline
+            "/oxios.v1.BrowserService/NavigateBrowser", build(browser_pb2.NavigateBrowserRequest, url=url, wait_for=wait_for, timeout_seconds=timeout_seconds, sandbox_id=sandbox_id), browser_pb2.NavigateBrowserResponse, deadline
         )
 
     def click(
@@ -2129,11 +2130,12 @@ class WebStub:
         max_chars: int | None = None,
         raw: bool | None = None,
         timeout_seconds: float | None = None,
+        sandbox_id: str | None = None,
         deadline: float | None = None,
     ) -> web_pb2.FetchWebPageResponse:
         """Downloads a web page from a granted host, and returns it as readable text."""
         return self._transport.unary(
-            "/oxios.v1.WebService/FetchWebPage", build(web_pb2.FetchWebPageRequest, url=url, offset=offset, max_chars=max_chars, raw=raw, timeout_seconds=timeout_seconds), web_pb2.FetchWebPageResponse, deadline
+            "/oxios.v1.WebService/FetchWebPage", build(web_pb2.FetchWebPageRequest, url=url, offset=offset, max_chars=max_chars, raw=raw, timeout_seconds=timeout_seconds, sandbox_id=sandbox_id), web_pb2.FetchWebPageResponse, deadline
         )
 
 
@@ -2567,11 +2569,12 @@ class AsyncBrowserStub:
         url: str | None = None,
         wait_for: str | None = None,
         timeout_seconds: float | None = None,
+        sandbox_id: str | None = None,
         deadline: float | None = None,
     ) -> browser_pb2.NavigateBrowserResponse:
         """Opens a web page or a local file in this token's browser, and waits for it to load."""
         return await self._transport.unary(
-            "/oxios.v1.BrowserService/NavigateBrowser", build(browser_pb2.NavigateBrowserRequest, url=url, wait_for=wait_for, timeout_seconds=timeout_seconds), browser_pb2.NavigateBrowserResponse, deadline
+            "/oxios.v1.BrowserService/NavigateBrowser", build(browser_pb2.NavigateBrowserRequest, url=url, wait_for=wait_for, timeout_seconds=timeout_seconds, sandbox_id=sandbox_id), browser_pb2.NavigateBrowserResponse, deadline
         )
 
     async def click(
@@ -4367,11 +4370,12 @@ class AsyncWebStub:
         max_chars: int | None = None,
         raw: bool | None = None,
         timeout_seconds: float | None = None,
+        sandbox_id: str | None = None,
         deadline: float | None = None,
     ) -> web_pb2.FetchWebPageResponse:
         """Downloads a web page from a granted host, and returns it as readable text."""
         return await self._transport.unary(
-            "/oxios.v1.WebService/FetchWebPage", build(web_pb2.FetchWebPageRequest, url=url, offset=offset, max_chars=max_chars, raw=raw, timeout_seconds=timeout_seconds), web_pb2.FetchWebPageResponse, deadline
+            "/oxios.v1.WebService/FetchWebPage", build(web_pb2.FetchWebPageRequest, url=url, offset=offset, max_chars=max_chars, raw=raw, timeout_seconds=timeout_seconds, sandbox_id=sandbox_id), web_pb2.FetchWebPageResponse, deadline
         )
 
 

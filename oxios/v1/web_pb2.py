@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12oxios/v1/web.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"J\n\x10SearchWebRequest\x12\x17\n\x05query\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\r\n\x05limit\x18\x02 \x01(\x05\x12\x0e\n\x06within\x18\x03 \x01(\t\"[\n\x11SearchWebResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.oxios.v1.WebResult\x12\x11\n\tsearch_id\x18\x02 \x01(\t\x12\r\n\x05total\x18\x03 \x01(\x05\"K\n\tWebResult\x12\r\n\x05title\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0f\n\x07snippet\x18\x03 \x01(\t\x12\x11\n\tpublished\x18\x04 \x01(\t\"R\n\x14GetWebResultsRequest\x12\x1b\n\tsearch_id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\r\n\x05limit\x18\x03 \x01(\x05\"L\n\x15GetWebResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.oxios.v1.WebResult\x12\r\n\x05total\x18\x02 \x01(\x05\"u\n\x13\x46\x65tchWebPageRequest\x12\x15\n\x03url\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\x11\n\tmax_chars\x18\x03 \x01(\x05\x12\x0b\n\x03raw\x18\x04 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\"\xa3\x01\n\x14\x46\x65tchWebPageResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\x05\x12\r\n\x05title\x18\x04 \x01(\t\x12\x14\n\x0c\x63ontent_type\x18\x05 \x01(\t\x12\x13\n\x0bnext_offset\x18\x06 \x01(\x05\x12\x13\n\x0btotal_chars\x18\x07 \x01(\x05\x12\x11\n\ttruncated\x18\x08 \x01(\x08\x32\xb9\x02\n\nWebService\x12W\n\tSearchWeb\x12\x1a.oxios.v1.SearchWebRequest\x1a\x1b.oxios.v1.SearchWebResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x06search\x12\x64\n\rGetWebResults\x12\x1e.oxios.v1.GetWebResultsRequest\x1a\x1f.oxios.v1.GetWebResultsResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x01\x10\x01\"\x07results\x12_\n\x0c\x46\x65tchWebPage\x12\x1d.oxios.v1.FetchWebPageRequest\x1a\x1e.oxios.v1.FetchWebPageResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x01\x10\x01\"\x05\x66\x65tch\x1a\x0b\xa2\x9f\x19\x07\n\x03web\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12oxios/v1/web.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"J\n\x10SearchWebRequest\x12\x17\n\x05query\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\r\n\x05limit\x18\x02 \x01(\x05\x12\x0e\n\x06within\x18\x03 \x01(\t\"[\n\x11SearchWebResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.oxios.v1.WebResult\x12\x11\n\tsearch_id\x18\x02 \x01(\t\x12\r\n\x05total\x18\x03 \x01(\x05\"K\n\tWebResult\x12\r\n\x05title\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0f\n\x07snippet\x18\x03 \x01(\t\x12\x11\n\tpublished\x18\x04 \x01(\t\"R\n\x14GetWebResultsRequest\x12\x1b\n\tsearch_id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\r\n\x05limit\x18\x03 \x01(\x05\"L\n\x15GetWebResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.oxios.v1.WebResult\x12\r\n\x05total\x18\x02 \x01(\x05\"\x8f\x01\n\x13\x46\x65tchWebPageRequest\x12\x15\n\x03url\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\x12\x11\n\tmax_chars\x18\x03 \x01(\x05\x12\x0b\n\x03raw\x18\x04 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x05 \x01(\x01\x12\x18\n\nsandbox_id\x18\x06 \x01(\tB\x04\xa8\x9f\x19\x01\"\xa3\x01\n\x14\x46\x65tchWebPageResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\x05\x12\r\n\x05title\x18\x04 \x01(\t\x12\x14\n\x0c\x63ontent_type\x18\x05 \x01(\t\x12\x13\n\x0bnext_offset\x18\x06 \x01(\x05\x12\x13\n\x0btotal_chars\x18\x07 \x01(\x05\x12\x11\n\ttruncated\x18\x08 \x01(\x08\x32\xb9\x02\n\nWebService\x12W\n\tSearchWeb\x12\x1a.oxios.v1.SearchWebRequest\x1a\x1b.oxios.v1.SearchWebResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x06search\x12\x64\n\rGetWebResults\x12\x1e.oxios.v1.GetWebResultsRequest\x1a\x1f.oxios.v1.GetWebResultsResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x01\x10\x01\"\x07results\x12_\n\x0c\x46\x65tchWebPage\x12\x1d.oxios.v1.FetchWebPageRequest\x1a\x1e.oxios.v1.FetchWebPageResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x01\x10\x01\"\x05\x66\x65tch\x1a\x0b\xa2\x9f\x19\x07\n\x03web\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETWEBRESULTSREQUEST'].fields_by_name['search_id']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_FETCHWEBPAGEREQUEST'].fields_by_name['url']._loaded_options = None
   _globals['_FETCHWEBPAGEREQUEST'].fields_by_name['url']._serialized_options = b'\250\237\031\001\260\237\031\001'
+  _globals['_FETCHWEBPAGEREQUEST'].fields_by_name['sandbox_id']._loaded_options = None
+  _globals['_FETCHWEBPAGEREQUEST'].fields_by_name['sandbox_id']._serialized_options = b'\250\237\031\001'
   _globals['_WEBSERVICE']._loaded_options = None
   _globals['_WEBSERVICE']._serialized_options = b'\242\237\031\007\n\003web\020\006'
   _globals['_WEBSERVICE'].methods_by_name['SearchWeb']._loaded_options = None
@@ -56,10 +58,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETWEBRESULTSREQUEST']._serialized_end=384
   _globals['_GETWEBRESULTSRESPONSE']._serialized_start=386
   _globals['_GETWEBRESULTSRESPONSE']._serialized_end=462
-  _globals['_FETCHWEBPAGEREQUEST']._serialized_start=464
-  _globals['_FETCHWEBPAGEREQUEST']._serialized_end=581
-  _globals['_FETCHWEBPAGERESPONSE']._serialized_start=584
-  _globals['_FETCHWEBPAGERESPONSE']._serialized_end=747
-  _globals['_WEBSERVICE']._serialized_start=750
-  _globals['_WEBSERVICE']._serialized_end=1063
+  _globals['_FETCHWEBPAGEREQUEST']._serialized_start=465
+  _globals['_FETCHWEBPAGEREQUEST']._serialized_end=608
+  _globals['_FETCHWEBPAGERESPONSE']._serialized_start=611
+  _globals['_FETCHWEBPAGERESPONSE']._serialized_end=774
+  _globals['_WEBSERVICE']._serialized_start=777
+  _globals['_WEBSERVICE']._serialized_end=1090
 # @@protoc_insertion_point(module_scope)

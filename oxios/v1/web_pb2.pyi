@@ -161,6 +161,7 @@ class FetchWebPageRequest(_message.Message):
     MAX_CHARS_FIELD_NUMBER: _builtins.int
     RAW_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     """An http:// or https:// address."""
     offset: _builtins.int
@@ -171,6 +172,8 @@ class FetchWebPageRequest(_message.Message):
     """Leave HTML as it is. Default: turn it into Markdown."""
     timeout_seconds: _builtins.float
     """Default: 30."""
+    sandbox_id: _builtins.str
+    """Have localhost mean this persistent sandbox, to read a page of a server in it."""
     def __init__(
         self,
         *,
@@ -179,10 +182,11 @@ class FetchWebPageRequest(_message.Message):
         max_chars: _builtins.int = ...,
         raw: _builtins.bool = ...,
         timeout_seconds: _builtins.float = ...,
+        sandbox_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_chars", b"max_chars", "offset", b"offset", "raw", b"raw", "timeout_seconds", b"timeout_seconds", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_chars", b"max_chars", "offset", b"offset", "raw", b"raw", "sandbox_id", b"sandbox_id", "timeout_seconds", b"timeout_seconds", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

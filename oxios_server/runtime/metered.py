@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
 from oxios_sandbox import gpu, landlock_plan, layout
-from oxios_sandbox.inbound import Inbound
+from oxios_sandbox.inbound import Dial, Inbound
 from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, View
 from oxios_server.core.account import Account
@@ -46,6 +46,8 @@ class Extras:
     carried: OwnFiles | None = None
     # What the environment starts from, if whoever opens the sandbox holds that.
     base: Base | None = None
+    # For a helper: another sandbox, whose ports its proxy shows in place of the host's loopback.
+    localhost: Dial | None = None
 
 
 def ending(why: Stop) -> tuple[Outcome, str]:
@@ -91,7 +93,9 @@ class MeteredSandbox:
         held.callback(lambda: cpu.settle(self._cpu_seconds))
         publisher = self._publisher(runtime, account, extras.environment)
         # WASI gives a Wasm guest no sockets.
-        self.egress = egress = self._egress(runtime, account) if engine == "process" else None
+        self.egress = egress = (
+            self._egress(runtime, account, extras) if engine == "process" else None
+        )
         spec = self._with_layers(
             _spec(grant, runtime.core.reserved, extras, engine), runtime, extras
         )
@@ -136,12 +140,12 @@ class MeteredSandbox:
         spec = replace(spec, layers=base.layers)
         return in_image(spec, base.env, base.working_dir) if spec.has_image else spec
 
-    def _egress(self, runtime: Runtime, account: Account) -> Egress | None:
-        if not self.grant.net:
+    def _egress(self, runtime: Runtime, account: Account, extras: Extras) -> Egress | None:
+        if not (self.grant.net or extras.localhost):
             return None
         from oxios_server.runtime.network import egress_for
 
-        return egress_for(self.grant, runtime.core, account, self._work)
+        return egress_for(self.grant, runtime.core, account, self._work, extras.localhost)
 
     def _publisher(
         self, runtime: Runtime, account: Account, asked: Environment

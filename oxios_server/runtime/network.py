@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,11 +11,15 @@ from functools import partial
 from oxios._shared import net_rules
 from oxios._shared.hosts import join_host
 from oxios._shared.scopes import KINDS
+from oxios.errors import OxiosError
 from oxios_policies import decide
 from oxios_policies.grant import Grant
 from oxios_policies.helper import HelperGrant
 from oxios_sandbox.egress import Egress, Event, Permit, Requests, Rules, Secret
+from oxios_sandbox.egress.rules import Failure
+from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.helper import HelperSpec
+from oxios_sandbox.inbound import Dial
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
@@ -25,7 +30,9 @@ from oxios_server.runtime.helpers import HelperPool
 PROXY = HelperSpec("the proxy", "oxios_sandbox.egress.proxy.server", message_bytes=64 << 10)
 
 
-def egress_for(grant: Grant, core: Core, account: Account, work: Work) -> Egress:
+def egress_for(
+    grant: Grant, core: Core, account: Account, work: Work, localhost: Dial | None = None
+) -> Egress:
     def open_proxy() -> AbstractContextManager[Channel]:
         return core.part(HelperPool).call(PROXY, "serve", work, "tree")
 
@@ -36,10 +43,22 @@ def egress_for(grant: Grant, core: Core, account: Account, work: Work) -> Egress
         account.record(f"net.{event.kind}", **{name: fact for name, fact in facts.items() if fact})
 
     rules = rules_of(grant, core.secrets.value)
+    if localhost:
+        rules = replace(rules, hosts=(*rules.hosts, "localhost"), localhost=_for_proxy(localhost))
     if rules.secrets:
         project = f"{grant.volume or ''}:{grant.workspace}"
         rules = replace(rules, placeholder_key=core.secrets.placeholder_key(project))
     return Egress(rules, record, open_proxy)
+
+
+def _for_proxy(localhost: Dial) -> Dial:
+    def dial(port: int) -> socket.socket:
+        try:
+            return localhost(port)
+        except (SandboxError, OxiosError, OSError) as error:
+            raise Failure(502, str(error)) from None
+
+    return dial
 
 
 def rules_of(grant: Grant, value: Callable[[str], str]) -> Rules:

@@ -15,10 +15,10 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 
-from oxios_sandbox import landlock_plan, wire
+from oxios_sandbox import landlock_plan, layout, wire
 from oxios_sandbox.errors import BadInput, Changed, SandboxError
 from oxios_sandbox.sandbox import Sandbox
 
@@ -27,7 +27,14 @@ _ANSWER_SECONDS = 10
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 # Only a server that listens on every address answers here.
 _ELSEWHERE = {socket.AF_INET: "127.0.0.2"}
+_HOPS = {
+    socket.AF_INET: (socket.IPPROTO_IP, socket.IP_TTL),
+    socket.AF_INET6: (socket.IPPROTO_IPV6, socket.IPV6_UNICAST_HOPS),
+}
 _DIALLED = ("0.0.0.0", "::", *_LOOPBACK.values(), *_ELSEWHERE.values())
+
+# Connects to a port of one sandbox.
+Dial = Callable[[int], socket.socket]
 
 
 class NoAnswer(SandboxError):
@@ -35,13 +42,15 @@ class NoAnswer(SandboxError):
 
 
 class Inbound:
-    """Any thread may call it."""
+    """Make it before the sandbox's listeners are handed on. Any thread may call it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._changed = threading.Condition()
         self._open: set[Connection] = set()
         self._closed = False
+        listening = (each for each in sandbox.listeners if each.type == socket.SOCK_STREAM)
+        self._ways_out = {each.getsockname()[:2] for each in listening}
 
     @property
     def ended(self) -> bool:
@@ -61,7 +70,7 @@ class Inbound:
             raise Changed("the sandbox has ended")
         if port is not None and not 0 < port < 65536:
             raise BadInput(f"{port} is not a port: one is 1 to 65535")
-        if any((address, port) in self._sandbox.spec.listeners for address in _DIALLED):
+        if any((address, port) in self._ways_out for address in _DIALLED):
             raise BadInput(
                 f"the sandbox's port {port} is its way out to a granted host, and not its own",
                 "have the server listen on another port",
@@ -76,6 +85,7 @@ class Inbound:
                 if sock.family not in addresses:
                     continue
                 try:
+                    sock.setsockopt(*_HOPS[sock.family], layout.INBOUND_HOPS)
                     sock.settimeout(_ANSWER_SECONDS)
                     sock.connect((addresses[sock.family], port))
                 except OSError as error:

@@ -6,6 +6,8 @@ from functools import cache
 
 # Everything of ours sits under one folder, which no grant can cover.
 PRIVATE = "/oxios"
+# The hop limit that marks a connection from outside, so that it is never caught and led out again.
+INBOUND_HOPS = 201
 HOME = f"{PRIVATE}/home"
 TMP = f"{PRIVATE}/tmp"
 ASSETS = f"{PRIVATE}/assets"

@@ -2,15 +2,12 @@
 
 import json
 import socket
-import ssl
 
 import pytest
 from e2b import Sandbox
 from websockets.sync.client import connect
 
-from e2b_sdks.kit import Endpoint
 from harness import PYTHON
-from remote.kit import Authority
 from serving import SERVER, assert_reset, rest
 
 

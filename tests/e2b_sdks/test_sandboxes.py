@@ -169,5 +169,3 @@ def test_what_is_not_supported_says_so(box, endpoint):
     ):
         with pytest.raises(Exception, match="oxios does not support"):
             call()
-    status, body = endpoint.ask("GET", "/", Host=box.get_host(3000))
-    assert status == 501 and b"ports" in body

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
@@ -12,6 +13,7 @@ from google.protobuf import json_format
 from oxios.errors import InvalidRequest, NotFound, OxiosError, PermissionDenied, Unavailable
 from oxios.v1 import browser_pb2 as pb
 from oxios.v1.exec_pb2 import Denial
+from oxios_sandbox.inbound import Dial
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
@@ -19,6 +21,7 @@ from oxios_server.core.gate.refusals import denied
 from oxios_server.core.home import Home
 from oxios_server.domains.browser import installation, replies
 from oxios_server.domains.browser.session import Session
+from oxios_server.domains.exec.ports import Ports
 from oxios_server.domains.sessions import SessionPool
 from oxios_server.domains.web import arguments
 from oxios_server.runtime.command import within_limit
@@ -53,7 +56,9 @@ class Handlers:
         arguments.check_url(request.url, "http", "https", "file")
         if request.url.lower().startswith("file:"):
             request.url = _granted_file(self._call, request.url)
-        elif refusal := arguments.without_proxy(self._runner.grant, request.url):
+        elif not request.sandbox_id and (
+            refusal := arguments.without_proxy(self._runner.grant, request.url)
+        ):
             raise denied(refusal)
         return self._perform("navigate", request, pb.NavigateBrowserResponse())
 
@@ -101,11 +106,7 @@ class Handlers:
         fields = json_format.MessageToDict(
             request, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
         )
-        # A second browser on this node would lack the cookies of the first.
-        self._seek(certain=not opening)
-        session = (
-            self._all.live(work.caller, self._start, work) if opening else self._open_session()
-        )
+        session = self._session_for(request.sandbox_id) if opening else self._open_session()
         with session.turn(work):
             if opening:
                 # They were the last page's.
@@ -123,7 +124,9 @@ class Handlers:
                 kind = PermissionDenied if refusal.flag else Unavailable
                 raise kind(f"cannot open {request.url}: {refusal.reason}", flag=refusal.flag)
         denials = [Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
-        for denial in replies.unproxied_denials(reply.failed, grant):
+        # With a sandbox it has a proxy, whatever its hosts.
+        unseen = [url for url in reply.failed if url.startswith("file:") or not session.sandbox_id]
+        for denial in replies.unproxied_denials(unseen, grant):
             if denial not in denials:
                 denials.append(denial)
         if reply.error:
@@ -135,14 +138,28 @@ class Handlers:
         if not self._all.holds(self._call.caller):
             self._call.get(Directory).redirect("browser", certain=certain)
 
+    def _session_for(self, sandbox_id: str) -> Session:
+        """No page, cookie or cache of one localhost may meet another."""
+        work = self._runner.work
+        localhost = self._call.get(Ports).dialer(sandbox_id) if sandbox_id else None
+        if not localhost:
+            # A second browser on this node would lack the cookies of the first.
+            self._seek(certain=False)
+        start = partial(self._start, sandbox_id, localhost)
+        while (session := self._all.live(work.caller, start, work)).sandbox_id != sandbox_id:
+            with session.turn(work):
+                session.end("another sandbox_id was given")
+        return session
+
     def _open_session(self) -> Session:
+        self._seek(certain=True)
         session = self._all.last(self._call.caller)
         if session is None or session.ending:
             why = f" (the last browser ended: {session.ending})" if session else ""
             raise NotFound(f"no page is open{why}", remedy="call browser.navigate first")
         return session
 
-    def _start(self) -> Session:
+    def _start(self, sandbox_id: str, localhost: Dial | None) -> Session:
         # Here, so that a kernel with no use for a browser does not load pydantic.
         from oxios_server.domains.web import config
 
@@ -151,7 +168,8 @@ class Handlers:
         # A token's limit on time also bounds how long its pages run unasked.
         idle = min(settings.idle_seconds, runner.grant.limits.get("timeout_seconds", float("inf")))
         self._call.account.record("browser.start")
-        return Session(runner, command, extras, self._call.account, idle)
+        extras = replace(extras, localhost=localhost)
+        return Session(runner, command, extras, self._call.account, idle, sandbox_id)
 
 
 def _granted_file(call: Call, url: str) -> str:

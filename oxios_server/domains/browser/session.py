@@ -33,8 +33,16 @@ _AGAIN = "navigate again to start a new one"
 
 class Session:
     def __init__(
-        self, runner: Runner, command: Command, extras: Extras, account: Account, idle: float
+        self,
+        runner: Runner,
+        command: Command,
+        extras: Extras,
+        account: Account,
+        idle: float,
+        sandbox_id: str = "",
     ) -> None:
+        # The one that is its localhost, if any.
+        self.sandbox_id = sandbox_id
         runner = runner.detached()
         with ExitStack() as failing:
             failing.callback(runner.work.finish)

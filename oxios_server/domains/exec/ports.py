@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 from oxios.errors import Conflict, InvalidRequest, NotFound
 from oxios_policies import decide
-from oxios_sandbox.inbound import Inbound
+from oxios_sandbox.inbound import Dial, Inbound
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.gate.refusals import denied
@@ -82,7 +82,7 @@ class Ports:
         finally:
             del named[key]
 
-    def dialer(self, sandbox_id: str) -> Callable[[int], socket.socket]:
+    def dialer(self, sandbox_id: str) -> Dial:
         """For a helper, whose localhost is to be that sandbox's. It may outlive this call."""
         self._check_right()
         sandbox, account = self._call.get(Sandboxes).get(sandbox_id), self._call.account

@@ -17,6 +17,7 @@ from oxios.v1.web_pb2 import FetchWebPageResponse
 from oxios_policies.helper import helper_grant
 from oxios_policies.patterns import within_any
 from oxios_sandbox import layout
+from oxios_sandbox.inbound import Dial
 from oxios_sandbox.spec import Command
 from oxios_server.runtime.capture import captured
 from oxios_server.runtime.metered import Extras
@@ -42,7 +43,9 @@ def _library_folders() -> tuple[str, ...]:
     return tuple(sorted(folders))
 
 
-def download(runner: Runner, url: str, raw: bool, seconds: float | None) -> FetchWebPageResponse:
+def download(
+    runner: Runner, url: str, raw: bool, seconds: float | None, localhost: Dial | None
+) -> FetchWebPageResponse:
     """The whole page."""
     held = runner.grant
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
@@ -52,9 +55,8 @@ def download(runner: Runner, url: str, raw: bool, seconds: float | None) -> Fetc
     argv = (python, "-I", "-S", runner.asset_path("reader.py", _READER), *_library_folders())
     most = int(min(MAX_PAGE_BYTES, held.limits["output_bytes"]))
     request = json.dumps({"url": url, "raw": raw, "max_bytes": most}).encode()
-    with replace(runner, grant=grant).start(
-        Command(argv, timeout=seconds), extras=Extras(assets=(("reader.py", _READER),))
-    ) as run:
+    extras = Extras(assets=(("reader.py", _READER),), localhost=localhost)
+    with replace(runner, grant=grant).start(Command(argv, timeout=seconds), extras=extras) as run:
         result = captured(run, request, _MAX_REPLY_BYTES)
     runner.work.check()
     for denial in result.denials:

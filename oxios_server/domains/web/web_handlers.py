@@ -14,6 +14,7 @@ from oxios_server.core.context import Core
 from oxios_server.core.gate.refusals import denied
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
+from oxios_server.domains.exec.ports import Ports
 from oxios_server.domains.web import arguments
 from oxios_server.domains.web.cache import Cache
 from oxios_server.domains.web.engines import MAX_CHARS, MAX_RESULTS, PERIODS, is_address
@@ -38,10 +39,12 @@ class Handlers:
     _cache: Cache
     _runner: Runner
     _helpers: Helpers
+    _ports: Ports
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(core.home, core.secrets, core.part(Cache), call.get(Runner), call.get(Helpers))
+        handles = (call.get(Runner), call.get(Helpers), call.get(Ports))
+        return cls(core.home, core.secrets, core.part(Cache), *handles)
 
     def search(self, request: pb.SearchWebRequest) -> pb.SearchWebResponse:
         # Here, so that a kernel that never searches does not load pydantic.
@@ -82,14 +85,16 @@ class Handlers:
         arguments.check_url(request.url, "http", "https")
         end = request.offset + arguments.chars(request.offset, request.max_chars)
         seconds = within_limit(request.timeout_seconds, grant, "timeout_seconds", 30)
-        if refusal := arguments.without_proxy(grant, request.url):
+        localhost = self._ports.dialer(request.sandbox_id) if request.sandbox_id else None
+        if not localhost and (refusal := arguments.without_proxy(grant, request.url)):
             raise denied(refusal)
         # A later part comes from the copy that was last fetched, so that the parts join up.
-        if request.offset and (kept := self._cache.get(caller, (request.url, request.raw))):
+        key = (request.url, request.raw, request.sandbox_id)
+        if request.offset and (kept := self._cache.get(caller, key)):
             page = pb.FetchWebPageResponse.FromString(kept)
         else:
-            page = download(self._runner, request.url, request.raw, seconds)
-            self._cache.put(caller, (request.url, request.raw), page.SerializeToString())
+            page = download(self._runner, request.url, request.raw, seconds, localhost)
+            self._cache.put(caller, key, page.SerializeToString())
         total = page.total_chars = len(page.text)
         if request.offset > total:
             raise InvalidRequest(f"offset is past the end: the page has {total} characters")

@@ -105,6 +105,8 @@ class Dialer:
         self, host: str, port: int
     ) -> tuple[socket.socket, tuple[Carried, ...], tuple[Check, ...]]:
         """If there are checks, only requests that pass them all may be written to the socket."""
+        if self._rules.localhost and host in (*LOCAL, "0.0.0.0"):
+            return self._rules.localhost(port), (), ()
         where = join_authority(host, port)
         if not any(self._names(name, port) for name in (LOCAL if host == "localhost" else (host,))):
             raise self.refuse(host, port, f"{where} is not granted", where)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -65,6 +66,8 @@ class Rules:
     allows: Callable[[str, int], bool]
     secrets: tuple[Secret, ...] = ()
     requests: Requests | None = None
+    # For a port, a connection that takes the place of the host's loopback. Raises Failure.
+    localhost: Callable[[int], socket.socket] | None = None
     # The same key gives a secret the same placeholder.
     placeholder_key: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
 
