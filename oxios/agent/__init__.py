@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from oxios.agent._outcome import Event, Result, Stop
     from oxios.agent._prompt import build_system_prompt
     from oxios.agent._retriever import Capability, ToolRetriever
-    from oxios.agent._runtime import AgentRuntime, Run
+    from oxios.agent._run import Run
+    from oxios.agent._runtime import AgentRuntime
+    from oxios.agent._saved import Conversations, SavedConversation
     from oxios.agent._seed import Entity, Persona, Seed
     from oxios.agent._tools import AsyncToolbox, Tool, Toolbox, ToolResult
 
@@ -22,11 +24,13 @@ __all__ = [
     "AgentRuntime",
     "AsyncToolbox",
     "Capability",
+    "Conversations",
     "Entity",
     "Event",
     "Persona",
     "Result",
     "Run",
+    "SavedConversation",
     "Seed",
     "Stop",
     "Tool",
@@ -48,6 +52,8 @@ _MODULES = (
     "_inline",
     "_retriever",
     "_prompt",
+    "_saved",
+    "_run",
     "_runtime",
 )
 

@@ -7,6 +7,8 @@ from oxios.agent._seed import Persona, Seed
 
 _RECALLED = 5
 _QUERY_CHARS = 2000
+# For all of them together. The model can search for the rest.
+_RECALLED_BYTES = 900
 
 
 def active_persona(kernel: Kernel) -> Persona | None:
@@ -22,7 +24,16 @@ def recall_memories(kernel: Kernel, seed: Seed) -> list[str]:
     if not _may_read(kernel, "memory.search"):
         return []
     found = kernel.memory.search(query=seed.goal.strip()[:_QUERY_CHARS], limit=_RECALLED)
-    return [memory.text for memory in found.memories]
+    texts: list[str] = []
+    room = _RECALLED_BYTES
+    for memory in found.memories:
+        data = memory.text.encode()
+        if len(data) > room:
+            cut = data[:room].decode(errors="ignore")
+            return [*texts, f"{cut}... (the rest: memory_read {memory.id})"]
+        texts.append(memory.text)
+        room -= len(data)
+    return texts
 
 
 def _may_read(kernel: Kernel, tool: str) -> bool:

@@ -62,6 +62,8 @@ class Conversation:
         self._kernel, self._model, self._goal = kernel, model, goal
         self._retries, self._cancelled, self._tell = retries, cancelled, tell
         self.messages = [_user(goal)]
+        # The user's latest message after the goal, which compaction keeps too.
+        self.said = ""
         self.usage = pb.ModelUsage()
         # Learned from the last reply.
         self._context_tokens, self._bytes_per_token = 0, 3.0
@@ -172,7 +174,8 @@ class Conversation:
         first, recent = messages[0], messages[cut:]
         if cut > turns[0]:
             notes = fit(self._notes(messages[:cut], target), max(target // 2, _SHORTEST))
-            first = _user(f"{self._goal}\n\nYour own notes on the work so far:\n{notes}")
+            said = f"\n\nThe user's latest message:\n{self.said}" if self.said else ""
+            first = _user(f"{self._goal}{said}\n\nYour own notes on the work so far:\n{notes}")
         results = [message for message in recent if message.role == pb.CHAT_ROLE_TOOL]
         for result in results:
             result.text = fit(result.text, max(target // 2 // len(results), _SHORTEST))

@@ -41,6 +41,7 @@ def resolve_cspace(
     for kind in (*_GRANTING, *inference):
         if link.HasField(kind):  # type: ignore[arg-type]
             getattr(link, kind).MergeFrom(getattr(kept, kind))
+    link.hide.extend(kept.hide)
     # A hint that lists hosts lists all that it grants. An older kernel knows none of these.
     for kind in ("images", "publish", "devices") if link.HasField("net") else ():
         if getattr(held, kind).names:

@@ -6,21 +6,42 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from oxios import _toolbox
 from oxios._client import Kernel
 from oxios._toolbox.arguments import as_object
 from oxios.agent._conversation import Conversation
+from oxios.agent._journal import State
+from oxios.agent._offer import Offer, chat_tool
 from oxios.agent._outcome import Event, Listener, Stop
+from oxios.agent._prompt import capabilities_xml
+from oxios.agent._retriever import Capability
 from oxios.agent._seed import Seed
-from oxios.errors import InvalidRequest, InvalidToken
+from oxios.errors import (
+    Cancelled,
+    DeadlineExceeded,
+    InvalidRequest,
+    InvalidToken,
+    OxiosError,
+    Unavailable,
+)
 from oxios.v1 import model_pb2 as pb
 
 _PARALLEL_CALLS = 8
 _RESULT_CHARS = 30_000
 # How often the model is put right about one thing before the run ends for it.
 _CHANCES = {Stop.SILENT: 2, Stop.UNCONFIRMED: 1, Stop.CHECK_FAILED: 3}
+_UNKNOWN = (
+    "The outcome of this call is unknown: it was interrupted, and may have done all, part or none"
+    " of its work. Check what it did before you repeat it."
+)
+_NOT_RUN = "This call did not run, because the run stopped first. Make it again if it is needed."
+_HANDLES_ENDED = (
+    "The run was stopped and has been resumed. Files are as you left them, but your sandboxes,"
+    " processes, stages, variables, browser pages, sub-agents, jobs and aliases are gone."
+)
 
 
 def _own_tool(name: str, description: str, **types: str) -> _toolbox.Tool:
@@ -38,7 +59,8 @@ _FINISH = _own_tool(
 )
 _SEARCH = _own_tool(
     "search_capabilities",
-    "Finds the tools, programs and MCP tools that you may use for a task, and how to run each.",
+    "You have more tools, programs and MCP tools than are shown. This finds them, by name or by"
+    " what you want to do, and gives you them.",
     query="string",
 )
 
@@ -48,39 +70,76 @@ class _Over(Exception):
         self.stop = stop
 
 
+@dataclass
 class Loop:
-    def __init__(
-        self, kernel: Kernel, seed: Seed, talk: Conversation, tell: Listener, max_steps: int
-    ) -> None:
-        self._box = _toolbox.Toolbox(kernel, max_chars=_RESULT_CHARS)
-        self._seed, self._talk, self._tell, self._max_steps = seed, talk, tell, max_steps
-        self._slips: Counter[Stop] = Counter()
-        self.steps = 0
-        self.output = ""
+    """The model's work on one message of the user's."""
 
-    def run(
-        self, system: str, tools: Sequence[_toolbox.Tool], search: Callable[[str], str]
-    ) -> Stop:
-        """Raises OxiosError if the model or the token fails."""
-        offered = [
-            pb.ChatTool(name=t.name, description=t.description, schema=json.dumps(t.schema))
-            for t in (*tools, *([_SEARCH] if tools else []), _FINISH)
-        ]
-        read_only = {tool.name for tool in tools if tool.read_only}
+    _kernel: Kernel
+    _seed: Seed
+    _state: State
+    _talk: Conversation
+    _offer: Offer
+    _search: Callable[[str], Sequence[Capability]]
+    # Saves the state. Given true, it returns only once that would outlast a power cut.
+    _save: Callable[[bool], None]
+    _tell: Listener
+    _slips: Counter[Stop] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._box = _toolbox.Toolbox(self._kernel, max_chars=_RESULT_CHARS)
+
+    def run(self, message: str, max_steps: int, *, new_link: bool) -> Stop:
+        """Raises OxiosError if the model or the token fails, or the state cannot be saved."""
+        state = self._state
+        self._go_on(message, new_link)
         try:
-            while self.steps < self._max_steps:
-                reply = self._talk.ask(system, offered)
-                self.steps += 1
+            while state.steps - state.earlier_steps < max_steps:
+                self._save(False)
+                own = [_SEARCH, _FINISH] if self._offer.held else [_FINISH]
+                tools = [chat_tool(tool) for tool in self._offer.tools(own)]
+                reply = self._talk.ask(state.system, tools)
+                state.steps += 1
                 if calls := self._take(reply):
-                    self._call_all(calls, read_only, search)
+                    self._save(False)
+                    self._call_all(calls)
+                    self._offer.trim(reply.context_tokens)
         except _Over as over:
             return over.stop
         return Stop.STEP_LIMIT
 
+    def _go_on(self, message: str, new_link: bool) -> None:
+        """Leaves the conversation with a result for every call, and the model next to speak."""
+        state, talk = self._state, self._talk
+        for call in _unanswered(talk.messages):
+            if self._reads(call):
+                result = self._start(call, False)()
+                self._check(result)
+            elif call.name == _FINISH.name:
+                ended = state.stop in (Stop.FINISHED, Stop.GAVE_UP)
+                told = "The user has your summary." if ended else "This was not accepted."
+                result = _toolbox.Result(told, is_error=not ended)
+            else:
+                result = _toolbox.Result(_UNKNOWN if state.in_flight else _NOT_RUN, is_error=True)
+                if state.in_flight:
+                    self._tell(Event("notice", f"the outcome of the last {call.name} is unknown"))
+            talk.add_result(call, result)
+            state.in_flight = False
+        if new_link and state.has_handles:
+            talk.add_user(_HANDLES_ENDED)
+            state.has_handles = False
+        if message:
+            talk.add_user(message)
+            talk.said, state.output = message, ""
+        elif talk.messages[-1].role == pb.CHAT_ROLE_ASSISTANT:
+            talk.add_user("Go on, or call finish.")
+        if message or state.stop == Stop.STEP_LIMIT:
+            state.earlier_steps = state.steps
+        state.stop, state.in_flight = "", False
+
     def _take(self, reply: pb.ModelReply) -> Sequence[pb.ChatToolCall]:
         """The calls to make. A reply with none is an ending, or is answered here."""
         message, words = reply.message, reply.message.text.strip()
-        self.output = words or self.output
+        self._state.output = words or self._state.output
         if reply.end != pb.REPLY_END_COMPLETE:
             # Half of a command is not a command.
             del message.tool_calls[:]
@@ -96,6 +155,9 @@ class Loop:
             slip, text = Stop.SILENT, "Your reply was cut off, and no call in it ran. Say less."
         elif not words:
             slip, text = Stop.SILENT, "Your reply was empty. Go on, or call finish."
+        elif self._state.attended and (self._seed.acceptance_criteria or self._seed.checks):
+            # It may be a question, and the user is there to say.
+            raise _Over(Stop.UNCONFIRMED)
         elif self._seed.acceptance_criteria:
             slip, text = Stop.UNCONFIRMED, "Go on, or call finish to say if the criteria are met."
         elif failure := self._failed_check():
@@ -112,46 +174,72 @@ class Loop:
         if self._slips[slip] > _CHANCES[slip]:
             raise _Over(slip)
 
-    def _call_all(
-        self, calls: Sequence[pb.ChatToolCall], read_only: set[str], search: Callable[[str], str]
-    ) -> None:
+    def _reads(self, call: pb.ChatToolCall) -> bool:
+        tool = self._offer.held.get(_toolbox.tools.model_name(call.name))
+        return call.name == _SEARCH.name or bool(tool and tool.read_only)
+
+    def _call_all(self, calls: Sequence[pb.ChatToolCall]) -> None:
         """Neighbours that only read run side by side. All else keeps the model's order."""
         failed = False
-        for reads, group in itertools.groupby(calls, lambda call: call.name in read_only):
+        for reads, group in itertools.groupby(calls, self._reads):
             while batch := list(itertools.islice(group, _PARALLEL_CALLS if reads else 1)):
-                waits = [self._start(call, search, failed) for call in batch]
+                waits = [self._start(call, failed) for call in batch]
                 for call, wait in zip(batch, waits, strict=True):
-                    result = self._returned(call.name, wait())
-                    self._talk.add_result(call, result)
-                    failed |= result.is_error
+                    failed |= self._record(call, wait())
 
-    def _start(
-        self, call: pb.ChatToolCall, search: Callable[[str], str], failed: bool
-    ) -> Callable[[], _toolbox.Result]:
+    def _start(self, call: pb.ChatToolCall, failed: bool) -> Callable[[], _toolbox.Result]:
         self._talk.check()
         if call.name != _FINISH.name:
             self._tell(Event("call", call.arguments, call.name))
         if call.name in (_FINISH.name, _SEARCH.name):
-            return partial(self._own_call, call, search, failed)
+            return partial(self._own_call, call, failed)
+        if not self._reads(call):
+            self._announce(call)
         # Even a tool that was not offered: the gate is what refuses, and it keeps the record.
         return self._box.start(call.name, call.arguments).result
 
-    def _returned(self, tool: str, result: _toolbox.Result) -> _toolbox.Result:
+    def _announce(self, call: pb.ChatToolCall) -> None:
+        """A call with effects starts only once a resumed run would know that it may have."""
+        state = self._state
+        plain = call.name.startswith(("files", "exec", "memory", "programs"))
+        state.has_handles |= not plain or '"stage"' in call.arguments
+        state.in_flight = True
+        try:
+            self._save(True)
+        except OxiosError:
+            state.in_flight = False
+            raise
+
+    def _record(self, call: pb.ChatToolCall, result: _toolbox.Result) -> bool:
+        """Says whether it failed."""
+        if result.is_error:
+            # If the run's end is what stopped it, it stays in flight.
+            self._check(result)
+        lost = isinstance(result.error, Unavailable | DeadlineExceeded | Cancelled)
+        if lost and self._state.in_flight:
+            result = replace(result, text=f"{result.text}\n{_UNKNOWN}")
+        if isinstance(result.error, InvalidRequest):
+            # It may have been guessing at the arguments.
+            self._offer.bring_unseen(call.name)
+        self._talk.add_result(call, result)
+        self._state.in_flight = False
+        self._save(False)
+        self._tell(Event("result", result.text, call.name, result.is_error))
+        return result.is_error
+
+    def _check(self, result: _toolbox.Result) -> None:
         self._talk.check()
         if isinstance(result.error, InvalidToken):
             raise result.error
-        self._tell(Event("result", result.text, tool, result.is_error))
-        return result
 
-    def _own_call(
-        self, call: pb.ChatToolCall, search: Callable[[str], str], failed: bool
-    ) -> _toolbox.Result:
+    def _own_call(self, call: pb.ChatToolCall, failed: bool) -> _toolbox.Result:
         try:
             given = as_object(call.arguments)
             if call.name == _SEARCH.name:
                 if not isinstance(query := given.get("query"), str):
                     raise InvalidRequest("query must be a string")
-                return _toolbox.Result(search(_printable(query)) or "nothing matches")
+                found = self._offer.take(self._search(_printable(query)), query)
+                return _toolbox.Result(capabilities_xml(found) or "nothing matches")
             success, summary = given.get("success"), given.get("summary", "")
             if not (isinstance(success, bool) and isinstance(summary, str)):
                 raise InvalidRequest("success must be true or false, and summary a string")
@@ -159,7 +247,7 @@ class Loop:
                 raise InvalidRequest("a call before this one failed; read its result first")
         except InvalidRequest as error:
             return _toolbox.results.failure(error, _RESULT_CHARS)
-        self.output = _printable(summary) or self.output
+        self._state.output = _printable(summary) or self._state.output
         if success and (failure := self._failed_check()):
             self._slipped(Stop.CHECK_FAILED)
             return _toolbox.Result(failure, is_error=True)
@@ -169,13 +257,22 @@ class Loop:
         for line in self._seed.checks:
             arguments = json.dumps({"argv": ["sh", "-c", line]})
             self._tell(Event("call", line, "check"))
-            result = self._returned("check", self._box.call("exec_run", arguments))
+            self._check(result := self._box.call("exec_run", arguments))
+            self._tell(Event("result", result.text, "check", result.is_error))
             if result.error:
                 # It did not run, and nothing that the model does can change that.
                 raise result.error
             if result.is_error:
                 return f"The goal is not met: `{line}` failed.\n{result.text}"
         return ""
+
+
+def _unanswered(messages: Sequence[pb.ChatMessage]) -> Sequence[pb.ChatToolCall]:
+    """Results follow their calls in order. Ids are a model's own, and may repeat."""
+    for results, message in enumerate(reversed(messages)):
+        if message.role != pb.CHAT_ROLE_TOOL:
+            return message.tool_calls[results:]
+    return ()
 
 
 def _printable(text: str) -> str:

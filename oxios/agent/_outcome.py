@@ -49,7 +49,7 @@ class Result:
     stop: Stop
     # The model's summary, or else its last words.
     output: str
-    # The model's turns.
+    # The model's turns, in the whole conversation.
     steps: int
     # As far as the provider reported it.
     usage: ModelUsage
@@ -58,6 +58,8 @@ class Result:
     # The run's link, for the audit log.
     link_id: str
     error: OxiosError | None = None
+    # What to resume it by. Empty if it is not saved.
+    conversation_id: str = ""
 
     @property
     def success(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -54,7 +55,13 @@ class ToolRetriever:
             if wanted != self._held:
                 self._index.sync({key: f"{c.name}: {c.description}" for key, c in wanted.items()})
                 self._held = wanted
-            return [wanted[hit.key] for hit in self._index.search(query, limit)]
+            keys = [hit.key for hit in self._index.search(query, limit)]
+        # A name that is given exactly comes first, unless it is only an ordinary word.
+        words = {word.rstrip(".") for word in re.findall(r"[\w./-]+", query)} | {query.strip()}
+        words = {word for word in words if not word.isalpha() or word == query.strip()}
+        words |= {word.replace(".", "_") for word in words}
+        named = [key for key, each in wanted.items() if each.name in words]
+        return [wanted[key] for key in dict.fromkeys([*named, *keys])][:limit]
 
 
 def _allowed(cspace: Kernel, on_problem: Callable[[str], object]) -> Iterator[Capability]:

@@ -1,25 +1,22 @@
-"""The runtime, and the life of one run."""
+"""Starts runs, new or resumed."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from oxios._client import Kernel
 from oxios._shared.terms import Terms
 from oxios.agent._context import active_persona, recall_memories
-from oxios.agent._conversation import Conversation
-from oxios.agent._cspace import register_tools_from_cspace, resolve_cspace
-from oxios.agent._loop import Loop
-from oxios.agent._outcome import Event, Listener, Result, Stop
-from oxios.agent._prompt import build_system_prompt, capabilities_xml
-from oxios.agent._retriever import Capability, ToolRetriever
+from oxios.agent._cspace import resolve_cspace
+from oxios.agent._outcome import Listener, Result
+from oxios.agent._resuming import hiding, resumed_link, revoke_last_run
+from oxios.agent._retriever import ToolRetriever
+from oxios.agent._run import Run
+from oxios.agent._saved import Conversations
 from oxios.agent._seed import Persona, Seed
-from oxios.errors import BudgetExceeded, InvalidRequest, InvalidToken, OxiosError
-
-_REVOKE_SECONDS = 15
+from oxios.errors import InvalidRequest
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,8 @@ class AgentRuntime:
     keep: Terms | None = field(default=None, kw_only=True)
     max_steps: int = field(default=50, kw_only=True)
     retries: int = field(default=5, kw_only=True)
+    # Where runs are saved as they go. By default they are not.
+    conversations: Conversations | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.max_steps < 1 or self.retries < 0:
@@ -48,85 +47,40 @@ class AgentRuntime:
         """Gives the run its link. Raises OxiosError for a bad hint or a bad token."""
         seed = Seed(seed) if isinstance(seed, str) else seed
         persona = self.persona or active_persona(self.kernel)
-        cspace = resolve_cspace(self.kernel, seed, persona, model=self.model, keep=self.keep)
+        hide = hiding(self.kernel, self.conversations.folder) if self.conversations else []
+        keep: Terms = {**(self.keep or {}), "hide": hide}
+        cspace = resolve_cspace(self.kernel, seed, persona, model=self.model, keep=keep)
         return Run(replace(self, persona=persona), seed, cspace)
 
     def run(self, seed: Seed | str, on_event: Listener | None = None) -> Result:
         return self.prepare(seed).execute(on_event)
 
+    def prepare_resume(
+        self, id: str | None = None, *, grant: Terms | None = None, inherit: bool = False
+    ) -> Run:
+        """A run that goes on with a saved conversation, by default this workspace's latest.
 
-class Run:
-    def __init__(self, runtime: AgentRuntime, seed: Seed, cspace: Kernel) -> None:
-        self._runtime = runtime
-        self._cancelled = threading.Event()
-        self.seed = seed
-        # The handle that every call of the run goes through.
-        self.kernel = cspace
+        It holds what both the caller and the last run hold. `grant` adds to the second, and
+        `inherit` puts all of the caller's in its place. Raises Conflict if another run has it.
+        """
+        saved, kernel = self.conversations or Conversations(), self.kernel
+        held = kernel.token._held
+        with ExitStack() as failing:
+            journal = saved._open(saved._latest(held.workspace, held.volume) if id is None else id)
+            failing.callback(journal.close)
+            state = journal.state
+            seed = Seed.from_dict(state.seed)
+            persona = Persona(**state.persona) if state.persona else None
+            if not state.revoked and kernel.token.id in state.links:
+                state.revoked = revoke_last_run(kernel, state)
+            link = resumed_link(kernel, state, self.model, grant or {}, inherit=inherit)
+            link.hide.extend(hiding(kernel, saved.folder))
+            cspace = kernel.with_token(kernel.token.restrict(link))
+            run = Run(replace(self, persona=persona), seed, cspace, journal)
+            failing.pop_all()
+        return run
 
-    def cancel(self) -> None:
-        """Any thread may, at any time. It does not wait."""
-        self._cancelled.set()
-        # Revoking stops whatever is in flight: a model's stream, a command, a sub-agent.
-        threading.Thread(target=self._revoke, name="oxios-cancel", daemon=True).start()
-
-    def execute(self, on_event: Listener | None = None) -> Result:
-        """Runs to the end in this thread, and revokes the run's link however that comes."""
-        runtime, tell = self._runtime, on_event or (lambda event: None)
-        talk = Conversation(
-            self.kernel,
-            runtime.model,
-            self.seed.goal,
-            retries=runtime.retries,
-            cancelled=self._cancelled,
-            tell=tell,
-        )
-        loop = Loop(self.kernel, self.seed, talk, tell, runtime.max_steps)
-        error: OxiosError | None = None
-        try:
-            stop = self._work(loop, tell)
-        except OxiosError as failure:
-            stop = Stop.CANCELLED if self._cancelled.is_set() else _stop_for(failure)
-            error = None if stop is Stop.CANCELLED else failure
-        finally:
-            unrevoked = self._revoke()
-        if unrevoked:
-            tell(Event("notice", f"the run's link was not revoked: {unrevoked}", is_error=True))
-        messages, link = tuple(talk.messages), self.kernel.token.id
-        return Result(stop, loop.output, loop.steps, talk.usage, messages, link, error or unrevoked)
-
-    def _work(self, loop: Loop, tell: Listener) -> Stop:
-        runtime, kernel, seed = self._runtime, self.kernel, self.seed
-
-        def search(query: str) -> list[Capability]:
-            return runtime.retriever.search(
-                kernel, query, on_problem=lambda text: tell(Event("notice", text))
-            )
-
-        tools = register_tools_from_cspace(kernel)
-        if seed.checks and not any(tool.name == "exec_run" for tool in tools):
-            raise InvalidRequest("the seed has checks, and the run may not call exec.run")
-        system = build_system_prompt(
-            seed,
-            persona=runtime.persona,
-            capabilities=search(seed.goal),
-            tools=tools,
-            grant=kernel.tokens.inspect().grant,
-            recalled=runtime.recall(kernel, seed) if runtime.recall else (),
-        )
-        return loop.run(system, tools, lambda query: capabilities_xml(search(query)))
-
-    def _revoke(self) -> OxiosError | None:
-        try:
-            # As the caller, whose token is still good after `cancel` and so can wait for the end.
-            with suppress(InvalidToken):
-                token = self.kernel.token.reveal()
-                self._runtime.kernel.tokens.revoke(token=token, deadline=_REVOKE_SECONDS)
-        except OxiosError as error:
-            return error
-        return None
-
-
-def _stop_for(error: OxiosError) -> Stop:
-    if isinstance(error, InvalidToken):
-        return Stop.TOKEN_ENDED
-    return Stop.BUDGET if isinstance(error, BudgetExceeded) else Stop.ERROR
+    def resume(
+        self, id: str | None = None, message: str = "", on_event: Listener | None = None
+    ) -> Result:
+        return self.prepare_resume(id).execute(on_event, message)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -61,6 +63,18 @@ class Seed:
         if isinstance(ontology := given.get("ontology"), list):
             given["ontology"] = [_entity(entry) for entry in ontology]
         return cls(**given)
+
+    def _as_dict(self) -> dict[str, Any]:
+        """What `from_dict` reads, as JSON values."""
+        given = {**vars(self), "ontology": [vars(entity) for entity in self.ontology]}
+        return {**json.loads(json.dumps(given, default=_plain))}
+
+
+def _plain(value: Any) -> Any:
+    """A hint's terms can hold paths, and any mapping or iterable."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return dict(value) if isinstance(value, Mapping) else list(value)
 
 
 def _entity(entry: Any) -> Entity:

@@ -36,7 +36,7 @@ def test_with_no_set_up_the_flags_mean_what_they_say(home, workspace, tmp_path, 
     assert (done.returncode, done.stdout) == (0, "Reading.\nHi.\n"), done.stderr
     assert "> files_read" in done.stderr and "answered: 2 steps, 200 tokens in" in done.stderr
     assert "outside fact" in json.dumps(mock.requests[1]) and len(site.requests) == 1
-    assert "program_install" in offered(mock.requests[0])
+    assert "Domain program: inventory, install" in mock.requests[0]["messages"][0]["content"]
     assert mock.headers[0]["authorization"] == "Bearer dummy-key"
 
 

@@ -18,7 +18,17 @@ DATABASES = (STATE, "knowledge.db")
 REPLACED = "replaced-"
 SCRATCH = ".new-"
 # A stage is an overlay on the workspace as it was then, so it is of no use later or elsewhere.
-_LEFT_ALONE = ("cache", "run", "stages", "layers", "storage", "lost+found", RESERVE)
+# An older copy of a conversation would have its agent repeat what it has done since.
+_LEFT_ALONE = (
+    "cache",
+    "conversations",
+    "run",
+    "stages",
+    "layers",
+    "storage",
+    "lost+found",
+    RESERVE,
+)
 # They are about this very copy of the store, so a backup takes in what they say and leaves them.
 NOTES = (watermark.NAME, pending.NAME)
 
