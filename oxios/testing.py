@@ -67,7 +67,13 @@ def grants(
     *,
     paths: Sequence[StrPath] = (".", "..", "/"),
     patterns: Sequence[str] = (".env", "*.pem", "./.git"),
-    hosts: Sequence[str] = ("*", "example.com", "*.example.com", "api.example.com:443"),
+    hosts: Sequence[str] = (
+        "*",
+        "example.com",
+        "*.example.com",
+        "api.example.com:443",
+        "GET,HEAD api.example.com/v1",
+    ),
 ) -> st.SearchStrategy[Terms]:
     """Terms for `narrow` or `local`, over the names given. Each kind may be left out."""
 

@@ -19,6 +19,20 @@ host_scopes = st.builds(
     st.sampled_from([*HOSTS, "*", "*.a.test", "*.x.a.test", "*.test"]),
     st.sampled_from(["", ":80", ":443"]),
 )
+RULE_PATHS = ("", "/a", "/a/b", "/ab")
+net_scopes = host_scopes | st.builds(
+    "{}{}{}".format,
+    st.sampled_from(["", "GET ", "POST ", "GET,POST ", "GET,HEAD "]),
+    st.sampled_from(["a.test", "a.test:443", "x.a.test", "*.test"]),
+    st.sampled_from(RULE_PATHS),
+)
+# PUT stands for every method that no rule names.
+REQUESTS = [
+    f"{method} {place}{path}"
+    for method in ("GET", "HEAD", "POST", "PUT")
+    for place in ("a.test:443", "a.test:80", "x.a.test:443")
+    for path in RULE_PATHS
+]
 
 
 def _some(items):
@@ -38,7 +52,7 @@ terms = st.fixed_dictionaries(
         "protect": _some(PATTERNS),
         "exec": _some(["argv", "shell", "wasm"]),
         "commands": _some(["ls", "git", "x.wasm"]),
-        "net": _some(host_scopes),
+        "net": _some(net_scopes),
         "secrets": _some(st.builds("{}@{}".format, st.sampled_from("KL"), host_scopes)),
         "models": _some(["*", "p/*", "p/m", "q/m"]),
         "images": _some(["*", "py/*", "py/3", "debian"]),

@@ -24,6 +24,8 @@ METHODS = (
 MAX_PATH = 1024
 _MAX_TEXT = 2048
 _SCHEMES = {"https": 443, "http": 80, "wss": 443, "ws": 80}
+# To the proxy, these are one host.
+_LOCAL = ("localhost", "127.0.0.1", "[::1]")
 _FORM = "[METHODS ]HOST[:PORT][/PATH]"
 _LEADING_METHODS = re.compile(r"((?:[A-Za-z*]+[ \t,|]+)*[A-Za-z*]+),?[ \t]+([^ \t].*)", re.DOTALL)
 _NPM_SCOPE = re.compile(r"(?<=/)(?:@|%40)([A-Za-z0-9._~-]+)%2F(?!@|%40)")
@@ -167,20 +169,21 @@ def rule_for(method: str, place: str, path: str) -> str:
 
 
 def hosts_for_secrets(secrets: Iterable[str], net: Iterable[str]) -> list[str]:
-    """What to add to `net`, since a secret is of no use without its host.
+    """What to add to `net`, since a secret is of no use without its host."""
+    hosts = []
+    for secret in secrets:
+        # Whoever reads the secret next refuses it.
+        with suppress(ValueError):
+            hosts.append(normal_host(secret.partition("@")[2]))
+    return without_rules(hosts, net)
 
-    Not a host that a rule is about, which would undo the rule. What does not parse is left for
-    whoever reads it next to refuse.
-    """
-    ruled = []
+
+def without_rules(hosts: Iterable[str], net: Iterable[str]) -> list[str]:
+    """Those that can be added to `net`, as it was typed, without undoing one of its rules."""
+    ruled: list[str] = []
     for text in net:
         with suppress(ValueError):
             if (rule := parse(normal_rule(text))).place != str(rule):
-                ruled.append(rule.place)
-    hosts = []
-    for secret in secrets:
-        with suppress(ValueError):
-            host = normal_host(secret.partition("@")[2])
-            if not any(meet_hosts(host, place) for place in ruled):
-                hosts.append(host)
-    return hosts
+                host, port = split_host(rule.place)
+                ruled += (join_host(name, port) for name in (_LOCAL if host in _LOCAL else [host]))
+    return [host for host in hosts if not any(meet_hosts(host, place) for place in ruled)]

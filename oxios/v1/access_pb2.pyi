@@ -44,7 +44,7 @@ class Access(_message.Message):
 
     @_builtins.property
     def net(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """HOST or HOST:PORT."""
+        """[METHODS ]HOST[:PORT][/PATH]."""
 
     @_builtins.property
     def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

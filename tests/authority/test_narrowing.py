@@ -31,6 +31,7 @@ def allowed(grant):
         **{("read", p): decide.path(grant, p, write=False) for p in PATHS},
         **{("write", p): decide.path(grant, p, write=True) for p in PATHS},
         **{("net", at): decide.host(grant, *at) for at in hosts},
+        **{("request", each): decide.requests(grant, each) for each in strategies.REQUESTS},
         **{("run", c): decide.command(grant, [c]) for c in ("ls", "git", "rm", "x.wasm")},
         **{("model", m): decide.named(grant, "models", m) for m in ("p/m", "p/n", "q/m")},
         **{("space", s): decide.named(grant, "spaces", s) for s in strategies.SPACES},

@@ -47,6 +47,8 @@ def questions(new):
         yield lambda g, host=host, port=port: decide.host(g, host, port)
         for secret in (f"K@{host}:{port}", f"L@{host}:{port}"):
             yield lambda g, secret=secret: decide.named(g, "secrets", secret)
+    for request in strategies.REQUESTS:
+        yield lambda g, request=request: decide.requests(g, request)
     for name in ("ls", "git", "x.wasm", "other"):
         yield lambda g, name=name: decide.command(g, [name])
     for kind, names in {"models": ["p/m", "p/n", "q/m", "r"], "images": ["py/3", "py/2"]}.items():
@@ -71,6 +73,8 @@ def refusal(grant, gain):
         seen = as_commands(grant) if gain.action == "read" else grant
         plain = decide.path(grant, gain.example, write=gain.action == "write")
         return plain, decide.path(seen, gain.example, write=gain.action == "write")
+    if gain.action == "request":
+        return (decide.requests(grant, gain.example),)
     if gain.term == "net":
         host, port = split_host(gain.example)
         return (decide.host(grant, host, int(port)),)

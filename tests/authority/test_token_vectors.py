@@ -44,6 +44,16 @@ def test_narrowing_gives_this_token_and_this_grant(authenticate, vector):
     assert {kind: list(getattr(grant, kind)) for kind in vector["holds"]} == vector["holds"]
 
 
+@each("rules")
+def test_network_rules_are_written_like_this_or_refused(vector):
+    token = oxios.Token(vector["token"])
+    if "error" in vector:
+        with pytest.raises(getattr(oxios, vector["error"])):
+            token.narrow(net=vector["typed"])
+    else:
+        assert token.narrow(net=vector["typed"])._links[-1].net.names == vector["written"]
+
+
 @each("malformed")
 def test_a_malformed_token_does_not_parse(vector):
     with pytest.raises(oxios.InvalidToken, match="malformed"):

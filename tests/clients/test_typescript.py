@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxios
+from authority.test_net_rules import MISTYPED, TYPED
 from clients.supplies import ROOT, once, run
 from oxios._shared.terms import Terms
 from oxios.testing import grants
@@ -44,6 +45,7 @@ SAMPLES = {
     "exec": [["argv", "argv"], "sh"],
     "commands": [["ls"], [""]],
     "net": [
+        *(text for text, _ in (*TYPED, *MISTYPED)),
         *("API.Example.com.:0443", "faß.example.com", "example.com", "*.a.example.com", "*"),
         *(
             "127.0.0.1:80",
@@ -131,7 +133,8 @@ def test_the_stubs_and_the_sandbox_object_work_on_a_real_kernel(node, kernel):
 
 def test_it_passes_every_token_vector(built):
     vectors = json.loads((ROOT / "docs/token-vectors.json").read_bytes())
-    count = sum(len(vectors[kind]) for kind in ("valid", "narrowing", "malformed", "forged"))
+    kinds = "valid", "narrowing", "rules", "malformed", "forged"
+    count = sum(len(vectors[kind]) for kind in kinds)
     said = run("npm", "test", cwd=built / "repo/clients/typescript")
     assert len(re.findall(r"(?:^ok \d+ -|^✔) \w+: ", said, re.MULTILINE)) == count
 

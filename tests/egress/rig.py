@@ -6,12 +6,15 @@ import os
 import socket
 import ssl
 import subprocess
+from dataclasses import replace
 from fnmatch import fnmatch
 
 from helpers.test_mechanism import Rig as KernelRig
+from oxios._shared.terms import restriction
+from oxios_policies.grant import first
 from oxios_sandbox.egress import Egress, Rules, Secret
 from oxios_sandbox.egress.addresses import literal, split_authority
-from oxios_server.runtime.network import PROXY
+from oxios_server.runtime.network import PROXY, rules_of
 
 VALUE = "dummy-value-5c1f9e7a3b"
 
@@ -36,6 +39,9 @@ def secret(pattern, value=VALUE, name="KEY"):
 
 
 def rules(*hosts, secrets=()):
+    if any("/" in host or " " in host for host in hosts):
+        granted = rules_of(first(restriction({"net": hosts}, now=0)), str)
+        return replace(granted, secrets=tuple(secrets))
     return Rules(hosts, matcher(*hosts), tuple(secrets))
 
 

@@ -183,6 +183,8 @@ def test_a_proxys_words_are_cut_short_and_cannot_steer_a_terminal(lying):
         {"dial": ["a.test", 1 << 16]},
         {"dial": ["", 0]},
         {"refuse": ["a\nb", 1, "why"]},
+        {"request": ["a.test", 1, "GET", "/", "why"], "lacks": ["GET", "*", "/"]},
+        {"misplaced": ["a.test", 1, "KEY", "anything"]},
         {"other": 1},
     ],
     ids=str,

@@ -134,6 +134,24 @@ def has_root(token):
     return "root" in token.links[0].terms and all(token.said("root"))
 
 
+def host_covers(scope, host, port):
+    name, _, only = scope.partition(":")
+    wild = name[0] == "*" and host != "localhost" and host.endswith(name[1:])
+    return (wild or name == host) and only in ("", str(port))
+
+
+def may_request(lists, method, host, port, path):
+    """Some rule in each link's list must allow it. `path` is a list of parts."""
+
+    def allows(rule):
+        *methods, rest = rule.replace(",", " ").split()
+        place, *parts = rest.split("/")
+        fits = method in (methods or [method]) and path[: len(parts)] == parts
+        return fits and host_covers(place, host, port)
+
+    return all(any(map(allows, rules)) for rules in lists)
+
+
 def has_image(token, name):
     said = token.said("images")
     return "images" in token.links[0].terms and all({name, "*"} & {*names} for names in said)

@@ -8,6 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from model import reference
+from model.reference import host_covers as covers
 from oxios._shared.narrowing import amounts
 from oxios._shared.terms import restriction
 from oxios_policies.diff import gains, raised
@@ -23,10 +24,7 @@ TOOLS = ["files.read", "files.write", "exec.run", "model.generate", "memory.list
 DEFAULTS = {"memory": 4 << 30, "spaces": ["default"]}
 
 
-def covers(scope, host, port):
-    name, _, only = scope.partition(":")
-    wild = name[0] == "*" and host != "localhost" and host.endswith(name[1:])
-    return (wild or name == host) and only in ("", str(port))
+REQUESTS = list(itertools.product(["GET", "POST", "PUT"], [[], ["a"], ["a", "b"]]))
 
 
 def in_clear(terms, host, port):
@@ -46,9 +44,11 @@ def allowed(terms):
     held |= {(term, name) for term in ("models", "allow") for name in terms.get(term, [])}
     held |= {(t, path) for t in TOOLS[:2] for path in PATHS if reference.permits(token, t, path)}
     for host, port in itertools.product(HOSTS, PORTS):
-        for term in ("net", "secrets"):
-            if any(covers(each.rpartition("@")[2], host, port) for each in terms.get(term, [])):
-                held.add((term, host, port))
+        if any(covers(each.rpartition("@")[2], host, port) for each in terms.get("secrets", [])):
+            held.add(("secrets", host, port))
+        for method, path in REQUESTS if "net" in terms else ():
+            if reference.may_request([terms["net"]], method, host, port, path):
+                held.add(("net", host, port, method, *path))
         if in_clear(terms, host, port):
             held.add(("clear", host, port))
 
@@ -93,6 +93,9 @@ def some(items, least=0):
 
 
 places = [scope + port for scope in SCOPES for port in ("", ":1", ":80", ":443", ":8080")]
+rules = some(
+    [f"{m}a.test{p}" for m in ("", "GET ", "POST ", "GET,POST ") for p in ("", "/a", "/a/b")]
+)
 roots, masks = some([(), ("a",), ("b",)]), some([("a", "a"), ("a", "b"), ("b", "a")])
 secrets = some([f"K@{place}" for place in places])
 bounds = ("ttl", "memory", "timeout", "fuel", "max_calls", "max_cpu", "max_model_tokens")
@@ -102,7 +105,7 @@ TERMS = {
     "hide": masks,
     "exec": some(["argv", "shell", "wasm"]),
     "commands": some(["ls", "cc", "a.wasm"], least=1),
-    "net": some(places),
+    "net": some(places) | rules,
     "secrets": secrets,
     "models": some(["p/m"]),
     "allow": some(["memory:read"]),
@@ -141,6 +144,8 @@ def agree(a, b):
 @given(pairs())
 @example(({"exec": ["argv"], "memory": 1, "max_cpu": 1, "ttl": 1, "tools": []}, {}))
 @example(({"read": [()], "memory": 1, "commands": ["ls"]}, {"read": [()]}))
+@example(({"net": ["GET a.test", "POST a.test"]}, {"net": ["GET,POST a.test/a"]}))
+@example(({"net": ["GET,POST a.test"]}, {"net": ["a.test/a"]}))
 @example(({"exec": ["argv"], "fuel": 1}, {"exec": ["argv"]}))
 @example(({"exec": ["wasm"], "fuel": 1}, {"exec": ["wasm"]}))
 def test_a_gain_is_reported_exactly_when_there_is_one(pair):

@@ -136,3 +136,17 @@ def test_a_file_in_a_volume_is_opened_at_its_own_path(web_server):
     opened = handle.browser.navigate(url="file:///workspace/a.html").page
     assert (opened.title, opened.url) == ("Mine", "file:///workspace/a.html")
     web_server.owner.tokens.revoke(id=handle.token.id)
+
+
+def test_a_rule_holds_for_a_page_and_for_what_it_loads(reaching, web_ca):
+    routes = {"/a": page("<title>In</title><script src=/b></script>"), "/b": page("")}
+    with WebMock(web_ca, routes) as mock:
+        browser = reaching(net=[f"GET 127.0.0.1:{mock.port}/a"]).browser
+        opened, flag = (
+            browser.navigate(url=mock.url(path="/a")).page,
+            f"--net 'GET 127.0.0.1:{mock.port}/b'",
+        )
+        assert opened.title == "In" and flag in [denial.flag for denial in opened.denials]
+        with pytest.raises(errors.PermissionDenied) as caught:
+            browser.navigate(url=mock.url(path="/b"))
+    assert caught.value.flag == flag and [each.path for each in mock.requests] == ["/a"]

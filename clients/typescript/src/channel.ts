@@ -6,7 +6,8 @@ import { homedir } from "node:os";
 import { isAbsolute, resolve } from "node:path";
 import { type ChannelOptions, Client, credentials } from "@grpc/grpc-js";
 import { InvalidRequest } from "./errors.js";
-import { duration, normalHost } from "./names.js";
+import { normalHost } from "./hosts.js";
+import { duration } from "./names.js";
 
 /** Each has a variable as its default. */
 export interface Connection {

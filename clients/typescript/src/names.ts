@@ -1,16 +1,18 @@
 // Names of resources: their normal forms, and what two of them have in common. Also units.
 
-import { isIPv4, isIPv6 } from "node:net";
 import { posix } from "node:path";
-import { domainToASCII } from "node:url";
 import { InvalidRequest } from "./errors.js";
 import { DOMAINS, TOOLS } from "./gen/stubs.js";
+import { meetSecrets, normalSecret } from "./hosts.js";
+import { byMethod, meetRules, normalRule } from "./rules.js";
 
 export interface Kind {
   flag: string;
   normal(text: string): string;
   /** The widest scope that is inside both. */
   meet(a: string, b: string): string | undefined;
+  /** Where several scopes can cover one together: its parts. */
+  split?(scope: string): string[];
   /** A filter that no link sets lets everything through. */
   isFilter?: boolean;
 }
@@ -63,62 +65,6 @@ export function normalPath(path: string, workspace: string, aliases: Record<stri
 export function meetPaths(a: string, b: string): string | undefined {
   const [short, long] = a.length <= b.length ? [a, b] : [b, a];
   return long === short || long.startsWith(`${short.replace(/\/+$/, "")}/`) ? long : undefined;
-}
-
-function splitHost(scope: string): [string, string] {
-  const at = scope.endsWith("]") ? -1 : scope.lastIndexOf(":");
-  return at < 0 ? [scope, ""] : [scope.slice(0, at), scope.slice(at + 1)];
-}
-
-const joinHost = (host: string, port: string) => (port ? `${host}:${port}` : host);
-const isAddress = (host: string) => /^(\[.*|(.*\.)?(\d+|0x[\da-f]*))$/.test(host);
-
-export function normalHost(text: string): string {
-  const [host, port] = isIPv6(text) ? [`[${text}]`, ""] : splitHost(text);
-  const name = normalHostName(host);
-  const isPort = /^\d{1,5}$/.test(port) && +port > 0 && +port < 65536;
-  if (!name || !(port ? isPort : isIPv6(text) || host === text)) refuse(text, "HOST or HOST:PORT");
-  return joinHost(name, port && String(+port));
-}
-
-function normalHostName(host: string): string | undefined {
-  if (host === "*") return host;
-  if (/^\[[^%]*\]$/.test(host)) {
-    return isIPv6(host.slice(1, -1)) ? new URL(`http://${host}`).hostname : undefined;
-  }
-  const [, star = "", typed] = /^(\*\.)?(.*)$/s.exec(host)!;
-  // Node would stop reading at one of these, or decode it.
-  if (/[/\\?#%@\s]/.test(typed)) return undefined;
-  const ascii = /^[\0-\x7f]*$/.test(typed) ? typed : domainToASCII(typed);
-  const name = ascii.replace(/\.$/, "").toLowerCase();
-  if (isAddress(name)) return !star && isIPv4(name) ? name : undefined;
-  return /^[\w-]{1,63}(\.[\w-]{1,63})*$/.test(name) ? star + name : undefined;
-}
-
-function hostCovers(wide: string, narrow: string): boolean {
-  // Naming an address or localhost opens non-public addresses, so no wildcard may lead there.
-  const isPublic = !isAddress(narrow) && !`.${narrow}`.endsWith(".localhost");
-  return wide === narrow || (wide.startsWith("*") && isPublic && narrow.endsWith(wide.slice(1)));
-}
-
-function meetHosts(a: string, b: string): string | undefined {
-  const [[hostA, portA], [hostB, portB]] = [splitHost(a), splitHost(b)];
-  if (portA && portB && portA !== portB) return undefined;
-  if (hostCovers(hostA, hostB)) return joinHost(hostB, portA || portB);
-  return hostCovers(hostB, hostA) ? joinHost(hostA, portA || portB) : undefined;
-}
-
-function normalSecret(text: string): string {
-  const [, name, host] = /^([A-Za-z_]\w*)@(.+)$/.exec(text) ?? [];
-  // The text is not repeated: it may be the secret's value, typed in the wrong place.
-  if (!name) throw new InvalidRequest("a secret is written NAME@HOST");
-  return `${name}@${normalHost(host)}`;
-}
-
-function meetSecrets(a: string, b: string): string | undefined {
-  const [[nameA, hostA], [nameB, hostB]] = [a.split("@"), b.split("@")];
-  const host = nameA === nameB ? meetHosts(hostA, hostB) : undefined;
-  return host && `${nameA}@${host}`;
 }
 
 const normalName = (text: string) => (text && !text.includes("\0") ? text : refuse(text, "a name"));
@@ -189,7 +135,7 @@ export const KINDS = {
     meet: equal,
   },
   commands: { flag: "--command", normal: normalName, meet: equal, isFilter: true },
-  net: { flag: "--net", normal: normalHost, meet: meetHosts },
+  net: { flag: "--net", normal: normalRule, meet: meetRules, split: byMethod },
   secrets: { flag: "--secret", normal: normalSecret, meet: meetSecrets },
   programs: family("--program"),
   models: family("--model"),

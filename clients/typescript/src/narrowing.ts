@@ -27,8 +27,10 @@ export function* excess(links: Restriction[], link: Restriction): Generator<stri
   wanted.read = wanted.read?.slice(0, link.paths?.read.length);
   for (const [name, kind] of Object.entries(ALL)) {
     for (const scope of wanted[name] ?? []) {
-      const covered = held.scopes[name]?.some((each) => kind.meet(each, scope) === scope) ?? true;
-      if (!covered) yield `${kind.flag} ${scope}`;
+      const covered = (kind.split?.(scope) ?? [scope]).every(
+        (part) => held.scopes[name]?.some((each) => kind.meet(each, part) === part) ?? true,
+      );
+      if (!covered) yield `${kind.flag} ${name === "net" ? quoted(scope) : scope}`;
     }
   }
   if (link.volume && !(held.volume && meetPaths(held.volume, link.volume) === link.volume)) {
@@ -44,6 +46,11 @@ export function* excess(links: Restriction[], link: Restriction): Generator<stri
   if (end && link.expiresAt && link.expiresAt > end) {
     yield `--ttl past its expiry at ${end.toISOString()}`;
   }
+}
+
+/** For a shell. */
+function quoted(text: string): string {
+  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'"'"'`)}'`;
 }
 
 export function least(links: Restriction[], term: string): number {

@@ -42,6 +42,14 @@ for (const vector of vectors.narrowing) {
   });
 }
 
+for (const vector of vectors.rules) {
+  test(`rules: ${vector.name}`, () => {
+    const narrow = () => Token.parse(vector.token).narrow({ net: vector.typed });
+    if (vector.error) assert.throws(narrow, { name: vector.error });
+    else assert.deepEqual(JSON.parse(narrow().caveats.at(-1)).net.names, vector.written);
+  });
+}
+
 for (const vector of vectors.malformed) {
   test(`malformed: ${vector.name}`, () => {
     assert.throws(() => Token.parse(vector.token), InvalidToken);

@@ -34,7 +34,10 @@ def explain(result: RunResponse, kernel: oxios.Kernel, cwd: str = "", sandbox: s
         complain(f"denied: {denial.message}", _remedy("to allow it", denial.flag, sandbox))
     for warning in result.warnings:
         complain(f"warning: {warning}")
-    for guess in result.hints if result.exit_code else ():
+    for guess in result.hints:
+        # A guess at what could not be done means nothing after a success.
+        if not result.exit_code and guess.message.startswith("cannot "):
+            continue
         if hint := guess if addressing.is_remote() else _checked(guess, kernel, cwd):
             complain(f"hint: {hint.message}", _remedy("if that is the cause", hint.flag, sandbox))
 

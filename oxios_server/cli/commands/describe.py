@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from oxios._shared import units
@@ -65,6 +66,11 @@ def ending(link: Link) -> str:
     return LinkState.Name(link.state).removeprefix("LINK_STATE_")
 
 
+def _apart(value: str) -> str:
+    """A network rule has commas of its own."""
+    return shlex.quote(value) if "," in value else value
+
+
 def _summary(link: Link) -> str:
     said = list(facts(link.restriction))
     if link.HasField("renewed_until"):
@@ -76,7 +82,7 @@ def _summary(link: Link) -> str:
             if term in ("workspace", "volume", "net", "certificates", "expires") and values
         ]
     terms = (
-        f"{term}={','.join(values) or 'none'}"
+        f"{term}={','.join(map(_apart, values)) or 'none'}"
         for term, values in said
         if not term.startswith("max_")
     )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import oxios
 from oxios._shared import units
 from oxios._shared.narrowing import amounts
+from oxios._shared.net_rules import without_rules
 from oxios._shared.terms import AMOUNTS, restriction
 from oxios._shared.transport import build
 from oxios.v1 import programs_pb2 as pb
@@ -85,7 +86,7 @@ def _manager_link(source: str, hosts: Iterable[str]) -> Restriction:
     terms: dict[str, Any] = {"net": list(hosts), "read": []}
     if git.is_url(source):
         term, scope = git.needs(source)
-        terms[term].append(scope)
+        terms[term] += without_rules([scope], terms["net"]) if term == "net" else [scope]
     elif source:
         # Whoever may run a program may read its files.
         terms |= {"read": [source], "hide": [".env"]}

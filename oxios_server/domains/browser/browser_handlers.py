@@ -14,6 +14,7 @@ from oxios.errors import InvalidRequest, NotFound, OxiosError, PermissionDenied,
 from oxios.v1 import browser_pb2 as pb
 from oxios.v1.exec_pb2 import Denial
 from oxios_sandbox.inbound import Dial
+from oxios_sandbox.egress import Refusal
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
@@ -120,8 +121,8 @@ class Handlers:
             session.end("its reply was not valid")
             raise Unavailable("the browser's reply was not valid, so it was closed") from None
         for refusal in refusals if opening else ():
-            if (refusal.host, refusal.port) == arguments.endpoint(reply.target):
-                kind = PermissionDenied if refusal.flag else Unavailable
+            if _is_for(refusal, reply.target):
+                kind = PermissionDenied if refusal.flag or refusal.method else Unavailable
                 raise kind(f"cannot open {request.url}: {refusal.reason}", flag=refusal.flag)
         denials = [Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
         # With a sandbox it has a proxy, whatever its hosts.
@@ -179,6 +180,13 @@ def _granted_file(call: Call, url: str) -> str:
     parts = urlsplit(url)
     real = call.files.view.shown(call.files.resolve(unquote(parts.path)))
     return parts._replace(netloc="", path=quote(os.fsencode(real))).geturl()
+
+
+def _is_for(refusal: Refusal, url: str) -> bool:
+    """A rule may allow a page, and refuse what the page loads from the same host."""
+    if (refusal.host, refusal.port) != arguments.endpoint(url):
+        return False
+    return not refusal.path or refusal.path == urlsplit(url).path
 
 
 def _with_denials(error: OxiosError, denials: list[Denial]) -> OxiosError:
