@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-hosts test-toolchains promises check generate lock bench bench-peers soak fuzz
+.PHONY: install demo test test-hosts test-toolchains promises check generate lock bench bench-peers soak fuzz fuzz-rules
 
 install: $(READY)
 
@@ -57,8 +57,12 @@ soak: $(READY)
 	SOAK_TREES=1000 $(SOAK) tests/model/test_enforcers.py
 	SOAK_RACES=10000 $(SOAK) tests/model/test_races.py
 
+# Network rules against real servers. FUZZ_SEED=N takes another walk.
+fuzz-rules: $(READY)
+	FUZZ_SECONDS=12 $(BIN)/pytest -q -s -rs tests/egress/test_readings.py
+
 # Ten minutes for each parser. atheris is not in the lock file, since it has few wheels.
-fuzz: $(READY)
+fuzz: $(READY) fuzz-rules
 	$(BIN)/pip install --quiet atheris
 	failed=0; for name in token caveats paths manifests proxy; do \
 		$(BIN)/python fuzz/run.py $$name 600 || failed=1; done; exit $$failed

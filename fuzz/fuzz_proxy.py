@@ -11,7 +11,7 @@ import h11
 from oxios_sandbox.egress.proxy.kernel import Upstream
 from oxios_sandbox.egress.proxy.session import Session, Shared
 from oxios_sandbox.egress.proxy.streams import Stream
-from oxios_sandbox.egress.rules import Caps, Carried, Failure, Secret
+from oxios_sandbox.egress.rules import Caps, Carried, Check, Failure, Permit, Secret
 from oxios_sandbox.egress.vault import Vault, placeholders_for
 
 VALUE = "canary-value-0123456789"
@@ -26,11 +26,13 @@ SEEDS = [
     b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nT: v\r\n\r\n",
     b"CONNECT secret.test:80 HTTP/1.1\r\nHost: x\r\nContent-Length: 0\r\n\r\n"
     b"GET / HTTP/1.1\r\nHost: secret.test\r\nUpgrade: websocket\r\nA: $KEY\r\n\r\n",
+    b"GET http://ruled.test/%61/@b%2fc;d?e HTTP/1.1\r\nHost: x\r\n\r\n",
     b"CONNECT plain.test:1 HTTP/1.0\r\n\r\nbytes",
     b"GET http://[2001:db8::1]:8/ HTTP/1.1\r\nHost: x\r\n\r\n",
 ]
 WORDS = ["\r\n", "$KEY", "plain.test", "secret.test", "https://", "HEAD", "@", "%", "0x7f.1", "::"]
 WORDS += ["Content-Length: ", "Expect: 100-continue\r\n", "Connection: ", "Upgrade: ", "Host: "]
+WORDS += ["ruled.test", "/..", "%2e", "%25", "_method="]
 
 
 class Memory(Stream):
@@ -71,16 +73,20 @@ class MemoryKernel:
     async def refuse(self, host, port, reason):
         return Failure(403, reason)
 
+    async def refuse_request(self, upstream, refused):
+        return Failure(403, refused.why)
+
     async def misplaced(self, upstream, name, part):
         pass
 
     async def connect(self, host, port):
-        if host not in ("plain.test", "secret.test"):
+        if host not in ("plain.test", "secret.test", "ruled.test"):
             raise Failure(403, "not granted")
         body = VALUE.encode() if host == "secret.test" else b"plain"
         server = Server(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
         self.dialled.append((host, server))
-        return Upstream(host, port, server, (_carried,) if host == "secret.test" else ())
+        checks = (Check(host, [Permit(["GET"], "/a")]),) if host == "ruled.test" else ()
+        return Upstream(host, port, server, (_carried,) if host == "secret.test" else (), checks)
 
 
 def _no_tls(host):
@@ -99,3 +105,6 @@ def check(data):
     assert VALUE.encode() not in guest.written
     for host, server in kernel.dialled:
         assert host == "secret.test" or VALUE.encode() not in server.written
+        if host == "ruled.test":
+            for head in server.written.split(b"\r\n\r\n")[:-1]:
+                assert head.startswith((b"GET /a ", b"GET /a/", b"GET /a?"))

@@ -15,7 +15,7 @@ INDIRECT = {
     "cc": r"model/test_(enforcers|races)|\[compiling\]",
     "node": r"\[node|node\]",
     "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects|tests/git/",
-    "curl": r"test_team|egress/|exec/test_network|starts_a_server",
+    "curl": r"test_team|egress/|exec/test_(network|rules)|starts_a_server",
     "npm": r"a_days_work|toolchains/.*npm\]",
     "go": r"toolchains/.*\[go\]",
     "bwrap": r"without_namespaces|landlocked|the_comparison",

@@ -102,7 +102,7 @@ class Restriction(_message.Message):
 
     @_builtins.property
     def net(self) -> Global___Names:
-        """HOST or HOST:PORT; a host may be *.example.com or *."""
+        """[METHODS ]HOST[:PORT][/PATH]; a host may be *.example.com or *."""
 
     @_builtins.property
     def secrets(self) -> Global___Names:
