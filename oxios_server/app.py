@@ -32,6 +32,7 @@ from oxios_server.ops import listening, observers
 from oxios_server.ops.health import Health
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.load import read_thresholds
+from oxios_server.runtime.upstream import ProxySetting
 from oxios_server.state import open_state
 
 if TYPE_CHECKING:
@@ -93,6 +94,8 @@ class Kernel:
         core = Core(home, keys, *stores, own, serving=bool(addresses))
         stack.enter_context(core.on_close)
         state.provide(core)
+        if proxy := config.proxy:
+            core.provide(ProxySetting, lambda: ProxySetting.configured(proxy.url, proxy.no_proxy))
         return core
 
     def _serve(

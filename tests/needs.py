@@ -17,7 +17,11 @@ INDIRECT = {
     "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects|tests/git/",
     "curl": r"test_team|egress/|exec/test_(network|rules)|starts_a_server",
     "npm": r"a_days_work|toolchains/.*npm\]",
-    "go": r"toolchains/.*\[go\]",
+    "go": r"(toolchains/|ends_tls).*\[go\]",
+    "wget": r"\[wget\]",
+    "java": r"ends_tls\[java\]",
+    "musl-gcc": r"static_musl",
+    "ip": r"addresses_of_each_kind|how_connections_are_caught",
     "bwrap": r"without_namespaces|landlocked|the_comparison",
     "ps": r"looking around",
     "git-lfs": r"(?i)lfs",
@@ -29,9 +33,11 @@ FOR_FIXTURES = {
     "debian_tar": [] if PREBUILT.exists() else ["mmdebstrap"],
     "layout": ["skopeo", "umoci"],
     "registry": ["docker-registry"],
+    "sshd": ["/usr/sbin/sshd", "ssh"],
+    "company": ["tinyproxy"],
 }
 # These are also plain words, which a test may use without needing the program.
-WORDS = ("go", "man", "mount")
+WORDS = ("go", "ip", "java", "man", "mount", "wget")
 MISSING = [name for name in INDIRECT if not shutil.which(name, path="/usr/local/bin:/usr/bin:/bin")]
 # Debian keeps the server's programs off the PATH.
 POSTGRES = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb"))

@@ -16,8 +16,9 @@ from pydantic import (
 from oxios._shared import addressing, units
 from oxios._shared.channel import keepalive_seconds
 from oxios.errors import InvalidRequest
+from oxios_sandbox.egress.upstream import Hop, check_exception
 from oxios_server.cluster.settings import DatabaseSettings
-from oxios_server.config.values import Config, Tls, Traces
+from oxios_server.config.values import Config, Proxy, Tls, Traces
 from oxios_server.domains import loading
 from oxios_server.settings import files, schema
 
@@ -50,6 +51,17 @@ def _endpoint(text: str) -> str:
     raise ValueError("it must be http://HOST:PORT or https://HOST:PORT, for OTLP over gRPC")
 
 
+def _proxy_url(text: str) -> str:
+    Hop.parse(text)
+    return text.strip() if "://" in text else f"http://{text.strip()}"
+
+
+def _entries(value: Any) -> Any:
+    """A list, or text as NO_PROXY has it."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+_Exception = Annotated[str, AfterValidator(check_exception)]
 _Address = Annotated[str, AfterValidator(_listen_address)]
 _Seconds = Annotated[float, BeforeValidator(_seconds)]
 
@@ -78,6 +90,11 @@ class _Storage(schema.Table):
     root: schema.Path
 
 
+class _Proxy(schema.Table):
+    url: Annotated[str, Field(max_length=4096), AfterValidator(_proxy_url)]
+    no_proxy: Annotated[list[_Exception], Field(max_length=256), BeforeValidator(_entries)] = []
+
+
 class _File(schema.Table):
     listen: Annotated[list[_Address], Field(min_length=1)] = []
     sync: bool = Config.sync
@@ -89,6 +106,7 @@ class _File(schema.Table):
     traces: _Traces | None = None
     database: DatabaseSettings | None = None
     storage: _Storage | None = None
+    proxy: _Proxy | None = None
 
 
 def read(path: Path) -> Config:
@@ -109,5 +127,6 @@ def read(path: Path) -> Config:
         traces=Traces(**dict(file.traces)) if file.traces else None,
         database=file.database,
         storage=file.storage.root if file.storage else None,
+        proxy=Proxy(file.proxy.url, tuple(file.proxy.no_proxy)) if file.proxy else None,
         groups=tuple(groups),
     )

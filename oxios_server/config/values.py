@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,12 @@ class Traces:
 
 
 @dataclass(frozen=True)
+class Proxy:
+    url: str = field(repr=False)
+    no_proxy: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Config:
     """Paths are absolute, and times are in seconds."""
 
@@ -43,6 +49,7 @@ class Config:
     database: DatabaseSettings | None = None
     # Where volumes, images and snapshots are kept, if not in the home.
     storage: str | None = None
+    proxy: Proxy | None = None
     # The names of the file's other tables, which are read again at each use.
     groups: tuple[str, ...] = ()
 

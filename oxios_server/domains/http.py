@@ -6,6 +6,7 @@ Only a helper imports this. The kernel's own process has no HTTP client.
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from contextlib import closing, suppress
 from typing import Any, TypeVar
@@ -13,8 +14,8 @@ from typing import Any, TypeVar
 import httpx2
 
 from oxios.errors import Cancelled
-from oxios_sandbox.egress.addresses import is_loopback
 from oxios_sandbox.egress.trust import kernel_roots, verifying_context
+from oxios_sandbox.egress.upstream import UpstreamProxy
 from oxios_sandbox.inside.helper import Caller
 
 T = TypeVar("T")
@@ -22,11 +23,13 @@ T = TypeVar("T")
 
 def client(url: str, **options: Any) -> httpx2.AsyncClient:
     """For the service at `url`. It follows no redirect, so a key goes to that host alone."""
+    parts = httpx2.URL(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
     return httpx2.AsyncClient(
         verify=verifying_context(kernel_roots()),
         follow_redirects=False,
-        # A proxy's loopback is not ours, and it would be shown the key of plain HTTP.
-        trust_env=not is_loopback(httpx2.URL(url).host),
+        # httpx alone would send loopback through a proxy, and knows no ranges of addresses.
+        trust_env=not UpstreamProxy(os.environ).exempts(parts.host, port),
         **options,
     )
 

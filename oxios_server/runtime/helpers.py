@@ -9,7 +9,7 @@ import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from subprocess import Popen
 from typing import Any, Literal, Self
 
@@ -24,6 +24,7 @@ from oxios_server.core.context import Core
 from oxios_server.core.work import Stop, Work
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.helper_channel import Channel
+from oxios_server.runtime.upstream import ProxySetting
 
 # Who uses one process: this call alone, a minted token with all derived from it, or everyone.
 Sharing = Literal["call", "tree", "kernel"]
@@ -80,6 +81,7 @@ class HelperPool:
 
     def __init__(self, core: Core) -> None:
         self._registry = core.registry
+        self._proxy = tuple(core.part(ProxySetting).variables.items())
         self._hidden = [pattern.base for pattern in core.reserved.hide]
         # A helper dies with the thread that started it, so that thread lasts as long as the kernel.
         self._starter = ThreadPoolExecutor(1, "oxios-helpers")
@@ -137,6 +139,8 @@ class HelperPool:
             raise Unavailable(f"this kernel already has {MAX_IN_ALL} helpers at work")
 
     def _start(self, spec: HelperSpec, caller: Caller, sharing: Sharing, key: Hashable) -> _Helper:
+        if spec.network:
+            spec = replace(spec, env=(*self._proxy, *spec.env))
         with ExitStack() as held:
             # So that an idle helper does not outlive its token either.
             minted = Caller.stand_in(caller.ids[:1], key=caller.key)

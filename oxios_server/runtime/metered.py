@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
-from oxios_sandbox import gpu, landlock_plan, layout
+from oxios_sandbox import gpu, java_stores, landlock_plan, layout
 from oxios_sandbox.inbound import Dial, Inbound
 from oxios_sandbox.process import Outcome
 from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, View
@@ -127,6 +127,8 @@ class MeteredSandbox:
         held.callback(running.discard, self.tally)
         if egress:
             egress.serve(sandbox.listeners)
+            env = {**sandbox.spec.env, **egress.env(sandbox.plan.home)}
+            sandbox.spec = replace(sandbox.spec, env=env)
         if publisher:
             publisher.serve(inbound)
         self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
@@ -212,11 +214,13 @@ def _with_devices(spec: Spec, grant: Grant, account: Account) -> Spec:
 
 
 def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:
+    spec = replace(spec, java_store=egress.java_store)
     return replace(
         spec,
-        env={**spec.env, **egress.env(home)},
+        env={**spec.env, **egress.env(home), **java_stores.variables(spec)},
         home_files={**spec.home_files, **egress.home_files},
         listeners=egress.listeners,
+        catch=egress.catch,
         hosts=egress.hosts,
     )
 

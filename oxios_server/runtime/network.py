@@ -17,6 +17,7 @@ from oxios_policies.grant import Grant
 from oxios_policies.helper import HelperGrant
 from oxios_sandbox.egress import Egress, Event, Permit, Requests, Rules, Secret
 from oxios_sandbox.egress.rules import Failure
+from oxios_sandbox.egress.upstream import UpstreamProxy
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.inbound import Dial
@@ -25,6 +26,7 @@ from oxios_server.core.context import Core
 from oxios_server.core.work import Work
 from oxios_server.runtime.helper_channel import Channel
 from oxios_server.runtime.helpers import HelperPool
+from oxios_server.runtime.upstream import ProxySetting
 
 # It has no network of its own: it gets each connection from the kernel.
 PROXY = HelperSpec("the proxy", "oxios_sandbox.egress.proxy.server", message_bytes=64 << 10)
@@ -39,7 +41,12 @@ def egress_for(
     def record(event: Event) -> None:
         facts = {"host": event.host, "port": event.port, "addresses": event.addresses}
         facts |= {"secrets": event.secrets, "reason": event.reason, "count": event.count}
-        facts |= {"method": event.method, "path": event.path, "rule": event.rule}
+        facts |= {
+            "method": event.method,
+            "path": event.path,
+            "rule": event.rule,
+            "proxy": event.proxy,
+        }
         account.record(f"net.{event.kind}", **{name: fact for name, fact in facts.items() if fact})
 
     rules = rules_of(grant, core.secrets.value)
@@ -48,7 +55,8 @@ def egress_for(
     if rules.secrets:
         project = f"{grant.volume or ''}:{grant.workspace}"
         rules = replace(rules, placeholder_key=core.secrets.placeholder_key(project))
-    return Egress(rules, record, open_proxy)
+    upstream = UpstreamProxy(core.part(ProxySetting).variables)
+    return Egress(rules, record, open_proxy, upstream=upstream)
 
 
 def _for_proxy(localhost: Dial) -> Dial:

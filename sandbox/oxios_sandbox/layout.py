@@ -24,6 +24,9 @@ SCRATCH = "scratch"
 VOLUME = "/workspace"
 # Where the host's files are while the sandbox is being built.
 HOST = f"{PRIVATE}/host"
+# In a sandbox with hosts: where names are looked up, and the /16 whose addresses stand in for them.
+RESOLVER = "127.0.0.53"
+STAND_INS = "127.77.0.0"
 
 # The memory that a sandbox is given for its init, on top of the guest's.
 INIT_BYTES = 8 << 20

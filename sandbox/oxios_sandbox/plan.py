@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import Any
 
 from oxios_policies.patterns import components, within, within_any
-from oxios_sandbox import devices, layout, masks, second_places
+from oxios_sandbox import devices, java_stores, layout, masks, second_places
 from oxios_sandbox.errors import BadInput, Missing, Unenforceable
 from oxios_sandbox.git import copies as git_copies
 from oxios_sandbox.git import home as git_home
@@ -105,6 +105,7 @@ def init_settings(spec: Spec) -> Message:
     """What init is told in either tier."""
     return {
         "listeners": spec.listeners,
+        "catch": spec.catch and (spec.catch.port, spec.catch.shared),
         "processes": spec.limits.processes + 1,
         "assets": spec.assets,
         "reserving": spec.limits.reserving,
@@ -216,6 +217,9 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     hosts += "".join(f"{address} {name}\n" for name, address in spec.hosts)
     if spec.root:
         yield "write", layout.APT_SETTINGS, 'APT::Sandbox::User "root";\n'
+    if spec.catch:
+        resolver = "/etc/resolv.conf", f"nameserver {layout.RESOLVER}\n"
+        yield ("cover", *resolver, False) if spec.has_image else ("write", *resolver)
     if not spec.has_image:
         yield (
             "write",
@@ -224,7 +228,8 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
         )
         yield "write", "/etc/group", f"root:x:0:\n{group}"
         yield "write", "/etc/hosts", hosts
-        yield "write", "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"
+        sources = "files dns" if spec.catch else "files"
+        yield "write", "/etc/nsswitch.conf", f"passwd: files\ngroup: files\nhosts: {sources}\n"
         return
     yield "cover", "/etc/hosts", hosts, False
     # Root may add users, so it gets the image's own files.
@@ -288,6 +293,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *_mounts(spec, roots),
         *(("show the device", path, number) for path, number in nodes.items()),
         *([("let guests write in", "/proc")] if spec.writable_proc else []),
+        *java_stores.operations(spec, system, found.hidden),
         *masking(view, roots, early),
         *second_places.prepared(spec, shown),
         *(_pins_in_image(shown, frames) if spec.has_image else ()),

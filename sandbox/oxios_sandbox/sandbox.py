@@ -85,7 +85,7 @@ class Sandbox:
         self._meter = meter
         self._reconciler = reconciler
         self._next_thorough_check = time.monotonic() + _THOROUGH_SECONDS
-        # One for each of the spec's listeners. They are the caller's to close.
+        # Those of the spec's `listeners`, then of its `catch`. They are the caller's to close.
         self.listeners = [socket.socket(fileno=fd) for fd in init.listeners]
         init.listeners.clear()
 

@@ -195,13 +195,17 @@ def no_reserving() -> str:
     return rules.program()
 
 
-def _deny_families(rules: _Filter, calls: str, *but: int, netlink: int = errno.EPERM) -> None:
+def _deny_families(rules: _Filter, calls: str, *but: int) -> None:
     beyond = rules.lib.Arg(0, rules.lib.GT, max(but))
     others = (rules.equal(0, family) for family in range(max(but)) if family not in but)
     for condition in (beyond, *others):
         rules.deny(calls, condition, code=errno.EAFNOSUPPORT)
+
+
+def _deny_netlink(rules: _Filter, *, root: bool = False) -> None:
     not_routes = (rules.equal(0, socket.AF_NETLINK), rules.unequal(2, socket.NETLINK_ROUTE))
-    rules.deny("socket", *not_routes, code=netlink)
+    # useradd and su stop unless they are told that Linux has no auditing.
+    rules.deny("socket", *not_routes, code=errno.EPROTONOSUPPORT if root else errno.EPERM)
 
 
 def sealed(users: str = "") -> str:
@@ -219,6 +223,7 @@ def sealed(users: str = "") -> str:
         rules.deny(_OF_USERS, code=0)
     _deny_namespaces(rules)
     rules.deny(_SET_UP)
+    _deny_netlink(rules, root=bool(users))
     # Its mode is behind a pointer, where a filter cannot look.
     rules.deny("openat2", code=errno.ENOSYS)
     return rules.program()
@@ -235,9 +240,7 @@ def guarded(*, root: bool = False) -> str:
     _deny_setuid(rules, except_for=_CHMOD if root else "")
     # Other families are rarely audited, and some (vsock) ignore the network namespace.
     families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
-    # useradd and su stop unless they are told that Linux has no auditing.
-    netlink = errno.EPROTONOSUPPORT if root else errno.EPERM
-    _deny_families(rules, "socket socketpair", *families, netlink=netlink)
+    _deny_families(rules, "socket socketpair", *families)
     # Pid 1 must stay able to end the tree: its limits and priority are not the guest's to set.
     rules.deny(_TAKES_PID, rules.equal(0, 1))
     # Nor is its memory, since the kernel believes its reports. It is not dumpable either.
@@ -313,6 +316,7 @@ def for_helper(landlock_abi: int, *, network: bool, metadata: str = "") -> str:
     rules.deny("listen", code=errno.EACCES)
     if network:
         _deny_families(rules, "socket", socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+        _deny_netlink(rules)
     else:
         # A socket that it was handed could be connected anew, also by sending.
         rules.deny("socket connect bind", code=errno.EACCES)

@@ -87,6 +87,15 @@ class OwnFiles:
 
 
 @dataclass(frozen=True)
+class Catch:
+    """Asks for sockets that get a guest's DNS queries, and its connections to other machines."""
+
+    port: int
+    # Loopback addresses on which to catch, too, each port that the guest does not serve itself.
+    shared: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Spec:
     view: View
     limits: Limits = Limits()
@@ -99,8 +108,12 @@ class Spec:
     assets: tuple[tuple[str, str], ...] = ()
     # (address, port) on the sandbox's loopback. The listening sockets are handed to the caller.
     listeners: tuple[tuple[str, int], ...] = ()
+    # Its sockets are handed over after those.
+    catch: Catch | None = None
     # (name, address) for the sandbox's /etc/hosts.
     hosts: tuple[tuple[str, str], ...] = ()
+    # The one of `home_files` that Java is to use as its trust store.
+    java_store: str = ""
     overlays: tuple[Overlay, ...] = ()
     # (granted path, a second place for it in the sandbox).
     mounts: tuple[tuple[str, str], ...] = ()

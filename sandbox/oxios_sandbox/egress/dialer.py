@@ -10,13 +10,26 @@ import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from oxios_sandbox.egress.addresses import LOCAL, is_public, join_authority, literal
+from oxios_sandbox.egress.addresses import LOCAL, is_loopback, is_public, join_authority, literal
 from oxios_sandbox.egress.rules import Caps, Carried, Check, Event, Failure, Permit, Refusal, Rules
+from oxios_sandbox.egress.upstream import Hop, UpstreamProxy, looks_internal
 from oxios_sandbox.egress.vault import may_send_in_clear
 
 Resolve = Callable[[str, int], Sequence[str]]
 _MOST_ADDRESSES = 16
+# Behind a proxy, the resolver may never answer for an outside name.
+_LOOK_SECONDS = 2
+
+
+class Connection(NamedTuple):
+    socket: socket.socket
+    secrets: tuple[Carried, ...]
+    # If there are any, only requests that pass them all may be written to the socket.
+    checks: tuple[Check, ...]
+    # Set if the socket is this proxy's, which takes plain HTTP requests and gives no tunnel.
+    forwarder: Hop | None = None
 
 
 def system_resolve(host: str, port: int) -> list[str]:
@@ -33,12 +46,18 @@ class Dialer:
     """Any thread may call it."""
 
     def __init__(
-        self, rules: Rules, record: Callable[[Event], object], resolve: Resolve, caps: Caps
+        self,
+        rules: Rules,
+        record: Callable[[Event], object],
+        resolve: Resolve,
+        caps: Caps,
+        upstream: UpstreamProxy,
     ) -> None:
         self._rules = rules
         self._record = record
         self._resolve = resolve
         self._caps = caps
+        self._upstream = upstream
         self._lock = threading.RLock()
         self._closed = False
         self._dialling: set[socket.socket] = set()
@@ -101,20 +120,29 @@ class Dialer:
                 with contextlib.suppress(OSError):
                     sock.shutdown(socket.SHUT_RDWR)
 
-    def connect(
-        self, host: str, port: int
-    ) -> tuple[socket.socket, tuple[Carried, ...], tuple[Check, ...]]:
-        """If there are checks, only requests that pass them all may be written to the socket."""
-        if self._rules.localhost and host in (*LOCAL, "0.0.0.0"):
-            return self._rules.localhost(port), (), ()
-        where = join_authority(host, port)
-        if not any(self._names(name, port) for name in (LOCAL if host == "localhost" else (host,))):
+    def admit(self, host: str, port: int) -> None:
+        """Raises unless the grant has it. Port 0 is a look-up, for which any port will do."""
+        names = LOCAL if host == "localhost" else (host,)
+        ports = {port} if port else {443, *self._rules.ports}
+        if not any(self._names(name, each) for name in names for each in ports):
+            where = join_authority(host, port) if port else host
             raise self.refuse(host, port, f"{where} is not granted", where)
-        found = self._addresses(host, port)
+
+    def connect(self, host: str, port: int) -> Connection:
+        if self._rules.localhost and host in (*LOCAL, "0.0.0.0"):
+            return Connection(self._rules.localhost(port), (), ())
+        self.admit(host, port)
+        where = join_authority(host, port)
+        try:
+            hop = self._upstream.hop_for(host, port)
+        except ValueError as error:
+            raise self.refuse(host, port, f"cannot reach {where}, since {error}") from None
+        found = self._addresses_if_known(host, port) if hop else self._addresses(host, port)
+        if hop and not (found and all(map(is_loopback, found))):
+            return self._connect_through(hop, host, port, found)
         allowed = [a for a in found if is_public(a) or self._names(a, port)][:_MOST_ADDRESSES]
         if not allowed:
-            reason = f"{host} resolves to {found[0]}, which is not a public address"
-            raise self.refuse(host, port, reason, self._rule_like(host, port, found[0]))
+            raise self._refuse_address(host, port, found[0])
 
         secrets = {address: tuple(self._secrets(host, port, address)) for address in allowed}
         names = sorted({secret.name for each in secrets.values() for secret in each})
@@ -123,14 +151,56 @@ class Dialer:
 
         for address in allowed:
             try:
-                return (
-                    self._dial(address, port),
-                    secrets[address],
-                    self._checks(host, port, address),
-                )
+                checks = self._checks(host, port, address)
+                return Connection(self._dial(address, port), secrets[address], checks)
             except OSError as error:
                 cause = os.strerror(error.errno) if error.errno else "timed out"
         raise Failure(502, f"cannot connect to {where}: {cause}")
+
+    def _refuse_address(self, host: str, port: int, address: str) -> Failure:
+        reason = f"{host} resolves to {address}, which is not a public address"
+        return self.refuse(host, port, reason, self._rule_like(host, port, address))
+
+    def _connect_through(self, hop: Hop, host: str, port: int, found: list[str]) -> Connection:
+        """The proxy resolves the name again, and may choose any of its addresses."""
+        where = join_authority(host, port)
+        for address in found:
+            if not (is_public(address) or self._names(address, port)):
+                raise self._refuse_address(host, port, address)
+        if not found and looks_internal(host) and not self._rules.spells_out(host):
+            reason = f"{host} is an internal name, which * does not cover"
+            raise self.refuse(host, port, reason, where)
+
+        # By its name, since it is on no loopback, where a secret could go in clear text.
+        secrets = tuple(self._secrets(host, port, host))
+        checks = {c.host: c for each in found or [host] for c in self._checks(host, port, each)}
+        names = tuple(sorted({secret.name for secret in secrets}))
+        if not self._recorded(Event("connect", host, port, secrets=names, proxy=hop.where)):
+            raise self.refuse(host, port, f"the connection to {where} could not be audited")
+        try:
+            sock, tunnel = hop.connect(self._dial_proxy, host, port)
+        except ValueError as error:
+            raise Failure(502, str(self.refuse(host, port, str(error)))) from None
+        return Connection(sock, secrets, (*checks.values(),), None if tunnel else hop)
+
+    def _dial_proxy(self, host: str, port: int) -> socket.socket:
+        with contextlib.suppress(Failure):
+            for address in self._addresses(host, port)[:_MOST_ADDRESSES]:
+                with contextlib.suppress(OSError):
+                    return self._dial(address, port)
+        raise ConnectionError
+
+    def _addresses_if_known(self, host: str, port: int) -> list[str]:
+        found: list[str] = []
+
+        def look() -> None:
+            with contextlib.suppress(Failure):
+                found.extend(self._addresses(host, port))
+
+        looking = threading.Thread(target=look, name="oxios-look-up", daemon=True)
+        looking.start()
+        looking.join(_LOOK_SECONDS)
+        return found[:]
 
     def _names(self, host: str, port: int) -> bool:
         allows = self._rules.allows

@@ -8,12 +8,16 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from oxios_sandbox import layout
+from oxios_sandbox.egress import java, trust
 from oxios_sandbox.egress.dialer import Dialer, Resolve, system_resolve
 from oxios_sandbox.egress.handover import Handover, OpenProxy
+from oxios_sandbox.egress.names import Names
 from oxios_sandbox.egress.plan import plan
 from oxios_sandbox.egress.rules import Caps, Event, Refusal, Rules
 from oxios_sandbox.egress.scrub import Scrubber
 from oxios_sandbox.egress.trust import BUNDLE, BUNDLE_VARIABLES, certificates_in, kernel_roots
+from oxios_sandbox.egress.upstream import UpstreamProxy
 from oxios_sandbox.egress.vault import Vault, placeholders_for
 from oxios_sandbox.errors import BadInput, SandboxError
 from oxios_sandbox.wire import Message
@@ -22,7 +26,7 @@ _DEFAULT_CAPS = Caps()
 
 
 class Egress:
-    """Give the sandbox `listeners`, `hosts`, `env` and `home_files`; then `serve`, then `close`.
+    """Give the sandbox `listeners`, `catch`, `hosts`, `env` and `home_files`; `serve`; `close`.
 
     `record` runs on this object's own threads, and `close` waits for it. `resolve` turns a name and
     port into addresses. `upstream_trust` holds PEM roots to use in place of the kernel's.
@@ -36,25 +40,35 @@ class Egress:
         resolve: Resolve = system_resolve,
         upstream_trust: bytes | None = None,
         caps: Caps = _DEFAULT_CAPS,
+        upstream: UpstreamProxy | None = None,
     ) -> None:
         self._plan = plan(rules.hosts)
         self.listeners = tuple(self._plan.routes)
+        self.catch = self._plan.catch
         self.hosts = self._plan.hosts
         self.home_files: dict[str, bytes] = {}
         self._placeholders = placeholders_for(rules.secrets, rules.placeholder_key)
-        if clash := self._placeholders.keys() & {*self._plan.env, *BUNDLE_VARIABLES}:
+        ours = {*self._plan.env, *BUNDLE_VARIABLES, trust.WGET_VARIABLE}
+        if clash := self._placeholders.keys() & ours:
             raise BadInput(f"a secret cannot be named {min(clash)}: the proxy sets that variable")
 
         roots, saved = b"", None
         if rules.hosts:
             roots = kernel_roots() if upstream_trust is None else certificates_in(upstream_trust)
             self.home_files[BUNDLE] = roots
+            setting = f"ca_certificate = {layout.HOME}/{BUNDLE}\n"
+            self.home_files[trust.WGET_SETTINGS] = setting.encode()
         if rules.ends_tls:
             from oxios_sandbox.egress.authority import Authority
 
             authority = Authority()
             self.home_files[BUNDLE] += authority.certificate
             saved = authority.saved
+        # Otherwise Java's own store will do.
+        self.java_store = java.STORE if saved or (roots and trust.has_own_roots()) else ""
+        if self.java_store:
+            added = self.home_files[BUNDLE].removeprefix(roots)
+            self.home_files[java.STORE] = java.trust_store(roots, added)
 
         self._orders: Message = {
             "secrets": [(secret.name, secret.value) for secret in rules.secrets],
@@ -63,34 +77,51 @@ class Egress:
             "roots": roots,
             "authority": saved,
         }
-        self._dialer = Dialer(rules, record, resolve, caps)
+        self._dialer = Dialer(rules, record, resolve, caps, upstream or UpstreamProxy())
         self._open_proxy = open_proxy
         self._caps = caps
         self._lock = threading.Lock()
         self._handover: Handover | None = None
-        self._closed = False
+        self._closed = self._caught = False
 
     def env(self, home: str) -> dict[str, str]:
-        """The guest's variables, given where its home is."""
+        """The guest's variables, given where its home is. `serve` may change them."""
         names = BUNDLE_VARIABLES if self.home_files else ()
         bundle = dict.fromkeys(names, posixpath.join(home, BUNDLE))
-        return {**self._plan.env, **bundle, **self._placeholders}
+        if bundle:
+            bundle[trust.WGET_VARIABLE] = posixpath.join(home, trust.WGET_SETTINGS)
+        env = {**self._plan.env, **bundle, **self._placeholders}
+        if self.catch and self.catch.shared and not self._caught:
+            # Only the proxy can then lead to every port of the host's loopback.
+            env |= {"NO_PROXY": "", "no_proxy": ""}
+        return env
 
     def serve(self, sockets: Sequence[socket.socket]) -> None:
-        """Takes over the listening sockets, in the order of `listeners`, and returns at once."""
+        """Takes over the sockets of `listeners` and then of `catch`, and returns at once."""
         with self._lock:
-            fits = not self._handover and len(sockets) == len(self.listeners)
+            fits = not self._handover and len(sockets) >= len(self.listeners)
             if fits and sockets and not self._closed:
-                routes = list(zip(sockets, self._plan.routes.values(), strict=True))
-                self._handover = Handover(
-                    routes, self._open_proxy, self._orders, self._dialer, self._caps
-                )
+                self._handover = self._hand_over(sockets)
                 return
         # A revocation may close this object while the sandbox is still starting.
         for sock in sockets:
             sock.close()
         if not fits:
             raise SandboxError(f"egress serves once, on {len(self.listeners)} listening sockets")
+
+    def _hand_over(self, sockets: Sequence[socket.socket]) -> Handover:
+        catchers = sockets[len(self.listeners) :]
+        self._caught = any(sock.type == socket.SOCK_STREAM for sock in catchers)
+        routes = []
+        for sock, to in zip(sockets, self._plan.routes.values(), strict=False):
+            if self._caught and to and to[0] in dict(self.hosts):
+                # It would keep the guest from serving that port on all of its addresses.
+                sock.close()
+            else:
+                routes.append((sock, to))
+        dialer, caps = self._dialer, self._caps
+        names = Names(self.hosts, self._plan.granted, dialer, caps.names, caught=self._caught)
+        return Handover(routes, catchers, names, self._open_proxy, self._orders, dialer, caps)
 
     def close(self, grace: float = 0) -> None:
         """Returns once every socket is closed. Safe from any thread, any number of times.

@@ -1,4 +1,4 @@
-"""The kernel's end of the proxy: accepts a sandbox's connections, and passes them on unread."""
+"""The kernel's end of the proxy: takes a sandbox's connections and queries, and passes them on."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Protocol
 
-from oxios_sandbox.egress.addresses import normalize
+from oxios_sandbox.egress.addresses import literal, normalize
 from oxios_sandbox.egress.dialer import Dialer, reset_on_close
+from oxios_sandbox.egress.names import Names
 from oxios_sandbox.egress.plan import Endpoint
-from oxios_sandbox.egress.rules import Caps, Failure
+from oxios_sandbox.egress.rules import MOST_LOOKUPS, Caps, Failure
 from oxios_sandbox.wire import Message
 
 _log = logging.getLogger(__name__)
 # A guest's last words may find the helper still starting.
 _START_SECONDS = 10
 _MAX_REASON = 800
+# Any question fits, and what follows it is not used.
+_MAX_QUERY = 512
 
 
 class Channel(Protocol):
@@ -42,12 +45,17 @@ class Handover:
     def __init__(
         self,
         routes: Sequence[tuple[socket.socket, Endpoint | None]],
+        catchers: Sequence[socket.socket],
+        names: Names,
         open_proxy: OpenProxy,
         orders: Message,
         dialer: Dialer,
         caps: Caps,
     ) -> None:
-        self._routes = {listener.fileno(): (listener, to) for listener, to in routes}
+        """`catchers` are the sockets of a spec's `catch`."""
+        self._sockets = {sock.fileno(): sock for sock in (*dict(routes), *catchers)}
+        self._routes = dict(routes)
+        self._names = names
         self._open_proxy = open_proxy
         self._orders = orders
         self._dialer = dialer
@@ -75,20 +83,21 @@ class Handover:
             held.callback(self._end_call)
             waiting = select.poll()
             waiting.register(self._woken, select.POLLIN)
-            for listener, _ in self._routes.values():
-                held.enter_context(listener).setblocking(False)
-                waiting.register(listener, select.POLLIN)
+            for sock in self._sockets.values():
+                held.enter_context(sock).setblocking(False)
+                waiting.register(sock, select.POLLIN)
             while self._woken.fileno() not in (ready := dict(waiting.poll())):
-                for fd in ready:
-                    self._accept(*self._routes[fd])
+                for sock in map(self._sockets.__getitem__, ready):
+                    (self._accept if sock.type == socket.SOCK_STREAM else self._pass_query)(sock)
             if self._grace:
                 # What the guest connected just before it exited may not have been noticed yet.
-                for route in self._routes.values():
-                    self._accept(*route)
+                for sock in self._sockets.values():
+                    if sock.type == socket.SOCK_STREAM:
+                        self._accept(sock)
                 if self._proxy:
                     self._proxy.finish(self._grace)
 
-    def _accept(self, listener: socket.socket, destination: Endpoint | None) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         for _ in range(self._caps.connections):
             try:
                 guest = listener.accept()[0]
@@ -100,16 +109,30 @@ class Handover:
                 return
             with guest:
                 reset_on_close(guest, True)
-                try:
-                    self._call().channel.send({"connection": destination}, [guest.fileno()])
-                except Exception as error:
-                    reason = f"the proxy cannot start: {getattr(error, 'message', error)}"
-                    self._dialer.refuse(*(destination or ("", 0)), reason)
+                if listener in self._routes:
+                    destination = self._routes[listener]
+                else:
+                    destination = self._names.destination(*guest.getsockname()[:2])
+                # Linux lets a guest connect to port 0, which no host serves.
+                if not destination or destination[1]:
+                    self._send({"connection": destination}, guest, destination)
+
+    def _pass_query(self, resolver: socket.socket) -> None:
+        with suppress(OSError):
+            query, sender = resolver.recvfrom(_MAX_QUERY)
+            self._send({"query": query, "sender": sender}, resolver, None)
+
+    def _send(self, message: Message, sock: socket.socket, destination: Endpoint | None) -> None:
+        try:
+            self._call().channel.send(message, [sock.fileno()])
+        except Exception as error:
+            reason = f"the proxy cannot start: {getattr(error, 'message', error)}"
+            self._dialer.refuse(*(destination or ("", 0)), reason)
 
     def _call(self) -> _Proxy:
         if not (self._proxy and self._proxy.alive):
             self._end_call()
-            self._proxy = _Proxy(self._open_proxy, self._dialer, self._caps)
+            self._proxy = _Proxy(self._open_proxy, self._dialer, self._names, self._caps)
             if self._cut:
                 self._proxy.channel.interrupt()
             self._proxy.channel.send(self._orders)
@@ -124,10 +147,11 @@ class Handover:
 class _Proxy:
     """Answers one helper call. A guest may have taken the helper over, so nothing is believed."""
 
-    def __init__(self, open_proxy: OpenProxy, dialer: Dialer, caps: Caps) -> None:
+    def __init__(self, open_proxy: OpenProxy, dialer: Dialer, names: Names, caps: Caps) -> None:
         self._dialer = dialer
+        self._names = names
         # A connection asks one thing at a time, and may ask again as its answer is being sent.
-        self._room = threading.Semaphore(2 * caps.connections)
+        self._room = threading.Semaphore(2 * (caps.connections + MOST_LOOKUPS))
         with ExitStack() as held:
             self.channel = held.enter_context(open_proxy())
             self._reader = threading.Thread(target=self._read, name="oxios-proxy", daemon=True)
@@ -177,6 +201,8 @@ class _Proxy:
                 self._aside(lambda: self.channel.send({"id": id}))
             case {"dial": [str(host), int(port)], "id": int(id)} if host and _fit(host, port):
                 self._aside(lambda: self._dial(id, host, port))
+            case {"look up": str(name), "id": int(id)} if _fit(name, 1) and not literal(name):
+                self._aside(lambda: self._look_up(id, name))
             case {"moved": [int(sent), int(received)]} if {sent >> 30, received >> 30} == {0}:
                 before = self._dialer.traffic
                 self._dialer.traffic = (before[0] + sent, before[1] + received)
@@ -198,15 +224,23 @@ class _Proxy:
         # A look-up cannot be interrupted, so nothing waits for this thread.
         threading.Thread(target=run, name="oxios-dial", daemon=True).start()
 
+    def _look_up(self, id: int, name: str) -> None:
+        answer: Message = {"id": id}
+        with suppress(Failure):
+            answer["address"] = self._names.look_up(name)
+        self.channel.send(answer)
+
     def _dial(self, id: int, host: str, port: int) -> None:
         try:
-            upstream, secrets, checks = self._dialer.connect(host, port)
+            upstream, secrets, checks, forwarder = self._dialer.connect(host, port)
         except Failure as failure:
             self.channel.send({"id": id, "failure": (failure.status, str(failure))})
             return
         with upstream:
             answer = {"id": id, "secrets": [tuple(secret) for secret in secrets]}
             answer["checks"] = [(name, [*map(tuple, permits)]) for name, permits in checks]
+            if forwarder:
+                answer["forward with"] = forwarder.authorization
             self.channel.send(answer, [upstream.fileno()])
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from ipaddress import IPv4Address
+from dataclasses import dataclass, field
 from itertools import count
 
 from oxios_sandbox.egress.addresses import LOCAL, is_loopback, literal, split_authority
+from oxios_sandbox.egress.names import stand_ins
 from oxios_sandbox.errors import BadInput
+from oxios_sandbox.spec import Catch
 
-# Below the ephemeral range, and no common server's default.
+# Below the ephemeral range, and no common server's default. Connections are caught on the next.
 _PROXY_PORT = 29417
-_FIRST_STAND_IN = IPv4Address("127.77.0.1")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 Endpoint = tuple[str, int]
@@ -21,21 +21,24 @@ Endpoint = tuple[str, int]
 @dataclass(frozen=True)
 class Plan:
     # Where to listen inside, and where that leads. None is the proxy, which comes first.
-    routes: Mapping[Endpoint, Endpoint | None]
-    hosts: tuple[tuple[str, str], ...]
-    env: Mapping[str, str]
+    routes: Mapping[Endpoint, Endpoint | None] = field(default_factory=dict)
+    # The names that are granted one by one, each with its stand-in address.
+    hosts: tuple[tuple[str, str], ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    catch: Catch | None = None
+    # Each granted host, or "*" for any wildcard, with its port.
+    granted: tuple[tuple[str, int | None], ...] = ()
 
 
 def plan(patterns: Iterable[str]) -> Plan:
-    granted = [_parse(pattern) for pattern in patterns]
+    granted = tuple(_parse(pattern) for pattern in patterns)
     if not granted:
-        return Plan({}, (), {})
+        return Plan()
     taken = {port for _, port in granted}
-    proxy_port = next(port for port in count(_PROXY_PORT, 2) if port not in taken)
+    proxy_port = next(port for port in count(_PROXY_PORT, 2) if not {port, port + 1} & taken)
     routes: dict[Endpoint, Endpoint | None] = {("127.0.0.1", proxy_port): None}
 
-    named = {host for host, _ in granted}
-    stand_ins = (text for n in count() if (text := str(_FIRST_STAND_IN + n)) not in named)
+    free = stand_ins(but={host for host, _ in granted})
     hosts: dict[str, str] = {}
     for host, port in granted:
         if host == "localhost" and port:
@@ -45,17 +48,19 @@ def plan(patterns: Iterable[str]) -> Plan:
                 routes.setdefault((host, port), (host, port))
         elif host != "*" and literal(host) is None:
             if host not in hosts:
-                hosts[host] = next(stand_ins)
+                hosts[host] = next(free)
+            # These serve only where connections cannot be caught.
             for each in (port,) if port else (80, 443):
                 routes[hosts[host], each] = (host, each)
 
     env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{proxy_port}")
-    # Every port cannot be forwarded, so such a grant needs clients to ask the proxy.
-    whole_loopback = any(host in LOCAL and not port for host, port in granted)
-    env["NO_PROXY"] = "" if whole_loopback else ",".join((*LOCAL, "0.0.0.0"))
+    env["NO_PROXY"] = ",".join((*LOCAL, "0.0.0.0"))
     env |= {name.lower(): value for name, value in env.items()}
     env["NODE_USE_ENV_PROXY"] = "1"
-    return Plan(routes, tuple(hosts.items()), env)
+    whole = (host for host, port in granted if is_loopback(host) and not port)
+    # Not ::1 for localhost, or a client that tries it first would miss the guest's IPv4 server.
+    shared = dict.fromkeys("127.0.0.1" if host == "localhost" else host for host in whole)
+    return Plan(routes, tuple(hosts.items()), env, Catch(proxy_port + 1, (*shared,)), granted)
 
 
 def _parse(pattern: str) -> tuple[str, int | None]:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+# That the proxy asks the kernel about at once, for one sandbox.
+MOST_LOOKUPS = 16
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,16 @@ class Rules:
     def ends_tls(self) -> bool:
         return bool(self.hosts and (self.secrets or self.requests))
 
+    def spells_out(self, name: str) -> bool:
+        """Whether one of `hosts` other than * has this name."""
+        hosts = (host.partition(":")[0] for host in self.hosts)
+        return any(name == h or (h.startswith("*.") and name.endswith(h[1:])) for h in hosts)
+
+    @property
+    def ports(self) -> set[int]:
+        """Those that `hosts` name."""
+        return {int(port[1]) for host in self.hosts if (port := re.search(r":(\d+)$", host))}
+
 
 @dataclass(frozen=True)
 class Caps:
@@ -87,6 +101,8 @@ class Caps:
     # For each address tried.
     connect_seconds: float = 10
     refusals: int = 100
+    # That get a stand-in address.
+    names: int = 8192
 
 
 @dataclass(frozen=True)
@@ -123,6 +139,8 @@ class Event:
     path: str = ""
     # The entry of `net` that would have allowed it.
     rule: str = ""
+    # The upstream proxy that the connection goes through, in place of `addresses`.
+    proxy: str = ""
 
 
 class Failure(Exception):

@@ -22,14 +22,23 @@ BUNDLE_VARIABLES = (
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
 )
+# Wget reads none of those where it is built on GnuTLS. The user's own .wgetrc still applies.
+WGET_SETTINGS, WGET_VARIABLE = ".oxios-wgetrc", "SYSTEM_WGETRC"
 
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _HASHED_NAME = re.compile(r"[0-9a-f]{8}\.[0-9]+")
 
 
 def certificates_in(pem: bytes) -> bytes:
     """Each certificate once, and nothing else: a PEM file may hold a private key too."""
-    return b"".join(block + b"\n" for block in dict.fromkeys(_CERTIFICATE.findall(pem)))
+    return b"".join(block + b"\n" for block in dict.fromkeys(CERTIFICATE.findall(pem)))
+
+
+def has_own_roots() -> bool:
+    """Whether the kernel was told to trust other roots than the system's."""
+    paths = ssl.get_default_verify_paths()
+    pairs = (paths.cafile, paths.openssl_cafile), (paths.capath, paths.openssl_capath)
+    return any(used and os.path.realpath(used) != os.path.realpath(usual) for used, usual in pairs)
 
 
 def kernel_roots() -> bytes:

@@ -128,6 +128,12 @@ def _supply(path: str, content: str) -> None:
             os.close(parent)
 
 
+def _stand_in(path: str, ours: str) -> None:
+    """Shows a file of ours in place of one that may have gone since it was planned."""
+    with suppress(OSError):
+        mounts.attach(mounts.copy_of(ours, READ_ONLY | NO_SUID | NO_DEV), path)
+
+
 def _carry(name: str, prefix: str, left_out: dict[str, bytes | None], source: int) -> None:
     # Only a launcher with the file tools has loaded it.
     from oxios_sandbox.inside.carry import carry
@@ -243,6 +249,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "size the scratch space to": _resize_scratch,
     "write": put,
     "supply": _supply,
+    "stand in for": _stand_in,
     "carry over": _carry,
     "start from": image.start_from,
     "cover": image.cover,

@@ -12,7 +12,16 @@ from contextlib import suppress
 from functools import partial
 
 from oxios_sandbox import layout, linux, wire
-from oxios_sandbox.inside import namespaces, notification, privileges, rootfs, setid, spawn, users
+from oxios_sandbox.inside import (
+    catching,
+    namespaces,
+    notification,
+    privileges,
+    rootfs,
+    setid,
+    spawn,
+    users,
+)
 from oxios_sandbox.inside.landlock import Ruleset
 from oxios_sandbox.inside.steps import StepFailed, step
 from oxios_sandbox.wire import Message
@@ -108,6 +117,9 @@ class Full:
             for address, port in plan["listeners"]:
                 with step(f"listen on {address} port {port}"):
                     handles.append(namespaces.listen(address, port))
+            if plan["catch"]:
+                with step("catch the guest's connections"):
+                    handles += catching.open_sockets(*plan["catch"])
             privileges.lower_limit(resource.RLIMIT_NPROC, plan["processes"])
             privileges.drop_capabilities(but=privileges.OF_ROOT if self._users else 0)
             self._ruleset.enforce()

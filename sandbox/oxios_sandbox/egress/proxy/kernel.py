@@ -8,8 +8,10 @@ import itertools
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from oxios_sandbox import wire
+from oxios_sandbox.egress.proxy.forward import forward
 from oxios_sandbox.egress.proxy.permits import Refused
 from oxios_sandbox.egress.proxy.streams import Tcp
 from oxios_sandbox.egress.rules import Carried, Check, Failure, Permit
@@ -35,6 +37,7 @@ class Kernel:
         self._send = send
         self._ids = itertools.count()
         self._asked: dict[int, asyncio.Future[tuple[Message, Tcp | None]]] = {}
+        self._forwarding: set[asyncio.Task[None]] = set()
         self._sent = self._received = 0
         self._telling: asyncio.TimerHandle | None = None
 
@@ -42,9 +45,23 @@ class Kernel:
         answer, tcp = await self._ask({"dial": (host, port)})
         if tcp is None:
             raise Failure(*answer.get("failure", (503, "the proxy is out of descriptors")))
+        if "forward with" in answer:
+            tcp = self._forwarded(tcp, host, port, answer["forward with"])
         secrets = tuple(Carried(*each) for each in answer["secrets"])
         checks = (Check(name, [*map(Permit._make, permits)]) for name, permits in answer["checks"])
         return Upstream(host, port, tcp, secrets, tuple(checks))
+
+    def _forwarded(self, proxy: Tcp, host: str, port: int, authorization: str) -> Tcp:
+        ours, theirs = map(Tcp, socket.socketpair())
+        refuse = partial(self.refuse, host, port)
+        task = asyncio.create_task(forward(ours, proxy, (host, port), authorization, refuse))
+        self._forwarding.add(task)
+        task.add_done_callback(self._forwarding.discard)
+        return theirs
+
+    async def look_up(self, name: str) -> str | None:
+        """The name's stand-in address, or None if it is refused."""
+        return (await self._ask({"look up": name}))[0].get("address")
 
     async def refuse(self, host: str, port: int, reason: str) -> Failure:
         """Returns the error to raise, once the guest's result is sure to show the refusal."""

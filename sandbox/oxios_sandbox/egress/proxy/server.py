@@ -7,6 +7,7 @@ import contextlib
 import socket
 
 from oxios_sandbox.egress.plan import Endpoint
+from oxios_sandbox.egress.proxy.dns import Resolver
 from oxios_sandbox.egress.proxy.kernel import Kernel
 from oxios_sandbox.egress.proxy.messages import error_reply
 from oxios_sandbox.egress.proxy.session import Session, Shared
@@ -34,6 +35,7 @@ class _Server:
         self._shared = shared
         self._caller = caller
         self._sessions: dict[asyncio.Task[None], Session] = {}
+        self._resolver = Resolver(shared.kernel.look_up)
         self._stopping = asyncio.Event()
         self._stopping_now = asyncio.Event()
 
@@ -47,6 +49,7 @@ class _Server:
             for task in self._sessions:
                 task.cancel()
             await asyncio.wait(self._sessions, timeout=0.05)
+        self._resolver.close()
 
     def _hear(self) -> None:
         message, fds = self._caller.receive()
@@ -55,6 +58,9 @@ class _Server:
             self._stop(0)
         elif "finish" in message:
             self._stop(message["finish"])
+        elif "query" in message:
+            for fd in fds:
+                self._resolver.take(message["query"], message["sender"], fd)
         elif "connection" not in message:
             self._shared.kernel.answered(message, fds)
         # Linux drops a descriptor for which there is no room.
