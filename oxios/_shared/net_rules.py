@@ -178,6 +178,16 @@ def hosts_for_secrets(secrets: Iterable[str], net: Iterable[str]) -> list[str]:
     return without_rules(hosts, net)
 
 
+def hosts_for_any_secret(secrets: Iterable[str], net: Iterable[str]) -> list[str]:
+    """Its host is a profile's model, which `GET *` beside the profile is not meant to limit."""
+    named = []
+    for text in net:
+        with suppress(ValueError):
+            if not parse(normal_rule(text)).place.startswith("*"):
+                named.append(text)
+    return hosts_for_secrets(secrets, named)
+
+
 def without_rules(hosts: Iterable[str], net: Iterable[str]) -> list[str]:
     """Those that can be added to `net`, as it was typed, without undoing one of its rules."""
     ruled: list[str] = []

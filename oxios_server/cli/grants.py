@@ -9,6 +9,7 @@ from typing import Any
 
 from oxios import InvalidRequest, Token, fingerprint
 from oxios._shared import addressing, narrowing
+from oxios._shared.net_rules import hosts_for_any_secret, meet_rules
 from oxios._shared.scopes import KINDS, SWITCHES, normal_certificate
 from oxios._shared.terms import LISTS, Terms
 from oxios.v1.grant_pb2 import Restriction
@@ -176,7 +177,8 @@ def _as_minted(token: Token, policy: policies.Policy) -> dict[str, Any]:
             f"the policy keeps the home {asked.keep_home}, which this token lacks",
             remedy="unset OXIOS_TOKEN, or mint a token with that policy",
         )
-    hosts = [scope.partition("@")[2] for scope in secrets]
+    whole = hosts_for_any_secret(secrets, policy.terms.get("net", ()))
+    hosts = [common for host in whole for rule in held.net if (common := meet_rules(host, rule))]
     home = [minted.home] if asked.keep_home else []
     terms = policy.plus({"secrets": secrets, "net": hosts, "write": home}).terms
     return {term: value for term, value in terms.items() if term not in policies.AT_MINTING}

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oxios._shared import units
+from oxios._shared.net_rules import hosts_for_any_secret
 from oxios._shared.scopes import KINDS
 from oxios._shared.terms import as_list
 from oxios.errors import InvalidRequest
@@ -62,7 +63,7 @@ def with_secrets(link: Restriction, scopes: list[str]) -> Restriction:
     """Grants those of `any_secret`, each with its host, in the place of the choice."""
     if scopes:
         link.secrets.names.extend(scopes)
-        link.net.names.extend(scope.partition("@")[2] for scope in scopes)
+        link.net.names.extend(hosts_for_any_secret(scopes, link.net.names))
     if link.origin.any_secret:
         link.origin.ClearField("any_secret")
     return link

@@ -19,6 +19,7 @@ from oxios._shared.scopes import KINDS
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import decide
 from oxios_policies.grant import first
+from oxios_policies.origin import with_secrets
 from oxios_sandbox.egress.proxy import paths
 
 API = "api.example.com"
@@ -135,6 +136,14 @@ def test_the_proxy_spells_a_path_as_a_rule_does_and_the_offered_rule_covers_it(p
 def test_a_secret_does_not_bring_the_whole_of_a_host_that_has_a_rule(mint, secret, rule):
     held = mint(secrets=[secret, "K@b.example"], net=[rule]).tokens.inspect().grant.net.names
     assert {*held} == {normal_rule(rule), "b.example"}
+
+
+def test_a_profiles_host_is_limited_by_a_rule_that_names_it_and_by_no_other():
+    def held(rule):
+        return first(with_secrets(Restriction(net={"names": [rule]}), ["K@a.test"])).net
+
+    assert held("POST a.test/v1") == ("POST a.test/v1",)
+    assert held("GET *") == ("GET *", "a.test")
 
 
 def test_a_holder_is_told_which_rule_it_lacks(mint):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import oxios
-from exec.test_network import WHO, ca, host  # noqa: F401
+from exec.test_network import VALUE, WHO, ca, host  # noqa: F401
 from harness import Server, cli
 from mocks.web import WebMock, page, redirect
 
@@ -119,3 +119,12 @@ def test_a_placeholder_in_a_url_or_a_body_is_sent_as_it_is_with_a_hint(host, rul
     assert done.returncode == 0 and "dummy" not in mock.requests[-1].path
     for part in ("URL", "body"):
         assert f"in the request's {part}: a secret is filled in only in headers" in done.stderr
+
+
+def test_a_placeholder_is_of_no_use_to_a_token_without_the_secret(ruled):
+    with WebMock() as mock:
+        parent = ruled(mock, secrets=[f"API_KEY@127.0.0.1:{mock.port}"])
+        placeholder = parent.exec.run(argv=["printenv", "API_KEY"]).stdout.decode().strip()
+        for handle in (parent.narrow(secrets=[]), parent):
+            handle.exec.run(argv=["curl", "-sH", f"Key: {placeholder}", mock.url()])
+    assert [each.headers["Key"] for each in mock.requests] == [placeholder, VALUE]

@@ -13,8 +13,8 @@ from google.protobuf import json_format
 from oxios.errors import InvalidRequest, NotFound, OxiosError, PermissionDenied, Unavailable
 from oxios.v1 import browser_pb2 as pb
 from oxios.v1.exec_pb2 import Denial
-from oxios_sandbox.inbound import Dial
 from oxios_sandbox.egress import Refusal
+from oxios_sandbox.inbound import Dial
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
