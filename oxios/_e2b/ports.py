@@ -29,6 +29,8 @@ from oxios.v1.ports_pb2 import GuestPort
 _Fields = list[tuple[bytes, bytes]]
 _CLOSE = (b"Connection", b"close")
 _KEEPING = (b"connection", b"keep-alive")
+# The states of a client whose request is over, and will lead to no other protocol.
+_ENDED = (h11.DONE, h11.MUST_CLOSE)
 _LINGER_SECONDS = 1
 
 
@@ -118,7 +120,8 @@ def _explained(error: Exception, port: int) -> Failure:
         return gone()
     if isinstance(error, OxiosError) and error.errno == "ECONNREFUSED":
         return Failure(502, f"The sandbox is running but port is not open: {port}")
-    if isinstance(error, (OSError, h11.ProtocolError)) or getattr(error, "errno", ""):
+    was_reset = isinstance(error, OxiosError) and error.errno == "ECONNRESET"
+    if was_reset or isinstance(error, (OSError, h11.ProtocolError)):
         return Failure(502, f"the server on port {port} gave no valid HTTP reply")
     if isinstance(error, OxiosError):
         status = failure_of(error).status
@@ -211,13 +214,12 @@ class _Exchange:
         while state.their_state is h11.SEND_BODY:
             await self._to_guest(await visitor.next_event())
         # What follows is for the guest only if it switches protocols. The end is, in any case.
-        while not (state.their_state is h11.MIGHT_SWITCH_PROTOCOL and state.trailing_data[0]):
+        while state.their_state in _ENDED or not state.trailing_data[0]:
             if not (data := await visitor.reader.read(CHUNK)):
                 await self._tunnel.end_writing()
                 return
-            if state.their_state in (h11.MIGHT_SWITCH_PROTOCOL, h11.SWITCHED_PROTOCOL):
+            if state.their_state not in _ENDED:
                 state.receive_data(data)
-                return
 
     async def _send_reply(self) -> None:
         visitor, guest = self._visitor, self._guest

@@ -8,6 +8,7 @@ export { connect, type ConnectOptions, Kernel } from "./kernel.js";
 export { Cell, type CellSettings, type Display } from "./sandbox/cells.js";
 export type { Command, RunSettings, Settings } from "./sandbox/command.js";
 export { type Change, type Entry, Files, Watch } from "./sandbox/files.js";
+export { Forward } from "./sandbox/forward.js";
 export { Process } from "./sandbox/process.js";
 export { Sandbox, type SandboxOptions } from "./sandbox/sandbox.js";
 export { CommandFailed, type Data, type Output, Result } from "./sandbox/streams.js";

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import * as fs from "node:fs";
+import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import test, { after } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -185,4 +186,22 @@ test("cells keep their variables", async () => {
   const cell = await box.runCode("print('hi'); x", { onDisplay: (each) => shown.push(each) });
   assert.deepEqual([cell.stdout, cell.value, `${shown[0]["text/plain"]}`], ["hi\n", "42", "42"]);
   assert.equal(`${await box.runCode("1 / 0")}`, "ZeroDivisionError: division by zero");
+});
+
+test("a forwarded port carries a half-closed stream, and ends with its sandbox", async () => {
+  const own = await oxios.Sandbox.create(kernel);
+  const code = `import socket
+listener = socket.create_server(("127.0.0.1", 3000))
+print(flush=True)
+while client := listener.accept()[0]:
+    client.sendall(b"%d" % len(client.makefile("rb").read()))
+    client.close()`;
+  for await (const _ of await own.start(["/usr/bin/python3", "-c", code])) break;
+  const forward = await own.forward(3000);
+  const client = connect({ host: "127.0.0.1", port: forward.port, allowHalfOpen: true });
+  assert.equal(`${await client.end(Buffer.alloc(3_000_000)).toArray()}`, "3000000");
+  await assert.rejects(own.forward(3000, { localPort: forward.port }), oxios.Conflict);
+  await own.close();
+  await forward.wait();
+  await assert.rejects(connect(forward.port, "127.0.0.1").toArray(), { code: "ECONNREFUSED" });
 });

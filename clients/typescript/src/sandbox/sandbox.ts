@@ -7,6 +7,7 @@ import { connect, Kernel } from "../kernel.js";
 import { type Cell, type CellSettings, runCell } from "./cells.js";
 import { type Command, run, type RunSettings, type Settings } from "./command.js";
 import { Files } from "./files.js";
+import { Forward } from "./forward.js";
 import { ignoring, Process } from "./process.js";
 import { Session } from "./session.js";
 import type { Result } from "./streams.js";
@@ -26,6 +27,8 @@ export interface SandboxOptions {
   labels?: Record<string, string>;
   stage?: boolean;
   snapshot?: string;
+  /** Ports to show on the loopback of the kernel's host, each as "HOST_PORT:PORT". */
+  publish?: string[];
   /** End it after this many seconds. */
   timeout?: number;
 }
@@ -91,6 +94,11 @@ export class Sandbox implements AsyncDisposable {
     return runCell(this.#session, code, settings);
   }
 
+  /** Shows one of its ports on this machine's loopback, at `localPort` or else at a free one. */
+  forward(port: number, { localPort = 0 }: { localPort?: number } = {}): Promise<Forward> {
+    return Forward.open(this.#session.kernel, this.id, port, localPort);
+  }
+
   /** Those that `start` began here and that still run, whichever handle started them. */
   async processes(): Promise<Process[]> {
     const { processes } = await this.#session.kernel.processes.list();
@@ -117,7 +125,7 @@ export class Sandbox implements AsyncDisposable {
   async fork(changed: SandboxOptions = {}): Promise<Sandbox> {
     const snapshot = await this.snapshot({ private: true });
     try {
-      const options = { ...this.#options, image: undefined, ...changed, snapshot };
+      const options = { ...this.#options, image: undefined, publish: [], ...changed, snapshot };
       return await Sandbox.create(this.kernel, options);
     } finally {
       await this.kernel.snapshots.delete({ id: snapshot });
