@@ -17,6 +17,7 @@ from harness import PYTHON, Server, Sleeper, cli, eventually, python
 from mocks.web import WebMock
 from no_namespaces import NO_USERNS, failure, serving, with_abi
 from oxios import Outcome
+from serving import free_port
 
 
 @pytest.fixture(scope="module", params=[99, 4, 1], ids=["this ABI", "ABI 4", "ABI 1"])
@@ -157,6 +158,11 @@ def test_what_cannot_be_enforced_is_refused_with_the_remedy(host, grant, workspa
         grant(net=["a.test"]).exec.run(argv=["touch", "ran"])
     with pytest.raises(oxios.Unenforceable, match=r"get the full tier: .*Or else .*TMPDIR"):
         grant(read=[host.home.parent]).exec.run(argv=["touch", "ran"])
+    kernel = grant(publish=(publish := [str(free_port())]))
+    with pytest.raises(oxios.Unenforceable, match="cannot give a sandbox ports"):
+        kernel.exec.run(argv=["touch", "ran"], publish=publish)
+    with pytest.raises(oxios.Unenforceable, match="cannot give a sandbox ports"):
+        kernel.forward(kernel.sandboxes.create().id, 3000)
     assert not (workspace / "ran").exists()
     assert grant().exec.run(argv=["touch", "ran"]).exit_code == 0
 

@@ -132,7 +132,7 @@ async def test_narrowing_and_revocation_show(handle, workspace):
 
 async def test_an_exposed_port_is_on_loopback_while_the_session_lasts(handle, kernel):
     async with started(handle, exposed_ports=[3000]) as session:
-        serve(kernel, sandbox_id=session.state.sandbox_id)
+        serve(kernel, sandbox_id=session.state.sandbox_id, cwd="/tmp")
         endpoint = await session.resolve_exposed_port(3000)
         assert endpoint == await session.resolve_exposed_port(3000)
         assert await asyncio.to_thread(answers, endpoint.port, endpoint.host)

@@ -51,7 +51,7 @@ export class Forward implements Disposable {
   close(): void {
     this.#closed.abort();
     for (const server of this.#servers) server.close();
-    for (const client of this.#clients) client.resetAndDestroy();
+    for (const client of this.#clients) reset(client);
   }
 
   [Symbol.dispose](): void {
@@ -108,8 +108,13 @@ export class Forward implements Disposable {
       }
       client.destroySoon();
     } catch {
-      // A stream that was cut must not pass for whole.
-      if (!client.destroyed) client.resetAndDestroy();
+      reset(client);
     }
   }
+}
+
+/** A stream that was cut must not pass for whole. Node cannot reset one that it is ending. */
+function reset(client: Socket): void {
+  if (client.destroyed || client.writableEnded) client.destroy();
+  else client.resetAndDestroy();
 }
