@@ -6,6 +6,7 @@ and its right tool. The last line printed is JSON; "hybrid" is null without the 
 
 import argparse
 import csv
+import hashlib
 import json
 import random
 import statistics
@@ -18,6 +19,11 @@ from oxios.agent import Capability, ToolRetriever
 from oxios.agent.retrieval import Index, load_embedder
 
 ENTRIES = 10_000
+
+
+def is_held_out(query):
+    """Half of any set of queries, whatever their order. Choose nothing by its results on these."""
+    return hashlib.sha256(query.encode()).digest()[0] % 2 == 1
 
 
 def recall(retriever, tools, queries):
@@ -48,7 +54,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tools", metavar="TOOLS.json", type=Path)
     parser.add_argument("queries", metavar="QUERIES.csv", type=Path)
-    parser.add_argument("--embedder", default="minilm", help="minilm, or a folder with its files")
+    parser.add_argument("--embedder", default="minilm", help="minilm, mpnet or a folder")
+    parser.add_argument("--rows", choices=("all", "tuning", "held-out"), default="all")
     arguments = parser.parse_args()
     try:
         tools = json.loads(arguments.tools.read_bytes())
@@ -56,6 +63,8 @@ def main():
             queries = [(query, right) for query, right in filter(None, csv.reader(file))][1:]
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    if arguments.rows != "all":
+        queries = [row for row in queries if is_held_out(row[0]) == (arguments.rows == "held-out")]
     if not (isinstance(tools, dict) and tools and queries):
         parser.error("it needs at least one tool and one query")
 

@@ -59,8 +59,8 @@ _FINISH = _own_tool(
 )
 _SEARCH = _own_tool(
     "search_capabilities",
-    "You have more tools, programs and MCP tools than are shown. This finds them, by name or by"
-    " what you want to do, and gives you them.",
+    "You have more tools, programs and MCP tools than are shown. This gives you them, by a name"
+    " such as files_move, or by what you want to do.",
     query="string",
 )
 

@@ -78,6 +78,25 @@ def test_an_embedder_finds_what_shares_no_word_and_embeds_each_text_once():
     assert seen == ["apple", "car", "automobile"]
 
 
+@pytest.mark.parametrize("others", [0, 300])
+def test_a_look_at_words_and_tokens_finds_what_whole_texts_blur(others):
+    axes = {"car": 0, "automobile": 0, "apple": 1}
+
+    def tokens(text):
+        words = text.split() or [""]
+        return words, [[axes.get(word, 2) == axis for axis in range(3)] for word in words]
+
+    def embed(texts):
+        return [tokens(text if text in axes else "")[1][0] for text in texts]
+
+    texts = {"fruit": "an apple", "vehicle": "a car", "empty": ""}
+    texts |= {str(number): "apple" for number in range(others)}
+    assert keys(Index(texts, Embedder("toy", embed)), "my automobile")[0] != "vehicle"
+    embedder = Embedder("toy", embed, tokens=tokens)
+    assert keys(Index(texts, embedder), "my automobile")[0] == "vehicle"
+    assert keys(Index({"one": "?"}, embedder), "the") == ["one"]
+
+
 def test_shared_words_lead_in_a_language_that_the_embedder_does_not_read():
     def embed(texts):
         return [[0, 1] if "도시" in text else [1, 0] for text in texts]
@@ -101,9 +120,10 @@ def test_the_ranker_loads_no_model_and_none_of_the_runtime():
 
 
 @pytest.mark.opt_in
-def test_minilm_adds_meaning_and_loses_no_language(request):
+@pytest.mark.parametrize("model", ["minilm", "mpnet"])
+def test_a_model_adds_meaning_and_loses_no_language(request, model):
     if request.config.getoption("markexpr") != "opt_in":
-        pytest.skip("downloads MiniLM; run with -m opt_in")
-    index = Index(TEXTS, load_embedder("minilm"))
+        pytest.skip("downloads a model; run with -m opt_in")
+    index = Index(TEXTS, load_embedder(model))
     assert keys(index, "make this photo smaller")[0] == "resize"
     assert {query: keys(index, query)[0] for query in QUERIES} == QUERIES

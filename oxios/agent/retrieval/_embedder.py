@@ -14,3 +14,6 @@ class Embedder:
     embed: Callable[[Sequence[str]], Sequence[Sequence[float]]]
     # Whether the model reads this text's language. If not, shared words count for more.
     reads: Callable[[str], bool] = lambda text: True
+    # A text's tokens, at least one, and a vector for each. With it, the best matches are reranked,
+    # which also embeds each of their words once.
+    tokens: Callable[[str], tuple[Sequence[int], Sequence[Sequence[float]]]] | None = None

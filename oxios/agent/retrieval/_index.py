@@ -12,6 +12,8 @@ from oxios.agent.retrieval._lexical import Lexical
 
 # The embedder's share of a hybrid score, for a query in a language that it reads.
 _MEANING = 0.8
+# How many of the best matches are reranked.
+_RERANKED = 256
 
 
 class Hit(NamedTuple):
@@ -34,6 +36,7 @@ class Index:
         self._free: list[int] = []
         self._vectors: dict[str, Any] = {}
         self._matrix: Any = None
+        self._reranker: Any = None
         self.sync(texts or {})
 
     def __len__(self) -> int:
@@ -73,14 +76,20 @@ class Index:
         return [Hit(keys[at], scores[at]) for at in best if self._embedder or scores[at] > 0]
 
     def _fused(self, embedder: Embedder, query: str, lexical: list[float]) -> list[float]:
-        """A weighted sum of standard scores. Unlike ranks, they keep how far ahead a match is."""
         import numpy
 
-        def standard(scores: Any) -> Any:
-            return (scores - scores.mean()) / (scores.std() or 1)
+        from oxios.agent.retrieval._rerank import Reranker, standard
 
         if self._matrix is None:
             self._matrix = numpy.array([self._vectors[key] for key in self._slots], numpy.float32)
-        meaning = self._matrix @ numpy.array(embedder.embed([query])[0], numpy.float32)
-        share = _MEANING if embedder.reads(query) else 1 - _MEANING
-        return list(share * standard(meaning) + (1 - share) * standard(numpy.array(lexical)))
+        wanted, shared = numpy.array(embedder.embed([query])[0], numpy.float32), numpy.array(lexical)
+        share = _MEANING if (reads := embedder.reads(query)) else 1 - _MEANING
+        scores = share * standard(self._matrix @ wanted) + (1 - share) * standard(shared)
+        if reads and embedder.tokens:
+            self._reranker = self._reranker or Reranker(embedder, embedder.tokens, _RERANKED)
+            best, keys = numpy.sort(numpy.argsort(-scores)[:_RERANKED]), list(self._slots)
+            texts = [self._texts[keys[at]] for at in best]
+            closer = self._reranker.scores(query, wanted, texts, self._matrix[best], shared[best])
+            # They stay ahead of the rest.
+            scores[best] = closer - closer.min() + scores[best].min()
+        return list(scores)

@@ -43,6 +43,12 @@ def spaced(text: str) -> str:
     return _HUMP.sub(" ", text).replace("_", " ")
 
 
+def content_words(text: str) -> list[str]:
+    """Each once, in order."""
+    words = re.findall(r"[^\W_]+", spaced(text).lower())
+    return [word for word in dict.fromkeys(words) if word not in _STOP]
+
+
 def terms(text: str) -> Iterator[str]:
     for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text)):
         yield from _pairs(unspaced) if unspaced else _stems(word)
