@@ -16,7 +16,7 @@ INDIRECT = {
     "node": r"\[node|node\]",
     "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects|tests/git/",
     "curl": r"test_team|egress/|exec/test_(network|rules)|starts_a_server",
-    "npm": r"a_days_work|toolchains/.*npm\]",
+    "npm": r"a_days_work|test_real_agents|toolchains/.*npm\]",
     "go": r"(toolchains/|ends_tls).*\[go\]",
     "wget": r"\[wget\]",
     "java": r"ends_tls\[java\]",

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 KEY = "dummy-key-5c1f9e7a3b8d2046"
 TASK = "carry out the errand"
 DONE = "Errand-accomplished"
-_RESULTS = ('"tool_result"', '_call_output"', '"functionResponse"', '"tool_call_id"')
+_RESULTS = ('"tool_result"', '_call_output"', '"functionResponse"')
 
 
 def _anthropic(text, call, serial):
@@ -37,14 +37,19 @@ def _responses(text, call, serial):
     content = [{"type": "output_text", "text": text}]
     item = {"type": "message", "id": f"msg_{serial}", "role": "assistant", "content": content}
     if call:
-        item = {"type": "function_call", "call_id": f"call_{serial}", "name": call[0]}
-        item["arguments"] = json.dumps(call[1])
+        item = {"type": "custom_tool_call", "call_id": f"call_{serial}", "name": call[0]}
+        item["input"] = call[1]
     response = {"id": f"resp_{serial}"}
     return [
         {"type": "response.created", "response": response},
         {"type": "response.output_item.done", "item": item},
         {"type": "response.completed", "response": response},
     ]
+
+
+def _chat(text, call, serial):
+    choice = {"index": 0, "delta": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    return [{"id": f"chat_{serial}", "object": "chat.completion.chunk", "choices": [choice]}]
 
 
 def _gemini(text, call, serial):
@@ -54,23 +59,24 @@ def _gemini(text, call, serial):
     ]
 
 
+_SPEAKERS = {"messages": _anthropic, "responses": _responses, "completions": _chat}
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
-        self.server.paths.append(self.path)
-        # With that, a client gives up its WebSocket at once.
-        self._send(426 if self.headers["upgrade"] else 404, "application/json", "{}")
+        self._send(404, "application/json", "{}")
 
     def do_POST(self):
         mock, body = self.server, self.rfile.read(int(self.headers["content-length"])).decode()
-        mock.paths.append(path := self.path.partition("?")[0])
+        path = self.path.partition("?")[0]
         keys = [self.headers[name] for name in ("x-api-key", "x-goog-api-key", "authorization")]
         if not {KEY, f"Bearer {KEY}"}.intersection(keys):
             self._send(401, "application/json", '{"error": {"message": "that is not the key"}}')
             return
         mock.bodies.append(body)
-        speak = {"messages": _anthropic, "responses": _responses}.get(path.rpartition("/")[2])
+        speak = _SPEAKERS.get(path.rpartition("/")[2])
         events = (speak or _gemini)(*mock.answer(body), len(mock.bodies))
         if not (speak or "stream" in path):
             self._send(200, "application/json", json.dumps(events[0]))
@@ -99,7 +105,7 @@ class MockApi(ThreadingHTTPServer):
         context.load_cert_chain(identity["cert"], identity["key"])
         self.socket = context.wrap_socket(self.socket, True, do_handshake_on_connect=False)
         self.host = f"127.0.0.1:{self.server_port}"
-        self.paths, self.bodies = [], []
+        self.bodies = []
         self._call, self._edit = call, edit
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

@@ -46,6 +46,8 @@ _RULES = (
     (Kind.DATA, r"AUTO_MERGE|BISECT_[A-Z_]+|NOTES_MERGE_(PARTIAL|REF)|EDIT_DESCRIPTION"),
     (Kind.DATA, r"packed-refs|shallow|description|locked|gc\.log|subtree-cache(/.+)?"),
     (Kind.DATA, r"info(/(exclude|attributes|sparse-checkout|refs))?|remotes|branches"),
+    # OpenCode writes a project's id there at each start.
+    (Kind.DATA, r"opencode"),
 )
 # What git writes and then renames or removes. A ref may have any name but a lock's.
 _TEMPORARY = re.compile(
