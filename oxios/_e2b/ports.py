@@ -68,7 +68,7 @@ class Ports:
                 host = mask.replace("${PORT}", str(address.port)).encode()
                 fields = [(b"Host", host), *_without(fields, b"host")]
             if not visitor.may_switch(request):
-                fields = [*_without(fields, *_KEEPING), _CLOSE]
+                fields = [*_without(fields, *_KEEPING, b"upgrade"), _CLOSE]
             passed = h11.Request(method=request.method, target=request.target, headers=fields)
             async with Tunnel(session.kernel, target) as tunnel:
                 await _Exchange(visitor, tunnel).run(passed)
@@ -148,7 +148,9 @@ class Visitor:
 
     @staticmethod
     def may_switch(request: h11.Request) -> bool:
-        return request.method == b"CONNECT" or b"upgrade" in dict(request.headers)
+        """Not to HTTP/2, over which its later requests would go to the guest."""
+        asked = b"".join(value.lower() for name, value in request.headers if name == b"upgrade")
+        return request.method == b"CONNECT" or bool(asked and b"h2" not in asked)
 
     async def next_event(self) -> h11.Event:
         try:
@@ -228,7 +230,7 @@ class _Exchange:
                 guest.receive_data(await self._tunnel.read())
                 continue
             if isinstance(event, h11.Response):
-                fields = [*_without(event.headers.raw_items(), *_KEEPING), _CLOSE]
+                fields = [*_without(event.headers.raw_items(), *_KEEPING, b"alt-svc"), _CLOSE]
                 event = h11.Response(
                     status_code=event.status_code, headers=fields, reason=event.reason
                 )

@@ -192,7 +192,7 @@ def narrowed(
 ) -> Token:
     """`token` under one more link. With no flags, that link only gives it an id of its own.
 
-    With `forwarded`, the ports to publish are added to that, and the link holds none.
+    With `forwarded`, the ports to publish are moved to that list.
     """
     if arguments.unmask:
         raise InvalidRequest("--unmask would widen the token; it works only on a new one")
@@ -207,8 +207,8 @@ def narrowed(
         nothing: dict[str, Any] = dict.fromkeys(SWITCHES, False) | dict.fromkeys(granting, ())
         whole = policies.Policy(nothing).plus(loaded.terms).plus(terms)
         terms = _as_minted(token, whole.plus({"protect": map(str, loaded.files)}))
-    if forwarded is not None:
-        forwarded += terms.get("publish", ())
+    if forwarded is not None and terms.get("publish"):
+        forwarded += terms["publish"]
         terms = {**terms, "publish": []}
     terms = expanded(with_inference(terms))
     if addressing.is_remote() or token._held.volume is not None:

@@ -2,12 +2,16 @@
 
 import json
 import socket
+import ssl
+from urllib.request import Request, urlopen
 
 import pytest
 from e2b import Sandbox
 from websockets.sync.client import connect
 
+from e2b_sdks.kit import Endpoint
 from harness import PYTHON
+from remote.kit import Authority
 from serving import SERVER, assert_reset, rest
 
 
@@ -61,6 +65,23 @@ def test_websockets_and_half_closed_streams_pass(box, endpoint):
     assert b'"path": "/"' in rest(client)
 
 
+def test_websockets_pass_over_tls(server, key, box, tmp_path):
+    files = Authority(tmp_path).issue("endpoint")
+    flags = ("--tls-cert", files["cert"], "--tls-key", files["key"])
+    host, trust = serving(box).get_host(3000), ssl.create_default_context(cafile=files["ca"])
+    with Endpoint(server.home, server.address, *flags) as secure:
+        # This makes the sandbox known to that endpoint.
+        described = Request(f"{secure.url}/sandboxes/{box.sandbox_id}")
+        described.add_header("X-API-Key", key.token.reveal())
+        urlopen(described, context=trust).close()
+        page = urlopen(Request(secure.url, headers={"Host": host}), context=trust)
+        assert json.load(page)["path"] == "/"
+        sock = socket.create_connection(("127.0.0.1", secure.port))
+        with connect(f"wss://{host}/ws", sock=sock, ssl=trust, server_hostname="127.0.0.1") as ws:
+            ws.send("ping")
+            assert ws.recv(30) == "ping"
+
+
 def test_a_traffic_token_guards_ports_if_asked(key, box, endpoint):
     private = serving(Sandbox.create(network={"allow_public_traffic": False}))
 
@@ -93,6 +114,9 @@ def test_a_guests_page_reaches_nothing_but_that_guest(key, box, endpoint):
     by_headers = {"E2b_Sandbox_Id": box.sandbox_id, "E2b_Sandbox_Port": "3000"}
     assert endpoint.ask("GET", "/", Sec_Fetch_Site="same-origin", **by_headers)[0] == 403
     assert endpoint.ask("GET", "/", Host=host.replace("localhost", "page.invalid"))[0] == 403
+
+    seen = endpoint.ask("GET", "/", Connection="Upgrade", Upgrade="h2c", **by_headers)[1]
+    assert "upgrade" not in json.loads(seen)["headers"]
 
     # The guest answers with the number of bytes that follow the first request.
     following = f"\r\nGET /v2/sandboxes HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {secret}\r\n"

@@ -1,3 +1,4 @@
+import re
 import socket
 
 import pytest
@@ -119,8 +120,15 @@ def test_no_port_leads_to_the_sandboxs_way_out(mint, port):
                 assert not answers(forward.port)
         # Nor where all of the host's loopback is granted.
         publish = [f"{port}:{theirs}"]
-        mint(net=["localhost"], publish=publish).sandboxes.create(publish=publish)
+        wide = mint(net=["localhost", "[::1]"], publish=publish)
+        open_box = wide.sandboxes.create(publish=publish).id
         assert not answers(port)
+        for inside in (theirs, int(proxy) + 1):
+            with wide.forward(open_box, inside, on_error=(errors := []).append) as forward:
+                assert not answers(forward.port)
+                assert re.search("nothing listens|its way out", str(eventually(errors.copy)))
+        serve(wide, "::1", theirs, sandbox_id=open_box)
+        assert answers(port)
         with pytest.raises(BlockingIOError):
             granted.accept()
 

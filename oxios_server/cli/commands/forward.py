@@ -7,9 +7,9 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+import oxios
 from oxios._shared.listening import port_map
 from oxios.errors import OxiosError
-from oxios_server.cli import sessions
 from oxios_server.cli.output import complain
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
         "forward",
         help="show a running sandbox's ports on this machine's loopback",
         description="Listens until the sandbox ends, or until Ctrl-C. The kernel may be remote, and"
-        " the token needs no --publish.",
+        " OXIOS_TOKEN needs no --publish.",
     )
     parser.add_argument("id", metavar="ID", help="a sandbox or a process, as oxios ps lists them")
     parser.add_argument(
@@ -32,7 +32,7 @@ def register(commands: Commands) -> None:
 
 def forward(arguments: argparse.Namespace) -> None:
     ports = port_map(arguments.ports)
-    with sessions.operator() as kernel, ExitStack() as held:
+    with oxios.connect() as kernel, ExitStack() as held:
         forwards = [
             held.enter_context(kernel.forward(arguments.id, port, local_port=here, on_error=_tell))
             for here, port in ports.items()

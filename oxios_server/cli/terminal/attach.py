@@ -63,6 +63,8 @@ def attached(
     Only a command of exec.stream whose output is written as it comes gets a terminal.
     """
     if sessions.has_token() and older.lacks_jobs(kernel):
+        if name:
+            raise oxios.Unenforceable("this kernel cannot forward ports", remedy="upgrade it")
         return older.through_pipes(start, write, stream or kernel.exec.stream)
     with ExitStack() as stack:
         screen = console.find() if write is write_all and stream is None else None
