@@ -102,6 +102,7 @@ class Loop:
                 if calls := self._take(reply):
                     self._save(False)
                     self._call_all(calls)
+                    self._talk.check()
                     self._offer.trim(reply.context_tokens)
         except _Over as over:
             return over.stop

@@ -72,9 +72,9 @@ def test_a_user_answers_in_a_terminal_and_comes_back_after_ctrl_c(served, mock, 
     mock.script = [Says("Which\x1b[2J one?"), Says("Red it is."), Says("Wait", ending="hang")]
     with Terminal([*AGENT, "-i"], {**os.environ, **served}) as terminal:
         terminal.expect("you: ")
-        terminal.type("paint it\n")
+        terminal.type("\npaint it\n")
         terminal.expect("1 step, 100 tokens in, 10 out\r\n")
-        terminal.type("\nred, café\n")
+        terminal.type("red,\ncafé\n")
         terminal.expect("Which\\x1b[2J one?")
         terminal.expect("Red it is.")
         terminal.type("and blue\n")
@@ -87,7 +87,7 @@ def test_a_user_answers_in_a_terminal_and_comes_back_after_ctrl_c(served, mock, 
         terminal.expect("you: ")
         terminal.type("\x04")
         assert terminal.wait() == 0
-    assert told(mock)[1::2] == ["paint it", "red, café", "and blue"]
+    assert told(mock)[1::2] == ["paint it", "red,\ncafé", "and blue"]
     listed = cli("agent", "--list", home=home, env=served).stdout.splitlines()[1].split()
     assert listed[3:] == ["3", "answered", "paint", "it"]
     assert cli("agent", "--forget", listed[0], home=home).returncode == 0

@@ -82,7 +82,10 @@ class Index:
 
         if self._matrix is None:
             self._matrix = numpy.array([self._vectors[key] for key in self._slots], numpy.float32)
-        wanted, shared = numpy.array(embedder.embed([query])[0], numpy.float32), numpy.array(lexical)
+        wanted, shared = (
+            numpy.array(embedder.embed([query])[0], numpy.float32),
+            numpy.array(lexical),
+        )
         share = _MEANING if (reads := embedder.reads(query)) else 1 - _MEANING
         scores = share * standard(self._matrix @ wanted) + (1 - share) * standard(shared)
         if reads and embedder.tokens:

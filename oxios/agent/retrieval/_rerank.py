@@ -63,7 +63,9 @@ class Reranker:
         self._text_tokens = lru_cache(2 * most)(self._tokens)
         self._prepared = lru_cache(1)(self._prepare)
 
-    def scores(self, query: str, wanted: Any, texts: Sequence[str], vectors: Any, shared: Any) -> Any:
+    def scores(
+        self, query: str, wanted: Any, texts: Sequence[str], vectors: Any, shared: Any
+    ) -> Any:
         """`wanted` and `vectors` are of whole texts, and `shared` is each text's lexical score."""
         tokens, words, topics = self._prepared(tuple(texts))
         asked, asked_vectors = self._words(query)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from oxios.agent.retrieval import mpnet
-from oxios.agent.retrieval._loading import loading
 from oxios.agent.retrieval._embedder import Embedder
+from oxios.agent.retrieval._loading import loading
 from oxios.agent.retrieval._words import spaced
-from oxios.errors import InvalidRequest, Unavailable
+from oxios.errors import InvalidRequest
 
 NAME, DIMENSIONS = "all-MiniLM-L6-v2-int8", 384
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -41,7 +41,9 @@ def chosen_folder(name: str | None = None) -> str | None:
     """None for no model, and empty for the hub's copy."""
     name, known = _chosen(name), {"lexical": None, "minilm": "", "mpnet": ""}
     if name not in known and "/" not in name:
-        raise InvalidRequest(f"unknown embedder {name!r}: use {', '.join(known)} or a folder's path")
+        raise InvalidRequest(
+            f"unknown embedder {name!r}: use {', '.join(known)} or a folder's path"
+        )
     return known.get(name, name)
 
 

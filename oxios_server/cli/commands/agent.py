@@ -60,7 +60,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("--max-steps", metavar="N", type=int, help=f"default: {_STEPS}")
     parser.add_argument("--retries", metavar="N", type=int, default=5, help="default: 5")
     parser.add_argument(
-        "--embedder", metavar="NAME", help="lexical, minilm, mpnet or a folder (default: OXIOS_EMBEDDER)"
+        "--embedder",
+        metavar="NAME",
+        help="lexical, minilm, mpnet or a folder (default: OXIOS_EMBEDDER)",
     )
     parser.add_argument("--json", action="store_true", help="print only the result, as JSON")
     parser.add_argument(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import select
 import sys
 from contextlib import suppress
 
@@ -85,11 +86,16 @@ def _read_line() -> str:
     # It gives `input` editing and history, and lines longer than the terminal's own buffer.
     with suppress(ImportError):
         import readline  # noqa: F401
+    lines = []
     try:
-        return input(_PROMPT) + "\n"
+        lines.append(input(_PROMPT))
+        # What is already waiting was pasted with it, and is part of the same message.
+        while select.select([sys.stdin], [], [], 0)[0]:
+            lines.append(input(" " * len(_PROMPT)))
+        return "\n".join(lines) + "\n"
     except UnicodeDecodeError:
         complain("that line is not text in this terminal's encoding")
         return "\n"
     except EOFError:
         print()
-        return ""
+        return "\n".join(lines)
