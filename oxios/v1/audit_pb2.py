@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/audit.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"+\n\x0bTrimRequest\x12\x1c\n\ncheckpoint\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x0e\n\x0cTrimResponse\")\n\rVerifyRequest\x12\x18\n\ncheckpoint\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"R\n\x0eVerifyResponse\x12\n\n\x02ok\x18\x01 \x01(\x08\x12\x0f\n\x07records\x18\x02 \x01(\x03\x12\x12\n\ncheckpoint\x18\x03 \x01(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\"J\n\rExportRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x03\x12\x11\n\x04last\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x42\x07\n\x05_last\"8\n\x0e\x45xportResponse\x12&\n\x07records\x18\x01 \x03(\x0b\x32\x15.oxios.v1.AuditRecord\";\n\x0b\x41uditRecord\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x0c\n\x04\x62ody\x18\x02 \x01(\t\x12\x0c\n\x04hash\x18\x03 \x01(\t2\xf7\x01\n\x0c\x41uditService\x12H\n\x06Verify\x12\x17.oxios.v1.VerifyRequest\x1a\x18.oxios.v1.VerifyResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x12J\n\x06\x45xport\x12\x17.oxios.v1.ExportRequest\x1a\x18.oxios.v1.ExportResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x30\x01\x12\x42\n\x04Trim\x12\x15.oxios.v1.TrimRequest\x1a\x16.oxios.v1.TrimResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x02\x10\x03\x30\x01\x1a\r\xa2\x9f\x19\t\n\x05\x61udit\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/audit.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"\x10\n\x0eReindexRequest\"\x11\n\x0fReindexResponse\"+\n\x0bTrimRequest\x12\x1c\n\ncheckpoint\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x0e\n\x0cTrimResponse\")\n\rVerifyRequest\x12\x18\n\ncheckpoint\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"R\n\x0eVerifyResponse\x12\n\n\x02ok\x18\x01 \x01(\x08\x12\x0f\n\x07records\x18\x02 \x01(\x03\x12\x12\n\ncheckpoint\x18\x03 \x01(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\"J\n\rExportRequest\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x03\x12\x11\n\x04last\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\x42\x07\n\x05_last\"8\n\x0e\x45xportResponse\x12&\n\x07records\x18\x01 \x03(\x0b\x32\x15.oxios.v1.AuditRecord\";\n\x0b\x41uditRecord\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x0c\n\x04\x62ody\x18\x02 \x01(\t\x12\x0c\n\x04hash\x18\x03 \x01(\t2\xc4\x02\n\x0c\x41uditService\x12H\n\x06Verify\x12\x17.oxios.v1.VerifyRequest\x1a\x18.oxios.v1.VerifyResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x12J\n\x06\x45xport\x12\x17.oxios.v1.ExportRequest\x1a\x18.oxios.v1.ExportResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x30\x01\x12\x42\n\x04Trim\x12\x15.oxios.v1.TrimRequest\x1a\x16.oxios.v1.TrimResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x02\x10\x03\x30\x01\x12K\n\x07Reindex\x12\x18.oxios.v1.ReindexRequest\x1a\x19.oxios.v1.ReindexResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x02\x10\x03\x30\x01\x1a\r\xa2\x9f\x19\t\n\x05\x61udit\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,20 +44,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AUDITSERVICE'].methods_by_name['Export']._serialized_options = b'\242\237\031\007\n\001\001\020\0010\001'
   _globals['_AUDITSERVICE'].methods_by_name['Trim']._loaded_options = None
   _globals['_AUDITSERVICE'].methods_by_name['Trim']._serialized_options = b'\242\237\031\007\n\001\002\020\0030\001'
-  _globals['_TRIMREQUEST']._serialized_start=58
-  _globals['_TRIMREQUEST']._serialized_end=101
-  _globals['_TRIMRESPONSE']._serialized_start=103
-  _globals['_TRIMRESPONSE']._serialized_end=117
-  _globals['_VERIFYREQUEST']._serialized_start=119
-  _globals['_VERIFYREQUEST']._serialized_end=160
-  _globals['_VERIFYRESPONSE']._serialized_start=162
-  _globals['_VERIFYRESPONSE']._serialized_end=244
-  _globals['_EXPORTREQUEST']._serialized_start=246
-  _globals['_EXPORTREQUEST']._serialized_end=320
-  _globals['_EXPORTRESPONSE']._serialized_start=322
-  _globals['_EXPORTRESPONSE']._serialized_end=378
-  _globals['_AUDITRECORD']._serialized_start=380
-  _globals['_AUDITRECORD']._serialized_end=439
-  _globals['_AUDITSERVICE']._serialized_start=442
-  _globals['_AUDITSERVICE']._serialized_end=689
+  _globals['_AUDITSERVICE'].methods_by_name['Reindex']._loaded_options = None
+  _globals['_AUDITSERVICE'].methods_by_name['Reindex']._serialized_options = b'\242\237\031\007\n\001\002\020\0030\001'
+  _globals['_REINDEXREQUEST']._serialized_start=58
+  _globals['_REINDEXREQUEST']._serialized_end=74
+  _globals['_REINDEXRESPONSE']._serialized_start=76
+  _globals['_REINDEXRESPONSE']._serialized_end=93
+  _globals['_TRIMREQUEST']._serialized_start=95
+  _globals['_TRIMREQUEST']._serialized_end=138
+  _globals['_TRIMRESPONSE']._serialized_start=140
+  _globals['_TRIMRESPONSE']._serialized_end=154
+  _globals['_VERIFYREQUEST']._serialized_start=156
+  _globals['_VERIFYREQUEST']._serialized_end=197
+  _globals['_VERIFYRESPONSE']._serialized_start=199
+  _globals['_VERIFYRESPONSE']._serialized_end=281
+  _globals['_EXPORTREQUEST']._serialized_start=283
+  _globals['_EXPORTREQUEST']._serialized_end=357
+  _globals['_EXPORTRESPONSE']._serialized_start=359
+  _globals['_EXPORTRESPONSE']._serialized_end=415
+  _globals['_AUDITRECORD']._serialized_start=417
+  _globals['_AUDITRECORD']._serialized_end=476
+  _globals['_AUDITSERVICE']._serialized_start=479
+  _globals['_AUDITSERVICE']._serialized_end=803
 # @@protoc_insertion_point(module_scope)

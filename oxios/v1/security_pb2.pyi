@@ -419,12 +419,24 @@ class AuditFilter(_message.Message):
     LINK_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
     event: _builtins.str
-    """Such as call, refusal, failure, exit, usage, renew or revoke."""
+    """Such as call, refusal, failure, exit, changes, net.connect or revoke."""
     tool: _builtins.str
     """Such as files.read."""
     link: _builtins.str
     """Only this link and those derived from it."""
+    label: _builtins.str
+    """Only links with this label, and those derived from them."""
+    path: _builtins.str
+    """Only what names this file or folder, or something in it."""
+    host: _builtins.str
+    """Such as example.com, example.com:443 or *.example.com."""
+    workspace: _builtins.str
+    """Only tokens whose workspace is this folder, or is in it."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -437,10 +449,14 @@ class AuditFilter(_message.Message):
         link: _builtins.str = ...,
         since: _timestamp_pb2.Timestamp | None = ...,
         until: _timestamp_pb2.Timestamp | None = ...,
+        label: _builtins.str = ...,
+        path: _builtins.str = ...,
+        host: _builtins.str = ...,
+        workspace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "link", b"link", "since", b"since", "tool", b"tool", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "host", b"host", "label", b"label", "link", b"link", "path", b"path", "since", b"since", "tool", b"tool", "until", b"until", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

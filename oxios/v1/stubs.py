@@ -288,7 +288,8 @@ class AuditStub:
         checkpoint: str | None = None,
         deadline: float | None = None,
     ) -> audit_pb2.VerifyResponse:
-        """Checks the chain from its first record to its last."""
+        """Checks the chain from its first record to its last, and that the index leads to every
+        record."""
         return self._transport.unary(
             "/oxios.v1.AuditService/Verify", build(audit_pb2.VerifyRequest, checkpoint=checkpoint), audit_pb2.VerifyResponse, deadline
         )
@@ -316,6 +317,16 @@ class AuditStub:
         itself recorded, so the rest still verifies."""
         return self._transport.unary(
             "/oxios.v1.AuditService/Trim", build(audit_pb2.TrimRequest, checkpoint=checkpoint), audit_pb2.TrimResponse, deadline
+        )
+
+    def reindex(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> audit_pb2.ReindexResponse:
+        """Drops the log's index, which the next search makes anew from the records."""
+        return self._transport.unary(
+            "/oxios.v1.AuditService/Reindex", build(audit_pb2.ReindexRequest), audit_pb2.ReindexResponse, deadline
         )
 
 
@@ -2528,7 +2539,8 @@ class AsyncAuditStub:
         checkpoint: str | None = None,
         deadline: float | None = None,
     ) -> audit_pb2.VerifyResponse:
-        """Checks the chain from its first record to its last."""
+        """Checks the chain from its first record to its last, and that the index leads to every
+        record."""
         return await self._transport.unary(
             "/oxios.v1.AuditService/Verify", build(audit_pb2.VerifyRequest, checkpoint=checkpoint), audit_pb2.VerifyResponse, deadline
         )
@@ -2556,6 +2568,16 @@ class AsyncAuditStub:
         itself recorded, so the rest still verifies."""
         return await self._transport.unary(
             "/oxios.v1.AuditService/Trim", build(audit_pb2.TrimRequest, checkpoint=checkpoint), audit_pb2.TrimResponse, deadline
+        )
+
+    async def reindex(
+        self,
+        *,
+        deadline: float | None = None,
+    ) -> audit_pb2.ReindexResponse:
+        """Drops the log's index, which the next search makes anew from the records."""
+        return await self._transport.unary(
+            "/oxios.v1.AuditService/Reindex", build(audit_pb2.ReindexRequest), audit_pb2.ReindexResponse, deadline
         )
 
 

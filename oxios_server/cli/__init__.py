@@ -59,6 +59,14 @@ class _Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        action = self.get_default("default_action")
+        # While a shell completes a word, the actions are still to be offered.
+        first = args[0] if args else "" if "_ARGCOMPLETE" in os.environ else "-"
+        if action and first.startswith("-") and first not in ("-h", "--help"):
+            args = [action, *args]
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
         from oxios.errors import InvalidRequest
 

@@ -73,7 +73,7 @@ class Account:
     def body(self, event: str, **facts: object) -> str:
         if self.caller.alias:
             facts["under_alias"] = self.caller.alias
-        return record_body(event, self._call, self.caller.ids, **facts)
+        return record_body(event, self._call, self.caller.ids, **self.caller.origin, **facts)
 
     def record(self, event: str, **facts: object) -> None:
         body = self.body(event, **facts)

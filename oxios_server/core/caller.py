@@ -20,7 +20,7 @@ from oxios.errors import InvalidToken, PermissionDenied
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.grant import Grant, first, narrow, nothing
 from oxios_server.core.keys import Keys, key_named_by, key_of
-from oxios_server.core.store import Link
+from oxios_server.core.store import Link, subjects
 
 _CACHED_TOKENS = 1024
 
@@ -44,6 +44,11 @@ class Caller:
     @cached_property
     def ids(self) -> tuple[str, ...]:
         return tuple(link.id for link in self.links)
+
+    @cached_property
+    def origin(self) -> dict[str, object]:
+        written = subjects.origin(link.restriction for link in self.links)
+        return {**written, "workspace": self.grant.workspace}
 
     @property
     def id(self) -> str:

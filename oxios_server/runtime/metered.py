@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from oxios_policies.grant import Grant
+from oxios_policies.patterns import within_any
 from oxios_sandbox import gpu, java_stores, landlock_plan, layout
 from oxios_sandbox.inbound import Dial, Inbound
 from oxios_sandbox.process import Outcome
@@ -25,6 +27,7 @@ from oxios_server.runtime.tally import Tallies, Tally
 if TYPE_CHECKING:
     from oxios_sandbox.egress import Egress
     from oxios_sandbox.staging.stage import Stage
+    from oxios_server.runtime.changes.recording import Recording
     from oxios_server.runtime.layers import Base
     from oxios_server.runtime.publishing import Publisher
 
@@ -77,6 +80,7 @@ class MeteredSandbox:
         self._work = work
         self._held = ExitStack()
         self._cpu_seconds = 0.0
+        self.recording: Recording | None = None
         try:
             self._open(runtime, account, extras, engine, persistent)
         except BaseException:
@@ -108,6 +112,9 @@ class MeteredSandbox:
         spec = disk.for_wasm() if engine == "wasm" else spec
         if disk.bounds or grant.volume or spec.layers:
             spec = replace(spec, limits=replace(spec.limits, reserving=False))
+        if grant.record_changes:
+            self.recording = _recording(runtime, account, spec, persistent)
+            held.callback(self.recording.close)
         self.sandbox = sandbox = runtime.engine.open(
             partial(_with_network, spec, egress) if egress else spec,
             engine=engine,
@@ -132,7 +139,23 @@ class MeteredSandbox:
         if publisher:
             publisher.serve(inbound)
         self._work.on_stop(lambda why: sandbox.kill(*ending(why)))
+        if self.recording:
+            self.recording.start(self._work.check)
         self._work.check()
+
+    @contextmanager
+    def recorded(self, account: Account) -> Iterator[None]:
+        """Gives the changes that are made meanwhile in a persistent sandbox to this account."""
+        with ExitStack() as held:
+            if self.recording:
+                self.recording.begin(account)
+                held.callback(self.recording.end, account)
+            yield
+
+    @property
+    def recording_facts(self) -> dict[str, bool]:
+        """For the record of a command's end, or of its own."""
+        return {"changes_recorded": self.recording.complete} if self.recording else {}
 
     def _with_layers(self, spec: Spec, runtime: Runtime, extras: Extras) -> Spec:
         asked, caller = extras.environment, self._work.caller
@@ -211,6 +234,16 @@ def _with_devices(spec: Spec, grant: Grant, account: Account) -> Spec:
     spec = gpu.with_gpus(spec) if grant.gpu else spec
     account.record("devices", devices=spec.devices)
     return spec
+
+
+def _recording(runtime: Runtime, account: Account, spec: Spec, persistent: bool) -> Recording:
+    from oxios_server.runtime.changes.recording import Recorder, Recording
+
+    # A staged run changes nothing until it is committed.
+    staged = [overlay.folder for overlay in spec.overlays]
+    view = replace(spec.view, write=tuple(p for p in spec.view.write if not within_any(p, staged)))
+    mounted = runtime.engine.host.tier == "full"
+    return Recording(runtime.core.part(Recorder), account, view, mounted, persistent)
 
 
 def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:

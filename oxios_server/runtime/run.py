@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -73,6 +74,8 @@ class Run:
     """Read `output` to its end, then ask for the `result`. Leaving a `with` block kills it."""
 
     def __init__(self, process: Process, box: MeteredSandbox, account: Account) -> None:
+        # What ends with the command, before its end is recorded.
+        self.held = ExitStack()
         self.process = process
         self.grant, self.inbound = box.grant, box.inbound
         # The last word on a result, for whoever started the command.
@@ -100,7 +103,10 @@ class Run:
         self._box.sandbox.check(anew=True)
         return self._box.sandbox.cause is None and self.process.write(data, stopped)
 
-    def mark(self) -> Mark:
+    def mark(self, account: Account) -> Mark:
+        """Before an `instruct` for which `answered` will be called."""
+        if self._box.recording:
+            self._box.recording.begin(account)
         self._errors = self._last_output = b""
         return Mark(time.monotonic(), self._box.sandbox.read_cpu(), len(self.denials()))
 
@@ -112,6 +118,8 @@ class Run:
         wall, cpu = time.monotonic() - since.time, sandbox.read_cpu() - since.cpu_seconds
         exit = sandbox.swept(Exit(Outcome.EXITED, int(failed), wall_seconds=wall, cpu_seconds=cpu))
         self._errors = errors[-TAIL_BYTES:]
+        if self._box.recording:
+            self._box.recording.end(account)
         try:
             return self._explained(exit, since.refusals)
         finally:
@@ -124,6 +132,7 @@ class Run:
             try:
                 exit = self.process.wait()
             finally:
+                self.held.close()
                 if not box.sandbox.persistent:
                     box.close(report=exit is None)
             facts = self._facts(exit, self._account)
@@ -134,7 +143,7 @@ class Run:
         return self._result
 
     def _facts(self, exit: Exit, account: Account) -> dict[str, Any]:
-        facts = {**vars(exit), "outcome": exit.outcome.name.lower()}
+        facts = {**vars(exit), "outcome": exit.outcome.name.lower(), **self._box.recording_facts}
         del facts["message"]
         for name in ("undone", "warnings"):
             if not facts[name]:

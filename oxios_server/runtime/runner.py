@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Self
 
@@ -98,9 +98,13 @@ class Runner:
             return self.start_wasm(command, self.compile(command), extras, options)
         if inside:
             self._runtime.load.admit()
-            process = inside.sandbox.spawn(command)
-            self.work.on_stop(lambda why: process.kill(*ending(why)))
-            return Run(process, inside, self._account)
+            with ExitStack() as held:
+                held.enter_context(inside.recorded(self._account))
+                process = inside.sandbox.spawn(command)
+                self.work.on_stop(lambda why: process.kill(*ending(why)))
+                run = Run(process, inside, self._account)
+                run.held = held.pop_all()
+            return run
         return self._run(
             self.open(extras, timeout=command.timeout), lambda sandbox: sandbox.spawn(command)
         )

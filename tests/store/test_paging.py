@@ -5,25 +5,29 @@ import random
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from oxios_server.cluster.postgres import schema
 from oxios_server.cluster.postgres.store import PostgresStore
-from oxios_server.core.store import Link, chain, migrations
+from oxios_server.core.store import Link, chain, log_index, migrations
 from oxios_server.core.store.log_index import BLOCK, Wanted
 from oxios_server.core.store.sqlite import SqliteStore
+from oxios_server.domains.audit.index import AuditIndex
 
 PARENTS = {"a": "", "b": "a", "c": "b", "d": "a", "x": "", "y": "x"}
+CAVEATS = {"a": {"workspace": "/a"}, "b": {"label": "bee", "workspace": "b"}}
+ABOUT = {300: {"host": "api.example.com", "port": 443}, 700: {"request": {"path": "src/f"}}}
 
 
 def lineage(id):
     return [*lineage(PARENTS[id]), id] if id else []
 
 
-def body(id, event, tool, seconds):
+def body(id, event, tool, seconds, **facts):
     time = datetime.fromtimestamp(seconds, UTC).isoformat()
-    return json.dumps({"links": lineage(id), "event": event, "tool": tool, "time": time})
+    return json.dumps({"links": lineage(id), "event": event, "tool": tool, "time": time, **facts})
 
 
 def matches(wanted, record):
@@ -74,11 +78,12 @@ def upgraded(request, tmp_path, monkeypatch):
     records = [chain.START]
     for number in range(30 * BLOCK):
         id, event = ("c", "refusal") if number in (700, 1500) else ("x", "call")
-        records.append(chain.following(records[-1], body(id, event, "p", 10_000 + number)))
+        text = body(id, event, "p", 10_000 + number, **ABOUT.get(number, {}))
+        records.append(chain.following(records[-1], text))
 
     def fill(db):
-        query = "INSERT INTO links (id, parent, restriction, first_seen) VALUES (?, ?, '{}', 0)"
-        db.executemany(query, PARENTS.items())
+        query = "INSERT INTO links (id, parent, restriction, first_seen) VALUES (?, ?, ?, 0)"
+        db.executemany(query, [(*at, json.dumps(CAVEATS.get(at[0], {}))) for at in PARENTS.items()])
         rows = [(each.sequence, each.body, each.hash) for each in records[1:]]
         db.executemany("INSERT INTO audit VALUES (?, ?, ?)", rows)
 
@@ -127,3 +132,29 @@ def test_what_was_stored_before_the_indexes_is_in_them(upgraded):
         records = read(upgraded, wanted)
         assert sum(matches(wanted, each) for each in records) == count
         assert len(records) <= 3 * BLOCK
+
+
+def test_old_records_are_indexed_by_subject_and_the_index_can_be_checked(upgraded):
+    index = AuditIndex(upgraded, SimpleNamespace(check=lambda: None))
+    for subject, numbers in (
+        ("label:bee", [700, 1500]),
+        ("workspace:/a", [700, 1500]),
+        ("path:/a/b/src", [700]),
+        ("host:*.example.com ", [300]),
+    ):
+        records = read(upgraded, Wanted(subjects=((subject, "label:nobody"),)))
+        blocks = {each.sequence // BLOCK for each in records}
+        assert blocks == {30, *(number // BLOCK for number in numbers)}
+    assert index.problem(30 * BLOCK) == ""
+    query = "DELETE FROM audit_terms WHERE term = ?", [log_index._term("host:api.example.com 443")]
+    upgraded.on_index(lambda db: db.execute(*query), write=True)
+    assert index.problem(30 * BLOCK) == "the index is wrong from record 256"
+
+
+def test_an_index_from_before_subjects_is_made_anew(upgraded):
+    read(upgraded, Wanted(event="refusal"))
+    assert upgraded.on_index(log_index.end) == 30
+    script = [schema._SUBJECTS] if upgraded.distant else migrations.MIGRATIONS[5]
+    upgraded.on_index(lambda db: [*map(db.execute, script)], write=True)
+    assert upgraded.on_index(log_index.end) == 0
+    assert len(read(upgraded, Wanted(subjects=(("label:bee",),)))) == 2 * BLOCK + 1

@@ -15,8 +15,8 @@ import oxios
 from oxios._shared import units
 from oxios.v1.audit_pb2 import AuditRecord, VerifyResponse
 from oxios_server.cli import sessions
-from oxios_server.cli.commands import domains
-from oxios_server.cli.output import complain, print_json, safe
+from oxios_server.cli.commands import audit_search, audit_text, domains
+from oxios_server.cli.output import complain, print_json
 from oxios_server.core.home import sync_folder
 from oxios_server.core.store import Record, chain
 from oxios_server.domains import checks
@@ -29,7 +29,12 @@ _HEADER = {"oxios_audit_archive": 1}
 
 
 def register(commands: Commands) -> None:
-    action = domains.group(commands, "audit", "follow, verify, export or archive the audit log")
+    action = domains.group(
+        commands, "audit", "see what was done, and search or verify the audit log"
+    )
+    # `oxios audit --since 2h` is a report.
+    commands.choices["audit"].set_defaults(default_action="report")
+    audit_search.register(action)
 
     parser = action(tail)
     parser.add_argument(
@@ -55,6 +60,8 @@ def register(commands: Commands) -> None:
     parser = action(export)
     parser.add_argument("--after", metavar="SEQUENCE", type=int, help="start after this record")
 
+    action(reindex)
+
     action(archive, "file").add_argument(
         "--keep", metavar="N", type=units.count, default=0, help="leave the newest N records"
     )
@@ -70,7 +77,8 @@ def _verify_whole(kernel: oxios.Kernel, files: list[str], checkpoint: str | None
     with checks.invalid():
         wanted = chain.read_checkpoint(checkpoint) if checkpoint else chain.START
     verdict = chain.verify(itertools.chain(*map(_read, files), _live(kernel)), wanted)
-    last, problem = verdict.last_sound, verdict.problem
+    # Only the kernel can check the index.
+    last, problem = verdict.last_sound, verdict.problem or kernel.audit.verify().problem
     mark = chain.checkpoint_of(last)
     return VerifyResponse(ok=not problem, records=last.sequence, checkpoint=mark, problem=problem)
 
@@ -91,8 +99,16 @@ def archive(arguments: argparse.Namespace) -> None:
     print(f"archived the records up to {last.sequence} in {arguments.file}")
 
 
+def reindex(arguments: argparse.Namespace) -> None:
+    """make the index anew from the records"""
+    with sessions.operator() as kernel:
+        kernel.audit.reindex()
+        # The first search builds it.
+        kernel.security.query(page_size=1)
+
+
 def verify(arguments: argparse.Namespace) -> int:
-    """check the hash chain; exits 1 if it is broken"""
+    """check the hash chain and the index; exits 1 if either is broken"""
     with sessions.operator() as kernel:
         if arguments.archive:
             verdict = _verify_whole(kernel, arguments.archive, arguments.checkpoint)
@@ -119,7 +135,7 @@ def tail(arguments: argparse.Namespace) -> None:
     """print the newest records, and then each new one, until Ctrl-C"""
     if not 0 <= arguments.last < 1 << 63:
         raise oxios.InvalidRequest("--last takes a number of records, from 0 up")
-    show = json.dumps if arguments.json else _line
+    show = json.dumps if arguments.json else audit_text.line
     with (
         sessions.operator() as kernel,
         kernel.audit.export(last=arguments.last, follow=not arguments.no_follow) as pages,
@@ -134,21 +150,6 @@ def _fields(record: AuditRecord) -> dict[str, Any]:
     except (ValueError, TypeError):
         body = {"damaged": record.body}
     return {"sequence": record.sequence, **body, "hash": record.hash}
-
-
-def _line(fields: dict[str, Any]) -> str:
-    """Values are quoted, so that none can pass for another field."""
-    when = str(fields.pop("time", "-")).partition(".")[0]
-    links = fields.pop("links", None)
-    link = links[-1] if links and isinstance(links, list) else "-"
-    words = [fields.pop("sequence"), f"{when}Z", link, fields.pop("event", "-")]
-    words += [fields.pop("tool")] if "tool" in fields else []
-    if isinstance(fields.get("request"), dict):
-        fields = {f"request.{k}": v for k, v in fields.pop("request").items()} | fields
-    for name, value in fields.items():
-        if name not in ("version", "call", "hash"):
-            words.append(f"{name}={json.dumps(value, ensure_ascii=False, separators=(',', ':'))}")
-    return safe(" ".join(map(str, words)))
 
 
 def _write(path: str, records: Iterable[Record]) -> None:

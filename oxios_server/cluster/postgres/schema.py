@@ -125,8 +125,15 @@ CREATE TABLE usage_extent (sequence BIGINT NOT NULL, since FLOAT8 NOT NULL);
 INSERT INTO usage_extent SELECT coalesce(max(sequence), 0),
     CASE WHEN max(sequence) IS NULL THEN 0 ELSE extract(epoch FROM now()) END FROM audit;
 """
+# The next search indexes the log again, with its subjects.
+_SUBJECTS = "DELETE FROM audit_terms; DELETE FROM audit_blocks;"
 
-MIGRATIONS: list[str] = [_SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES, _PAGING, _USAGE]
+MIGRATIONS: list[str] = [
+    _SQLITE_FUNCTIONS + _STORE + _KNOWLEDGE + _NODES,
+    _PAGING,
+    _USAGE,
+    _SUBJECTS,
+]
 
 
 def deployment(db: Session) -> str:

@@ -97,6 +97,7 @@ class Recorder:
                 record.logged = False
                 return
             facts = {**facts, "unrecorded": passed_over} if passed_over else facts
+        facts = {**facts, **record.caller.origin} if record.caller else facts
         event, message = "failure" if record.admitted else "refusal", error.message[:1024]
         body = record_body(event, record.id, links, reason=error.reason, message=message, **facts)
         try:

@@ -7,11 +7,12 @@ store that cannot be written raises Unavailable.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from oxios._shared.token import expiry_of, read_caveat
+from oxios_server.core.store.connection import Connection
 from oxios_server.core.store.log_index import Wanted
 from oxios_server.core.store.usage import Totals
 
@@ -193,6 +194,9 @@ class Store(Protocol):
 
     def search(self, wanted: Wanted, after: int) -> list[Record]:
         """Some records after `after`, with no wanted one passed over. Empty at the log's end."""
+
+    def on_index(self, job: Callable[[Connection], Any], *, write: bool = False) -> Any:
+        """For checking or dropping the tables of log_index.py."""
 
     def log_start(self) -> Record:
         """The last record that was trimmed away, without its body."""

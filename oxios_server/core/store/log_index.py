@@ -1,7 +1,7 @@
 """An index of the audit log, so that a page of a query costs the same however long the log is.
 
-It says only which blocks of records are worth reading for a link, an event, a tool or a time. A
-block is indexed once it is complete, which keeps the cost off most calls.
+It says only which blocks of records are worth reading for a link, event, tool, subject or time.
+A block is indexed once it is complete, which keeps the cost off most calls.
 """
 
 from __future__ import annotations
@@ -9,15 +9,18 @@ from __future__ import annotations
 import json
 import math
 import zlib
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from oxios.errors import InvalidToken
+from oxios_server.core.store import subjects
 from oxios_server.core.store.connection import Connection
 
 BLOCK = 64
 # For one transaction, which holds up every call.
 _BLOCKS_AT_ONCE = 8
+_RESTRICTION = "SELECT restriction FROM links WHERE id = ?"
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,14 @@ class Wanted:
     tool: str = ""
     since: float = 0
     until: float = math.inf
+    # It must have one subject of each group.
+    subjects: tuple[tuple[str, ...], ...] = ()
 
 
-def _term(link: str, event: str, tool: str) -> int:
-    """A clash only costs reading a block in vain. One link's terms lie together."""
-    return zlib.crc32(link.encode()) << 31 | zlib.crc32(f"{event} {tool}".encode()) >> 1
+def _term(link: str, event: str = "", tool: str = "") -> int:
+    """A clash only costs reading a block in vain. A subject takes the place of a link."""
+    high = zlib.crc32(link.encode(errors="replace"))
+    return high << 31 | zlib.crc32(f"{event} {tool}".encode()) >> 1
 
 
 def end(db: Connection) -> int:
@@ -48,32 +54,39 @@ def extend(db: Connection, last: int) -> bool:
     """Indexes some blocks, of a log that ends at `last`. Says whether that was all of them."""
     blocks = range(end(db), (last + 1) // BLOCK)
     for block in blocks[:_BLOCKS_AT_ONCE]:
-        query = "SELECT body FROM audit WHERE sequence >= ? AND sequence < ?"
-        rows = db.execute(query, (block * BLOCK, (block + 1) * BLOCK)).fetchall()
-        _add(db, block, (body for (body,) in rows))
+        _add(db, block)
     return len(blocks) <= _BLOCKS_AT_ONCE
 
 
-def _add(db: Connection, block: int, bodies: Iterable[str]) -> None:
-    kinds, times = set(), []
-    for text in bodies:
-        try:
+def read(db: Connection, block: int, *, certain: bool = False) -> tuple[str, list[float]]:
+    """Its terms as JSON, and its times. What is `certain` is the same whenever it is read."""
+    kinds, about, times = set(), set(), []
+    query = "SELECT body FROM audit WHERE sequence >= ? AND sequence < ?"
+    for (text,) in db.execute(query, (block * BLOCK, (block + 1) * BLOCK)).fetchall():
+        # `audit verify` reports one that is damaged.
+        with suppress(ValueError, LookupError, TypeError, AttributeError, InvalidToken):
             body = json.loads(text)
             kinds.add((tuple(map(str, body["links"])), str(body["event"]), str(body.get("tool"))))
             times.append(datetime.fromisoformat(body["time"]).timestamp())
-        except (ValueError, KeyError, TypeError):
-            # `audit verify` reports it.
-            continue
+            if "labels" not in body:
+                # An older record. The links of a refused call may be stored only later.
+                links = () if certain and body["event"] == "refusal" else body["links"]
+                rows = (db.execute(_RESTRICTION, (link,)).fetchone() for link in links)
+                body |= subjects.origin(row[0] for row in rows if row)
+            about |= subjects.of(body)
     terms = {
         _term(link, *kind)
         for links, event, tool in kinds
         for link in ("", *links)
         for kind in (("", ""), (event, ""), ("", tool), (event, tool))
     }
-    db.execute(
-        "INSERT INTO audit_terms SELECT CAST(value AS BIGINT), ? FROM json_each(?)",
-        (block, json.dumps(sorted(terms))),
-    )
+    return json.dumps(sorted(terms.union(map(_term, about)))), times
+
+
+def _add(db: Connection, block: int) -> None:
+    terms, times = read(db, block)
+    query = "INSERT INTO audit_terms SELECT CAST(value AS BIGINT), ? FROM json_each(?)"
+    db.execute(query, (block, terms))
     # Clocks can go back. So `earliest` is of this block and all after it, and `latest` of this and
     # all before: then both only ever rise.
     [(latest,)] = db.execute("SELECT coalesce(max(latest), 0) FROM audit_blocks")
@@ -93,16 +106,18 @@ def next_block(db: Connection, wanted: Wanted, start: int) -> int:
     )
     if first is None or last is None:
         return max(start, rest)
-    terms = [_term(link, wanted.event, wanted.tool) for link in wanted.links or ("",)]
+    groups = [[_term(link, wanted.event, wanted.tool)] for link in wanted.links or ("",)]
+    groups += ([*map(_term, group)] for group in wanted.subjects)
     block = max(start, first)
-    # Each term in turn leaps ahead, until all agree.
+    # Each group in turn leaps ahead, until all agree.
     query = "SELECT min(block) FROM audit_terms WHERE term = ? AND block >= ? AND block <= ?"
     while True:
-        found = [db.execute(query, (term, block, last)).fetchall()[0][0] for term in terms]
-        if None in found:
+        hits = ([db.execute(query, (t, block, last)).fetchone()[0] for t in g] for g in groups)
+        found = [min((at for at in each if at is not None), default=math.inf) for each in hits]
+        if math.inf in found:
             return max(start, rest)
-        if min(found) == (block := max(found)):
-            return int(block)
+        if min(found) == (block := int(max(found))):
+            return block
 
 
 def trim(db: Connection, through: int) -> None:

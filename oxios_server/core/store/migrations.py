@@ -78,6 +78,8 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """INSERT INTO usage_extent SELECT coalesce(max(sequence), 0),
             (max(sequence) IS NOT NULL) * (julianday('now') - 2440587.5) * 86400 FROM audit""",
     ),
+    # The next search indexes the log again, with its subjects.
+    ("DELETE FROM audit_terms", "DELETE FROM audit_blocks"),
 ]
 
 

@@ -225,6 +225,10 @@ class SqlStore(ABC):
         after = max(after, block * BLOCK - 1)
         return self.records(after, BLOCK - (after + 1) % BLOCK)
 
+    def on_index(self, job: Callable[[Connection], Any], *, write: bool = False) -> Any:
+        with self._writing() if write else self._reading():
+            return job(self._db)
+
     def last_sequence(self) -> int:
         with self._reading():
             return int(self._one("SELECT max(sequence) FROM audit") or 0)

@@ -8,12 +8,13 @@ from oxios.v1 import audit_pb2 as pb
 from oxios_server.core.audit_log import AuditLog
 from oxios_server.core.call import Call
 from oxios_server.core.store.chain import checkpoint_of
+from oxios_server.domains.audit.index import AuditIndex
 
 _POLL_SECONDS = 0.2
 
 
 def verify(call: Call, request: pb.VerifyRequest) -> pb.VerifyResponse:
-    verdict = call.get(AuditLog).verify(request.checkpoint)
+    verdict = call.get(AuditIndex).checked(call.get(AuditLog).verify(request.checkpoint))
     return pb.VerifyResponse(
         ok=not verdict.problem,
         records=verdict.last_sound.sequence,
@@ -41,6 +42,11 @@ def export(call: Call, request: pb.ExportRequest) -> Iterator[pb.ExportResponse]
 def _newest(log: AuditLog) -> int:
     """The last sequence number, found by halving."""
     return bisect.bisect_left(range(1 << 48), True, key=lambda n: not next(log.pages(n), None))
+
+
+def reindex(call: Call, request: pb.ReindexRequest) -> pb.ReindexResponse:
+    call.get(AuditIndex).drop()
+    return pb.ReindexResponse()
 
 
 def trim(call: Call, request: pb.TrimRequest) -> pb.TrimResponse:

@@ -40,6 +40,8 @@ class Interpreter:
         runner = runner.detached()
         try:
             self._run = runner.start(command, box)
+            # Changes to files are each cell's, and not the interpreter's.
+            self._run.held.close()
         except BaseException:
             runner.work.finish()
             raise
@@ -65,7 +67,7 @@ class Interpreter:
         """One at a time. Returns once the cell is over, even if `work` is stopped."""
         self._count += 1
         line = json.dumps({**request, "count": self._count}).encode() + b"\n"
-        mark = self._run.mark()
+        mark = self._run.mark(account)
         deadline = mark.time + seconds
         with self._lock:
             self._cell = cell

@@ -87,7 +87,8 @@ class Persistent:
                     sandbox.cause[0].name.lower() if sandbox.cause else "",
                     sandbox.cpu_seconds,
                 )
-                self._account.record("sandbox.end", outcome=outcome, cpu_seconds=cpu)
+                facts = self.box.recording_facts
+                self._account.record("sandbox.end", outcome=outcome, cpu_seconds=cpu, **facts)
             except Exception:
                 log.failure("a persistent sandbox could not be settled")
 

@@ -36,12 +36,15 @@ class Owner:
     ends: Sequence[float | None] = ()
     # What its size is charged to.
     volume: str = ""
+    # Whether its token has `record_changes`, which holds whoever commits it.
+    recorded: bool = False
 
     @classmethod
     def of(cls, caller: Caller, argv: Sequence[str]) -> Owner:
         now, argv = time.time(), [argument[:256] for argument in argv[:32]]
         expires = min(caller.deadline, now + _MAX_SECONDS)
-        return cls(caller.ids, argv, now, expires, caller.key, caller.link_ends, caller.last_volume)
+        more = caller.link_ends, caller.last_volume, caller.grant.record_changes
+        return cls(caller.ids, argv, now, expires, caller.key, *more)
 
     def stand_in(self) -> Caller:
         return Caller.stand_in(self.links, expires=self.expires, key=self.key, ends=self.ends)

@@ -86,13 +86,17 @@ class Stages:
         return self.apply(self._get(id))
 
     def apply(self, stage: Stage) -> pb.CommitStageResponse:
-        id, files = stage.id, self._files
+        id, files, owner = stage.id, self._files, Owner(**stage.owner)
         self._call.get(Room).commit(id, stage.outcome().changes)
         with checked(files.view) as notes:
             changes = stage.commit(files, self._stopped).changes
         self._registry.forget(id)
         paths = [escape(files.view.shown(change.path)) for change in changes[:64]]
         self._account.record("commit", stage=id, changes=len(changes), paths=paths)
+        if self._call.grant.record_changes or owner.recorded:
+            from oxios_server.runtime.changes.direct import RecordedFiles
+
+            self._call.get(RecordedFiles).committed(changes)
         return pb.CommitStageResponse(changes=len(changes), warnings=map(escape, notes))
 
     def discard(self, id: str) -> None:

@@ -112,7 +112,12 @@ class Handlers:
         if not fields.pop("sandbox_id", ""):
             if user:
                 raise InvalidRequest("user needs sandbox_id")
-            for each in TOOLS[tool](call.files, stopped=lambda: bool(call.work.stopped), **fields):
+            files = call.files
+            if writes and call.grant.record_changes:
+                from oxios_server.runtime.changes.direct import RecordedFiles
+
+                files = call.get(RecordedFiles)
+            for each in TOOLS[tool](files, stopped=lambda: bool(call.work.stopped), **fields):
                 yield reply(**each)
             return
         with closing(worker.run(call, user, tool, fields, writes=writes)) as replies:

@@ -9,7 +9,7 @@ import signal
 import socket
 import time
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from oxios import errors
@@ -54,7 +54,7 @@ def run(
     chunks = fields.pop("chunks", iter(()))
     request = marshal.dumps((tool, _outline(box, writes), fields))
     channel, theirs = socket.socketpair()
-    with channel:
+    with channel, box.recorded(call.account) if writes else nullcontext():
         with theirs:
             # The default folder may be gone, and the tools must still be able to make it.
             command = Command((f"files.{tool}",), cwd="/", user=user)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -22,11 +21,11 @@ from oxios_sandbox.spec import View
 from oxios_server.core import pages
 from oxios_server.core.aliases import Aliases
 from oxios_server.core.audit_log import AuditLog
-from oxios_server.core.store import Record
 from oxios_server.core.store.ledger import Bounds, Row, Where
-from oxios_server.core.store.log_index import Wanted
 from oxios_server.core.tables import Item, Table
 from oxios_server.domains import checks
+from oxios_server.domains.audit.index import AuditIndex
+from oxios_server.domains.audit.search import AuditSearch
 from oxios_server.domains.channels import Channels, Notice
 from oxios_server.domains.handle import LedgerHandle
 
@@ -67,6 +66,10 @@ class Handlers(LedgerHandle):
     @property
     def _table(self) -> Requests:
         return Requests(self._core)
+
+    @property
+    def _search(self) -> AuditSearch:
+        return AuditSearch(self._core.store, self._caller, self._work)
 
     def request(self, request: pb.RequestApprovalRequest) -> pb.RequestApprovalResponse:
         checks.storable(request)
@@ -178,13 +181,14 @@ class Handlers(LedgerHandle):
     def verify(self, request: pb.VerifyAuditChainRequest) -> pb.VerifyAuditChainResponse:
         """The whole chain, since a part of one proves nothing."""
         core = self._core
-        problem = AuditLog(core.store, self._account, self._work, core.draining).verify().problem
+        verdict = AuditLog(core.store, self._account, self._work, core.draining).verify()
+        problem = AuditIndex(core.store, self._work).checked(verdict).problem
         return pb.VerifyAuditChainResponse(ok=not problem, problem=problem)
 
     def query(self, request: pb.QueryAuditRequest) -> pb.QueryAuditResponse:
         size, after = pages.size(request.page_size), pages.number(request.page_token)
         found, token = pages.page(
-            lambda limit: self._matching(request.filter, after or 0),
+            lambda limit: self._search.matching(request.filter, after or 0),
             size,
             lambda each: each[0].sequence,
             lambda each: len(each[0].body),
@@ -206,32 +210,11 @@ class Handlers(LedgerHandle):
     def count(self, request: pb.CountAuditRequest) -> pb.CountAuditResponse:
         events: Counter[str] = Counter()
         tools: Counter[str] = Counter()
-        for _, body in self._matching(request.filter, 0):
+        for _, body in self._search.matching(request.filter, 0):
             events[body["event"]] += 1
             tools[body.get("tool", "")] += 1
         del tools[""]
         return pb.CountAuditResponse(count=events.total(), by_event=events, by_tool=tools)
-
-    def _matching(self, wanted: pb.AuditFilter, after: int) -> Iterator[tuple[Record, Any]]:
-        """Each record with its parsed body."""
-        own = "" if self._caller.grant.owner else self._caller.id
-        links = [link for link in (own, wanted.link) if link]
-        since = wanted.since.ToNanoseconds() / 1e9
-        until = wanted.until.ToNanoseconds() / 1e9 if wanted.HasField("until") else float("inf")
-        query = Wanted(tuple(links), wanted.event, wanted.tool, since, until)
-        while records := self._core.store.search(query, after):
-            self._work.check()
-            after = records[-1].sequence
-            # A search of the text spares parsing most of them.
-            for record in (r for r in records if all(link in r.body for link in links)):
-                body = json.loads(record.body)
-                if (
-                    all(link in body["links"] for link in links)
-                    and wanted.event in ("", body["event"])
-                    and wanted.tool in ("", body.get("tool"))
-                    and since <= datetime.fromisoformat(body["time"]).timestamp() < until
-                ):
-                    yield record, body
 
     def _asked(self, request: pb.RequestApprovalRequest) -> Access:
         grant = self._caller.grant

@@ -24,14 +24,19 @@ def run(core: Core, job: Callable[..., T], top: str, *arguments: Any) -> T:
     try:
         return job(top, *arguments, most=_SMALL)
     except (trees.TooLarge, PermissionError):
-        from oxios_server.runtime.helpers import HelperPool, Helpers
-
-    above = (os.path.dirname(top),)
+        above = (os.path.dirname(top),)
     read, write = ((), above) if job is trees.remove else (above, ())
     spec = HelperSpec("disk use", trees.__name__, read, write, as_root=True)
     request = {"job": job.__name__, "arguments": [top, *arguments]}
+    result: T = ask(core, spec, request, _SECONDS)
+    return result
+
+
+def ask(core: Core, spec: HelperSpec, request: dict[str, Any], seconds: float) -> Any:
+    """What the `serve` of the helper's module returns."""
+    from oxios_server.runtime.helpers import HelperPool, Helpers
+
     # It is no token's work, since one walk may serve many.
     work = Work(core.registry, Caller.stand_in(["disk"], owner=True))
     helpers = Helpers(core.part(HelperPool), work)
-    result: T = helpers.ask(spec, "serve", request, seconds=_SECONDS, sharing="kernel")
-    return result
+    return helpers.ask(spec, "serve", request, seconds=seconds, sharing="kernel")

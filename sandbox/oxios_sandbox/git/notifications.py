@@ -1,4 +1,4 @@
-"""Learns from inotify which folders have gained or lost an entry."""
+"""Learns from inotify which folders have gained or lost an entry, or had one used."""
 
 from __future__ import annotations
 
@@ -10,9 +10,14 @@ from pathlib import Path
 
 from oxios_sandbox import linux
 
-# Moved from or to, created, deleted, and itself deleted or moved; only a folder, and no link.
-_EVENTS = 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800 | 0x1000000 | 0x2000000
-_GONE = 0x8000
+# Moved from or to, deleted, and itself deleted or moved.
+REMOVALS = 0x40 | 0x80 | 0x200 | 0x400 | 0x800
+# Or created.
+ENTRIES = REMOVALS | 0x100
+# Or written, given other attributes, closed after writing, or opened.
+ACCESSES = ENTRIES | 0x2 | 0x4 | 0x8 | 0x20
+_ONLY_A_FOLDER, _NO_LINK = 0x1000000, 0x2000000
+_GONE, _FOLDER_OPENED = 0x8000, 0x40000020
 _EVENT = struct.Struct("iIII")
 # Editors and build tools share the user's allowance of inotify instances and watches.
 _MAX_INSTANCES, _SHARE_OF_WATCHES = 16, 4
@@ -20,9 +25,10 @@ _instances: weakref.WeakSet[Notifications] = weakref.WeakSet()
 
 
 class Notifications:
-    """Raises OSError where there is no room to watch."""
+    """Raises OSError where there is no room to watch. An event in `anywhere` changes all."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: int = ENTRIES, anywhere: int = 0) -> None:
+        self._events, self._anywhere = events | _ONLY_A_FOLDER | _NO_LINK, anywhere
         if len(_instances) >= _MAX_INSTANCES:
             raise OSError("too many trees are watched")
         self._room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
@@ -37,10 +43,12 @@ class Notifications:
         self._paths: dict[int, str] = {}
         _instances.add(self)
 
-    def watch(self, path: str) -> None:
+    def watch(self, path: str, through: str = "") -> None:
+        """`through` is another way to the same folder."""
         if sum(len(each._paths) for each in list(_instances)) * _SHARE_OF_WATCHES > self._room:
             raise OSError("too many folders are watched")
-        watch = linux.checked(linux.libc.inotify_add_watch(self._fd, os.fsencode(path), _EVENTS))
+        way = os.fsencode(through or path)
+        watch = linux.checked(linux.libc.inotify_add_watch(self._fd, way, self._events))
         self._paths[watch] = path
 
     def changed(self) -> set[str] | None:
@@ -55,7 +63,9 @@ class Notifications:
             while at < len(events):
                 watch, mask, _, size = _EVENT.unpack_from(events, at)
                 at += _EVENT.size + size
-                lost = lost or watch < 0
+                lost = lost or watch < 0 or bool(mask & self._anywhere)
+                if mask == _FOLDER_OPENED:
+                    continue
                 if path := self._paths.pop(watch, "") if mask & _GONE else self._paths.get(watch):
                     found.add(path)
             if len(events) < 1 << 15:

@@ -1,0 +1,1 @@
+"""Finds which files have changed in a folder that guests write to."""

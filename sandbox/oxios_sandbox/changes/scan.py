@@ -1,0 +1,168 @@
+"""Lists folders, with a state for each entry that differs once the entry has been changed.
+
+The state has the entry's ctime, which no program can set. A folder's path or name ends in a slash.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import hashlib
+import marshal
+import os
+import stat
+from collections import deque
+from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
+from typing import Any
+
+from oxios_sandbox import linux, trees
+from oxios_sandbox.descriptors import beside, opened
+from oxios_sandbox.errors import Changed
+from oxios_sandbox.paths import by_descriptor
+from oxios_sandbox.wire import Message
+
+# By name: the number of links, and then whatever else tells one version from another.
+Entries = dict[str, tuple[Any, ...]]
+# Why changes may have been missed in a folder.
+UNREADABLE, TOO_LARGE, UNHASHED = "unreadable", "too_large", "unhashed"
+# Starts the name of an entry that is too deep for a path. The deepest folder with one lists it.
+DEEP = "/"
+MAX_HASHED_BYTES = 256 << 20
+_MAX_FOLDER_BYTES = 3800
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# tmpfs and ramfs, where a write through a mapping may move no time.
+_IN_MEMORY = (0x01021994, 0x858458F6)
+# ext4, XFS, Btrfs, F2FS, ZFS and overlayfs, where inotify hears of every writer.
+_LOCAL = (0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x794C7630)
+
+
+class Scan:
+    """One pass. `before_listing` gets each folder's path and descriptor, and may raise."""
+
+    def __init__(
+        self,
+        most: int,
+        skip: Container[str] = (),
+        before_listing: Callable[[str, int], None] = lambda folder, fd: None,
+    ) -> None:
+        # Marshalled Entries, which take a third of the memory and compare at once.
+        self.listings: dict[str, bytes] = {}
+        self.gaps: dict[str, str] = {}
+        # Whether inotify could tell of every later change in what was listed.
+        self.watchable = True
+        self.newest_ns = 0
+        self.room = most
+        self._skip = skip
+        self._before_listing = before_listing
+        self._hash_room = MAX_HASHED_BYTES
+        self._kinds: dict[int, int] = {}
+
+    def top(self, path: str) -> list[str]:
+        """Lists `path` as the one entry of the folder "". Returns it if it is a folder."""
+        entries: Entries = {}
+        try:
+            with beside(path) as (fd, name):
+                status = os.lstat(name or ".", dir_fd=fd)
+                key = path.rstrip("/") + "/" * stat.S_ISDIR(status.st_mode)
+                entries[key] = self._state(path, fd, name, status)
+        except OSError as error:
+            if error.errno not in _GONE:
+                self.gaps[path.rstrip("/") + "/"] = UNREADABLE
+                return []
+        self.keep("", entries)
+        return [key for key in entries if key.endswith("/")]
+
+    def folders(self, first: Iterable[str], known: Container[str] = ()) -> None:
+        """Lists these and, level by level, every folder beneath them that is not `known`."""
+        pending = deque(first)
+        while pending:
+            try:
+                entries = self._list(folder := pending.popleft())
+            except trees.TooLarge:
+                self.gaps[folder] = TOO_LARGE
+            except (OSError, Changed) as error:
+                if not (isinstance(error, OSError) and error.errno in _GONE):
+                    self.gaps[folder] = UNREADABLE
+            else:
+                self.keep(folder, entries)
+                for name in [name for name in entries if name[-1] == "/" and name[0] != DEEP]:
+                    if folder + name not in known and folder + name[:-1] not in self._skip:
+                        pending.append(folder + name)
+                        # A long path takes the memory of many entries.
+                        self.room -= len(folder) // 64
+
+    def keep(self, folder: str, entries: Entries) -> None:
+        # Later versions of the format depend on which objects are shared.
+        self.listings[folder] = marshal.dumps(entries, 2)
+
+    def _list(self, folder: str) -> Entries:
+        if self.room < 0:
+            raise trees.TooLarge
+        entries: Entries = {}
+        with opened(folder, _FOLDER) as fd:
+            self._kind(fd, os.fstat(fd).st_dev)
+            self._before_listing(folder, fd)
+            if len(os.fsencode(folder)) > _MAX_FOLDER_BYTES:
+                return self._list_deep(folder, fd)
+            with os.scandir(fd) as found:
+                for entry in found:
+                    self.room -= 1
+                    if self.room < 0:
+                        raise trees.TooLarge
+                    try:
+                        status = entry.stat(follow_symlinks=False)
+                    except FileNotFoundError:
+                        continue
+                    name = entry.name
+                    key = f"{name}/" if stat.S_ISDIR(status.st_mode) else name
+                    entries[key] = self._state(folder, fd, name, status)
+        return entries
+
+    def _list_deep(self, folder: str, fd: int) -> Entries:
+        self.watchable, entries = False, {}
+        for above, name, status, _ in trees.walk(f"{by_descriptor(fd)}/.", self.room):
+            self.room -= 1
+            key = f"{DEEP}{os.fstat(above).st_ino}/{name}"
+            entries[key] = self._state(folder, above, name, status)
+        return entries
+
+    def _state(self, folder: str, fd: int, name: str, status: os.stat_result) -> tuple[Any, ...]:
+        mode = status.st_mode
+        if stat.S_ISDIR(mode):
+            return 1, mode, status.st_uid, status.st_gid
+        changed = status.st_ctime_ns
+        if changed > self.newest_ns:
+            self.newest_ns = changed
+        state = status.st_nlink, mode, status.st_ino, status.st_size, changed
+        if self._kind(fd, status.st_dev) in _IN_MEMORY and stat.S_ISREG(mode):
+            return *state, self._digest(folder, fd, name, status.st_size)
+        return state
+
+    def _kind(self, fd: int, device: int) -> int:
+        if device not in self._kinds:
+            linux.checked(linux.libc.fstatfs(fd, facts := (ctypes.c_long * 16)()))
+            self._kinds[device] = facts[0] & 0xFFFFFFFF
+            self.watchable = self.watchable and self._kinds[device] in _LOCAL
+        return self._kinds[device]
+
+    def _digest(self, folder: str, fd: int, name: str, size: int) -> str:
+        """Empty if it is not known."""
+        if size <= self._hash_room:
+            self._hash_room -= size
+            with suppress(OSError), opened(name, os.O_RDONLY | os.O_NONBLOCK, fd) as file:
+                digest = hashlib.sha256()
+                for offset in range(0, size, 1 << 20):
+                    digest.update(os.pread(file, 1 << 20, offset))
+                return digest.hexdigest()
+        self.gaps[folder] = UNHASHED
+        return ""
+
+
+def serve(request: Message, caller: object) -> Message:
+    """In a helper, which can enter the folders that a guest has closed."""
+    scan = Scan(request["most"])
+    scan.folders(request["folders"])
+    listings = {folder: marshal.loads(data) for folder, data in scan.listings.items()}
+    return {"listings": listings, "gaps": scan.gaps}
