@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
+import time
+from dataclasses import dataclass
 from functools import lru_cache
 
 import grpc
@@ -15,12 +18,12 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from oxios._bridge.server import Context, build
+from oxios._bridge.connection import Connection
+from oxios._bridge.server import Bridge, Context
 from oxios._client import AsyncKernel
 from oxios._shared.channel import open_channel
 from oxios._shared.token import MAX_LENGTH, Token, redact
 from oxios._shared.transport import MAX_MESSAGE_BYTES, RelayTransport
-from oxios._toolbox import AsyncToolbox
 from oxios.errors import InvalidToken, OxiosError
 
 PATH = "/mcp"
@@ -30,30 +33,71 @@ _SECURITY = TransportSecuritySettings(
     allowed_origins=[f"http://{host}{port}" for host in _HOSTS for port in ("", ":*")],
 )
 _CACHED_TOKENS = 256
+_IDLE_SECONDS = 1800
+
+
+@dataclass
+class _Use:
+    """Of a connection, which is made only once the SDK has let a request of it through."""
+
+    connection: Connection | None = None
+    requests: int = 0
+    last: float = 0
 
 
 class _App:
-    def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
+    def __init__(self, channel: grpc.aio.Channel, address: str, compact: bool) -> None:
         self._channel, self._address = channel, address
-        # A toolbox remembers the names that it gave to the gateway's tools.
-        self._handles = lru_cache(_CACHED_TOKENS)(self._open)
+        self._kernel = lru_cache(_CACHED_TOKENS)(self._open)
+        # By token and session. Requests with no session count as one connection of their token.
+        self._uses: dict[tuple[str, str], _Use] = {}
         self.sessions = StreamableHTTPSessionManager(
-            build(self._toolbox),
+            Bridge(self._connection, compact=compact),
             security_settings=_SECURITY,
             max_request_body_size=MAX_MESSAGE_BYTES,
+            session_idle_timeout=_IDLE_SECONDS,
         )
 
-    def _open(self, bearer: str) -> tuple[AsyncKernel, AsyncToolbox]:
-        kernel = AsyncKernel(RelayTransport(self._channel, self._address, Token(bearer)))
-        return kernel, AsyncToolbox(kernel)
+    def _open(self, bearer: str) -> AsyncKernel:
+        return AsyncKernel(RelayTransport(self._channel, self._address, Token(bearer)))
 
-    def _toolbox(self, context: Context) -> AsyncToolbox:
+    def _connection(self, context: Context) -> Connection:
         assert context.request is not None
-        return self._handles(_bearer(context.request))[1]
+        use = self._uses.setdefault(self._key(context.request), _Use(last=time.monotonic()))
+        use.connection = use.connection or Connection(self._kernel(_bearer(context.request)))
+        return use.connection
+
+    def _key(self, request: Request) -> tuple[str, str]:
+        return _bearer(request), request.headers.get("mcp-session-id", "")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        respond = await self._refusal(Request(scope)) or self.sessions.handle_request
-        await respond(scope, receive, send)
+        if refusal := await self._refusal(request := Request(scope)):
+            await refusal(scope, receive, send)
+            return
+        use = self._uses.setdefault(key := self._key(request), _Use())
+        use.requests += 1
+        try:
+            await self.sessions.handle_request(scope, receive, send)
+        finally:
+            use.requests, use.last = use.requests - 1, time.monotonic()
+            if (request.method == "DELETE" and key[1]) or not (use.requests or use.connection):
+                self._end(key)
+
+    def _end(self, key: tuple[str, str]) -> None:
+        if (use := self._uses.pop(key, None)) and use.connection:
+            use.connection.close()
+
+    async def end_idle(self) -> None:
+        """Until it is cancelled, when it ends them all."""
+        try:
+            while True:
+                await asyncio.sleep(_IDLE_SECONDS / 30)
+                for key, use in list(self._uses.items()):
+                    if not use.requests and time.monotonic() > use.last + _IDLE_SECONDS:
+                        self._end(key)
+        finally:
+            for key in list(self._uses):
+                self._end(key)
 
     async def _refusal(self, request: Request) -> Response | None:
         # First, so that a web page cannot even write refusals into the audit log.
@@ -62,7 +106,7 @@ class _App:
         if request.scope["path"].rstrip("/") != PATH:
             return PlainTextResponse(f"the endpoint is {PATH}\n", 404)
         try:
-            kernel, _ = self._handles(_bearer(request))
+            kernel = self._kernel(_bearer(request))
             await kernel.tools.list()
         except InvalidToken as error:
             challenge = {"WWW-Authenticate": 'Bearer error="invalid_token"'}
@@ -82,10 +126,10 @@ def _bearer(request: Request) -> str:
     return token
 
 
-async def serve_http(address: str, listener: socket.socket) -> None:
+async def serve_http(address: str, listener: socket.socket, *, compact: bool = False) -> None:
     """Until SIGINT or SIGTERM."""
     async with open_channel(address, grpc.aio) as channel:
-        app = _App(channel, address)
+        app = _App(channel, address, compact)
         settings = uvicorn.Config(
             app,
             lifespan="off",
@@ -97,4 +141,8 @@ async def serve_http(address: str, listener: socket.socket) -> None:
             timeout_graceful_shutdown=1,
         )
         async with app.sessions.run():
-            await uvicorn.Server(settings).serve([listener])
+            ending = asyncio.create_task(app.end_idle())
+            try:
+                await uvicorn.Server(settings).serve([listener])
+            finally:
+                ending.cancel()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf import json_format
@@ -11,6 +12,8 @@ from oxios.errors import InvalidRequest
 
 # A Struct has only doubles, which hold whole numbers up to this.
 MAX_EXACT = 2**53
+# Protobuf parses 100 levels of messages, and one level of JSON takes three.
+MAX_DEPTH = 31
 
 
 def from_struct(message: Message) -> Any:
@@ -18,6 +21,20 @@ def from_struct(message: Message) -> Any:
         return tidy(json_format.MessageToDict(message))
     except (ValueError, json_format.SerializeToJsonError):
         raise InvalidRequest("JSON cannot hold an infinity or a NaN") from None
+
+
+def depth_within(value: Any, depth: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(depth_within(item, depth - 1) for item in items)
+
+
+def fill(message: Message, value: Any) -> None:
+    """As nearly as it can hold the value: large numbers are rounded. Left unset if it cannot."""
+    if depth_within(value):
+        with suppress(json_format.ParseError, ValueError, OverflowError):
+            message.MergeFrom(json_format.ParseDict(value, type(message)()))
 
 
 def tidy(value: Any) -> Any:

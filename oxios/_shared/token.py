@@ -58,9 +58,9 @@ def _original(caveat: bytes) -> bytes:
     return caveat[renewal.end() :] if (renewal := _RENEWED.match(caveat)) else caveat
 
 
-def write_caveat(link: Restriction) -> bytes:
-    """A link as a caveat, with a new nonce."""
-    fields = {**json_format.MessageToDict(link), "nonce": os.urandom(12).hex()}
+def write_caveat(link: Restriction, nonce: str = "") -> bytes:
+    """A link as a caveat, by default with a new nonce."""
+    fields = {**json_format.MessageToDict(link), "nonce": nonce or os.urandom(12).hex()}
     return _CAVEATS.encode(fields).encode()
 
 

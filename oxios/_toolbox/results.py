@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.message import Message
 
+from oxios._shared.pictures import type_of
 from oxios._shared.structs import from_struct, tidy
 from oxios._shared.token import redact
+from oxios._toolbox import gateway
 from oxios._toolbox.fields import WELL_KNOWN, choices, map_value
+from oxios._toolbox.output import fit as fit
+from oxios._toolbox.output import printed, shares, stream
 from oxios.errors import OxiosError
 from oxios.v1.code_pb2 import Display, RunCodeResponse
 from oxios.v1.exec_pb2 import Outcome, RunResponse
-from oxios.v1.mcp_pb2 import CallMcpToolResponse
+from oxios.v1.mcp_pb2 import CallMcpToolResponse, ListMcpToolsResponse
 from oxios.v1.stages_pb2 import GetStageResponse, Stage
 
 # Under the 25,000 tokens at which common hosts refuse a tool's result.
 MAX_CHARS = 60_000
 _STREAMS = ("stdout", "stderr")
-_PICTURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"RIFF....WEBP",
-}
 # Of a cell's display, the first of these that it has is what a model reads.
 _TEXT_FORMS = ("text/markdown", "text/plain", "application/json", "text/html")
 _MAX_FIGURES = 8
-# Colours and cursor movements.
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -49,6 +44,9 @@ class Result:
     images: tuple[Image, ...] = ()
     # What the call raised. A loop should stop on InvalidToken or BudgetExceeded.
     error: OxiosError | None = None
+    # Of another MCP server's result: its own blocks, with their data as bytes, and its structure.
+    blocks: tuple[dict[str, Any], ...] = ()
+    structured: Any = None
 
 
 def failure(error: OxiosError, max_chars: int) -> Result:
@@ -61,17 +59,9 @@ def success(reply: Message, max_chars: int, *, judge_exit: bool) -> Result:
     writer = _Writer(max_chars)
     text = "\n".join(writer.lines(reply)) or "done"
     failed = judge_exit and writer.failed
-    return Result(fit(text, max_chars), failed, tuple(writer.images))
-
-
-def fit(text: str, max_chars: int) -> str:
-    """Keeps the start and the end. Tokens go first, since a cut could hide one's prefix."""
-    # A complaint may quote half a surrogate pair, which JSON can spell and no message can carry.
-    text = redact(text.encode(errors="backslashreplace").decode())
-    if len(text) <= max_chars:
-        return text
-    keep = max(1, (max_chars - 50) // 2)
-    return f"{text[:keep]}\n[... {len(text) - 2 * keep} characters cut ...]\n{text[-keep:]}"
+    return Result(
+        fit(text, max_chars), failed, tuple(writer.images), None, writer.blocks, writer.structured
+    )
 
 
 class _Writer:
@@ -79,6 +69,8 @@ class _Writer:
         self._max_chars = max_chars
         self.images: list[Image] = []
         self.failed = False
+        self.blocks: tuple[dict[str, Any], ...] = ()
+        self.structured: Any = None
 
     def lines(self, reply: Any) -> Iterator[str]:
         """Short facts come first, so that a cut in long text cannot take them."""
@@ -91,6 +83,9 @@ class _Writer:
         if isinstance(reply, CallMcpToolResponse):
             yield from self._relayed(reply)
             return
+        if isinstance(reply, ListMcpToolsResponse):
+            yield from self._listed(reply)
+            return
         if isinstance(reply, GetStageResponse):
             yield from _staged(reply.stage)
             return
@@ -102,6 +97,9 @@ class _Writer:
                 # The first field is the answer, even when that is false, zero or nothing.
                 if field.index == 0 and not field.has_presence:
                     yield f"{field.name}: {_inline(self._field(field, value))}"
+            elif field.name == "tail":
+                end = printed(value) if isinstance(value, bytes) else value
+                long[:0] = ["the end, which is not in this page:", end.removesuffix("\n")]
             elif isinstance(value, RunResponse):
                 yield from self._run(value)
             elif isinstance(plain := self._field(field, value), list):
@@ -120,11 +118,7 @@ class _Writer:
             staged = fit("\n".join(_staged(run.stage)), room // 2)
             room -= len(staged)
             yield staged
-        out, err = _stream(run, "stdout"), _stream(run, "stderr")
-        # Each stream gets half, and what the other does not need.
-        for name, text, other in (("stdout", out, err), ("stderr", err, out)):
-            if text:
-                yield f"{name}:\n{fit(text, max(room // 2, room - len(other)))}"
+        yield from _parts(run, {}, room)
         yield from _denials("denied", run.denials)
         yield from (f"warning: {warning}" for warning in run.warnings)
         yield from _denials("possibly denied", run.hints)
@@ -137,28 +131,22 @@ class _Writer:
             yield f"error: {fit(ending, self._max_chars // 10)}"
         shown = [(display.is_value, self._display(display)) for display in cell.displays]
         parts = {
-            **{name: _stream(cell, name) for name in _STREAMS},
             "displayed": "\n".join(text for is_value, text in shown if not is_value),
             "value": "\n".join(text for is_value, text in shown if is_value),
             "traceback": "" if error.traceback == ending else error.traceback.strip("-\n"),
         }
-        # Short parts leave their room to the long ones.
-        room, shares = self._max_chars * 8 // 10, {}
-        for at, name in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
-            shares[name] = min(len(parts[name]), room // (len(parts) - at))
-            room -= shares[name]
-        yield from (f"{name}:\n{fit(text, shares[name])}" for name, text in parts.items() if text)
+        yield from _parts(cell, parts, self._max_chars * 8 // 10)
         yield from _denials("denied", cell.denials)
         yield from _denials("possibly denied", cell.hints)
 
     def _display(self, display: Display) -> str:
-        for mime_type, magic in _PICTURES.items():
-            if re.match(magic, data := display.data.get(mime_type, b""), re.DOTALL):
+        for mime_type, data in sorted(display.data.items(), reverse=True):
+            if type_of(data) == mime_type:
                 if len(self.images) == _MAX_FIGURES:
                     return f"[{mime_type}, not attached: a result has at most {_MAX_FIGURES}]"
                 return self._bytes(data)
         # IPython's HTML and JSON objects have only their class's name as text.
-        texts = [_output(display.data[form]) for form in _TEXT_FORMS if form in display.data]
+        texts = [printed(display.data[form]) for form in _TEXT_FORMS if form in display.data]
         telling = (text for text in texts if not text.startswith("<IPython."))
         return next(telling, f"[{', '.join(sorted(display.data))}]")
 
@@ -170,10 +158,23 @@ class _Writer:
                 yield f"{part.uri}:"
             if part.text or part.data:
                 yield part.text or self._bytes(part.data)
-        if reply.HasField("structured_content") and not any(part.text for part in reply.content):
-            yield _inline(from_struct(reply.structured_content))
-        yield from _denials("denied", reply.denials)
-        yield from _denials("possibly denied", reply.hints)
+        self.structured = gateway.structured(reply)
+        said = redact("\n".join(part.text for part in reply.content))
+        if self.structured is not None and not (said and gateway.tells(said, self.structured)):
+            yield json.dumps(self.structured, ensure_ascii=False)
+        notes = [*_denials("denied", reply.denials), *_denials("possibly denied", reply.hints)]
+        yield from notes
+        if blocks := gateway.blocks(reply, self._max_chars):
+            added = [{"type": "text", "text": redact("\n".join(notes))}] if notes else []
+            self.blocks = (*blocks, *added)
+
+    def _listed(self, reply: ListMcpToolsResponse) -> Iterator[str]:
+        yield from (f"failed: {failure.message}" for failure in reply.failures)
+        yield "tools:" if reply.tools else "tools: (empty)"
+        for theirs in reply.tools:
+            tool = gateway.describe(theirs)
+            facts = {"description": tool.description, "input_schema": tool.schema}
+            yield f"- {_inline({'name': theirs.name, **facts})}"
 
     def _field(self, field: Any, value: Any) -> Any:
         if values := map_value(field):
@@ -184,7 +185,8 @@ class _Writer:
 
     def _one(self, field: Any, value: Any) -> Any:
         if isinstance(value, RunResponse):
-            return "\n".join([_ending(value), *filter(None, (_stream(value, s) for s in _STREAMS))])
+            said = (stream(value, name, self._max_chars // 2) for name in _STREAMS)
+            return "\n".join([_ending(value), *filter(None, said)])
         if field.message_type and field.message_type.full_name in WELL_KNOWN:
             return from_struct(value)
         if field.message_type:
@@ -192,14 +194,13 @@ class _Writer:
         if field.enum_type:
             return next((k for k, v in choices(field.enum_type).items() if v == value), value)
         if isinstance(value, bytes):
-            return _output(value) if field.name in _STREAMS else self._bytes(value)
+            return printed(value) if field.name in _STREAMS else self._bytes(value)
         return tidy(float(f"{value:.15g}")) if isinstance(value, float) else value
 
     def _bytes(self, data: bytes) -> str:
-        for mime_type, magic in _PICTURES.items():
-            if re.match(magic, data, re.DOTALL):
-                self.images.append(Image(mime_type, data))
-                return f"[{mime_type}, attached]"
+        if mime_type := type_of(data):
+            self.images.append(Image(mime_type, data))
+            return f"[{mime_type}, attached]"
         if b"\0" in data:
             return f"[{len(data)} bytes of binary data]"
         return data.decode(errors="replace")
@@ -239,21 +240,15 @@ def _staged(stage: Stage) -> Iterator[str]:
         yield stage.diff.removesuffix("\n")
 
 
-def _output(data: bytes) -> str:
-    return _ESCAPES.sub("", data.decode(errors="replace"))
-
-
-def _stream(run: Any, name: str) -> str:
-    head = getattr(run, name)
-    head = head.encode() if isinstance(head, str) else head
-    text = _output(head)
-    if run.HasField(f"{name}_cut"):
-        cut = getattr(run, f"{name}_cut")
-        lost = cut.total_bytes - len(head) - len(cut.tail)
-        text += f"\n[... {lost} bytes cut ...]\n" if lost > 0 else ""
-        text += _output(cut.tail[max(0, -lost) :])
-        text = f"[cut: {cut.total_bytes} bytes in all]\n{text}"
-    return text.removesuffix("\n")
+def _parts(run: Any, more: dict[str, str], room: int) -> Iterator[str]:
+    """Its two streams and any other long texts, which share the room."""
+    texts = {name: stream(run, name, room) for name in _STREAMS} | more
+    sizes = [len(text) for text in texts.values()]
+    for (name, text), share in zip(texts.items(), shares(sizes, room), strict=True):
+        if len(text) > share:
+            text = stream(run, name, share) if name in _STREAMS else fit(text, share)
+        if text:
+            yield f"{name}:\n{text}"
 
 
 def _denials(label: str, denials: Iterable[Any]) -> Iterator[str]:

@@ -30,6 +30,7 @@ class ReadRequest(_message.Message):
     ENCODING_FIELD_NUMBER: _builtins.int
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
+    TAIL_BYTES_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     offset: _builtins.int
     """The first line to return, counting from 1."""
@@ -45,6 +46,8 @@ class ReadRequest(_message.Message):
     """Act inside this sandbox."""
     user: _builtins.str
     """As this user there, if it has root."""
+    tail_bytes: _builtins.int
+    """If the reply is truncated, also return this much of the file's end. At most 64 KiB."""
     def __init__(
         self,
         *,
@@ -56,10 +59,11 @@ class ReadRequest(_message.Message):
         encoding: _builtins.str = ...,
         sandbox_id: _builtins.str = ...,
         user: _builtins.str = ...,
+        tail_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "encoding", b"encoding", "limit", b"limit", "max_bytes", b"max_bytes", "offset", b"offset", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "encoding", b"encoding", "limit", b"limit", "max_bytes", b"max_bytes", "offset", b"offset", "path", b"path", "sandbox_id", b"sandbox_id", "tail_bytes", b"tail_bytes", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -77,6 +81,8 @@ class ReadResponse(_message.Message):
     ENCODING_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     WARNING_FIELD_NUMBER: _builtins.int
+    TAIL_FIELD_NUMBER: _builtins.int
+    TOTAL_LINES_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """With the file's own line ends, and without a byte order mark."""
     truncated: _builtins.bool
@@ -92,6 +98,10 @@ class ReadResponse(_message.Message):
     """The whole file's size in bytes."""
     warning: _builtins.str
     """Set if the encoding is a guess, or some bytes may not fit it."""
+    tail: _builtins.str
+    """With tail_bytes, if truncated: the file's last lines."""
+    total_lines: _builtins.int
+    """With those, for a file of up to 64 MiB: how many lines it has."""
     def __init__(
         self,
         *,
@@ -103,14 +113,83 @@ class ReadResponse(_message.Message):
         encoding: _builtins.str = ...,
         size: _builtins.int = ...,
         warning: _builtins.str = ...,
+        tail: _builtins.str = ...,
+        total_lines: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "encoding", b"encoding", "next_column", b"next_column", "next_offset", b"next_offset", "size", b"size", "text", b"text", "truncated", b"truncated", "warning", b"warning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary", b"binary", "encoding", b"encoding", "next_column", b"next_column", "next_offset", b"next_offset", "size", b"size", "tail", b"tail", "text", b"text", "total_lines", b"total_lines", "truncated", b"truncated", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadResponse: _TypeAlias = ReadResponse  # noqa: Y015
+
+@_typing.final
+class PictureRequest(_message.Message):
+    """Give either path or data."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    data: _builtins.bytes
+    sandbox_id: _builtins.str
+    """The path is inside this sandbox."""
+    user: _builtins.str
+    """As this user there, if it has root."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+        sandbox_id: _builtins.str = ...,
+        user: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PictureRequest: _TypeAlias = PictureRequest  # noqa: Y015
+
+@_typing.final
+class PictureResponse(_message.Message):
+    """Empty if it is no picture."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    MIME_TYPE_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    mime_type: _builtins.str
+    width: _builtins.int
+    """The original's."""
+    height: _builtins.int
+    change: _builtins.str
+    """What was done to it, such as "scaled to 2000x1500"."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        mime_type: _builtins.str = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        change: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "data", b"data", "height", b"height", "mime_type", b"mime_type", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PictureResponse: _TypeAlias = PictureResponse  # noqa: Y015
 
 @_typing.final
 class WriteRequest(_message.Message):

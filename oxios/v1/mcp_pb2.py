@@ -27,7 +27,7 @@ from oxios.v1 import exec_pb2 as oxios_dot_v1_dot_exec__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12oxios/v1/mcp.proto\x12\x08oxios.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"+\n\x13ListMcpToolsRequest\x12\x14\n\x06server\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"`\n\x14ListMcpToolsResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.oxios.v1.McpTool\x12&\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x14.oxios.v1.McpFailure\"\xad\x01\n\x07McpTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12-\n\x0cinput_schema\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12.\n\routput_schema\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12 \n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x10.oxios.v1.Effect\"-\n\nMcpFailure\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"q\n\x12\x43\x61llMcpToolRequest\x12\x16\n\x04tool\x18\x01 \x01(\tB\x08\xa0\x9f\x19\t\xb0\x9f\x19\x01\x12*\n\targuments\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\"\xc6\x01\n\x13\x43\x61llMcpToolResponse\x12%\n\x07\x63ontent\x18\x01 \x03(\x0b\x32\x14.oxios.v1.McpContent\x12\x32\n\x12structured_content\x18\x02 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x08is_error\x18\x03 \x01(\x08\x12!\n\x07\x64\x65nials\x18\x04 \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x1f\n\x05hints\x18\x05 \x03(\x0b\x32\x10.oxios.v1.Denial\"V\n\nMcpContent\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x11\n\tmime_type\x18\x04 \x01(\t\x12\x0b\n\x03uri\x18\x05 \x01(\t2\xd6\x01\n\nMcpService\x12^\n\x0cListMcpTools\x12\x1d.oxios.v1.ListMcpToolsRequest\x1a\x1e.oxios.v1.ListMcpToolsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04list\x12[\n\x0b\x43\x61llMcpTool\x12\x1c.oxios.v1.CallMcpToolRequest\x1a\x1d.oxios.v1.CallMcpToolResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x03\"\x04\x63\x61ll\x1a\x0b\xa2\x9f\x19\x07\n\x03mcp\x10\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12oxios/v1/mcp.proto\x12\x08oxios.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\"E\n\x13ListMcpToolsRequest\x12\x14\n\x06server\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x18\n\x10patience_seconds\x18\x02 \x01(\x01\"`\n\x14ListMcpToolsResponse\x12 \n\x05tools\x18\x01 \x03(\x0b\x32\x11.oxios.v1.McpTool\x12&\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x14.oxios.v1.McpFailure\"\xc2\x01\n\x07McpTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12-\n\x0cinput_schema\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12.\n\routput_schema\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12 \n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x10.oxios.v1.Effect\x12\x13\n\x0blisted_json\x18\x06 \x01(\t\"-\n\nMcpFailure\x12\x0e\n\x06server\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x89\x01\n\x12\x43\x61llMcpToolRequest\x12\x16\n\x04tool\x18\x01 \x01(\tB\x08\xa0\x9f\x19\t\xb0\x9f\x19\x01\x12*\n\targuments\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x17\n\x0ftimeout_seconds\x18\x03 \x01(\x01\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\"\xdf\x01\n\x13\x43\x61llMcpToolResponse\x12%\n\x07\x63ontent\x18\x01 \x03(\x0b\x32\x14.oxios.v1.McpContent\x12\x32\n\x12structured_content\x18\x02 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x08is_error\x18\x03 \x01(\x08\x12!\n\x07\x64\x65nials\x18\x04 \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x1f\n\x05hints\x18\x05 \x03(\x0b\x32\x10.oxios.v1.Denial\x12\x17\n\x0fstructured_json\x18\x06 \x01(\t\"H\n\x14StreamMcpToolRequest\x12\x30\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x1c.oxios.v1.CallMcpToolRequestB\x04\xb0\x9f\x19\x01\"~\n\x15StreamMcpToolResponse\x12)\n\x08progress\x18\x01 \x01(\x0b\x32\x15.oxios.v1.McpProgressH\x00\x12/\n\x06result\x18\x02 \x01(\x0b\x32\x1d.oxios.v1.CallMcpToolResponseH\x00\x42\t\n\x07message\"N\n\x0bMcpProgress\x12\x10\n\x08progress\x18\x01 \x01(\x01\x12\x12\n\x05total\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07message\x18\x03 \x01(\tB\x08\n\x06_total\"\x16\n\x14WatchMcpToolsRequest\"\x17\n\x15WatchMcpToolsResponse\"j\n\nMcpContent\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x11\n\tmime_type\x18\x04 \x01(\t\x12\x0b\n\x03uri\x18\x05 \x01(\t\x12\x12\n\nblock_json\x18\x06 \x01(\t2\xb9\x03\n\nMcpService\x12^\n\x0cListMcpTools\x12\x1d.oxios.v1.ListMcpToolsRequest\x1a\x1e.oxios.v1.ListMcpToolsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04list\x12[\n\x0b\x43\x61llMcpTool\x12\x1c.oxios.v1.CallMcpToolRequest\x1a\x1d.oxios.v1.CallMcpToolResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x03\"\x04\x63\x61ll\x12o\n\rStreamMcpTool\x12\x1e.oxios.v1.StreamMcpToolRequest\x1a\x1f.oxios.v1.StreamMcpToolResponse\"\x1b\xa2\x9f\x19\x17\n\x01\x03\x10\x03\"\x06stream*\x08mcp.call0\x01\x12p\n\rWatchMcpTools\x12\x1e.oxios.v1.WatchMcpToolsRequest\x1a\x1f.oxios.v1.WatchMcpToolsResponse\"\x1a\xa2\x9f\x19\x16\n\x01\x01\x10\x01\"\x05watch*\x08mcp.list(\x01\x30\x01\x1a\x0b\xa2\x9f\x19\x07\n\x03mcp\x10\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,26 +38,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTMCPTOOLSREQUEST'].fields_by_name['server']._serialized_options = b'\250\237\031\001'
   _globals['_CALLMCPTOOLREQUEST'].fields_by_name['tool']._loaded_options = None
   _globals['_CALLMCPTOOLREQUEST'].fields_by_name['tool']._serialized_options = b'\240\237\031\t\260\237\031\001'
+  _globals['_STREAMMCPTOOLREQUEST'].fields_by_name['call']._loaded_options = None
+  _globals['_STREAMMCPTOOLREQUEST'].fields_by_name['call']._serialized_options = b'\260\237\031\001'
   _globals['_MCPSERVICE']._loaded_options = None
   _globals['_MCPSERVICE']._serialized_options = b'\242\237\031\007\n\003mcp\020\t'
   _globals['_MCPSERVICE'].methods_by_name['ListMcpTools']._loaded_options = None
   _globals['_MCPSERVICE'].methods_by_name['ListMcpTools']._serialized_options = b'\242\237\031\013\n\001\001\020\001\"\004list'
   _globals['_MCPSERVICE'].methods_by_name['CallMcpTool']._loaded_options = None
   _globals['_MCPSERVICE'].methods_by_name['CallMcpTool']._serialized_options = b'\242\237\031\013\n\001\003\020\003\"\004call'
+  _globals['_MCPSERVICE'].methods_by_name['StreamMcpTool']._loaded_options = None
+  _globals['_MCPSERVICE'].methods_by_name['StreamMcpTool']._serialized_options = b'\242\237\031\027\n\001\003\020\003\"\006stream*\010mcp.call'
+  _globals['_MCPSERVICE'].methods_by_name['WatchMcpTools']._loaded_options = None
+  _globals['_MCPSERVICE'].methods_by_name['WatchMcpTools']._serialized_options = b'\242\237\031\026\n\001\001\020\001\"\005watch*\010mcp.list'
   _globals['_LISTMCPTOOLSREQUEST']._serialized_start=107
-  _globals['_LISTMCPTOOLSREQUEST']._serialized_end=150
-  _globals['_LISTMCPTOOLSRESPONSE']._serialized_start=152
-  _globals['_LISTMCPTOOLSRESPONSE']._serialized_end=248
-  _globals['_MCPTOOL']._serialized_start=251
-  _globals['_MCPTOOL']._serialized_end=424
-  _globals['_MCPFAILURE']._serialized_start=426
-  _globals['_MCPFAILURE']._serialized_end=471
-  _globals['_CALLMCPTOOLREQUEST']._serialized_start=473
-  _globals['_CALLMCPTOOLREQUEST']._serialized_end=586
-  _globals['_CALLMCPTOOLRESPONSE']._serialized_start=589
-  _globals['_CALLMCPTOOLRESPONSE']._serialized_end=787
-  _globals['_MCPCONTENT']._serialized_start=789
-  _globals['_MCPCONTENT']._serialized_end=875
-  _globals['_MCPSERVICE']._serialized_start=878
-  _globals['_MCPSERVICE']._serialized_end=1092
+  _globals['_LISTMCPTOOLSREQUEST']._serialized_end=176
+  _globals['_LISTMCPTOOLSRESPONSE']._serialized_start=178
+  _globals['_LISTMCPTOOLSRESPONSE']._serialized_end=274
+  _globals['_MCPTOOL']._serialized_start=277
+  _globals['_MCPTOOL']._serialized_end=471
+  _globals['_MCPFAILURE']._serialized_start=473
+  _globals['_MCPFAILURE']._serialized_end=518
+  _globals['_CALLMCPTOOLREQUEST']._serialized_start=521
+  _globals['_CALLMCPTOOLREQUEST']._serialized_end=658
+  _globals['_CALLMCPTOOLRESPONSE']._serialized_start=661
+  _globals['_CALLMCPTOOLRESPONSE']._serialized_end=884
+  _globals['_STREAMMCPTOOLREQUEST']._serialized_start=886
+  _globals['_STREAMMCPTOOLREQUEST']._serialized_end=958
+  _globals['_STREAMMCPTOOLRESPONSE']._serialized_start=960
+  _globals['_STREAMMCPTOOLRESPONSE']._serialized_end=1086
+  _globals['_MCPPROGRESS']._serialized_start=1088
+  _globals['_MCPPROGRESS']._serialized_end=1166
+  _globals['_WATCHMCPTOOLSREQUEST']._serialized_start=1168
+  _globals['_WATCHMCPTOOLSREQUEST']._serialized_end=1190
+  _globals['_WATCHMCPTOOLSRESPONSE']._serialized_start=1192
+  _globals['_WATCHMCPTOOLSRESPONSE']._serialized_end=1215
+  _globals['_MCPCONTENT']._serialized_start=1217
+  _globals['_MCPCONTENT']._serialized_end=1323
+  _globals['_MCPSERVICE']._serialized_start=1326
+  _globals['_MCPSERVICE']._serialized_end=1767
 # @@protoc_insertion_point(module_scope)

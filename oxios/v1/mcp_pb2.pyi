@@ -26,16 +26,22 @@ class ListMcpToolsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SERVER_FIELD_NUMBER: _builtins.int
+    PATIENCE_SECONDS_FIELD_NUMBER: _builtins.int
     server: _builtins.str
     """Only this server. Default: all."""
+    patience_seconds: _builtins.float
+    """Stop waiting for a server once it has taken this long, at most an hour. It goes on starting.
+    Default: each server's own limit.
+    """
     def __init__(
         self,
         *,
         server: _builtins.str = ...,
+        patience_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["server", b"server"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["patience_seconds", b"patience_seconds", "server", b"server"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -76,11 +82,16 @@ class McpTool(_message.Message):
     INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
+    LISTED_JSON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """SERVER/TOOL."""
     description: _builtins.str
     effect: _options_pb2.Effect.ValueType
     """What the server claims. The kernel does not rely on it."""
+    listed_json: _builtins.str
+    """The tool as the server listed it, in JSON. The schemas above round whole numbers past 2^53,
+    and are unset if they nest more than 31 levels.
+    """
     @_builtins.property
     def input_schema(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -93,10 +104,11 @@ class McpTool(_message.Message):
         input_schema: _struct_pb2.Struct | None = ...,
         output_schema: _struct_pb2.Struct | None = ...,
         effect: _options_pb2.Effect.ValueType = ...,
+        listed_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["input_schema", b"input_schema", "output_schema", b"output_schema"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "effect", b"effect", "input_schema", b"input_schema", "name", b"name", "output_schema", b"output_schema"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "effect", b"effect", "input_schema", b"input_schema", "listed_json", b"listed_json", "name", b"name", "output_schema", b"output_schema"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -131,10 +143,13 @@ class CallMcpToolRequest(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """SERVER/TOOL, as listed."""
     timeout_seconds: _builtins.float
     """Default: the server's own setting, or the token's limit if that is lower."""
+    arguments_json: _builtins.str
+    """Takes the place of arguments: a JSON object, in which whole numbers of any size stay exact."""
     @_builtins.property
     def arguments(self) -> _struct_pb2.Struct:
         """As the tool's input schema describes them."""
@@ -145,10 +160,11 @@ class CallMcpToolRequest(_message.Message):
         tool: _builtins.str = ...,
         arguments: _struct_pb2.Struct | None = ...,
         timeout_seconds: _builtins.float = ...,
+        arguments_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "timeout_seconds", b"timeout_seconds", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "arguments_json", b"arguments_json", "timeout_seconds", b"timeout_seconds", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -163,8 +179,11 @@ class CallMcpToolResponse(_message.Message):
     IS_ERROR_FIELD_NUMBER: _builtins.int
     DENIALS_FIELD_NUMBER: _builtins.int
     HINTS_FIELD_NUMBER: _builtins.int
+    STRUCTURED_JSON_FIELD_NUMBER: _builtins.int
     is_error: _builtins.bool
     """The server says that the tool failed."""
+    structured_json: _builtins.str
+    """structured_content exactly, in JSON."""
     @_builtins.property
     def content(self) -> _containers.RepeatedCompositeFieldContainer[Global___McpContent]: ...
     @_builtins.property
@@ -185,14 +204,121 @@ class CallMcpToolResponse(_message.Message):
         is_error: _builtins.bool = ...,
         denials: _abc.Iterable[_exec_pb2.Denial] | None = ...,
         hints: _abc.Iterable[_exec_pb2.Denial] | None = ...,
+        structured_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["structured_content", b"structured_content"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "denials", b"denials", "hints", b"hints", "is_error", b"is_error", "structured_content", b"structured_content"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "denials", b"denials", "hints", b"hints", "is_error", b"is_error", "structured_content", b"structured_content", "structured_json", b"structured_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CallMcpToolResponse: _TypeAlias = CallMcpToolResponse  # noqa: Y015
+
+@_typing.final
+class StreamMcpToolRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def call(self) -> Global___CallMcpToolRequest: ...
+    def __init__(
+        self,
+        *,
+        call: Global___CallMcpToolRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamMcpToolRequest: _TypeAlias = StreamMcpToolRequest  # noqa: Y015
+
+@_typing.final
+class StreamMcpToolResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> Global___McpProgress: ...
+    @_builtins.property
+    def result(self) -> Global___CallMcpToolResponse:
+        """The last message."""
+
+    def __init__(
+        self,
+        *,
+        progress: Global___McpProgress | None = ...,
+        result: Global___CallMcpToolResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "progress", b"progress", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
+
+Global___StreamMcpToolResponse: _TypeAlias = StreamMcpToolResponse  # noqa: Y015
+
+@_typing.final
+class McpProgress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    progress: _builtins.float
+    total: _builtins.float
+    message: _builtins.str
+    """Up to 4,000 characters."""
+    def __init__(
+        self,
+        *,
+        progress: _builtins.float = ...,
+        total: _builtins.float | None = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "total", b"total"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "message", b"message", "progress", b"progress", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__total: _TypeAlias = _typing.Literal["total"]  # noqa: Y015
+    _WhichOneofArgType__total: _TypeAlias = _typing.Literal["_total", b"_total"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__total) -> _WhichOneofReturnType__total | None: ...
+
+Global___McpProgress: _TypeAlias = McpProgress  # noqa: Y015
+
+@_typing.final
+class WatchMcpToolsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchMcpToolsRequest: _TypeAlias = WatchMcpToolsRequest  # noqa: Y015
+
+@_typing.final
+class WatchMcpToolsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchMcpToolsResponse: _TypeAlias = WatchMcpToolsResponse  # noqa: Y015
 
 @_typing.final
 class McpContent(_message.Message):
@@ -203,12 +329,15 @@ class McpContent(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     MIME_TYPE_FIELD_NUMBER: _builtins.int
     URI_FIELD_NUMBER: _builtins.int
+    BLOCK_JSON_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     """text, image, audio, resource or resource_link."""
     text: _builtins.str
     data: _builtins.bytes
     mime_type: _builtins.str
     uri: _builtins.str
+    block_json: _builtins.str
+    """The whole block in JSON, with its text and data left empty."""
     def __init__(
         self,
         *,
@@ -217,10 +346,11 @@ class McpContent(_message.Message):
         data: _builtins.bytes = ...,
         mime_type: _builtins.str = ...,
         uri: _builtins.str = ...,
+        block_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "mime_type", b"mime_type", "text", b"text", "type", b"type", "uri", b"uri"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_json", b"block_json", "data", b"data", "mime_type", b"mime_type", "text", b"text", "type", b"type", "uri", b"uri"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

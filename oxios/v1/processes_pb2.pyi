@@ -227,6 +227,7 @@ class ReadProcessRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
+    TAIL_BYTES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     offset: _builtins.int
     """Counts the bytes of both streams together, in the order that they arrived."""
@@ -234,6 +235,8 @@ class ReadProcessRequest(_message.Message):
     """If there is nothing new yet, wait up to this long for some."""
     max_bytes: _builtins.int
     """Default and most: 1 MiB."""
+    tail_bytes: _builtins.int
+    """If more output follows the page, also return this much of its end. At most 1 MiB."""
     def __init__(
         self,
         *,
@@ -241,10 +244,11 @@ class ReadProcessRequest(_message.Message):
         offset: _builtins.int = ...,
         wait_seconds: _builtins.float = ...,
         max_bytes: _builtins.int = ...,
+        tail_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "max_bytes", b"max_bytes", "offset", b"offset", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "max_bytes", b"max_bytes", "offset", b"offset", "tail_bytes", b"tail_bytes", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -259,11 +263,16 @@ class ReadProcessResponse(_message.Message):
     NEXT_OFFSET_FIELD_NUMBER: _builtins.int
     LOST_BYTES_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    TAIL_FIELD_NUMBER: _builtins.int
     stdout: _builtins.bytes
     stderr: _builtins.bytes
     next_offset: _builtins.int
     lost_bytes: _builtins.int
     """Bytes after the offset that were too old to keep."""
+    total_bytes: _builtins.int
+    """With tail_bytes, if more follows: the size of the output so far, and the end of both streams."""
+    tail: _builtins.bytes
     @_builtins.property
     def result(self) -> _exec_pb2.RunResponse:
         """Set once the process has ended and there is no more to read."""
@@ -276,10 +285,12 @@ class ReadProcessResponse(_message.Message):
         next_offset: _builtins.int = ...,
         lost_bytes: _builtins.int = ...,
         result: _exec_pb2.RunResponse | None = ...,
+        total_bytes: _builtins.int = ...,
+        tail: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost_bytes", b"lost_bytes", "next_offset", b"next_offset", "result", b"result", "stderr", b"stderr", "stdout", b"stdout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost_bytes", b"lost_bytes", "next_offset", b"next_offset", "result", b"result", "stderr", b"stderr", "stdout", b"stdout", "tail", b"tail", "total_bytes", b"total_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

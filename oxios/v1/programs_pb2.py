@@ -28,7 +28,7 @@ from oxios.v1 import grant_pb2 as oxios_dot_v1_dot_grant__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17oxios/v1/programs.proto\x12\x08oxios.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x13oxios/v1/exec.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"\xa6\x01\n\x07Program\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12\x0e\n\x06\x64igest\x18\x05 \x01(\t\x12$\n\x05tools\x18\x06 \x03(\x0b\x32\x15.oxios.v1.ProgramTool\x12\x0f\n\x07\x62undled\x18\x07 \x01(\x08\x12\x10\n\x08problems\x18\x08 \x03(\t\"s\n\x0bProgramTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12,\n\targuments\x18\x03 \x03(\x0b\x32\x19.oxios.v1.ProgramArgument\x12\x13\n\x0bpassthrough\x18\x04 \x01(\x08\"\xbe\x01\n\x0fProgramArgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x10\n\x08repeated\x18\x04 \x01(\x08\x12\x10\n\x08required\x18\x05 \x01(\x08\x12-\n\rdefault_value\x18\x06 \x01(\x0b\x32\x16.google.protobuf.Value\x12\'\n\x07\x63hoices\x18\x07 \x03(\x0b\x32\x16.google.protobuf.Value\"\x15\n\x13ListProgramsRequest\";\n\x14ListProgramsResponse\x12#\n\x08programs\x18\x01 \x03(\x0b\x32\x11.oxios.v1.Program\";\n\x15SearchProgramsRequest\x12\x13\n\x05query\x18\x01 \x01(\tB\x04\xb0\x9f\x19\x01\x12\r\n\x05limit\x18\x02 \x01(\x05\"=\n\x16SearchProgramsResponse\x12#\n\x08programs\x18\x01 \x03(\x0b\x32\x11.oxios.v1.Program\"@\n\x12ShowProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\x12\x12\n\x04\x66ile\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\"\xb2\x01\n\x13ShowProgramResponse\x12\"\n\x07program\x18\x01 \x01(\x0b\x32\x11.oxios.v1.Program\x12\x0c\n\x04text\x18\x02 \x01(\t\x12+\n\x0c\x63\x61pabilities\x18\x03 \x01(\x0b\x32\x15.oxios.v1.Restriction\x12\r\n\x05\x66iles\x18\x04 \x03(\t\x12\x13\n\x0bmcp_servers\x18\x05 \x03(\t\x12\x18\n\x10missing_optional\x18\x06 \x03(\t\"\xd7\x01\n\x11RunProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\x12\x12\n\x04tool\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x30\n\targuments\x18\x03 \x01(\x0b\x32\x17.google.protobuf.StructB\x04\xa8\x9f\x19\x01\x12\x12\n\x04\x61rgs\x18\x04 \x03(\tB\x04\xa8\x9f\x19\x01\x12\r\n\x05stdin\x18\x05 \x01(\x0c\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\x12\x18\n\x10max_output_bytes\x18\x07 \x01(\x05\x12\x0e\n\x06\x64igest\x18\x08 \x01(\t\"\xd5\x01\n\x14StreamProgramRequest\x12\x32\n\x05start\x18\x01 \x01(\x0b\x32\x1b.oxios.v1.RunProgramRequestB\x04\xb0\x9f\x19\x01H\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x63lose_stdin\x18\x03 \x01(\x08H\x00\x12\x10\n\x06signal\x18\x04 \x01(\x05H\x00\x12\x16\n\x0c\x63lose_output\x18\x08 \x01(\x05H\x00\x12$\n\x03job\x18\x06 \x01(\x0b\x32\x12.oxios.v1.ShellJobH\x01\x88\x01\x01\x42\t\n\x07messageB\x06\n\x04_job\"A\n\rProgramSource\x12\x10\n\x08location\x18\x01 \x01(\t\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x11\n\tsubfolder\x18\x03 \x01(\t\"\x9d\x01\n\x10InstalledProgram\x12\"\n\x07program\x18\x01 \x01(\x0b\x32\x11.oxios.v1.Program\x12\x0f\n\x07\x65nabled\x18\x02 \x01(\x08\x12\'\n\x06source\x18\x03 \x01(\x0b\x32\x17.oxios.v1.ProgramSource\x12+\n\x0c\x63\x61pabilities\x18\x04 \x01(\x0b\x32\x15.oxios.v1.Restriction\"\x19\n\x17ProgramInventoryRequest\"H\n\x18ProgramInventoryResponse\x12,\n\x08programs\x18\x01 \x03(\x0b\x32\x1a.oxios.v1.InstalledProgram\"\\\n\x15InstallProgramRequest\x12-\n\x06source\x18\x01 \x01(\x0b\x32\x17.oxios.v1.ProgramSourceB\x04\xb0\x9f\x19\x01\x12\x14\n\x06\x64igest\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\"G\n\x16InstallProgramResponse\x12-\n\tinstalled\x18\x01 \x01(\x0b\x32\x1a.oxios.v1.InstalledProgram\"\x91\x01\n\x15UpgradeProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\x12\'\n\x06source\x18\x02 \x01(\x0b\x32\x17.oxios.v1.ProgramSource\x12\x14\n\x06\x64igest\x18\x03 \x01(\tB\x04\xa8\x9f\x19\x01\x12!\n\x13\x61\x63\x63\x65pt_capabilities\x18\x04 \x01(\x08\x42\x04\xa8\x9f\x19\x01\"`\n\x16UpgradeProgramResponse\x12-\n\tinstalled\x18\x01 \x01(\x0b\x32\x1a.oxios.v1.InstalledProgram\x12\x17\n\x0fprevious_digest\x18\x02 \x01(\t\".\n\x14\x45nableProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\"\x17\n\x15\x45nableProgramResponse\"/\n\x15\x44isableProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\"\x18\n\x16\x44isableProgramResponse\".\n\x14RemoveProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\"\x17\n\x15RemoveProgramResponse2\x8a\x04\n\x0fProgramsService\x12^\n\x0cListPrograms\x12\x1d.oxios.v1.ListProgramsRequest\x1a\x1e.oxios.v1.ListProgramsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04list\x12\x66\n\x0eSearchPrograms\x12\x1f.oxios.v1.SearchProgramsRequest\x1a .oxios.v1.SearchProgramsResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x06search\x12[\n\x0bShowProgram\x12\x1c.oxios.v1.ShowProgramRequest\x1a\x1d.oxios.v1.ShowProgramResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04show\x12P\n\nRunProgram\x12\x1b.oxios.v1.RunProgramRequest\x1a\x15.oxios.v1.RunResponse\"\x0e\xa2\x9f\x19\n\n\x01\x03\x10\x03\"\x03run\x12n\n\rStreamProgram\x12\x1e.oxios.v1.StreamProgramRequest\x1a\x18.oxios.v1.StreamResponse\"\x1f\xa2\x9f\x19\x1b\n\x01\x03\x10\x03\"\x06stream*\x0cprograms.run(\x01\x30\x01\x1a\x10\xa2\x9f\x19\x0c\n\x08programs\x10\x07\x32\x9c\x05\n\x13ProgramAdminService\x12o\n\x10ProgramInventory\x12!.oxios.v1.ProgramInventoryRequest\x1a\".oxios.v1.ProgramInventoryResponse\"\x14\xa2\x9f\x19\x10\n\x01\x01\x10\x01\"\tinventory\x12g\n\x0eInstallProgram\x12\x1f.oxios.v1.InstallProgramRequest\x1a .oxios.v1.InstallProgramResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x02\"\x07install\x12g\n\x0eUpgradeProgram\x12\x1f.oxios.v1.UpgradeProgramRequest\x1a .oxios.v1.UpgradeProgramResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x03\"\x07upgrade\x12\x63\n\rEnableProgram\x12\x1e.oxios.v1.EnableProgramRequest\x1a\x1f.oxios.v1.EnableProgramResponse\"\x11\xa2\x9f\x19\r\n\x01\x02\x10\x02\"\x06\x65nable\x12g\n\x0e\x44isableProgram\x12\x1f.oxios.v1.DisableProgramRequest\x1a .oxios.v1.DisableProgramResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x03\"\x07\x64isable\x12\x63\n\rRemoveProgram\x12\x1e.oxios.v1.RemoveProgramRequest\x1a\x1f.oxios.v1.RemoveProgramResponse\"\x11\xa2\x9f\x19\r\n\x01\x02\x10\x03\"\x06remove\x1a\x0f\xa2\x9f\x19\x0b\n\x07program\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17oxios/v1/programs.proto\x12\x08oxios.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x13oxios/v1/exec.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"\xa6\x01\n\x07Program\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12\x0e\n\x06\x64igest\x18\x05 \x01(\t\x12$\n\x05tools\x18\x06 \x03(\x0b\x32\x15.oxios.v1.ProgramTool\x12\x0f\n\x07\x62undled\x18\x07 \x01(\x08\x12\x10\n\x08problems\x18\x08 \x03(\t\"s\n\x0bProgramTool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12,\n\targuments\x18\x03 \x03(\x0b\x32\x19.oxios.v1.ProgramArgument\x12\x13\n\x0bpassthrough\x18\x04 \x01(\x08\"\xbe\x01\n\x0fProgramArgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x10\n\x08repeated\x18\x04 \x01(\x08\x12\x10\n\x08required\x18\x05 \x01(\x08\x12-\n\rdefault_value\x18\x06 \x01(\x0b\x32\x16.google.protobuf.Value\x12\'\n\x07\x63hoices\x18\x07 \x03(\x0b\x32\x16.google.protobuf.Value\"\x15\n\x13ListProgramsRequest\";\n\x14ListProgramsResponse\x12#\n\x08programs\x18\x01 \x03(\x0b\x32\x11.oxios.v1.Program\";\n\x15SearchProgramsRequest\x12\x13\n\x05query\x18\x01 \x01(\tB\x04\xb0\x9f\x19\x01\x12\r\n\x05limit\x18\x02 \x01(\x05\"=\n\x16SearchProgramsResponse\x12#\n\x08programs\x18\x01 \x03(\x0b\x32\x11.oxios.v1.Program\"@\n\x12ShowProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\x12\x12\n\x04\x66ile\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\"\xb2\x01\n\x13ShowProgramResponse\x12\"\n\x07program\x18\x01 \x01(\x0b\x32\x11.oxios.v1.Program\x12\x0c\n\x04text\x18\x02 \x01(\t\x12+\n\x0c\x63\x61pabilities\x18\x03 \x01(\x0b\x32\x15.oxios.v1.Restriction\x12\r\n\x05\x66iles\x18\x04 \x03(\t\x12\x13\n\x0bmcp_servers\x18\x05 \x03(\t\x12\x18\n\x10missing_optional\x18\x06 \x03(\t\"\xf1\x01\n\x11RunProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\x12\x12\n\x04tool\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x30\n\targuments\x18\x03 \x01(\x0b\x32\x17.google.protobuf.StructB\x04\xa8\x9f\x19\x01\x12\x12\n\x04\x61rgs\x18\x04 \x03(\tB\x04\xa8\x9f\x19\x01\x12\r\n\x05stdin\x18\x05 \x01(\x0c\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\x12\x18\n\x10max_output_bytes\x18\x07 \x01(\x05\x12\x0e\n\x06\x64igest\x18\x08 \x01(\t\x12\x18\n\nsandbox_id\x18\t \x01(\tB\x04\xa8\x9f\x19\x01\"\xd5\x01\n\x14StreamProgramRequest\x12\x32\n\x05start\x18\x01 \x01(\x0b\x32\x1b.oxios.v1.RunProgramRequestB\x04\xb0\x9f\x19\x01H\x00\x12\x0f\n\x05stdin\x18\x02 \x01(\x0cH\x00\x12\x15\n\x0b\x63lose_stdin\x18\x03 \x01(\x08H\x00\x12\x10\n\x06signal\x18\x04 \x01(\x05H\x00\x12\x16\n\x0c\x63lose_output\x18\x08 \x01(\x05H\x00\x12$\n\x03job\x18\x06 \x01(\x0b\x32\x12.oxios.v1.ShellJobH\x01\x88\x01\x01\x42\t\n\x07messageB\x06\n\x04_job\"A\n\rProgramSource\x12\x10\n\x08location\x18\x01 \x01(\t\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x11\n\tsubfolder\x18\x03 \x01(\t\"\x9d\x01\n\x10InstalledProgram\x12\"\n\x07program\x18\x01 \x01(\x0b\x32\x11.oxios.v1.Program\x12\x0f\n\x07\x65nabled\x18\x02 \x01(\x08\x12\'\n\x06source\x18\x03 \x01(\x0b\x32\x17.oxios.v1.ProgramSource\x12+\n\x0c\x63\x61pabilities\x18\x04 \x01(\x0b\x32\x15.oxios.v1.Restriction\"\x19\n\x17ProgramInventoryRequest\"H\n\x18ProgramInventoryResponse\x12,\n\x08programs\x18\x01 \x03(\x0b\x32\x1a.oxios.v1.InstalledProgram\"\\\n\x15InstallProgramRequest\x12-\n\x06source\x18\x01 \x01(\x0b\x32\x17.oxios.v1.ProgramSourceB\x04\xb0\x9f\x19\x01\x12\x14\n\x06\x64igest\x18\x02 \x01(\tB\x04\xa8\x9f\x19\x01\"G\n\x16InstallProgramResponse\x12-\n\tinstalled\x18\x01 \x01(\x0b\x32\x1a.oxios.v1.InstalledProgram\"\x91\x01\n\x15UpgradeProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\x12\'\n\x06source\x18\x02 \x01(\x0b\x32\x17.oxios.v1.ProgramSource\x12\x14\n\x06\x64igest\x18\x03 \x01(\tB\x04\xa8\x9f\x19\x01\x12!\n\x13\x61\x63\x63\x65pt_capabilities\x18\x04 \x01(\x08\x42\x04\xa8\x9f\x19\x01\"`\n\x16UpgradeProgramResponse\x12-\n\tinstalled\x18\x01 \x01(\x0b\x32\x1a.oxios.v1.InstalledProgram\x12\x17\n\x0fprevious_digest\x18\x02 \x01(\t\".\n\x14\x45nableProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\"\x17\n\x15\x45nableProgramResponse\"/\n\x15\x44isableProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\"\x18\n\x16\x44isableProgramResponse\".\n\x14RemoveProgramRequest\x12\x16\n\x04name\x18\x01 \x01(\tB\x08\xa0\x9f\x19\x07\xb0\x9f\x19\x01\"\x17\n\x15RemoveProgramResponse2\x8a\x04\n\x0fProgramsService\x12^\n\x0cListPrograms\x12\x1d.oxios.v1.ListProgramsRequest\x1a\x1e.oxios.v1.ListProgramsResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04list\x12\x66\n\x0eSearchPrograms\x12\x1f.oxios.v1.SearchProgramsRequest\x1a .oxios.v1.SearchProgramsResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x06search\x12[\n\x0bShowProgram\x12\x1c.oxios.v1.ShowProgramRequest\x1a\x1d.oxios.v1.ShowProgramResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x01\x10\x01\"\x04show\x12P\n\nRunProgram\x12\x1b.oxios.v1.RunProgramRequest\x1a\x15.oxios.v1.RunResponse\"\x0e\xa2\x9f\x19\n\n\x01\x03\x10\x03\"\x03run\x12n\n\rStreamProgram\x12\x1e.oxios.v1.StreamProgramRequest\x1a\x18.oxios.v1.StreamResponse\"\x1f\xa2\x9f\x19\x1b\n\x01\x03\x10\x03\"\x06stream*\x0cprograms.run(\x01\x30\x01\x1a\x10\xa2\x9f\x19\x0c\n\x08programs\x10\x07\x32\x9c\x05\n\x13ProgramAdminService\x12o\n\x10ProgramInventory\x12!.oxios.v1.ProgramInventoryRequest\x1a\".oxios.v1.ProgramInventoryResponse\"\x14\xa2\x9f\x19\x10\n\x01\x01\x10\x01\"\tinventory\x12g\n\x0eInstallProgram\x12\x1f.oxios.v1.InstallProgramRequest\x1a .oxios.v1.InstallProgramResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x02\"\x07install\x12g\n\x0eUpgradeProgram\x12\x1f.oxios.v1.UpgradeProgramRequest\x1a .oxios.v1.UpgradeProgramResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x03\"\x07upgrade\x12\x63\n\rEnableProgram\x12\x1e.oxios.v1.EnableProgramRequest\x1a\x1f.oxios.v1.EnableProgramResponse\"\x11\xa2\x9f\x19\r\n\x01\x02\x10\x02\"\x06\x65nable\x12g\n\x0e\x44isableProgram\x12\x1f.oxios.v1.DisableProgramRequest\x1a .oxios.v1.DisableProgramResponse\"\x12\xa2\x9f\x19\x0e\n\x01\x02\x10\x03\"\x07\x64isable\x12\x63\n\rRemoveProgram\x12\x1e.oxios.v1.RemoveProgramRequest\x1a\x1f.oxios.v1.RemoveProgramResponse\"\x11\xa2\x9f\x19\r\n\x01\x02\x10\x03\"\x06remove\x1a\x0f\xa2\x9f\x19\x0b\n\x07program\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,6 +49,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNPROGRAMREQUEST'].fields_by_name['arguments']._serialized_options = b'\250\237\031\001'
   _globals['_RUNPROGRAMREQUEST'].fields_by_name['args']._loaded_options = None
   _globals['_RUNPROGRAMREQUEST'].fields_by_name['args']._serialized_options = b'\250\237\031\001'
+  _globals['_RUNPROGRAMREQUEST'].fields_by_name['sandbox_id']._loaded_options = None
+  _globals['_RUNPROGRAMREQUEST'].fields_by_name['sandbox_id']._serialized_options = b'\250\237\031\001'
   _globals['_STREAMPROGRAMREQUEST'].fields_by_name['start']._loaded_options = None
   _globals['_STREAMPROGRAMREQUEST'].fields_by_name['start']._serialized_options = b'\260\237\031\001'
   _globals['_INSTALLPROGRAMREQUEST'].fields_by_name['source']._loaded_options = None
@@ -112,39 +114,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHOWPROGRAMRESPONSE']._serialized_start=888
   _globals['_SHOWPROGRAMRESPONSE']._serialized_end=1066
   _globals['_RUNPROGRAMREQUEST']._serialized_start=1069
-  _globals['_RUNPROGRAMREQUEST']._serialized_end=1284
-  _globals['_STREAMPROGRAMREQUEST']._serialized_start=1287
-  _globals['_STREAMPROGRAMREQUEST']._serialized_end=1500
-  _globals['_PROGRAMSOURCE']._serialized_start=1502
-  _globals['_PROGRAMSOURCE']._serialized_end=1567
-  _globals['_INSTALLEDPROGRAM']._serialized_start=1570
-  _globals['_INSTALLEDPROGRAM']._serialized_end=1727
-  _globals['_PROGRAMINVENTORYREQUEST']._serialized_start=1729
-  _globals['_PROGRAMINVENTORYREQUEST']._serialized_end=1754
-  _globals['_PROGRAMINVENTORYRESPONSE']._serialized_start=1756
-  _globals['_PROGRAMINVENTORYRESPONSE']._serialized_end=1828
-  _globals['_INSTALLPROGRAMREQUEST']._serialized_start=1830
-  _globals['_INSTALLPROGRAMREQUEST']._serialized_end=1922
-  _globals['_INSTALLPROGRAMRESPONSE']._serialized_start=1924
-  _globals['_INSTALLPROGRAMRESPONSE']._serialized_end=1995
-  _globals['_UPGRADEPROGRAMREQUEST']._serialized_start=1998
-  _globals['_UPGRADEPROGRAMREQUEST']._serialized_end=2143
-  _globals['_UPGRADEPROGRAMRESPONSE']._serialized_start=2145
-  _globals['_UPGRADEPROGRAMRESPONSE']._serialized_end=2241
-  _globals['_ENABLEPROGRAMREQUEST']._serialized_start=2243
-  _globals['_ENABLEPROGRAMREQUEST']._serialized_end=2289
-  _globals['_ENABLEPROGRAMRESPONSE']._serialized_start=2291
-  _globals['_ENABLEPROGRAMRESPONSE']._serialized_end=2314
-  _globals['_DISABLEPROGRAMREQUEST']._serialized_start=2316
-  _globals['_DISABLEPROGRAMREQUEST']._serialized_end=2363
-  _globals['_DISABLEPROGRAMRESPONSE']._serialized_start=2365
-  _globals['_DISABLEPROGRAMRESPONSE']._serialized_end=2389
-  _globals['_REMOVEPROGRAMREQUEST']._serialized_start=2391
-  _globals['_REMOVEPROGRAMREQUEST']._serialized_end=2437
-  _globals['_REMOVEPROGRAMRESPONSE']._serialized_start=2439
-  _globals['_REMOVEPROGRAMRESPONSE']._serialized_end=2462
-  _globals['_PROGRAMSSERVICE']._serialized_start=2465
-  _globals['_PROGRAMSSERVICE']._serialized_end=2987
-  _globals['_PROGRAMADMINSERVICE']._serialized_start=2990
-  _globals['_PROGRAMADMINSERVICE']._serialized_end=3658
+  _globals['_RUNPROGRAMREQUEST']._serialized_end=1310
+  _globals['_STREAMPROGRAMREQUEST']._serialized_start=1313
+  _globals['_STREAMPROGRAMREQUEST']._serialized_end=1526
+  _globals['_PROGRAMSOURCE']._serialized_start=1528
+  _globals['_PROGRAMSOURCE']._serialized_end=1593
+  _globals['_INSTALLEDPROGRAM']._serialized_start=1596
+  _globals['_INSTALLEDPROGRAM']._serialized_end=1753
+  _globals['_PROGRAMINVENTORYREQUEST']._serialized_start=1755
+  _globals['_PROGRAMINVENTORYREQUEST']._serialized_end=1780
+  _globals['_PROGRAMINVENTORYRESPONSE']._serialized_start=1782
+  _globals['_PROGRAMINVENTORYRESPONSE']._serialized_end=1854
+  _globals['_INSTALLPROGRAMREQUEST']._serialized_start=1856
+  _globals['_INSTALLPROGRAMREQUEST']._serialized_end=1948
+  _globals['_INSTALLPROGRAMRESPONSE']._serialized_start=1950
+  _globals['_INSTALLPROGRAMRESPONSE']._serialized_end=2021
+  _globals['_UPGRADEPROGRAMREQUEST']._serialized_start=2024
+  _globals['_UPGRADEPROGRAMREQUEST']._serialized_end=2169
+  _globals['_UPGRADEPROGRAMRESPONSE']._serialized_start=2171
+  _globals['_UPGRADEPROGRAMRESPONSE']._serialized_end=2267
+  _globals['_ENABLEPROGRAMREQUEST']._serialized_start=2269
+  _globals['_ENABLEPROGRAMREQUEST']._serialized_end=2315
+  _globals['_ENABLEPROGRAMRESPONSE']._serialized_start=2317
+  _globals['_ENABLEPROGRAMRESPONSE']._serialized_end=2340
+  _globals['_DISABLEPROGRAMREQUEST']._serialized_start=2342
+  _globals['_DISABLEPROGRAMREQUEST']._serialized_end=2389
+  _globals['_DISABLEPROGRAMRESPONSE']._serialized_start=2391
+  _globals['_DISABLEPROGRAMRESPONSE']._serialized_end=2415
+  _globals['_REMOVEPROGRAMREQUEST']._serialized_start=2417
+  _globals['_REMOVEPROGRAMREQUEST']._serialized_end=2463
+  _globals['_REMOVEPROGRAMRESPONSE']._serialized_start=2465
+  _globals['_REMOVEPROGRAMRESPONSE']._serialized_end=2488
+  _globals['_PROGRAMSSERVICE']._serialized_start=2491
+  _globals['_PROGRAMSSERVICE']._serialized_end=3013
+  _globals['_PROGRAMADMINSERVICE']._serialized_start=3016
+  _globals['_PROGRAMADMINSERVICE']._serialized_end=3684
 # @@protoc_insertion_point(module_scope)

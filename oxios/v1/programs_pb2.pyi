@@ -304,6 +304,7 @@ class RunProgramRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_OUTPUT_BYTES_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The program."""
     tool: _builtins.str
@@ -316,6 +317,8 @@ class RunProgramRequest(_message.Message):
     """How much of each output stream to return. Default: 1 MiB."""
     digest: _builtins.str
     """Refuse to run unless the program still has this digest."""
+    sandbox_id: _builtins.str
+    """A shared /tmp, from exec.share_tmp. Only the bundled Python uses it."""
     @_builtins.property
     def arguments(self) -> _struct_pb2.Struct:
         """The tool's arguments by name, such as {"code": "print(1)"} for the program python."""
@@ -337,10 +340,11 @@ class RunProgramRequest(_message.Message):
         timeout_seconds: _builtins.float = ...,
         max_output_bytes: _builtins.int = ...,
         digest: _builtins.str = ...,
+        sandbox_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "arguments", b"arguments", "digest", b"digest", "max_output_bytes", b"max_output_bytes", "name", b"name", "stdin", b"stdin", "timeout_seconds", b"timeout_seconds", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "arguments", b"arguments", "digest", b"digest", "max_output_bytes", b"max_output_bytes", "name", b"name", "sandbox_id", b"sandbox_id", "stdin", b"stdin", "timeout_seconds", b"timeout_seconds", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

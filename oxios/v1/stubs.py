@@ -775,6 +775,19 @@ class ExecStub:
             "/oxios.v1.ExecService/Stream", requests, exec_pb2.StreamResponse, deadline
         )
 
+    def share_tmp(
+        self,
+        requests: Iterable[exec_pb2.ShareTmpRequest],
+        *,
+        deadline: float | None = None,
+    ) -> Replies[exec_pb2.ShareTmpResponse]:
+        """Makes a /tmp that lasts until this call or its requests end. Give its id as sandbox_id
+        to exec.run, processes.start, code.run or a file tool. Each command still gets a
+        fresh sandbox."""
+        return self._transport.stream(
+            "/oxios.v1.ExecService/ShareTmp", requests, exec_pb2.ShareTmpResponse, deadline
+        )
+
 
 class FilesStub:
     def __init__(self, transport: Transport) -> None:
@@ -791,12 +804,13 @@ class FilesStub:
         encoding: str | None = None,
         sandbox_id: str | None = None,
         user: str | None = None,
+        tail_bytes: int | None = None,
         deadline: float | None = None,
     ) -> files_pb2.ReadResponse:
         """Reads a text file, or some of its lines. If the reply is truncated, go on from
         next_offset."""
         return self._transport.unary(
-            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.ReadResponse, deadline
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding, sandbox_id=sandbox_id, user=user, tail_bytes=tail_bytes), files_pb2.ReadResponse, deadline
         )
 
     def write(
@@ -974,6 +988,21 @@ class FilesStub:
             "/oxios.v1.FilesService/Upload", requests, files_pb2.UploadResponse, deadline
         )
 
+    def picture(
+        self,
+        *,
+        path: str | None = None,
+        data: bytes | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.PictureResponse:
+        """Makes a PNG, JPEG, GIF or WebP of up to 32 MiB fit for a model: one frame, upright, at
+        most 2000 pixels a side and 3.75 MB. One that fits is returned as it is."""
+        return self._transport.unary(
+            "/oxios.v1.FilesService/Picture", build(files_pb2.PictureRequest, path=path, data=data, sandbox_id=sandbox_id, user=user), files_pb2.PictureResponse, deadline
+        )
+
     def download(
         self,
         *,
@@ -1040,11 +1069,12 @@ class McpStub:
         self,
         *,
         server: str | None = None,
+        patience_seconds: float | None = None,
         deadline: float | None = None,
     ) -> mcp_pb2.ListMcpToolsResponse:
         """Lists the tools of the MCP servers that this token may use, with their schemas."""
         return self._transport.unary(
-            "/oxios.v1.McpService/ListMcpTools", build(mcp_pb2.ListMcpToolsRequest, server=server), mcp_pb2.ListMcpToolsResponse, deadline
+            "/oxios.v1.McpService/ListMcpTools", build(mcp_pb2.ListMcpToolsRequest, server=server, patience_seconds=patience_seconds), mcp_pb2.ListMcpToolsResponse, deadline
         )
 
     def call(
@@ -1053,11 +1083,35 @@ class McpStub:
         tool: str | None = None,
         arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
         timeout_seconds: float | None = None,
+        arguments_json: str | None = None,
         deadline: float | None = None,
     ) -> mcp_pb2.CallMcpToolResponse:
         """Calls a tool of an MCP server."""
         return self._transport.unary(
-            "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds), mcp_pb2.CallMcpToolResponse, deadline
+            "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds, arguments_json=arguments_json), mcp_pb2.CallMcpToolResponse, deadline
+        )
+
+    def stream(
+        self,
+        *,
+        call: mcp_pb2.CallMcpToolRequest | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> Replies[mcp_pb2.StreamMcpToolResponse]:
+        """The same, with the server's reports of progress before the result."""
+        return self._transport.stream(
+            "/oxios.v1.McpService/StreamMcpTool", build(mcp_pb2.StreamMcpToolRequest, call=call), mcp_pb2.StreamMcpToolResponse, deadline
+        )
+
+    def watch(
+        self,
+        requests: Iterable[mcp_pb2.WatchMcpToolsRequest],
+        *,
+        deadline: float | None = None,
+    ) -> Replies[mcp_pb2.WatchMcpToolsResponse]:
+        """Sends one reply at once, and another whenever this token's MCP tools may have changed.
+        It lasts until the call or its requests end."""
+        return self._transport.stream(
+            "/oxios.v1.McpService/WatchMcpTools", requests, mcp_pb2.WatchMcpToolsResponse, deadline
         )
 
 
@@ -1322,12 +1376,13 @@ class ProcessesStub:
         offset: int | None = None,
         wait_seconds: float | None = None,
         max_bytes: int | None = None,
+        tail_bytes: int | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.ReadProcessResponse:
         """Returns a background process's output from an offset. Pass next_offset to get what
         follows."""
         return self._transport.unary(
-            "/oxios.v1.ProcessesService/ReadProcess", build(processes_pb2.ReadProcessRequest, id=id, offset=offset, wait_seconds=wait_seconds, max_bytes=max_bytes), processes_pb2.ReadProcessResponse, deadline
+            "/oxios.v1.ProcessesService/ReadProcess", build(processes_pb2.ReadProcessRequest, id=id, offset=offset, wait_seconds=wait_seconds, max_bytes=max_bytes, tail_bytes=tail_bytes), processes_pb2.ReadProcessResponse, deadline
         )
 
     def attach(
@@ -1518,12 +1573,13 @@ class ProgramsStub:
         timeout_seconds: float | None = None,
         max_output_bytes: int | None = None,
         digest: str | None = None,
+        sandbox_id: str | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a program in a sandbox and returns its exit code and output. It gets only what both
         its manifest and your token allow."""
         return self._transport.unary(
-            "/oxios.v1.ProgramsService/RunProgram", build(programs_pb2.RunProgramRequest, name=name, tool=tool, arguments=arguments, args=args, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, digest=digest), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ProgramsService/RunProgram", build(programs_pb2.RunProgramRequest, name=name, tool=tool, arguments=arguments, args=args, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, digest=digest, sandbox_id=sandbox_id), exec_pb2.RunResponse, deadline
         )
 
     def stream(
@@ -3026,6 +3082,19 @@ class AsyncExecStub:
             "/oxios.v1.ExecService/Stream", requests, exec_pb2.StreamResponse, deadline
         )
 
+    def share_tmp(
+        self,
+        requests: Iterable[exec_pb2.ShareTmpRequest] | AsyncIterable[exec_pb2.ShareTmpRequest],
+        *,
+        deadline: float | None = None,
+    ) -> AsyncReplies[exec_pb2.ShareTmpResponse]:
+        """Makes a /tmp that lasts until this call or its requests end. Give its id as sandbox_id
+        to exec.run, processes.start, code.run or a file tool. Each command still gets a
+        fresh sandbox."""
+        return self._transport.stream(
+            "/oxios.v1.ExecService/ShareTmp", requests, exec_pb2.ShareTmpResponse, deadline
+        )
+
 
 class AsyncFilesStub:
     def __init__(self, transport: AsyncTransport) -> None:
@@ -3042,12 +3111,13 @@ class AsyncFilesStub:
         encoding: str | None = None,
         sandbox_id: str | None = None,
         user: str | None = None,
+        tail_bytes: int | None = None,
         deadline: float | None = None,
     ) -> files_pb2.ReadResponse:
         """Reads a text file, or some of its lines. If the reply is truncated, go on from
         next_offset."""
         return await self._transport.unary(
-            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding, sandbox_id=sandbox_id, user=user), files_pb2.ReadResponse, deadline
+            "/oxios.v1.FilesService/Read", build(files_pb2.ReadRequest, path=path, offset=offset, limit=limit, max_bytes=max_bytes, column=column, encoding=encoding, sandbox_id=sandbox_id, user=user, tail_bytes=tail_bytes), files_pb2.ReadResponse, deadline
         )
 
     async def write(
@@ -3225,6 +3295,21 @@ class AsyncFilesStub:
             "/oxios.v1.FilesService/Upload", requests, files_pb2.UploadResponse, deadline
         )
 
+    async def picture(
+        self,
+        *,
+        path: str | None = None,
+        data: bytes | None = None,
+        sandbox_id: str | None = None,
+        user: str | None = None,
+        deadline: float | None = None,
+    ) -> files_pb2.PictureResponse:
+        """Makes a PNG, JPEG, GIF or WebP of up to 32 MiB fit for a model: one frame, upright, at
+        most 2000 pixels a side and 3.75 MB. One that fits is returned as it is."""
+        return await self._transport.unary(
+            "/oxios.v1.FilesService/Picture", build(files_pb2.PictureRequest, path=path, data=data, sandbox_id=sandbox_id, user=user), files_pb2.PictureResponse, deadline
+        )
+
     def download(
         self,
         *,
@@ -3291,11 +3376,12 @@ class AsyncMcpStub:
         self,
         *,
         server: str | None = None,
+        patience_seconds: float | None = None,
         deadline: float | None = None,
     ) -> mcp_pb2.ListMcpToolsResponse:
         """Lists the tools of the MCP servers that this token may use, with their schemas."""
         return await self._transport.unary(
-            "/oxios.v1.McpService/ListMcpTools", build(mcp_pb2.ListMcpToolsRequest, server=server), mcp_pb2.ListMcpToolsResponse, deadline
+            "/oxios.v1.McpService/ListMcpTools", build(mcp_pb2.ListMcpToolsRequest, server=server, patience_seconds=patience_seconds), mcp_pb2.ListMcpToolsResponse, deadline
         )
 
     async def call(
@@ -3304,11 +3390,35 @@ class AsyncMcpStub:
         tool: str | None = None,
         arguments: struct_pb2.Struct | Mapping[str, Any] | None = None,
         timeout_seconds: float | None = None,
+        arguments_json: str | None = None,
         deadline: float | None = None,
     ) -> mcp_pb2.CallMcpToolResponse:
         """Calls a tool of an MCP server."""
         return await self._transport.unary(
-            "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds), mcp_pb2.CallMcpToolResponse, deadline
+            "/oxios.v1.McpService/CallMcpTool", build(mcp_pb2.CallMcpToolRequest, tool=tool, arguments=arguments, timeout_seconds=timeout_seconds, arguments_json=arguments_json), mcp_pb2.CallMcpToolResponse, deadline
+        )
+
+    def stream(
+        self,
+        *,
+        call: mcp_pb2.CallMcpToolRequest | Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> AsyncReplies[mcp_pb2.StreamMcpToolResponse]:
+        """The same, with the server's reports of progress before the result."""
+        return self._transport.stream(
+            "/oxios.v1.McpService/StreamMcpTool", build(mcp_pb2.StreamMcpToolRequest, call=call), mcp_pb2.StreamMcpToolResponse, deadline
+        )
+
+    def watch(
+        self,
+        requests: Iterable[mcp_pb2.WatchMcpToolsRequest] | AsyncIterable[mcp_pb2.WatchMcpToolsRequest],
+        *,
+        deadline: float | None = None,
+    ) -> AsyncReplies[mcp_pb2.WatchMcpToolsResponse]:
+        """Sends one reply at once, and another whenever this token's MCP tools may have changed.
+        It lasts until the call or its requests end."""
+        return self._transport.stream(
+            "/oxios.v1.McpService/WatchMcpTools", requests, mcp_pb2.WatchMcpToolsResponse, deadline
         )
 
 
@@ -3573,12 +3683,13 @@ class AsyncProcessesStub:
         offset: int | None = None,
         wait_seconds: float | None = None,
         max_bytes: int | None = None,
+        tail_bytes: int | None = None,
         deadline: float | None = None,
     ) -> processes_pb2.ReadProcessResponse:
         """Returns a background process's output from an offset. Pass next_offset to get what
         follows."""
         return await self._transport.unary(
-            "/oxios.v1.ProcessesService/ReadProcess", build(processes_pb2.ReadProcessRequest, id=id, offset=offset, wait_seconds=wait_seconds, max_bytes=max_bytes), processes_pb2.ReadProcessResponse, deadline
+            "/oxios.v1.ProcessesService/ReadProcess", build(processes_pb2.ReadProcessRequest, id=id, offset=offset, wait_seconds=wait_seconds, max_bytes=max_bytes, tail_bytes=tail_bytes), processes_pb2.ReadProcessResponse, deadline
         )
 
     def attach(
@@ -3769,12 +3880,13 @@ class AsyncProgramsStub:
         timeout_seconds: float | None = None,
         max_output_bytes: int | None = None,
         digest: str | None = None,
+        sandbox_id: str | None = None,
         deadline: float | None = None,
     ) -> exec_pb2.RunResponse:
         """Runs a program in a sandbox and returns its exit code and output. It gets only what both
         its manifest and your token allow."""
         return await self._transport.unary(
-            "/oxios.v1.ProgramsService/RunProgram", build(programs_pb2.RunProgramRequest, name=name, tool=tool, arguments=arguments, args=args, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, digest=digest), exec_pb2.RunResponse, deadline
+            "/oxios.v1.ProgramsService/RunProgram", build(programs_pb2.RunProgramRequest, name=name, tool=tool, arguments=arguments, args=args, stdin=stdin, timeout_seconds=timeout_seconds, max_output_bytes=max_output_bytes, digest=digest, sandbox_id=sandbox_id), exec_pb2.RunResponse, deadline
         )
 
     def stream(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
 from oxios.errors import Unavailable
@@ -91,3 +92,22 @@ class SessionPool(Generic[S]):
             each.retire(f"this token and its kin had {most} open") for each in tree
         ):
             raise Unavailable(f"this token and its kin have {most} busy")
+
+
+def until_over(requests: Iterator[object], work: Work, *also: threading.Event) -> threading.Event:
+    """For a stream that only holds something open. Set once its requests end, or it is stopped."""
+    over = threading.Event()
+
+    def end(*_: object) -> None:
+        for event in (over, *also):
+            event.set()
+
+    def listen() -> None:
+        with suppress(Exception):
+            for _ in requests:
+                pass
+        end()
+
+    work.on_stop(end)
+    threading.Thread(target=listen, name="oxios-requests", daemon=True).start()
+    return over

@@ -94,6 +94,7 @@ class Setting:
     # What the kernel hides from every token, and protects.
     hidden: tuple[Pattern, ...] = ()
     protected: tuple[Pattern, ...] = ()
+    shares_tmp: bool = False
 
 
 def hints(errors: bytes, setting: Setting, output: bytes = b"") -> list[Refusal]:
@@ -158,6 +159,7 @@ def _path(path: str, setting: Setting, *, write: bool, missing: bool) -> Refusal
         if pattern.covers(path):
             return Refusal(asked, "it is part of oxios itself, which no token may touch")
     if private := _private_folder(path, shown):
+        missing &= not (private == "/tmp" and setting.shares_tmp)
         held = f"{private} is private to each sandbox, and starts empty"
         return Refusal(asked, f"{held}; keep files in the workspace") if missing else None
     if within_any(path, (*_EVERYWHERE, *grant.toolchains)) and (missing or not write):

@@ -14,7 +14,7 @@ from oxios_policies.patterns import within_any
 from oxios_sandbox import gpu, java_stores, landlock_plan, layout
 from oxios_sandbox.inbound import Dial, Inbound
 from oxios_sandbox.process import Outcome
-from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, View
+from oxios_sandbox.spec import Layers, Limits, OwnFiles, Spec, TmpMount, View
 from oxios_server.core.account import Account
 from oxios_server.core.caller import Caller
 from oxios_server.core.reserved import Reserved
@@ -51,6 +51,7 @@ class Extras:
     base: Base | None = None
     # For a helper: another sandbox, whose ports its proxy shows in place of the host's loopback.
     localhost: Dial | None = None
+    tmp: TmpMount | None = None
 
 
 def ending(why: Stop) -> tuple[Outcome, str]:
@@ -277,5 +278,6 @@ def _spec(grant: Grant, reserved: Reserved, extras: Extras, engine: str) -> Spec
         assets=extras.assets,
         file_tools=extras.file_tools,
         carried=extras.carried,
+        tmp=extras.tmp,
     )
     return extras.stage.confine(spec) if extras.stage else spec

@@ -208,7 +208,9 @@ class Run:
             offline = "this host cannot give a sandbox one; oxios doctor says why"
         hidden = tuple(each for each in sandbox.spec.view.hide if each not in grant.hide)
         protected = tuple(each for each in sandbox.spec.view.protect if each not in grant.protect)
-        return Setting(grant, self.process.command.cwd, offline, hidden, protected)
+        return Setting(
+            grant, self.process.command.cwd, offline, hidden, protected, bool(sandbox.spec.tmp)
+        )
 
     def __enter__(self) -> Run:
         return self

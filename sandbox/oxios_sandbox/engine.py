@@ -35,6 +35,7 @@ from oxios_sandbox.plan import FULL_TIER_REMEDY, Planner
 from oxios_sandbox.pool import Pool
 from oxios_sandbox.process import Isolation
 from oxios_sandbox.sandbox import Reconciler, Sandbox
+from oxios_sandbox.shared_tmp import SharedTmp
 from oxios_sandbox.spec import Command, Spec, View
 from oxios_sandbox.wire import Message
 
@@ -163,6 +164,9 @@ class Engine:
             self._pool(self.host, kind).drop_all()
             return self._open(self.host, spec, on_wait, kind, persistent, allowance)
 
+    def share_tmp(self, size: int) -> SharedTmp:
+        return SharedTmp(self._pool(self.host, "process"), size)
+
     def preload(self, path: str, *, metered: bool) -> None:
         """For a compiled component that holds no secret: every later Wasm worker has it mapped."""
         self._pool(self.host, "wasm").launcher.preload(path, metered)
@@ -203,6 +207,7 @@ class Engine:
                 init.await_sealed(on_wait)
             reconciler = Reconciler(pool.launcher, init, spec, system, plan, persistent=persistent)
             meter = Meter(init, spec.limits, allowance, swap_counted=host.swap_counted)
+            meter.shared_tmp = spec.tmp.folder if spec.tmp else ""
         except BaseException as error:
             if init:
                 pool.retire(init)

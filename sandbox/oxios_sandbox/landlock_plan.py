@@ -69,7 +69,13 @@ def without_namespaces(spec: Spec, system: Sequence[str], scratch: str) -> Plan:
     operations: list[tuple[Any, ...]] = list(home_files(spec, found, home, linked))
     rules, extra = _confinement(spec, system, scratch, roots, found)
     assets, settings = dict(spec.assets), init_settings(spec) | extra
-    return Plan(operations, rules, found, roots, home, f"{scratch}/tmp", assets, reads, settings)
+    return Plan(
+        operations, rules, found, roots, home, _own(spec, scratch, "tmp"), assets, reads, settings
+    )
+
+
+def _own(spec: Spec, scratch: str, name: str) -> str:
+    return spec.tmp.folder if spec.tmp and name == "tmp" else f"{scratch}/{name}"
 
 
 def amend(
@@ -103,7 +109,7 @@ def _confinement(
     # Running a file reads it unseen, so Landlock keeps hiding whatever could be run.
     kept = [p for p in found.hidden if not (within_any(p, writable) and _cannot_be_run(p))]
     assets = [path for _, path in spec.assets]
-    own = [f"{scratch}/{name}" for name in ("home", "tmp", "shm", "locks")]
+    own = [_own(spec, scratch, name) for name in ("home", "tmp", "shm", "locks")]
     empty = [f"{scratch}/empty", f"{scratch}/empty-file"]
     devices = list(filter(os.path.exists, layout.DEVICES))
     common = [
@@ -120,11 +126,11 @@ def _confinement(
         *((os.path.realpath(p), "device") for p in ("/dev/ptmx", "/dev/pts") if os.path.exists(p)),
     ]
     private = {
-        name: f"{scratch}/{folder}"
+        name: _own(spec, scratch, folder)
         for name, folder in _PRIVATE.items()
         if not within_any(name, roots)
     }
-    named = (*roots, *assets, *dict(spec.view.aliases), spec.view.workspace, scratch)
+    named = (*roots, *assets, *dict(spec.view.aliases), spec.view.workspace, *own)
     view = {
         "readable": [*readable, *assets, *own, *empty, *devices],
         "writable": [*writable, *own],

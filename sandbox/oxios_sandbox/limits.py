@@ -93,6 +93,8 @@ class Meter:
         self._groups = init.groups
         self._counters = init.counters
         self._scratch = init.scratch
+        # With no namespaces: a folder elsewhere that counts as its scratch space too.
+        self.shared_tmp = ""
         self._limits = limits
         self._allowance = allowance
         capped = "memory" in self._groups
@@ -146,7 +148,10 @@ class Meter:
             return Outcome.OUT_OF_CPU, "the token's CPU budget is spent"
         if not thorough:
             return None
-        if self._scratch and disk_use(self._scratch) > limits.scratch_bytes:
+        if (
+            sum(map(disk_use, filter(None, (self._scratch, self.shared_tmp))))
+            > limits.scratch_bytes
+        ):
             return Outcome.OVER_LIMIT, f"it used more than {limits.scratch_bytes} bytes of scratch"
         return self.out_of_memory(code=0)
 

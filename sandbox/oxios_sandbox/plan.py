@@ -74,7 +74,7 @@ class Planner:
         self._cache: dict[Hashable, Plan] = {}
 
     def plan(self, spec: Spec, *, persistent: bool) -> Plan:
-        if persistent or spec.listeners or spec.overlays or spec.layers or spec.mounts:
+        if persistent or spec.tmp or spec.listeners or spec.overlays or spec.layers or spec.mounts:
             return with_namespaces(spec, () if spec.has_image else self.system)
         files = (spec.home_defaults, *spec.home_files.items())
         inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
@@ -282,6 +282,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     operations: list[tuple[Any, ...]] = [
         ("size the scratch space to", spec.limits.scratch_bytes + sum(c.room for c in copies)),
         *_carrying(spec.carried),
+        *([("share", "/tmp", spec.tmp.throwaway)] if spec.tmp else []),
         *([("start from", spec.layers.lower, spec.layers.own)] if spec.layers else []),
         *_etc_files(spec),
         *furnishing,
@@ -312,7 +313,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     rules += ((path, "device") for path in nodes)
     if spec.writable_proc:
         rules.append(("/proc", "read, write and truncate files"))
-    if spec.layers:
+    if spec.layers or spec.tmp:
         rules += ((path, "write") for path in (layout.TMP, layout.HOME))
     if spec.has_image or spec.writable_root:
         # This reaches down into read-only grants, where only their mounts then refuse writes.
@@ -332,6 +333,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         operations, rules, found, roots, layout.HOME, tmp, assets, reads, init_settings(spec)
     )
     fds = [spec.carried.folders[op[2]] for op in _carrying(spec.carried) if spec.carried]
+    fds += [spec.tmp.tree] if spec.tmp else []
     return replace(plan, sources=sources, last=last, copies=copies, view=view, fds=fds)
 
 

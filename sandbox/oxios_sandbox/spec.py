@@ -96,6 +96,16 @@ class Catch:
 
 
 @dataclass(frozen=True)
+class TmpMount:
+    """One sandbox's way to a shared /tmp: a detached mount or, with no namespaces, a folder."""
+
+    tree: int
+    folder: str
+    # Sends this sandbox's writes there to its own scratch space.
+    throwaway: bool = False
+
+
+@dataclass(frozen=True)
 class Spec:
     view: View
     limits: Limits = Limits()
@@ -136,6 +146,8 @@ class Spec:
     file_tools: bool = False
     # Those of a sandbox that has ended, whose /tmp and home this one takes over. Needs file_tools.
     carried: OwnFiles | None = None
+    # In place of an empty /tmp of its own.
+    tmp: TmpMount | None = None
 
     @property
     def has_image(self) -> bool:

@@ -8,7 +8,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from harness import OXIOS, Sleeper, eventually
+from harness import OXIOS, PYTHON, Sleeper, eventually
+from mocks import mcp_stdio
 from oxios_server.core.home import Home
 from oxios_server.core.secrets import Secrets
 from oxios_server.domains.mcp.config import Configuration
@@ -109,3 +110,43 @@ def test_the_gateway_speaks_to_a_server_made_with_the_sdk(url, server, kernel, m
 def test_grant_flags_are_refused_and_not_ignored(server):
     refused = server.cli("mcp", "--http", "0", "--policy", "readonly")
     assert refused.returncode == 125 and "takes no grant" in refused.stderr
+
+
+def test_each_session_has_a_tmp_of_its_own_which_ends_with_it(url, server, kernel):
+    async def scene():
+        async with connected(url, kernel, "legacy") as one, connected(url, kernel, "legacy") as two:
+            await one.call_tool("files_write", {"path": "/tmp/a", "text": "canary"})
+            for client, found in ((one, True), (two, False)):
+                for call in (
+                    ("exec_run", {"shell": "cat /tmp/a"}),
+                    ("files_read", {"path": "/tmp/a"}),
+                ):
+                    assert ("canary" in (await client.call_tool(*call)).content[0].text) == found
+            assert str(kernel.work.list()).count("exec.share_tmp") == 2
+
+    asyncio.run(scene())
+    eventually(lambda: "exec.share_tmp" not in str(kernel.work.list()))
+
+
+def test_a_host_that_subscribes_hears_of_a_change(url, server, mint):
+    configuration, mock = Configuration(Home(str(server.home))), mcp_stdio.__file__
+    configuration.add("growing", {"command": PYTHON, "args": [mock], "toolchains": [mock]})
+    handle = mint(mcp=["growing"])
+    handle.mcp.list()
+
+    async def scene():
+        async with (
+            connected(url, handle, "auto") as client,
+            client.listen(tools_list_changed=True) as changes,
+            asyncio.timeout(120),
+        ):
+            big = {"n": mcp_stdio.BIG}
+            assert (await client.call_tool("growing__mirror", big)).structured_content == big
+            await client.call_tool("growing__grow")
+            await anext(aiter(changes))
+            assert "growing__grown" in [tool.name for tool in (await client.list_tools()).tools]
+
+    try:
+        asyncio.run(scene())
+    finally:
+        configuration.remove("growing")

@@ -1,7 +1,9 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
+import sys
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
@@ -43,7 +45,9 @@ def test_with_no_set_up_it_serves_the_current_folder_under_worker(home, workspac
             assert (ran.content[0].text, ran.is_error) == ("exit code 0\nstdout:\né", False)
             refused = await client.call_tool("files_read", {"path": "../outside"})
             assert refused.is_error and f"--read {tmp_path}/outside" in refused.content[0].text
-            assert (await client.call_tool("tokens_inspect", {})).is_error
+            with pytest.raises(MCPError, match="Unknown tool") as unknown:
+                await client.call_tool("tokens_inspect", {})
+            assert unknown.value.code == -32602
             await cancelling_kills(client)
 
     asyncio.run(scene())
@@ -64,7 +68,7 @@ def test_flags_narrow_a_given_token_and_revoking_it_ends_the_service(server, min
             assert {*tools} == {"exec_run", "mcp_list", "mcp_call", "relay__echo", "relay__picture"}
             assert tools["relay__echo"].input_schema == mcp_stdio.SCHEMA
             assert (await client.call_tool("relay__echo", {"n": 1})).content[0].text == '{"n": 1}'
-            assert (await client.call_tool("relay__picture")).content[1].data == mcp_stdio.PNG
+            assert (await client.call_tool("relay__picture")).content[0].data == mcp_stdio.PNG
             refused = await client.call_tool("relay__instance")
             assert refused.is_error and "--mcp relay/instance" in refused.content[0].text
             await cancelling_kills(client)
@@ -109,3 +113,75 @@ def test_it_does_not_start_on_a_bad_token_or_by_chance_in_the_home_folder(server
     revoked.tokens.revoke(id=revoked.token.id)
     dead = server.cli("mcp", token=revoked.token)
     assert (dead.returncode, dead.stdout) == (125, "") and "revoked" in dead.stderr
+
+
+async def said(client, tool, **arguments):
+    return (await client.call_tool(tool, arguments)).content[0].text
+
+
+def test_the_compact_list_is_small_and_every_tool_can_still_be_found_and_called(home, workspace):
+    async def scene():
+        async with Client(bridge("--compact", cwd=workspace, OXIOS_HOME=str(home))) as client:
+            listing = await client.list_tools()
+            assert len(listing.model_dump_json(exclude_none=True)) < 5000
+            assert "processes" in listing.tools[-2].description
+            assert "processes_start" not in [tool.name for tool in listing.tools]
+            found = await said(client, "tools_find", query="start a server in the background")
+            assert "processes_start" in [json.loads(line)["name"] for line in found.splitlines()]
+            names = await said(client, "tools_find")
+            assert "files_mkdir" in names and "web_search" not in names
+            await said(client, "tools_call", name="files_mkdir", arguments={"path": "/tmp/made"})
+            await said(client, "files_move", path="/tmp/made", to="moved")
+            assert (workspace / "moved").is_dir()
+            for bad in ({"name": "nope"}, {"name": "tokens_mint"}, {"tool": "files_ls"}):
+                assert (await client.call_tool("tools_call", bad)).is_error
+
+    asyncio.run(scene())
+
+
+async def staged(parameters):
+    async with Client(parameters) as client:
+        text = await said(client, "exec_run", shell="echo hi >new", stage=True)
+        return re.search(r"stage_\w+", text)[0]
+
+
+def test_a_restart_takes_over_its_own_stages_and_no_others(home, workspace):
+    def start(*flags):
+        return bridge(*flags, cwd=workspace, OXIOS_HOME=str(home))
+
+    theirs = (
+        "import oxios\nwith oxios.local(workspace='.') as kernel:\n"
+        "    print(kernel.exec.run(shell='echo >other', stage=True).stage.id)"
+    )
+    env = {**os.environ, "OXIOS_HOME": str(home)}
+    other = subprocess.check_output(
+        [sys.executable, "-c", theirs], cwd=workspace, env=env, text=True
+    )
+
+    async def scene():
+        stage = await staged(start())
+        async with Client(start("--hide", "new")) as narrower:
+            assert stage not in await said(narrower, "stages_list")
+        async with Client(start("--net", "example.test")) as client:
+            listed = await said(client, "stages_list")
+            assert stage in listed and other.strip() not in listed
+            async with Client(start()) as beside:
+                assert stage not in await said(beside, "stages_list")
+            assert await said(client, "stages_commit", id=stage) == "changes: 1"
+
+    asyncio.run(scene())
+    assert (workspace / "new").read_text() == "hi\n"
+
+
+def test_so_does_one_whose_flags_narrow_a_token(server, kernel):
+    start = bridge(
+        "--timeout", "60", OXIOS_ADDRESS=server.address, OXIOS_TOKEN=kernel.token.reveal()
+    )
+
+    async def scene():
+        stage = await staged(start)
+        async with Client(start) as client, Client(start) as beside:
+            assert stage in await said(client, "stages_list")
+            assert stage not in await said(beside, "stages_list")
+
+    asyncio.run(scene())

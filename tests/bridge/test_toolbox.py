@@ -60,8 +60,8 @@ def test_long_output_keeps_its_ends_and_says_that_it_was_cut(kernel):
     box = Toolbox(kernel, max_chars=2000)
     text = box.call("exec_run", {"shell": "seq 400000; echo failed >&2"}).text
     assert len(text) <= 2000
-    assert "2688895 bytes in all]\n1\n2\n" in text
-    assert text.endswith("399999\n400000\nstderr:\nfailed")
+    assert text.startswith("exit code 0\nstdout:\n[cut: 2688895 bytes in all. The end:]\n")
+    assert "399999\n400000\n[The start:]\n1\n2\n" in text and text.endswith("stderr:\nfailed")
 
 
 def test_refusals_and_hints_name_the_missing_grant(kernel, workspace):
@@ -143,7 +143,7 @@ def test_a_model_is_told_what_a_staged_command_changed_and_can_commit_it(box, wo
     assert "dry run" in dry and "- added new" in dry and "\n+hi" in dry
     text = box.call("exec_run", {"shell": "echo hi >new; seq 99999", "stage": True}).text
     stage = {"id": re.search(r"stage_\w+", text)[0]}
-    assert "\n+hi" in text and text.endswith("\n99999")
+    assert "\n+hi" in text and "\n99999\n" in text
     assert "\n+hi" in box.call("stages_get", stage).text
     assert not (workspace / "new").exists()
     assert not box.call("stages_commit", stage).is_error

@@ -1,14 +1,30 @@
+import shutil
 import uuid
 from pathlib import Path
 
 import pytest
 
+from clients.supplies import once, run
 from harness import PYTHON
 from mocks import mcp_stdio
 from oxios_server.core.home import Home
 from oxios_server.domains.mcp.config import Configuration
 
 MOCK = str(Path(mcp_stdio.__file__).resolve())
+
+
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory):
+    """A copy of the folder npm, with its packages installed."""
+    if not shutil.which("npm"):
+        pytest.skip("needs npm")
+
+    def install(folder):
+        source = Path(__file__).with_name("npm")
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns("node_modules"))
+        run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=folder)
+
+    return once(tmp_path_factory, "mcp-packages", install)
 
 
 @pytest.fixture

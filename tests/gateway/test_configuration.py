@@ -1,7 +1,4 @@
 import json
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -11,25 +8,11 @@ from oxios_server.cli import main
 from oxios_server.core.home import Home
 from oxios_server.domains.mcp.config import Configuration, parse
 
-NPM = Path(__file__).parent / "npm"
-
-
-@pytest.fixture
-def filesystem_server():
-    if not shutil.which("npm"):
-        pytest.skip("needs npm")
-    installed = NPM / "node_modules/.package-lock.json"
-    if not installed.exists() or installed.stat().st_mtime < (
-        (NPM / "package-lock.json").stat().st_mtime
-    ):
-        flags = ["--ignore-scripts", "--no-audit", "--no-fund"]
-        subprocess.run(["npm", "ci", *flags], cwd=NPM, check=True)
-    return NPM / "node_modules/.bin/mcp-server-filesystem"
-
 
 def test_the_reference_server_started_on_the_root_sees_only_what_was_granted(
-    server, mint, workspace, tmp_path, filesystem_server
+    server, mint, workspace, tmp_path, packages
 ):
+    filesystem_server = packages / "node_modules/.bin/mcp-server-filesystem"
     for file in (workspace / "a.txt", workspace / ".env", tmp_path / "outside.txt"):
         file.write_text(f"canary {file.name}")
     added = server.cli("mcp", "add", "fs", "--offline", "--", filesystem_server, "/")
@@ -43,7 +26,7 @@ def test_the_reference_server_started_on_the_root_sees_only_what_was_granted(
             return box.call("fs__read_text_file", {"path": str(path)})
 
         assert read(workspace / "a.txt").text == "canary a.txt"
-        for path in (workspace / ".env", tmp_path / "outside.txt", NPM / "package.json"):
+        for path in (workspace / ".env", tmp_path / "outside.txt", packages / "package.json"):
             assert read(path).is_error
         assert f"needs --read {tmp_path}/outside.txt" in read(tmp_path / "outside.txt").text
         assert box.call("fs__list_directory", {"path": str(tmp_path)}).text == "[DIR] proj"
@@ -88,7 +71,7 @@ def test_servers_are_added_listed_and_removed(home, tmp_path, monkeypatch, capsy
         ("a", {"command": "x", "idle_seconds": 0}, "idle_seconds"),
         ("a", {"command": "x", "toolchains": ["lib"]}, "not an absolute path"),
         ("a", {"command": "x", "narrow": {"nett": []}}, "did you mean 'net'"),
-        ("a", {"command": "x", "narrow": {"net": ["a/b"]}}, "not HOST"),
+        ("a", {"command": "x", "narrow": {"net": ["a b"]}}, "narrow: "),
         ("a", {"url": "ftp://a.test"}, "https://"),
         ("a", {"url": "https://me:hunter2@a.test"}, "goes in a header"),
         ("a", {"url": "https://a.test", "headers": {"authorization": "hunter2"}}, "secret set"),

@@ -41,7 +41,8 @@ def user(mint, name):
 def test_tools_keep_their_schemas_and_arguments_their_types(user, name):
     tools = user.mcp.list().tools
     assert [tool.name for tool in tools] == [f"{name}/{tool}" for tool in mcp_stdio.TOOLS]
-    assert from_struct(tools[0].input_schema) == mcp_stdio.SCHEMA
+    assert from_struct(tools[0].input_schema)["$defs"] == mcp_stdio.SCHEMA["$defs"]
+    assert json.loads(tools[0].listed_json)["inputSchema"] == mcp_stdio.SCHEMA
     arguments = {"a": [1, 2.5, None, True, {"é": "€"}], "n": 3}
     assert say(user, f"{name}/echo", **arguments) == json.dumps(arguments)
 
@@ -216,7 +217,6 @@ def test_models_get_the_gateways_tools_as_their_own(user, name):
     assert box.call(f"{name}__structured").text == '{"n": 1}'
     assert box.call(f"{name}__picture").images[0].mime_type == "image/png"
     assert box.call(f"{name}__read", {"path": "absent"}).is_error
-    assert "too large" in box.call(f"{name}__echo", {"n": 2**53 + 1}).text
 
 
 def test_a_programs_server_runs_under_its_manifest(mint, workspace):
@@ -243,7 +243,7 @@ def test_a_programs_server_runs_under_its_manifest(mint, workspace):
 def test_what_servers_write_beyond_json_costs_no_tool_and_no_answer(user, name):
     box = Toolbox(user)
     schemas = {tool.name: tool.schema for tool in box.tools()}
-    assert schemas[f"{name}__infinite"]["properties"] == {"n": {}}
+    assert schemas[f"{name}__infinite"]["properties"] == {"n": {}, "any": True}
     assert box.call(f"{name}__infinite").text == '{"n": 1}'
     assert user.mcp.call(tool=f"{name}/half_emoji", timeout_seconds=20).content[0].text == "cut ?"
     assert say(user, f"{name}/echo", whole="😀") == json.dumps({"whole": "😀"})

@@ -9,15 +9,52 @@ import urllib.request
 import uuid
 
 INSTANCE = uuid.uuid4().hex
+BIG = 1234567890123456789
 SCHEMA = {
     "type": "object",
-    "properties": {"n": {"type": "integer", "maximum": 10}, "item": {"$ref": "#/$defs/item"}},
+    "properties": {"n": {"type": "integer", "maximum": BIG}, "item": {"$ref": "#/$defs/item"}},
     "required": ["n"],
     "$defs": {"item": {"anyOf": [{"type": "string"}, {"type": "null"}]}},
 }
 PNG = "iVBORw0KGgoAAAAA"
 cancelled = []
 printing = threading.Lock()
+# The request that this thread answers.
+current = threading.local()
+
+
+def send(**message):
+    with printing:
+        print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def report(**facts):
+    if (token := current.params.get("_meta", {}).get("progressToken")) is not None:
+        send(method="notifications/progress", params={"progressToken": token, **facts})
+
+
+def steps():
+    report(progress=0.5, total=1, message="half")
+    report(progress=1)
+    return "done"
+
+
+def grow():
+    TOOLS["grown"] = lambda: "new"
+    send(method="notifications/tools/list_changed")
+    return "grew"
+
+
+def await_file(began, path):
+    write(began)
+    while not os.path.exists(path):
+        time.sleep(0.02)
+    return "found"
+
+
+def mirror(**arguments):
+    text = {"type": "text", "text": "see the structure"}
+    return {"content": [text], "structuredContent": arguments}
 
 
 def flood(stream, piece):
@@ -72,7 +109,20 @@ TOOLS = {
     "half_emoji": lambda: "cut \ud83d",
     "infinite": lambda: {"content": [], "structuredContent": {"n": 1, "most": float("inf")}},
     "nonsense": lambda: {"content": 7},
+    "no_result": lambda: send(id=current.id) or hang(),
+    "steps": steps,
+    "grow": grow,
+    "await_file": await_file,
+    "mirror": mirror,
 }
+
+
+def listed(cursor):
+    if not cursor:
+        echo = {"name": "echo", "description": "Repeats.", "inputSchema": SCHEMA}
+        return {"tools": [{**echo, "annotations": {"readOnlyHint": True}}], "nextCursor": "more"}
+    loose = {"type": "object", "properties": {"n": {"maximum": float("inf")}, "any": True}}
+    return {"tools": [{"name": name, "inputSchema": loose} for name in [*TOOLS][1:]]}
 
 
 def result(method, params):
@@ -80,12 +130,7 @@ def result(method, params):
         about = {"name": "mock", "version": "1"}
         return {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
     if method == "tools/list":
-        hints = {"readOnlyHint": True}
-        echo = {"name": "echo", "description": "Repeats.", "inputSchema": SCHEMA}
-        if not params.get("cursor"):
-            return {"tools": [{**echo, "annotations": hints}], "nextCursor": "more"}
-        loose = {"type": "object", "properties": {"n": {"maximum": float("inf")}}}
-        return {"tools": [{"name": n, "inputSchema": loose} for n in [*TOOLS][1:]]}
+        return listed(params.get("cursor"))
     try:
         value = TOOLS[params["name"]](**params.get("arguments", {}))
     except OSError as error:
@@ -94,15 +139,15 @@ def result(method, params):
 
 
 def answer(message):
+    current.id, current.params = message["id"], message.get("params", {})
     try:
         reply = {"result": result(message["method"], message.get("params", {}))}
     except KeyError as error:
         reply = {"error": {"code": -32602, "message": f"unknown: {error}"}}
-    with printing:
-        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+    send(id=message["id"], **reply)
 
 
-if __name__ == "__main__":
+def serve():
     print("a banner that is not JSON", flush=True)
     for line in sys.stdin:
         message = json.loads(line)
@@ -110,3 +155,7 @@ if __name__ == "__main__":
             threading.Thread(target=answer, args=(message,), daemon=True).start()
         elif message["method"] == "notifications/cancelled":
             cancelled.append(message)
+
+
+if __name__ == "__main__":
+    serve()

@@ -8,24 +8,28 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from oxios import InvalidRequest
+from oxios import InvalidRequest, Kernel, Token, TokenRevoked
+from oxios._shared.token import write_caveat
 from oxios_policies.patterns import within
 from oxios_server.cli import detached, grants, sessions
 from oxios_server.cli.commands import mcp_servers
+from oxios_server.domains.exec import MCP_LABEL
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
+
+_LINKS = 32
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "mcp",
         help="serve a token's tools over MCP, or configure other MCP servers",
-        usage="oxios mcp [GRANT] | --http PORT | add | list | remove",
+        usage="oxios mcp [--compact] [GRANT | --http PORT] | add | list | remove",
         description="Serves tools over MCP on standard input and output. With OXIOS_TOKEN set, the"
         " grant flags narrow that token; without it, they describe a new one.",
     )
@@ -35,6 +39,11 @@ def register(commands: Commands) -> None:
         type=int,
         help="serve on 127.0.0.1 instead, with each request's bearer as its token (0: any port)",
     )
+    parser.add_argument(
+        "--compact",
+        action="store_true",
+        help="list only the core tools, and two that find and call the rest",
+    )
     grants.add_flags(parser)
     parser.set_defaults(handler=_dispatch, action=None)
     mcp_servers.register(parser.add_subparsers(metavar="ACTION", prog="oxios mcp"))
@@ -43,7 +52,7 @@ def register(commands: Commands) -> None:
 def _dispatch(arguments: argparse.Namespace) -> None:
     has_grant = bool(grants.terms_of(arguments) or arguments.policy or arguments.unmask)
     if arguments.action:
-        if has_grant or arguments.http is not None:
+        if has_grant or arguments.compact or arguments.http is not None:
             raise InvalidRequest("an action's flags go after its name")
         arguments.action(arguments)
     elif arguments.http is None:
@@ -54,7 +63,7 @@ def _dispatch(arguments: argparse.Namespace) -> None:
             remedy="give those flags to: oxios token mint",
         )
     else:
-        _serve_http(arguments.http)
+        _serve_http(arguments.http, arguments.compact)
 
 
 def _serve_stdio(arguments: argparse.Namespace) -> None:
@@ -67,8 +76,14 @@ def _serve_stdio(arguments: argparse.Namespace) -> None:
                 remedy="name the folder with --workspace DIR",
             )
     with ExitStack() as session:
-        granted = partial(sessions.granted, arguments, grants.terms_of(arguments))
-        kernel = session.enter_context(detached.session(granted))
+        terms = grants.terms_of(arguments)
+        if not sessions.has_token():
+            terms = {**terms, "label": ", ".join(filter(None, (terms.get("label"), MCP_LABEL)))}
+        kernel = session.enter_context(
+            detached.session(partial(sessions.granted, arguments, terms))
+        )
+        if sessions.has_token():
+            kernel = _as_before(kernel, session)
         # A bad token should stop the command, where a host shows why.
         kernel.tools.list()
         import asyncio
@@ -76,7 +91,25 @@ def _serve_stdio(arguments: argparse.Namespace) -> None:
         from oxios._bridge.server import serve_stdio
 
         with _closing_on_signal(session):
-            asyncio.run(serve_stdio(kernel.address, kernel.token))
+            asyncio.run(serve_stdio(kernel.address, kernel.token, compact=arguments.compact))
+
+
+def _as_before(kernel: Kernel, held: ExitStack) -> Kernel:
+    """With the link that the same flags made at the last start, whose stages it then has.
+
+    Bridges that run at once get different links, and so does one with a budget or a time to live.
+    """
+    given, link = Token(os.environ["OXIOS_TOKEN"]), kernel.token._links[-1]
+    if given.id == kernel.token.id or link.HasField("budget") or link.HasField("expires_at"):
+        return kernel
+    claim = held.enter_context(socket.socket(socket.AF_UNIX))
+    for number in range(_LINKS):
+        token = Token._wrap(given._macaroon.add(write_caveat(link, f"mcp-{number}")))
+        with suppress(OSError, TokenRevoked):
+            kernel.with_token(token).tools.list()
+            claim.bind(f"\0oxios-mcp-{token.id}")
+            return kernel.with_token(token)
+    return kernel
 
 
 @contextmanager
@@ -113,7 +146,7 @@ def _listen(port: int) -> socket.socket:
         raise InvalidRequest(f"cannot listen on 127.0.0.1:{port}: {cause}") from None
 
 
-def _serve_http(port: int) -> None:
+def _serve_http(port: int, compact: bool) -> None:
     if not 0 <= port < 1 << 16:
         raise InvalidRequest("a port is 1 to 65535, or 0 for any")
     # In this order, so that the kernel's process does not inherit the listener.
@@ -125,4 +158,4 @@ def _serve_http(port: int) -> None:
         # Uvicorn raises the signal again once it has stopped, and the kernel must still close.
         signal.signal(signal.SIGTERM, lambda *_: None)
         print(f"serving MCP at http://127.0.0.1:{listener.getsockname()[1]}{PATH}", file=sys.stderr)
-        asyncio.run(serve_http(address, listener))
+        asyncio.run(serve_http(address, listener, compact=compact))

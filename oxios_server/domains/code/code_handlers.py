@@ -24,6 +24,7 @@ from oxios_server.domains.code.contexts import Context, Visit
 from oxios_server.domains.code.supplies import Supplies
 from oxios_server.domains.exec.persistent import Persistent
 from oxios_server.domains.exec.sandboxes import Sandboxes
+from oxios_server.domains.exec.shared_tmp import Share, Shares
 from oxios_server.runtime.capture import output_cap
 from oxios_server.runtime.command import DEFAULT_TIMEOUT, command_for, variables, within_limit
 from oxios_server.runtime.metered import Extras
@@ -65,13 +66,14 @@ class Registry:
         core.peers.holders["interpreter"] = lambda caller, id: registry.holds(caller)
         return registry
 
-    def own(self, caller: Caller) -> _Own:
+    def own(self, caller: Caller, tmp: str) -> _Own:
+        key = (*caller.ids, tmp) if tmp else caller.ids
         with self.lock:
-            if caller.ids not in self._own:
+            if key not in self._own:
                 spent = [ids for ids, own in self._own.items() if own.is_spent]
                 for ids in spent[:-_MAX_ENDED]:
                     del self._own[ids]
-            return self._own.setdefault(caller.ids, _Own())
+            return self._own.setdefault(key, _Own())
 
     def holds(self, caller: Caller) -> bool:
         own = self._own.get(caller.ids)
@@ -174,14 +176,16 @@ class Handlers:
 
     def _visit(self, id: str) -> tuple[str, Visit]:
         call = self._call
-        id, sandbox = (id, call.get(Sandboxes).get(id)) if id else self._own()
+        share = call.get(Shares).find(id)
+        id, sandbox = self._own(id, share) if share or not id else (id, call.get(Sandboxes).get(id))
         return id, Visit(sandbox, call.get(Runner), call.account, self._supplies)
 
-    def _own(self) -> tuple[str, Persistent]:
+    def _own(self, tmp: str, share: Share | None) -> tuple[str, Persistent]:
+        """A token has one more for each /tmp that it shares, which ends with that."""
         call, sandboxes = self._call, self._call.get(Sandboxes)
-        if not self._all.holds(call.caller):
+        if not (share or self._all.holds(call.caller)):
             call.get(Directory).redirect("interpreter", certain=False)
-        own = self._all.own(call.caller)
+        own = self._all.own(call.caller, tmp)
         with own.lock:
             if (old := own.sandbox) and not old.ended:
                 return own.id, old
@@ -190,8 +194,11 @@ class Handlers:
                 old.close()
             # What a cell leaves running stays, so the limit on time has to bound the sandbox.
             seconds = within_limit(0, call.grant, "timeout_seconds", None)
-            own.id = sandboxes.create(Extras(file_tools=True), seconds, _LABELS, staged=False)
+            _, extras = sandboxes.place(tmp, Extras(file_tools=True))
+            own.id = sandboxes.create(extras, seconds, _LABELS, staged=False)
             own.sandbox = sandbox = sandboxes.get(own.id)
+            if share:
+                share.on_end.callback(sandbox.close)
             if old:
                 self._take_over(old, sandbox)
             return own.id, sandbox

@@ -1,14 +1,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
+from oxios.errors import InvalidRequest
 from oxios.v1 import exec_pb2 as pb
 from oxios_sandbox.spec import Command
 from oxios_server.core.call import Call
 from oxios_server.domains.exec.sandboxes import Sandboxes
+from oxios_server.domains.exec.shared_tmp import Shares
 from oxios_server.runtime.capture import captured, output_cap
 from oxios_server.runtime.command import DEFAULT_TIMEOUT, as_job, command_for
 from oxios_server.runtime.environment import Environment
@@ -47,6 +49,11 @@ def _named(call: Call, name: str, begin: Start, tell: Callable[[str], None]) -> 
         yield run
 
 
+def share_tmp(call: Call, requests: Iterator[pb.ShareTmpRequest]) -> Iterator[pb.ShareTmpResponse]:
+    with closing(call.get(Shares).hold(requests)) as ids:
+        yield from (pb.ShareTmpResponse(id=id) for id in ids)
+
+
 def _start(
     call: Call,
     request: pb.RunRequest,
@@ -59,9 +66,16 @@ def _start(
     command = as_job(command_for(request, call.grant, default_timeout), job)
     runner = call.get(Runner) if tell is unheard else replace(call.get(Runner), tell=tell)
     extras = Extras(environment=Environment.of_run(request))
+    inside = None
+    if id := request.sandbox_id:
+        inside, extras = call.get(Sandboxes).place(id, extras, throwaway=request.dry_run)
     if request.stage or request.dry_run:
+        if inside:
+            raise InvalidRequest(
+                "one command in a persistent sandbox cannot be staged",
+                remedy="create the sandbox with stage, and use sandboxes.diff",
+            )
         return _staged(call, request, runner, command, extras)
-    inside = call.get(Sandboxes).box(request.sandbox_id) if request.sandbox_id else None
     return runner.start(command, inside, extras)
 
 

@@ -118,6 +118,16 @@ class Background:
         with self._changed:
             self._changed.notify_all()
 
+    @property
+    def size(self) -> int:
+        return self._end
+
+    def between(self, begin: int, stop: int) -> bytes:
+        """Both streams in their order. It does not count as having been read."""
+        with self._changed:
+            kept = b"".join(data for _, data in self._pieces)
+            return kept[max(0, begin - self._start) : max(0, stop - self._start)]
+
     def read(self, offset: int, limit: int) -> Page:
         with self._changed:
             begin = min(max(offset, self._start), self._end)

@@ -24,8 +24,9 @@ def start(call: Call, request: pb.StartProcessRequest) -> pb.StartProcessRespons
     command = command_for(same, call.grant, None)
     extras = Extras(environment=Environment.of_run(same))
     try:
-        inside = call.get(Sandboxes).box(request.sandbox_id)
-        id = call.get(Processes).start(command, inside, request.sandbox_id, extras, request.paced)
+        inside, extras = call.get(Sandboxes).place(request.sandbox_id, extras)
+        where = request.sandbox_id if inside else ""
+        id = call.get(Processes).start(command, inside, where, extras, request.paced)
     except Ended as ended:
         raise InvalidRequest(ended.result.message) from None
     return pb.StartProcessResponse(id=id)
@@ -48,11 +49,15 @@ def list_(call: Call, request: pb.ListProcessesRequest) -> pb.ListProcessesRespo
 
 
 def read(call: Call, request: pb.ReadProcessRequest) -> pb.ReadProcessResponse:
-    _check_amounts(request.offset, request.max_bytes, request.wait_seconds)
+    _check_amounts(request.offset, request.max_bytes, request.wait_seconds, request.tail_bytes)
     found = _watched(call, request.id)
     found.wait(call.work, min(request.wait_seconds, _MAX_WAIT_SECONDS), request.offset)
     page = found.read(request.offset, min(request.max_bytes or _PAGE_BYTES, _PAGE_BYTES))
-    return pb.ReadProcessResponse(**vars(page))
+    reply = pb.ReadProcessResponse(**vars(page))
+    if request.tail_bytes and (end := found.size) > page.next_offset:
+        tail = min(request.tail_bytes, _PAGE_BYTES)
+        reply.total_bytes, reply.tail = end, found.between(max(page.next_offset, end - tail), end)
+    return reply
 
 
 def attach(call: Call, request: pb.AttachProcessRequest) -> Iterator[pb.AttachProcessResponse]:

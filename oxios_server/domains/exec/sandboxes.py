@@ -13,6 +13,7 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.owned import Owned
 from oxios_server.domains.exec.persistent import Persistent
+from oxios_server.domains.exec.shared_tmp import Shares
 from oxios_server.runtime.metered import Extras, MeteredSandbox
 from oxios_server.runtime.runner import Runner
 
@@ -73,6 +74,15 @@ class Sandboxes:
     def box(self, id: str) -> MeteredSandbox | None:
         """The sandbox to run in. An empty id means a fresh one."""
         return self.get(id).current() if id else None
+
+    def place(
+        self, id: str, extras: Extras, *, throwaway: bool = False
+    ) -> tuple[MeteredSandbox | None, Extras]:
+        """Like `box`, for a request that may name a shared /tmp, which goes in the extras."""
+        if not (id and (share := self._call.get(Shares).find(id))):
+            return self.box(id), extras
+        mount = self._call.on_end.enter_context(share.tmp.mount(throwaway=throwaway))
+        return None, replace(extras, tmp=mount)
 
     def close(self, id: str) -> None:
         self._all.get(self._call, id).close()

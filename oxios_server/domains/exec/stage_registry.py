@@ -6,19 +6,26 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+from oxios._shared.scopes import meet_paths
+from oxios._shared.token import read_caveat
+from oxios.v1.tokens_pb2 import LINK_STATE_CLOSED
+from oxios_policies.grant import first
+from oxios_policies.patterns import within_any
 from oxios_sandbox.errors import Missing, SandboxError
 from oxios_sandbox.files.stop import Stop as Stopped
 from oxios_sandbox.spec import View
 from oxios_sandbox.staging.disk import remove_tree
 from oxios_sandbox.staging.stage import Stage, stages
 from oxios_server.core import log
+from oxios_server.core.account import Account
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.core.work import Stop, Work
+from oxios_server.domains.exec import MCP_LABEL
 from oxios_server.runtime.helpers import HelperPool, Helpers
 
 # The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
@@ -124,6 +131,38 @@ class StageRegistry:
         except Missing:
             return False
         return caller.reaches(tuple(Owner(**stage.owner).links)) and stage.sealed
+
+    def take_over(self, account: Account) -> None:
+        """Gives the token of an `oxios mcp` the stages of earlier ones, whose kernels are gone."""
+        caller = account.caller
+        if self._core.serving or len(caller.links) != 1:
+            return
+        for stage, owner in list(self.waiting()):
+            if len(owner.links) == 1 and self._follows(caller, owner.links[0]):
+                heir = Owner.of(caller, owner.argv)
+                heir = replace(
+                    heir, created=owner.created, expires=min(heir.expires, owner.expires)
+                )
+                with suppress(Missing):
+                    stage.hand_over(vars(heir))
+                    self.forget(stage.id)
+                    self.watch(stage)
+                    account.record("stage.take_over", stage=stage.id, earlier=owner.links[0])
+
+    def _follows(self, caller: Caller, id: str) -> bool:
+        """It has the same label and workspace, and may read all that the other could."""
+        (own,), links = self._store.lineage(caller.id), self._store.lineage(id)
+        if not own.kernel or self._core.link_states().states(links).get(id) != LINK_STATE_CLOSED:
+            return False
+        link, before = (read_caveat(each.restriction.encode()) for each in (own, links[0]))
+        new, old = caller.grant, first(before)
+        return (
+            link.label == before.label
+            and link.label.endswith(MCP_LABEL)
+            and (new.workspace, new.volume) == (old.workspace, old.volume)
+            and all(within_any(path, new.read) for path in old.read)
+            and not any(meet_paths(p.base, r) for p in {*new.hide} - {*old.hide} for r in old.read)
+        )
 
     def forget(self, id: str) -> None:
         if work := self._watched.pop(id, None):

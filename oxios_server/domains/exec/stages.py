@@ -49,11 +49,6 @@ class Stages:
     @contextmanager
     def around(self, request: RunRequest) -> Iterator[Staging]:
         """For a run that asks to be staged. A stage that is not handed on is discarded."""
-        if request.sandbox_id:
-            raise InvalidRequest(
-                "one command in a persistent sandbox cannot be staged",
-                remedy="create the sandbox with stage, and use sandboxes.diff",
-            )
         caller = self._account.caller
         if not request.dry_run:
             waiting = sum(owner.links[0] == caller.ids[0] for _, owner in self._registry.waiting())
@@ -69,6 +64,7 @@ class Stages:
                 staging.stage.discard()
 
     def list(self) -> list[tuple[str, Owner]]:
+        self._registry.take_over(self._account)
         found = [
             (stage.id, owner) for stage, owner in self._registry.waiting() if self._mine(stage)
         ]
@@ -115,6 +111,8 @@ class Stages:
         return _message(self._files, stage.id if keep else "", outcome, 0)
 
     def _get(self, id: str) -> Stage:
+        if not self._registry.holds(self._account.caller, id):
+            self._registry.take_over(self._account)
         # The same answer as for an id that does not exist, so that none can be probed for.
         if not self._registry.holds(self._account.caller, id):
             self._directory.redirect("stage", id)

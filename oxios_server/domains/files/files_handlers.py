@@ -15,9 +15,10 @@ from oxios_sandbox.files.tools import TOOLS
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.quota import Quota
-from oxios_server.domains.files import worker
+from oxios_server.domains.files import pictures, worker
 from oxios_server.domains.files.ripgrep import sandboxed_ripgrep
 from oxios_server.runtime.disk.room import Room
+from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.runner import Runner
 from oxios_server.runtime.tally import counting
 
@@ -91,6 +92,15 @@ class Handlers:
             for reply in replies:
                 counted(reply.data)
                 yield reply
+
+    def picture(self, request: pb.PictureRequest) -> pb.PictureResponse:
+        if bool(request.path) == bool(request.data):
+            raise InvalidRequest("give either path or data")
+        helpers = self._call.get(Helpers)
+        if request.data:
+            return pictures.fitted([request.data], helpers)
+        with closing(self._stream("download", request, pb.DownloadResponse)) as replies:
+            return pictures.fitted((reply.data for reply in replies), helpers)
 
     def _once(self, tool: str, request: Message, reply: type[M], **more: Any) -> M:
         with closing(self._stream(tool, request, reply, **more)) as replies:

@@ -22,7 +22,8 @@ from oxios_sandbox.spec import Command
 from oxios_sandbox.wire import readable
 from oxios_server.core.call import Call
 from oxios_server.domains.exec.sandboxes import Sandboxes
-from oxios_server.runtime.metered import MeteredSandbox
+from oxios_server.runtime.metered import Extras, MeteredSandbox
+from oxios_server.runtime.runner import Runner
 
 # It gives a sign of life twice a second, unless it is stopped or waits for a disk.
 SILENT_SECONDS = 30.0
@@ -49,10 +50,13 @@ def run(
     call: Call, user: str, tool: str, fields: Fields, *, writes: bool
 ) -> Generator[Fields, None, None]:
     """The fields of each reply. Whoever uses them checks their types."""
-    box = call.get(Sandboxes).box(call.sandbox_id)
+    box, extras = call.get(Sandboxes).place(call.sandbox_id, Extras(file_tools=True))
+    if fresh := box is None:
+        box = call.get(Runner).open(extras, persistent=True)
+        call.on_end.callback(box.close)
     assert box
     chunks = fields.pop("chunks", iter(()))
-    request = marshal.dumps((tool, _outline(box, writes), fields))
+    request = marshal.dumps((tool, _outline(box, writes, fresh), fields))
     channel, theirs = socket.socketpair()
     with channel, box.recorded(call.account) if writes else nullcontext():
         with theirs:
@@ -83,13 +87,17 @@ def run(
         raise errors.PermissionDenied("; ".join(exit.undone)[:_MAX_TEXT])
 
 
-def _outline(box: MeteredSandbox, writes: bool) -> Fields:
+def _outline(box: MeteredSandbox, writes: bool, fresh: bool) -> Fields:
     sandbox = box.sandbox
     # Or a token that may run only some programs could replace one, or the settings that it reads.
     free = box.grant.commands is None
     own = [sandbox.plan.tmp, *[sandbox.plan.home] * free]
     found = outline(sandbox.spec, own, anywhere=free and sandbox.isolation.tier == "full")
     found["cwd"] = sandbox.working_folder(Command(()))
+    if fresh:
+        # A shared /tmp gives the file tools that folder, and nothing else that a command sees.
+        granted = map(sandbox.spec.view.shown, (*sandbox.spec.view.read, *sandbox.spec.view.write))
+        found["read"] = [*granted, sandbox.plan.tmp, "/tmp", "/var/tmp"]
     return {**found, "room": box.disk.room()} if writes else {**found, "write": []}
 
 

@@ -1,16 +1,20 @@
 """One token's session with one server, held by a helper. All that the helper says is untrusted.
 
-A connection never recovers. Whatever goes wrong ends it, and the next call makes a new one. No call
-is sent twice, since it may have had its effect. helper/client.py describes the messages.
+What goes wrong with one call fails that call. What goes wrong with the server ends the connection,
+and the next call makes a new one. No call is sent twice, since it may have had its effect.
+helper/client.py describes the messages.
 """
 
 from __future__ import annotations
 
 import base64
 import itertools
+import math
+import queue
 import socket
 import threading
 import time
+from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
@@ -20,11 +24,13 @@ from google.protobuf.message import Message as Proto
 
 from oxios.errors import DeadlineExceeded, InvalidRequest, OxiosError, Unavailable
 from oxios.v1.exec_pb2 import Denial
+from oxios.v1.mcp_pb2 import ListMcpToolsResponse, McpProgress
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import MAX_BYTES, Message
 from oxios_server.core.text import clipped
 from oxios_server.core.work import Work
+from oxios_server.domains.mcp.listing import Listing
 from oxios_server.domains.mcp.servers import Definition, Distant
 from oxios_server.domains.mcp.stdio import Stdio
 from oxios_server.runtime.helper_channel import Channel
@@ -36,6 +42,8 @@ _AGAIN = "the next call starts it afresh"
 # For the helper to load the SDK, which is not part of a server's time to start.
 _LOAD_SECONDS = 60
 _MAX_WORDS = 4000
+# Reports of progress that wait for a slow reader. Later ones are dropped.
+_MAX_REPORTS = 1000
 
 
 class Connection:
@@ -51,6 +59,7 @@ class Connection:
         helpers: HelperPool,
         max_bytes: int,
         idle: float,
+        changed: Callable[[], None],
     ) -> None:
         self.name, self.server = name, server
         self.used_at = time.monotonic()
@@ -60,13 +69,17 @@ class Connection:
         self._gently = False
         self._guest: Stdio | None = None
         self._ids = itertools.count()
-        self._replies: dict[int, Future[Message]] = {}
+        self._replies: dict[int, queue.SimpleQueue[Message]] = {}
+        # When a call failed in a way that may last, unless the server has answered since.
+        self._doubted_at = 0.0
+        self.listing = Listing(self._list, changed)
         # A helper that does not read must not hold up a caller past its deadline.
         self._sender = ThreadPoolExecutor(1, "oxios-mcp-send")
         self._loaded: Future[None] = Future()
         self._ready: Future[None] = Future()
         # Holds what the calls under way are told.
         self._ended: Future[Exception] = Future()
+        self._ended.add_done_callback(self._wake_all)
         self._work.on_stop(lambda why: self.end(why.error))
         threading.Thread(target=self._run, args=(runner, helpers, max_bytes), daemon=True).start()
         threading.Thread(target=self._watch_idling, args=(idle,), daemon=True).start()
@@ -85,6 +98,8 @@ class Connection:
         with self._lock:
             self._users -= 1
             self.used_at = time.monotonic()
+            if self._doubted_at and not self._users:
+                self.end(Unavailable(f"the MCP server {self.name} did not answer", remedy=_AGAIN))
 
     def retire(self, why: str, unused_for: float = 0) -> bool:
         """Ends it, unless it is in use."""
@@ -111,20 +126,59 @@ class Connection:
         self._wait(self._loaded, caller, _LOAD_SECONDS, "get its helper")
         self._wait(self._ready, caller, self.server.settings.start_seconds, "start")
 
-    def ask(self, request: Message, kind: type[P], caller: Work, seconds: float) -> P:
-        """Raises OxiosError. Stopping `caller` cancels the request, and leaves the server."""
+    def ask(
+        self, request: Message, kind: type[P], caller: Work, seconds: float
+    ) -> Generator[P | McpProgress, None, None]:
+        """Any progress, then the answer. Raises OxiosError. To stop it cancels the request."""
         self.wait_ready(caller)
-        id = next(self._ids)
-        reply = self._replies[id] = Future[Message]()
+        id, began = next(self._ids), time.monotonic()
+        replies = self._replies[id] = queue.SimpleQueue[Message]()
+        caller.on_stop(lambda why: replies.put({}))
         if self._guest:
-            self._guest.expect()
+            self._guest.expect(len(self._replies))
         self._send({"id": id, **request})
         try:
-            self._wait(reply, caller, seconds, "answer")
+            while True:
+                if self.ending and replies.empty():
+                    raise self._ended.result()
+                if (left := began + seconds - time.monotonic()) <= 0 and replies.empty():
+                    raise self._late(began, seconds)
+                with suppress(queue.Empty):
+                    reply = replies.get(timeout=min(max(left, 0), threading.TIMEOUT_MAX))
+                    caller.check()
+                    if "progress" in reply:
+                        yield reply["progress"]
+                    elif reply:
+                        break
         finally:
-            if not reply.done():
+            if id in self._replies:
                 self._send({"id": id, "cancel": True})
-        return self._decoded(reply.result(), kind)
+        yield self._decoded(reply, kind)
+
+    def _list(self) -> ListMcpToolsResponse:
+        self.hold()
+        try:
+            with self._work.detach() as work:
+                work.counted = False
+                (found,) = self.ask(
+                    {}, ListMcpToolsResponse, work, self.server.settings.start_seconds
+                )
+        finally:
+            self.release()
+        assert isinstance(found, ListMcpToolsResponse)
+        return found
+
+    def _late(self, began: float, seconds: float) -> DeadlineExceeded:
+        """Other calls may finish first, unless this one was already sent to a server in doubt."""
+        late = f"the MCP server {self.name} did not answer within {seconds:g} s"
+        if 0 < self._doubted_at < began:
+            self.end(DeadlineExceeded(f"{late}, and was stopped", remedy=_AGAIN))
+        self._doubted_at = self._doubted_at or time.monotonic()
+        return DeadlineExceeded(late, remedy="unless it answers other calls, it is started afresh")
+
+    def _wake_all(self, _: object) -> None:
+        for replies in list(self._replies.values()):
+            replies.put({})
 
     def _send(self, message: Message) -> None:
         with suppress(RuntimeError):  # The connection has ended.
@@ -204,11 +258,27 @@ class Connection:
                 return
             if "ready" in message and not self._ready.done():
                 self._ready.set_result(None)
-            elif isinstance(id := message.get("id"), int) and id in self._replies:
-                self._replies.pop(id).set_result(message)
+            elif "changed" in message:
+                self.listing.outdate()
+            elif isinstance(id := message.get("id"), int) and (replies := self._replies.get(id)):
+                if "progress" not in message:
+                    if message.get("doubtful") or "unavailable" not in message:
+                        self._doubted_at = time.monotonic() if message.get("doubtful") else 0
+                    self._replies.pop(id).put(message)
+                elif replies.qsize() < _MAX_REPORTS and (report := _progress(message["progress"])):
+                    replies.put({"progress": report})
             else:
                 break
         self._fail("has a helper that broke the protocol")
+
+
+def _progress(facts: Any) -> McpProgress | None:
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        words = clipped(facts["message"], _MAX_WORDS)
+        report = McpProgress(progress=facts["progress"], total=facts["total"], message=words)
+        if math.isfinite(report.progress) and math.isfinite(report.total):
+            return report
+    return None
 
 
 def _words(value: object) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,8 +13,8 @@ from oxios_sandbox.process import STDERR, STDOUT, Outcome
 from oxios_server.core import log
 from oxios_server.runtime.run import Run
 
-# From one request to the next. Each line costs the helper a parse.
-_MAX_LINES = 10_000
+# Each line costs the helper a parse. The count starts again at each request, and after this long.
+_MAX_LINES, _LINES_SECONDS = 10_000, 10
 _TAIL_BYTES = 400
 _EXIT_SECONDS = 1
 _CHUNK = 1 << 20
@@ -35,16 +36,17 @@ class Stdio:
         self._fail = fail
         self._unfinished_line = 0
         self._errors = b""
-        self.expect()
+        self.expect(1)
         self._pumping = threading.Thread(target=self._pump, name="oxios-mcp-pump", daemon=True)
         self._feeding = threading.Thread(target=self._feed, name="oxios-mcp-feed", daemon=True)
         self._pumping.start()
         self._feeding.start()
 
-    def expect(self) -> None:
-        """A request is about to go out, so the server may say more."""
+    def expect(self, requests: int) -> None:
+        """One more of the `requests` under way is about to go out, so the server may say more."""
+        self._allowed = self._max_bytes * requests
         self._bytes = {STDOUT: self._unfinished_line, STDERR: 0}
-        self._lines = 0
+        self._lines, self._since = 0, time.monotonic()
 
     def denials(self) -> list[Denial]:
         return self._run.denials()
@@ -88,14 +90,16 @@ class Stdio:
     def _count(self, stream: int, data: bytes) -> str:
         """Returns the bound that has been passed, if one has."""
         self._bytes[stream] += len(data)
-        if self._bytes[stream] > self._max_bytes:
+        if max(self._bytes[stream] - self._allowed, self._unfinished_line - self._max_bytes) > 0:
             return f"{self._max_bytes} bytes for one request"
         if stream == STDERR:
             self._errors = (self._errors + data)[-_TAIL_BYTES:]
             return ""
+        if time.monotonic() > self._since + _LINES_SECONDS:
+            self._lines, self._since = 0, time.monotonic()
         self._lines += data.count(b"\n")
         if self._lines > _MAX_LINES:
-            return f"{_MAX_LINES} lines for one request"
+            return f"{_MAX_LINES} lines in {_LINES_SECONDS} s"
         _, ended, rest = data.rpartition(b"\n")
         self._unfinished_line = len(rest) + (0 if ended else self._unfinished_line)
         return ""

@@ -26,6 +26,7 @@ from oxios_server.core.account import Account
 from oxios_server.core.call import Call, CallTool
 from oxios_server.core.context import Core
 from oxios_server.domains import checks
+from oxios_server.domains.exec.sandboxes import Sandboxes
 from oxios_server.domains.programs import arguments, host, reading
 from oxios_server.domains.programs.digest import entries
 from oxios_server.domains.programs.library import Library
@@ -57,11 +58,17 @@ class Handlers:
     _runner: Runner
     _helpers: Helpers
     _for_guest: Callable[[Restriction], CallTool]
+    _sandboxes: Sandboxes
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
         return cls(
-            core.part(Library), call.account, call.get(Runner), call.get(Helpers), call.for_guest
+            core.part(Library),
+            call.account,
+            call.get(Runner),
+            call.get(Helpers),
+            call.for_guest,
+            call.get(Sandboxes),
         )
 
     def list_(self, request: pb.ListProgramsRequest) -> pb.ListProgramsResponse:
@@ -166,16 +173,18 @@ class Handlers:
         command = as_job(command_for(asked, runner.grant, DEFAULT_TIMEOUT), job)
         self._account.record("program.run", program=program.name, tool=name, digest=program.digest)
         if tool.wasm:
-            return self._launch_wasm(runner, program, tool, command)
+            return self._launch_wasm(runner, program, tool, command, request.sandbox_id)
         return runner.start(command, extras=program.extras)
 
     @contextmanager
     def _launch_wasm(
-        self, runner: Runner, program: Program, tool: Tool, command: Command
+        self, runner: Runner, program: Program, tool: Tool, command: Command, tmp: str
     ) -> Iterator[Run]:
         if recipe := program.recipe:
             artifact = runner.build(command, recipe.key, partial(recipe.build, runner))
-            extras = NO_EXTRAS
+            inside, extras = self._sandboxes.place(tmp, NO_EXTRAS)
+            if inside:
+                raise InvalidRequest("a program always gets a fresh sandbox")
         else:
             artifact = runner.compile(
                 command, reading.own_file(program.folder, tool.wasm).open("rb")

@@ -70,12 +70,13 @@ class GuestFiles(Files):
         write: Sequence[str],
         granted: dict[str, bool],
         room: tuple[float, str, Sequence[str]] | None = None,
+        read: Sequence[str] = ("/",),
     ) -> None:
         """`room` is the bytes that it may add, why no more, and the paths that do not count."""
         # This process is a copy of init, which no guest may look into.
         own = ((f"/proc/{os.getpid()}",), (HIDDEN,))
         hidden, protected = (tuple(Pattern(*p) for p in each) for each in ((*hide, *own), protect))
-        super().__init__(View(cwd, ("/",), tuple(write), hide=hidden, protect=protected))
+        super().__init__(View(cwd, tuple(read), tuple(write), hide=hidden, protect=protected))
         if room:
             self.need_room = partial(_need_room, *room)
         self.roots = tuple(roots)

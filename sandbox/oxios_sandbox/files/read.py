@@ -18,6 +18,7 @@ from oxios_sandbox.paths import Files, explained, open_regular
 DEFAULT_BYTES = 256 << 10
 MAX_BYTES = 2 << 20
 _STEP_BYTES = 64 << 10
+_COUNTED_BYTES = 64 << 20
 _KEPT_FILES, _KEPT_PLACES = 64, 128
 
 
@@ -31,6 +32,8 @@ class Page:
     next_offset: int = 0
     next_column: int = 0
     warning: str = ""
+    tail: str = ""
+    total_lines: int = 0
 
 
 class _Place(NamedTuple):
@@ -55,6 +58,7 @@ def read(
     column: int = 0,
     max_bytes: int = 0,
     encoding: str = "",
+    tail_bytes: int = 0,
     stopped: Stop = never,
 ) -> Page:
     """Up to `limit` lines from line `offset`, counting from 1, less its first `column` characters.
@@ -62,6 +66,7 @@ def read(
     A page ends with a whole line, unless one line alone is over `max_bytes`.
     """
     require_counts(offset=offset, limit=limit, column=column, max_bytes=max_bytes)
+    require_counts(tail_bytes=tail_bytes)
     # Four bytes hold any character, so that every page makes progress.
     room = max(4, min(max_bytes or DEFAULT_BYTES, MAX_BYTES))
     first = max(offset, 1)
@@ -88,6 +93,8 @@ def read(
                 break
         if version:
             _known.put((version, given), (found, tuple(places)), 1)
+        goes_on = tail_bytes and (limit or len(ahead.encode()) > room)
+        ending = _ending(fd, found, size, tail_bytes, stopped) if goes_on else ("", 0)
     text = ahead.encode()[:room].decode(errors="ignore")
     if len(text) < len(ahead) and "\n" in text:
         text = text[: text.rindex("\n") + 1]
@@ -99,7 +106,21 @@ def read(
     if len(text) == len(ahead):
         return Page(size, text, found.name, warning=warning)
     lines = text.count("\n")
-    return Page(size, text, found.name, first + lines, 0 if lines else column + len(text), warning)
+    next_column = 0 if lines else column + len(text)
+    return Page(size, text, found.name, first + lines, next_column, warning, *ending)
+
+
+def _ending(fd: int, encoding: Encoding, size: int, wanted: int, stopped: Stop) -> tuple[str, int]:
+    """The last lines, and how many there are in all if they can be counted quickly."""
+    # In UTF-16 and UTF-32, a character starts at a multiple of two or four.
+    start = max(len(encoding.bom), -(-(size - min(wanted, _STEP_BYTES)) // 4) * 4)
+    tail = encoding.decoder().decode(os.pread(fd, max(size - start, 0), start), final=True)
+    if start > len(encoding.bom):
+        tail = tail.partition("\n")[2] or tail
+    if size > _COUNTED_BYTES:
+        return tail, 0
+    pieces = _decode(fd, encoding, _Place(len(encoding.bom)), deque(maxlen=0), stopped)
+    return tail, sum(piece.count("\n") for piece in pieces) + (not tail.endswith("\n"))
 
 
 def download(

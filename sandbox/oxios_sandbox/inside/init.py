@@ -56,6 +56,12 @@ def become_init(
         # No guest may trace init, or read its memory and descriptors.
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
         plan, fds = wire.receive_request(control)
+        # Such an init gets no plan and no guest. See shared_tmp.py.
+        while plan and "lend_tmp" in plan:
+            trees = [rootfs.lend_tmp(plan["lend_tmp"])] if isinstance(tier, Full) else []
+            wire.send_reply(control, {"lent": True}, trees)
+            wire.close_all(trees)
+            plan, fds = wire.receive_request(control)
         if plan is None:
             return
         with step("set the limits"):

@@ -69,10 +69,12 @@ def make(path: str, *, folder: bool = True) -> int:
     above, name = os.path.split(path)
     parent = make(above)
     try:
-        if folder:
-            os.mkdir(name, 0o755, dir_fd=parent)
-        else:
-            os.mknod(name, 0o644, dir_fd=parent)
+        # In a shared /tmp, another sandbox may have just made it.
+        with suppress(FileExistsError):
+            if folder:
+                os.mkdir(name, 0o755, dir_fd=parent)
+            else:
+                os.mknod(name, 0o644, dir_fd=parent)
         return linux.open_exact(name, os.O_PATH, beneath=parent)
     finally:
         os.close(parent)

@@ -142,6 +142,21 @@ def _carry(name: str, prefix: str, left_out: dict[str, bytes | None], source: in
     os.close(source)
 
 
+def _share_tmp(path: str, throwaway: bool, tree: int) -> None:
+    mounts.attach(tree, layout.TMP)
+    if throwaway and not _layer(layout.TMP):
+        mounts.protect(layout.TMP)
+    mounts.show(layout.TMP, path)
+
+
+def lend_tmp(size: int) -> int:
+    """A detached mount of this sandbox's /tmp, for another to share."""
+    if os.path.ismount(layout.HOST):
+        _resize_scratch(size)
+        finish()
+    return mounts.copy_of(f"{_SCRATCH}/tmp", 0)
+
+
 def _place(path: str, is_folder: bool = True) -> None:
     os.close(mounts.make(path, folder=is_folder))
 
@@ -251,6 +266,7 @@ OPERATIONS: dict[str, Callable[..., bool | None]] = {
     "supply": _supply,
     "stand in for": _stand_in,
     "carry over": _carry,
+    "share": _share_tmp,
     "start from": image.start_from,
     "cover": image.cover,
     "pin": image.pin,
@@ -279,7 +295,7 @@ def apply(operations: list[list[Any]], fds: Sequence[int] = ()) -> list[str]:
     """Returns the paths that now lead to the scratch space, for Landlock to make writable."""
     writable, given = [], iter(fds)
     for name, *arguments in operations:
-        if name == "carry over":
+        if name in ("carry over", "share"):
             arguments.append(next(given))
         subject = "its layers" if name == "start from" else arguments[0]
         with step(f"{name} {subject}", on_host=name in _ON_HOST):

@@ -111,6 +111,13 @@ class Stage:
     def sealed(self) -> bool:
         return os.path.exists(self._file("changes.json"))
 
+    def hand_over(self, owner: Mapping[str, Any]) -> None:
+        """Gives a sealed stage another owner. Raises Missing."""
+        with self._held(never):
+            folders = [overlay.folder for overlay in self.overlays]
+            disk.save(self._file("stage.json"), {"folders": folders, "owner": owner})
+        self.owner = owner
+
     def confine(self, spec: Spec) -> Spec:
         """The spec of the staged run."""
         folders = [overlay.folder for overlay in self.overlays]

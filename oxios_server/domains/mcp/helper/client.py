@@ -1,21 +1,30 @@
 """One session with one server, which lasts until the kernel stops the call.
 
-It says `loaded`, then `ready`, or at any time `failed`. The kernel sends an `id` with a `tool` and
-its `arguments`, or with neither for the list of tools, and later perhaps `cancel`. Each id gets one
-reply: an `answer`, which is the kernel's own protobuf in base64, or `refused`, or `unavailable`.
+It says `loaded`, then `ready`, or at any time `failed` or `changed`. The kernel sends an `id` with
+a `tool` and its `arguments`, or with neither for the list of tools, and later perhaps `cancel`.
+Each id gets any `progress`, and one reply: an `answer`, which is the kernel's own protobuf in
+base64, or `refused`, or `unavailable`. A reply is `doubtful` if a new session might fare better.
 """
 
 from __future__ import annotations
 
 import base64
+from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 from mcp import ClientSession, MCPError
+from mcp.client.subscriptions import listen
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import Implementation, PaginatedRequestParams
+from mcp_types import (
+    PARSE_ERROR,
+    Implementation,
+    PaginatedRequestParams,
+    ToolListChangedNotification,
+)
 from pydantic import ValidationError
 
 from oxios_sandbox.inside.helper import Caller
@@ -52,12 +61,35 @@ class _Client:
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._listen, tasks)
-                async with self._link.streams() as streams, _session(*streams) as self._session:
-                    await _greet(self._session)
+                async with self._link.streams() as streams, self._open(*streams) as self._session:
+                    if await _greet(self._session):
+                        tasks.start_soon(self._subscribe)
                     self._caller.send({"ready": True})
                     await anyio.sleep_forever()
         except Exception as error:
             self._broke(error)
+
+    def _open(self, received: Any, send: Any) -> ClientSession:
+        """It offers no sampling, roots or elicitation, so a server can ask for nothing."""
+        return ClientSession(
+            received,
+            send,
+            client_info=_ABOUT,
+            message_handler=self._hear,
+            # To validate results would be to run a stranger's regular expressions.
+            validate_tool_results=False,
+        )
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, ToolListChangedNotification):
+            self._caller.send({"changed": True})
+
+    async def _subscribe(self) -> None:
+        """A server of 2026 or later tells of changes only when it is asked to."""
+        with suppress(Exception):
+            async with listen(self._session, tools_list_changed=True) as changes:
+                async for _ in changes:
+                    self._caller.send({"changed": True})
 
     async def _listen(self, tasks: TaskGroup) -> None:
         try:
@@ -66,7 +98,7 @@ class _Client:
                 if not (request := self._caller.receive()[0]):
                     return
                 if "cancel" not in request:
-                    self._link.expect()
+                    self._link.expect(len(self._under_way) + 1)
                     self._under_way[request["id"]] = anyio.CancelScope()
                     tasks.start_soon(self._reply, request)
                 elif scope := self._under_way.get(request["id"]):
@@ -80,22 +112,37 @@ class _Client:
         with self._under_way[request["id"]]:
             try:
                 reply = await self._answer(request)
-            except (ConnectionClosedError, SessionNotFoundError) as error:
+            except SessionNotFoundError as error:
                 self._broke(error)
-            except MCPError as error:
-                reply = {"refused": f"{server} refused the request: {self._clean(error.message)}"}
-            except (ValidationError, RuntimeError):
-                said = f"{server} gave an answer that is not a valid, finished result"
-                reply = {"unavailable": said}
+            except ConnectionClosedError as error:
+                if isinstance(self._link, Lines):
+                    self._broke(error)
+                self._link.doubtful = True
+                reply = {"unavailable": f"{server} did not answer: {self._clean(error.message)}"}
+            except Exception as error:
+                reply = {"unavailable": f"{server} gave an answer that is not a valid result"}
+                # The words for a parse error quote the answer, perhaps with a part of a secret.
+                if isinstance(error, MCPError) and error.code != PARSE_ERROR:
+                    reply = {
+                        "refused": f"{server} refused the request: {self._clean(error.message)}"
+                    }
         del self._under_way[request["id"]]
-        self._caller.send({"id": request["id"], **reply})
+        doubtful, self._link.doubtful = self._link.doubtful, False
+        self._caller.send({"id": request["id"], **reply, "doubtful": doubtful})
+
+    async def _report(self, id: int, done: float, total: float | None, words: str | None) -> None:
+        facts = {"progress": done, "total": total, "message": self._clean(words or "")}
+        self._caller.send({"id": id, "progress": facts})
 
     async def _answer(self, request: Message) -> dict[str, str]:
         scrub = self._link.scrub
         if "tool" not in request:
             data = messages.listing(await _all_tools(self._session), scrub).SerializeToString()
         else:
-            answer = await self._session.call_tool(request["tool"], request["arguments"])
+            report: Any = partial(self._report, request["id"]) if request["progress"] else None
+            answer = await self._session.call_tool(
+                request["tool"], request["arguments"], progress_callback=report
+            )
             try:
                 data = messages.result(messages.plain(answer, scrub), scrub).SerializeToString()
             except (ValueError, OverflowError) as error:
@@ -120,14 +167,8 @@ class _Client:
         return self._link.scrub(text.encode(errors="replace")).decode(errors="replace")
 
 
-def _session(received: Any, send: Any) -> ClientSession:
-    """It offers no sampling, roots or elicitation, so a server can ask the kernel for nothing."""
-    # To validate results would be to run a stranger's regular expressions.
-    return ClientSession(received, send, client_info=_ABOUT, validate_tool_results=False)
-
-
-async def _greet(session: ClientSession) -> None:
-    """The old handshake goes first: some servers exit or stall on any other opening."""
+async def _greet(session: ClientSession) -> bool:
+    """True if it took the new handshake. Some servers exit or stall on any but the old."""
     try:
         await session.initialize()
     except ConnectionClosedError:
@@ -136,6 +177,8 @@ async def _greet(session: ClientSession) -> None:
         await session.discover()
         # The session learns from this which arguments it must repeat as headers.
         await session.list_tools()
+        return True
+    return False
 
 
 async def _all_tools(session: ClientSession) -> list[Any]:

@@ -12,13 +12,16 @@ from typing import Any
 
 import anyio
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 # For an answer that was the server's last word to be sent on before its end is.
 _LAST_WORD_SECONDS = 0.05
 
 
 class Lines:
+    # One failure of a pipe is the end of it.
+    doubtful = False
+
     def __init__(self, fd: int, max_bytes: int, fail: Callable[[str], None]) -> None:
         self._fd = fd
         self._max_bytes = max_bytes
@@ -54,7 +57,7 @@ class Lines:
                 yield received, send
                 tasks.cancel_scope.cancel()
 
-    def expect(self) -> None:
+    def expect(self, requests: int) -> None:
         """The kernel counts what its guest writes."""
 
     def scrub(self, data: bytes) -> bytes:
@@ -66,4 +69,12 @@ def _parsed(line: str) -> SessionMessage:
     if "\\ud" in line.lower():
         # JavaScript that cuts text inside an emoji writes half a surrogate pair.
         line = json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace").decode()
-    return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+    try:
+        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+    except ValueError:
+        # A broken answer fails its own call, which would otherwise wait for its timeout.
+        match json.loads(line):
+            case {"jsonrpc": _, "id": int(id), **rest} if "method" not in rest:
+                error = ErrorData(code=PARSE_ERROR, message="")
+                return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=error))
+        raise

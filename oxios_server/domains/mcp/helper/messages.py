@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import base64
+import json
 import math
 from collections.abc import Callable
 from typing import Any
 
-from google.protobuf import json_format
-
+from oxios._shared.structs import fill
 from oxios.v1 import mcp_pb2 as pb
 from oxios.v1 import options_pb2 as options
 
 Scrub = Callable[[bytes], bytes]
-# Protobuf parses 100 levels of messages, and one level of JSON takes three.
-_MAX_DEPTH = 31
 
 
 def plain(model: Any, scrub: Scrub) -> Any:
@@ -31,7 +29,7 @@ def plain(model: Any, scrub: Scrub) -> Any:
             return scrub(value.encode(errors="replace")).decode(errors="replace")
         return value
 
-    return clean(model.model_dump(by_alias=True))
+    return clean(model.model_dump(by_alias=True, exclude_unset=True))
 
 
 def _in_json(value: Any) -> bool:
@@ -40,33 +38,27 @@ def _in_json(value: Any) -> bool:
 
 
 def listing(tools: list[Any], scrub: Scrub) -> pb.ListMcpToolsResponse:
-    """By the tools' own names. The `server` of a failure is the name of its tool."""
-    reply = pb.ListMcpToolsResponse()
-    for listed in (plain(each, scrub) for each in tools):
-        try:
-            reply.tools.append(_tool(listed))
-        except (ValueError, OverflowError) as error:
-            reply.failures.add(server=listed["name"], message=str(error))
-    return reply
+    """By the tools' own names."""
+    return pb.ListMcpToolsResponse(tools=[_tool(plain(each, scrub)) for each in tools])
 
 
 def _tool(listed: dict[str, Any]) -> pb.McpTool:
-    """Raises ValueError."""
     hints = listed.get("annotations") or {}
     effect = options.EFFECT_DESTRUCTIVE
     if hints.get("readOnlyHint"):
         effect = options.EFFECT_READ_ONLY
     elif hints.get("destructiveHint") is False:
         effect = options.EFFECT_ADDITIVE
-    if not _fits(listed["inputSchema"]):
-        raise ValueError(f"the schema of {listed['name']} is more than {_MAX_DEPTH} levels deep")
-    return pb.McpTool(
+    tool = pb.McpTool(
         name=listed["name"],
         description=listed.get("description") or listed.get("title") or "",
-        input_schema=listed["inputSchema"],
-        output_schema=listed.get("outputSchema") if _fits(listed.get("outputSchema")) else None,
         effect=effect,
+        listed_json=_text(listed),
     )
+    fill(tool.input_schema, listed["inputSchema"])
+    if listed.get("outputSchema"):
+        fill(tool.output_schema, listed["outputSchema"])
+    return tool
 
 
 def result(answer: dict[str, Any], scrub: Scrub) -> pb.CallMcpToolResponse:
@@ -74,22 +66,20 @@ def result(answer: dict[str, Any], scrub: Scrub) -> pb.CallMcpToolResponse:
     reply = pb.CallMcpToolResponse(is_error=bool(answer.get("isError")))
     for block in answer["content"]:
         inner = block.get("resource") or block
-        reply.content.add(
+        part = reply.content.add(
             type=block["type"],
             text=inner.get("text") or inner.get("name"),
             data=scrub(base64.b64decode(inner.get("data") or inner.get("blob") or "")),
             mime_type=inner.get("mimeType"),
             uri=inner.get("uri"),
         )
+        inner.update(dict.fromkeys(inner.keys() & {"text", "data", "blob"}, ""))
+        part.block_json = _text(block)
     if (structured := answer.get("structuredContent")) is not None:
-        if not _fits(structured):
-            raise ValueError(f"it is more than {_MAX_DEPTH} levels deep")
-        json_format.ParseDict(structured, reply.structured_content)
+        reply.structured_json = _text(structured)
+        fill(reply.structured_content, structured)
     return reply
 
 
-def _fits(value: Any, depth: int = _MAX_DEPTH) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_fits(item, depth - 1) for item in items)
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

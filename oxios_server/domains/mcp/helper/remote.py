@@ -20,7 +20,9 @@ class Http:
         self._scrubber = Scrubber.blanking(server["secrets"])
         self._max_bytes = max_bytes
         self._fail = fail
-        self._bytes = 0
+        self._bytes, self._requests = 0, 0
+        # Whether the server may have forgotten the session.
+        self.doubtful = False
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
@@ -34,21 +36,28 @@ class Http:
         )
         # The SDK follows no redirect to another origin.
         transport = streamable_http_client(
-            self._server["url"], http_client=client, max_sse_event_size=None
+            self._server["url"],
+            http_client=client,
+            max_sse_event_size=None,
+            keep_open_on_network_error=True,
         )
         async with client, transport as streams:
             yield streams
 
     async def _watch(self, response: httpx2.Response) -> None:
-        if response.status_code in (401, 403) and response.request.method == "POST":
-            self._fail(f"refused the kernel's credentials (HTTP {response.status_code})")
+        status = response.status_code if response.request.method == "POST" else 0
+        # Past the handshake, a 403 is about one tool.
+        if status == 401 or (status == 403 and not self._requests):
+            self._fail(f"refused the kernel's credentials (HTTP {status})")
+        # Many answer so, and not with 404, once they have been restarted.
+        self.doubtful |= status == 400
         if response.headers.get("content-encoding", "identity") != "identity":
             self._refuse("compressed its answer, though it was asked not to")
         response.stream = _Counted(response.stream, self)
 
     def count(self, size: int) -> None:
         self._bytes += size
-        if self._bytes > self._max_bytes:
+        if self._bytes > self._max_bytes * max(self._requests, 1):
             self._refuse(
                 f"was cut off for flooding: it sent more than {self._max_bytes} bytes"
                 " for one request"
@@ -58,9 +67,9 @@ class Http:
         self._fail(why)
         raise httpx2.ReadError(why)
 
-    def expect(self) -> None:
-        """A request is about to go out, so the server may say more."""
-        self._bytes = 0
+    def expect(self, requests: int) -> None:
+        """One more of the `requests` under way is about to go out, so the server may say more."""
+        self._bytes, self._requests = 0, requests
 
     def scrub(self, data: bytes) -> bytes:
         """Takes out the credentials that the server was sent."""
