@@ -2098,6 +2098,20 @@ class TokensStub:
             "/oxios.v1.TokensService/Revoke", build(tokens_pb2.RevokeRequest, id=id, token=token), tokens_pb2.RevokeResponse, deadline
         )
 
+    def attend(
+        self,
+        requests: Iterable[tokens_pb2.AttendRequest],
+        *,
+        deadline: float | None = None,
+    ) -> Replies[tokens_pb2.AttendResponse]:
+        """While the call lasts, a command of one token beneath the caller's waits at a host that
+        it does not hold, and the caller is asked. The caller can allow only hosts that it
+        holds itself. The first reply is empty, and says that commands which start now on
+        this kernel will ask."""
+        return self._transport.stream(
+            "/oxios.v1.TokensService/Attend", requests, tokens_pb2.AttendResponse, deadline
+        )
+
     def tree(
         self,
         *,
@@ -4403,6 +4417,20 @@ class AsyncTokensStub:
         revoke anything."""
         return await self._transport.unary(
             "/oxios.v1.TokensService/Revoke", build(tokens_pb2.RevokeRequest, id=id, token=token), tokens_pb2.RevokeResponse, deadline
+        )
+
+    def attend(
+        self,
+        requests: Iterable[tokens_pb2.AttendRequest] | AsyncIterable[tokens_pb2.AttendRequest],
+        *,
+        deadline: float | None = None,
+    ) -> AsyncReplies[tokens_pb2.AttendResponse]:
+        """While the call lasts, a command of one token beneath the caller's waits at a host that
+        it does not hold, and the caller is asked. The caller can allow only hosts that it
+        holds itself. The first reply is empty, and says that commands which start now on
+        this kernel will ask."""
+        return self._transport.stream(
+            "/oxios.v1.TokensService/Attend", requests, tokens_pb2.AttendResponse, deadline
         )
 
     async def tree(

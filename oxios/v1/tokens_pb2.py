@@ -28,7 +28,7 @@ from oxios.v1 import grant_pb2 as oxios_dot_v1_dot_grant__pb2
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15oxios/v1/tokens.proto\x12\x08oxios.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"[\n\x0bMintRequest\x12*\n\x05grant\x18\x01 \x01(\x0b\x32\x15.oxios.v1.RestrictionB\x04\xa8\x9f\x19\x01\x12 \n\x06policy\x18\x02 \x01(\x0b\x32\x10.oxios.v1.Policy\"\x95\x01\n\x06Policy\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12#\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x14.oxios.v1.PolicyFile\x12,\n\x05terms\x18\x03 \x01(\x0b\x32\x17.google.protobuf.StructB\x04\xa8\x9f\x19\x01\x12\x14\n\x06unmask\x18\x04 \x03(\tB\x04\xa8\x9f\x19\x01\x12\x0e\n\x06\x66older\x18\x05 \x01(\t\"+\n\nPolicyFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\";\n\x0cMintResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x10\n\x08withheld\x18\x03 \x03(\t\"\\\n\x0cRenewRequest\x12\x12\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01H\x00\x12\x0f\n\x05token\x18\x02 \x01(\tH\x00\x12\x1d\n\x0bttl_seconds\x18\x03 \x01(\x01\x42\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x42\x08\n\x06target\"Z\n\rRenewResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"F\n\x10RotateKeyRequest\x12 \n\rgrace_seconds\x18\x01 \x01(\x01\x42\x04\xa8\x9f\x19\x01H\x00\x88\x01\x01\x42\x10\n\x0e_grace_seconds\"@\n\x11RotateKeyResponse\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x0f\n\x07stopped\x18\x03 \x01(\x05\"\"\n\x0eInspectRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"b\n\x0fInspectResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05grant\x18\x02 \x01(\x0b\x32\x15.oxios.v1.Restriction\x12\x1d\n\x05links\x18\x03 \x03(\x0b\x32\x0e.oxios.v1.Link\"(\n\x12GetTemplateRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xb0\x9f\x19\x01\";\n\x13GetTemplateResponse\x12$\n\x05grant\x18\x01 \x01(\x0b\x32\x15.oxios.v1.Restriction\">\n\rRevokeRequest\x12\x12\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01H\x00\x12\x0f\n\x05token\x18\x02 \x01(\tH\x00\x42\x08\n\x06target\"<\n\x0eRevokeResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07stopped\x18\x02 \x01(\x05\x12\r\n\x05known\x18\x03 \x01(\x08\"4\n\x0bTreeRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"F\n\x0cTreeResponse\x12\x1d\n\x05links\x18\x01 \x03(\x0b\x32\x0e.oxios.v1.Link\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8a\x02\n\x04Link\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12*\n\x0brestriction\x18\x03 \x01(\x0b\x32\x15.oxios.v1.Restriction\x12\x0f\n\x07revoked\x18\x04 \x01(\x08\x12\x1f\n\x05spent\x18\x05 \x01(\x0b\x32\x10.oxios.v1.Budget\x12.\n\nfirst_seen\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\"\n\x05state\x18\x07 \x01(\x0e\x32\x13.oxios.v1.LinkState\x12\x31\n\rrenewed_until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\x9b\x01\n\tLinkState\x12\x1a\n\x16LINK_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fLINK_STATE_LIVE\x10\x01\x12\x16\n\x12LINK_STATE_REVOKED\x10\x02\x12\x16\n\x12LINK_STATE_EXPIRED\x10\x03\x12\x16\n\x12LINK_STATE_ROTATED\x10\x04\x12\x15\n\x11LINK_STATE_CLOSED\x10\x05\x32\xc7\x04\n\rTokensService\x12\x44\n\x04Mint\x12\x15.oxios.v1.MintRequest\x1a\x16.oxios.v1.MintResponse\"\r\xa2\x9f\x19\t\n\x01\x04\x10\x02\x18\x02\x30\x01\x12\x45\n\x05Renew\x12\x16.oxios.v1.RenewRequest\x1a\x17.oxios.v1.RenewResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x04\x10\x02\x30\x01\x12[\n\tRotateKey\x12\x1a.oxios.v1.RotateKeyRequest\x1a\x1b.oxios.v1.RotateKeyResponse\"\x15\xa2\x9f\x19\x11\n\x01\x02\x10\x03\x18\x02\"\x06rotate0\x01\x12K\n\x07Inspect\x12\x18.oxios.v1.InspectRequest\x1a\x19.oxios.v1.InspectResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x12\x61\n\x0bGetTemplate\x12\x1c.oxios.v1.GetTemplateRequest\x1a\x1d.oxios.v1.GetTemplateResponse\"\x15\xa2\x9f\x19\x11\n\x01\x01\x10\x01\"\x08template0\x01\x12H\n\x06Revoke\x12\x17.oxios.v1.RevokeRequest\x1a\x18.oxios.v1.RevokeResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x02\x10\x03\x30\x01\x12\x42\n\x04Tree\x12\x15.oxios.v1.TreeRequest\x1a\x16.oxios.v1.TreeResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x1a\x0e\xa2\x9f\x19\n\n\x06tokens\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15oxios/v1/tokens.proto\x12\x08oxios.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14oxios/v1/grant.proto\x1a\x16oxios/v1/options.proto\"[\n\x0bMintRequest\x12*\n\x05grant\x18\x01 \x01(\x0b\x32\x15.oxios.v1.RestrictionB\x04\xa8\x9f\x19\x01\x12 \n\x06policy\x18\x02 \x01(\x0b\x32\x10.oxios.v1.Policy\"\x95\x01\n\x06Policy\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\x12#\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x14.oxios.v1.PolicyFile\x12,\n\x05terms\x18\x03 \x01(\x0b\x32\x17.google.protobuf.StructB\x04\xa8\x9f\x19\x01\x12\x14\n\x06unmask\x18\x04 \x03(\tB\x04\xa8\x9f\x19\x01\x12\x0e\n\x06\x66older\x18\x05 \x01(\t\"+\n\nPolicyFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\";\n\x0cMintResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x10\n\x08withheld\x18\x03 \x03(\t\"S\n\rAttendRequest\x12\x16\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01H\x00\x12\x0f\n\x05\x61llow\x18\x02 \x01(\tH\x00\x12\x0e\n\x04\x64\x65ny\x18\x03 \x01(\tH\x00\x42\t\n\x07message\"-\n\x0e\x41ttendResponse\x12\r\n\x05place\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\\\n\x0cRenewRequest\x12\x12\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01H\x00\x12\x0f\n\x05token\x18\x02 \x01(\tH\x00\x12\x1d\n\x0bttl_seconds\x18\x03 \x01(\x01\x42\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x42\x08\n\x06target\"Z\n\rRenewResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"F\n\x10RotateKeyRequest\x12 \n\rgrace_seconds\x18\x01 \x01(\x01\x42\x04\xa8\x9f\x19\x01H\x00\x88\x01\x01\x42\x10\n\x0e_grace_seconds\"@\n\x11RotateKeyResponse\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\x12\x0f\n\x07stopped\x18\x03 \x01(\x05\"\"\n\x0eInspectRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"b\n\x0fInspectResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x05grant\x18\x02 \x01(\x0b\x32\x15.oxios.v1.Restriction\x12\x1d\n\x05links\x18\x03 \x03(\x0b\x32\x0e.oxios.v1.Link\"(\n\x12GetTemplateRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xb0\x9f\x19\x01\";\n\x13GetTemplateResponse\x12$\n\x05grant\x18\x01 \x01(\x0b\x32\x15.oxios.v1.Restriction\">\n\rRevokeRequest\x12\x12\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01H\x00\x12\x0f\n\x05token\x18\x02 \x01(\tH\x00\x42\x08\n\x06target\"<\n\x0eRevokeResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07stopped\x18\x02 \x01(\x05\x12\r\n\x05known\x18\x03 \x01(\x08\"4\n\x0bTreeRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"F\n\x0cTreeResponse\x12\x1d\n\x05links\x18\x01 \x03(\x0b\x32\x0e.oxios.v1.Link\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8a\x02\n\x04Link\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tparent_id\x18\x02 \x01(\t\x12*\n\x0brestriction\x18\x03 \x01(\x0b\x32\x15.oxios.v1.Restriction\x12\x0f\n\x07revoked\x18\x04 \x01(\x08\x12\x1f\n\x05spent\x18\x05 \x01(\x0b\x32\x10.oxios.v1.Budget\x12.\n\nfirst_seen\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\"\n\x05state\x18\x07 \x01(\x0e\x32\x13.oxios.v1.LinkState\x12\x31\n\rrenewed_until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\x9b\x01\n\tLinkState\x12\x1a\n\x16LINK_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fLINK_STATE_LIVE\x10\x01\x12\x16\n\x12LINK_STATE_REVOKED\x10\x02\x12\x16\n\x12LINK_STATE_EXPIRED\x10\x03\x12\x16\n\x12LINK_STATE_ROTATED\x10\x04\x12\x15\n\x11LINK_STATE_CLOSED\x10\x05\x32\x95\x05\n\rTokensService\x12\x44\n\x04Mint\x12\x15.oxios.v1.MintRequest\x1a\x16.oxios.v1.MintResponse\"\r\xa2\x9f\x19\t\n\x01\x04\x10\x02\x18\x02\x30\x01\x12\x45\n\x05Renew\x12\x16.oxios.v1.RenewRequest\x1a\x17.oxios.v1.RenewResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x04\x10\x02\x30\x01\x12[\n\tRotateKey\x12\x1a.oxios.v1.RotateKeyRequest\x1a\x1b.oxios.v1.RotateKeyResponse\"\x15\xa2\x9f\x19\x11\n\x01\x02\x10\x03\x18\x02\"\x06rotate0\x01\x12K\n\x07Inspect\x12\x18.oxios.v1.InspectRequest\x1a\x19.oxios.v1.InspectResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x12\x61\n\x0bGetTemplate\x12\x1c.oxios.v1.GetTemplateRequest\x1a\x1d.oxios.v1.GetTemplateResponse\"\x15\xa2\x9f\x19\x11\n\x01\x01\x10\x01\"\x08template0\x01\x12H\n\x06Revoke\x12\x17.oxios.v1.RevokeRequest\x1a\x18.oxios.v1.RevokeResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x02\x10\x03\x30\x01\x12L\n\x06\x41ttend\x12\x17.oxios.v1.AttendRequest\x1a\x18.oxios.v1.AttendResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x02\x10\x02\x30\x01(\x01\x30\x01\x12\x42\n\x04Tree\x12\x15.oxios.v1.TreeRequest\x1a\x16.oxios.v1.TreeResponse\"\x0b\xa2\x9f\x19\x07\n\x01\x01\x10\x01\x30\x01\x1a\x0e\xa2\x9f\x19\n\n\x06tokens\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,6 +43,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLICY'].fields_by_name['terms']._serialized_options = b'\250\237\031\001'
   _globals['_POLICY'].fields_by_name['unmask']._loaded_options = None
   _globals['_POLICY'].fields_by_name['unmask']._serialized_options = b'\250\237\031\001'
+  _globals['_ATTENDREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_ATTENDREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001\260\237\031\001'
   _globals['_RENEWREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_RENEWREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001'
   _globals['_RENEWREQUEST'].fields_by_name['ttl_seconds']._loaded_options = None
@@ -69,10 +71,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TOKENSSERVICE'].methods_by_name['GetTemplate']._serialized_options = b'\242\237\031\021\n\001\001\020\001\"\010template0\001'
   _globals['_TOKENSSERVICE'].methods_by_name['Revoke']._loaded_options = None
   _globals['_TOKENSSERVICE'].methods_by_name['Revoke']._serialized_options = b'\242\237\031\007\n\001\002\020\0030\001'
+  _globals['_TOKENSSERVICE'].methods_by_name['Attend']._loaded_options = None
+  _globals['_TOKENSSERVICE'].methods_by_name['Attend']._serialized_options = b'\242\237\031\007\n\001\002\020\0020\001'
   _globals['_TOKENSSERVICE'].methods_by_name['Tree']._loaded_options = None
   _globals['_TOKENSSERVICE'].methods_by_name['Tree']._serialized_options = b'\242\237\031\007\n\001\001\020\0010\001'
-  _globals['_LINKSTATE']._serialized_start=1580
-  _globals['_LINKSTATE']._serialized_end=1735
+  _globals['_LINKSTATE']._serialized_start=1712
+  _globals['_LINKSTATE']._serialized_end=1867
   _globals['_MINTREQUEST']._serialized_start=144
   _globals['_MINTREQUEST']._serialized_end=235
   _globals['_POLICY']._serialized_start=238
@@ -81,32 +85,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLICYFILE']._serialized_end=432
   _globals['_MINTRESPONSE']._serialized_start=434
   _globals['_MINTRESPONSE']._serialized_end=493
-  _globals['_RENEWREQUEST']._serialized_start=495
-  _globals['_RENEWREQUEST']._serialized_end=587
-  _globals['_RENEWRESPONSE']._serialized_start=589
-  _globals['_RENEWRESPONSE']._serialized_end=679
-  _globals['_ROTATEKEYREQUEST']._serialized_start=681
-  _globals['_ROTATEKEYREQUEST']._serialized_end=751
-  _globals['_ROTATEKEYRESPONSE']._serialized_start=753
-  _globals['_ROTATEKEYRESPONSE']._serialized_end=817
-  _globals['_INSPECTREQUEST']._serialized_start=819
-  _globals['_INSPECTREQUEST']._serialized_end=853
-  _globals['_INSPECTRESPONSE']._serialized_start=855
-  _globals['_INSPECTRESPONSE']._serialized_end=953
-  _globals['_GETTEMPLATEREQUEST']._serialized_start=955
-  _globals['_GETTEMPLATEREQUEST']._serialized_end=995
-  _globals['_GETTEMPLATERESPONSE']._serialized_start=997
-  _globals['_GETTEMPLATERESPONSE']._serialized_end=1056
-  _globals['_REVOKEREQUEST']._serialized_start=1058
-  _globals['_REVOKEREQUEST']._serialized_end=1120
-  _globals['_REVOKERESPONSE']._serialized_start=1122
-  _globals['_REVOKERESPONSE']._serialized_end=1182
-  _globals['_TREEREQUEST']._serialized_start=1184
-  _globals['_TREEREQUEST']._serialized_end=1236
-  _globals['_TREERESPONSE']._serialized_start=1238
-  _globals['_TREERESPONSE']._serialized_end=1308
-  _globals['_LINK']._serialized_start=1311
-  _globals['_LINK']._serialized_end=1577
-  _globals['_TOKENSSERVICE']._serialized_start=1738
-  _globals['_TOKENSSERVICE']._serialized_end=2321
+  _globals['_ATTENDREQUEST']._serialized_start=495
+  _globals['_ATTENDREQUEST']._serialized_end=578
+  _globals['_ATTENDRESPONSE']._serialized_start=580
+  _globals['_ATTENDRESPONSE']._serialized_end=625
+  _globals['_RENEWREQUEST']._serialized_start=627
+  _globals['_RENEWREQUEST']._serialized_end=719
+  _globals['_RENEWRESPONSE']._serialized_start=721
+  _globals['_RENEWRESPONSE']._serialized_end=811
+  _globals['_ROTATEKEYREQUEST']._serialized_start=813
+  _globals['_ROTATEKEYREQUEST']._serialized_end=883
+  _globals['_ROTATEKEYRESPONSE']._serialized_start=885
+  _globals['_ROTATEKEYRESPONSE']._serialized_end=949
+  _globals['_INSPECTREQUEST']._serialized_start=951
+  _globals['_INSPECTREQUEST']._serialized_end=985
+  _globals['_INSPECTRESPONSE']._serialized_start=987
+  _globals['_INSPECTRESPONSE']._serialized_end=1085
+  _globals['_GETTEMPLATEREQUEST']._serialized_start=1087
+  _globals['_GETTEMPLATEREQUEST']._serialized_end=1127
+  _globals['_GETTEMPLATERESPONSE']._serialized_start=1129
+  _globals['_GETTEMPLATERESPONSE']._serialized_end=1188
+  _globals['_REVOKEREQUEST']._serialized_start=1190
+  _globals['_REVOKEREQUEST']._serialized_end=1252
+  _globals['_REVOKERESPONSE']._serialized_start=1254
+  _globals['_REVOKERESPONSE']._serialized_end=1314
+  _globals['_TREEREQUEST']._serialized_start=1316
+  _globals['_TREEREQUEST']._serialized_end=1368
+  _globals['_TREERESPONSE']._serialized_start=1370
+  _globals['_TREERESPONSE']._serialized_end=1440
+  _globals['_LINK']._serialized_start=1443
+  _globals['_LINK']._serialized_end=1709
+  _globals['_TOKENSSERVICE']._serialized_start=1870
+  _globals['_TOKENSSERVICE']._serialized_end=2531
 # @@protoc_insertion_point(module_scope)

@@ -19,6 +19,7 @@ from oxios_server.core.account import Account
 from oxios_server.core.caller import Caller
 from oxios_server.core.reserved import Reserved
 from oxios_server.core.work import Stop, Work
+from oxios_server.runtime.asking import Attendants
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.disk.guard import DiskGuard, DiskWatch
 from oxios_server.runtime.environment import Environment, applied, in_image
@@ -167,11 +168,17 @@ class MeteredSandbox:
         return in_image(spec, base.env, base.working_dir) if spec.has_image else spec
 
     def _egress(self, runtime: Runtime, account: Account, extras: Extras) -> Egress | None:
-        if not (self.grant.net or extras.localhost):
+        attendant = None
+        # Not for a program or a helper, which has less than its caller on purpose.
+        if self.grant is account.caller.grant:
+            attendant = runtime.core.part(Attendants).of_caller(account.caller)
+        if not (self.grant.net or extras.localhost or attendant):
             return None
         from oxios_server.runtime.network import egress_for
 
-        return egress_for(self.grant, runtime.core, account, self._work, extras.localhost)
+        return egress_for(
+            self.grant, runtime.core, account, self._work, extras.localhost, attendant
+        )
 
     def _publisher(
         self, runtime: Runtime, account: Account, asked: Environment

@@ -24,6 +24,7 @@ from oxios_sandbox.inbound import Dial
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
 from oxios_server.core.work import Work
+from oxios_server.runtime.asking import Attendant
 from oxios_server.runtime.helper_channel import Channel
 from oxios_server.runtime.helpers import HelperPool
 from oxios_server.runtime.upstream import ProxySetting
@@ -33,7 +34,12 @@ PROXY = HelperSpec("the proxy", "oxios_sandbox.egress.proxy.server", message_byt
 
 
 def egress_for(
-    grant: Grant, core: Core, account: Account, work: Work, localhost: Dial | None = None
+    grant: Grant,
+    core: Core,
+    account: Account,
+    work: Work,
+    localhost: Dial | None = None,
+    attendant: Attendant | None = None,
 ) -> Egress:
     def open_proxy() -> AbstractContextManager[Channel]:
         return core.part(HelperPool).call(PROXY, "serve", work, "tree")
@@ -52,11 +58,17 @@ def egress_for(
     rules = rules_of(grant, core.secrets.value)
     if localhost:
         rules = replace(rules, hosts=(*rules.hosts, "localhost"), localhost=_for_proxy(localhost))
+    if attendant:
+        rules = replace(rules, hosts=(*rules.hosts, "*"), ask=partial(_ask, attendant, work))
     if rules.secrets:
         project = f"{grant.volume or ''}:{grant.workspace}"
         rules = replace(rules, placeholder_key=core.secrets.placeholder_key(project))
     upstream = UpstreamProxy(core.part(ProxySetting).variables)
     return Egress(rules, record, open_proxy, upstream=upstream)
+
+
+def _ask(attendant: Attendant, work: Work, host: str, port: int, name: str) -> bool:
+    return attendant.ask(join_host(host, port), name, work)
 
 
 def _for_proxy(localhost: Dial) -> Dial:

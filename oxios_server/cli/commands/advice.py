@@ -38,7 +38,7 @@ def explain(result: RunResponse, kernel: oxios.Kernel, cwd: str = "", sandbox: s
         # A guess at what could not be done means nothing after a success.
         if not result.exit_code and guess.message.startswith("cannot "):
             continue
-        if hint := guess if addressing.is_remote() else _checked(guess, kernel, cwd):
+        if hint := guess if addressing.is_remote() else checked(guess, kernel, cwd):
             complain(f"hint: {hint.message}", _remedy("if that is the cause", hint.flag, sandbox))
 
 
@@ -62,7 +62,7 @@ def _held(term: str, value: str) -> bool:
     return False
 
 
-def _checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
+def checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
     """None if the command would have failed outside as well."""
     links = kernel.token._links
     workspace = next((link.workspace for link in reversed(links) if link.workspace), ".")

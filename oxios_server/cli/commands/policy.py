@@ -1,4 +1,4 @@
-"""`oxios policy`. It needs no kernel."""
+"""`oxios policy`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from oxios_policies.grant import Grant, as_restriction, ending_at, first
 from oxios_policies.origin import with_every_secret
 from oxios_policies.patterns import within
 from oxios_server.cli import grants
-from oxios_server.cli.commands import describe, exposed
+from oxios_server.cli.commands import describe, exposed, run
 from oxios_server.cli.output import as_dict, complain, print_json, print_table, safe
 from oxios_server.cli.setup.surroundings import with_repository
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
-    group = commands.add_parser("policy", help="check and compare policy files")
+    group = commands.add_parser("policy", help="check, compare and learn policy files")
     actions = group.add_subparsers(metavar="ACTION", required=True)
     parser = actions.add_parser("show", help="print a built-in policy", description=show.__doc__)
     parser.add_argument("name", metavar="NAME", help="a template or a profile")
@@ -44,6 +44,23 @@ def register(commands: Commands) -> None:
         )
         parser.add_argument("--json", action="store_true", help="print JSON")
         parser.set_defaults(handler=handler)
+    parser = actions.add_parser(
+        "learn",
+        help="Run a command, and print a policy that adds what it was refused",
+        usage="oxios policy learn [GRANT] -- CMD...",
+        description=learn.__doc__,
+    )
+    run.add_command(parser)
+    parser.set_defaults(handler=learn, sandbox="", review=False, dry_run=False)
+
+
+def learn(arguments: argparse.Namespace) -> None:
+    """Run a command under the grant, and print a policy that adds what it was refused.
+
+    It grants nothing. The command's own output goes to standard error."""
+    from oxios_server.cli.commands import learning
+
+    learning.learn(arguments)
 
 
 def show(arguments: argparse.Namespace) -> None:

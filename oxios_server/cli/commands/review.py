@@ -75,16 +75,18 @@ def reviewer(wanted: bool) -> Iterator[Reviewer | None]:
     if not wanted:
         yield None
         return
+    with open_terminal("--review", "use --dry-run to see the changes") as terminal:
+        yield Reviewer(terminal)
+
+
+def open_terminal(flag: str, otherwise: str) -> TextIO:
     try:
         # After su, the device still belongs to the first user.
         named = os.isatty(0) and os.access(os.ttyname(0), os.R_OK | os.W_OK)
         fd = os.open(os.ttyname(0) if named else "/dev/tty", os.O_RDWR | os.O_NOCTTY)
     except OSError:
-        raise oxios.InvalidRequest(
-            "--review needs a terminal to ask on", remedy="use --dry-run to see the changes"
-        ) from None
-    with open(fd, "w", errors="backslashreplace") as terminal:
-        yield Reviewer(terminal)
+        raise oxios.InvalidRequest(f"{flag} needs a terminal to ask on", remedy=otherwise) from None
+    return open(fd, "w", errors="backslashreplace")
 
 
 def _summarize(stage: Stage, out: TextIO) -> None:

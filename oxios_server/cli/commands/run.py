@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,7 @@ from oxios_server.cli.commands import advice, review
 from oxios_server.cli.output import print_json
 from oxios_server.cli.run_ports import RunPorts
 from oxios_server.cli.terminal import attach, signals
+from oxios_server.cli.terminal.prompt import Prompt
 
 if TYPE_CHECKING:
     from oxios_server.cli import Commands
@@ -37,6 +40,25 @@ def register(commands: Commands) -> None:
         " 126 cannot be run; 127 not found.",
     )
     parser.add_argument("--json", action="store_true", help="print the whole result as proto JSON")
+    parser.add_argument("--sandbox", metavar="ID", default="", help="run in a persistent sandbox")
+    parser.add_argument(
+        "--ask", action="store_true", help="ask you about each host that the grant lacks"
+    )
+    staging = parser.add_mutually_exclusive_group()
+    staging.add_argument(
+        "--dry-run", action="store_true", help="show the changes to files, and discard them"
+    )
+    staging.add_argument(
+        "--review",
+        action="store_true",
+        help="show the changes to files, and ask before making them",
+    )
+    add_command(parser)
+    parser.set_defaults(handler=run)
+
+
+def add_command(parser: argparse.ArgumentParser) -> None:
+    """The flags that say what to run, and under which grant."""
     parser.add_argument("--cwd", metavar="DIR", default="", help="the working folder")
     parser.add_argument(
         "--env",
@@ -57,19 +79,8 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--user", metavar="NAME", default="", help="with --root, run as this user")
     parser.add_argument("--shell", action="store_true", help="CMD is a line for the shell")
-    parser.add_argument("--sandbox", metavar="ID", default="", help="run in a persistent sandbox")
-    staging = parser.add_mutually_exclusive_group()
-    staging.add_argument(
-        "--dry-run", action="store_true", help="show the changes to files, and discard them"
-    )
-    staging.add_argument(
-        "--review",
-        action="store_true",
-        help="show the changes to files, and ask before making them",
-    )
     grants.add_flags(parser)
     parser.add_argument("argv", metavar="CMD", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    parser.set_defaults(handler=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -80,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> RunResponse:
-    request = _request(arguments)
+    request = request_of(arguments)
     terms = grants.terms_of(arguments)
     # These two are asked of this run, and need no link.
     terms.pop("timeout", None)
@@ -103,13 +114,13 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
         if program and sessions.has_token() and not ("PATH" in request.env or request.clear_env):
             _extend_path(request, kernel.token._links[0].origin.env.get("PATH", layout.PATH))
         if arguments.json:
-            with ports.shown(kernel, request) as name:
-                result = _as_json(kernel, request, name)
+            with ports.shown(kernel, request) as name, _asking(kernel, arguments) as prompt:
+                result = _as_json(kernel, request, name, prompt)
             print_json(result)
         else:
             write = reviewer.relay if reviewer else attach.write_all
-            with ports.shown(kernel, request) as name:
-                result = attach.attached(kernel, request, write, name=name)
+            with ports.shown(kernel, request) as name, _asking(kernel, arguments) as prompt:
+                result = attach.attached(kernel, request, write, name=name, prompt=prompt)
             advice.explain(result, kernel, arguments.cwd, arguments.sandbox)
             if result.exit_code:
                 advice.name_the_descriptor(result, request.argv)
@@ -122,7 +133,21 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
     return result
 
 
-def _request(arguments: argparse.Namespace) -> RunRequest:
+@contextmanager
+def _asking(kernel: oxios.Kernel, arguments: argparse.Namespace) -> Iterator[Prompt | None]:
+    if not arguments.ask:
+        yield None
+        return
+    from oxios_server.cli.commands.asking import asking
+
+    if arguments.sandbox:
+        raise oxios.InvalidRequest("--ask needs a fresh sandbox, so it cannot go with --sandbox")
+    otherwise = "oxios policy learn prints what a command was refused"
+    with review.open_terminal("--ask", otherwise) as tty, asking(kernel, tty.fileno()) as prompt:
+        yield prompt
+
+
+def request_of(arguments: argparse.Namespace) -> RunRequest:
     argv = arguments.argv[1:] if arguments.argv[:1] == ["--"] else arguments.argv
     if not argv:
         raise oxios.InvalidRequest("no command was given: oxios run [GRANT] -- CMD...")
@@ -180,8 +205,11 @@ def _extend_path(request: RunRequest, path: str) -> None:
         request.env["PATH"] = f"{path}:{os.path.dirname(os.path.abspath(found))}"
 
 
-def _as_json(kernel: oxios.Kernel, request: RunRequest, name: str) -> RunResponse:
+def _as_json(
+    kernel: oxios.Kernel, request: RunRequest, name: str, prompt: Prompt | None
+) -> RunResponse:
     from oxios_server.runtime.capture import Output
 
     output = Output(JSON_OUTPUT_BYTES)
-    return output.around(attach.attached(kernel, request, output.add, apart=True, name=name))
+    result = attach.attached(kernel, request, output.add, apart=True, name=name, prompt=prompt)
+    return output.around(result)

@@ -15,8 +15,8 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from math import inf
 
@@ -30,6 +30,7 @@ from oxios_server.cli.terminal import console, older, signals, stdin
 from oxios_server.cli.terminal.console import Console
 from oxios_server.cli.terminal.console import write_all as write_all
 from oxios_server.cli.terminal.keyboard import LOOK_SECONDS, Keyboard
+from oxios_server.cli.terminal.prompt import Prompt
 from oxios_server.cli.terminal.requests import Requests
 
 Write = Callable[[int, bytes], None]
@@ -56,6 +57,7 @@ def attached(
     *,
     apart: bool = False,
     name: str = "",
+    prompt: Prompt | None = None,
 ) -> RunResponse:
     """`stream` is for an rpc other than exec.stream. `apart` keeps stderr out of stdout.
     For `name`, see StreamRequest.
@@ -73,6 +75,9 @@ def attached(
         job = _described(screen, apart)
         requests = Requests(StreamRequest(start=start, job=job, name=name))
         attachment = _Attachment(requests, job, screen, write)
+        if prompt:
+            prompt.pause = attachment.paused
+            stack.callback(prompt.close)
         stack.enter_context(signals.caught(attachment.waker))
         replies = stack.enter_context((stream or kernel.exec.stream)(requests))
         stack.callback(requests.post, None)
@@ -132,6 +137,28 @@ class _Attachment:
         self._resumed_at = -inf
         # The command has stopped, and this process has not.
         self._stopped_alone = False
+        # Held while a reply is written out, and while the user is asked something.
+        self._writing = threading.Lock()
+        self._paused = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For another thread. Meanwhile the command gets no input, and its output waits."""
+        with self._writing:
+            self._paused = True
+            self._wait_for_main_thread()
+            try:
+                yield
+            finally:
+                self._paused = False
+                self._leave_to_main_thread(self._redraw)
+
+    def _redraw(self) -> None:
+        """A full-screen program draws itself again when its size changes."""
+        if self._screen and self._screen.passes_keys and (size := self._screen.size()).columns > 1:
+            narrower = pb.Terminal(rows=size.rows, columns=size.columns - 1)
+            self._requests.post(StreamRequest(resize=narrower))
+            threading.Timer(LOOK_SECONDS, os.kill, (os.getpid(), signal.SIGWINCH)).start()
 
     def run(self, replies: Replies[StreamResponse]) -> RunResponse:
         threading.Thread(target=self._receive, args=(replies,), daemon=True).start()
@@ -150,6 +177,8 @@ class _Attachment:
         sources: dict[int, Callable[[], object]] = {}
         for fd in self._pipes:
             sources[fd] = partial(self._broken, fd)
+        if self._paused:
+            return {self._wake: self._woken}
         if self._input and self._input.has_room and not console.in_background(0):
             sources[0] = partial(self._pass_on, self._input)
         if self._keyboard and self._state and self._keyboard.is_listening():
@@ -218,7 +247,7 @@ class _Attachment:
             self._outcome = RunResponse(outcome=pb.OUTCOME_CANCELLED, exit_code=128 + number)
             if number == signal.SIGINT:
                 self._outcome.signal = number
-        if self._keyboard and self._state and self._outcome is None:
+        if self._keyboard and self._state and self._outcome is None and not self._paused:
             self._follow(self._keyboard, self._state)
 
     def _follow(self, keyboard: Keyboard, state: JobState) -> None:
@@ -299,26 +328,36 @@ class _Attachment:
     def _write_out(self, replies: Replies[StreamResponse]) -> RunResponse:
         modes = (False, False)
         for reply in replies:
-            match reply.WhichOneof("message"):
-                case "result":
-                    return reply.result
-                case "state":
-                    self._leave_to_main_thread(partial(self._note, state := reply.state))
-                    if modes != (modes := (state.raw_input, state.raw_output)):
-                        # What comes next may be a prompt for a password.
-                        self._leave_to_main_thread((followed := threading.Event()).set)
-                        followed.wait()
-                case "progress":
-                    write_all(2, f"oxios: {safe(reply.progress)}\n".encode())
-                case "terminal" if self._screen:
-                    self._screen.show(reply.terminal)
-                case "stdout" | "stderr":
-                    fd = 1 if reply.stdout else 2
-                    try:
-                        self._write(fd, reply.stdout or reply.stderr)
-                    except BrokenPipeError:
-                        self._leave_to_main_thread(partial(self._broken, fd))
+            if reply.HasField("result"):
+                return reply.result
+            with self._writing:
+                self._write_one(reply)
+                state = reply.state
+                if reply.HasField("state") and modes != (
+                    modes := (state.raw_input, state.raw_output)
+                ):
+                    # What comes next may be a prompt for a password.
+                    self._wait_for_main_thread()
         raise oxios.Unavailable("the kernel ended the call with no result")
+
+    def _write_one(self, reply: StreamResponse) -> None:
+        match reply.WhichOneof("message"):
+            case "state":
+                self._leave_to_main_thread(partial(self._note, reply.state))
+            case "progress":
+                write_all(2, f"oxios: {safe(reply.progress)}\n".encode())
+            case "terminal" if self._screen:
+                self._screen.show(reply.terminal)
+            case "stdout" | "stderr":
+                fd = 1 if reply.stdout else 2
+                try:
+                    self._write(fd, reply.stdout or reply.stderr)
+                except BrokenPipeError:
+                    self._leave_to_main_thread(partial(self._broken, fd))
+
+    def _wait_for_main_thread(self) -> None:
+        self._leave_to_main_thread((done := threading.Event()).set)
+        done.wait()
 
     def _leave_to_main_thread(self, chore: Callable[[], object]) -> None:
         self._chores.put(chore)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 
 from oxios._shared.scopes import one_of
@@ -13,6 +14,7 @@ from oxios_server.core import pages
 from oxios_server.core.call import Call
 from oxios_server.core.store import KnownLink
 from oxios_server.core.tokens import Tokens
+from oxios_server.domains.tokens.attending import Attending
 from oxios_server.domains.tokens.completion import Completion
 from oxios_server.domains.tokens.drafts import Drafts
 
@@ -71,6 +73,10 @@ def revoke(call: Call, request: pb.RevokeRequest) -> pb.RevokeResponse:
     tokens = call.get(Tokens)
     done = tokens.revoke_token(request.token) if request.token else tokens.revoke_id(request.id)
     return pb.RevokeResponse(id=done.id, stopped=done.stopped, known=done.known)
+
+
+def attend(call: Call, requests: Iterator[pb.AttendRequest]) -> Iterator[pb.AttendResponse]:
+    yield from call.get(Attending).serve(requests)
 
 
 def tree(call: Call, request: pb.TreeRequest) -> pb.TreeResponse:

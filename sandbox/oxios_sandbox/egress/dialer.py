@@ -62,6 +62,7 @@ class Dialer:
         self._closed = False
         self._dialling: set[socket.socket] = set()
         self._refused = 0
+        self._answered: set[tuple[str, int]] = set()
         # Replaced whole, because it is read without the lock.
         self.refusals: tuple[Refusal, ...] = ()
         # Bytes sent and received. Only the proxy's reader writes it.
@@ -124,9 +125,20 @@ class Dialer:
         """Raises unless the grant has it. Port 0 is a look-up, for which any port will do."""
         names = LOCAL if host == "localhost" else (host,)
         ports = {port} if port else {443, *self._rules.ports}
-        if not any(self._names(name, each) for name in names for each in ports):
+        if any(self._names(name, each) for name in names for each in ports):
+            return
+        # A look-up gives only a stand-in, so the question can wait for the port.
+        if not (self._asked(host, port) if port else self._rules.ask):
             where = join_authority(host, port) if port else host
             raise self.refuse(host, port, f"{where} is not granted", where)
+
+    def _asked(self, host: str, port: int, name: str = "") -> bool:
+        # The whole address would be a way round the rules on its name.
+        if not self._rules.ask or (name and Permit() not in self._permits(name, port)):
+            return False
+        if allowed := self._rules.ask(host, port, name):
+            self._answered.add((host, port))
+        return allowed
 
     def connect(self, host: str, port: int) -> Connection:
         if self._rules.localhost and host in (*LOCAL, "0.0.0.0"):
@@ -141,8 +153,9 @@ class Dialer:
         if hop and not (found and all(map(is_loopback, found))):
             return self._connect_through(hop, host, port, found)
         allowed = [a for a in found if is_public(a) or self._names(a, port)][:_MOST_ADDRESSES]
-        if not allowed:
+        if not (allowed or self._asked(found[0], port, host)):
             raise self._refuse_address(host, port, found[0])
+        allowed = allowed or found[:1]
 
         secrets = {address: tuple(self._secrets(host, port, address)) for address in allowed}
         names = sorted({secret.name for each in secrets.values() for secret in each})
@@ -165,9 +178,12 @@ class Dialer:
         """The proxy resolves the name again, and may choose any of its addresses."""
         where = join_authority(host, port)
         for address in found:
-            if not (is_public(address) or self._names(address, port)):
+            if not (
+                is_public(address) or self._names(address, port) or self._asked(address, port, host)
+            ):
                 raise self._refuse_address(host, port, address)
-        if not found and looks_internal(host) and not self._rules.spells_out(host):
+        named = self._rules.spells_out(host) or (host, port) in self._answered
+        if not found and looks_internal(host) and not named:
             reason = f"{host} is an internal name, which * does not cover"
             raise self.refuse(host, port, reason, where)
 
@@ -203,14 +219,15 @@ class Dialer:
         return found[:]
 
     def _names(self, host: str, port: int) -> bool:
-        allows = self._rules.allows
-        return allows(host, port) or (host in LOCAL and allows("localhost", port))
+        names = (host, *["localhost"] * (host in LOCAL))
+        return any(self._rules.allows(n, port) or (n, port) in self._answered for n in names)
 
     def _permits(self, host: str, port: int) -> list[Permit]:
         if not self._rules.requests:
             return [Permit()]
         names = LOCAL if host == "localhost" else (host, *["localhost"] * (host in LOCAL))
-        return [permit for name in names for permit in self._rules.requests.permits(name, port)]
+        found = [permit for name in names for permit in self._rules.requests.permits(name, port)]
+        return found or [Permit() for name in names if (name, port) in self._answered]
 
     def _checks(self, host: str, port: int, address: str) -> tuple[Check, ...]:
         """An address that is not public needs a grant of its own, so its rules hold as well."""

@@ -72,6 +72,9 @@ class Rules:
     requests: Requests | None = None
     # For a port, a connection that takes the place of the host's loopback. Raises Failure.
     localhost: Callable[[int], socket.socket] | None = None
+    # Waits to hear whether a host and port that are not granted may be dialled all the same. For
+    # an address, the third argument is the name that led to it.
+    ask: Callable[[str, int, str], bool] | None = None
     # The same key gives a secret the same placeholder.
     placeholder_key: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
 
