@@ -34,6 +34,23 @@ def test_an_approved_host_is_reached_only_under_the_alias(asker, approved, works
     assert (workspace / "page").exists()
 
 
+def test_an_approved_rule_adds_those_requests_and_needs_an_approver_with_them(mint, ask):
+    with WebMock() as site:
+        place = f"127.0.0.1:{site.port}"
+        boss = mint("supervisor", net=[f"GET,PUT {place}/a"])
+        child = boss.narrow(net=[f"GET {place}/a"])
+        id, answer = ask(child, net=[f"PUT {place}"])
+        with pytest.raises(oxios.PermissionDenied, match=f"does not hold --net 'PUT {place}'"):
+            boss.security.approve(id=id)
+        boss.security.deny(id=id)
+        id, answer = ask(child, net=[f"put http://{place}/a/b/"])
+        boss.security.approve(id=id)
+        puts = ["curl", "-sX", "PUT", site.url(path="/a/c"), site.url(path="/a/b")]
+        for handle in (child, child.with_alias(answer.result().alias)):
+            handle.exec.run(argv=puts)
+    assert [each.path for each in site.requests] == ["/a/b"]
+
+
 def test_only_its_recipient_can_use_an_alias(boss, mint, ask, workspace):
     child = boss.narrow(read=["."])
     id, answer = ask(child, write=["."])

@@ -1,8 +1,6 @@
 """On a host with a rule, the proxy lets through the requests that the rule names, and no more."""
 
-import base64
 import contextlib
-import hashlib
 import shlex
 
 import pytest
@@ -10,7 +8,8 @@ import pytest
 from egress.rig import VALUE, fetch, read_all, read_until, secret
 from oxios_sandbox.egress import Caps
 
-KEY = "dGhlIHNhbXBsZSBub25jZQ=="
+# The example of RFC 6455.
+KEY, PROOF = "dGhlIHNhbXBsZSBub25jZQ==", "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
 UPGRADE = f"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: {KEY}\r\n"
 FORM = "Content-Type: application/x-www-form-urlencoded\r\n"
 PART = '--b\r\nContent-Disposition: form-data; name="_method"\r\n\r\nPUT\r\n--b--'
@@ -191,8 +190,7 @@ def test_there_is_no_raw_tunnel_or_direct_route(ruled, tcp, first):
 @pytest.mark.parametrize("real", [True, False])
 def test_a_websocket_needs_its_own_method_and_a_server_that_proves_it(ruled, web, real):
     def switch(handler):
-        proof = hashlib.sha1(f"{KEY}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode()).digest()
-        accept = {"Sec-WebSocket-Accept": base64.b64encode(proof).decode()} if real else {}
+        accept = {"Sec-WebSocket-Accept": PROOF} if real else {}
         handler.head({"Connection": "Upgrade", "Upgrade": "websocket", **accept}, 101)
 
     mock = web(routes={"/live": switch})

@@ -1,5 +1,6 @@
 """Network rules and placeholders, with real clients in real sandboxes."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -85,6 +86,15 @@ def test_a_sub_agent_gets_a_read_only_slice_of_an_api_with_its_key(ruled, ca):  
         assert [send(parent, *each) for each in asked] == [200, 200, 200]
 
 
+def test_a_client_that_ignores_the_proxy_meets_the_rule_too(ruled, ca):  # noqa: F811
+    with WebMock(ca) as mock:
+        handle = ruled(mock, "GET *.api.test/a", "GET 127.0.0.1")
+        urls = [mock.url("eu.api.test", path) for path in ("/a", "/b")]
+        done = handle.exec.run(argv=["curl", "-s", "--noproxy", "*", *urls])
+    assert [each.path for each in mock.requests] == ["/a"]
+    assert [each.flag for each in done.denials] == [f"--net 'GET eu.api.test:{mock.port}/b'"]
+
+
 def test_web_fetch_follows_a_redirect_only_within_the_rule(ruled, ca):  # noqa: F811
     routes = {"/a/in": redirect("/a/b"), "/a/out": redirect("/b"), "/a/b": page("inside")}
     with WebMock(ca, routes) as mock:
@@ -128,3 +138,16 @@ def test_a_placeholder_is_of_no_use_to_a_token_without_the_secret(ruled):
         for handle in (parent.narrow(secrets=[]), parent):
             handle.exec.run(argv=["curl", "-sH", f"Key: {placeholder}", mock.url()])
     assert [each.headers["Key"] for each in mock.requests] == [placeholder, VALUE]
+
+
+def test_npm_reads_one_scope_even_with_a_cafile_of_its_own(ruled, ca, workspace):  # noqa: F811
+    (workspace / "company.pem").write_bytes(ca.pem)
+    (workspace / ".npmrc").write_text(
+        "cafile=company.pem\nfetch-retries=0\nupdate-notifier=false\n"
+    )
+    about = {"dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"version": "1.2.3"}}}
+    with WebMock(ca, {"/@acme/ui": page(json.dumps(about), "application/json")}) as mock:
+        view = f"npm view --registry {mock.url('localhost')}"
+        done = ruled(mock, "GET {}/@acme").exec.run(shell=f"{view} @acme/ui version; {view} @b/ui")
+    assert done.stdout == b"1.2.3\n" and len(mock.requests) == 1
+    assert [each.flag for each in done.denials] == [f"--net 'GET localhost:{mock.port}/@b/ui'"]

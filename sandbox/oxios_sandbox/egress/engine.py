@@ -90,6 +90,9 @@ class Egress:
         bundle = dict.fromkeys(names, posixpath.join(home, BUNDLE))
         if bundle:
             bundle[trust.WGET_VARIABLE] = posixpath.join(home, trust.WGET_SETTINGS)
+        if self._orders["authority"]:
+            # A cafile in npm's settings would take the place of NODE_EXTRA_CA_CERTS.
+            bundle["npm_config_cafile"] = posixpath.join(home, BUNDLE)
         env = {**self._plan.env, **bundle, **self._placeholders}
         if self.catch and self.catch.shared and not self._caught:
             # Only the proxy can then lead to every port of the host's loopback.
