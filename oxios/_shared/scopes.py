@@ -14,11 +14,8 @@ from functools import partial
 from typing import Final
 
 from oxios import v1
-from oxios._shared import hosts, net_rules
+from oxios._shared import net_rules
 from oxios._shared.hosts import as_first_released, meet_secrets, normal_secret
-
-join_host, split_host, normal_host = hosts.join_host, hosts.split_host, hosts.normal_host
-meet_hosts, ascii_name = hosts.meet_hosts, hosts.ascii_name
 
 EXEC_MODES = ("argv", "shell", "wasm")
 RIGHTS = ("read", "write", "execute", "delegate")

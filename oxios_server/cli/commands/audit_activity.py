@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from typing import Any
 
-from oxios._shared.scopes import join_host
+from oxios._shared.hosts import join_host
 from oxios_policies.patterns import within
 from oxios_sandbox.changes.tree import ACTIONS, CHANGED, CREATED, DELETED
 

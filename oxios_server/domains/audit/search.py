@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from oxios._shared.scopes import normal_host, split_host
+from oxios._shared.hosts import normal_host, split_host
 from oxios.errors import InvalidRequest
 from oxios.v1.security_pb2 import AuditFilter
 from oxios_policies.patterns import within
