@@ -1,4 +1,8 @@
-"""A model provider on loopback. It speaks OpenAI's chat completions and Anthropic's messages."""
+"""Model providers on loopback, which refuse what the real ones would.
+
+The protocols are at /v1/chat/completions, /v1/responses and /v1/messages. A preset's name before
+that, as in /mistral/v1, chooses its dialect.
+"""
 
 import base64
 import json
@@ -7,18 +11,11 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from mocks import model_replies, model_rules
+from mocks.model_replies import Says
 
-@dataclass
-class Says:
-    """Text and arguments go out three characters at a time, and the calls' pieces interleave."""
-
-    text: str = ""
-    # Pairs of a name and its arguments.
-    calls: list = field(default_factory=list)
-    usage: tuple | None = (100, 10)
-    # done, cut (out of tokens), early (the body ends), drop (the socket closes), error or hang.
-    ending: str = "done"
-    thought: str = ""
+__all__ = ["Fails", "MockProvider", "Says"]
+_PROTOCOLS = {"chat/completions": "chat", "responses": "responses", "messages": "anthropic"}
 
 
 @dataclass
@@ -28,122 +25,83 @@ class Fails:
     headers: dict = field(default_factory=dict)
 
 
-def _pieces(text):
-    return [text[at : at + 3] for at in range(0, len(text), 3)]
+def _images(value):
+    """Pairs of a type and base64. The SDKs' types say where one may be."""
+    if isinstance(value, dict):
+        if value.get("type") == "base64":
+            yield value["media_type"], value["data"]
+        elif isinstance(url := value.get("url") or value.get("image_url"), str):
+            yield from re.findall("^data:(.*);base64,(.*)", url)
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else ():
+        yield from _images(inner)
 
 
-def _arguments(says):
-    pieces = [_pieces(json.dumps(arguments)) for _, arguments in says.calls]
-    for at in range(max(map(len, pieces), default=0)):
-        yield from ((index, each[at]) for index, each in enumerate(pieces) if at < len(each))
-
-
-def _openai(says):
-    """The events of the reply, and those that end it."""
-
-    def chunk(reason=None, **delta):
-        choice = {"index": 0, "delta": delta, "finish_reason": reason}
-        return {"id": "c", "object": "chat.completion.chunk", "choices": [choice]}
-
-    body = [chunk(role="assistant")]
-    body += [chunk(reasoning_content=piece) for piece in _pieces(says.thought)]
-    body += [chunk(content=piece) for piece in _pieces(says.text)]
-    for index, (name, _) in enumerate(says.calls):
-        call = {"index": index, "id": f"call.{index}", "function": {"name": name}}
-        body.append(chunk(tool_calls=[call]))
-    for index, piece in _arguments(says):
-        body.append(chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
-    end = [chunk("length" if says.ending == "cut" else "tool_calls" if says.calls else "stop")]
-    if says.usage:
-        usage = {"prompt_tokens": says.usage[0], "completion_tokens": says.usage[1]}
-        end.append({"choices": [], "usage": usage})
-    return body, [*end, "[DONE]"]
-
-
-def _anthropic(says):
-    def start(index, **block):
-        return {"type": "content_block_start", "index": index, "content_block": block}
-
-    def delta(index, **delta):
-        return {"type": "content_block_delta", "index": index, "delta": delta}
-
-    read, written = says.usage or (0, 0)
-    usage = {"input_tokens": read // 2, "cache_read_input_tokens": read - read // 2}
-    message = {"id": "m", "role": "assistant", "content": [], "usage": usage}
-    body = [{"type": "message_start", "message": message}, {"type": "ping"}]
-    if says.thought:
-        body.append(start(0, type="thinking", thinking="", signature=""))
-        body += [delta(0, type="thinking_delta", thinking=p) for p in _pieces(says.thought)]
-        body.append(delta(0, type="signature_delta", signature="signed"))
-    body.append(start(1, type="text", text=""))
-    body += [delta(1, type="text_delta", text=piece) for piece in _pieces(says.text)]
-    for at, (name, _) in enumerate(says.calls):
-        body.append(start(2 + at, type="tool_use", id=f"toolu_{at}", name=name, input={}))
-    body += [delta(2 + at, type="input_json_delta", partial_json=p) for at, p in _arguments(says)]
-    reason = "max_tokens" if says.ending == "cut" else "tool_use" if says.calls else "end_turn"
-    last = {"delta": {"stop_reason": reason}, "usage": {"output_tokens": written}}
-    return body, [{"type": "message_delta", **last}, {"type": "message_stop"}]
-
-
-def _openai_images(messages):
-    """Only a user's message can have one, and it cannot come between a call and its result."""
-    unanswered = set()
-    for message in messages:
-        assert message["role"] == "tool" or not unanswered, "a tool call has no result"
-        unanswered |= {call["id"] for call in message.get("tool_calls", ())}
-        unanswered.discard(message.get("tool_call_id"))
-        for part in message["content"] if isinstance(message["content"], list) else ():
-            if part["type"] != "text":
-                assert (message["role"], part["type"]) == ("user", "image_url"), "misplaced image"
-                yield re.fullmatch("data:(.*);base64,(.*)", part["image_url"]["url"]).groups()
-
-
-def _anthropic_images(blocks):
-    for block in blocks if isinstance(blocks, list) else ():
-        assert block.get("text") != "", "text content blocks must be non-empty"
-        if block.get("type") == "image":
-            assert block["source"]["type"] == "base64"
-            yield block["source"]["media_type"], block["source"]["data"]
-        yield from _anthropic_images(block.get("content"))
+def claude(name):
+    """What the Models API says of one."""
+    old = name == "claude-haiku-4-5"
+    yes, new, budget = {"supported": True}, {"supported": not old}, {"supported": old}
+    kinds = {"adaptive": new, "between_tools": new, "enabled": budget, "disabled": budget}
+    effort = {**new, **dict.fromkeys(("low", "medium", "high", "xhigh", "max"), new)}
+    capabilities = {"effort": effort, "thinking": {**yes, "types": kinds}}
+    sizes = {"max_tokens": model_rules.CLAUDES[name], "max_input_tokens": 200_000}
+    return {"type": "model", "id": name, "capabilities": capabilities, **sizes}
 
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
+    def do_GET(self):
+        name = self.path.rpartition("/v1/models/")[2]
+        if name in model_rules.CLAUDES and self.headers["anthropic-version"]:
+            self._json(200, claude(name))
+        elif self.path.endswith("/api/ps"):
+            self._json(200, {"models": self.server.loaded})
+        else:
+            self._fail(Fails(404))
+
     def do_POST(self):
         mock = self.server
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        dialect, _, route = self.path.partition("/v1/")
+        dialect, protocol = dialect.lstrip("/"), _PROTOCOLS.get(route)
         mock.headers.append({name.lower(): value for name, value in self.headers.items()})
         mock.requests.append(request)
-        read = _anthropic_images if self.path == "/v1/messages" else _openai_images
-        found = list(read(request["messages"])) if '"image' in json.dumps(request) else []
+        mock.paths.append(self.path)
+        found = _images(request.get("messages") or request.get("input"))
         mock.images.append([(kind, base64.b64decode(data, validate=True)) for kind, data in found])
+        if not protocol or (protocol == "responses" and dialect not in ("", "openai")):
+            return self._fail(Fails(404))
+        if broken := model_rules.complaints(request, protocol, dialect):
+            mock.rejected += broken
+            return self._fail(Fails(400, broken[0][1]))
         answer = mock.script.pop(0) if mock.script else Fails(400, "the script has ended")
         answer = answer(request) if callable(answer) else answer
-        self.close_connection = True
         if isinstance(answer, Fails):
             self._fail(answer)
         elif isinstance(answer, list):
             self._stream(answer, [], "done")
         else:
-            speak = {"/v1/chat/completions": _openai, "/v1/messages": _anthropic}[self.path]
-            self._stream(*speak(answer), answer.ending)
+            self._stream(*getattr(model_replies, protocol)(answer, request, dialect), answer.ending)
 
     def _fail(self, answer):
-        body = json.dumps({"type": "error", "error": {"message": answer.message}}).encode()
-        self.send_response(answer.status)
-        for name, value in {"content-length": len(body), **answer.headers}.items():
+        error = {"type": "error", "error": {"message": answer.message}}
+        self._json(answer.status, error, **answer.headers)
+
+    def _head(self, status, headers):
+        self.send_response(status)
+        for name, value in {"connection": "close", **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
+
+    def _json(self, status, value, **headers):
+        body = json.dumps(value).encode()
+        self._head(status, {"content-length": len(body), **headers})
         self.wfile.write(body)
 
     def _stream(self, body, end, ending):
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.send_header("transfer-encoding", "chunked")
-        self.end_headers()
-        error = {"type": "error", "error": {"type": "overloaded_error", "message": "overloaded"}}
-        for event in [*body, *{"done": end, "cut": end, "error": [error]}.get(ending, [])]:
+        self._head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        for event in body if ending in ("early", "drop", "hang") else body + end:
             named = f"event: {event['type']}\n" if "type" in event else ""
             data = f"{named}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
@@ -158,16 +116,21 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class MockProvider(ThreadingHTTPServer):
-    """Each request takes the next of `script`: Says, Fails, raw events, or a function for one."""
+    """Each request takes the next of `script`: Says, Fails, raw events, or a function for one.
+
+    A request that breaks a rule takes nothing, gets a 400, and is noted in `rejected`.
+    """
 
     request_queue_size = 64
 
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.script, self.requests, self.headers = [], [], []
+        self.script, self.requests, self.headers, self.paths, self.rejected = [], [], [], [], []
         # For each request, its (type, bytes).
         self.images = []
+        # What Ollama's /api/ps lists.
+        self.loaded = []
         self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

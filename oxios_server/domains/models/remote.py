@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from oxios.v1 import model_pb2 as pb
 from oxios_sandbox.helper import HelperSpec
-from oxios_sandbox.wire import MAX_BYTES
+from oxios_sandbox.wire import MAX_BYTES, Message
 from oxios_server.domains.models.history import json_object
 from oxios_server.domains.models.presets import Endpoint
 from oxios_server.domains.models.provider import Draft
@@ -45,9 +45,10 @@ class Remote:
     def generate(
         self, request: pb.GenerateRequest, draft: Draft, helpers: Helpers
     ) -> Generator[str, None, None]:
-        asked = {**asdict(self), "request": request.SerializeToString()}
         with (
-            helpers.call(self._spec(), "generate", asked, sharing="tree") as channel,
+            helpers.call(
+                self._spec(), "generate", self.message(request), sharing="tree"
+            ) as channel,
             channel.deadline(_MAX_SECONDS),
         ):
             # From here on it is billed, unless the first word is that nothing was done.
@@ -72,6 +73,10 @@ class Remote:
         draft.state = json_object(reply.message.driver_state) or {}
         draft.set_context(reply.context_tokens)
         draft.finish(reply)
+
+    def message(self, request: pb.GenerateRequest) -> Message:
+        """What the helper is asked."""
+        return {**asdict(self), "request": request.SerializeToString()}
 
     def _spec(self) -> HelperSpec:
         passed = _SDK_VARIABLES.get(self.endpoint.url_variable, ())
