@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-hosts test-toolchains test-profiles promises check generate lock bench bench-peers soak fuzz fuzz-rules
+.PHONY: install demo test test-hosts test-models test-toolchains test-profiles promises check generate lock bench bench-peers soak fuzz fuzz-rules
 
 install: $(READY)
 
@@ -29,6 +29,10 @@ test-toolchains: $(READY)
 # With all five coding agents, where `make test` runs two. Needs npm, and 2 GB of disk.
 test-profiles: $(READY)
 	$(BIN)/pytest tests/profiles -m "opt_in or not opt_in" $(ARGS)
+
+# Real model servers, and an agent's run through every provider's mock. Needs micromamba.
+test-models: $(READY)
+	$(BIN)/pytest tests/agent/test_real_servers.py tests/agent/test_swaps.py -m opt_in $(ARGS)
 
 # In an emulated Debian, as root. docs/testing.md explains HOSTS, ALL and ARGS.
 test-hosts: $(READY)

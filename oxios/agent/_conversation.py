@@ -199,4 +199,5 @@ class Conversation:
             reply = self._generate(_SUMMARIZE, [_user(record)], (), lambda event: None)
         except ContextFull:
             return record
-        return reply.message.text.strip() or record
+        # A refusal, or half of the notes, would stand in for all that the agent has learned.
+        return (reply.end == pb.REPLY_END_COMPLETE and reply.message.text.strip()) or record

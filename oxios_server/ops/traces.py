@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from importlib.metadata import version
 
+from oxios._shared.catalog import catalog
 from oxios._shared.extras import how_to_install
-from oxios.errors import InvalidRequest
+from oxios.errors import InvalidRequest, OxiosError, _by_reason
 from oxios_server.config import Traces
 from oxios_server.core.gate.record import Ending
 
@@ -46,7 +47,10 @@ class Tracer:
 
     def watch(self, tool: str, traceparent: str) -> _Traced:
         parent = self._propagator.extract({"traceparent": traceparent[:256]}, Context())
-        facts = {"rpc.system": "grpc", "oxios.tool": tool}
+        rpc = catalog().get(tool)
+        # OpenTelemetry's conventions for RPC. Older collectors know the system by its older name.
+        facts = {"rpc.system.name": "grpc", "rpc.system": "grpc", "oxios.tool": tool}
+        facts["rpc.method"] = rpc.path.removeprefix("/") if rpc else "_OTHER"
         return _Traced(self._tracer.start_span(tool, parent, SpanKind.SERVER, facts))
 
     def close(self) -> None:
@@ -63,7 +67,11 @@ class _Traced:
         self._span.set_attributes(
             {"oxios.call": ending.call, "oxios.link": ending.link, "oxios.status": ending.status}
         )
-        if ending.status != "OK":
+        failed = ending.status != "OK"
+        code = (_by_reason(ending.status) or OxiosError).code if failed else "OK"
+        self._span.set_attribute("rpc.status_code", code)
+        if failed:
+            self._span.set_attribute("error.type", ending.status)
             # Only the reason: an error's message can quote the request.
             self._span.set_status(StatusCode.ERROR, ending.status)
         self._span.end()

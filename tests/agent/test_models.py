@@ -10,7 +10,7 @@ import pytest
 import oxios
 from harness import eventually
 from mocks.models import Fails, Says
-from oxios.agent import inline_model, scripted
+from oxios.agent import AgentRuntime, inline_model, scripted
 from oxios.v1 import model_pb2 as pb
 
 pytestmark = pytest.mark.usefixtures("configure")
@@ -108,6 +108,7 @@ def test_a_conversation_moves_between_wire_formats(mint, mock):
     [
         (Fails(429, headers={"retry-after": "7"}), oxios.Unavailable),
         (Fails(529), oxios.Unavailable),
+        (Fails(402), oxios.QuotaExhausted),
         (Fails(404), oxios.NotFound),
         (Fails(400), oxios.InvalidRequest),
         (Fails(400, "prompt is too long: 9 > 8"), oxios.ContextFull),
@@ -131,6 +132,30 @@ def test_a_stream_that_breaks_is_an_error_and_keeps_its_reservation(model, endin
     with pytest.raises(oxios.Unavailable, match="broke"):
         ask(kernel, model)
     assert spent(kernel) == [5000]
+
+
+@both
+@pytest.mark.parametrize(
+    ("ending", "stop"),
+    [("failed", "error"), ("cut", "silent"), ("filtered", "gave_up"), ("refused", "gave_up")],
+)
+def test_a_reply_that_is_not_whole_is_never_an_agents_answer(model, ending, stop, mint, mock):
+    mock.script = [Says("All done", ending=ending)] * 3
+    assert AgentRuntime(mint(models=model), model, retries=0).run("work").stop == stop
+
+
+def test_a_failure_that_follows_its_usage_is_charged_that(mint, mock):
+    kernel = mint(models="messages/m", max_model_tokens=5000)
+    mock.script = [Says("half", ending="failed")]
+    with pytest.raises(oxios.Unavailable, match="schema_enforcement_failed"):
+        ask(kernel, "messages/m")
+    assert spent(kernel) == [110]
+
+
+def test_a_refusal_is_quoted_without_the_ends_of_the_key(mint, mock):
+    mock.script = [Fails(403, "dummy-messa***-key may not use this model")]
+    with pytest.raises(oxios.ProviderDenied, match=r"403: \[key\] may not use this model"):
+        ask(mint(models="messages/m"), "messages/m")
 
 
 def test_a_provider_that_is_down_is_named_and_free(mint, configure):
@@ -252,6 +277,7 @@ def test_a_key_does_not_follow_a_redirect(model, mint, mock):
         ("chat/m", 'providers.x.base_url = "localhost"', "x.base_url: it must be an http"),
         ("chat/m", 'models.a.use = "nobody/m"', "unknown provider 'nobody'"),
         ("chat/m", "models.a.context = 1", "models.a.context: .* mean .context_tokens"),
+        ("chat/m", 'models."a/b".reasoning_effort = "hard"', "reasoning_effort: .*xhigh"),
         ("chat/m", "[models", "models.toml: Expected"),
     ],
 )

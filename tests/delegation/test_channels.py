@@ -87,6 +87,14 @@ def test_apprise_delivers_to_the_url_in_a_secret(home, channels_of, hook):
     assert json.loads(hook.posts.get_nowait()[1])["message"] == "chat works"
 
 
+def test_apprise_splits_a_notice_that_is_too_long_for_its_service(channels_of, hook):
+    lines = [f"line {n} {'x' * 400}" for n in range(100)]
+    send = partial(senders.apprise, f"json://127.0.0.1:{hook.port}/")
+    channels_of().deliver("chat", send, senders.Notice("job", "long", lines))
+    parts = [json.loads(hook.posts.get_nowait()[1])["message"] for _ in range(2)]
+    assert max(map(len, parts)) <= 32768 and " ".join(parts).split() == " ".join(lines).split()
+
+
 @pytest.mark.parametrize("url", ["syslog://", "DBus://", "json://127.0.0.1:PORT/, macosx://"])
 def test_an_apprise_service_that_needs_this_machine_is_refused_by_name(channels_of, hook, url):
     send = partial(senders.apprise, url.replace("PORT", str(hook.port)))

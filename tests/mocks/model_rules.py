@@ -68,10 +68,11 @@ def _steps(request):
             yield "call", item["call_id"], item["name"]
         elif id := item.get("call_id") or item.get("tool_call_id"):
             yield "result", id, ""
-        elif not any(block["type"].startswith("tool_") for block in _blocks(item)):
-            # In the Responses API, one turn is several items.
-            if "input" not in request or item.get("role") == "user":
-                yield "said", "", ""
+        # In the Responses API, an assistant's turn is several items.
+        elif ("input" not in request or item.get("role") == "user") and not any(
+            block["type"].startswith("tool_") for block in _blocks(item)
+        ):
+            yield "said", "", ""
         for call in item.get("tool_calls", ()):
             yield "call", call["id"], call["function"]["name"]
         for block in _blocks(item):
@@ -249,7 +250,7 @@ def thoughts_have_no_gap(request):
 @_rule("anthropic")
 def nothing_is_empty(request):
     blocks = [block for message in request["messages"] for block in _blocks(message)]
-    for block in blocks + [inner for block in blocks for inner in _blocks(block)]:
+    for block in blocks + [inner for outer in blocks for inner in _blocks(outer)]:
         blank = block["type"] == "text" and not block["text"].strip()
         if blank or (block.get("is_error") and not block.get("content")):
             yield "text content blocks, and the content of an error, must be non-empty"

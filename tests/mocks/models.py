@@ -71,11 +71,12 @@ class _Handler(BaseHTTPRequestHandler):
         found = _images(request.get("messages") or request.get("input"))
         mock.images.append([(kind, base64.b64decode(data, validate=True)) for kind, data in found])
         if not protocol or (protocol == "responses" and dialect not in ("", "openai")):
-            return self._fail(Fails(404))
-        if broken := model_rules.complaints(request, protocol, dialect):
+            answer = Fails(404)
+        elif broken := model_rules.complaints(request, protocol, dialect):
             mock.rejected += broken
-            return self._fail(Fails(400, broken[0][1]))
-        answer = mock.script.pop(0) if mock.script else Fails(400, "the script has ended")
+            answer = Fails(400, broken[0][1])
+        else:
+            answer = mock.script.pop(0) if mock.script else Fails(400, "the script has ended")
         answer = answer(request) if callable(answer) else answer
         if isinstance(answer, Fails):
             self._fail(answer)

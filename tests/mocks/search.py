@@ -1,6 +1,8 @@
 """Routes for a WebMock that answer as SearXNG's and Brave's documentation says they do."""
 
+import gzip
 import json
+import re
 from urllib.parse import parse_qsl, urlsplit
 
 KEY = "dummy-search-key-0123456789"
@@ -11,11 +13,26 @@ def parameters(path):
 
 
 def _json(handler, value, status=200):
-    handler.reply(json.dumps(value).encode(), {"Content-Type": "application/json"}, status)
+    body, headers = json.dumps(value).encode(), {"Content-Type": "application/json"}
+    if "gzip" in handler.headers.get("Accept-Encoding", ""):
+        body, headers = gzip.compress(body), {**headers, "Content-Encoding": "gzip"}
+    handler.reply(body, headers, status)
+
+
+def _passes_limiter(headers):
+    """The probes of searx.botdetection."""
+    return (
+        "text/html" in headers.get("Accept", "")
+        and re.search("gzip|deflate", headers.get("Accept-Encoding", ""))
+        and headers.get("Accept-Language", "").strip()
+        and not re.match("(?i)unknown|curl|wget|python", headers.get("User-Agent", "unknown"))
+    )
 
 
 def searxng(handler):
     asked = parameters(handler.path)
+    if not _passes_limiter(handler.headers):
+        return handler.reply(b"Too Many Requests", {}, 429)
     if asked.get("format") != "json":
         return handler.reply(b"<html>results for people</html>", {"Content-Type": "text/html"})
     results = [

@@ -16,6 +16,7 @@ import httpx2
 import pytest
 from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+from opentelemetry.semconv.attributes import rpc_attributes as rpc
 from prometheus_client.parser import text_string_to_metric_families
 
 import oxios
@@ -121,9 +122,23 @@ def test_a_span_joins_its_callers_trace_and_names_the_audit_record(server, kerne
     assert (span.name, span.kind) == ("files.ls", span.SPAN_KIND_SERVER)
     assert (span.trace_id.hex(), span.parent_span_id.hex()) == (f"{0xABC:032x}", f"{0xDEF:016x}")
     assert facts(collector.batches[0].resource)["service.name"] == "oxios"
+    named = [
+        facts(span)[name] for name in (rpc.RPC_SYSTEM_NAME, rpc.RPC_METHOD, rpc.RPC_STATUS_CODE)
+    ]
+    assert named == ["grpc", catalog()["files.ls"].path[1:], "OK"]
     call = facts(span)["oxios.call"]
     assert [record["call"] for record in server.audit(kernel)] == [call]
     assert [x["trace"] for x in server.logged() if x.get("call") == call] == [span.trace_id.hex()]
+
+
+def test_a_failed_calls_span_has_its_code_and_its_reason(kernel, collector):
+    with pytest.raises(oxios.InvalidRequest):
+        kernel.files.read(path="")
+    (span,) = map(facts, eventually(lambda: collector.spans(kernel)))
+    assert (span[rpc.RPC_STATUS_CODE], span["error.type"]) == (
+        "INVALID_ARGUMENT",
+        "INVALID_REQUEST",
+    )
 
 
 def test_no_token_or_callers_text_reaches_metrics_spans_or_the_log(server, kernel, collector):

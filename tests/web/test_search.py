@@ -1,3 +1,4 @@
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ import pytest
 from harness import eventually
 from mocks.search import KEY, brave, parameters, searxng
 from mocks.web import WebMock, page, redirect, silence
+from oxios import QuotaExhausted
 from oxios.errors import DeadlineExceeded, InvalidRequest, NotFound, TokenRevoked, Unavailable
 from oxios_server.core.home import Home
 from oxios_server.domains.web import cache
@@ -95,6 +97,8 @@ def test_the_key_is_in_no_reply_error_log_or_record(engine, reaching, web_server
         (page("", status=429, Retry_After="7"), "rate limit"),
         (page("[]"), "did not answer with search results"),
         (page(" " * (5 << 20)), "over 4 MiB"),
+        (page(gzip.compress(bytes(5 << 20)), Content_Encoding="gzip"), "over 4 MiB"),
+        (page("{}", Content_Encoding="gzip"), "not the gzip"),
         (page('{"results": [], "unresponsive_engines": [["bing", "CAPTCHA"]]}'), "bing .CAPTCHA"),
     ],
 )
@@ -103,6 +107,26 @@ def test_an_engine_that_fails_is_not_taken_for_no_results(engine, reaching, rout
     engine.routes["/search"] = route
     with pytest.raises(Unavailable, match=words):
         reaching().web.search(query="q")
+
+
+@pytest.mark.parametrize(
+    ("code", "limits", "left", "kind", "wait"),
+    [
+        ("RATE_LIMITED", "1, 2000", "0, 5", Unavailable, 1),
+        ("RATE_LIMITED", "1, 0", "0, 0", Unavailable, 1),
+        ("QUOTA_LIMITED", "", "", QuotaExhausted, 0),
+        ("", "1, 2000", "1, 0", QuotaExhausted, 0),
+    ],
+)
+def test_braves_spent_quota_is_told_from_its_rate(engine, reaching, code, limits, left, kind, wait):
+    engine.use("brave")
+    windows = {"X_RateLimit_Limit": limits, "X_RateLimit_Remaining": left}
+    body = f'{{"error": {{"code": "{code}"}}}}'
+    engine.routes[BRAVE] = page(body, status=429, X_RateLimit_Reset="1, 1419704", **windows)
+    with pytest.raises(kind) as caught:
+        reaching().web.search(query="q")
+    assert caught.value.retry_after == wait
+    assert ("wait 394 hours" in str(caught.value)) == (left == "1, 0")
 
 
 def test_a_silent_engine_is_left_at_the_deadline_or_on_revocation(engine, reaching, web_server):

@@ -28,12 +28,16 @@ def webhook(post: Message, caller: Caller) -> None:
 
 def apprise(post: Message, caller: Caller) -> None:
     try:
-        from apprise import Apprise, NotifyFormat
+        from apprise import Apprise, NotifyFormat, OverflowMode
     except ImportError:
         raise Unavailable("Apprise is not installed", remedy=how_to_install("apprise")) from None
     service = Apprise()
     if not service.add(post["url"]):
         raise InvalidRequest("its secret is not a URL that Apprise knows", remedy=_NO_FILES)
+    # Or a service with a short limit would refuse a long notice, or cut off how to answer it.
+    if "overflow=" not in post["url"].lower():
+        for each in service:
+            each.overflow_mode = OverflowMode.SPLIT
     # As text, so that a requester's words are never taken for markup.
     if not service.notify(post["body"], post["title"], body_format=NotifyFormat.TEXT):
         raise Unavailable("Apprise could not deliver it", remedy=_NO_FILES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 PERIODS = ("day", "month", "year")
@@ -28,6 +28,9 @@ class Engine:
     results: Callable[[Any], Iterator[Found]]
     # What an HTTP status means to this engine.
     remedies: Mapping[int, str]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Takes an error's status, headers and body, and says whether the account's quota is spent.
+    spent: Callable[[int, Mapping[str, str], bytes], bool] = lambda status, headers, body: False
 
 
 class Failed(Exception):
@@ -69,6 +72,31 @@ def _brave_results(answer: Any) -> Iterator[Found]:
         yield title, item.get("url"), snippet, item.get("page_age")
 
 
+def _figures(headers: Mapping[str, str], name: str) -> list[int]:
+    """Brave gives one for each of its windows: a second, then a month."""
+    text = headers.get(name, "")
+    listed = re.fullmatch(r"[0-9]{1,9}( *, *[0-9]{1,9})*", text)
+    return list(map(int, text.split(","))) if listed else []
+
+
+def _full_windows(headers: Mapping[str, str]) -> list[int]:
+    """The seconds until each that has run out starts again. A limit of 0 is no limit."""
+    columns = (_figures(headers, f"x-ratelimit-{name}") for name in ("limit", "remaining", "reset"))
+    return [reset for limit, left, reset in zip(*columns, strict=False) if limit and not left]
+
+
+def wait(headers: Mapping[str, str]) -> int:
+    """Seconds until a search that met a limit could pass."""
+    given = _figures(headers, "retry-after")[:1] + _full_windows(headers)
+    return max(given or _figures(headers, "x-ratelimit-reset")[:1], default=1)
+
+
+def _brave_spent(status: int, headers: Mapping[str, str], body: bytes) -> bool:
+    named = re.search(rb'"code": *"(QUOTA_LIMITED|USAGE_LIMIT_EXCEEDED)"', body)
+    monthly = status == 429 and max(_full_windows(headers), default=0) > 60
+    return status == 402 or bool(named) or monthly
+
+
 ENGINES = {
     "searxng": Engine(
         default_url="",
@@ -77,7 +105,13 @@ ENGINES = {
         # SearXNG has no keys. This is for a reverse proxy in front of it.
         credentials=lambda key: {"Authorization": f"Bearer {key}"},
         results=_searxng_results,
-        remedies={403: "add json to search.formats in the instance's settings.yml"},
+        remedies={
+            403: "add json to search.formats in the instance's settings.yml",
+            429: "its rate limit allows few searches in JSON: add this host to pass_ip in the"
+            " instance's limiter.toml",
+        },
+        # Its limiter refuses a request that lacks either, or that takes no compression.
+        headers={"Accept": "application/json, text/html;q=0.1", "Accept-Language": "*"},
     ),
     "brave": Engine(
         default_url="https://api.search.brave.com",
@@ -87,5 +121,6 @@ ENGINES = {
         results=_brave_results,
         remedies=dict.fromkeys((401, 403), "check the key")
         | {422: "check the key, and keep the query to 50 words"},
+        spent=_brave_spent,
     ),
 }

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import json
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 import httpx2
 
-from oxios.errors import DeadlineExceeded, Unavailable
+from oxios.errors import DeadlineExceeded, QuotaExhausted, Unavailable
 from oxios_sandbox.egress.scrub import Scrubber
 from oxios_sandbox.inside.helper import Caller
 from oxios_sandbox.wire import Message
@@ -21,9 +23,11 @@ from oxios_server.domains.web.engines import (
     Failed,
     Found,
     is_address,
+    wait,
 )
 
 _MAX_ANSWER_BYTES = 4 << 20
+_TOO_LARGE = f"its answer is over {_MAX_ANSWER_BYTES >> 20} MiB"
 
 
 def search(asked: Message, caller: Caller) -> list[dict[str, str]]:
@@ -65,32 +69,43 @@ async def _download(name: str, asked: Message) -> bytes:
     engine, key = ENGINES[asked["engine"]], asked["key"]
     url = (asked["url"] or engine.default_url).rstrip("/") + engine.path
     parameters = engine.parameters(asked["query"]["text"], asked["query"]["within"])
-    # What is compressed cannot be bounded by counting it as it arrives.
-    headers = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "oxios"}
-    headers |= engine.credentials(key) if key else {}
+    headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "oxios"}
+    headers |= {**engine.headers, **(engine.credentials(key) if key else {})}
     async with (
         asyncio.timeout(asked["seconds"]),
         http.client(url, timeout=None) as client,
         client.stream("GET", url, params=parameters, headers=headers) as response,
     ):
-        if (status := response.status_code) != 200:
-            limited = status == 429
-            raise Unavailable(
-                f"{name} answered HTTP {status}",
-                remedy="wait: its rate limit is reached"
-                if limited
-                else engine.remedies.get(status, ""),
-                retry_after=_wait(response.headers) if limited else 0,
-            )
-        body = bytearray()
-        async for chunk in response.aiter_raw():
-            body += chunk
-            if len(body) > _MAX_ANSWER_BYTES:
-                raise Failed(f"its answer is over {_MAX_ANSWER_BYTES >> 20} MiB")
-    return bytes(body)
+        if (status := response.status_code) == 200:
+            return await _body(response)
+        said = b""
+        with suppress(Failed, httpx2.HTTPError):
+            said = await _body(response)
+    if engine.spent(status, response.headers, said):
+        hours = round(wait(response.headers) / 3600)
+        raise QuotaExhausted(
+            f"{name} answered HTTP {status}: its quota is spent",
+            remedy="raise the plan's limit" + (f", or wait {hours} hours" if hours > 1 else ""),
+        )
+    limited = status == 429
+    raise Unavailable(
+        f"{name} answered HTTP {status}",
+        remedy=engine.remedies.get(status, "wait: its rate limit is reached" if limited else ""),
+        retry_after=wait(response.headers) if limited else 0,
+    )
 
 
-def _wait(headers: httpx2.Headers) -> int:
-    # Brave lists one figure for each of its windows, the shortest first.
-    text = headers.get("retry-after") or headers.get("x-ratelimit-reset", "").partition(",")[0]
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 8 else 1
+async def _body(response: httpx2.Response) -> bytes:
+    """Unpacked here, since the client would unpack any amount."""
+    body = b""
+    async for chunk in response.aiter_raw():
+        if len(body := body + chunk) > _MAX_ANSWER_BYTES:
+            raise Failed(_TOO_LARGE)
+    if response.headers.get("content-encoding", "").lower() == "gzip":
+        try:
+            body = zlib.decompressobj(wbits=31).decompress(body, _MAX_ANSWER_BYTES + 1)
+        except zlib.error:
+            raise Failed("its answer is not the gzip that it claims to be") from None
+    if len(body) > _MAX_ANSWER_BYTES:
+        raise Failed(_TOO_LARGE)
+    return body
