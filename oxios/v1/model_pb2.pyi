@@ -134,7 +134,7 @@ class ModelReply(_message.Message):
     CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
     end: Global___ReplyEnd.ValueType
     context_tokens: _builtins.int
-    """The model's context window, if the models file gives it."""
+    """The model's context window, if the models file or the provider gives it."""
     @_builtins.property
     def message(self) -> Global___ChatMessage:
         """The whole message, to be sent back unchanged with the next request."""

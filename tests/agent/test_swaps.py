@@ -1,4 +1,4 @@
-"""`oxios agent` against the strict mocks, while its conversation is compacted and changes driver."""
+"""`oxios agent` against the strict mocks, through compaction and swaps of driver."""
 
 import json
 

@@ -41,7 +41,7 @@ class Endpoint:
 
 
 PRESETS = {
-    # The openai package's types.responses, and developers.openai.com/api/docs/guides/reasoning.
+    # The openai package's types.responses.
     "openai": Endpoint(
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
@@ -58,21 +58,21 @@ PRESETS = {
         url_variable="ANTHROPIC_BASE_URL",
         efforts=(*_FOUR, "xhigh", "max"),
     ),
-    # docs.ollama.com/api/openai-compatibility, and server/prompt.go in its source.
+    # server/prompt.go in its source, and the server itself: see tests/agent/test_real_servers.py.
     "ollama": Endpoint("http://localhost:11434/v1", efforts=_FOUR),
-    # tools/server/README.md in llama.cpp's source.
+    # The server itself, in the same tests.
     "llamacpp": Endpoint("http://localhost:8080/v1", "LLAMA_API_KEY", key_optional=True),
-    # docs.vllm.ai, "OpenAI-Compatible Server".
+    # docs.vllm.ai, "Reasoning Outputs".
     "vllm": Endpoint("http://localhost:8000/v1", "VLLM_API_KEY", key_optional=True),
-    # lmstudio.ai/docs/developer/openai-compat.
+    # lmstudio.ai/docs/api/openai-api.
     "lmstudio": Endpoint("http://localhost:1234/v1"),
     # The cerebras_cloud_sdk package's types.chat.
     "cerebras": Endpoint("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", efforts=(*_FOUR, "max")),
-    # docs.deepinfra.com/chat/reasoning.
+    # Other clients' documents only. Nothing is assumed beyond OpenAI's chat completions.
     "deepinfra": Endpoint("https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
     # api-docs.deepseek.com/guides/thinking_mode.
     "deepseek": Endpoint("https://api.deepseek.com", "DEEPSEEK_API_KEY"),
-    # ai.google.dev/gemini-api/docs/openai and /thought-signatures.
+    # ai.google.dev/gemini-api/docs/openai, and Google's guide "Thought signatures".
     "gemini": Endpoint(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "GEMINI_API_KEY",
@@ -82,16 +82,16 @@ PRESETS = {
     "groq": Endpoint(
         "https://api.groq.com/openai/v1", "GROQ_API_KEY", stream_options=False, efforts=_FOUR
     ),
-    # The mistralai package's ChatCompletionStreamRequest, and mistral-common's validator.
+    # The mistralai package's ChatCompletionStreamRequest. The rule of turns is from its errors.
     "mistral": Endpoint("https://api.mistral.ai/v1", "MISTRAL_API_KEY", stream_options=False),
-    # docs.api.nvidia.com/nim/reference/llm-apis.
+    # docs.nvidia.com/nim/large-language-models/latest/api-reference.html.
     "nvidia": Endpoint("https://integrate.api.nvidia.com/v1", "NVIDIA_API_KEY"),
     # The openrouter package's ChatRequest, and openrouter.ai/docs/api/reference/
     # errors-and-debugging.
     "openrouter": Endpoint("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
     # The together package's types.chat.
     "together": Endpoint("https://api.together.xyz/v1", "TOGETHER_API_KEY", efforts=_FOUR),
-    # docs.x.ai/developers/model-capabilities/text/reasoning.
+    # Other clients' documents only, such as the release notes of @ai-sdk/xai.
     "xai": Endpoint("https://api.x.ai/v1", "XAI_API_KEY", efforts=(*_FOUR, "xhigh")),
 }
 

@@ -98,10 +98,10 @@ def _thinking(effort: str, capabilities: Any, options: dict[str, Any]) -> dict[s
     if effort == "none" and can("thinking", "types", "disabled"):
         return {"thinking": {"type": "disabled"}}
     fields: dict[str, Any] = {}
-    effort = "low" if effort == "none" else effort
+    effort = effort if effort in _BUDGETS else "low"
     if can("effort"):
         fields["output_config"] = {"effort": effort if can("effort", effort) else "high"}
-    budget = min(_BUDGETS.get(effort, _LEAST_BUDGET), options["max_tokens"] // 2)
+    budget = min(_BUDGETS[effort], options["max_tokens"] // 2)
     if can("thinking", "types", "adaptive"):
         fields["thinking"] = {"type": "adaptive"}
     elif can("thinking", "types", "enabled") and budget >= _LEAST_BUDGET and _may_think(options):
