@@ -13,7 +13,7 @@ INDIRECT = {
     "chromium": r"web/test_browser|its_chromium|own_server.*the_browser",
     "rg": r"files/test_grep|ripgrep",
     "cc": r"model/test_(enforcers|races)|\[compiling\]",
-    "node": r"\[node|node\]",
+    "node": r"\[node|node\]|gateway/test_real_servers",
     "git": r"staging/test_changes|cli/test_surroundings.*git|toolchains/test_projects|tests/git/",
     "curl": r"test_team|egress/|exec/test_(network|rules)|starts_a_server",
     "npm": r"a_days_work|test_real_agents|toolchains/.*npm\]",

@@ -37,6 +37,8 @@ class _Box:
         self._max_chars = max_chars
         self._rpcs = offered()
         self._relayed: dict[str, str] = {}
+        # Whether the kernel is new enough to relay progress, as far as is known.
+        self._streams = True
 
     def _describe(self, listing: ListToolsResponse) -> list[Tool]:
         # A newer kernel may have tools that this client has no descriptors for.
@@ -56,6 +58,7 @@ class _Box:
                 tool = gateway.describe(theirs)
                 tools[tool.name], names[tool.name] = tool, theirs.name
         self._relayed = names
+        self._streams = all(theirs.listed_json for theirs in listing.tools)
         return list(tools.values())
 
     def _prepare(
@@ -234,7 +237,7 @@ class AsyncToolbox(_Box):
                 with _unless_found(doubt):
                     where = getattr(request, "sandbox_id", "")
                     await kernel.files.ls(path=doubt.path, limit=1, sandbox_id=where)
-            if on_progress and isinstance(request, CallMcpToolRequest):
+            if on_progress and self._streams and isinstance(request, CallMcpToolRequest):
                 reply = await _streamed(kernel, request, on_progress)
             else:
                 reply = await kernel._transport.unary(rpc.path, request, rpc.response, None)

@@ -21,7 +21,8 @@ def wanted(request: Any, reply: Any, result: Result) -> list[PictureRequest]:
 
 def _fits(image: Image) -> bool:
     """Only a PNG says so at a fixed place."""
-    sides = struct.unpack(">II", image.data[16:24].ljust(8, b"\0"))
+    header = image.data[12:24].ljust(12, b"\0")
+    sides = struct.unpack(">II", header[4:]) if header.startswith(b"IHDR") else (0,)
     return (
         image.mime_type == "image/png" and len(image.data) <= MAX_BYTES and max(sides) <= MAX_SIDE
     )

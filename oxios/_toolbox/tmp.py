@@ -13,7 +13,7 @@ from oxios._client import AsyncKernel
 from oxios._shared.catalog import Rpc, option
 from oxios._shared.scopes import meet_paths
 from oxios._shared.transport import AsyncReplies
-from oxios.errors import OxiosError, PermissionDenied
+from oxios.errors import BudgetExceeded, OxiosError, Unavailable
 from oxios.v1 import options_pb2 as options
 from oxios.v1.exec_pb2 import ShareTmpRequest, ShareTmpResponse
 
@@ -70,7 +70,7 @@ class SharedTmp:
                     self._id = (await anext(replies)).id
                     self._holding = asyncio.create_task(self._hold(replies))
                 except OxiosError as error:
-                    self._refused = isinstance(error, PermissionDenied)
+                    self._refused = not isinstance(error, Unavailable | BudgetExceeded)
                     logging.getLogger("oxios").warning("oxios: /tmp is not shared: %s", error)
             return self._id
 

@@ -1,6 +1,7 @@
 import base64
 
 import pytest
+from PIL import Image
 
 import oxios
 from mocks.models import Fails, Says
@@ -43,3 +44,10 @@ def test_an_image_of_another_type_is_refused(kernel):
     message = pb.ChatMessage(role=pb.CHAT_ROLE_USER, images=[image])
     with pytest.raises(oxios.InvalidRequest, match="image/png"):
         list(kernel.model.generate(model="chat/m", messages=[message]))
+
+
+def test_a_picture_in_a_file_reaches_the_model(mint, workspace, mock):
+    Image.new("RGB", (3, 2)).save(workspace / "a.jpg")
+    mock.script = [Says(calls=[("files_read", {"path": "a.jpg"})]), DONE]
+    assert AgentRuntime(mint(models="*"), "messages/m").run("look").success
+    assert mock.images == [[], [("image/jpeg", (workspace / "a.jpg").read_bytes())]]

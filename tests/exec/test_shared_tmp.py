@@ -1,3 +1,4 @@
+import os
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -6,6 +7,7 @@ import pytest
 
 import oxios
 from harness import Sleeper, eventually
+from no_namespaces import serving
 from oxios.v1.exec_pb2 import ShareTmpRequest
 
 
@@ -116,3 +118,26 @@ def test_the_interpreter_shares_it_and_ends_with_it(kernel, share):
     assert kernel.sandboxes.list().sandboxes
     end()
     eventually(lambda: not kernel.sandboxes.list().sandboxes)
+
+
+def test_revoking_its_token_ends_it(kernel, share):
+    child = kernel.narrow()
+    tmp, _ = share(child)
+    assert shell(child, tmp, "true").exit_code == 0 and tmp in str(kernel.work.list())
+    kernel.tokens.revoke(id=child.token.id)
+    assert tmp not in str(kernel.work.list())
+
+
+def test_it_is_shared_kept_apart_and_bounded_without_namespaces(workspace, share):
+    with serving(99) as server:
+        handle = server.mint(workspace=workspace, scratch="1M")
+        (tmp, end), (other, _) = share(handle), share(handle)
+        real = shell(handle, tmp, "echo a >/tmp/a; printf $TMPDIR").stdout.decode()
+        assert shell(handle, tmp, f"cat /tmp/a {real}/a").stdout == b"a\na\n"
+        assert handle.files.read(path="/tmp/a", sandbox_id=tmp).text == "a\n"
+        assert not shell(handle, other, f"cat /tmp/a {real}/a").stdout
+        assert "scratch" in shell(handle, tmp, "head -c 2M /dev/zero >/tmp/b; sleep 60").message
+        checked = {tool.name: tool.unavailable for tool in handle.tools.list(check=True).tools}
+        assert "namespaces" in checked["stages.commit"] and not checked["exec.run"]
+        end()
+        eventually(lambda: not os.path.exists(real))

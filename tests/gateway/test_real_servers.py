@@ -48,7 +48,7 @@ def test_a_typescript_host_uses_three_real_servers(home, workspace, packages):
     assert "kept" in seen["note"]["content"][0]["text"]
     assert seen["unknown"] == [-32602] * 3
     assert seen["own"][0]["message"].startswith("running for")
-    # The SDK drops a report that reaches it together with the result.
+    # The SDK may drop a report that reaches it together with the result.
     steps = [report for report in seen["relayed"] if "message" not in report]
     assert steps[:2] == [{"progress": 1, "total": 3}, {"progress": 2, "total": 3}]
 

@@ -1,11 +1,14 @@
 import base64
 import json
+import socket
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import oxios
+from harness import eventually
 from mocks import mcp_stdio
 from mocks.web import WebMock
 from oxios_server.core.home import Home
@@ -33,6 +36,10 @@ def endpoint(handler, modern=False):
     tool = params.get("name")
     if tool == "flood":
         return handler.stream([b" " * 65536] * 64, JSON)
+    if tool == "forbidden":
+        return handler.reply(b"", status=403)
+    if tool == "drop":
+        return handler.connection.shutdown(socket.SHUT_RDWR)
     if tool == "slow":
         return time.sleep(1)
     if tool == "complain" or (modern and method == "initialize"):
@@ -127,3 +134,18 @@ def test_a_secret_that_is_replaced_or_removed_is_not_sent_again(server, configur
     secrets.put(secret, "dummy-other")
     with pytest.raises(oxios.Unavailable, match="401"):
         user.mcp.call(tool=echo)
+
+
+def test_a_request_that_is_refused_or_dropped_fails_alone(remote, tmp_path):
+    call, began, go = remote(), tmp_path / "began", tmp_path / "go"
+    with ThreadPoolExecutor(1) as thread:
+        other = thread.submit(call, "await_file", arguments={"began": str(began), "path": str(go)})
+        try:
+            eventually(began.exists, 60)
+            with pytest.raises(oxios.InvalidRequest, match="refused the request"):
+                call("forbidden")
+            with pytest.raises(oxios.Unavailable, match="did not answer"):
+                call("drop")
+        finally:
+            go.touch()
+        assert other.result().content[0].text == "found"

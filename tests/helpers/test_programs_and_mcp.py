@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 import oxios
 from gateway.conftest import MOCK
@@ -26,7 +27,7 @@ from oxios_server.core.secrets import Secrets
 from oxios_server.domains.mcp.config import Configuration
 from programs.kit import names, write_program
 
-LIBRARIES = {"yaml", "tarfile", "mcp", "httpx2"}
+LIBRARIES = {"yaml", "tarfile", "mcp", "httpx2", "PIL"}
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +149,12 @@ def test_a_stalled_mcp_helper_is_left_at_the_deadline_and_replaced(notes, user):
         # More than a socket holds.
         user.mcp.call(tool="near/echo", arguments={"a": "x" * (1 << 20)}, timeout_seconds=0.2)
     assert len(say(user, "near/echo", a="x" * (1 << 20))) > 1 << 20
+
+
+def test_only_a_helper_decodes_a_picture(server, notes, user, workspace):
+    Image.new("RGB", (4000, 2)).save(workspace / "a.png")
+    assert user.files.picture(path="a.png").change == "scaled to 2000x1"
+    assert notes.helpers("picture_helper") and "PIL" not in notes.imports(server.process.pid)
 
 
 def test_an_mcp_helper_cannot_forge_denials_or_list_what_is_withheld(home, workspace, monkeypatch):

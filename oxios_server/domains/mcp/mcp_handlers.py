@@ -107,14 +107,10 @@ class Handlers:
         finally:
             del self._pool.watchers[changed]
 
-    def _definitions(self) -> dict[str, object]:
-        found: dict[str, object] = {}
+    def _definitions(self) -> object:
         with suppress(OxiosError, SandboxError):
-            servers = self._known()
-            for name in filter(self._reaches, servers.names()):
-                with suppress(OxiosError):
-                    found[name] = servers.get(name)
-        return found
+            return self._known().outline(self._reaches)
+        return None
 
     def call(self, request: pb.CallMcpToolRequest) -> pb.CallMcpToolResponse:
         (last,) = self._call(request, progress=False)

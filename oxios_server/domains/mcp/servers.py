@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -124,6 +124,12 @@ class Servers:
 
     def names(self) -> list[str]:
         return sorted({*self._entries, *self._packaged})
+
+    def outline(self, wanted: Callable[[str], bool]) -> object:
+        """Quick to make, and different once a server or a program has been added or changed."""
+        return {
+            n: entry for n, entry in self._entries.items() if wanted(n)
+        }, self._library.records()
 
     def get(self, name: str) -> Definition | None:
         """Raises InvalidRequest if its entry is not sound."""
