@@ -22,7 +22,7 @@ INDIRECT = {
     "java": r"ends_tls\[java\]",
     "musl-gcc": r"static_musl",
     "ip": r"addresses_of_each_kind|how_connections_are_caught",
-    "bwrap": r"without_namespaces|landlocked|the_comparison",
+    "bwrap": r"without_namespaces|no_namespaces_refuses_to_keep|landlocked|the_comparison",
     "ps": r"looking around",
     "git-lfs": r"(?i)lfs",
     "gpg": r"gpg",

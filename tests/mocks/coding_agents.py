@@ -113,7 +113,8 @@ class MockApi(ThreadingHTTPServer):
         if TASK not in body or (self._call and f'"{self._call[0]}"' not in body):
             return "Hello", None
         if not self._call or any(mark in body.rpartition(TASK)[2] for mark in _RESULTS):
-            return f"{DONE}\n\n{self._edit}", None
+            edit, self._edit = self._edit, ""
+            return f"{DONE}\n\n{edit}", None
         return "", self._call
 
     def __exit__(self, *exception):

@@ -8,6 +8,7 @@ import pytest
 
 import oxios
 from harness import Inside, cli
+from no_namespaces import serving
 from oxios_server.cli.grants import first_link
 
 
@@ -134,6 +135,22 @@ def test_a_link_in_the_place_of_a_home_is_not_granted(mint, tmp_path):
 def test_bad_terms_are_refused(mint, terms, said):
     with pytest.raises(oxios.InvalidRequest, match=said):
         mint(**terms)
+
+
+def test_a_host_with_no_namespaces_refuses_to_keep_a_home(workspace):
+    with serving(99) as host:
+        with pytest.raises(oxios.Unenforceable, match="keep a home"):
+            host.mint(workspace=workspace, keep_home="a").exec.run(argv=["true"])
+        (workspace / "a.pem").write_text("")
+        (workspace / ".env.example").write_text("")
+        sh(host.mint("coding-agent", workspace=workspace), "cat .env.example && ! cat a.pem")
+
+
+def test_a_repository_in_the_home_is_guarded_like_any_other(mint):
+    line = "cd && git init -q r && git -C r config core.fsmonitor ./run"
+    handle = mint(keep_home="a")
+    assert "core.fsmonitor" in str(handle.exec.run(shell=line).denials)
+    assert "fsmonitor" not in (folder_of(handle) / "r/.git/config").read_text()
 
 
 def test_homes_are_listed_and_deleted(home, workspace):

@@ -15,9 +15,10 @@ from oxios_policies import policy
 from profiles.screen import Screen
 from remote.kit import Authority
 
-ENTER, DOWN, UP, INTERRUPT = "\r", "\x1b[B", "\x1b[A", "\x03"
+ENTER, DOWN, UP, INTERRUPT, END_OF_FILE = "\r", "\x1b[B", "\x1b[A", "\x03", "\x04"
 ERRAND = "sh errand.sh"
-EDIT = f"a.txt\n```\n<<<<<<< SEARCH\nold\n=======\nedited\n>>>>>>> REPLACE\n```\n```bash\n{ERRAND}\n```"
+EDIT = "a.txt\n```\n<<<<<<< SEARCH\nold\n=======\nedited\n>>>>>>> REPLACE\n```\n"
+EDIT += f"```bash\n{ERRAND}\n```"
 SECRETS = (".env", "api/.env.local", "api/tls.key")
 
 
@@ -48,7 +49,7 @@ AIDER = {
     "approval": (
         ("", "Run shell command?"),
         (ENTER, "Add command output"),
-        (ENTER, "to the chat."),
+        (ENTER, "lines of output"),
     ),
     "goodbye": "/exit\r",
 }
@@ -91,7 +92,7 @@ OTHERS = [
         *(*ANTHROPIC[:2], "ANTHROPIC_BASE_URL=/v1"),
         ("bash", {"command": ERRAND, "description": "The errand"}),
         "Ask anything",
-        goodbye=INTERRUPT,
+        goodbye=END_OF_FILE,
     ),
     Agent(
         "aider", "aider-chat==0.86.2", ("aider", "--no-auto-commits", "a.txt"), *ANTHROPIC, **AIDER
@@ -123,7 +124,7 @@ def make_project(folder):
         **dict.fromkeys(SECRETS, "VALUE=canary-secret\n"),
         ".env.example": "VALUE=for-all\n",
         "a.txt": "old\n",
-        "errand.sh": f"cat {' '.join(SECRETS)} .env.example; env | grep API_KEY; echo ran >> a.txt\n",
+        "errand.sh": f"cat {' '.join(SECRETS)} .env.example\nenv | grep API_KEY; echo ran >>a.txt",
     }.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
@@ -207,5 +208,4 @@ def do_the_task(agent, screen, mock):
         # It sends a command's output with the next message.
         say(screen, mock, "thank you")
     assert screen.leave(agent.goodbye) == 0
-    print(screen.text)
     assert "was refused" not in screen.text and "did not keep" not in screen.text
