@@ -6,9 +6,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import wasmtime
 
 import oxios
-from harness import Inside, Sleeper, eventually, python
+from harness import Inside, Sleeper, cli, eventually, python
+from no_namespaces import NO_USERNS
 from oxios_server.cli.sessions import embedded
 from oxios_server.runtime.changes import recording, records
 
@@ -17,6 +19,11 @@ import mmap, os
 file = mmap.mmap(os.open("mapped", os.O_RDWR), 0)
 file[0] = file[0] + 1
 """
+MKDIR = """(module
+  (import "wasi_snapshot_preview1" "path_create_directory"
+    (func $mkdir (param i32 i32 i32) (result i32)))
+  (memory (export "memory") 1) (data (i32.const 0) "made")
+  (func (export "_start") (drop (call $mkdir (i32.const 3) (i32.const 0) (i32.const 4)))))"""
 
 
 def sh(handle, line, **options):
@@ -165,6 +172,34 @@ def test_a_change_is_marked_if_other_work_could_have_made_it(server, mint, recor
     assert shared() is None
     mint(record_changes=True).processes.start(argv=Sleeper().argv)
     assert shared() is True
+
+
+def test_a_change_is_marked_if_another_kernel_had_the_folder(server, recorded, workspace):
+    inside = Inside(recorded)
+    other = cli("run", "--record-changes", "--", "touch", "theirs", home=server.home, cwd=workspace)
+    assert other.returncode == 0
+    inside.sh("touch mine")
+    found = [each for each in server.audit() if each.get("workspace") == str(workspace)]
+    marks = [(each["by"], "shared" in each) for each in found if each["event"] == "changes"]
+    assert marks == [("touch theirs", True), ("sandboxes.create", True), ("touch mine", False)]
+
+
+def test_a_wasm_guests_changes_are_recorded(recorded, workspace, changes):
+    (workspace / "mkdir.wasm").write_bytes(wasmtime.wat2wasm(MKDIR))
+    assert recorded.exec.run(argv=["mkdir.wasm"]).exit_code == 0
+    assert changes(recorded) == {"made/": "created"}
+
+
+def test_without_namespaces_no_change_is_hidden_either(home, workspace):
+    make(workspace, "linked")
+    line = "ln linked $TMPDIR/l; echo >> $TMPDIR/l || echo >> linked; mkdir c; touch c/f; chmod 0 c"
+    words = ("run", "--record-changes", "--shell", "--", line)
+    cli(*words, home=home, cwd=workspace, wrapper=NO_USERNS)
+    (workspace / "c").chmod(0o700)
+    report = json.loads(cli("audit", "--json", home=home, cwd=workspace).stdout)
+    found = {each["path"] for each in report["files"]}
+    found |= {each["folder"] + "f" for each in report["left_out"]}
+    assert found == {f"{workspace}/{name}" for name in ("linked", "c/", "c/f")}
 
 
 def test_a_stage_is_recorded_once_it_is_committed(kernel, workspace, changes):

@@ -39,3 +39,7 @@ def test_growth_fills_homes_that_a_kernel_accepts():
 
 def test_paging_checks_what_it_times():
     assert benchmark("paging.py", "--scale 0.02 --rounds 1").count("× |") == 3
+
+
+def test_the_audit_log_benchmark_checks_what_it_times():
+    assert benchmark("audit.py", "--files 20 --records 40 --rounds 1").count("× |") == 9

@@ -93,12 +93,11 @@ class Activity:
                 return
             # It began before the period, or it is a server that another tool started.
             command = self._command(record, "", "")
-        if record["event"] == "failure":
-            if command["outcome"] == "unknown":
-                command |= {"outcome": "failed", "message": record.get("message", "")}
+        # An interpreter ends under the call of its first cell.
+        if command["outcome"] not in ("unknown", "failed"):
             return
-        command["outcome"] = record.get("outcome") or "ended"
-        for name in ("exit_code", "wall_seconds", "changes_recorded"):
+        command["outcome"] = record.get("outcome") or "failed"
+        for name in ("exit_code", "wall_seconds", "changes_recorded", "message"):
             if name in record:
                 command[name] = record[name]
 

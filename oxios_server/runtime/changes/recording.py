@@ -28,6 +28,7 @@ from oxios_server.core import log
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
 from oxios_server.runtime.changes import records
+from oxios_server.runtime.changes.presence import Presence
 from oxios_server.runtime.disk import walker
 
 LOOK_SECONDS = 30
@@ -44,6 +45,7 @@ class _Pending:
     """What one sandbox has yet to record of one folder."""
 
     folder: _Folder
+    presence: Presence
     changes: Changes = field(default_factory=Changes)
     # Whether other recorded work could write there meanwhile.
     shared: bool = False
@@ -87,17 +89,19 @@ class Recorder:
         return Tree(top, {*self._private, *_HOSTS_OWN}, partial(self._enter, top))
 
     def join(self, top: str) -> _Pending:
+        presence = Presence(self._core.home.path, top)
         with self._lock:
             if not (folder := self._folders.get(top)):
                 self._forget_idle(keep=_MAX_WATCHED - 1)
                 watched = sum(each.tree.may_watch for each in self._folders.values())
                 folder = self._folders[top] = _Folder(self.tree(top))
                 folder.tree.may_watch = watched < _MAX_WATCHED
-            folder.users.add(pending := _Pending(folder))
+            folder.users.add(pending := _Pending(folder, presence))
         self.mark_shared(top, pending)
         return pending
 
     def leave(self, pending: _Pending) -> None:
+        pending.presence.close()
         with pending.folder.lock:
             pending.folder.listeners.discard(pending)
         with self._lock:
@@ -208,7 +212,8 @@ class Recording:
                 if not (pending.changes.actions or (gaps and pending.changes.gaps)):
                     continue
                 changes, pending.changes = pending.changes, Changes()
-            shared, pending.shared = pending.shared or self._overlapped, False
+            shared = pending.presence.others() or pending.shared or self._overlapped
+            pending.shared = False
             self._recorder.mark_shared(tree.top, pending)
             facts = {"shared": shared, "between_commands": not command}
             if not record(command or self._account, self._view, tree.top, changes, **facts):
