@@ -53,6 +53,8 @@ class Extras:
     # For a helper: another sandbox, whose ports its proxy shows in place of the host's loopback.
     localhost: Dial | None = None
     tmp: TmpMount | None = None
+    # Whether the guest imports wasi:http, which is a Wasm guest's only way out.
+    wasi_http: bool = False
 
 
 def ending(why: Stop) -> tuple[Outcome, str]:
@@ -78,6 +80,7 @@ class MeteredSandbox:
         """`timeout` bounds the wait for a launcher that has stalled."""
         self._timeout = timeout
         self.grant = grant
+        self.wasi_http = extras.wasi_http
         self._lock = threading.Lock()
         self._work = work
         self._held = ExitStack()
@@ -98,10 +101,9 @@ class MeteredSandbox:
         cpu = account.lease("cpu_seconds", _CPU_STEP_SECONDS)
         held.callback(lambda: cpu.settle(self._cpu_seconds))
         publisher = self._publisher(runtime, account, extras.environment)
-        # WASI gives a Wasm guest no sockets.
-        self.egress = egress = (
-            self._egress(runtime, account, extras) if engine == "process" else None
-        )
+        # Without namespaces a Wasm guest runs offline, whatever its token holds.
+        online = engine == "process" or (extras.wasi_http and runtime.engine.host.tier == "full")
+        self.egress = egress = self._egress(runtime, account, extras) if online else None
         spec = self._with_layers(
             _spec(grant, runtime.core.reserved, extras, engine), runtime, extras
         )

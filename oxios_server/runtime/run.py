@@ -202,7 +202,7 @@ class Run:
 
     def _setting(self) -> Setting:
         grant, sandbox, offline = self.grant, self._box.sandbox, ""
-        if sandbox.isolation.engine == "wasm":
+        if sandbox.isolation.engine == "wasm" and not self._box.wasi_http:
             offline = "a Wasm guest has no sockets"
         elif sandbox.isolation.tier != "full":
             offline = "this host cannot give a sandbox one; oxios doctor says why"

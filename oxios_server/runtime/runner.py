@@ -133,6 +133,7 @@ class Runner:
         with artifact.file as code:
             if os.fstat(code.fileno()).st_size > _WORTH_MAPPING:
                 extras = replace(extras, assets=(*extras.assets, (layout.CODE, code.name)))
+            extras = replace(extras, wasi_http=artifact.http)
             memory = int(self.grant.limits["memory_bytes"])
             return self._run(
                 self.open(extras, engine="wasm", timeout=command.timeout),

@@ -25,6 +25,7 @@ from oxios_sandbox.wire import Message
 
 MAX_MODULE_BYTES = 256 << 20
 _COMPONENT = ".component"
+_HTTP_COMPONENT = f".http{_COMPONENT}"
 _VERDICTS = ("OUT_OF_FUEL", "OUT_OF_MEMORY", "TRAPPED", "NOT_STARTED")
 
 
@@ -46,6 +47,12 @@ class Artifact:
 
     file: BinaryIO
     component: bool
+    # Whether it may want the network. Others are spared the time that setting one up takes.
+    http: bool
+
+    @classmethod
+    def known_as(cls, key: str, file: BinaryIO) -> Artifact:
+        return cls(file, key.endswith(_COMPONENT), key.endswith(_HTTP_COMPONENT))
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,7 @@ class Compiler:
         name, looked, status = self.command.argv[0], time.time(), os.fstat(source.fileno())
         key = self.cache.recall(status) if immutable else None
         if key and (file := self.cache.find(self._name(key))):
-            return Artifact(file, key.endswith(_COMPONENT))
+            return Artifact.known_as(key, file)
         # Read once, so that the bytes that are hashed are the bytes that are compiled.
         data = source.read(min(status.st_size, MAX_MODULE_BYTES) + 1)
         if len(data) > MAX_MODULE_BYTES:
@@ -76,7 +83,9 @@ class Compiler:
         if not data.startswith(b"\0asm"):
             raise NotCompiled(Exit(Outcome.NOT_STARTED, 126, f"{name}: not a WebAssembly file"))
         # After the version comes the layer, which is 0 for a core module.
-        key = hashlib.sha256(data).hexdigest() + (_COMPONENT if data[6:8] == b"\1\0" else "")
+        key = hashlib.sha256(data).hexdigest()
+        if data[6:8] == b"\1\0":
+            key += _HTTP_COMPONENT if b"wasi:http/outgoing-handler" in data else _COMPONENT
         artifact = self._artifact(key, lambda: data)
         if immutable:
             self.cache.remember(status, looked, key)
@@ -111,7 +120,7 @@ class Compiler:
             if ended.exit_code:
                 raise NotCompiled(ended)
 
-        return Artifact(self.cache.made(self._name(key), make, self._wait), component)
+        return Artifact.known_as(key, self.cache.made(self._name(key), make, self._wait))
 
     def _wait(self) -> None:
         self.waiting()

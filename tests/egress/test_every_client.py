@@ -3,13 +3,16 @@
 import os
 import pwd
 import shlex
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import wasmtime
 
 from exec.test_network import RESOLVING, VALUE
 from harness import OXIOS, PYTHON, Server
@@ -229,3 +232,48 @@ subprocess.run(sys.argv[1:])"""
     )
     assert result.stdout.split() == granted, result.stderr
     assert "10.0.0.6:4321 is not" in result.stderr and "[fd00::6]:4321 is not" in result.stderr
+
+
+def test_a_component_has_wasi_http_under_the_same_grant(reaching, workspace, web, tcp):
+    hellos = []
+    mock, tls = web(), tcp(lambda sock: hellos.append(sock.recv(1)))
+    text = Path(__file__).with_name("http_get.wat").read_text()
+    (workspace / "get.wasm").write_bytes(wasmtime.wat2wasm(text))
+
+    def get(handle, authority, tls=False):
+        arguments = {"authority": authority, "tls": tls}
+        run = handle.components.call(path="get.wasm", function="get", arguments=arguments).run
+        assert run.exit_code == 0, run
+        return flags(run)
+
+    handle, granted = reaching(mock.port), f"api.mock.test:{mock.port}"
+    assert get(handle, f"other.test:{mock.port}") == ["--net other.test"]
+    assert (get(handle.narrow(net=[]), granted), mock.connections) == ([], 0)
+    assert get(handle, granted) == []
+    assert [seen.headers["Host"] for seen in mock.requests] == [granted]
+    assert (get(reaching(tls.port), f"api.mock.test:{tls.port}", True), hellos) == ([], [b"\x16"])
+
+
+def test_a_host_with_a_rule_has_no_way_round_it(host, workspace, web, ca):
+    mock = web(ca)
+    net = ["GET *.mock.test/open", f"GET 127.0.0.1:{mock.port}/open"]
+    urls = (mock.url("api.mock.test", path) for path in ("/open", "/shut"))
+    result = host.mint(workspace=workspace, net=net).exec.run(
+        shell=f"{NO_PROXY}curl -s {' '.join(urls)}"
+    )
+    assert ([seen.path for seen in mock.requests], len(result.denials)) == (["/open"], 1)
+
+
+def test_an_image_whose_resolver_is_a_link_gets_ours_and_javas_option(
+    host, reaching, tmp_path, small_tar
+):
+    shutil.copy(small_tar, tar := tmp_path / "linked.tar")
+    link = tarfile.TarInfo("etc/resolv.conf")
+    link.type, link.linkname = tarfile.SYMTYPE, "../run/systemd/resolve/stub-resolv.conf"
+    with tarfile.open(tar, "a") as archive:
+        archive.addfile(link)
+    list(host.owner.images.load(source=str(tar), name="linked"))
+    result = reaching(1, images=["linked"]).exec.run(
+        shell='cat /etc/resolv.conf; test -s "${JAVA_TOOL_OPTIONS#*trustStore=}"', image="linked"
+    )
+    assert (result.stdout, result.exit_code) == (b"nameserver 127.0.0.53\n", 0), result

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from oxios_server.cli.output import print_json, print_table, print_text
 
 if TYPE_CHECKING:
-    from oxios_sandbox.engine import Host
+    from oxios_sandbox.engine import Engine, Host
     from oxios_server.cli import Commands
 
 _MEANS = {
@@ -54,13 +54,26 @@ def _disk() -> str:
     return _MEANS["watch"]
 
 
-def _guards(host: Host) -> dict[str, str]:
+def _network(engine: Engine) -> str:
+    from oxios_sandbox.egress.plan import plan
+    from oxios_sandbox.spec import Spec, View
+
+    with engine.open(Spec(View(), listeners=(("127.0.0.1", 0),), catch=plan(["*"]).catch)) as box:
+        for sock in box.listeners:
+            sock.close()
+    # The one that was asked for and the resolver's are always there.
+    if len(box.listeners) > 2:
+        return "a private loopback, and granted hosts for any TCP client"
+    return "a private loopback; with no nftables TPROXY here, some hosts need the proxy variables"
+
+
+def _guards(host: Host, network: str) -> dict[str, str]:
     abi, limits = host.landlock_abi, host.isolations["process"]
     if host.tier == "full":
         guards = {
             "files": "only granted folders are mounted, and Landlock confines them again",
             "hide, protect": "enforced by mounts",
-            "network": "a private loopback, and granted hosts through the proxy",
+            "network": network,
             "unix sockets": "only in writable folders" if abi >= 9 else "only in granted folders",
             "other processes": "invisible",
             "scratch": "a size-capped tmpfs",
@@ -107,10 +120,12 @@ def doctor(arguments: argparse.Namespace) -> None:
     engine = Engine(warm=0)
     try:
         host = engine.host
+        network = _network(engine) if host.tier == "full" else ""
     finally:
         engine.close()
     remedies = userns.remedies() if host.shortfall else []
     uncapped, warnings = host.cgroup_shortfall, _exposed()
+    guards = _guards(host, network)
     if arguments.json:
         print_json(
             {
@@ -119,12 +134,12 @@ def doctor(arguments: argparse.Namespace) -> None:
                 "shortfall": host.shortfall,
                 "remedies": remedies,
                 "cgroup_shortfall": str(uncapped or ""),
-                "guards": _guards(host),
+                "guards": guards,
                 "warnings": warnings,
             }
         )
         return
-    print_table([("tier", host.tier), ("landlock abi", host.landlock_abi), *_guards(host).items()])
+    print_table([("tier", host.tier), ("landlock abi", host.landlock_abi), *guards.items()])
     if host.shortfall:
         _section(f"The full tier failed here: {host.shortfall}.", remedies)
     if uncapped:

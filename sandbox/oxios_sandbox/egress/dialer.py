@@ -184,8 +184,9 @@ class Dialer:
                 raise self._refuse_address(host, port, address)
         named = self._rules.spells_out(host) or (host, port) in self._answered
         if not found and looks_internal(host) and not named:
-            reason = f"{host} is an internal name, which * does not cover"
-            raise self.refuse(host, port, reason, where)
+            # No flag would help, since * takes in any name that is granted beside it.
+            reason = f"{host} looks like an internal name: grant it by name, and not by *"
+            raise self.refuse(host, port, reason)
 
         # By its name, since it is on no loopback, where a secret could go in clear text.
         secrets = tuple(self._secrets(host, port, host))

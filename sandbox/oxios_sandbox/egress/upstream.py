@@ -70,8 +70,8 @@ class Hop:
                 return dial(self.host, self.port), False
         except OSError:
             raise ValueError(f"the upstream proxy did not answer when asked for {where}") from None
-        if status == 407:
-            raise ValueError("the upstream proxy wants a user and password that the kernel lacks")
+        if status in (401, 407):
+            raise ValueError("the upstream proxy wants a valid user and password from the kernel")
         raise ValueError(f"the upstream proxy answered {status} when asked for {where}")
 
     def _ask_for_tunnel(self, sock: socket.socket, where: str) -> int:

@@ -197,6 +197,9 @@ def _run(
         store.set_fuel(job["fuel"])
     with wasm_component.starting():
         store.set_wasi(_wasi(request))
+        if job["component"]:
+            # It uses the sandbox's own network, which leads only to granted hosts.
+            store.set_wasi_http()
     if not job["component"]:
         _start(engine, store, _load(wasmtime.Module, engine, job["code"], artifact))
         leave(0)

@@ -93,6 +93,7 @@ def _function(
 def linker(engine: wasmtime.Engine) -> wit.Linker:
     imports = wit.Linker(engine)
     imports.add_wasip2()
+    imports.add_wasi_http()
     with imports.root() as root:
         with root.add_instance("oxios:host/process@1.0.0") as process:
             process.add_func("exit", _exit)
