@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-hosts test-models test-toolchains test-profiles promises check generate lock bench bench-peers soak fuzz fuzz-rules
+.PHONY: install demo test test-hosts test-models test-agent test-toolchains test-profiles promises check generate lock bench bench-peers soak fuzz fuzz-rules
 
 install: $(READY)
 
@@ -25,6 +25,10 @@ promises: $(READY)
 # With the projects that need Cargo and Maven. docs/toolchains.md lists what to install.
 test-toolchains: $(READY)
 	$(BIN)/pytest -n 2 tests/toolchains -m "opt_in or not opt_in" $(ARGS)
+
+# With real embedders, which it downloads (460 MB), and a kernel that is killed.
+test-agent: $(READY)
+	$(BIN)/pytest tests/agent/test_retrieval.py tests/agent/test_cli_resume.py -m opt_in $(ARGS)
 
 # With all five coding agents, where `make test` runs two. Needs npm, and 2 GB of disk.
 test-profiles: $(READY)

@@ -217,7 +217,8 @@ class Loop:
             # If the run's end is what stopped it, it stays in flight.
             self._check(result)
         lost = isinstance(result.error, Unavailable | DeadlineExceeded | Cancelled)
-        if lost and self._state.in_flight:
+        # A kernel that says when to try again has refused the call.
+        if lost and self._state.in_flight and not (result.error and result.error.retry_after):
             result = replace(result, text=f"{result.text}\n{_UNKNOWN}")
         if isinstance(result.error, InvalidRequest):
             # It may have been guessing at the arguments.

@@ -7,6 +7,7 @@ import pytest
 
 from harness import OXIOS, Sleeper, cli, eventually
 from mocks.models import Says
+from oxios.agent import Conversations
 from terminal import Terminal
 
 # A test run in the background inherits an ignored SIGINT.
@@ -23,8 +24,12 @@ def served(server, mint, configure, home):
     return {"OXIOS_HOME": str(home), "OXIOS_ADDRESS": server.address, "OXIOS_TOKEN": token}
 
 
-@pytest.mark.parametrize("victim", ["agent", "kernel"])
-def test_a_run_on_its_own_kernel_goes_on_after_a_kill(home, workspace, tmp_path, mock, victim):
+@pytest.mark.parametrize("victim", ["agent", pytest.param("kernel", marks=pytest.mark.opt_in)])
+def test_a_run_on_its_own_kernel_goes_on_after_a_kill(
+    home, workspace, tmp_path, mock, victim, request
+):
+    if victim == "kernel" and "opt_in" not in request.config.getoption("markexpr"):
+        pytest.skip("starts three more kernels; run make test-agent")
     (data := tmp_path / "data").mkdir()
     sleeper = Sleeper()
     env = {"OXIOS_HOME": str(home), "OPENAI_BASE_URL": f"{mock.url}/v1", "OPENAI_API_KEY": "k3y"}
@@ -88,9 +93,10 @@ def test_a_user_answers_in_a_terminal_and_comes_back_after_ctrl_c(served, mock, 
         terminal.type("\x04")
         assert terminal.wait() == 0
     assert told(mock)[1::2] == ["paint it", "red,\ncafé", "and blue"]
-    listed = cli("agent", "--list", home=home, env=served).stdout.splitlines()[1].split()
-    assert listed[3:] == ["3", "answered", "paint", "it"]
-    assert cli("agent", "--forget", listed[0], home=home).returncode == 0
+    [listed] = Conversations(home / "conversations").list()
+    row = cli("agent", "--list", home=home, env=served).stdout.splitlines()[1].split()
+    assert [row[0], *row[3:]] == [listed.id, "3", "answered", "paint", "it"]
+    assert cli("agent", "--forget", listed.id, home=home).returncode == 0
     assert not any((home / "conversations").iterdir())
 
 

@@ -122,8 +122,8 @@ def test_the_ranker_loads_no_model_and_none_of_the_runtime():
 @pytest.mark.opt_in
 @pytest.mark.parametrize("model", ["minilm", "mpnet"])
 def test_a_model_adds_meaning_and_loses_no_language(request, model):
-    if request.config.getoption("markexpr") != "opt_in":
-        pytest.skip("downloads a model; run with -m opt_in")
+    if "opt_in" not in request.config.getoption("markexpr"):
+        pytest.skip("downloads a model; run make test-agent")
     index = Index(TEXTS, load_embedder(model))
     assert keys(index, "make this photo smaller")[0] == "resize"
     assert {query: keys(index, query)[0] for query in QUERIES} == QUERIES

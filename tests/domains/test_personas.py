@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import oxios
@@ -18,7 +20,9 @@ def first_request(handle, seed):
 
     with inline_model(handle, "inline/bot", model) as name:
         assert AgentRuntime(handle, name).run(seed).error is None
-    return str(seen[0].system) + str(seen[0].messages), {tool.name for tool in seen[0].tools}
+    named = re.findall(r"- Domain (\w+): (.*)", seen[0].system)
+    tools = {f"{domain}_{name}" for domain, names in named for name in names.split(", ")}
+    return str(seen[0].system) + str(seen[0].messages), tools
 
 
 def test_an_update_changes_only_what_it_gives(boss):

@@ -100,7 +100,9 @@ def agent(arguments: argparse.Namespace) -> int:
     if result.conversation_id and (
         arguments.interactive or (result.stop in _UNFINISHED and (result.steps or not result.error))
     ):
-        print(f"       to go on: oxios agent --resume {result.conversation_id}", file=sys.stderr)
+        how = f"oxios agent --resume {result.conversation_id}"
+        more = ", with a new budget such as --max-model-tokens" * (result.stop == "budget")
+        print(f"       to go on: {how}{more}", file=sys.stderr)
     if arguments.json:
         print_json(_as_json(result))
     if result.stop == "cancelled":
