@@ -2,14 +2,16 @@
 
 import json
 import os
+import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import wasmtime
 
 import oxios
-from harness import Inside, Sleeper, cli, eventually, python
+from harness import Inside, Server, Sleeper, cli, eventually, python
 from no_namespaces import NO_USERNS
 from oxios_server.cli.sessions import embedded
 from oxios_server.runtime.changes import recording, records
@@ -239,6 +241,27 @@ def test_the_file_tools_record_what_they_changed(recorded, workspace, changes):
     }
     files.remove(path="b", recursive=True)
     assert changes(recorded) == {"b/": "deleted", "b/f": "deleted"}
+
+
+def test_changes_that_the_log_refused_are_owned_up_to(home, workspace):
+    def sql(script):
+        with closing(sqlite3.connect(home / "state.db")) as db:
+            db.executescript(script)
+
+    with Server(home) as server:
+        inside = Inside(server.mint(workspace=workspace, record_changes=True))
+        # With no pending log either, there is nowhere to keep the record.
+        (home / "pending.log").unlink()
+        sql(
+            """CREATE TRIGGER t BEFORE INSERT ON audit WHEN NEW.body LIKE '%"created"%'
+            BEGIN SELECT RAISE(FAIL, 'full'); END"""
+        )
+        inside.sh("touch lost")
+        assert server.audit()[-2]["changes_recorded"] is False
+        sql("DROP TRIGGER t")
+        inside.sh("true")
+        [found] = [each["left_out"] for each in server.audit() if each["event"] == "changes"]
+        assert found == [{"folder": f"{workspace}/", "reason": "not_recorded"}]
 
 
 def test_a_volumes_records_do_not_say_where_it_is_kept(server, mint, changes):

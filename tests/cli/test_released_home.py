@@ -31,6 +31,9 @@ def test_a_released_home_opens_whole(home):
         live = held["live"]
         assert server.owner.token.reveal() == (RELEASED / "home/owner.token").read_text().strip()
         assert server.owner.audit.verify(checkpoint=kept["checkpoint"]).ok
+        minted = server.owner.tokens.inspect(id=live.token.id).links[0].restriction
+        wanted = {"label": minted.label, "workspace": minted.workspace, "event": "schedule"}
+        assert minted.label and len(server.owner.security.query(filter=wanted).records) == 1
         tree = {link.id for link in server.owner.tokens.tree().links}
         assert {live.token.id, held["revoked"].token.id} <= tree
 

@@ -191,6 +191,16 @@ def test_a_call_under_an_alias_is_audited_with_both_chains(asker, approved, serv
     assert record["under_alias"].startswith("alias-")
 
 
+def test_a_reader_learns_no_label_of_whoever_lent_it_an_alias(mint, approved, server):
+    asker = mint(allow=["security:write", "security:read"])
+    approved(asker, net=["a.test"]).files.ls()
+    wanted = {"tool": "files.ls", "link": asker.token.id}
+    [whole], [own] = (h.security.query(filter=wanted).records for h in (server.owner, asker))
+    assert not own.facts["labels"]
+    wanted["label"] = whole.facts["labels"][-1]
+    assert [len(h.security.query(filter=wanted).records) for h in (server.owner, asker)] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("request_", "cause"),
     [

@@ -32,6 +32,7 @@ class Activity:
         self._left_out: dict[tuple[str, str], Fields] = {}
         self._hosts: dict[str, Fields] = {}
         self._refusals: dict[tuple[str, str], Fields] = {}
+        self._ports: set[str] = set()
         self._calls: Counter[str] = Counter()
         self._events: Counter[str] = Counter()
 
@@ -48,9 +49,11 @@ class Activity:
             self._changes(record)
         elif event == "net.connect":
             self._host(record)
+        elif event == "port.publish":
+            self._ports.update(record.get("publish", ()))
         elif event in ("refusal", "net.refuse", "net.overflow") or _is_denial(record):
             self._refusal(record, tool)
-        elif event not in (*_ENDS, "usage", "mint"):
+        elif event not in (*_ENDS, "usage", "mint", "port.close"):
             self._events[event] += 1
         for note in record.get("undone", ()):
             self._refusal({**record, "message": note}, "undone")
@@ -64,6 +67,7 @@ class Activity:
             "files": [self._files[path] for path in sorted(self._files)],
             "left_out": [self._left_out[place] for place in sorted(self._left_out)],
             "hosts": sorted(self._hosts.values(), key=lambda host: -host["connections"]),
+            "ports": sorted(self._ports),
             "refusals": [*self._refusals.values()],
             "other_calls": dict(self._calls.most_common()),
             "other_events": dict(self._events.most_common()),

@@ -13,7 +13,7 @@ from oxios_server.cli.output import safe
 
 Fields = dict[str, Any]
 # Without --full.
-_MAX_ROWS, _MAX_IN_FOLDER, _MAX_WIDTH = 40, 20, 160
+_MAX_ROWS, _MAX_IN_FOLDER, _MAX_NOISY, _MAX_WIDTH = 40, 20, 2, 160
 _SCOPES = {"workspace": "in", "link": "by token", "label": "by label", "path": "on", "host": "with"}
 _REASONS = {
     "too_many": "not named: too many",
@@ -76,6 +76,7 @@ def account(summary: Fields, *, full: bool) -> Iterator[str]:
     yield from _section(f"Files in {base}" if base else "Files", files, full, 5 * _MAX_ROWS)
     yield from _section("Changes that are not listed", left_out, full)
     yield from _section("Hosts", [*map(_host, summary["hosts"])], full)
+    yield from _section("Published ports", [(port,) for port in summary["ports"]], full)
     yield from _section("Refusals", refusals, full)
     if notes := [*_notes(summary)]:
         yield from ("", *notes)
@@ -123,8 +124,10 @@ def _files(files: Iterable[Fields], base: str, clock: str, full: bool) -> Iterat
     for file in sorted(files, key=lambda file: _short(file["path"], base).startswith("/")):
         groups["" if full else _group(file["path"], base)].append(file)
     for folder, group in groups.items():
-        noisy = folder.endswith("/.git/") and not clock
-        if folder and len(group) > (1 if noisy else _MAX_IN_FOLDER):
+        # Such as a kept home.
+        elsewhere = base and not folder.startswith(f"{base}/")
+        noisy = (elsewhere or folder.endswith("/.git/")) and not clock
+        if folder and len(group) > (_MAX_NOISY if noisy else _MAX_IN_FOLDER):
             actions = _tally(Counter(file["action"] for file in group))
             yield "", f"{len(group):,} in", "", f"{_short(folder, base)}  {actions}"
             continue

@@ -237,8 +237,11 @@ def record(account: Account, view: View, top: str, changes: Changes, **flags: bo
         records.write(account, Files(view), top, changes, by=_by(account), **facts)
     except OxiosError as error:
         log.error("changes to files could not be audited", cause=error.message)
-        return False
-    return True
+    except Exception:
+        log.failure("changes to files could not be audited")
+    else:
+        return True
+    return False
 
 
 def _by(account: Account) -> str:
