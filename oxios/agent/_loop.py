@@ -30,7 +30,7 @@ from oxios.errors import (
 from oxios.v1 import model_pb2 as pb
 
 _PARALLEL_CALLS = 8
-_RESULT_CHARS = 30_000
+_RESULT_CHARS, _LEAST_CHARS = 30_000, 1000
 # How often the model is put right about one thing before the run ends for it.
 _CHANCES = {Stop.SILENT: 2, Stop.UNCONFIRMED: 1, Stop.CHECK_FAILED: 3}
 _UNKNOWN = (
@@ -99,6 +99,9 @@ class Loop:
                 tools = [chat_tool(tool) for tool in self._offer.tools(own)]
                 reply = self._talk.ask(state.system, tools)
                 state.steps += 1
+                if 0 < (most := reply.context_tokens * 3 // 4) < _RESULT_CHARS:
+                    # About a quarter of the context. A short page is better than one cut later.
+                    self._box = _toolbox.Toolbox(self._kernel, max_chars=max(most, _LEAST_CHARS))
                 if calls := self._take(reply):
                     self._save(False)
                     self._call_all(calls)

@@ -36,6 +36,16 @@ def test_the_first_request_is_small(mint, mock, configure, template):
     assert int(mock.headers[0]["content-length"]) < 10_000
 
 
+def test_a_large_file_can_be_read_in_a_context_of_4096_tokens(mint, mock, configure, workspace):
+    (workspace / "big").write_text("".join(f"line {number}\n" for number in range(5000)))
+    configure('models."chat/m".context_tokens = 4096')
+    mock.script = [Says(calls=[("files_read", {"path": "big"})], usage=(1500, 9)), Says("Hi.")]
+    assert AgentRuntime(mint(models="chat/m"), "chat/m").run("xyzzy").output == "Hi."
+    page = mock.requests[1]["messages"][-1]["content"]
+    assert "next_offset" in page and "cut ..." not in page
+    assert int(mock.headers[1]["content-length"]) < 10_000
+
+
 def test_a_search_adds_tools_at_the_end_and_nothing_else_changes_them(play, mint):
     kernel, ls = mint("supervisor", models="inline/bot"), tool_call("files_ls")
     answers = (ls, search("remove a scheduled job"), ls, search("remove a scheduled job"), DONE)
