@@ -211,7 +211,10 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
         # The kernel's own ids may lie past the range.
         uid = gid = 1000
     home = spec.view.home or layout.HOME
-    user = f"{spec.user or layout.USER}:x:{uid}:{gid}::{spec.user_home or home}:/bin/sh\n"
+    # Coding agents run their commands in the user's shell, and write them for bash.
+    has_bash = spec.view.home and not spec.has_image and os.path.exists("/bin/bash")
+    shell = "/bin/bash" if has_bash else "/bin/sh"
+    user = f"{spec.user or layout.USER}:x:{uid}:{gid}::{spec.user_home or home}:{shell}\n"
     group = f"{spec.user or layout.USER}:x:{gid}:\n"
     hosts = "127.0.0.1 localhost oxios\n::1 localhost\n"
     hosts += "".join(f"{address} {name}\n" for name, address in spec.hosts)

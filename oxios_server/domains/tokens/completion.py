@@ -47,7 +47,7 @@ class Completion:
         instead = f"; in its place, it also takes {', '.join(others)}" if others else ""
         raise NotFound(
             f"the policy needs the secret {first}, which has no value{instead}",
-            remedy=f"set it in the kernel's environment, or run: oxios secret set {first}",
+            remedy=f"run: oxios secret set {first}, or export it before oxios starts",
         )
 
     def _has_value(self, name: str) -> bool:

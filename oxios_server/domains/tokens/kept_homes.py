@@ -68,7 +68,11 @@ class KeptHomes:
     def delete(self, home: KeptHome) -> None:
         """Follows no link in it. The record goes last, so that what is left can be found."""
         folder = os.path.join(os.path.realpath(self._root), os.path.basename(home.folder))
-        if os.path.lexists(folder) and not trees.remove(folder):
+        try:
+            gone = not os.path.lexists(folder) or trees.remove(folder)
+        except OSError as error:
+            raise Unavailable(f"cannot delete {home.folder}: {error.strerror}") from None
+        if not gone:
             raise Conflict(f"{home.folder} is in use", remedy="end what runs in it, and try again")
         os.unlink(f"{home.folder}.json")
 
