@@ -63,6 +63,7 @@ def test_a_guest_cannot_hide_a_change(recorded, workspace, changes, others):
     tricks = {
         "cp -p a/same /tmp; printf 2 1<>a/same; touch -r /tmp/same a/same": {"a/same": "changed"},
         "ln b/linked a/l; printf 2 1<>a/l; rm a/l": {"b/linked": "changed"},
+        "mkdir n; ln b/linked n/l; echo >n/l; rm n/l": {"b/linked": "changed", "n/": "created"},
         "ln b/linked a/l; printf 3 1<>a/l": {"b/linked": "changed", "a/l": "created"},
         "printf 4 1<>a/l": {"b/linked": "changed", "a/l": "changed"},
         "mv x z; mv y x; mv z y": {"x/f": "changed", "y/f": "changed"},

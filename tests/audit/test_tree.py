@@ -37,7 +37,7 @@ def test_a_watched_tree_finds_what_a_whole_listing_does(proj, monkeypatch):
             a, b = (proj.joinpath(*chance.choices("pqr", k=chance.randint(1, 3))) for _ in "ab")
             with suppress(OSError):
                 step(a, b)
-    assert found > 100 and partial > 10
+    assert found > 100 and partial > 2
 
 
 def test_what_could_not_be_listed_is_a_gap_and_not_a_deletion(proj, monkeypatch):

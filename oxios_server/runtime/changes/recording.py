@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,6 +49,9 @@ class _Pending:
     changes: Changes = field(default_factory=Changes)
     # Whether other recorded work could write there meanwhile.
     shared: bool = False
+    # The folders that were listed while its guests ran, and so may have been written unheard
+    # since, as through a mapping. None is all.
+    listed: set[str] | None = field(default_factory=set)
 
 
 class _Folder:
@@ -60,11 +63,15 @@ class _Folder:
         self.users: set[_Pending] = set()
         self.used_at = 0.0
 
-    def look(self, *, whole: bool, check: Callable[[], None] = lambda: None) -> None:
+    def look(self, also: Iterable[str] | None, check: Callable[[], None] = lambda: None) -> None:
         """With the lock held."""
-        changes = self.tree.look(whole=whole, check=check)
+        changes = self.tree.look(also, check)
         for pending in self.listeners:
             pending.changes.add(changes)
+            if changes.listed is None:
+                pending.listed = None
+            elif pending.listed is not None:
+                pending.listed |= changes.listed
 
 
 class Recorder:
@@ -154,7 +161,7 @@ class Recording:
         self._pending: list[_Pending] = []
         # The accounts of the commands that are running in it.
         self._commands = [] if persistent else [account]
-        self._overlapped = self._looked = False
+        self._overlapped = False
         self.complete = True
 
     def start(self, check: Callable[[], None]) -> None:
@@ -163,7 +170,7 @@ class Recording:
             for top in outermost(self._view.write):
                 self._pending.append(pending := self._recorder.join(top))
                 with (folder := pending.folder).lock:
-                    folder.look(whole=not self._mounted, check=check)
+                    folder.look(() if self._mounted else None, check)
                     folder.listeners.add(pending)
                     folder.tree.settle()
         self._recorder.running.add(self)
@@ -192,13 +199,12 @@ class Recording:
         """Once nothing in the sandbox is running."""
         self._recorder.running.discard(self)
         with self._lock:
-            # A file that was opened before the last look may have been written unheard since.
-            self._record(self._commands[-1] if self._commands else None, whole=self._looked)
+            self._record(self._commands[-1] if self._commands else None, last=True)
             while self._pending:
                 self._recorder.leave(self._pending.pop())
 
     def _record(
-        self, command: Account | None, *, gaps: bool = True, whole: bool = False, due: bool = False
+        self, command: Account | None, *, gaps: bool = True, last: bool = False, due: bool = False
     ) -> None:
         """Without `gaps`, those alone are not worth a record, and wait for the next."""
         for pending in self._pending:
@@ -208,7 +214,8 @@ class Recording:
                     continue
                 wait = max(min(_PATIENCE * tree.cost, _MAX_WAIT_SECONDS), LOOK_SECONDS / 2)
                 if not due or time.monotonic() > tree.listed_at + wait:
-                    self._look(pending, whole=whole or due or not self._mounted)
+                    also = pending.listed if last else ()
+                    self._look(pending, also if self._mounted and not due else None)
                 if not (pending.changes.actions or (gaps and pending.changes.gaps)):
                     continue
                 changes, pending.changes = pending.changes, Changes()
@@ -220,11 +227,10 @@ class Recording:
                 self.complete = False
                 with folder.lock:
                     pending.changes.gaps[tree.top.rstrip("/") + "/"] = "not_recorded"
-        self._looked = True
 
-    def _look(self, pending: _Pending, *, whole: bool) -> None:
+    def _look(self, pending: _Pending, also: Iterable[str] | None) -> None:
         try:
-            pending.folder.look(whole=whole)
+            pending.folder.look(also)
         except Exception:
             log.failure("a folder's changes could not be found")
             pending.changes.gaps[pending.folder.tree.top.rstrip("/") + "/"] = scan.UNREADABLE

@@ -1,8 +1,9 @@
 """What a folder held at the last look, and what has changed since.
 
 A large tree is watched, so that a look lists only the folders in which a file was opened or made.
-A hard link lets a guest change a file from another folder, and then remove the link. So anything
-that is removed or renamed, or that changes and has several names, has the whole tree listed.
+A hard link lets a guest change a file from another folder, and then remove the link. So the whole
+tree is listed if anything is removed or renamed, if a file with several names changes, or if a
+folder is made, since that is not watched at first.
 """
 
 from __future__ import annotations
@@ -34,6 +35,8 @@ class Changes:
     actions: dict[str, dict[str, str]] = field(default_factory=dict)
     # The folders in which there may be more, each with the reason.
     gaps: dict[str, str] = field(default_factory=dict)
+    # The folders that one look listed. None is all.
+    listed: set[str] | None = None
 
     def add(self, later: Changes) -> None:
         self.gaps |= later.gaps
@@ -67,16 +70,21 @@ class Tree:
         # The folders that may differ from their listings. None if any may.
         self._dirty: set[str] | None = None
 
-    def look(self, *, whole: bool = False, check: Callable[[], None] = lambda: None) -> Changes:
-        """The first finds nothing. If `check` raises, the next look finds what this one would."""
+    def look(
+        self, also: Iterable[str] | None = (), check: Callable[[], None] = lambda: None
+    ) -> Changes:
+        """The first finds nothing. If `check` raises, the next look finds what this one would.
+
+        `also` has folders to list even if nothing was heard of them. None is all.
+        """
         self._hear()
         inode = (status.st_dev, status.st_ino) if (status := status_of(self.top)) else None
         dirty, self._dirty = self._dirty, set()
         try:
-            if whole or dirty is None or inode != self._inode:
+            if also is None or dirty is None or inode != self._inode:
                 changes = self._look_at_all(check)
             else:
-                changes = self._look_at(dirty, check) or self._look_at_all(check)
+                changes = self._look_at(dirty.union(also), check) or self._look_at_all(check)
         except BaseException:
             self._dirty = None
             raise
@@ -111,10 +119,12 @@ class Tree:
     def _look_at(self, dirty: Iterable[str], check: Callable[[], None]) -> Changes | None:
         """None if that is not enough."""
         scan, _ = self._scan(MAX_ENTRIES - self._size, check)
-        scan.folders([folder for folder in dirty if folder in self._listings], self._listings)
-        changes = Changes()
+        scan.folders(
+            [folder for folder in dirty if folder and folder in self._listings], self._listings
+        )
+        changes = Changes(listed=set(scan.listings))
         for folder, name, action, links in self._differences(scan.listings, scan):
-            if links > 1 or action == DELETED:
+            if links > 1 or action == DELETED or (action == CREATED and name.endswith("/")):
                 return None
             changes.actions.setdefault(folder, {})[name] = action
             self._size += action == CREATED
