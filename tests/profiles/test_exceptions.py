@@ -12,6 +12,7 @@ from oxios._shared.terms import restriction
 from oxios_policies import decide
 from oxios_policies.diff import gains
 from oxios_policies.grant import as_restriction, first, narrow
+from oxios_server.domains.programs.program_handlers import _gains as programs_gains
 
 HIDDEN = [".env", ".env.local", "api/.envrc", "a/b/prod.env", "a/b/tls.key", "c/id_ed25519"]
 HIDDEN += ["x.pem", "a.example/.env", "example/.env.production"]
@@ -107,6 +108,12 @@ def test_links_hide_what_each_does_and_a_diff_misses_no_exception(one, other):
     assert not list(gains(old, both))
     if hidden(old) - hidden(new):
         assert list(gains(old, new))
+
+
+def test_a_programs_new_exception_is_a_gain():
+    old, new = (restriction({"hide": hide}, 0) for hide in (["*.pem"], ["*.pem", "!a.pem"]))
+    assert list(programs_gains(old, new)) == ["no hide of a.pem by *.pem"]
+    assert not list(programs_gains(new, old))
 
 
 def test_check_and_diff_show_exceptions(home, workspace):

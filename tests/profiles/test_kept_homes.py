@@ -141,9 +141,9 @@ def test_a_host_with_no_namespaces_refuses_to_keep_a_home(workspace):
     with serving(99) as host:
         with pytest.raises(oxios.Unenforceable, match="keep a home"):
             host.mint(workspace=workspace, keep_home="a").exec.run(argv=["true"])
-        (workspace / "a.pem").write_text("")
-        (workspace / ".env.example").write_text("")
-        sh(host.mint("coding-agent", workspace=workspace), "cat .env.example && ! cat a.pem")
+        (workspace / "a.pem").write_text("secret")
+        (workspace / ".env.example").write_text("shown")
+        assert sh(host.mint("coding-agent", workspace=workspace), "cat a.pem .env.*") == "shown"
 
 
 def test_a_repository_in_the_home_is_guarded_like_any_other(mint):

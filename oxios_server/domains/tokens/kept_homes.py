@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oxios.errors import Conflict, InvalidRequest, Unavailable
-from oxios_sandbox import trees
+from oxios_sandbox.staging.disk import remove_tree
 from oxios_server.core.home import write_private
 
 _VERSION = 1
@@ -69,11 +69,9 @@ class KeptHomes:
         """Follows no link in it. The record goes last, so that what is left can be found."""
         folder = os.path.join(os.path.realpath(self._root), os.path.basename(home.folder))
         try:
-            gone = not os.path.lexists(folder) or trees.remove(folder)
+            remove_tree(folder)
         except OSError as error:
             raise Unavailable(f"cannot delete {home.folder}: {error.strerror}") from None
-        if not gone:
-            raise Conflict(f"{home.folder} is in use", remedy="end what runs in it, and try again")
         os.unlink(f"{home.folder}.json")
 
     def _read(self, record: Path) -> KeptHome | None:
