@@ -29,6 +29,7 @@ FULL_TIER_REMEDY = "allow user namespaces (oxios doctor says how)"
 _OURS = ("/proc", "/dev", layout.PRIVATE)
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _NEEDED = ("/bin", "/lib", "/usr", "/usr/bin", "/usr/lib")
+_RESOLVER = "/etc/resolv.conf", f"nameserver {layout.RESOLVER}\n"
 _MAX_CACHED = 128
 # Each pin is held open by the kernel while a sandbox waits.
 _MAX_PINS = 32
@@ -221,8 +222,7 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     if spec.root:
         yield "write", layout.APT_SETTINGS, 'APT::Sandbox::User "root";\n'
     if spec.catch:
-        resolver = "/etc/resolv.conf", f"nameserver {layout.RESOLVER}\n"
-        yield ("cover", *resolver, False) if spec.has_image else ("write", *resolver)
+        yield ("cover", *_RESOLVER, False) if spec.has_image else ("write", *_RESOLVER)
     if not spec.has_image:
         yield (
             "write",
@@ -239,6 +239,13 @@ def _etc_files(spec: Spec) -> Iterator[tuple[Any, ...]]:
     if not spec.root:
         yield "cover", "/etc/passwd", user, True, bool(spec.user)
         yield "cover", "/etc/group", group, True, bool(spec.user)
+
+
+def _resolver_over_the_hosts() -> Iterator[tuple[str, ...]]:
+    """The host's /etc is granted, and names servers that the sandbox cannot reach."""
+    path, content = _RESOLVER
+    yield "write", layout.PRIVATE + path, content
+    yield "stand in for", path, layout.PRIVATE + path
 
 
 def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
@@ -297,6 +304,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *_mounts(spec, roots),
         *(("show the device", path, number) for path, number in nodes.items()),
         *([("let guests write in", "/proc")] if spec.writable_proc else []),
+        *(_resolver_over_the_hosts() if spec.catch and within_any(_RESOLVER[0], roots) else ()),
         *java_stores.operations(spec, system, found.hidden),
         *masking(view, roots, early),
         *second_places.prepared(spec, shown),

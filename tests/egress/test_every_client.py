@@ -277,3 +277,19 @@ def test_an_image_whose_resolver_is_a_link_gets_ours_and_javas_option(
         shell='cat /etc/resolv.conf; test -s "${JAVA_TOOL_OPTIONS#*trustStore=}"', image="linked"
     )
     assert (result.stdout, result.exit_code) == (b"nameserver 127.0.0.53\n", 0), result
+
+
+def test_the_hosts_etc_and_a_toolchains_jdk_get_the_sandboxs_files(reaching, tmp_path, tcp):
+    mock = tcp(lambda sock: sock.sendall(b"hello"))
+    (store := tmp_path / "jdk/lib/security/cacerts").parent.mkdir(parents=True)
+    store.write_text("the JDK's")
+    result = reaching(mock.port, read=["/etc"], toolchains=[tmp_path / "jdk"]).exec.run(
+        shell=f"cmp {store} ~/.oxios-ca-bundle.jks && {PYTHON} -c '{HEAR}' a.mock.test {mock.port}"
+    )
+    assert (result.stdout, store.read_text()) == (b"hello\n", "the JDK's"), result
+
+
+def test_a_reset_comes_with_its_cause(host, workspace):
+    handle = host.mint(workspace=workspace, net=["*.invalid"])
+    result = handle.exec.run(argv=[PYTHON, "-c", HEAR, "db.invalid", "22"])
+    assert [hint.message for hint in result.hints] == ["cannot resolve db.invalid"]

@@ -150,6 +150,8 @@ class Dialer:
         except ValueError as error:
             raise self.refuse(host, port, f"cannot reach {where}, since {error}") from None
         found = self._addresses_if_known(host, port) if hop else self._addresses(host, port)
+        if not (found or hop):
+            raise self._unreachable(host, f"cannot resolve {host}")
         if hop and not (found and all(map(is_loopback, found))):
             return self._connect_through(hop, host, port, found)
         allowed = [a for a in found if is_public(a) or self._names(a, port)][:_MOST_ADDRESSES]
@@ -168,7 +170,13 @@ class Dialer:
                 return Connection(self._dial(address, port), secrets[address], checks)
             except OSError as error:
                 cause = os.strerror(error.errno) if error.errno else "timed out"
-        raise Failure(502, f"cannot connect to {where}: {cause}")
+        raise self._unreachable(host, f"cannot connect to {where}: {cause}")
+
+    def _unreachable(self, host: str, message: str) -> Failure:
+        # Most clients see only a reset. On loopback that is usual, while waiting for a server.
+        if not is_loopback(host):
+            self.hints.append(message)
+        return Failure(502, message)
 
     def _refuse_address(self, host: str, port: int, address: str) -> Failure:
         reason = f"{host} resolves to {address}, which is not a public address"
@@ -201,20 +209,16 @@ class Dialer:
         return Connection(sock, secrets, (*checks.values(),), None if tunnel else hop)
 
     def _dial_proxy(self, host: str, port: int) -> socket.socket:
-        with contextlib.suppress(Failure):
-            for address in self._addresses(host, port)[:_MOST_ADDRESSES]:
-                with contextlib.suppress(OSError):
-                    return self._dial(address, port)
+        for address in self._addresses(host, port)[:_MOST_ADDRESSES]:
+            with contextlib.suppress(OSError):
+                return self._dial(address, port)
         raise ConnectionError
 
     def _addresses_if_known(self, host: str, port: int) -> list[str]:
         found: list[str] = []
-
-        def look() -> None:
-            with contextlib.suppress(Failure):
-                found.extend(self._addresses(host, port))
-
-        looking = threading.Thread(target=look, name="oxios-look-up", daemon=True)
+        looking = threading.Thread(
+            target=lambda: found.extend(self._addresses(host, port)), daemon=True
+        )
         looking.start()
         looking.join(_LOOK_SECONDS)
         return found[:]
@@ -265,8 +269,6 @@ class Dialer:
         found: list[str] = []
         with contextlib.suppress(Exception):
             found = [str(ip) for text in self._resolve(host, port) if (ip := literal(text))]
-        if not found:
-            raise Failure(502, f"cannot resolve {host}")
         return list(dict.fromkeys(found))
 
     def _dial(self, address: str, port: int) -> socket.socket:
