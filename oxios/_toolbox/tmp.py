@@ -47,7 +47,7 @@ class SharedTmp:
             return
         paths = (f.name for f in fields.values() if option(f, options.resource) in _PATHS)
         inside = [await self._holds(getattr(request, name)) for name in paths]
-        if rpc.name in _RUNNING or any(inside):
+        if rpc.name in _RUNNING or (rpc.service == "files" and any(inside)):
             request.sandbox_id = await self._open()
 
     async def _holds(self, path: str) -> bool:

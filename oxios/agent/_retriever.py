@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from oxios._client import Kernel
-from oxios._shared.structs import from_struct
+from oxios._toolbox import gateway
 from oxios.agent._cspace import register_tools_from_cspace
 from oxios.agent.retrieval import Embedder, Index
 from oxios.errors import BudgetExceeded, InvalidToken, OxiosError
@@ -112,8 +112,8 @@ def _mcp_tools(cspace: Kernel, on_problem: Callable[[str], object]) -> Iterator[
     for failure in listing.failures:
         on_problem(f"cannot list the MCP server {failure.server}: {failure.message}")
     for tool in listing.tools:
-        schema = from_struct(tool.input_schema)
-        # Sorted, since a Struct has no order and a prompt that stays the same can be cached.
+        schema = gateway.describe(tool).schema
+        # Sorted, since a prompt that stays the same can be cached.
         arguments = json.dumps(schema, ensure_ascii=False, sort_keys=True)
         run = f"{_call('mcp_call', {'tool': tool.name})} and arguments of the schema {arguments}"
         yield Capability(tool.name, "mcp-tool", tool.description, run)

@@ -131,7 +131,9 @@ def test_retrieval_offers_only_granted_mcp_tools_and_survives_a_dead_server(mint
         servers.remove("live")
         servers.remove("dead")
     [echo] = found
-    assert (echo.name, echo.category) == ("live/echo", "mcp-tool") and '"maximum": 10' in echo.run
+    assert (echo.name, echo.category) == ("live/echo", "mcp-tool") and str(
+        mcp_stdio.BIG
+    ) in echo.run
     assert len(problems) == 1 and "dead" in problems[0]
 
 

@@ -24,13 +24,15 @@ def test_a_tool_that_cannot_work_is_offered_only_once_it_can(home, workspace):
         causes = {
             "browser.navigate": "/no/such/chromium",
             "web.search": "no search engine",
-            "web.fetch": "--net",
             "agent.spawn": "GROQ_API_KEY",
             "mcp.call": "oxios mcp add",
             "programs.run": "no program",
         }
         for tool, cause in causes.items():
             assert cause in found[tool]
+        assert (
+            "--net" in obstacles(handle.narrow(exec=[]))["web.fetch"] and "web.fetch" not in found
+        )
         offered = {tool.name for tool in Toolbox(handle).tools()}
         assert "exec_run" in offered
         assert offered.isdisjoint(name.replace(".", "_") for name in found)

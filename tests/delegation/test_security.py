@@ -205,7 +205,7 @@ def test_a_reader_learns_no_label_of_whoever_lent_it_an_alias(mint, approved, se
     ("request_", "cause"),
     [
         ({"access": {}}, "must name something"),
-        ({"access": {"net": ["http://a.test/"]}}, "access.net"),
+        ({"access": {"net": ["a b"]}}, "access.net"),
         ({"access": {"read": ["/tmp/\x1b[2J"]}}, "cannot be shown"),
         ({"access": {"allow": ["cron:delegate"]}}, "cannot hold delegate"),
         ({"ttl_seconds": 86_400}, "ttl_seconds"),

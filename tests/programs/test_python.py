@@ -14,6 +14,7 @@ from harness import Server, Sleeper, eventually
 from mocks.web import WebMock
 from oxios import Outcome
 from oxios._shared.catalog import catalog
+from oxios.v1.exec_pb2 import ShareTmpRequest
 from oxios.v1.programs_pb2 import StreamProgramRequest
 from oxios_sandbox import frames
 from oxios_server.core.reserved import Reserved
@@ -137,6 +138,15 @@ def test_each_run_starts_afresh(kernel):
     runs = [printed(kernel, code) for _ in range(6)]
     assert {tuple(words[:2]) for words in runs} == {("False", "False")}
     assert len({word for words in runs for word in words[2:]}) == 18
+
+
+def test_it_can_have_a_shared_tmp(kernel):
+    (requests := queue.SimpleQueue()).put(ShareTmpRequest())
+    with kernel.exec.share_tmp(iter(requests.get, None)) as replies:
+        tmp = next(replies).id
+        run(kernel, "with open('/tmp/a', 'w') as file: file.write('kept')", sandbox_id=tmp)
+        assert kernel.exec.run(shell="cat /tmp/a", sandbox_id=tmp).stdout == b"kept"
+        requests.put(None)
 
 
 def test_it_has_the_tokens_folders_and_no_others(kernel, workspace, tmp_path, server):

@@ -14,7 +14,8 @@ def _engine(core: Core, call: Call) -> None:
 
 
 def _hosts(core: Core, call: Call) -> None:
-    if not call.grant.net:
+    # One that runs commands can fetch from its own sandboxes.
+    if not (call.grant.net or call.grant.exec):
         raise PermissionDenied("this token may reach no host", remedy="mint one with --net HOST")
 
 
