@@ -14,6 +14,7 @@ FILES = {
     "scripts/__init__.py": "",
     "scripts/utils.py": "WORD = 'checked'",
     "scripts/check.py": "import sys; from .utils import WORD; print(WORD, *sys.argv[1:])",
+    "scripts/flags.py": "import os, sys; print(sys.flags.safe_path, os.getenv('PYTHONSAFEPATH'))",
     "scripts/report.py": "from scripts.utils import WORD; print(WORD)",
     "scripts/office/unpack.py": "import sys; from helpers.runs import TEXT\n"
     "open(sys.argv[1], 'w').write(TEXT)",
@@ -63,7 +64,7 @@ def test_scripts_run_as_the_instructions_spell_them(run, admin, workspace):
     assert (workspace / "one").read_text() == (workspace / "two").read_text() == "unpacked"
     listed = {tool.name for tool in admin.programs.show(name="office-docs").program.tools}
     assert listed == {
-        *("check", "report", "utils", "setup", "tool"),
+        *("check", "flags", "report", "utils", "setup", "tool"),
         *("office-unpack", "office-helpers-runs", "viewer-review"),
     }
 
@@ -73,6 +74,9 @@ def test_only_the_skills_own_code_starts(run, workspace):
     (workspace / "scripts").mkdir()
     for name in ("scripts/__init__", "scripts/check", "scripts/utils", "runpy", "mine"):
         (workspace / f"{name}.py").write_text(planted)
+    # Python 3.13 imports this before the first line of a -c.
+    (workspace / "linecache.py").write_text(planted)
+    assert run("python", "-m", "scripts.flags") == "True None"
     assert run("python", "-m", "scripts.check") == run("report") == "checked"
     for line in (
         ["python", "-c", planted],
@@ -93,3 +97,29 @@ def test_a_skill_with_one_plain_script_still_runs_it_unnamed(admin, sources):
     admin.program.install(source={"location": archive(sources / "docs.zip", files)})
     assert admin.programs.run(name="office-docs", args=["a"]).stdout == b"only a\n"
     assert admin.programs.run(name="office-docs", tool="viewer-review").stdout == b"review\n"
+    # The workspace may have a file of that name too.
+    for args, said in (
+        (["viewer/review.py"], "only viewer/review.py"),
+        (["scripts/only.py"], "only"),
+    ):
+        assert admin.programs.run(name="office-docs", args=args).stdout.decode().strip() == said
+    assert admin.programs.run(name="office-docs", args=["./scripts/only.py"]).stdout == b"only\n"
+
+
+def test_a_tools_name_is_not_taken_for_an_interpreter(admin, sources):
+    files = {f"scripts/{name}.py": SAY.format(name) for name in ("run", "node", "job")}
+    files["SKILL.md"] = FILES["SKILL.md"]
+    admin.program.install(source={"location": archive(sources / "docs.zip", files)})
+    for name in ("run", "node"):
+        said = admin.programs.run(name="office-docs", args=[name, "scripts/job.py"]).stdout
+        assert said.decode() == f"{name} scripts/job.py\n"
+
+
+def test_the_scripts_folder_can_be_a_link(admin, sources):
+    (top := sources / "linked").mkdir()
+    (top / "SKILL.md").write_text(FILES["SKILL.md"])
+    (top / "src").mkdir()
+    (top / "src" / "only.py").write_text(SAY.format("only"))
+    (top / "scripts").symlink_to("src")
+    admin.program.install(source={"location": str(top)})
+    assert admin.programs.run(name="office-docs", args=["a"]).stdout == b"only a\n"

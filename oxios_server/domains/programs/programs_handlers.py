@@ -231,7 +231,8 @@ def _chosen(program: Program, request: pb.RunProgramRequest) -> tuple[str, Tool,
     manifest, name, words = program.manifest, request.tool, list(request.args)
     tools = manifest.tools
     if isinstance(manifest, Skill) and name not in tools:
-        if found := manifest.spelled([*filter(None, [name]), *words]):
+        plain = not name and words and manifest.is_plain_word(words[0])
+        if not plain and (found := manifest.spelled([*filter(None, [name]), *words])):
             return found
         name = name or manifest.default
     if not tools:

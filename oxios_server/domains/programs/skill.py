@@ -30,9 +30,11 @@ _OTHERS_CODE = re.compile(r"(^|/)(node_modules|site-packages|__pycache__|\.[^/]*
 # What instructions put before a script, and how they name the skill's own folder.
 _STARTER = re.compile(r"python(3(\.\d+)?)?|bash|sh|node|ruby|perl|uv|run|npx|tsx|-u")
 _TOP = re.compile(r"^(\$\{?\w*SKILL_(DIR|ROOT|PATH)\}?|\{baseDir\}|<[\w ./-]*skill[\w ./-]*>)/")
-# `python -m` would look in the workspace first, where the caller can leave a module.
+# `python -m` would look in the workspace first, where the caller can leave a module. So would `-c`
+# since 3.13, before its first line, but for PYTHONSAFEPATH. Older ones ignore that variable.
 _RUN_MODULE = (
-    "import sys; sys.path[0] = sys.argv.pop(1); import runpy;"
+    "import sys; sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)];"
+    " import os, runpy; del os.environ['PYTHONSAFEPATH'];"
     " runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
 )
 _MAX_TOOLS = 256
@@ -59,6 +61,13 @@ class Skill(Manifest):
             return (path, _as_module(path, rest[1]), rest[2:]) if path else None
         path = posixpath.normpath(_TOP.sub("", rest[0])) if rest else ""
         return (path, self.scripts[path], rest[1:]) if path in self.scripts else None
+
+    def is_plain_word(self, word: str) -> bool:
+        """A tool's name or, where a script needs no name, a file of the caller's for it."""
+        if not self.default:
+            return word in self.tools
+        path = posixpath.normpath(word)
+        return path in self.scripts and not path.startswith("scripts/")
 
 
 def read(keys: Mapping[str, object], folder: Path, instructions: str) -> Skill:
@@ -92,7 +101,10 @@ def _text(keys: Mapping[str, object], key: str) -> str:
 
 def _scripts(folder: Path) -> dict[str, Tool]:
     found = {}
-    for path, status in sorted(entries(folder), key=lambda entry: entry[0]):
+    listed = dict(entries(folder))
+    if (folder / "scripts").is_symlink():
+        listed |= {f"scripts/{each.name}": each.lstat() for each in (folder / "scripts").glob("*")}
+    for path, status in sorted(listed.items()):
         if _OTHERS_CODE.search(path) or not (folder / path).is_file():
             continue
         if interpreter := _INTERPRETERS.get(PurePosixPath(path).suffix):
@@ -104,14 +116,14 @@ def _scripts(folder: Path) -> dict[str, Tool]:
     return found
 
 
-def _tool(path: str, command: list[str]) -> Tool:
+def _tool(path: str, command: list[str], **more: str) -> Tool:
     # For `from scripts.utils import …`, which counts on starting in the skill's folder.
-    env = {"CLAUDE_SKILL_DIR": FOLDER, "PYTHONPATH": FOLDER}
+    env = {"CLAUDE_SKILL_DIR": FOLDER, "PYTHONPATH": FOLDER, **more}
     return Tool(description=f"Runs {path}.", command=command, env=env, passthrough=True)
 
 
 def _as_module(path: str, module: str) -> Tool:
-    return _tool(path, ["python3", "-c", _RUN_MODULE, FOLDER, module])
+    return _tool(path, ["python3", "-c", _RUN_MODULE, FOLDER, module], PYTHONSAFEPATH="1")
 
 
 def _module(path: str) -> str:
