@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from homes import Opened, command, mint, use  # noqa: F401
+from oxios_server.ops.backup import encryption
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("age") and shutil.which("ssh-keygen")), reason="needs age and ssh-keygen"
@@ -66,7 +67,7 @@ def test_a_backup_that_age_encrypted_is_restored(token, home, command):
 
 def test_a_private_key_is_refused_as_a_recipient_and_not_shown(token, tmp_path, command):
     secret = (tmp_path / "key").read_text().split()[-1]
-    for given in (secret, "key", "ssh", "age1typo"):
+    for given in (secret, "key", "ssh", "age1typo", ""):
         code, said = command("backup", "--encrypt-to", given, "saved")
         assert code and "public key" in said and secret[16:] not in said
     assert not (tmp_path / "saved").exists()
@@ -83,3 +84,10 @@ def test_a_passphrase_opens_a_backup(token, home, command, monkeypatch):
     assert "cannot be decrypted" in typing("bar battery", "restore", "saved")[1]
     assert typing("bär battery", "restore", "saved")[0] == 0
     assert works_again(home, token)
+
+
+def test_a_full_disk_is_named_even_at_the_last_write(token):
+    cipher = encryption.to_recipients(["key.pub"])
+    for size in (1, 1 << 18):
+        with open("/dev/full", "wb", 0) as full, pytest.raises(OSError, match="No space"):
+            cipher(io.BytesIO(bytes(size)), full)

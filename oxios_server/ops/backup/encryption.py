@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from oxios._shared.extras import needing
 from oxios.errors import InvalidRequest
@@ -19,6 +19,8 @@ _ARMOR = b"-----BEGIN AGE ENCRYPTED FILE-----"
 _RECIPIENTS = ("age1", "ssh-")
 # The library takes a passphrase only for what fits in memory.
 _MAX_WITH_PASSPHRASE = 1 << 30
+# Encrypting adds a header, and 16 bytes to each 64 KiB.
+_MAX_OVERHEAD = 1 << 20
 
 # Copies one file to another, encrypting or decrypting it.
 Cipher = Callable[[IO[bytes], IO[bytes]], object]
@@ -34,8 +36,10 @@ def to_recipients(named: Sequence[str]) -> Cipher:
     """Each is an age or SSH public key, or a file of them."""
     age, recipients = _age(), []
     for each in named:
-        if "SECRET-KEY" in each.upper():
+        if "AGE-SECRET-KEY-1" in each.upper():
             raise InvalidRequest("--encrypt-to takes a public key, and that is a secret one")
+        if not each:
+            raise InvalidRequest("--encrypt-to needs a public key, and it is empty")
         is_key = each.startswith(_RECIPIENTS) and not Path(each[:255]).exists()
         for line in [each.strip()] if is_key else _lines(Path(each)):
             try:
@@ -47,7 +51,37 @@ def to_recipients(named: Sequence[str]) -> Cipher:
                     f"{each[:80]} is not, or holds what is not, an age or SSH public key",
                     remedy="age-keygen -y FILE prints the public key of an identity",
                 ) from None
-    return lambda plain, sealed: age.encrypt_io(plain, sealed, recipients)
+
+    def encrypt(plain: IO[bytes], sealed: IO[bytes]) -> None:
+        with _Output(sealed) as output:
+            age.encrypt_io(plain, output, recipients)
+
+    return encrypt
+
+
+class _Output:
+    """Raises a failed write's own error. The library wraps it, and drops that of its last write."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            self._error = error
+            raise
+
+    def flush(self) -> None:
+        """That is left to the file's owner."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._error:
+            raise self._error from None
 
 
 def with_passphrase(ask: Callable[[], str]) -> Cipher:
@@ -70,9 +104,10 @@ class Opener:
         age = _age()
         try:
             if sealed.peek(100).startswith(_HEADER + b"-> scrypt "):
-                plain.write(age.passphrase.decrypt(_whole(sealed), self.ask()))
+                plain.write(age.passphrase.decrypt(_whole(sealed, _MAX_OVERHEAD), self.ask()))
             elif keys := [key for file in self.identities for key in _identities(file)]:
-                age.decrypt_io(sealed, plain, keys)
+                with _Output(plain) as output:
+                    age.decrypt_io(sealed, output, keys)
             else:
                 raise InvalidRequest(f"{sealed.name} is encrypted", remedy="add --identity FILE")
         except (age.DecryptError, OSError) as error:
@@ -105,7 +140,7 @@ def _lines(path: Path) -> list[str]:
     return lines
 
 
-def _whole(file: IO[bytes]) -> bytes:
-    if os.fstat(file.fileno()).st_size > _MAX_WITH_PASSPHRASE:
+def _whole(file: IO[bytes], overhead: int = 0) -> bytes:
+    if os.fstat(file.fileno()).st_size > _MAX_WITH_PASSPHRASE + overhead:
         raise InvalidRequest("a backup with a passphrase can be at most 1 GiB", remedy="use a key")
-    return file.read(_MAX_WITH_PASSPHRASE)
+    return file.read(_MAX_WITH_PASSPHRASE + overhead)
