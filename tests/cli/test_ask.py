@@ -128,7 +128,9 @@ def test_once_always_and_no_in_a_terminal(home, workspace, site):
     with Asked(home, workspace, *arguments) as terminal:
         terminal.type(f"o{terminal.number()}\r")
         assert f"reach a.mock.test:{site.port}" in terminal.shown
-        terminal.type(f"always {terminal.number()}\r")
+        # An arrow, and the keypad as it is under vim.
+        keypad = "".join(f"\x1bO{chr(ord(key) + 64)}" for key in f"{terminal.number()}\r")
+        terminal.type(f"\x1bOAalways {keypad}")
         terminal.number()
         terminal.type("\x03")
         terminal.expect("no-c")

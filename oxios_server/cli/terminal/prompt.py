@@ -22,7 +22,9 @@ from oxios_server.cli.terminal.console import in_background, write_all
 _PLAIN = "\x18\x1b\\\x1b[?2026l\x1b(B\x0f\x1b[0m\x1b[?7h\x1b[4l\x1b7\x1b[r\x1b[?69l\x1b8\x1b[0m"
 # Plain keys for as long as the question lasts, where a terminal has kitty's protocol.
 _PUSH_KEYS, _POP_KEYS = "\x1b[>0u", "\x1b[<u"
-_SEQUENCE = re.compile(rb"\x1b(\[[ -?]*[@-~]|[\]P_^X].*?(\x07|\x1b\\)|.)?", re.DOTALL)
+_SEQUENCE = re.compile(rb"\x1b(\[[ -?]*[@-~]|[\]P_^X].*?(\x07|\x1b\\)|O?.)?", re.DOTALL)
+# What the keypad's digits and Enter send, in the mode that a full-screen program sets.
+_KEYPAD = {b"\x1bO%c" % key: b"%c" % (key - 64) for key in b"pqrstuvwxyM"}
 _ANSWER = re.compile(r"(o|once|a|always) *([0-9]+)")
 _TRIES = 5
 _LOOK_SECONDS = 0.1
@@ -86,7 +88,8 @@ class Prompt:
         while not self._closed.is_set():
             if not select.select([self._fd], [], [], _LOOK_SECONDS)[0]:
                 continue
-            for key in _SEQUENCE.sub(b"", os.read(self._fd, 1024) or b"\x04").decode("latin-1"):
+            typed = os.read(self._fd, 1024) or b"\x04"
+            for key in _SEQUENCE.sub(lambda s: _KEYPAD.get(s[0], b""), typed).decode("latin-1"):
                 if key in "\x03\x04":
                     return "n"
                 if key in "\r\n":
