@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,14 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
         terms.setdefault("write", terms["read"])
         # Or a toolchain would be a way to read anything.
         terms.setdefault("toolchains", [*terms["read"], *terms["write"]])
-        terms["write"] = [*terms["write"], *([VOLUME_PATH] if held.volume else [])]
+        # The kernel makes these two, and they hold only what guests have put there.
+        kept = (held.volume and VOLUME_PATH, minted.origin.home)
+        terms["write"] = [*terms["write"], *filter(None, kept)]
+    if "devices" in terms:
+        terms.setdefault("gpu", False)
     terms["protect"] = [*terms.get("protect", ()), str(PATH)]
-    link = restriction({**terms, "label": "ceiling"}, now)
+    # A list of tokens shows each one's last label.
+    link = restriction({**terms, "label": f"{minted.label} (ceiling)".strip()}, now)
     # Met here, without the token's other spellings, by which a user's link could redirect these.
     plain = Holdings(**{name: getattr(held, name) for name in (*_PATHS, "devices")})
     common = narrowing.narrow(plain, link)
@@ -51,6 +56,11 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
         if link.HasField(name):
             getattr(link, name).names[:] = getattr(common, name)
     return link
+
+
+def as_minted(links: Sequence[Restriction]) -> bool:
+    """Whether no holder has narrowed the token. One who holds it whole could make it seem so."""
+    return len(links) == 1 or (len(links) == 2 and str(PATH) in links[1].protect)
 
 
 def withheld(asked: Restriction, minted: Restriction, ceiling: Restriction) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The administrator's ceiling. Only where it is looked for, and whose it must be, are changed."""
 
+import asyncio
 import os
 import pwd
 import sys
@@ -7,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
+from mcp import Client
 
 import harness
 import oxios
 import strategies
 from authority.test_narrowing import allowed
+from bridge import test_stdio
 from harness import Server, eventually
 from oxios._shared.terms import restriction
 from oxios_policies import ceiling
@@ -60,7 +63,7 @@ def test_the_ceiling_bounds_every_new_token(bounded, proj):
     with pytest.raises(oxios.PermissionDenied):
         handle.narrow(net=["other.test"])
     said = bounded.owner.tokens.mint(grant=restriction(asked, 0)).withheld
-    expected = {f"--read {outside}", "--net *", "--net 10.0.0.1", "--root"}
+    expected = {f"--read {outside}", "--net '*'", "--net 10.0.0.1", "--root"}
     assert expected < set(said) and len(said) == 5 and "--memory" in said[-1]
 
 
@@ -76,6 +79,24 @@ def test_a_link_in_the_users_folder_does_not_move_the_ceiling(bounded, proj, tmp
 def test_a_volume_is_no_folder_of_the_host(bounded):
     bounded.file.write_text('read = ["/nowhere"]')
     assert bounded.mint(volume="t").exec.run(argv=["touch", "new"]).exit_code == 0
+
+
+def test_a_kept_home_is_kept_under_a_ceiling_on_paths(bounded, proj):
+    bounded.file.write_text(f'read = ["{proj}"]')
+    link = restriction({"workspace": proj, "write": [proj], "exec": ["shell"]}, 0)
+    link.origin.keep_home = "agent"
+    for said in (b"x\n", b"x\nx\n"):
+        minted = bounded.owner.tokens.mint(grant=link)
+        handle = bounded.owner.with_token(minted.token)
+        assert handle.exec.run(shell="echo x >> ~/f; cat ~/f").stdout == said
+        assert not minted.withheld
+
+
+def test_a_ceiling_on_devices_covers_gpus_and_the_label_stays(bounded, proj):
+    for text, gpu in (("devices = []", False), ("devices = []\ngpu = true", True)):
+        bounded.file.write_text(text)
+        held = bounded.mint(workspace=proj, gpu=True, label="mine").tokens.inspect()
+        assert (held.grant.gpu, held.links[-1].restriction.label) == (gpu, "mine (ceiling)")
 
 
 def test_the_owner_cannot_approve_past_the_ceiling(bounded, proj):
@@ -133,8 +154,25 @@ def test_the_command_says_what_is_withheld(tmp_path, home, proj, monkeypatch):
     flags = ["--net", "a.test", "--net", "b.test"]
     ran = harness.cli("run", *flags, "--", "echo", "hi", home=home, cwd=proj)
     assert (ran.stdout, ran.stderr.split(" withholds ")[1]) == ("hi\n", "--net b.test\n")
+    (canary := tmp_path / "canary").touch()
+    for text, advice in (("", "add --read"), (f'read = ["{proj}"]', "does not allow")):
+        file.write_text(f'net = ["a.test"]\n{text}')
+        assert advice in harness.cli("run", "--", "cat", canary, home=home, cwd=proj).stderr
     why = harness.cli("why", *flags, "net", "b.test", home=home, cwd=proj)
     assert why.returncode == 1 and why.stdout.endswith(f"decided by the ceiling in {file}\n")
+
+
+def test_a_restarted_mcp_server_finds_its_stages(tmp_path, home, proj, monkeypatch):
+    (file := tmp_path / "ceiling.toml").write_text('net = ["a.test"]')
+    monkeypatch.setattr(test_stdio, "OXIOS", command(file))
+    start = test_stdio.bridge(cwd=proj, OXIOS_HOME=str(home))
+
+    async def scene():
+        stage = await test_stdio.staged(start)
+        async with Client(start) as client:
+            assert stage in await test_stdio.said(client, "stages_list")
+
+    asyncio.run(scene())
 
 
 @given(strategies.first_links, strategies.terms)

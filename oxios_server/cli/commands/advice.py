@@ -21,6 +21,7 @@ from oxios._shared.scopes import VOLUME_PATH
 from oxios._shared.terms import AMOUNTS, restriction
 from oxios.v1.exec_pb2 import Denial, RunResponse
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies import ceiling
 from oxios_policies.patterns import within, within_any
 from oxios_sandbox import layout
 from oxios_server.cli import sessions
@@ -46,11 +47,23 @@ def _remedy(lead: str, flag: str, sandbox: str) -> str:
     if not flag:
         return ""
     name, _, value = flag.removeprefix("--").partition(" ")
+    if _past_the_ceiling(name, value):
+        return f"that needs {flag}, which the ceiling in {ceiling.PATH} does not allow"
     if sandbox and name not in ("timeout", "env"):
         return f"{lead}, add {flag} to the token that creates the sandbox"
     if not sessions.has_token() or name in ("env", "workspace") or _held(name, value):
         return f"{lead}, add {flag}"
     return f"{lead}, add {flag} to a new token: flags only narrow OXIOS_TOKEN"
+
+
+def _past_the_ceiling(name: str, value: str) -> bool:
+    if name in ("read", "write", "toolchain", "net") and not addressing.is_remote():
+        term = "toolchains" if name == "toolchain" else name
+        try:
+            ceiling.check(restriction({term: shlex.split(value)[:1]}, 0))
+        except (ValueError, oxios.OxiosError) as error:
+            return isinstance(error, oxios.PermissionDenied)
+    return False
 
 
 def _held(term: str, value: str) -> bool:
@@ -80,7 +93,7 @@ def checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
         message = f"$HOME is private to each sandbox, so a script does not find your {own}"
         return Denial(message=message, flag=f"--read {shlex.quote(own)} --env HOME")
     if found := re.match(r"cannot find (\S+): ", hint.message):
-        return _program(found[1], os.path.join(workspace, cwd), links[0])
+        return _program(found[1], os.path.join(workspace, cwd), links)
     if found := re.match(r"cannot (read|write) (/tmp/.*): /tmp is private", hint.message):
         # The user's own /tmp may have it.
         path = found[2] if found[1] == "read" else os.path.dirname(found[2])
@@ -89,11 +102,11 @@ def checked(hint: Denial, kernel: oxios.Kernel, cwd: str) -> Denial | None:
     return hint
 
 
-def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
+def _program(name: str, cwd: str, links: Sequence[Restriction]) -> Denial | None:
     """For a program that the sandbox lacks, and the user's own shell may have."""
     if not (found := shutil.which(os.path.join(cwd, name) if "/" in name else name)):
         return None
-    held = held_by([minted])
+    held = held_by(links)
     shown = [*layout.SYSTEM, *held.read, *held.toolchains]
     message = f"your shell finds {(found := os.path.abspath(found))}"
     for folder in (
@@ -104,7 +117,7 @@ def _program(name: str, cwd: str, minted: Restriction) -> Denial | None:
             if os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg"):
                 folder = os.path.dirname(folder)
             return Denial(message=message, flag=f"--toolchain {shlex.quote(folder)}")
-    searched = minted.origin.env.get("PATH", layout.PATH).split(":")
+    searched = links[0].origin.env.get("PATH", layout.PATH).split(":")
     if "/" in name or os.path.dirname(found) in searched:
         return None
     return Denial(message=f"{message}, which is not on the token's PATH", flag="--env PATH")

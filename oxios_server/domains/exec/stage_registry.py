@@ -12,8 +12,10 @@ from typing import Self
 
 from oxios._shared.scopes import meet_paths
 from oxios._shared.token import read_caveat
+from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import LINK_STATE_CLOSED
-from oxios_policies.grant import first
+from oxios_policies import ceiling
+from oxios_policies.grant import effective
 from oxios_policies.patterns import within_any
 from oxios_sandbox.errors import Missing, SandboxError
 from oxios_sandbox.files.stop import Stop as Stopped
@@ -24,6 +26,7 @@ from oxios_server.core import log
 from oxios_server.core.account import Account
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
+from oxios_server.core.store import KnownLink, Link
 from oxios_server.core.work import Stop, Work
 from oxios_server.domains.exec import MCP_LABEL
 from oxios_server.runtime.helpers import HelperPool, Helpers
@@ -135,10 +138,10 @@ class StageRegistry:
     def take_over(self, account: Account) -> None:
         """Gives the token of an `oxios mcp` the stages of earlier ones, whose kernels are gone."""
         caller = account.caller
-        if self._core.serving or len(caller.links) != 1:
+        if self._core.serving or not ceiling.as_minted(_restrictions(caller.links)):
             return
         for stage, owner in list(self.waiting()):
-            if len(owner.links) == 1 and self._follows(caller, owner.links[0]):
+            if self._follows(caller, owner.links[-1]):
                 heir = Owner.of(caller, owner.argv)
                 heir = replace(
                     heir, created=owner.created, expires=min(heir.expires, owner.expires)
@@ -151,11 +154,13 @@ class StageRegistry:
 
     def _follows(self, caller: Caller, id: str) -> bool:
         """It has the same label and workspace, and may read all that the other could."""
-        (own,), links = self._store.lineage(caller.id), self._store.lineage(id)
+        own, links = self._store.lineage(caller.id)[0], self._store.lineage(id)
         if not own.kernel or self._core.link_states().states(links).get(id) != LINK_STATE_CLOSED:
             return False
-        link, before = (read_caveat(each.restriction.encode()) for each in (own, links[0]))
-        new, old = caller.grant, first(before)
+        if not ceiling.as_minted(earlier := _restrictions(links)):
+            return False
+        link, before = read_caveat(own.restriction.encode()), earlier[0]
+        new, old = caller.grant, effective(earlier)
         return (
             link.label == before.label
             and link.label.endswith(MCP_LABEL)
@@ -182,3 +187,7 @@ class StageRegistry:
             log.failure("a stage could not be discarded", stage=stage.id)
         finally:
             self.forget(stage.id)
+
+
+def _restrictions(links: Sequence[Link | KnownLink]) -> list[Restriction]:
+    return [read_caveat(link.restriction.encode()) for link in links]
