@@ -9,11 +9,12 @@ import subprocess
 from PIL import Image
 
 from clients.supplies import run
-from harness import OXIOS, PYTHON, cli
+from harness import OXIOS, PYTHON
 from mocks import mcp_stdio
+from oxios_server.cli import main
 
 
-def test_a_typescript_host_uses_three_real_servers(home, workspace, packages):
+def test_a_typescript_host_uses_three_real_servers(home, workspace, packages, monkeypatch):
     programs = packages / "node_modules/.bin"
     servers = {
         "all": ["--", programs / "mcp-server-everything"],
@@ -21,16 +22,13 @@ def test_a_typescript_host_uses_three_real_servers(home, workspace, packages):
         "mem": ["--env", "MEMORY_FILE_PATH=/tmp/graph", "--", programs / "mcp-server-memory"],
         "mock": ["--", PYTHON, mcp_stdio.__file__],
     }
+    monkeypatch.setenv("OXIOS_HOME", str(home))
     for name, words in servers.items():
-        added = cli("mcp", "add", name, "--offline", *words, home=home)
-        assert added.returncode == 0, added.stderr
+        assert not main(["mcp", "add", name, "--offline", *map(str, words)])
     (workspace / "a.txt").write_text("é")
     Image.new("RGB", (3, 2), "red").save(workspace / "a.png")
     bridge = [*OXIOS, "mcp", *(f"--mcp={name}" for name in servers)]
-    env = {**os.environ, "OXIOS_HOME": str(home)}
-    seen = json.loads(
-        run("node", packages / "host.mjs", *bridge, env=env, cwd=workspace, timeout=300)
-    )
+    seen = json.loads(run("node", packages / "host.mjs", *bridge, cwd=workspace, timeout=300))
 
     assert seen["capabilities"]["tools"] == {"listChanged": True}
     assert seen["weatherTool"]["outputSchema"]["required"] == [
