@@ -49,8 +49,9 @@ def recording(scratch, files, rounds):
     with oxios.local(workspace=workspace, home=scratch / "home", **TERMS) as plain:
         recorded = plain.narrow(record_changes=True)
         for name, line in COMMANDS.items():
-            # Not in turns, or a recorded command would pay for the other's changes too.
-            [off], [on] = (medians([partial(run, h, line)], rounds) for h in (plain, recorded))
+            # The unrecorded one does not rename, or the recorded one would pay for that too.
+            other = line if "mv" not in line else "echo > draft"
+            off, on = medians([partial(run, plain, other), partial(run, recorded, line)], rounds)
             print(f"| {name} | {off:.1f} | {on:.1f} | {on / off:.1f}× |", flush=True)
         assert plain.security.count(filter={"event": "changes"}).count == 2 * (rounds + 1)
 
