@@ -9,11 +9,11 @@ import argparse
 from contextlib import contextmanager
 from pathlib import Path
 
-from rig import chart, idling, kernels, network, report, revoking, speed, streaming
+from rig import chart, flooding, idling, kernels, network, report, revoking, speed, streaming
 from rig.options import new_file, positive
 
 LATENCY = ("exec", "wasm", "python", "read")
-GROUPS = (*LATENCY, "throughput", "cli", "network", "stream", "revoke", "idle")
+GROUPS = (*LATENCY, "throughput", "flood", "cli", "network", "stream", "revoke", "idle")
 
 
 def parse():
@@ -53,6 +53,9 @@ def measure(options, scratch):
     if "network" in groups:
         with new_kernel() as kernel:
             yield from network.measure(kernel, max(1, options.mebibytes // 10), one_in(10))
+    if "flood" in groups:
+        with new_kernel() as kernel:
+            yield from flooding.measure(kernel, seconds)
     others = {
         "throughput": lambda kernel: speed.throughput(kernel, min(3, rounds), seconds),
         "cli": lambda kernel: speed.command_line(kernel, one_in(10)),

@@ -21,7 +21,7 @@ from oxios_sandbox.errors import SandboxError
 from oxios_server.config import Config, load
 from oxios_server.core.context import Core, P
 from oxios_server.core.gate import table
-from oxios_server.core.gate.gate import THREADS, Gate
+from oxios_server.core.gate.gate import Gate
 from oxios_server.core.gate.record import Watcher
 from oxios_server.core.gate.wire import Handlers
 from oxios_server.core.home import SPARES_KEPT, Home, HomeFull, has_room
@@ -32,6 +32,7 @@ from oxios_server.ops import listening, observers
 from oxios_server.ops.health import Health
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.load import read_thresholds
+from oxios_server.runtime.scheduler import THREADS
 from oxios_server.runtime.upstream import ProxySetting
 from oxios_server.state import open_state
 
@@ -58,7 +59,7 @@ class Kernel:
             self._core = core = self._open_core(stack, home, config, addresses)
             runtime = Runtime.open(core, engine)
             core.provide(Runtime, lambda: runtime)
-            self.engine = runtime.engine
+            self.engine, self._scheduler = runtime.engine, runtime.scheduler
             loading.start(core)
             watching = observers.Observers()
             if addresses:
@@ -110,10 +111,10 @@ class Kernel:
         entries = table.build(rpcs, loading.handlers(rpcs))
         threads = ThreadPoolExecutor(THREADS, "oxios-call")
         stack.callback(threads.shutdown, wait=False)
-        self._gate = Gate(core, entries, watchers)
-        stack.callback(self._gate.close)
+        gate = Gate(core, entries, self._scheduler, watchers)
+        stack.callback(gate.close)
         options = listening.options(addresses, config.keepalive)
-        server = grpc.server(threads, [Handlers(self._gate, entries)], options=options)
+        server = grpc.server(threads, [Handlers(gate, entries)], options=options)
         if addresses:
             self.health.add_services(server)
             self.health.watch(self._check_state)
@@ -151,7 +152,7 @@ class Kernel:
         """Refuses new work and waits for the calls in progress. Revoking still works."""
         self.health.stop()
         self._core.drain()
-        return self._gate.calls.drain(seconds)
+        return self._scheduler.calls.drain(seconds)
 
     def close(self) -> None:
         self._stack.close()

@@ -46,6 +46,8 @@ class Kernel:
     # For the default policy, with a budget so that every call is charged.
     token: str
     token_with_host: str
+    # Like `token`, and minted apart from it.
+    other_token: str
     workspace: str
 
 
@@ -72,7 +74,7 @@ def serving(folder, workspace=None, cache=None):
             mint = [OXIOS, "token", "mint", "--workspace", workspace, "--max-calls", "1000000000"]
             tokens = (
                 subprocess.check_output([*mint, *more], env=env, text=True).strip()
-                for more in ((), ("--net", "api.example.test"))
+                for more in ((), ("--net", "api.example.test"), ())
             )
             yield Kernel(own.pid, str(home), address, *tokens, str(workspace))
         finally:

@@ -11,6 +11,7 @@ from oxios_sandbox.artifacts import Cache
 from oxios_sandbox.engine import Engine
 from oxios_server.core.context import Core
 from oxios_server.runtime.load import LoadMonitor
+from oxios_server.runtime.scheduler import Scheduler
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Runtime:
     engine: Engine
     modules: Cache
     load: LoadMonitor
+    scheduler: Scheduler
 
     @classmethod
     def open(cls, core: Core, engine: Engine | None = None) -> Self:
@@ -27,4 +29,5 @@ class Runtime:
             core.on_close.enter_context(closing(engine or Engine())),
             Cache(os.path.realpath(core.home.path / "cache" / "wasm")),
             LoadMonitor(core.home),
+            Scheduler(),
         )

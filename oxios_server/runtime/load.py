@@ -21,7 +21,7 @@ from oxios._shared import units
 from oxios.errors import Unavailable
 from oxios_server.core.caller import Caller
 from oxios_server.core.home import Home
-from oxios_server.core.quota import Quota
+from oxios_server.runtime.quota import Quota
 from oxios_server.settings.files import Group
 from oxios_server.settings.reread import LastGood
 

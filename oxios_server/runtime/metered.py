@@ -119,14 +119,15 @@ class MeteredSandbox:
         if grant.record_changes:
             self.recording = _recording(runtime, account, spec, persistent)
             held.callback(self.recording.close)
-        self.sandbox = sandbox = runtime.engine.open(
-            partial(_with_network, spec, egress) if egress else spec,
-            engine=engine,
-            persistent=persistent,
-            allowance=cpu.covers,
-            timeout=self._timeout,
-            check=self._work.check,
-        )
+        with runtime.scheduler.busy():
+            self.sandbox = sandbox = runtime.engine.open(
+                partial(_with_network, spec, egress) if egress else spec,
+                engine=engine,
+                persistent=persistent,
+                allowance=cpu.covers,
+                timeout=self._timeout,
+                check=self._work.check,
+            )
         if egress:
             held.callback(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
         held.callback(self._close_sandbox)

@@ -19,7 +19,7 @@ from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.inbound import Connection, Inbound, reset
 from oxios_server.core.account import Account
 from oxios_server.core.context import Core
-from oxios_server.core.quota import Quota
+from oxios_server.runtime.quota import Quota
 
 # Any local user can connect, and must not be able to fill the audit log. The rest are counted.
 _RECORDED_EACH_MINUTE = 60

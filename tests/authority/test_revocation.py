@@ -14,8 +14,8 @@ from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.files_pb2 import UploadRequest
 from oxios.v1.processes_pb2 import WaitProcessRequest, WaitProcessResponse
 from oxios_server.cli.sessions import embedded
-from oxios_server.core.gate.gate import CALLS_PER_TREE, THREADS
 from oxios_server.runtime.run import Run
+from oxios_server.runtime.scheduler import CALLS_PER_TOKEN
 
 
 @pytest.fixture
@@ -146,10 +146,10 @@ def test_a_token_that_floods_the_kernel_starves_nobody_and_can_be_revoked(kernel
     id = child.processes.start(argv=sleeper.argv).id
     request = WaitProcessRequest(id=id)
     path = "/oxios.v1.ProcessesService/WaitProcess"
-    calls = [child._transport.future(path, request, WaitProcessResponse) for _ in range(THREADS)]
-    eventually(lambda: sum(call.done() for call in calls) == THREADS - CALLS_PER_TREE, 60)
+    calls = [child._transport.future(path, request, WaitProcessResponse) for _ in range(1024)]
+    eventually(lambda: sum(call.done() for call in calls) == len(calls) - CALLS_PER_TOKEN, 60)
     assert mint().exec.run(argv=["true"], deadline=30).exit_code == 0
-    assert kernel.tokens.revoke(token=child.token, deadline=30).stopped == CALLS_PER_TREE + 1
+    assert kernel.tokens.revoke(token=child.token, deadline=30).stopped == CALLS_PER_TOKEN + 1
     assert sleeper.count() == 0
 
 

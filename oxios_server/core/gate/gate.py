@@ -6,10 +6,10 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError, Message
 
@@ -27,12 +27,22 @@ from oxios_server.core.gate import table
 from oxios_server.core.gate.record import Record, Recorder, Watcher
 from oxios_server.core.gate.refusals import denied, translate
 from oxios_server.core.gate.table import Entry
-from oxios_server.core.quota import Quota
 from oxios_server.core.work import Stop, Work
 
-# Each call holds a thread. The quotas add up to fewer, so that the owner can always be heard.
-THREADS = 1024
-CALLS_PER_TREE = 256
+
+class Scheduler(Protocol):
+    """Shares the kernel out. It can delay a call or refuse it, and never allow one."""
+
+    def count(self, caller: Caller, *, free: bool) -> Callable[[], None]:
+        """Counts one more call in progress. Returns what counts it out again."""
+
+    def turn(self, tool: str, work: Work) -> AbstractContextManager[None]:
+        """Waits until the call may go on, or is stopped."""
+
+    def busy(self) -> AbstractContextManager[None]:
+        """The call keeps its turn meanwhile, even if its thread waits."""
+
+    def pace_refusal(self) -> None: ...
 
 
 @dataclass
@@ -58,15 +68,17 @@ class Client:
 
 class Gate:
     def __init__(
-        self, core: Core, entries: Mapping[str, Entry], watchers: Sequence[Watcher] = ()
+        self,
+        core: Core,
+        entries: Mapping[str, Entry],
+        scheduler: Scheduler,
+        watchers: Sequence[Watcher],
     ) -> None:
         self._core = core
         self._entries = entries
         self._aliases = aliases.Aliases(core)
         self._recorder = Recorder(core.store, watchers)
-        self.calls = Quota("calls in progress", per_tree=CALLS_PER_TREE, in_all=768)
-        # Apart, so that a token that has used up its calls can still be revoked by its parent.
-        self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192)
+        self._scheduler = scheduler
 
     @contextmanager
     def enter(
@@ -82,7 +94,9 @@ class Gate:
                 call = self._register(entry, client, caller, record, held)
                 held.enter_context(call.on_end)
                 request = self._authorize(entry, client, call, data, record)
-                self._admit(entry, call, record)
+                held.enter_context(self._scheduler.turn(entry.rpc.name, call.work))
+                with self._scheduler.busy():
+                    self._admit(entry, call, record)
                 yield call, request
                 self._settle(client, record, call.work.stopped)
             except GeneratorExit:
@@ -121,11 +135,8 @@ class Gate:
         # Or a revoked token could keep the quotas full, with calls that never send their request.
         if not core.registry.seen_revoked.isdisjoint(caller.ids):
             account.check_live()
-        if free := _is_free(entry.rpc):
-            # One is left for each token above, so none can keep those from revoking it.
-            held.callback(self._free_calls.take(caller, leaving=len(caller.links) - 1))
-        else:
-            held.callback(self.calls.take(caller))
+        free = _is_free(entry.rpc)
+        held.callback(self._scheduler.count(caller, free=free))
         work = record.work = held.enter_context(core.registry.add(caller))
         work.about, work.counted = account.about, not free
         # Not yet, or a text could open a call, and send its request once it has expired.
@@ -197,6 +208,11 @@ class Gate:
         """Audits what went wrong, and returns the error that the client gets."""
         if record.admitted and record.work and record.work.stopped:
             cause = record.work.stopped.error
+        if not record.admitted:
+            # It has started nothing, so no revocation need wait for its pause and its record.
+            if record.work:
+                record.work.finish()
+            self._scheduler.pace_refusal()
         grant = record.caller.grant if record.caller else None
         error = translate(cause, grant, record.id, self._core.reserved)
         if client.alias and record.holder:

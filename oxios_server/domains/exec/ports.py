@@ -16,9 +16,9 @@ from oxios_sandbox.inbound import Dial, Inbound
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.gate.refusals import denied
-from oxios_server.core.quota import Quota
 from oxios_server.domains.exec.processes import Processes
 from oxios_server.domains.exec.sandboxes import Sandboxes
+from oxios_server.runtime.quota import Quota
 
 _NAME = "run-[a-z0-9-]{1,64}"
 

@@ -12,9 +12,9 @@ from oxios_sandbox.shared_tmp import SharedTmp
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.core.owned import Owned
-from oxios_server.core.quota import Quota
 from oxios_server.domains.sessions import until_over
 from oxios_server.runtime.context import Runtime
+from oxios_server.runtime.quota import Quota
 
 _LOOK_SECONDS = 1
 

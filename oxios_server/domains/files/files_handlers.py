@@ -14,11 +14,11 @@ from oxios.v1.options_pb2 import RIGHT_WRITE
 from oxios_sandbox.files.tools import TOOLS
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
-from oxios_server.core.quota import Quota
 from oxios_server.domains.files import pictures, worker
 from oxios_server.domains.files.ripgrep import sandboxed_ripgrep
 from oxios_server.runtime.disk.room import Room
 from oxios_server.runtime.helpers import Helpers
+from oxios_server.runtime.quota import Quota
 from oxios_server.runtime.runner import Runner
 from oxios_server.runtime.tally import counting
 

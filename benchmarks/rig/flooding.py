@@ -1,0 +1,91 @@
+"""A quiet token's command, while another token calls as fast as it can from many threads."""
+
+import itertools
+import threading
+import time
+from contextlib import ExitStack
+
+from rig import calls
+from rig.client import Client, expect
+from rig.report import Row, Table
+
+IDLE = "an idle kernel"
+# The threads, and whose tokens they use.
+FLOODS = {
+    "a sibling floods from 64 threads": (64, "sibling"),
+    "from 200": (200, "sibling"),
+    "from 200, with a new token for each call": (200, "children"),
+    "from 400, past its limit on calls": (400, "sibling"),
+    "another minted token floods from 200": (200, "stranger"),
+}
+_SETTLE_SECONDS = 1
+
+
+def quiet(kernel):
+    handle = calls.connect(kernel).narrow(label="quiet")
+    return lambda: calls.check(handle.exec.run(argv=["/bin/true"]))
+
+
+def flood(kernel, threads, kind):
+    """Its action starts the flood, and the next one ends it and gives the calls a second."""
+    import oxios
+
+    token = kernel["other_token" if kind == "stranger" else "token"]
+    handle, names = oxios.connect(kernel["address"], token).narrow(label="flood"), itertools.count()
+    over, ends, failures, running = threading.Event(), [], [], []
+
+    def repeat():
+        while not over.is_set():
+            own = handle.narrow(label=f"call {next(names)}") if kind == "children" else handle
+            try:
+                calls.check(own.exec.run(argv=["/bin/true"]))
+                ends.append(time.monotonic())
+            except oxios.Unavailable:
+                pass  # It does not even pause when it is told to.
+            except Exception as error:
+                failures.append(error)
+                return
+
+    def action():
+        if not running:
+            over.clear()
+            running.extend(threading.Thread(target=repeat, daemon=True) for _ in range(threads))
+            for thread in running:
+                thread.start()
+            time.sleep(_SETTLE_SECONDS)
+            ends[:] = [time.monotonic()]
+            return 0
+        rate = (len(ends) - 1) / (time.monotonic() - ends[0])
+        over.set()
+        while running:
+            running.pop().join()
+        expect(failures, [])
+        return rate
+
+    return action
+
+
+def _samples(client, seconds):
+    end, samples = time.monotonic() + seconds, [client.sample()]
+    while time.monotonic() < end:
+        samples.append(client.sample())
+    return samples
+
+
+def measure(kernel, seconds):
+    """The idle samples are taken between the floods, so that all meet the same machine."""
+    samples, rates = {IDLE: []}, []
+    with ExitStack() as stack:
+        client = stack.enter_context(Client(quiet, kernel))
+        client.hear()
+        _samples(client, seconds / 10)
+        for name, (threads, kind) in FLOODS.items():
+            with Client(flood, kernel, threads, kind) as flooder:
+                flooder.hear()
+                time.sleep(seconds / 10)
+                samples[IDLE] += _samples(client, seconds / 5)
+                flooder.sample()
+                samples[name] = _samples(client, seconds)
+                rates.append(Row(name, flooder.sample(), "calls/s"))
+    yield Table.against("A quiet token's /bin/true", "ms", samples, IDLE, samples)
+    yield Table("The flood's own rate", rates)

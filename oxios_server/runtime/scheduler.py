@@ -1,0 +1,56 @@
+"""How many calls may be in progress, and when each goes on. None of it grants anything."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+from oxios_server.core.caller import Caller
+from oxios_server.core.work import Work
+from oxios_server.runtime.quota import Quota
+from oxios_server.runtime.turns import Turns
+
+# Each call holds a thread. The quotas and the paced refusals add up to fewer, so that the owner
+# can always be heard.
+THREADS = 2048
+CALLS_PER_TOKEN = 256
+_NEVER_QUEUED = ("tokens.revoke", "tokens.rotate")
+# Past this many, the interpreter is the limit and not the cores.
+_MOST_TURNS = 8
+_REFUSAL_SECONDS = 0.004
+_LONGEST_PAUSE_SECONDS = 1
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self.calls = Quota("calls in progress", per_tree=CALLS_PER_TOKEN, in_all=768, spare=64)
+        # Apart, so that a token that has used up its calls can still be revoked by its parent.
+        self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192, spare=16)
+        self._turns = Turns(min(len(os.sched_getaffinity(0)) + 1, _MOST_TURNS))
+        self._lock = threading.Lock()
+        self._refuse_at = 0.0
+
+    def count(self, caller: Caller, *, free: bool) -> Callable[[], None]:
+        if free:
+            # One is left for each token above, so none can keep those from revoking it.
+            return self._free_calls.take(caller, leaving=len(caller.links) - 1)
+        return self.calls.take(caller)
+
+    def turn(self, tool: str, work: Work) -> AbstractContextManager[None]:
+        return nullcontext() if tool in _NEVER_QUEUED else self._turns.take(work.caller.ids, work)
+
+    def busy(self) -> AbstractContextManager[None]:
+        return self._turns.kept()
+
+    def pace_refusal(self) -> None:
+        """A refusal takes no turn, so a caller that tried again at once would fill the kernel."""
+        with self._lock:
+            now = time.monotonic()
+            pause = max(self._refuse_at - now, 0)
+            if pause > _LONGEST_PAUSE_SECONDS:
+                return
+            self._refuse_at = now + pause + _REFUSAL_SECONDS
+        time.sleep(pause)
