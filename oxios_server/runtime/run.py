@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from oxios.v1 import exec_pb2
 from oxios_policies.decide import Refusal
+from oxios_sandbox import egress
 from oxios_sandbox.process import STDERR, Exit, Isolation, Outcome, Process
 from oxios_server.core.account import Account
 from oxios_server.runtime import editables
@@ -83,9 +84,7 @@ class Run:
         self._box = box
         self._account = account
         self._errors = self._last_output = b""
-        self._earlier_refusals = (
-            len(box.egress.refusals) if box.sandbox.persistent and box.egress else 0
-        )
+        self._earlier_refusals = self.refused if box.sandbox.persistent else 0
         self._result: exec_pb2.RunResponse | None = None
 
     def output(self) -> Iterator[tuple[int, bytes]]:
@@ -108,7 +107,7 @@ class Run:
         if self._box.recording:
             self._box.recording.begin(account)
         self._errors = self._last_output = b""
-        return Mark(time.monotonic(), self._box.sandbox.read_cpu(), len(self.denials()))
+        return Mark(time.monotonic(), self._box.sandbox.read_cpu(), self.refused)
 
     def answered(
         self, since: Mark, account: Account, errors: bytes, *, failed: bool
@@ -155,10 +154,18 @@ class Run:
             tally.report()
         return facts
 
-    def denials(self) -> list[exec_pb2.Denial]:
-        """What the kernel has refused it so far."""
-        refusals = self._box.egress.refusals[self._earlier_refusals :] if self._box.egress else ()
-        return [exec_pb2.Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
+    @property
+    def refused(self) -> int:
+        """How many refusals its sandbox has had."""
+        return self._box.egress.refused if self._box.egress else 0
+
+    def refusals(self, since: int = 0) -> list[egress.Refusal]:
+        """What the kernel has refused it since `refused` had that value."""
+        since = max(since, self._earlier_refusals)
+        return self._box.egress.refusals_since(since) if self._box.egress else []
+
+    def denials(self, since: int = 0) -> list[exec_pb2.Denial]:
+        return [exec_pb2.Denial(message=r.reason, flag=r.flag) for r in self.refusals(since)]
 
     def scrub(self, data: bytes) -> bytes:
         """JSON about a web page, with placeholders for the secrets of this command's hosts."""
@@ -167,7 +174,7 @@ class Run:
     def _explained(self, exit: Exit, earlier: int = 0) -> exec_pb2.RunResponse:
         result = response(exit, self._box.sandbox.isolation)
         if self._box.egress:
-            result.denials.extend(self.denials()[earlier:])
+            result.denials.extend(self.denials(earlier))
             result.hints.extend(exec_pb2.Denial(message=m) for m in self._box.egress.take_hints())
         if self._errors or exit.exit_code:
             for hint in self._hints(exit, guess=not result.denials):

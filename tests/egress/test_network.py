@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from egress.rig import fetch, grant, read_all, read_until, secret
+from egress.rig import fetch, grant, read_all, read_until, rules, secret
 from harness import eventually
 from oxios_sandbox.egress import Caps, Event
 from oxios_sandbox.egress.handover import Handover
+from oxios_sandbox.egress.reports import Reports
 from oxios_sandbox.wire import readable
 
 with_and_without_secrets = pytest.mark.parametrize(
@@ -236,7 +237,17 @@ def test_refusals_beyond_the_cap_are_only_counted(start):
         assert "403" in rig.ask(f"CONNECT h{n}.test:443 HTTP/1.0\r\n\r\n")
     rig.egress.close()
     assert [(e.kind, e.count) for e in rig.events] == [("refuse", 1)] * 3 + [("overflow", 5)]
-    assert len(rig.egress.refusals) == 3
+    assert [refusal.host for refusal in rig.egress.refusals] == ["h5.test", "h6.test", "h7.test"]
+
+
+def test_retries_crowd_out_no_other_refusal_and_each_period_has_new_room():
+    events, now = [], [0]
+    reports = Reports(rules(), events.append, Caps(refusals=3, repeats=2), lambda: now[0])
+    for host in "aaaaabc":
+        reports.refuse(host, 443, "no")
+    now[0] += Caps.refusal_seconds
+    reports.refuse("d", 443, "no")
+    assert [event.host or event.count for event in events] == ["a", "a", "b", 4, "d"]
 
 
 def test_connections_are_capped_and_a_silent_one_loses_its_place(start, web):

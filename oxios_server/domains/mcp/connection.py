@@ -118,9 +118,13 @@ class Connection:
     def wait(self) -> None:
         self._work.finished.wait()
 
-    def denials(self) -> list[Denial]:
-        """What the kernel has refused the server so far."""
-        return self._guest.denials() if self._guest else []
+    @property
+    def refused(self) -> int:
+        return self._guest.refused if self._guest else 0
+
+    def denials(self, since: int) -> list[Denial]:
+        """What the kernel has refused the server since `refused` had that value."""
+        return self._guest.denials(since) if self._guest else []
 
     def wait_ready(self, caller: Work) -> None:
         self._wait(self._loaded, caller, _LOAD_SECONDS, "get its helper")

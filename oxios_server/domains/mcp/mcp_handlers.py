@@ -130,7 +130,7 @@ class Handlers:
         asked = within_limit(timeout, self._grant, "timeout_seconds", None) if timeout else None
         with self._connected(name) as connection:
             connection.wait_ready(work)
-            earlier = len(connection.denials())
+            earlier = connection.refused
             seconds = asked or self._at_most(connection.server.settings.timeout_seconds)
             with closing(connection.ask(message, pb.CallMcpToolResponse, work, seconds)) as replies:
                 for reply in replies:
@@ -139,7 +139,7 @@ class Handlers:
         assert isinstance(reply, pb.CallMcpToolResponse)
         # These are the kernel's word, whatever the helper put there.
         del reply.denials[:], reply.hints[:]
-        reply.denials.extend(connection.denials()[earlier:])
+        reply.denials.extend(connection.denials(earlier))
         if reply.is_error and not isinstance(connection.server, Distant) and not reply.denials:
             said = "\n".join(part.text for part in reply.content).encode()[-TAIL_BYTES:]
             for hint in hints(said, Setting(self._grant, self._grant.workspace)):

@@ -48,8 +48,12 @@ class Stdio:
         self._bytes = {STDOUT: self._unfinished_line, STDERR: 0}
         self._lines, self._since = 0, time.monotonic()
 
-    def denials(self) -> list[Denial]:
-        return self._run.denials()
+    @property
+    def refused(self) -> int:
+        return self._run.refused
+
+    def denials(self, since: int) -> list[Denial]:
+        return self._run.denials(since)
 
     def close(self, *, gently: bool) -> None:
         """Returns once the server is gone."""

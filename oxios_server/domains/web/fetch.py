@@ -60,7 +60,9 @@ def download(
         result = captured(run, request, _MAX_REPLY_BYTES)
     runner.work.check()
     for denial in result.denials:
-        kind = PermissionDenied if denial.flag else Unavailable
+        # No flag is offered for a request that a server might read as another.
+        by_rule = any(refusal.method for refusal in run.refusals())
+        kind = PermissionDenied if denial.flag or by_rule else Unavailable
         raise kind(f"cannot fetch {url}: {denial.message}", flag=denial.flag)
     if result.outcome == OUTCOME_TIMED_OUT:
         raise DeadlineExceeded(f"cannot fetch {url}: {result.message}")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shlex
 import socket
 import struct
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from oxios_sandbox.egress.addresses import LOCAL, is_loopback, is_public, join_authority, literal
-from oxios_sandbox.egress.rules import Caps, Carried, Check, Event, Failure, Permit, Refusal, Rules
+from oxios_sandbox.egress.reports import Reports
+from oxios_sandbox.egress.rules import Caps, Carried, Check, Event, Failure, Permit, Rules
 from oxios_sandbox.egress.upstream import Hop, UpstreamProxy, looks_internal
 from oxios_sandbox.egress.vault import may_send_in_clear
 
@@ -48,74 +47,24 @@ class Dialer:
     def __init__(
         self,
         rules: Rules,
-        record: Callable[[Event], object],
+        reports: Reports,
         resolve: Resolve,
         caps: Caps,
         upstream: UpstreamProxy,
     ) -> None:
         self._rules = rules
-        self._record = record
+        self.reports = reports
         self._resolve = resolve
         self._caps = caps
         self._upstream = upstream
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         self._closed = False
         self._dialling: set[socket.socket] = set()
-        self._refused = 0
         self._answered: set[tuple[str, int]] = set()
-        # Replaced whole, because it is read without the lock.
-        self.refusals: tuple[Refusal, ...] = ()
-        # Bytes sent and received. Only the proxy's reader writes it.
-        self.traffic = (0, 0)
-        # For a sandbox that serves many calls, each of which should hear of its own.
-        self.recent: deque[Refusal] = deque(maxlen=caps.refusals)
-        self.hints: deque[str] = deque(maxlen=caps.refusals)
-
-    @property
-    def unrecorded(self) -> int:
-        return max(0, self._refused - self._caps.refusals)
-
-    def refuse(
-        self, host: str, port: int, reason: str, rule: str = "", method: str = "", path: str = ""
-    ) -> Failure:
-        """Notes a refusal, and returns the error to raise. `rule` is what `net` lacks."""
-        refusal = Refusal(host, port, reason, rule and f"--net {shlex.quote(rule)}", method, path)
-        with self._lock:
-            if not self._closed:
-                if refusal not in self.refusals and len(self.refusals) < self._caps.refusals:
-                    self.refusals += (refusal,)
-                self.recent.append(refusal)
-                self._refused += 1
-                if not self.unrecorded:
-                    self._recorded(
-                        Event(
-                            "refuse", host, port, reason=reason, method=method, path=path, rule=rule
-                        )
-                    )
-        return Failure(403, str(refusal))
-
-    def refuse_request(
-        self, host: str, port: int, method: str, path: str, why: str, lacks: Sequence[str]
-    ) -> Failure:
-        """`lacks` is the method, host and path that a rule must have, or empty to offer none."""
-        rule = ""
-        if lacks and self._rules.requests:
-            rule = self._rules.requests.rule_for(lacks[0], join_authority(lacks[1], port), lacks[2])
-        asked = f"{method} {join_authority(host, port)}{path}".lstrip()
-        return self.refuse(host, port, f"{asked} {why}", rule, method, path)
-
-    def misplaced(self, host: str, port: int, name: str, part: str) -> None:
-        if any(secret.name == name for secret in self._rules.secrets):
-            self.hints.append(
-                f"the placeholder of {name} went to {join_authority(host, port)} as it is, in the"
-                f" request's {part}: a secret is filled in only in headers"
-            )
 
     def close(self) -> None:
-        """Afterwards nothing is recorded, and so nothing is dialled."""
+        self.reports.close()
         with self._lock:
-            if self.unrecorded:
-                self._recorded(Event("overflow", reason="further refusals", count=self.unrecorded))
             self._closed = True
             for sock in self._dialling:
                 with contextlib.suppress(OSError):
@@ -130,7 +79,7 @@ class Dialer:
         # A look-up gives only a stand-in, so the question can wait for the port.
         if not (self._asked(host, port) if port else self._rules.ask):
             where = join_authority(host, port) if port else host
-            raise self.refuse(host, port, f"{where} is not granted", where)
+            raise self.reports.refuse(host, port, f"{where} is not granted", where)
 
     def _asked(self, host: str, port: int, name: str = "") -> bool:
         # The whole address would be a way round the rules on its name.
@@ -148,7 +97,7 @@ class Dialer:
         try:
             hop = self._upstream.hop_for(host, port)
         except ValueError as error:
-            raise self.refuse(host, port, f"cannot reach {where}, since {error}") from None
+            raise self.reports.refuse(host, port, f"cannot reach {where}, since {error}") from None
         found = self._addresses_if_known(host, port) if hop else self._addresses(host, port)
         if not (found or hop):
             raise self._unreachable(host, f"cannot resolve {host}")
@@ -161,8 +110,8 @@ class Dialer:
 
         secrets = {address: tuple(self._secrets(host, port, address)) for address in allowed}
         names = sorted({secret.name for each in secrets.values() for secret in each})
-        if not self._recorded(Event("connect", host, port, tuple(allowed), tuple(names))):
-            raise self.refuse(host, port, f"the connection to {where} could not be audited")
+        if not self.reports.record(Event("connect", host, port, tuple(allowed), tuple(names))):
+            raise self.reports.refuse(host, port, f"the connection to {where} could not be audited")
 
         for address in allowed:
             try:
@@ -175,12 +124,12 @@ class Dialer:
     def _unreachable(self, host: str, message: str) -> Failure:
         # Most clients see only a reset. On loopback that is usual, while waiting for a server.
         if not is_loopback(host):
-            self.hints.append(message)
+            self.reports.hints.append(message)
         return Failure(502, message)
 
     def _refuse_address(self, host: str, port: int, address: str) -> Failure:
         reason = f"{host} resolves to {address}, which is not a public address"
-        return self.refuse(host, port, reason, self._rule_like(host, port, address))
+        return self.reports.refuse(host, port, reason, self._rule_like(host, port, address))
 
     def _connect_through(self, hop: Hop, host: str, port: int, found: list[str]) -> Connection:
         """The proxy resolves the name again, and may choose any of its addresses."""
@@ -194,18 +143,18 @@ class Dialer:
         if not found and looks_internal(host) and not named:
             # No flag would help, since * takes in any name that is granted beside it.
             reason = f"{host} looks like an internal name: grant it by name, and not by *"
-            raise self.refuse(host, port, reason)
+            raise self.reports.refuse(host, port, reason)
 
         # By its name, since it is on no loopback, where a secret could go in clear text.
         secrets = tuple(self._secrets(host, port, host))
         checks = {c.host: c for each in found or [host] for c in self._checks(host, port, each)}
         names = tuple(sorted({secret.name for secret in secrets}))
-        if not self._recorded(Event("connect", host, port, secrets=names, proxy=hop.where)):
-            raise self.refuse(host, port, f"the connection to {where} could not be audited")
+        if not self.reports.record(Event("connect", host, port, secrets=names, proxy=hop.where)):
+            raise self.reports.refuse(host, port, f"the connection to {where} could not be audited")
         try:
             sock, tunnel = hop.connect(self._dial_proxy, host, port)
         except ValueError as error:
-            raise Failure(502, str(self.refuse(host, port, str(error)))) from None
+            raise Failure(502, str(self.reports.refuse(host, port, str(error)))) from None
         return Connection(sock, secrets, (*checks.values(),), None if tunnel else hop)
 
     def _dial_proxy(self, host: str, port: int) -> socket.socket:
@@ -253,13 +202,6 @@ class Dialer:
             if any(secret.applies(name, port) for name in names):
                 in_clear = may_send_in_clear(secret, host, port, address)
                 yield Carried(secret.name, secret.value, secret.withheld, in_clear)
-
-    def _recorded(self, event: Event) -> bool:
-        with self._lock, contextlib.suppress(Exception):
-            if not self._closed:
-                self._record(event)
-                return True
-        return False
 
     def _addresses(self, host: str, port: int) -> list[str]:
         if host == "localhost":

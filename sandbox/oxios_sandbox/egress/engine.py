@@ -14,6 +14,7 @@ from oxios_sandbox.egress.dialer import Dialer, Resolve, system_resolve
 from oxios_sandbox.egress.handover import Handover, OpenProxy
 from oxios_sandbox.egress.names import Names
 from oxios_sandbox.egress.plan import plan
+from oxios_sandbox.egress.reports import Reports
 from oxios_sandbox.egress.rules import Caps, Event, Refusal, Rules
 from oxios_sandbox.egress.scrub import Scrubber
 from oxios_sandbox.egress.trust import BUNDLE, BUNDLE_VARIABLES, certificates_in, kernel_roots
@@ -77,7 +78,9 @@ class Egress:
             "roots": roots,
             "authority": saved,
         }
-        self._dialer = Dialer(rules, record, resolve, caps, upstream or UpstreamProxy())
+        self._reports = Reports(rules, record, caps)
+        self._taken = 0
+        self._dialer = Dialer(rules, self._reports, resolve, caps, upstream or UpstreamProxy())
         self._open_proxy = open_proxy
         self._caps = caps
         self._lock = threading.Lock()
@@ -138,22 +141,31 @@ class Egress:
 
     @property
     def refusals(self) -> list[Refusal]:
-        """The distinct refusals so far, up to the cap."""
-        return list(self._dialer.refusals)
+        """The latest distinct refusals, up to the cap."""
+        return self._reports.refusals()
+
+    @property
+    def refused(self) -> int:
+        """How many refusals there have been, for `refusals_since`."""
+        return self._reports.refused
+
+    def refusals_since(self, refused: int) -> list[Refusal]:
+        """For a sandbox that serves many calls, each of which should hear of its own."""
+        return self._reports.refusals(refused)
 
     @property
     def traffic(self) -> tuple[int, int]:
         """The bytes sent to hosts and received from them so far, as the proxy tells it."""
-        return self._dialer.traffic
+        return self._reports.traffic
 
     def take_refusals(self) -> list[Refusal]:
         """The latest distinct refusals since this was last called, from one thread at a time."""
-        recent = self._dialer.recent
-        return list(dict.fromkeys(recent.popleft() for _ in range(len(recent))))
+        since, self._taken = self._taken, self.refused
+        return self.refusals_since(since)
 
     def take_hints(self) -> list[str]:
         """What was let through since this was last called, but can hardly have been meant."""
-        hints = self._dialer.hints
+        hints = self._reports.hints
         return list(dict.fromkeys(hints.popleft() for _ in range(len(hints))))
 
     @cached_property

@@ -127,7 +127,7 @@ class Handover:
             self._call().channel.send(message, [sock.fileno()])
         except Exception as error:
             reason = f"the proxy cannot start: {getattr(error, 'message', error)}"
-            self._dialer.refuse(*(destination or ("", 0)), reason)
+            self._dialer.reports.refuse(*(destination or ("", 0)), reason)
 
     def _call(self) -> _Proxy:
         if not (self._proxy and self._proxy.alive):
@@ -149,6 +149,7 @@ class _Proxy:
 
     def __init__(self, open_proxy: OpenProxy, dialer: Dialer, names: Names, caps: Caps) -> None:
         self._dialer = dialer
+        self._reports = dialer.reports
         self._names = names
         # A connection asks one thing at a time, and may ask again as its answer is being sent.
         self._room = threading.Semaphore(2 * (caps.connections + MOST_LOOKUPS))
@@ -181,9 +182,9 @@ class _Proxy:
     def _take(self, question: Message) -> None:
         match question:
             case {"refuse": [str(host), int(port), str(reason)], "id": None} if _fit(host, port):
-                self._dialer.refuse(host, port, _printable(reason))
+                self._reports.refuse(host, port, _printable(reason))
             case {"refuse": [str(host), int(port), str(reason)], "id": int(id)} if _fit(host, port):
-                self._dialer.refuse(host, port, _printable(reason))
+                self._reports.refuse(host, port, _printable(reason))
                 self._aside(lambda: self.channel.send({"id": id}))
             case {
                 "request": [str(host), int(port), str(method), str(path), str(why)],
@@ -191,21 +192,21 @@ class _Proxy:
                 "id": int(id),
             } if all(name and _fit(name, port) for name in (host, *lacks[1:2])):
                 method, path, why = map(_printable, (method, path, why))
-                failure = self._dialer.refuse_request(host, port, method, path, why, lacks)
+                failure = self._reports.refuse_request(host, port, method, path, why, lacks)
                 self._aside(lambda: self.channel.send({"id": id, "message": str(failure)}))
             case {
                 "misplaced": [str(host), int(port), str(name), "URL" | "body" as part],
                 "id": int(id),
             } if _fit(host, port):
-                self._dialer.misplaced(host, port, name, part)
+                self._reports.misplaced(host, port, name, part)
                 self._aside(lambda: self.channel.send({"id": id}))
             case {"dial": [str(host), int(port)], "id": int(id)} if host and _fit(host, port):
                 self._aside(lambda: self._dial(id, host, port))
             case {"look up": str(name), "id": int(id)} if _fit(name, 1) and not literal(name):
                 self._aside(lambda: self._look_up(id, name))
             case {"moved": [int(sent), int(received)]} if {sent >> 30, received >> 30} == {0}:
-                before = self._dialer.traffic
-                self._dialer.traffic = (before[0] + sent, before[1] + received)
+                before = self._reports.traffic
+                self._reports.traffic = (before[0] + sent, before[1] + received)
             case _:
                 _log.error("a proxy broke its protocol")
                 raise ValueError

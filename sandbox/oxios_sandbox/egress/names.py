@@ -54,14 +54,14 @@ class Names:
             return address
         self._dialer.admit(name, 0)
         if not self._caught:
-            raise self._dialer.refuse(name, 0, _NOT_CAUGHT.format(name))
+            raise self._dialer.reports.refuse(name, 0, _NOT_CAUGHT.format(name))
         with self._lock:
             if name not in self._addresses and len(self._addresses) < self._most:
                 self._names[address := next(self._free)] = name
                 self._addresses[name] = address
         if name not in self._addresses:
             reason = f"this sandbox has already looked up {self._most} names"
-            raise self._dialer.refuse(name, 0, reason)
+            raise self._dialer.reports.refuse(name, 0, reason)
         return self._addresses[name]
 
     def destination(self, address: str, port: int) -> tuple[str, int]:

@@ -103,7 +103,10 @@ class Caps:
     header_seconds: float = 60
     # For each address tried.
     connect_seconds: float = 10
+    # In a result. Also in the audit log, for each period, of which `repeats` may be alike.
     refusals: int = 100
+    repeats: int = 10
+    refusal_seconds: float = 600
     # That get a stand-in address.
     names: int = 8192
 
@@ -126,7 +129,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Event:
-    """One audit entry. "overflow" comes at most once, last, and counts unrecorded refusals."""
+    """One audit entry. "overflow" counts the refusals of a period that were not recorded."""
 
     kind: Literal["connect", "refuse", "overflow"]
     host: str = ""
