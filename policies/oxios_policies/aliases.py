@@ -58,8 +58,8 @@ def approvable(path: str, held: Grant, approver: Grant) -> bool:
 def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
     """`lent` as the holder of `held`, whose token has these links, may use it."""
     new = [root for root in lent.read if not within_any(root, held.read)]
-    hide = _floating((each for link in links for each in with_exceptions(link.hide)), new)
-    protect = _floating(((text, ()) for link in links for text in link.protect), new)
+    hide = floating((each for link in links for each in with_exceptions(link.hide)), new)
+    protect = floating(((text, ()) for link in links for text in link.protect), new)
     limits = {
         name: min(grant.limits[name] for grant in (lent, held) if name in grant.limits)
         for name in {*lent.limits, *held.limits}
@@ -78,7 +78,7 @@ def bounded(lent: Grant, held: Grant, links: Sequence[Restriction]) -> Grant:
     )
 
 
-def _floating(
+def floating(
     texts: Iterable[tuple[str, tuple[str, ...]]], roots: Sequence[str]
 ) -> Iterator[Pattern]:
     """A pattern that matches at any depth was bound to the holder's folders. These are new."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import pwd
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from oxios._shared.scopes import VOLUME_PATH
 from oxios._shared.terms import Terms, restriction
 from oxios.errors import InvalidRequest, PermissionDenied, Unavailable
 from oxios.v1.grant_pb2 import Restriction
+from oxios_policies.aliases import floating
+from oxios_policies.exceptions import with_exceptions
+from oxios_policies.patterns import within_any
 from oxios_policies.policy import read_toml
 
 # No setting or variable moves it, since those are the user's.
@@ -32,15 +36,15 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
     if (terms := _read()) is None:
         return None
     held = narrowing.held_by([minted])
+    # The kernel makes these two, and they hold only what guests have put there.
+    kept = [path for path in (held.volume and VOLUME_PATH, minted.origin.home) if path]
     if "write" in terms:
         terms.setdefault("read", ["/"])
     if "read" in terms:
         terms.setdefault("write", terms["read"])
         # Or a toolchain would be a way to read anything.
         terms.setdefault("toolchains", [*terms["read"], *terms["write"]])
-        # The kernel makes these two, and they hold only what guests have put there.
-        kept = (held.volume and VOLUME_PATH, minted.origin.home)
-        terms["write"] = [*terms["write"], *filter(None, kept)]
+        terms["write"] = [*terms["write"], *kept]
     if "devices" in terms:
         terms.setdefault("gpu", False)
     terms["protect"] = [*terms.get("protect", ()), str(PATH)]
@@ -48,14 +52,32 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
     link = restriction({**terms, "label": f"{minted.label} (ceiling)".strip()}, now)
     # Met here, without the token's other spellings, by which a user's link could redirect these.
     plain = Holdings(**{name: getattr(held, name) for name in (*_PATHS, "devices")})
-    common = narrowing.narrow(plain, link)
-    if link.HasField("paths"):
+    common = _unmatched(narrowing.narrow(plain, link), link, kept)
+    if link.HasField("paths") or (common.read, common.write) != (held.read, held.write):
+        link.paths.SetInParent()
         link.paths.read[:] = (path for path in common.read if path not in common.write)
         link.paths.write[:] = common.write
     for name in ("toolchains", "devices"):
-        if link.HasField(name):
+        if link.HasField(name) or getattr(common, name) != getattr(held, name):
+            getattr(link, name).SetInParent()
             getattr(link, name).names[:] = getattr(common, name)
     return link
+
+
+def _unmatched(held: Holdings, link: Restriction, kept: list[str]) -> Holdings:
+    """A pattern such as *.pem is looked for beneath a grant, so granting a match would evade it."""
+    hide = with_exceptions(link.hide)
+
+    def left(paths: Sequence[str], texts: list[tuple[str, tuple[str, ...]]]) -> tuple[str, ...]:
+        matches = {found.base for found in floating(texts, paths) if not found.parts}
+        return tuple(path for path in paths if path not in matches or within_any(path, kept))
+
+    return replace(
+        held,
+        read=left(held.read, hide),
+        write=left(held.write, [*hide, *((text, ()) for text in link.protect)]),
+        toolchains=left(held.toolchains, hide),
+    )
 
 
 def as_minted(links: Sequence[Restriction]) -> bool:

@@ -76,6 +76,19 @@ def test_a_link_in_the_users_folder_does_not_move_the_ceiling(bounded, proj, tmp
         assert cat(bounded.mint(workspace=proj, read=[allowed_place]), secret / "canary") == seen
 
 
+def test_granting_a_match_does_not_evade_a_pattern(bounded, proj, tmp_path):
+    (inner := tmp_path / "payroll" / "2026").mkdir(parents=True)
+    for file in (inner / "list", key := tmp_path / "a.pem", notes := tmp_path / "notes.md"):
+        file.write_text("here")
+    masks = 'hide = ["*.pem", "payroll"]\nprotect = ["*.md"]'
+    for text, seen in ((masks, b""), ("", b"here")):
+        bounded.file.write_text(text)
+        handle = bounded.mint(workspace=proj, read=[key], toolchains=[inner], write=[notes])
+        assert cat(handle, key) == cat(handle, inner / "list") == seen
+        assert cat(handle, notes) == b"here"
+        assert bool(handle.exec.run(argv=["touch", str(notes)]).exit_code) == bool(text)
+
+
 def test_a_volume_is_no_folder_of_the_host(bounded):
     bounded.file.write_text('read = ["/nowhere"]')
     assert bounded.mint(volume="t").exec.run(argv=["touch", "new"]).exit_code == 0
