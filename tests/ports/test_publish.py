@@ -1,5 +1,6 @@
 import re
 import socket
+from contextlib import suppress
 
 import pytest
 
@@ -195,3 +196,15 @@ def test_oxios_run_publishes(home, workspace, tmp_path, port, by):
         assert run.stdout.readline() == b"listening\n"
         assert len(rest(ask(port, "/last"))) > 1_000_000
         assert run.wait(30) == 0
+
+
+def test_so_does_policy_learn(home, workspace, port):
+    flags = ["--publish", f"{port}:3000", "--no-auto-toolchains", "--no-caches"]
+    command = ("policy", "learn", *flags, "--", *server_argv())
+
+    def answer():
+        with suppress(OSError):
+            return rest(ask(port, "/last"))
+
+    with running(*command, cwd=workspace, OXIOS_HOME=home) as run:
+        assert eventually(answer) and run.wait(30) == 0

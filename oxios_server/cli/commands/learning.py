@@ -24,6 +24,7 @@ from oxios_server.cli.commands import advice, run
 from oxios_server.cli.commands.review import harmless
 from oxios_server.cli.output import complain
 from oxios_server.cli.policy_text import policy_text
+from oxios_server.cli.run_ports import RunPorts
 from oxios_server.cli.terminal import attach, signals
 from oxios_server.runtime import hints
 
@@ -54,15 +55,22 @@ def learn(arguments: argparse.Namespace) -> None:
     attach.open_closed_streams()
     request, terms = run.request_of(arguments), grants.terms_of(arguments)
     program = request.argv[0] if request.argv and not request.image else None
+    ports = RunPorts(arguments, needed := dict(terms))
     granted = partial(
-        sessions.granted, arguments, terms, program=program, cwd=arguments.cwd, warm=0
+        sessions.granted,
+        arguments,
+        needed,
+        ports.forwarded,
+        program=program,
+        cwd=arguments.cwd,
+        warm=0,
     )
     with signals.dying_if_interrupted(), detached.session(granted) as kernel:
         grant = effective(kernel.token._links)
         listener = _Listener(grant, arguments.cwd)
         # With someone to ask, the kernel sees each host and port, even of a token that holds none.
-        with attended(kernel, lambda question: False):
-            result = attach.attached(kernel, request, listener.hear, apart=True)
+        with ports.shown(kernel, request) as name, attended(kernel, lambda question: False):
+            result = attach.attached(kernel, request, listener.hear, apart=True, name=name)
         guesses = [] if request.image else [*listener.guesses.values(), *result.hints]
         if not addressing.is_remote():
             guesses = [
