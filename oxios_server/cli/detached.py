@@ -8,17 +8,14 @@ an MCP host or a model says.
 from __future__ import annotations
 
 import os
-import pickle
 import socket
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import oxios
-from oxios_sandbox.errors import SandboxError
-from oxios_server.cli import sessions
+from oxios_server.cli import forking, sessions
 
 T = TypeVar("T")
 Open = Callable[[], AbstractContextManager[T]]
@@ -46,44 +43,17 @@ def entered(context: Open[T]) -> Iterator[T]:
 
     Forks, to save importing everything twice, so call it before any thread or channel exists.
     """
-    ours, theirs = socket.socketpair()
-    if not (child := os.fork()):
-        ours.close()
-        _serve(context, theirs)
-    theirs.close()
-    try:
-        with ours, ours.makefile("rb") as heard:
-            try:
-                answer = pickle.load(heard)
-            except EOFError:
-                raise oxios.Unavailable("the embedded kernel did not start") from None
-            if isinstance(answer, Exception):
-                raise answer
-            yield answer
-    finally:
-        with suppress(ChildProcessError):
-            os.waitpid(child, 0)
+    with forking.forked(partial(_serve, context)) as value:
+        yield value()
 
 
-def _serve(context: Open[object], parent: socket.socket) -> NoReturn:
+def _serve(context: Open[object], parent: socket.socket) -> None:
     """Serves until the parent closes the socket, or dies."""
-    try:
-        os.setsid()
-        nothing = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nothing, 1)
-        try:
-            with context() as value:
-                # Not sooner, since a policy can come from standard input.
-                os.dup2(nothing, 0)
-                parent.sendall(pickle.dumps(value))
-                parent.recv(1)
-        except SandboxError as error:
-            parent.sendall(pickle.dumps(SandboxError(str(error), error.remedy)))
-        except (oxios.OxiosError, OSError) as error:
-            parent.sendall(pickle.dumps(error))
-    except ConnectionError:
-        pass  # The parent has gone.
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(0)
+    os.setsid()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 1)
+    with context() as value:
+        # Not sooner, since a policy can come from standard input.
+        os.dup2(nothing, 0)
+        forking.answer(parent, value)
+        parent.recv(1)

@@ -6,14 +6,14 @@ import argparse
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import oxios
 from oxios._shared import addressing
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import ceiling
-from oxios_server.cli import grants
+from oxios_server.cli import forking, grants
 from oxios_server.cli.output import complain
 from oxios_server.core import log
 from oxios_server.core.home import Home
@@ -68,19 +68,25 @@ def embedded(
     dry_run: bool = False,
 ) -> Iterator[oxios.Kernel]:
     """A kernel in this process, and a handle with a new token."""
-    from oxios_sandbox.engine import Engine
-    from oxios_server.cli.setup.surroundings import with_surroundings
-
     link = grants.first_link(policy, terms, unmask, home=addressing.home(home))
-    link = with_surroundings(link, program, cwd, terms=terms, home=home, dry_run=dry_run)
-    engine = Engine(warm)
-    engine.start_early()
-    with (
-        closing(engine),
-        start_embedded(_home(home), engine) as kernel,
-        oxios.connect(kernel.address, kernel.owner) as owner,
-    ):
-        token = mint(owner, link)
+
+    def whole_link() -> bytes:
+        from oxios_server.cli.setup.surroundings import with_surroundings
+
+        whole = with_surroundings(link, program, cwd, terms=terms, home=home, dry_run=dry_run)
+        return whole.SerializeToString()
+
+    with ExitStack() as stack:
+        # The user's set-up is searched, and the host is probed, while the kernel loads.
+        with forking.meanwhile(whole_link) as found:
+            from oxios_sandbox.engine import Engine
+
+            engine = stack.enter_context(closing(Engine(warm)))
+            engine.start_early()
+            kernel = stack.enter_context(start_embedded(_home(home), engine))
+            owner = stack.enter_context(oxios.connect(kernel.address, kernel.owner))
+            whole = Restriction.FromString(found())
+        token = mint(owner, whole)
         kernel.tie(token.link_ids[0])
         yield owner.with_token(token)
 

@@ -24,6 +24,31 @@ def test_run_loads_no_heavy_library_and_no_other_command(server, tmp_path, home)
     assert not (embedded | served) & {*HEAVY, "oxios_server.cli.commands.listing"}
 
 
+def test_work_done_meanwhile_gives_its_result_or_its_error_and_leaves_no_process():
+    code = """
+import os, threading, oxios
+from oxios_server.cli.forking import meanwhile
+def refuse():
+    raise oxios.NotFound("no such toolchain", remedy="name another")
+def outcome(work):
+    try:
+        with meanwhile(work) as result:
+            return result()
+    except oxios.OxiosError as error:
+        return type(error).__name__, error.remedy
+assert outcome(os.getppid) == os.getpid()
+assert outcome(refuse) == ("NotFound", "name another")
+assert outcome(lambda: os._exit(1))[0] == "Unavailable"
+try:
+    raise AssertionError(os.wait())
+except ChildProcessError:
+    pass
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+assert outcome(os.getpid) == os.getpid()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_each_module_has_the_command_of_its_name():
     for name in _MODULES:
         assert f"    {name}" in parser(name).format_help()

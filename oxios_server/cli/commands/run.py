@@ -108,7 +108,7 @@ def _run(arguments: argparse.Namespace) -> RunResponse:
         ports.forwarded,
         program=program,
         cwd=arguments.cwd,
-        warm=0,
+        warm=1,
     )
     with review.reviewer(arguments.review) as reviewer, detached.session(granted) as kernel:
         if program and sessions.has_token() and not ("PATH" in request.env or request.clear_env):

@@ -170,3 +170,5 @@ def main(fd: int) -> None:
         launcher.serve()
     finally:
         launcher.close()
+    # The kernel is waiting, and the interpreter has nothing to save.
+    os._exit(0)
