@@ -52,6 +52,9 @@ def _endpoint(text: str) -> str:
 
 
 def _proxy_url(text: str) -> str:
+    # Not every helper could use another kind.
+    if "://" in text and not text.strip().lower().startswith("http://"):
+        raise ValueError("only a proxy whose URL starts with http:// can be used")
     Hop.parse(text)
     return text.strip() if "://" in text else f"http://{text.strip()}"
 

@@ -81,7 +81,7 @@ class HelperPool:
 
     def __init__(self, core: Core) -> None:
         self._registry = core.registry
-        self._proxy = tuple(core.part(ProxySetting).variables.items())
+        self._proxy = core.part(ProxySetting).for_helpers()
         self._hidden = [pattern.base for pattern in core.reserved.hide]
         # A helper dies with the thread that started it, so that thread lasts as long as the kernel.
         self._starter = ThreadPoolExecutor(1, "oxios-helpers")

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oxios.v1 import exec_pb2
 from oxios_policies.decide import Refusal
-from oxios_sandbox import egress
 from oxios_sandbox.process import STDERR, Exit, Isolation, Outcome, Process
 from oxios_server.core.account import Account
 from oxios_server.runtime import editables
@@ -20,6 +19,8 @@ from oxios_server.runtime.interpreters import outside_the_grant
 from oxios_server.runtime.limit_hints import from_exit
 from oxios_server.runtime.metered import MeteredSandbox
 
+if TYPE_CHECKING:
+    from oxios_sandbox import egress
 TAIL_BYTES = 8 << 10
 _WANTS_ROOT = re.compile(
     "are you root|permission denied|superuser privilege|(?:must be|only|as) root", re.IGNORECASE

@@ -30,3 +30,12 @@ class ProxySetting:
         values = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(no_proxy)}
         # All of them, so that none of the kernel's own is left over.
         return cls({name: values.get(name.lower(), "") for name in _VARIABLES})
+
+    def for_helpers(self) -> tuple[tuple[str, str], ...]:
+        """httpx stops at any variable that names SOCKS, so an HTTP proxy beside it takes over."""
+        found = dict(self.variables)
+        socks = {name for name, url in found.items() if url.strip().lower().startswith("socks")}
+        names = (name for name in ("https_proxy", "HTTPS_PROXY") if name not in socks)
+        if other := next(filter(None, map(found.get, names)), ""):
+            found |= dict.fromkeys(socks, other)
+        return tuple(found.items())

@@ -4,6 +4,7 @@ import pytest
 
 import oxios
 from harness import Sleeper, eventually
+from mocks.web import WebMock
 from oxios.agent import tool_call
 from oxios.v1 import cron_pb2 as pb
 
@@ -36,6 +37,15 @@ def test_a_job_has_only_the_access_that_it_names(boss, workspace):
     assert fired(boss, add(boss, argv=["touch", "a"], access={"read": ["."]})).exit_code == 1
     assert fired(boss, add(boss, argv=["touch", "b"], access={"write": ["."]})).exit_code == 0
     assert [path.name for path in workspace.iterdir()] == ["b"]
+
+
+def test_a_job_keeps_to_its_network_rule(mint):
+    with WebMock() as mock:
+        where = f"127.0.0.1:{mock.port}"
+        handle = mint("supervisor", net=[where])
+        argv = ["curl", *(mock.url(path=path) for path in ("/b", "/a"))]
+        fired(handle, add(handle, argv=argv, access={"net": [f"GET {where}/a"]}))
+        assert [seen.path for seen in mock.requests] == ["/a"]
 
 
 def test_each_firing_is_authorized_anew(boss):

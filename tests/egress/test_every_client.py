@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 import wasmtime
 
+import oxios
 from exec.test_network import RESOLVING, VALUE
 from harness import OXIOS, PYTHON, Server
 from nodes.rig import Relay, postgres  # noqa: F401
@@ -293,3 +294,11 @@ def test_a_reset_comes_with_its_cause(host, workspace):
     handle = host.mint(workspace=workspace, net=["*.invalid"])
     result = handle.exec.run(argv=[PYTHON, "-c", HEAR, "db.invalid", "22"])
     assert [hint.message for hint in result.hints] == ["cannot resolve db.invalid"]
+
+
+def test_web_fetch_calls_a_disguised_path_a_denial(host, workspace, web):
+    mock = web(routes={"/a": lambda handler: handler.reply(b"page")})
+    handle = host.mint(workspace=workspace, net=[f"GET 127.0.0.1:{mock.port}/a"])
+    with pytest.raises(oxios.PermissionDenied, match="might read another path"):
+        handle.web.fetch(url=mock.url(path="/a/%2e%2e/b"))
+    assert handle.web.fetch(url=mock.url(path="/a")).text == "page"

@@ -1,24 +1,32 @@
 """A company's proxy, played by tinyproxy. Only it can resolve the names under .outside.test."""
 
 import base64
+import io
 import json
+import os
+import queue
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+import threading
+from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 import oxios
-from egress.rig import VALUE, fetch
+from egress.rig import VALUE, fetch, read_all, read_until, rules
 from egress.test_every_client import HEAR, NO_PROXY, flags
 from harness import PYTHON, Server, cli, eventually
 from mocks.models import MockProvider, Says
 from mocks.search import searxng
 from mocks.web import TcpMock, WebMock, page
+from oxios_sandbox.egress import Egress
+from oxios_sandbox.egress.forwarding import request_for
 from oxios_sandbox.egress.upstream import Hop, UpstreamProxy
 from oxios_server.core.home import Home
+from oxios_server.domains.channels import config as channels
 from oxios_server.domains.mcp.config import Configuration
 
 PASSWORD = "pass.word-7c1e"
@@ -26,6 +34,8 @@ LOGIN = base64.b64encode(f"staff:{PASSWORD}".encode()).decode()
 NAME = "api.outside.test"
 # Stands in for the kernel's DNS, which knows only the company's own names.
 RESOLVING = """
+import os
+import queue
 import socket
 real = socket.getaddrinfo
 def resolve(host, *rest, **options):
@@ -154,7 +164,113 @@ def test_an_error_page_that_quotes_the_request_shows_no_credentials(start, tcp):
     url = f"http://staff:{PASSWORD}@127.0.0.1:{tcp(quote).port}"
     rig = start(NAME, resolve=lambda *_: [], upstream=UpstreamProxy({"http_proxy": url}))
     body = fetch(rig.http(), f"http://{NAME}/")[1].decode()
-    assert f"GET http://{NAME}/" in body and "Proxy-Authorization: REDACTED" in body
+    assert f"GET http://{NAME}/" in body and "Basic xxxx" in body and LOGIN[:-2] not in body
+
+
+class PlayedHelper:
+    """The test plays a helper that a guest has taken over. It asks for one connection."""
+
+    def __init__(self, host, port):
+        self.question, self.answers = {"dial": [host, port], "id": 1}, queue.Queue()
+        self.ended = threading.Event()
+        self.interrupt = self.ended.set
+
+    def send(self, message, fds=()):
+        if "id" in message:
+            self.answers.put((message, socket.socket(fileno=os.dup(fds[0]))))
+
+    def __iter__(self):
+        yield self.question
+        self.ended.wait()
+
+
+def test_without_a_tunnel_a_helper_gets_one_request_and_no_credentials(tcp):
+    heard = []
+
+    def quote(sock):
+        heard.append(read_until(sock, b"\r\n\r\n"))
+        if not heard[-1].startswith(b"CONNECT"):
+            heard[-1] += read_all(sock)
+        sock.sendall(b"HTTP/1.1 403 No\r\n\r\n" + heard[-1])
+
+    helper = PlayedHelper(NAME, 80)
+    proxy = UpstreamProxy({"http_proxy": f"http://staff:{PASSWORD}@127.0.0.1:{tcp(quote).port}"})
+    opened = partial(nullcontext, helper)
+    egress = Egress(rules(NAME), lambda event: None, opened, lambda *_: [], upstream=proxy)
+    with closing(egress):
+        egress.serve(sockets := [socket.create_server(("127.0.0.1", 0)) for _ in egress.listeners])
+        socket.create_connection(sockets[0].getsockname()).close()
+        answer, sock = helper.answers.get(timeout=20)
+        with sock:
+            sock.sendall(b"GET /a HTTP/1.1\r\nHost: other.test\r\n\r\n")
+            sock.sendall(b"GET http://other.test/ HTTP/1.1\r\n\r\n")
+            reply = read_all(sock).decode()
+    assert f"GET http://{NAME}/a " in reply and LOGIN.encode() in heard[1]
+    assert b"other.test" not in heard[1] and LOGIN[:-2] not in f"{answer}{reply}"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        b"CONNECT / HTTP/1.1\r\n\r\n",
+        b"trace / HTTP/1.1\r\n\r\n",
+        b"GET http://other.test/ HTTP/1.1\r\n\r\n",
+        b"GET @other.test/ HTTP/1.1\r\n\r\n",
+        b"GET / HTTP/1.1\r\n folded\r\n\r\n",
+        b"GET / HTTP/1.1\r\nA: b\rHost: other.test\r\n\r\n",
+        b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 30000 + b"\r\n",
+        b"PUT / HTTP/1.1\r\nContent-Length: 0\r\nContent-Length: 1\r\n\r\nx",
+        b"PUT / HTTP/1.1\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nxy\r\n0\r\n\r\n",
+        b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nHost: other.test\r\n\r\n",
+    ],
+    ids=lambda written: repr(written[:40]),
+)
+def test_the_kernel_forwards_only_one_spelling_of_a_request(written):
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n"
+    sent = request_for(io.BytesIO(b"PUT / HTTP/1.1\r\n" + chunked + b"more"), (NAME, 80), "")
+    assert b"".join(sent).endswith(chunked)
+    with pytest.raises(ValueError):
+        list(request_for(io.BytesIO(written), (NAME, 80), ""))
+
+
+def test_a_socks_proxy_gives_the_tunnel_and_is_never_gone_round(start, tcp):
+    asked = []
+
+    def socks(sock):
+        sock.recv(99)
+        sock.sendall(b"\5\2")
+        known = sock.recv(99) == b"\1\5staff\x0e" + PASSWORD.encode()
+        sock.sendall(b"\1\0" if known else b"\1\1")
+        if known:
+            asked.append(sock.recv(99))
+            sock.sendall(b"\5\0\0\1" + bytes(6) + b"hello")
+
+    def through(url):
+        proxy = UpstreamProxy({"ALL_PROXY": url})
+        rig = start(NAME, resolve=lambda *_: [], upstream=proxy)
+        return rig.ask(f"CONNECT {NAME}:22 HTTP/1.0\r\n\r\n")
+
+    url = f"socks5://staff:{PASSWORD}@127.0.0.1:{tcp(socks).port}"
+    assert through(url).endswith("hello")
+    assert asked == [b"\5\1\0\3\x10" + NAME.encode() + b"\0\x16"]
+    assert "user and password" in through(url.replace("staff", "guest"))
+    assert "NO_PROXY='*'" in through(url.replace("socks5", "socks4"))
+
+
+def test_channels_take_it_even_beside_a_socks_variable(company, home, web):
+    hook = web()
+    env = {"HTTPS_PROXY": company.url, "ALL_PROXY": "socks5://127.0.0.1:1", "KEY": "k" * 24}
+    env["CHAT_URL"] = f"json://{NAME}:{hook.port}/chat"
+    entries = {
+        "hook": {"kind": "webhook", "url": company.tls.url(NAME, "/hook"), "secret": "KEY"},
+        "chat": {"kind": "apprise", "secret": "CHAT_URL"},
+    }
+    channels.write(Home(str(home)), entries)
+    for name in entries:
+        done = cli("channel", "test", name, home=home, env=env | company.env)
+        assert done.stdout == "delivered\n", done.stderr
+    assert (company.tls.requests[-1].path, hook.requests[-1].path) == ("/hook", "/chat")
 
 
 def test_the_kernels_other_ways_out_take_it(behind, company, outward):
@@ -199,7 +315,7 @@ def test_an_embedded_kernel_reads_the_usual_variables(company, workspace, home):
 
     assert "Far away" in run(company.url).stdout
     assert "user and password" in run(company.url.replace("staff", "guest")).stderr
-    assert "HTTPS_PROXY is of no use" in run(company.url.replace("http", "socks5")).stderr
+    assert "HTTPS_PROXY is of no use" in run(company.url.replace("http", "https")).stderr
 
 
 @pytest.mark.parametrize(
@@ -219,7 +335,9 @@ def test_a_bad_setting_is_named_and_not_repeated(home, table, cause):
 
 def test_urls_and_exceptions_are_read_as_curl_reads_them():
     assert Hop.parse(" p.test:3128/ ") == Hop("p.test", 3128)
-    assert Hop.parse("http://a%5Cb:c@d%23@[fd00::1]") == Hop("fd00::1", 80, "Basic YVxiOmNAZCM=")
+    hop = Hop.parse("http://a%5Cb:c@d%23@[fd00::1]")
+    assert (hop.where, hop.authorization) == ("[fd00::1]:80", "Basic YVxiOmNAZCM=")
+    assert Hop.parse("socks5h://p.test") == Hop("p.test", 1080, socks=True)
     listed = "A.test, .b.test *.c.test,d.test:8443,10.0.0.0/8,fd00::/8,192.0.2.1,<local>,"
     proxy = UpstreamProxy({"HTTP_PROXY": "p:1", "https_proxy": "p:2", "no_proxy": listed})
     direct = "a.test x.a.test b.test x.c.test 10.1.1.1 fd00::5 192.0.2.1 localhost ::1 x.localhost"

@@ -112,6 +112,16 @@ def test_a_server_reaches_only_its_callers_hosts(mint, name):
         assert refused.denials[0].flag == f"--net 127.0.0.1:{other.port}"
 
 
+def test_a_rule_holds_for_a_server_and_each_call_hears_of_its_own_refusal(mint, name):
+    with WebMock() as mock:
+        rule = f"GET 127.0.0.1:{mock.port}"
+        handle = mint(mcp=[name], net=[f"{rule}/a"])
+        for path, flags in [("/b", [f"--net '{rule}/b'"]), ("/a", [])] * 2:
+            reply = handle.mcp.call(tool=f"{name}/fetch", arguments={"url": mock.url(path=path)})
+            assert [denial.flag for denial in reply.denials] == flags
+        assert [seen.path for seen in mock.requests] == ["/a"] * 2
+
+
 def test_calls_side_by_side_share_one_start(user, name):
     with ThreadPoolExecutor(6) as threads:
         assert len(set(threads.map(lambda _: say(user, f"{name}/instance"), range(12)))) == 1

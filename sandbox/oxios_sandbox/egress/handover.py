@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Protocol
 
+from oxios_sandbox.egress import forwarding
 from oxios_sandbox.egress.addresses import literal, normalize
 from oxios_sandbox.egress.dialer import Dialer, reset_on_close
 from oxios_sandbox.egress.names import Names
@@ -152,7 +153,8 @@ class _Proxy:
         self._reports = dialer.reports
         self._names = names
         # A connection asks one thing at a time, and may ask again as its answer is being sent.
-        self._room = threading.Semaphore(2 * (caps.connections + MOST_LOOKUPS))
+        # One that is forwarded holds a third thread.
+        self._room = threading.Semaphore(3 * caps.connections + 2 * MOST_LOOKUPS)
         with ExitStack() as held:
             self.channel = held.enter_context(open_proxy())
             self._reader = threading.Thread(target=self._read, name="oxios-proxy", daemon=True)
@@ -240,9 +242,14 @@ class _Proxy:
         with upstream:
             answer = {"id": id, "secrets": [tuple(secret) for secret in secrets]}
             answer["checks"] = [(name, [*map(tuple, permits)]) for name, permits in checks]
-            if forwarder:
-                answer["forward with"] = forwarder.authorization
-            self.channel.send(answer, [upstream.fileno()])
+            if not forwarder:
+                self.channel.send(answer, [upstream.fileno()])
+                return
+            ours, theirs = socket.socketpair()
+            with ours:
+                with theirs:
+                    self.channel.send({**answer, "forwarded": True}, [theirs.fileno()])
+                forwarding.relay(ours, upstream, (host, port), forwarder.authorization)
 
 
 def _fit(host: str, port: int) -> bool:

@@ -15,6 +15,7 @@ from ipaddress import ip_network
 from typing import Self
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from oxios_sandbox.egress import socks
 from oxios_sandbox.egress.addresses import is_loopback, join_authority, literal, split_authority
 
 Dial = Callable[[str, int], socket.socket]
@@ -28,18 +29,19 @@ _INTERNAL = (".internal", ".local", ".localdomain", ".lan", ".home", ".corp", ".
 class Hop:
     host: str
     port: int
-    # The value of Proxy-Authorization, or empty.
-    authorization: str = field(default="", repr=False)
+    # A user and a password, or nothing.
+    login: tuple[bytes, ...] = field(default=(), repr=False)
+    socks: bool = False
 
     @classmethod
     def parse(cls, url: str) -> Self:
         """Raises ValueError, which repeats nothing of `url`."""
-        url = url.strip()
-        if not (url := url if "://" in url else f"http://{url}").lower().startswith("http://"):
-            raise ValueError("only a proxy whose URL starts with http:// can be used")
+        url = url.strip() if "://" in url else f"http://{url.strip()}"
+        if not (is_socks(url) or url.lower().startswith("http://")):
+            raise ValueError("only a proxy whose URL starts with http:// or socks5:// can be used")
         try:
             parts = urlsplit(url)
-            login, _, authority = parts.netloc.rpartition("@")
+            pair, _, authority = parts.netloc.rpartition("@")
             host, port = split_authority(authority)
             if parts.path.strip("/") or parts.query or parts.fragment:
                 raise ValueError
@@ -47,8 +49,17 @@ class Hop:
             raise ValueError(
                 "it must be http://[USER:PASSWORD@]HOST:PORT, with a password's marks as %XX"
             ) from None
-        pair = unquote_to_bytes(login if ":" in login else f"{login}:")
-        return cls(host, port or 80, f"Basic {base64.b64encode(pair).decode()}" if login else "")
+        login = tuple(map(unquote_to_bytes, pair.partition(":")[::2])) if pair else ()
+        if not is_socks(url):
+            return cls(host, port or 80, login)
+        if any(len(part) > 255 for part in login):
+            raise ValueError("a user or password for SOCKS has at most 255 bytes")
+        return cls(host, port or 1080, login, socks=True)
+
+    @property
+    def authorization(self) -> str:
+        """The value of Proxy-Authorization, or empty."""
+        return f"Basic {base64.b64encode(b':'.join(self.login)).decode()}" if self.login else ""
 
     @property
     def where(self) -> str:
@@ -63,10 +74,10 @@ class Hop:
         try:
             with ExitStack() as held:
                 sock = held.enter_context(dial(self.host, self.port))
-                if (status := self._ask_for_tunnel(sock, where)) // 100 == 2:
+                if (status := self._ask_for_tunnel(sock, host, port)) // 100 == 2:
                     held.pop_all()
                     return sock, True
-            if status in (403, 405) and port not in (22, 443):
+            if status in (403, 405) and port not in (22, 443) and not self.socks:
                 return dial(self.host, self.port), False
         except OSError:
             raise ValueError(f"the upstream proxy did not answer when asked for {where}") from None
@@ -74,10 +85,13 @@ class Hop:
             raise ValueError("the upstream proxy wants a valid user and password from the kernel")
         raise ValueError(f"the upstream proxy answered {status} when asked for {where}")
 
-    def _ask_for_tunnel(self, sock: socket.socket, where: str) -> int:
+    def _ask_for_tunnel(self, sock: socket.socket, host: str, port: int) -> int:
         """Returns the status, and reads nothing after the reply's head. Raises OSError."""
-        login = self.authorization and f"Proxy-Authorization: {self.authorization}\r\n"
         sock.settimeout(_REPLY_SECONDS)
+        if self.socks:
+            return socks.ask_for_tunnel(sock, host, port, self.login)
+        where = join_authority(host, port)
+        login = self.authorization and f"Proxy-Authorization: {self.authorization}\r\n"
         sock.sendall(f"CONNECT {where} HTTP/1.1\r\nHost: {where}\r\n{login}\r\n".encode())
         head = bytearray()
         while not head.endswith((b"\n\r\n", b"\n\n")):
@@ -104,7 +118,9 @@ class UpstreamProxy:
         try:
             return Hop.parse(self.variables[name])
         except ValueError as error:
-            raise ValueError(f"the kernel's {name} is of no use: {error}") from None
+            # Going round it unasked could show a host what the operator meant to hide.
+            way_out = "To connect directly, unset it or set NO_PROXY='*'"
+            raise ValueError(f"the kernel's {name} is of no use: {error}. {way_out}") from None
 
     def exempts(self, host: str, port: int) -> bool:
         # A proxy's loopback is not ours.
@@ -115,6 +131,10 @@ class UpstreamProxy:
 
     def _name(self, name: str) -> str:
         return next((n for n in (name, name.upper()) if self.variables.get(n, "").strip()), "")
+
+
+def is_socks(url: str) -> bool:
+    return url.strip().lower().startswith(("socks://", "socks5://", "socks5h://"))
 
 
 def check_exception(entry: str) -> str:

@@ -1,7 +1,7 @@
 """Plain HTTP through an operator's proxy that gives no tunnel to the port, as Squid by default.
 
 A session gets one end of a socket pair, and takes it for the host. The request that it writes there
-goes on with the whole URL and the operator's credentials, which are kept out of the reply.
+goes on to the kernel, in the one spelling that egress/forwarding.py takes.
 """
 
 from __future__ import annotations
@@ -13,14 +13,12 @@ from collections.abc import Awaitable, Callable
 import h11
 
 from oxios_sandbox.egress.addresses import join_authority
-from oxios_sandbox.egress.proxy.exchange import Exchange, checkable
+from oxios_sandbox.egress.forwarding import NOT_FORWARDED
+from oxios_sandbox.egress.proxy.exchange import Exchange
 from oxios_sandbox.egress.proxy.messages import Peer, end_to_end, error_reply, without
 from oxios_sandbox.egress.proxy.sniff import sniff
 from oxios_sandbox.egress.proxy.streams import Tcp
 from oxios_sandbox.egress.rules import Caps, Failure
-from oxios_sandbox.egress.scrub import Scrubber, spellings
-
-_REDACTED = "REDACTED"
 
 
 class _ClosingPeer(Peer):
@@ -39,7 +37,6 @@ async def forward(
     session: Tcp,
     proxy: Tcp,
     to: tuple[str, int],
-    authorization: str,
     refuse: Callable[[str], Awaitable[Failure]],
 ) -> None:
     """Serves one request, and closes both sockets."""
@@ -52,13 +49,11 @@ async def forward(
         request = await _request(near, proxy)
         if not request:
             await refuse(f"the upstream proxy allows only plain HTTP to {join_authority(*to)}")
-        # A proxy may answer TRACE itself, with the credentials.
-        elif request.method.upper() in (b"TRACE", b"TRACK") or request.target[:1] != b"/":
+        elif request.method.upper() in NOT_FORWARDED or request.target[:1] != b"/":
             failure = await refuse("that request is not sent to the upstream proxy")
             await session.write(error_reply(failure))
         else:
-            authority = join_authority(*to).removesuffix(":80").encode()
-            await _exchange(near, proxy, request, authority, authorization)
+            await _exchange(near, proxy, request)
 
 
 async def _request(near: Peer, proxy: Tcp) -> h11.Request | None:
@@ -72,16 +67,9 @@ async def _request(near: Peer, proxy: Tcp) -> h11.Request | None:
     return None
 
 
-async def _exchange(
-    near: Peer, proxy: Tcp, request: h11.Request, authority: bytes, authorization: str
-) -> None:
-    headers = [(b"Host", authority), *without(end_to_end(request, upgrade=False), b"host")]
-    scrubber = None
-    if authorization:
-        # Some error pages quote the request.
-        headers = [*checkable(headers), (b"Proxy-Authorization", authorization.encode())]
-        scrubber = Scrubber(spellings(authorization, _REDACTED), {authorization: _REDACTED})
-    url = b"http://" + authority + request.target
-    outgoing = h11.Request(method=request.method, target=url, headers=headers)
+async def _exchange(near: Peer, proxy: Tcp, request: h11.Request) -> None:
+    # h11 insists on a Host, which the kernel replaces.
+    headers = [(b"Host", b"unused"), *without(end_to_end(request, upgrade=False), b"host")]
+    outgoing = h11.Request(method=request.method, target=request.target, headers=headers)
     far = Peer(proxy, h11.CLIENT, Caps.header_bytes)
-    await Exchange(near, far, outgoing, scrubber, near.body(), ruled=True).run()
+    await Exchange(near, far, outgoing, None, near.body(), ruled=True).run()

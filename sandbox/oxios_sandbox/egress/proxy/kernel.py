@@ -45,16 +45,16 @@ class Kernel:
         answer, tcp = await self._ask({"dial": (host, port)})
         if tcp is None:
             raise Failure(*answer.get("failure", (503, "the proxy is out of descriptors")))
-        if "forward with" in answer:
-            tcp = self._forwarded(tcp, host, port, answer["forward with"])
+        if "forwarded" in answer:
+            tcp = self._forwarded(tcp, host, port)
         secrets = tuple(Carried(*each) for each in answer["secrets"])
         checks = (Check(name, [*map(Permit._make, permits)]) for name, permits in answer["checks"])
         return Upstream(host, port, tcp, secrets, tuple(checks))
 
-    def _forwarded(self, proxy: Tcp, host: str, port: int, authorization: str) -> Tcp:
+    def _forwarded(self, proxy: Tcp, host: str, port: int) -> Tcp:
         ours, theirs = map(Tcp, socket.socketpair())
         refuse = partial(self.refuse, host, port)
-        task = asyncio.create_task(forward(ours, proxy, (host, port), authorization, refuse))
+        task = asyncio.create_task(forward(ours, proxy, (host, port), refuse))
         self._forwarding.add(task)
         task.add_done_callback(self._forwarding.discard)
         return theirs
