@@ -263,6 +263,7 @@ def _with_network(spec: Spec, egress: Egress, home: str) -> Spec:
         spec,
         env={**spec.env, **egress.env(home), **java_stores.variables(spec)},
         home_files={**spec.home_files, **egress.home_files},
+        late_files=tuple(egress.home_files),
         listeners=egress.listeners,
         catch=egress.catch,
         hosts=egress.hosts,

@@ -27,14 +27,16 @@ from oxios_sandbox import (
     seccomp,
 )
 from oxios_sandbox.errors import Lost, SandboxError, Unenforceable
+from oxios_sandbox.init_handle import OnWait
 from oxios_sandbox.inside import landlock
-from oxios_sandbox.launcher import Launcher, OnWait
+from oxios_sandbox.launcher import Launcher
 from oxios_sandbox.limits import CpuAllowance, Meter, Monitor, heap_variables
 from oxios_sandbox.placement import Placement
 from oxios_sandbox.plan import FULL_TIER_REMEDY, Planner
 from oxios_sandbox.pool import Pool
 from oxios_sandbox.process import Isolation
-from oxios_sandbox.sandbox import Reconciler, Sandbox
+from oxios_sandbox.reconciler import Reconciler
+from oxios_sandbox.sandbox import Sandbox
 from oxios_sandbox.shared_tmp import SharedTmp
 from oxios_sandbox.spec import Command, Spec, View
 from oxios_sandbox.wire import Message
@@ -205,6 +207,8 @@ class Engine:
                 init = init or pool.take_bare()
                 init.seal(plan, persistent=persistent)
                 init.await_sealed(on_wait)
+            for name in plan.late_files:
+                init.fill(f"{plan.home}/{name}", spec.home_files[name])
             reconciler = Reconciler(pool.launcher, init, spec, system, plan, persistent=persistent)
             meter = Meter(init, spec.limits, allowance, swap_counted=host.swap_counted)
             meter.shared_tmp = spec.tmp.folder if spec.tmp else ""

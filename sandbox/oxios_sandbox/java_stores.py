@@ -19,15 +19,20 @@ _IN_A_JDK = ("lib/security/cacerts", "jre/lib/security/cacerts")
 _OPTIONS = "JAVA_TOOL_OPTIONS"
 
 
-def operations(
-    spec: Spec, system: Sequence[str], hidden: Sequence[str]
-) -> Iterator[tuple[str, ...]]:
+def installed(spec: Spec) -> tuple[str, ...]:
+    """The stores that the spec's may have to stand in for."""
     if not spec.java_store or spec.has_image:
-        return
+        return ()
     # A toolchain is a JDK, or holds several, as SDKMAN's folder does.
     tools = [glob.escape(path) + below for path in spec.view.toolchains for below in ("", "/*")]
     patterns = (f"{jdk}/{name}" for jdk in (*_OF_THE_SYSTEM, *tools) for name in _IN_A_JDK)
-    for path in sorted({os.path.realpath(found) for each in patterns for found in glob.glob(each)}):
+    return tuple(sorted({os.path.realpath(path) for each in patterns for path in glob.glob(each)}))
+
+
+def operations(
+    spec: Spec, system: Sequence[str], hidden: Sequence[str]
+) -> Iterator[tuple[str, ...]]:
+    for path in installed(spec):
         shown = within_any(path, (*system, *spec.view.toolchains))
         if shown and not within_any(path, (*hidden, *spec.view.write)):
             yield "stand in for", path, f"{layout.HOME}/{spec.java_store}"

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Protocol
 
 from oxios_sandbox import cgroup
-from oxios_sandbox.launcher import InitHandle
+from oxios_sandbox.init_handle import InitHandle
 from oxios_sandbox.process import Cause, Exit, Outcome
 from oxios_sandbox.spec import Limits
 from oxios_sandbox.watch import Watch, disk_use, host_swap

@@ -59,6 +59,8 @@ class Plan:
     view: View = field(default_factory=View)
     # For its operations.
     fds: Sequence[int] = ()
+    # Files in the home that it leaves empty, for the kernel to fill at the call.
+    late_files: tuple[str, ...] = ()
 
     @property
     def request(self) -> Message:
@@ -75,15 +77,17 @@ class Planner:
         self._cache: dict[Hashable, Plan] = {}
 
     def plan(self, spec: Spec, *, persistent: bool) -> Plan:
-        if persistent or spec.tmp or spec.listeners or spec.overlays or spec.layers or spec.mounts:
+        if persistent or spec.tmp or spec.overlays or spec.layers or spec.mounts:
             return with_namespaces(spec, () if spec.has_image else self.system)
+        spec = replace(spec, home_files={**spec.home_files, **dict.fromkeys(spec.late_files, b"")})
         files = (spec.home_defaults, *spec.home_files.items())
         inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
-        inputs += (spec.devices, spec.writable_proc)
+        inputs += (spec.devices, spec.writable_proc, spec.late_files, spec.listeners, spec.catch)
+        inputs += (spec.java_store, java_stores.installed(spec))
         if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
             return plan
         plan = with_namespaces(spec, self.system)
-        plan = replace(plan, key=_key(plan))
+        plan = replace(plan, key=_key(plan), late_files=spec.late_files)
         with self._lock:
             self._cache[inputs] = plan
             if len(self._cache) > _MAX_CACHED:

@@ -21,7 +21,8 @@ from functools import partial
 
 from oxios_sandbox import layout
 from oxios_sandbox.errors import SandboxError
-from oxios_sandbox.launcher import InitHandle, Launcher, OnWait, Stalled
+from oxios_sandbox.init_handle import InitHandle, OnWait
+from oxios_sandbox.launcher import Launcher, Stalled
 from oxios_sandbox.plan import Plan
 
 _MAX_SEALED = 16
@@ -197,7 +198,7 @@ class Pool:
                 self._make_room()
 
     def _check_next(self, plan: Plan) -> None:
-        """The first check of a sandbox is the slowest, so the next call is spared it."""
+        """Spares the next call the first check, which is the slowest, and the copying for git."""
         with self._lock:
             inits, generation = self._stocks[plan.key].inits, self._generation
             if not (inits and inits[0].has_answered()):
@@ -206,7 +207,9 @@ class Pool:
         current = False
         with suppress(SandboxError, OSError):
             init.await_sealed()
-            current = init.is_current(plan)
+            if init.is_current(plan):
+                init.copy_git_ahead(plan)
+                current = True
         with self._lock:
             if current and generation == self._generation:
                 inits.appendleft(init)

@@ -112,6 +112,9 @@ class Spec:
     env: Mapping[str, str] = field(default_factory=dict)
     # Small files placed in the private home, by relative path.
     home_files: Mapping[str, bytes] = field(default_factory=dict)
+    # Those of them that differ from call to call, which need not keep a sandbox from being sealed
+    # ahead. The plan must not depend on their content.
+    late_files: tuple[str, ...] = ()
     # More of them, which a kept home gets as its own if it lacks them.
     home_defaults: tuple[tuple[str, bytes], ...] = ()
     # (name, host path): shown read-only under layout.ASSETS, even from a hidden folder.

@@ -26,9 +26,14 @@ def signature(status: os.stat_result) -> Signature:
 
 def version(status: os.stat_result) -> object:
     """The signature, if one more change would show in it. Otherwise it is equal to nothing."""
+    return found if is_settled(found := signature(status)) else object()
+
+
+def is_settled(found: Signature) -> bool:
+    """Whether a change from now on would give the file another signature."""
     # Times are kept in ticks, or even in whole seconds.
-    tick = 20_000_000 if status.st_ctime_ns % 10**9 else 2 * 10**9
-    return signature(status) if time.time_ns() - status.st_ctime_ns > tick else object()
+    tick = 20_000_000 if found[4] % 10**9 else 2 * 10**9
+    return time.time_ns() - found[4] > tick
 
 
 def signature_at(path: str) -> Signature | None:

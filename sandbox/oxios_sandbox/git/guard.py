@@ -44,14 +44,23 @@ class Guard:
         return [mirror.copy for mirror in self._mirrors]
 
     def start(
-        self, found: Survey, masks: Masks, copies: Sequence[Copy] = (), root: int = -1
+        self,
+        found: Survey,
+        masks: Masks,
+        copies: Sequence[Copy] = (),
+        root: int = -1,
+        ahead: dict[Copy, Mirror] | None = None,
     ) -> None:
-        """Takes all that is there now for the user's own. Only for while no guest is running."""
+        """Takes all that is there now for the user's own. Only for while no guest is running.
+
+        It takes what it can use out of `ahead`.
+        """
         with self._lock:
             for copy in copies:
                 try:
-                    self._mirrors.append(Mirror(copy, root, found, masks.hidden, self._notes))
-                    self._mirrors[-1].bring_in()
+                    made = ahead.pop(copy, None) if ahead else None
+                    self._mirrors.append(made or Mirror(copy, root, found, masks.hidden))
+                    self._mirrors[-1].start(found, self._notes)
                     self._mirrors[-1].lock_worktrees()
                 except OSError as error:
                     raise SandboxError(f"cannot copy {copy.folder}: {error.strerror}") from None

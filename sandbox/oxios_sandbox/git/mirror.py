@@ -32,11 +32,9 @@ _REMOVABLE = (Kind.DATA, Kind.INDEX, Kind.TODO)
 class Mirror:
     """Paths are relative to the git folder. `root` is the sandbox's."""
 
-    def __init__(
-        self, copy: Copy, root: int, survey: Survey, hidden: Collection[str], notes: Notes
-    ) -> None:
+    def __init__(self, copy: Copy, root: int, survey: Survey, hidden: Collection[str]) -> None:
         self.copy = copy
-        self._survey, self._hidden, self._notes = survey, hidden, notes
+        self._survey, self._hidden, self._notes = survey, hidden, Notes()
         self._shared = {name for name, _ in copy.shared}
         flags = os.O_PATH | os.O_DIRECTORY
         self._real = open_exact(copy.folder, flags)
@@ -54,6 +52,8 @@ class Mirror:
         self._refused: set[str] = set()
         self._listing: dict[str, Signature] = {}
         self._heads: set[str] = set()
+        # What `copy_ahead` found on the host.
+        self._ahead: dict[str, Signature] = {}
 
     @property
     def is_in_place(self) -> bool:
@@ -70,13 +70,32 @@ class Mirror:
         os.close(self._real)
         os.close(self._private)
 
+    def copy_ahead(self) -> None:
+        """For a sandbox that waits for its call, so that `start` has only changes to copy."""
+        found = self._list(self._real)
+        self._ahead = {p: each if disk.is_settled(each) else _STALE for p, each in found.items()}
+        self._bring_in_all(found, first=True)
+
+    def start(self, survey: Survey, notes: Notes) -> None:
+        """Makes the copy what the real folder is now. Only before any guest has had it."""
+        found = self._list(self._real)
+        stale = {path for path, _ in self._ahead.items() - found.items()}
+        # How a file is copied depends on the repositories around it.
+        if survey != self._survey or self._ahead.keys() != found.keys():
+            stale, self._heads = set(self._ahead), {p for p in found if p.endswith("/HEAD")}
+        for path in sorted(stale, reverse=True):
+            self._match(path, None, self._real, self._private)
+        self._survey, self._notes = survey, notes
+        self._bring_in_all(found, first=True)
+
     def bring_in(self, *, reset: bool = False) -> None:
         """Gives the guest the host's changes. `reset` also takes back what was refused."""
-        first = not self._hosts
         if reset:
             self._hosts |= dict.fromkeys(self._refused, _STALE)
             self._refused.clear()
-        found = self._list(self._real)
+        self._bring_in_all(self._list(self._real), first=False)
+
+    def _bring_in_all(self, found: dict[str, Signature], *, first: bool) -> None:
         for path in _changed(self._real, found, self._hosts):
             try:
                 self._bring_in(path, found.get(path))
