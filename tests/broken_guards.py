@@ -18,8 +18,8 @@ NOTHING = "lambda *arguments, **options: None"
 STORE = "from oxios_server.core.store.sqlite import SqliteStore"
 PATCHES = {
     "none": "pass",
-    "masks": "from oxios_sandbox import plan, sandbox; plan.masking = lambda *_: (); "
-    f"sandbox.Reconciler.restore = {NOTHING}",
+    "masks": "from oxios_sandbox import plan; plan.masking = lambda *_: (); "
+    f"from oxios_sandbox import reconciler; reconciler.Reconciler.restore = {NOTHING}",
     "landlock": _in_launcher(
         f"import oxios_sandbox.inside.landlock as module; module.Ruleset.enforce = {NOTHING}"
     ),

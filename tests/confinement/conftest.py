@@ -5,10 +5,8 @@ import pytest
 from harness import eventually
 from oxios.v1.stubs import ExecStub
 
-# Sealing writes this file. A sandbox with a proxy is never sealed ahead.
-SEALED_BEFORE = (
-    '[ -n "$HTTP_PROXY" ] || [ $(/bin/date -r /oxios/home/.config/git/config +%s%N) -lt {} ]'
-)
+# Sealing writes this file.
+SEALED_BEFORE = "[ $(/bin/date -r /oxios/home/.config/git/config +%s%N) -lt {} ]"
 
 
 @pytest.fixture(params=["on_demand", "ahead"])

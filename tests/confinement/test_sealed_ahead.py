@@ -5,6 +5,7 @@ import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -15,8 +16,9 @@ from oxios_policies.patterns import Pattern
 from oxios_sandbox import linux
 from oxios_sandbox.engine import Engine
 from oxios_sandbox.process import Outcome
-from oxios_sandbox.spec import Command, Limits, Spec, View
+from oxios_sandbox.spec import Catch, Command, Limits, Spec, View
 from oxios_sandbox.wire import readable
+from repos import sh
 from stocked import Stocked
 
 KCMP, KCMP_VM = {"x86_64": 312, "aarch64": 272}.get(linux.MACHINE), 1
@@ -118,6 +120,13 @@ GRANTS = {
         masked(top, read=(f"{top}/beside", f"{top}/proj/.env"), write=(f"{top}/proj/note",))
     ),
     "everything": lambda top: Spec(masked(top, read=("/",), write=(f"{top}/proj",))),
+    "hosts": lambda top: Spec(
+        masked(top, write=(f"{top}/proj",)),
+        home_files={"bundle": b"for this call"},
+        late_files=("bundle",),
+        listeners=(("127.0.0.1", 3128),),
+        catch=Catch(3129),
+    ),
     "links, assets and home files": lambda top: Spec(
         masked(top, write=(f"{top}/proj",), aliases=((f"{top}-link", f"{top}/proj"),)),
         Limits(scratch_bytes=1 << 20, processes=7),
@@ -139,6 +148,62 @@ def test_it_shows_what_a_sandbox_sealed_on_demand_does(engine, on_demand, top, g
     assert ("canary proj/note" in expected, "canary proj/.env" in expected) == (True, False)
     with ahead(engine, spec) as sandbox:
         assert finish(sandbox, *argv)[0] == expected
+
+
+def test_its_listeners_and_late_files_are_those_of_its_own_call(engine, tmp_path):
+    spec = GRANTS["hosts"](fill(tmp_path.resolve()))
+    waiting = Stocked(engine, spec).waiting()
+    line = "cat ~/bundle; cat ~/bundle > /dev/tcp/127.0.0.1/3128"
+    with (
+        engine.open(replace(spec, home_files={"bundle": b"one"})) as one,
+        engine.open(replace(spec, home_files={"bundle": b"other"})) as other,
+    ):
+        for sandbox, word in (one, "one"), (other, "other"):
+            assert sandbox._init in waiting
+            assert not readable(sandbox.listeners[0].fileno(), 0)
+            assert finish(sandbox, "bash", "-c", line)[0] == word
+            with sandbox.listeners[0].accept()[0] as connection:
+                assert connection.recv(99).decode() == word
+            for listener in sandbox.listeners:
+                listener.close()
+
+
+def test_it_stands_in_for_a_java_store_that_is_new_or_was_replaced(engine, tmp_path):
+    tools = tmp_path.resolve()
+    spec = Spec(View(toolchains=(str(tools),)), home_files={"jks": b"ours"}, java_store="jks")
+    stocked, store = Stocked(engine, spec), tools / "jdk/lib/security/cacerts"
+    store.parent.mkdir(parents=True)
+    for _ in range(2):
+        stocked.waiting()
+        (tools / "saved").write_text("theirs")
+        (tools / "saved").rename(store)
+        assert stocked.run(f"cat {store}")[0] == b"ours"
+    stocked.spec = replace(spec, java_store="")
+    assert stocked.run(f"cat {store}")[0] == b"theirs"
+
+
+GIT_CHANGES = [
+    "echo two > file; git commit -qam two",
+    "git config user.name Other",
+    "tr a-z A-Z < .git/description > d; cat d 1<> .git/description",
+    "rm .git/COMMIT_EDITMSG",
+    "rm -r .git/info; echo x > .git/info",
+]
+
+
+@pytest.mark.parametrize("change", GIT_CHANGES)
+def test_its_copy_of_git_is_of_the_moment_of_the_call(engine, on_demand, tmp_path, change):
+    sh(top := tmp_path.resolve(), "new proj")
+    view = View(proj := f"{top}/proj", write=(proj,), protect=(Pattern(f"{proj}/.git/config"),))
+    stocked, fresh = Stocked(engine, Spec(view)), Stocked(on_demand, Spec(view))
+    stocked.waiting()
+    stocked.run("true")
+    stocked.settle()
+    assert stocked.stock()[0].mirrors
+    line = "find .git -type f | sort | xargs sha1sum; find .git | sort"
+    before = fresh.run(line)[0]
+    sh(proj, change)
+    assert stocked.run(line)[0] == fresh.run(line)[0] != before
 
 
 def test_a_mask_that_is_dropped_while_it_runs_is_put_back(engine, top):

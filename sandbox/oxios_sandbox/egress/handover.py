@@ -17,6 +17,7 @@ from oxios_sandbox.egress.dialer import Dialer, reset_on_close
 from oxios_sandbox.egress.names import Names
 from oxios_sandbox.egress.plan import Endpoint
 from oxios_sandbox.egress.rules import MOST_LOOKUPS, Caps, Failure
+from oxios_sandbox.egress.standby import Standby
 from oxios_sandbox.wire import Message
 
 _log = logging.getLogger(__name__)
@@ -64,11 +65,11 @@ class Handover:
         self._proxy: _Proxy | None = None
         self._grace, self._cut = 0.0, False
         self._wake, self._woken = socket.socketpair()
-        self._thread = threading.Thread(target=self._run, name="oxios-egress", daemon=True)
-        self._thread.start()
+        self._thread = Standby(self._sockets, self._run, self._close_sockets)
 
     def stop(self, grace: float) -> None:
         self._grace = grace
+        self._thread.decide(start_if_used=bool(grace))
         with suppress(OSError):
             self._wake.shutdown(socket.SHUT_WR)
         if grace:
@@ -79,13 +80,18 @@ class Handover:
             proxy.channel.interrupt()
         self._thread.join()
 
+    def _close_sockets(self) -> None:
+        for sock in (self._wake, self._woken, *self._sockets.values()):
+            sock.close()
+
     def _run(self) -> None:
-        with ExitStack() as held, self._wake, self._woken:
+        with ExitStack() as held:
+            held.callback(self._close_sockets)
             held.callback(self._end_call)
             waiting = select.poll()
             waiting.register(self._woken, select.POLLIN)
             for sock in self._sockets.values():
-                held.enter_context(sock).setblocking(False)
+                sock.setblocking(False)
                 waiting.register(sock, select.POLLIN)
             while self._woken.fileno() not in (ready := dict(waiting.poll())):
                 for sock in map(self._sockets.__getitem__, ready):
