@@ -9,11 +9,23 @@ import argparse
 from contextlib import contextmanager
 from pathlib import Path
 
-from rig import chart, flooding, idling, kernels, network, report, revoking, speed, streaming
+from rig import (
+    chart,
+    flooding,
+    idling,
+    kernels,
+    many_files,
+    network,
+    report,
+    revoking,
+    speed,
+    streaming,
+)
 from rig.options import new_file, positive
 
 LATENCY = ("exec", "wasm", "python", "read")
 GROUPS = (*LATENCY, "throughput", "flood", "cli", "network", "stream", "revoke", "idle")
+GROUPS += ("hide", "commit")
 
 
 def parse():
@@ -26,6 +38,8 @@ def parse():
     add("--seconds", type=positive(float), default=5, help="of a throughput round, and of idling")
     add("--mebibytes", type=positive(int), default=1024, help="how much to stream")
     add("--commands", type=positive(int), default=50, help="how many run when a token is revoked")
+    add("--files", type=positive(int), default=100_000, help="to hide a key among")
+    add("--staged", type=positive(int), default=3000, help="how many files to commit")
     add("--cache", type=Path, metavar="DIR", help="keep compiled Wasm here between runs")
     add("--markdown", type=new_file, metavar="FILE", help="write the table")
     add("--chart", type=new_file, metavar="FILE", help="write an SVG chart")
@@ -56,11 +70,15 @@ def measure(options, scratch):
     if "flood" in groups:
         with new_kernel() as kernel:
             yield from flooding.measure(kernel, seconds)
+    if "hide" in groups:
+        with new_kernel() as kernel:
+            yield from many_files.hide(kernel, options.files, rounds)
     others = {
         "throughput": lambda kernel: speed.throughput(kernel, min(3, rounds), seconds),
         "cli": lambda kernel: speed.command_line(kernel, one_in(10)),
         "stream": lambda kernel: streaming.measure(kernel, options.mebibytes, one_in(100)),
         "revoke": lambda kernel: revoking.measure(kernel, options.commands, one_in(30)),
+        "commit": lambda kernel: many_files.commit(kernel, options.staged, one_in(30)),
         "idle": lambda kernel: idling.measure(kernel, groups, one_in(6), seconds),
     }
     for group in filter(groups.__contains__, others):

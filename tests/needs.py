@@ -27,7 +27,7 @@ INDIRECT = {
     "git-lfs": r"(?i)lfs",
     "gpg": r"gpg",
     "man": r"a_manual_page",
-    "mount": r"test_full|staging/test_(changes|commit|crash)",
+    "mount": r"test_full|a_new_mount|staging/test_(changes|commit|crash)",
 }
 FOR_FIXTURES = {
     "debian_tar": [] if PREBUILT.exists() else ["mmdebstrap"],

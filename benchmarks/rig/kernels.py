@@ -51,6 +51,12 @@ class Kernel:
     workspace: str
 
 
+def mint(home, address, workspace, *flags):
+    line = [OXIOS, "token", "mint", "--workspace", workspace, "--max-calls", "1000000000", *flags]
+    env = environment(OXIOS_HOME=str(home), OXIOS_ADDRESS=address)
+    return subprocess.check_output(line, env=env, text=True).strip()
+
+
 @contextmanager
 def serving(folder, workspace=None, cache=None):
     """`cache` is a folder in which compiled Wasm outlives the home."""
@@ -71,11 +77,8 @@ def serving(folder, workspace=None, cache=None):
                 if own.poll() is not None:
                     raise SystemExit(f"the kernel did not start: {log.read_text()}")
                 time.sleep(0.02)
-            mint = [OXIOS, "token", "mint", "--workspace", workspace, "--max-calls", "1000000000"]
-            tokens = (
-                subprocess.check_output([*mint, *more], env=env, text=True).strip()
-                for more in ((), ("--net", "api.example.test"), ())
-            )
+            grants = ((), ("--net", "api.example.test"), ())
+            tokens = (mint(home, address, workspace, *flags) for flags in grants)
             yield Kernel(own.pid, str(home), address, *tokens, str(workspace))
         finally:
             own.terminate()

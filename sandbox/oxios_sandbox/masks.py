@@ -14,17 +14,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from oxios_policies.patterns import Pattern, States, any_of, components, within, within_any
+from oxios_policies.patterns import Pattern, any_of, components, within, within_any
 from oxios_sandbox import layout
-from oxios_sandbox.errors import BadInput, Changed
+from oxios_sandbox.errors import Changed
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.links import MAX_LINKS
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.readset import ReadSet
+from oxios_sandbox.search import Search
 from oxios_sandbox.spec import View
-
-# With room for the longest name, and for what goes before a path while it is mounted on.
-_MAX_FOLDER_BYTES = 3800
 
 
 @dataclass(frozen=True)
@@ -118,8 +116,10 @@ def _matches(
     located = Pattern(base, pattern.parts if state == "found" else (), False, pattern.exceptions)
     inside = within_any(base, roots)
     for start in [base] if inside else outermost([r for r in roots if r.startswith(base)]):
-        if states := located.walk(start):
-            yield from _search(located, start, states, reads)
+        if located.accepts(states := located.walk(start)):
+            yield start
+        elif states:
+            yield from reads.read(Search(located), start)
 
 
 def _is_for_hiding(pattern: Pattern, view: View) -> bool:
@@ -185,45 +185,3 @@ def _make_folder(path: str, view: View, reads: ReadSet) -> str:
         os.mkdir(name, dir_fd=parent)
     os.close(parent)
     return "found"
-
-
-def _search(pattern: Pattern, start: str, states: States, reads: ReadSet) -> Iterator[str]:
-    pending, may_end = [(start, states)], pattern.last_names()
-    while pending:
-        path, states = pending.pop()
-        if pattern.accepts(states):
-            yield path
-            continue
-        if len(path) > _MAX_FOLDER_BYTES // 4 and len(os.fsencode(path)) > _MAX_FOLDER_BYTES:
-            raise BadInput(
-                f"cannot look for {_shown(pattern)}: the folders in {path[: len(start) + 80]}…"
-                " are nested too deeply to mask",
-                "remove them, or anchor the pattern",
-            )
-        if (entries := reads.read(_entries, path)) is None:
-            yield path
-            continue
-        for name, is_folder in entries:
-            if not (is_folder or may_end(name)):
-                continue
-            after = pattern.step(states, name)
-            if pattern.accepts(after) or (after and is_folder):
-                pending.append((posixpath.join(path, name), after))
-
-
-def _shown(pattern: Pattern) -> Pattern:
-    """Of merged patterns, the first."""
-    return pattern._replace(parts=tuple(part.partition("/")[0] for part in pattern.parts))
-
-
-def _entries(path: str) -> list[tuple[str, bool]] | None:
-    """None for a folder that cannot be searched."""
-    try:
-        fd = open_exact(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with os.scandir(fd) as listing:
-                return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
-        finally:
-            os.close(fd)
-    except OSError as error:
-        return [] if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP) else None

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 # Mode, inode and device, or the number of the error.
 Status = tuple[int, int, int] | int
-# A walk through a large folder is not worth the memory.
-_MAX_RESULTS = 512
+# Enough for several hundred masks. More are not worth the memory.
+_MAX_RESULTS = 2048
 
 
 def _status(path: str) -> Status:
@@ -45,7 +45,7 @@ class ReadSet:
         return self.complete and all(reader(p) == old for (reader, p), old in self._results.items())
 
     def read(self, reader: Callable[[str], T], path: str) -> T:
-        """`reader` must not raise."""
+        """`reader` may raise only what should end the planning."""
         if (reader, path) in self._results:
             known: T = self._results[reader, path]
             return known

@@ -5,7 +5,6 @@ The state has the entry's ctime, which no program can set. A folder's path or na
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import hashlib
 import marshal
@@ -16,9 +15,10 @@ from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from typing import Any
 
-from oxios_sandbox import linux, trees
+from oxios_sandbox import trees
 from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.errors import Changed
+from oxios_sandbox.notifications import IN_MEMORY, ON_DISK, file_system
 from oxios_sandbox.paths import by_descriptor
 from oxios_sandbox.wire import Message
 
@@ -32,10 +32,6 @@ MAX_HASHED_BYTES = 256 << 20
 _MAX_FOLDER_BYTES = 3800
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
-# tmpfs and ramfs, where a write through a mapping may move no time.
-_IN_MEMORY = (0x01021994, 0x858458F6)
-# ext4, XFS, Btrfs, F2FS, ZFS and overlayfs, where inotify hears of every writer.
-_LOCAL = (0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x2FC12FC1, 0x794C7630)
 
 
 class Scan:
@@ -136,15 +132,15 @@ class Scan:
         if changed > self.newest_ns:
             self.newest_ns = changed
         state = status.st_nlink, mode, status.st_ino, status.st_size, changed
-        if self._kind(fd, status.st_dev) in _IN_MEMORY and stat.S_ISREG(mode):
+        # There, a write through a mapping may move no time.
+        if self._kind(fd, status.st_dev) in IN_MEMORY and stat.S_ISREG(mode):
             return *state, self._digest(folder, fd, name, status.st_size)
         return state
 
     def _kind(self, fd: int, device: int) -> int:
         if device not in self._kinds:
-            linux.checked(linux.libc.fstatfs(fd, facts := (ctypes.c_long * 16)()))
-            self._kinds[device] = facts[0] & 0xFFFFFFFF
-            self.watchable = self.watchable and self._kinds[device] in _LOCAL
+            self._kinds[device] = file_system(by_descriptor(fd))
+            self.watchable = self.watchable and self._kinds[device] in ON_DISK
         return self._kinds[device]
 
     def _digest(self, folder: str, fd: int, name: str, size: int) -> str:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from oxios_sandbox.changes.scan import TOO_LARGE, UNHASHED, UNREADABLE, Entries, Scan
-from oxios_sandbox.git.notifications import ACCESSES, REMOVALS, Notifications
+from oxios_sandbox.notifications import ACCESSES, REMOVALS, Notifications
 from oxios_sandbox.paths import by_descriptor, status_of
 from oxios_sandbox.wire import Message
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from oxios_sandbox.aside import is_given_away, unlocked
 from oxios_sandbox.git.disk import signature_at, version
 from oxios_sandbox.git.entries import Kind, is_nested, kind_of
-from oxios_sandbox.git.notifications import Notifications
 from oxios_sandbox.linux import open_exact
+from oxios_sandbox.notifications import Notifications
 
 MAX_FOLDERS = 50_000
 _MAX_PATH = 3500

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import select
 import struct
@@ -14,20 +15,37 @@ from oxios_sandbox import linux
 REMOVALS = 0x40 | 0x80 | 0x200 | 0x400 | 0x800
 # Or created.
 ENTRIES = REMOVALS | 0x100
-# Or written, given other attributes, closed after writing, or opened.
-ACCESSES = ENTRIES | 0x2 | 0x4 | 0x8 | 0x20
+ATTRIBUTES = 0x4
+# Or written, closed after writing, or opened.
+ACCESSES = ENTRIES | ATTRIBUTES | 0x2 | 0x8 | 0x20
+ZFS = 0x2FC12FC1
+# With ext4, XFS, Btrfs, F2FS and overlayfs. On NFS or FUSE, a change may come from elsewhere.
+ON_DISK = frozenset({ZFS, 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x794C7630})
+# tmpfs and ramfs.
+IN_MEMORY = frozenset({0x01021994, 0x858458F6})
+# The kinds of file system on which inotify hears of every writer.
+HEARD = ON_DISK | IN_MEMORY
 _ONLY_A_FOLDER, _NO_LINK = 0x1000000, 0x2000000
 _GONE, _FOLDER_OPENED = 0x8000, 0x40000020
 _EVENT = struct.Struct("iIII")
 # Editors and build tools share the user's allowance of inotify instances and watches.
-_MAX_INSTANCES, _SHARE_OF_WATCHES = 16, 4
+_MAX_INSTANCES, _SHARE_OF_WATCHES = 32, 4
 _instances: weakref.WeakSet[Notifications] = weakref.WeakSet()
 
 
-class Notifications:
-    """Raises OSError where there is no room to watch. An event in `anywhere` changes all."""
+def file_system(path: str) -> int:
+    """Its kind."""
+    linux.checked(linux.libc.statfs(os.fsencode(path), facts := (ctypes.c_long * 16)()))
+    return int(facts[0] & 0xFFFFFFFF)
 
-    def __init__(self, events: int = ENTRIES, anywhere: int = 0) -> None:
+
+class Notifications:
+    """Raises OSError for what it cannot watch. An event in `anywhere` changes all."""
+
+    def __init__(
+        self, events: int = ENTRIES, anywhere: int = 0, kinds: frozenset[int] = HEARD
+    ) -> None:
+        self._kinds = kinds
         self._events, self._anywhere = events | _ONLY_A_FOLDER | _NO_LINK, anywhere
         if len(_instances) >= _MAX_INSTANCES:
             raise OSError("too many trees are watched")
@@ -47,6 +65,8 @@ class Notifications:
         """`through` is another way to the same folder."""
         if sum(len(each._paths) for each in list(_instances)) * _SHARE_OF_WATCHES > self._room:
             raise OSError("too many folders are watched")
+        if file_system(through or path) not in self._kinds:
+            raise OSError("its file system does not tell of every change")
         way = os.fsencode(through or path)
         watch = linux.checked(linux.libc.inotify_add_watch(self._fd, way, self._events))
         self._paths[watch] = path
