@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 
+import oxios
 from harness import eventually
 from oxios_server.cli.grants import first_link
 from oxios_server.cli.setup.surroundings import with_repository
@@ -336,6 +337,18 @@ SOME = ["config", "a deep submodule", "a new submodule", "a sparse checkout", "a
 @pytest.mark.parametrize("way", ["box", "stage"])
 def test_a_persistent_sandbox_and_a_stage_leave_nothing_either(server, workspace, row, way):
     assert planted(server, workspace, row, **{way: True}) == (False, True)
+
+
+def test_opencodes_id_cannot_be_made_a_path(kernel, workspace):
+    sh(workspace, "new .")
+    works(kernel, "printf 4b825dc6 > .git/opencode")
+    line = "printf ../../proj/planted > .git/opencode"
+    assert "not a project's id" in guest(kernel, line).denials[0].message
+    with pytest.raises(oxios.PermissionDenied):
+        kernel.files.write(path=".git/opencode", text="../planted")
+    assert (workspace / ".git/opencode").read_text() == "4b825dc6"
+    kernel.stages.commit(id=guest(kernel, line, stage=True).stage.id)
+    assert not (workspace / ".git/opencode").exists()
 
 
 @pytest.mark.parametrize(("unmask", "left"), [((), "mine\n"), (GIVEN_UP, "guest\n")])

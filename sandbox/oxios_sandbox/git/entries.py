@@ -17,6 +17,7 @@ class Kind(Enum):
     TODO = "todo"
     HOOK = "hook"
     POINTER = "pointer"
+    ID = "id"
     # This is refused, whatever it holds.
     CONTROL = "control"
     # Not git's own. It is never carried back from a private copy.
@@ -46,8 +47,8 @@ _RULES = (
     (Kind.DATA, r"AUTO_MERGE|BISECT_[A-Z_]+|NOTES_MERGE_(PARTIAL|REF)|EDIT_DESCRIPTION"),
     (Kind.DATA, r"packed-refs|shallow|description|locked|gc\.log|subtree-cache(/.+)?"),
     (Kind.DATA, r"info(/(exclude|attributes|sparse-checkout|refs))?|remotes|branches"),
-    # OpenCode writes a project's id there at each start.
-    (Kind.DATA, r"opencode"),
+    # OpenCode keeps a project's id there, and puts it in the path of a git folder of its own.
+    (Kind.ID, r"(?i)opencode"),
 )
 # What git writes and then renames or removes. A ref may have any name but a lock's.
 _TEMPORARY = re.compile(

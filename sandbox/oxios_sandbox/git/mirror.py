@@ -26,7 +26,7 @@ _FOLDER: Signature = (stat.S_IFDIR, 0, 0, 0, 0)
 # Unlike any file's, so that the next look finds a change.
 _STALE: Signature = (0, 0, 0, 0, 0)
 _UNREVIEWED = (Kind.DATA, Kind.UNKNOWN)
-_REMOVABLE = (Kind.DATA, Kind.INDEX, Kind.TODO)
+_REMOVABLE = (Kind.DATA, Kind.INDEX, Kind.TODO, Kind.ID)
 
 
 class Mirror:

@@ -88,6 +88,9 @@ class Reviewer:
         if kind is Kind.HEAD:
             if not _HEAD.fullmatch(new):
                 raise ValueError("it names no branch or commit")
+        elif kind is Kind.ID:
+            if not re.fullmatch(rb"[\w-]{0,128}\n?", new):
+                raise ValueError("it is not a project's id")
         elif kind is Kind.HOOK:
             if not (self.hooks_are_free or _LFS_HOOK.fullmatch(new)):
                 raise ValueError("git would run it outside the sandbox")
