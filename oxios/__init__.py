@@ -14,7 +14,7 @@ from oxios._client import (
     local,
     local_async,
 )
-from oxios._shared.terms import Terms
+from oxios._shared.terms import MintTerms, Terms
 from oxios._shared.tls_settings import fingerprint
 from oxios._shared.token import Token
 from oxios.errors import (
@@ -94,6 +94,7 @@ __all__ = [
     "InvalidRequest",
     "InvalidToken",
     "Kernel",
+    "MintTerms",
     "NotFound",
     "Outcome",
     "Output",

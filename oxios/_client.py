@@ -15,7 +15,7 @@ from oxios._embedded import EmbeddedKernel
 from oxios._shared import addressing, units
 from oxios._shared.catalog import Rpc, catalog
 from oxios._shared.channel import Connection, open_channel
-from oxios._shared.terms import StrPath, Terms, as_list, tool_name
+from oxios._shared.terms import MintTerms, StrPath, Terms, as_list, tool_name
 from oxios._shared.token import PREFIX, Token
 from oxios._shared.transport import AsyncTransport, Transport
 from oxios.errors import InvalidRequest, InvalidToken
@@ -82,7 +82,7 @@ class Kernel(_Handle, Stubs):
         unmask: Iterable[str] = (),
         auto_toolchains: bool = False,
         caches: bool = False,
-        **terms: Unpack[Terms],
+        **terms: Unpack[MintTerms],
     ) -> Self:
         """A handle with a new token for `policy` plus `terms`, as `oxios token mint` gives.
 
@@ -144,7 +144,7 @@ class AsyncKernel(_Handle, AsyncStubs):
         unmask: Iterable[str] = (),
         auto_toolchains: bool = False,
         caches: bool = False,
-        **terms: Unpack[Terms],
+        **terms: Unpack[MintTerms],
     ) -> Self:
         """See `Kernel.mint`."""
         import asyncio
@@ -268,7 +268,7 @@ def local(
     unmask: Iterable[str] = (),
     auto_toolchains: bool = True,
     caches: bool = True,
-    **terms: Unpack[Terms],
+    **terms: Unpack[MintTerms],
 ) -> Kernel:
     """Starts a kernel of its own, and a handle with a new token for `policy` plus `terms`.
 
@@ -291,7 +291,7 @@ def local_async(
     unmask: Iterable[str] = (),
     auto_toolchains: bool = True,
     caches: bool = True,
-    **terms: Unpack[Terms],
+    **terms: Unpack[MintTerms],
 ) -> AsyncKernel:
     """`local` for asyncio. It blocks while the kernel starts."""
     embedded = EmbeddedKernel(

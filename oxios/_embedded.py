@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oxios import errors
-from oxios._shared.terms import LISTS, as_list
+from oxios._shared.terms import for_minting
 from oxios._shared.token import Token
 
 
@@ -30,7 +30,8 @@ class EmbeddedKernel:
                 remedy="reach a kernel with oxios.connect, or in a clone of oxios run:"
                 " pip uninstall oxios-client && pip install .",
             )
-        plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items() if v is not None}
+        setup = {name: terms[name] for name in ("auto_toolchains", "caches") if name in terms}
+        plain = setup | for_minting({k: v for k, v in terms.items() if k not in setup})
         request = json.dumps({**options, "terms": plain}, default=os.fspath)
         # -P keeps the working folder, which guests may write, off the kernel's import path.
         self._process = subprocess.Popen(

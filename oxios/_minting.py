@@ -15,7 +15,7 @@ from typing import Any
 
 from oxios import errors
 from oxios._shared import addressing
-from oxios._shared.terms import LISTS, StrPath, as_list, restriction
+from oxios._shared.terms import StrPath, as_list, for_minting
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import Policy, PolicyFile
 
@@ -31,10 +31,7 @@ def mint_request(
     terms: Mapping[str, Any],
 ) -> dict[str, Any]:
     """The arguments of `tokens.mint`."""
-    # For its refusal, which names the term.
-    restriction(terms, 0)
-    plain = {k: as_list(v) if k in LISTS else v for k, v in terms.items() if v is not None}
-    plain = json.loads(json.dumps(plain, default=os.fspath))
+    plain = json.loads(json.dumps(for_minting(terms), default=os.fspath))
     name, unmask, remote = os.fspath(policy), as_list(unmask), addressing.is_tls(address)
     if not remote and sys.platform == "linux" and importlib.util.find_spec("oxios_server"):
         asked = {"policy": name, "unmask": unmask, "terms": {**plain, **setup}}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import oxios
-from oxios import Kernel, Terms
+from oxios import Kernel, MintTerms, Terms
 from oxios._shared.extras import how_to_install
 from oxios._shared.scopes import DOMAINS, EXEC_MODES, RIGHTS
 from oxios._shared.terms import StrPath, restriction
@@ -32,7 +32,7 @@ __all__ = ["grants", "links", "oxios_kernel", "oxios_workspace", "throwaway"]
 
 @contextmanager
 def throwaway(
-    policy: StrPath = "worker", *, unmask: Iterable[str] = (), **terms: Unpack[Terms]
+    policy: StrPath = "worker", *, unmask: Iterable[str] = (), **terms: Unpack[MintTerms]
 ) -> Iterator[Kernel]:
     """`oxios.local` with a home that is deleted afterwards. The workspace defaults to a new one."""
     # Not pytest's own folders, which can be too long for the path of a socket.

@@ -28,6 +28,7 @@ from oxios_server.core.home import SPARES_KEPT, Home, HomeFull, has_room
 from oxios_server.core.keys import Keys
 from oxios_server.core.reserved import Reserved
 from oxios_server.domains import loading
+from oxios_server.domains.tokens.kept_homes import KeptHomes
 from oxios_server.ops import listening, observers
 from oxios_server.ops.health import Health
 from oxios_server.runtime.context import Runtime
@@ -189,6 +190,7 @@ def reserved(home: str, config: Config, addresses: tuple[str, ...] = ()) -> Rese
     sockets = filter(None, map(addressing.socket_path, (*addresses, *config.listen)))
     storage = config.storage or os.path.join(home, "storage")
     own = Reserved.for_kernel([home, *config.private, *sockets], storage)
+    own = replace(own, kept_homes=os.path.realpath(KeptHomes(home).root))
     if not config.trusted:
         return own
     # Not hidden, since they are no secret and guests may need the same authority's certificate.

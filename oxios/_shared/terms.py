@@ -15,7 +15,7 @@ StrPath = str | os.PathLike[str]
 
 
 class Terms(TypedDict, total=False):
-    """The keyword arguments of `narrow` and `local`. A kind that is left out is not changed."""
+    """The keyword arguments of `narrow`. A kind that is left out is not changed."""
 
     label: str
     workspace: StrPath
@@ -59,6 +59,17 @@ class Terms(TypedDict, total=False):
     max_concurrent_runs: int
 
 
+class MintTerms(Terms, total=False):
+    """The keyword arguments of `mint` and `local`: those, and what only a new token can have."""
+
+    keep_home: str
+    home_defaults: dict[str, str]
+    any_secret: Iterable[str]
+    default_timeout: float | str
+
+
+# These go into the origin of a first link.
+AT_MINTING = tuple(term for term in MintTerms.__annotations__ if term not in Terms.__annotations__)
 LISTS = ("read", "write", "hide", "protect", *KINDS)
 # term: (the part of Restriction, its field, the parser)
 AMOUNTS: dict[str, tuple[str, str, Callable[[Any], float]]] = {
@@ -98,13 +109,26 @@ def restriction(terms: Mapping[str, Any], now: float) -> Restriction:
     link = Restriction()
     for term, value in terms.items():
         try:
+            if term in AT_MINTING:
+                raise ValueError("it works only on a new token")
             if term not in Terms.__annotations__:
-                one_of(term, Terms.__annotations__, "term")
+                one_of(term, MintTerms.__annotations__, "term")
             if value is not None:
                 _set(link, term, value, now)
         except (TypeError, ValueError) as error:
             raise InvalidRequest(f"{term}: {error}") from None
     return link
+
+
+def for_minting(terms: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are given, each list as a list. Raises InvalidRequest, naming the term."""
+    restriction({term: value for term, value in terms.items() if term not in AT_MINTING}, 0)
+    given = {term: value for term, value in terms.items() if value is not None}
+    if not isinstance(given.get("home_defaults", {}), dict):
+        raise InvalidRequest("home_defaults: it is a dict of each file's text by its path")
+    if not isinstance(given.get("any_secret", ()), Iterable):
+        raise InvalidRequest("any_secret: it is a list of NAME@HOST")
+    return {k: as_list(v) if k in (*LISTS, "any_secret") else v for k, v in given.items()}
 
 
 def respell_hosts(link: Restriction) -> None:

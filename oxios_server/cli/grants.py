@@ -11,7 +11,7 @@ from oxios import InvalidRequest, Token, fingerprint
 from oxios._shared import addressing, narrowing
 from oxios._shared.net_rules import hosts_for_any_secret, meet_rules
 from oxios._shared.scopes import KINDS, SWITCHES, normal_certificate
-from oxios._shared.terms import LISTS, Terms
+from oxios._shared.terms import AT_MINTING, LISTS, MintTerms
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies import policy as policies
 from oxios_policies.origin import origin
@@ -60,8 +60,6 @@ _MORE = {
     "max_cpu": ("TIME", "budget: CPU time"),
     "max_model_tokens": ("N", "budget: model tokens"),
     "max_concurrent_runs": ("N", "budget: sandboxes at once"),
-}
-_AT_MINTING = {
     "keep_home": ("NAME", "keep commands' HOME under this name, for this workspace"),
     "any_secret": ("NAME@HOST", "like --secret, for whichever of these have a value"),
     "default_timeout": ("TIME", "for a command that names no timeout; none turns it off"),
@@ -98,7 +96,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="drop one of the policy's hide or protect patterns, such as .env",
     )
-    for group, flags in ((common, _COMMON), (more, _MORE | _AT_MINTING)):
+    for group, flags in ((common, _COMMON), (more, _MORE)):
         for term, (metavar, help) in flags.items():
             action = "append" if term in (*LISTS, "any_secret") else "store"
             group.add_argument(flag_of(term), dest=term, metavar=metavar, action=action, help=help)
@@ -113,7 +111,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def terms_of(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = (*Terms.__annotations__, *SETUP, *_AT_MINTING)
+    names = (*MintTerms.__annotations__, *SETUP)
     given = {term: getattr(arguments, term, None) for term in names}
     if given["certificates"]:
         given["certificates"] = list(map(_certificate, given["certificates"]))
@@ -181,7 +179,7 @@ def _as_minted(token: Token, policy: policies.Policy) -> dict[str, Any]:
     hosts = [common for host in whole for rule in held.net if (common := meet_rules(host, rule))]
     home = [minted.home] if asked.keep_home else []
     terms = policy.plus({"secrets": secrets, "net": hosts, "write": home}).terms
-    return {term: value for term, value in terms.items() if term not in policies.AT_MINTING}
+    return {term: value for term, value in terms.items() if term not in AT_MINTING}
 
 
 def narrowed(
@@ -196,7 +194,7 @@ def narrowed(
     """
     if arguments.unmask:
         raise InvalidRequest("--unmask would widen the token; it works only on a new one")
-    if given := [term for term in _AT_MINTING if term in terms]:
+    if given := [term for term in AT_MINTING if term in terms]:
         raise InvalidRequest(f"{flag_of(given[0])} works only on a new token")
     terms = _without_setup(token, terms)
     if arguments.policy:

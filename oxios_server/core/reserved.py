@@ -50,6 +50,7 @@ class Reserved:
     protect: tuple[Pattern, ...]
     # The folder of volumes, images and snapshots. It is among what is hidden.
     storage: str = ""
+    kept_homes: str = ""
 
     @classmethod
     def for_kernel(cls, private: Iterable[str], storage: str = "") -> Reserved:
@@ -64,7 +65,7 @@ class Reserved:
             read=grant.read,
             write=grant.write,
             toolchains=grant.toolchains if toolchains else (),
-            hide=(*self.hide, *grant.hide),
+            hide=(*self.hide, *self._other_homes(grant), *grant.hide),
             # Only what overlaps the grant, since each pattern costs a look-up at every call.
             protect=(*_overlapping(self.protect, grant.write), *grant.protect),
             aliases=tuple(grant.aliases.items()),
@@ -72,6 +73,16 @@ class Reserved:
             home=grant.kept_home,
         )
         return self._with_volume(view, grant, grant.volume) if grant.volume else view
+
+    def _other_homes(self, grant: Grant) -> list[Pattern]:
+        """They hold other projects' logins, and hooks that other tokens' runs would start."""
+        paths = (p for p in (*grant.read, *grant.toolchains) if p != grant.home)
+        if not (self.kept_homes and any(meet_paths(path, self.kept_homes) for path in paths)):
+            return []
+        folder, own = os.path.split(grant.home)
+        if folder != self.kept_homes:
+            return [Pattern(self.kept_homes)]
+        return [Pattern(folder, ("*",), exceptions=(own,))]
 
     @property
     def volumes_folder(self) -> str:
@@ -124,7 +135,11 @@ class Reserved:
             workspace=view.real(view.workspace),
             read=tuple(map(view.real, view.read)),
             write=tuple(map(view.real, view.write)),
-            hide=(*(p for p in self.hide if p not in around), *moved(grant.hide, folder)),
+            hide=(
+                *(p for p in self.hide if p not in around),
+                *self._other_homes(grant),
+                *moved(grant.hide, folder),
+            ),
             protect=(
                 *_overlapping(self.protect, on_host(grant.write)),
                 *moved(grant.protect, folder),

@@ -20,8 +20,6 @@ from oxios_policies.patterns import plain_sets
 TEMPLATES = ("readonly", "worker", "standard", "operator", "supervisor")
 # One for each coding agent, after what they have in common.
 PROFILES = ("coding-agent", "claude-code", "codex", "gemini", "aider", "opencode")
-# Terms for a new token only, which go into its origin.
-AT_MINTING = ("keep_home", "home_defaults", "any_secret", "default_timeout")
 _FOLDER = Path(__file__).parent / "templates"
 # These say "only these", so a later list takes the place of an earlier one.
 _REPLACED = ("exec", "commands", "tools", "certificates")

@@ -55,6 +55,20 @@ def test_a_narrower_token_plants_nothing_for_a_wider_one(mint):
     assert sh(wide, "ls ~") == "planted\n"
 
 
+@pytest.mark.parametrize("own", ["", "b"])
+def test_a_folder_above_the_homes_gives_no_other_home(mint, own):
+    sh(theirs := mint(keep_home="a"), "echo canary > ~/login")
+    login = folder_of(theirs) / "login"
+    (beside := login.parents[2] / "beside").write_text("shown")
+    handle = mint(keep_home=own, write=[beside.parent])
+    line = f"echo own > ~/a; echo x >> {login}; cat {login} {login.parent}.json ~/a {beside}; true"
+    assert sh(handle, line) == "own\nshown"
+    for each in (handle, handle.narrow(read=[login.parent])):
+        with pytest.raises(oxios.PermissionDenied):
+            each.files.read(path=str(login))
+    assert sh(theirs, "cat ~/login") == "canary\n"
+
+
 def test_what_a_guest_leaves_redirects_none_of_the_kernels_writes(furnished, workspace, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     files = {".npmrc": "given\n", ".config/tool/rc": "given\n"}
@@ -120,6 +134,22 @@ def test_a_link_in_the_place_of_a_home_is_not_granted(mint, tmp_path):
     home.symlink_to(tmp_path)
     with pytest.raises(oxios.Conflict, match="is not the home"):
         mint(keep_home="a")
+
+
+def test_a_new_tokens_terms_are_keyword_arguments_too(server, mint, workspace):
+    terms = {"keep_home": "a", "home_defaults": {"rc": "given"}, "default_timeout": 7}
+    terms |= {"any_secret": [], "workspace": str(workspace)}
+    expected = mint(**terms).token._links[0].origin
+    remotely = server.owner.tokens.mint(policy={"terms": terms}).token
+    for token in (server.owner.mint(**terms).token, oxios.Token(remotely)):
+        origin = token._links[0].origin
+        assert (origin.home, origin.default_timeout_seconds) == (expected.home, 7)
+        assert origin.home_defaults == {"rc": "given"}
+    with pytest.raises(oxios.InvalidRequest, match="keep_home: it works only on a new token"):
+        token.narrow(keep_home="b")
+    for term in ("keep_home", "home_defaults", "any_secret"):
+        with pytest.raises(oxios.InvalidRequest, match=term):
+            server.owner.tokens.mint(policy={"terms": {**terms, term: 1}})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from oxios._shared.structs import from_struct
-from oxios._shared.terms import LISTS, as_list, restriction
+from oxios._shared.terms import for_minting
 from oxios.errors import InvalidRequest
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import Policy
@@ -33,10 +33,7 @@ class Drafts:
         for path in (asked.folder or "/", *(file.path for file in asked.files)):
             if not os.path.isabs(path) or "\0" in path or len(path) > 4096:
                 raise InvalidRequest(f"{path[:200]!r} is not an absolute path")
-        given = from_struct(asked.terms)
-        # For its refusal, which names the term.
-        restriction(given, 0)
-        terms = {k: as_list(v) if k in LISTS else v for k, v in given.items() if v is not None}
+        terms = for_minting(from_struct(asked.terms))
         name, folder = asked.name or "worker", (lambda: asked.folder) if asked.folder else None
         loaded = received(name, [(file.path, file.content) for file in asked.files])
         try:

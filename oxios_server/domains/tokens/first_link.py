@@ -11,11 +11,11 @@ from typing import Any
 from oxios._shared import narrowing
 from oxios._shared.net_rules import hosts_for_secrets
 from oxios._shared.scopes import VOLUME_PATH
-from oxios._shared.terms import restriction
+from oxios._shared.terms import AT_MINTING, restriction
 from oxios.errors import InvalidRequest
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.origin import origin
-from oxios_policies.policy import AT_MINTING, Policy
+from oxios_policies.policy import Policy
 from oxios_sandbox import layout
 from oxios_server.domains.tokens import policy_files
 

@@ -1,7 +1,7 @@
 """Homes that are kept: one folder for each name and workspace.
 
 They lie beside the kernel's own home, since no guest may see into that. Each has a record next to
-it, out of its guests' reach, that says whose it is.
+it that says whose it is. A guest that is granted a folder above them sees only its own home.
 """
 
 from __future__ import annotations
@@ -34,16 +34,16 @@ class KeptHomes:
         root = os.environ.get("OXIOS_KEPT_HOMES") or f"{os.path.abspath(kernels_home)}-homes"
         if not os.path.isabs(root := os.path.expanduser(root)):
             raise InvalidRequest(f"OXIOS_KEPT_HOMES must be an absolute path, and {root} is not")
-        self._root = root
+        self.root = root
 
     def of(self, name: str, workspace: str) -> KeptHome:
         """`workspace` has no link in it. The path is short, since programs make sockets there."""
         digest = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]
-        return KeptHome(name, workspace, f"{self._root}/{name}-{digest}")
+        return KeptHome(name, workspace, f"{self.root}/{name}-{digest}")
 
     def make(self, home: KeptHome) -> None:
         try:
-            os.makedirs(self._root, 0o700, exist_ok=True)
+            os.makedirs(self.root, 0o700, exist_ok=True)
             if not os.path.lexists(record := Path(f"{home.folder}.json")):
                 facts = {"version": _VERSION, "name": home.name, "workspace": home.workspace}
                 write_private(record, json.dumps(facts).encode())
@@ -51,7 +51,7 @@ class KeptHomes:
                 os.mkdir(home.folder, 0o700)
         except OSError as error:
             raise Unavailable(
-                f"cannot keep a home in {self._root}: {error.strerror}",
+                f"cannot keep a home in {self.root}: {error.strerror}",
                 remedy="name another folder with OXIOS_KEPT_HOMES",
             ) from None
         if self._read(record) != home or os.path.islink(home.folder):
@@ -61,13 +61,13 @@ class KeptHomes:
             )
 
     def all(self) -> Iterator[KeptHome]:
-        for record in sorted(Path(self._root).glob("*.json")):
+        for record in sorted(Path(self.root).glob("*.json")):
             if (home := self._read(record)) and f"{home.folder}.json" == str(record):
                 yield home
 
     def delete(self, home: KeptHome) -> None:
         """Follows no link in it. The record goes last, so that what is left can be found."""
-        folder = os.path.join(os.path.realpath(self._root), os.path.basename(home.folder))
+        folder = os.path.join(os.path.realpath(self.root), os.path.basename(home.folder))
         try:
             remove_tree(folder)
         except OSError as error:
