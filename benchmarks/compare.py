@@ -25,7 +25,7 @@ from rig.options import new_file, positive
 
 LATENCY = ("exec", "wasm", "python", "read")
 GROUPS = (*LATENCY, "throughput", "flood", "cli", "network", "stream", "revoke", "idle")
-GROUPS += ("hide", "commit")
+GROUPS += ("hide", "commit", "requests")
 
 
 def parse():
@@ -73,6 +73,9 @@ def measure(options, scratch):
     if "hide" in groups:
         with new_kernel() as kernel:
             yield from many_files.hide(kernel, options.files, rounds)
+    if "requests" in groups:
+        with new_kernel() as kernel:
+            yield from network.small_requests(kernel, one_in(10))
     others = {
         "throughput": lambda kernel: speed.throughput(kernel, min(3, rounds), seconds),
         "cli": lambda kernel: speed.command_line(kernel, one_in(10)),

@@ -3,6 +3,7 @@
 import subprocess
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rig.client import expect
 from rig.report import Table
 
 _MEBIBYTE = bytes(1 << 20)
+_REQUESTS, _SMALL = 200, b"A small reply.\n"
 
 
 class _Mebibytes(BaseHTTPRequestHandler):
@@ -24,6 +26,28 @@ class _Mebibytes(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class _Small(_Mebibytes):
+    protocol_version = "HTTP/1.1"
+    # The head and the body go in one write.
+    wbufsize = -1
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", len(_SMALL))
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(_SMALL)
+
+
+@contextmanager
+def _serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port
+        server.shutdown()
 
 
 def _curl(port, mebibytes, *more):
@@ -64,10 +88,38 @@ def first(kernel, port):
     return action
 
 
+def _many(port, kept):
+    """The command, and what it must print: each reply, and whether it took a new connection."""
+    url = f"http://127.0.0.1:{port}/[1-{_REQUESTS}]"
+    closing = [] if kept else ["-H", "Connection: close"]
+    argv = ["curl", "-qsS", "--noproxy", "127.0.0.1", "-w", "%{num_connects}", *closing, url]
+    return argv, _SMALL + b"1" + (_SMALL + (b"0" if kept else b"1")) * (_REQUESTS - 1)
+
+
+def many_direct(port, kept):
+    argv, output = _many(port, kept)
+    return lambda: expect(subprocess.check_output(argv), output)
+
+
+def many_proxied(kernel, port, kept):
+    handle, (argv, output) = _minter(kernel, port)[1](), _many(port, kept)
+    return lambda: calls.check(handle.exec.run(argv=argv), output)
+
+
+def small_requests(kernel, rounds):
+    with _serving(_Small) as port:
+        for kept, how in ((True, "on one connection"), (False, "a connection for each")):
+            subjects = {
+                "no sandbox": (many_direct, port, kept),
+                "oxios, through the proxy": (many_proxied, kernel, port, kept),
+            }
+            samples = sampling.latencies(subjects, rounds)
+            title = f"curl, {_REQUESTS} small requests, {how}"
+            yield Table.against(title, "ms", samples, "no sandbox", subjects)
+
+
 def measure(kernel, mebibytes, rounds):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Mebibytes) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        port = server.server_port
+    with _serving(_Mebibytes) as port:
         for title, size in (("curl, an empty reply", 0), (f"curl, {mebibytes} MiB", mebibytes)):
             subjects = {
                 "no sandbox": (direct, port, size),
@@ -77,4 +129,3 @@ def measure(kernel, mebibytes, rounds):
                 subjects["oxios, a first connection"] = (first, kernel, port)
             samples = sampling.latencies(subjects, rounds)
             yield Table.against(title, "ms", samples, "no sandbox", subjects)
-        server.shutdown()
