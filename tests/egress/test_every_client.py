@@ -4,6 +4,7 @@ import os
 import pwd
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -204,6 +205,18 @@ os.system("curl -sS --noproxy '*' {mock.url("db.test")}")"""
     handle = host.mint(workspace=workspace, net=[whole, f"db.test:{mock.port}"])
     result = handle.exec.run(argv=[PYTHON, "-c", code])
     assert result.stdout == b"host host guest guest host ", result.stderr
+
+
+def test_a_closed_port_seems_open_only_with_all_of_localhost_and_a_hint_says_so(host, workspace):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        argv = [PYTHON, "-c", HEAR, "127.0.0.1", str(closed.getsockname()[1])]
+        whole, one = (
+            host.mint(workspace=workspace, net=[net]).exec.run(argv=argv)
+            for net in ("localhost", "localhost:1")
+        )
+    assert b"ConnectionResetError" in whole.stderr and "localhost:PORT" in whole.hints[0].message
+    assert b"ConnectionRefusedError" in one.stderr and "localhost:PORT" not in str(one.hints)
 
 
 def test_addresses_of_each_kind_are_reached_only_if_granted(workspace, home):

@@ -1,17 +1,22 @@
 """On a host with a rule, the proxy lets through the requests that the rule names, and no more."""
 
+import asyncio
 import contextlib
 import shlex
 
+import h11
 import pytest
 
 from egress.rig import VALUE, fetch, read_all, read_until, secret
 from oxios_sandbox.egress import Caps
+from oxios_sandbox.egress.proxy.permits import Refused, admit
+from oxios_sandbox.egress.rules import Check, Permit
 
 # The example of RFC 6455.
 KEY, PROOF = "dGhlIHNhbXBsZSBub25jZQ==", "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
 UPGRADE = f"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: {KEY}\r\n"
 FORM = "Content-Type: application/x-www-form-urlencoded\r\n"
+MULTIPART = "Content-Type: multipart/form-data; boundary=b\r\n"
 PART = '--b\r\nContent-Disposition: form-data; name="_method"\r\n\r\nPUT\r\n--b--'
 
 
@@ -88,7 +93,11 @@ def test_every_request_of_a_connection_is_checked_and_a_refusal_names_its_rule(r
             )
         ),
         request("POST /a", FORM, "a=b&%5fmethod=PUT"),
-        request("POST /a", "Content-Type: multipart/form-data; boundary=b\r\n", PART),
+        request("POST /a", MULTIPART, PART),
+        request("POST /a", MULTIPART, PART.replace("; ", f'; x="{"y" * 300}"; ')),
+        request("POST /a", MULTIPART, PART.replace("; ", ";\r\n ")),
+        request("POST /a", MULTIPART, PART.replace('"_', '" \\_')),
+        request("POST /a", FORM + "Content-Encoding: gzip\r\n", "unread"),
         request("GET /a", UPGRADE),
     ],
     ids=lambda text: text[:80].replace(" HTTP/1.1\r\nHost: 127.0.0.1", ""),
@@ -143,6 +152,31 @@ def test_ordinary_paths_arrive(ruled, web, rule, path, arrives):
     assert fetch(rig.http(), mock.url(path=path), {"Range": "bytes=5-"})[0].status == 200
     assert seen(mock) == [f"GET {arrives or path}"]
     assert mock.requests[0].headers["Range"] == "bytes=5-"
+
+
+@pytest.mark.parametrize(("path", "header"), [("/a/../b", ""), ("/a", "X-Original-URL: /b\r\n")])
+def test_one_rules_methods_do_not_join_anothers_paths(ruled, web, path, header):
+    rig, override = ruled(mock := web(), "GET @H", "@H/a"), "X-HTTP-Method: DELETE\r\n"
+    assert status(rig, mock, request(f"GET {path}", header + override)) == 403
+    assert not mock.requests
+    assert status(rig, mock, request(f"GET {path}", header)) == 200
+    assert status(rig, mock, request("GET /a", override)) == 200
+
+
+def test_padding_hides_no_field_in_a_form_that_comes_in_pieces():
+    async def passed(*pieces):
+        async def body():
+            for piece in pieces:
+                yield piece
+
+        post = h11.Request(method="POST", target="/", headers=[("Host", "h")])
+        checks = [Check("h", [Permit(["POST"])])]
+        return [each async for each in admit(post, b"/", body(), checks, websocket=False)[1]]
+
+    start = b"a=b&" + b"+%20" * 300
+    assert asyncio.run(passed(start, b"c=d")) == [start, b"c=d"]
+    with pytest.raises(Refused):
+        asyncio.run(passed(start, b"_method=PUT"))
 
 
 def test_a_rule_with_no_methods_lets_a_request_name_another(ruled, web):

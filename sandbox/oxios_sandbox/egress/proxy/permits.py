@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 import h11
 
 from oxios_sandbox.egress.proxy import paths
-from oxios_sandbox.egress.proxy.messages import has_body
+from oxios_sandbox.egress.proxy.messages import has_body, tokens
 from oxios_sandbox.egress.rules import Check, Permit
 
 # Matched once punctuation has become "-", since CGI gives X_A, X.A and X-A one name.
@@ -32,7 +32,11 @@ _METHOD_FIELD = re.compile(
     rb"[&;][ +]*([_.]method|[$_]?httpmethod|\$httpheaders|x.(http.)?method(.override)?)[=\[\0]",
     re.IGNORECASE,
 )
-_METHOD_PART = re.compile(rb"""(?i)content-disposition:[^\n]{0,200}\bname=["']?[_.]method\b""")
+# Not tied to its header's start, which other parameters can put any distance away.
+_METHOD_PART = re.compile(
+    rb"""(?i)(;|disposition:) ?name\*? ?= ?([\w-]{0,20}'[\w-]{0,20}')?["' \\]{0,4}[_.]method\b"""
+)
+_PADDING = re.compile(rb"(?:[\s+]|%20)+")
 _LOOK_BACK = 256
 
 
@@ -74,8 +78,11 @@ def admit(
         fit = [permit for permit in permits if not permit.methods or method in permit.methods]
         if not asked.startswith("/"):
             fit = [permit for permit in fit if not permit.path]
-        elif all(permit.path for permit in fit) and (odd := paths.ambiguity(asked) or other_path):
-            raise refused(f"has {odd}, so a server might read another path")
+        elif odd := paths.ambiguity(asked) or other_path:
+            # Only these may then say which methods it can stand for.
+            fit = [permit for permit in fit if not permit.path]
+            if not fit:
+                raise refused(f"has {odd}, so a server might read another path")
         fit = [permit for permit in fit if _covers(permit, asked)]
         if not fit:
             raise refused("is not granted", method, host, asked)
@@ -86,6 +93,8 @@ def admit(
         prefix = min((permit.path for permit in fit), key=len)
         path = (prefix and paths.beneath(path, prefix)) or path
     if not any_method and _is_form(request):
+        if set(tokens(request, b"content-encoding")) - {b"identity"}:
+            raise refused("has a compressed form, which might name another method")
         body = _without_method(body, refused("names another method in its form"))
     return (path + mark + query).encode("latin-1"), body
 
@@ -122,7 +131,7 @@ async def _without_method(body: AsyncIterator[bytes], refused: Refused) -> Async
     """Stops before the piece that would complete the field, so the server never has it."""
     seen = b"&"
     async for data in body:
-        seen = seen[-_LOOK_BACK:] + data
+        seen = _PADDING.sub(b" ", seen[-_LOOK_BACK:] + data)
         if _names_method(seen) or _METHOD_PART.search(seen):
             raise refused
         yield data
