@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +47,32 @@ def resumed_link(
     link = last = _parsed(state.grant)
     if inherit:
         link = _parsed(lasting(held))
-        link.MergeFrom(Restriction(workspace=last.workspace, hide=last.hide, protect=last.protect))
+        link.workspace = last.workspace or link.workspace
+        link.hide[:], link.protect[:] = last.hide, last.protect
     _close(link, held)
     _carry_budgets(link, state, kernel.token.link_ids)
     hint = state.seed.get("cspace_hint")
     ttl = hint.get("ttl") if isinstance(hint, dict) else None
     link.MergeFrom(restriction({"ttl": ttl, **asked}, time.time()))
     link.models.names.append(model)
-    # A token has only so much room, and masks add up over its links anyway.
-    for masks, theirs in ((link.hide, held.hide), (link.protect, held.protect)):
-        masks[:] = [mask for mask in masks if mask not in theirs]
+    link.hide[:] = _beyond(link.hide, held.hide)
+    link.protect[:] = _beyond(link.protect, held.protect)
     link.label = link.label or "agent, resumed"
     return link
+
+
+def _beyond(masks: Sequence[str], held: Sequence[str]) -> list[str]:
+    """A token has only so much room, and masks add up over its links anyway."""
+    (excepted, plain), (held_excepted, held_plain) = _split(masks), _split(held)
+    # An exception changes what the patterns before it mean, so those stay or go together.
+    kept = [] if excepted == held_excepted else excepted
+    return kept + [mask for mask in plain if mask not in held_plain]
+
+
+def _split(masks: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Up to the last exception, and the rest."""
+    end = max((at for at, mask in enumerate(masks, 1) if mask.startswith("!")), default=0)
+    return list(masks[:end]), list(masks[end:])
 
 
 def _parsed(grant: dict[str, Any]) -> Restriction:

@@ -269,3 +269,23 @@ def test_a_tenant_cannot_resume_anothers_conversation(server, start, resume):
         resume(id=id, kernel=other)
     assert resume(append("a"), DONE, message="m", kernel=acme).success
     assert acme.files.read(path="log").text == "a"
+
+
+@pytest.mark.parametrize(
+    ("last", "now", "readable"),
+    [
+        (["*.pem"], ["*.pem", "!a.pem"], False),
+        (["*.pem", "!a.pem"], ["*.pem"], False),
+        (["*.pem", "!a.pem"], ["*.key", "!a.pem"], True),
+        (["*.pem", "!a.pem"], ["*.pem", "!a.pem"], True),
+    ],
+)
+def test_an_exception_to_a_mask_holds_only_if_both_runs_have_it(
+    start, resume, mint, workspace, last, now, readable
+):
+    (workspace / "a.pem").write_text("canary")
+    start("g", "Hi.", kernel=mint(models="inline/bot", hide=last))
+    read, kernel = tool_call("files_read", path="a.pem"), mint(models="inline/bot", hide=now)
+    assert (
+        "canary" in resume(read, "Ok.", message="m", kernel=kernel).messages[-2].text
+    ) == readable
