@@ -19,7 +19,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from oxios.errors import OxiosError, Unavailable
+from oxios.errors import Unavailable
 from oxios_server.core import work_list
 from oxios_server.core.caller import Caller
 from oxios_server.core.home import SPARES_KEPT, Home, HomeFull, has_room
@@ -200,14 +200,19 @@ class Peers:
                 connection, _ = self._listener.accept()
             except OSError:
                 threading.Event().wait(0.05)
-            else:
+                continue
+            try:
                 threading.Thread(target=self._respond, args=(connection,), daemon=True).start()
+            except RuntimeError:
+                with connection, suppress(OSError):
+                    connection.sendall(b"?")
 
     def _respond(self, connection: socket.socket) -> None:
         try:
             works = self._registry.stop_revoked()
             answer = b"%d" % count(works) if wait_for(works) else b"?"
-        except OxiosError:
+        # Any, since the asker takes silence to mean that this kernel and its work have ended.
+        except Exception:
             answer = b"?"
         with connection, suppress(OSError):
             with suppress(OSError):

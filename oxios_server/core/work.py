@@ -229,13 +229,14 @@ class Registry:
     def _keep_time(self) -> None:
         trouble = ""
         while self._sleep():
-            self._stop_expired()
             try:
+                self._stop_expired()
                 # A distant store is watched by the node, since it could hold up this thread.
                 if not self._store.distant:
                     self.stop_revoked()
                 trouble = ""
-            except OxiosError as error:
+            # Any, such as a lack of descriptors: without this thread nothing would expire.
+            except Exception as error:
                 if trouble != (trouble := str(error)):
                     log.error("revocations cannot be read", cause=trouble)
             now = time.time()
