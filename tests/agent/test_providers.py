@@ -313,6 +313,33 @@ def test_a_server_that_asks_for_another_form_gets_it_from_then_on(
     mock.rejected.clear()
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Fails(400, "Encrypted content is not supported with this model."),
+        Fails(401, "Missing scopes: api.responses.write"),
+        Fails(403, "Missing Authentication Token"),
+        Fails(500, "not implemented"),
+    ],
+)
+def test_chat_completions_are_tried_until_the_responses_api_has_answered(talk, mock, refusal):
+    talk.request.ClearField("tools")
+    assert talk.ask("openai/gpt-5", refusal, Says("ok")).message.text == "ok"
+    with pytest.raises(oxios.Unavailable):
+        talk.ask(GPT, Fails(500), Says("ok"))
+    talk.ask(GPT, Says("ok"))
+    del talk.request.messages[1:]
+    with pytest.raises(oxios.OxiosError, match=f"answered {refusal.status}"):
+        talk.ask(GPT, refusal, Says("ok"))
+    assert [path.endswith("completions") for path in mock.paths] == [False, True, *[False] * 3]
+
+
+def test_a_model_that_needs_the_responses_api_gives_that_apis_error(talk):
+    talk.request.ClearField("tools")
+    with pytest.raises(oxios.InvalidRequest, match="bad schema"):
+        talk.ask(GPT, Fails(400, "bad schema"), Fails(400, "Please use /v1/responses instead."))
+
+
 def test_a_protocol_that_the_file_names_is_the_only_one_tried(talk, mock):
     talk.configure(f'providers.own = {{base_url = "{mock.url}/v1", protocol = "responses"}}')
     with pytest.raises(oxios.NotFound):

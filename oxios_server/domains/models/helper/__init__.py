@@ -7,7 +7,7 @@ import importlib
 import re
 from dataclasses import replace
 
-from oxios.errors import NotFound, OxiosError
+from oxios.errors import ContextFull, NotFound, OxiosError, QuotaExhausted
 from oxios.v1 import model_pb2 as pb
 from oxios_sandbox.inside.helper import Caller
 from oxios_sandbox.wire import Message
@@ -24,7 +24,13 @@ _UNREADABLE = re.compile(
     re.IGNORECASE,
 )
 _NO_RESPONSES = re.compile(r"answered (405|501)|not supported with the Responses API")
-_ONLY_RESPONSES = re.compile(r"v1/responses|use the Responses API", re.IGNORECASE)
+# Gateways refuse a path that they lack in many ways, and a key may be for chat completions alone.
+_PERHAPS_NO_RESPONSES = re.compile(
+    r"answered (40[013]|415|422|500: .*(not (implement|support)|unsupported))", re.IGNORECASE
+)
+_ONLY_RESPONSES = re.compile(
+    r"v1/responses|use the Responses API|not accessible via the /chat/completions", re.IGNORECASE
+)
 _MAX_LEARNED = 256
 # For an endpoint and a model, the endpoint that its server turned out to be.
 _learned: dict[tuple[Endpoint, str], Endpoint] = {}
@@ -54,9 +60,10 @@ def generate(asked: Message, caller: Caller) -> str:
 
 
 async def _negotiate(service: Service, request: pb.GenerateRequest, draft: Draft) -> None:
-    """Asks again, in another form, only after a refusal that cost nothing and said how to."""
+    """Asks again, in another form, only after a refusal that cost nothing."""
     key = (service.endpoint, request.model)
     tried = [_learned.get(key, service.endpoint)]
+    refusals: dict[Endpoint, OxiosError] = {}
     while True:
         # Each SDK takes a second or more to load.
         protocol = importlib.import_module(f"{__name__}.{tried[-1].protocol}")
@@ -66,20 +73,22 @@ async def _negotiate(service: Service, request: pb.GenerateRequest, draft: Draft
         except OxiosError as error:
             if draft.billable:
                 raise
+            refusals[tried[-1]] = error
             stateful = [message for message in request.messages if message.driver_state]
             if stateful and _UNREADABLE.search(error.message):
                 for message in stateful:
                     message.driver_state = ""
                 draft.state["restart"] = True
-            elif (other := _other_form(tried[-1], error)) not in tried:
+            elif (other := _other_form(tried[-1], error, key in _learned)) not in tried:
                 tried.append(other)
             else:
-                raise
-    if len(tried) > 1 and len(_learned) < _MAX_LEARNED:
+                raise refusals[other] from None
+    if key in _learned or len(_learned) < _MAX_LEARNED:
         _learned[key] = tried[-1]
 
 
-def _other_form(endpoint: Endpoint, error: OxiosError) -> Endpoint:
+def _other_form(endpoint: Endpoint, error: OxiosError, proven: bool) -> Endpoint:
+    """`proven` says that the server has answered for this model before."""
     chat, said = endpoint.protocol == "openai", error.message
     if chat and "'max_completion_tokens' instead" in said:
         return replace(endpoint, limit_field="max_completion_tokens")
@@ -88,6 +97,8 @@ def _other_form(endpoint: Endpoint, error: OxiosError) -> Endpoint:
     if chat and _ONLY_RESPONSES.search(said):
         return replace(endpoint, protocol="responses")
     absent = isinstance(error, NotFound) or _NO_RESPONSES.search(said)
+    if not (absent or proven or isinstance(error, ContextFull | QuotaExhausted)):
+        absent = _PERHAPS_NO_RESPONSES.search(said)
     if endpoint.protocol == "responses" and absent:
         return replace(endpoint, protocol="openai")
     return endpoint
