@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Self
 
+from oxios._shared.hosts import join_host
 from oxios._shared.scopes import KINDS
 from oxios._shared.terms import restriction
 from oxios.errors import InvalidRequest, OxiosError, PermissionDenied
@@ -35,6 +37,8 @@ class Attendant:
         self._changed = threading.Condition()
         # None until it is answered.
         self._answers: dict[str, bool | None] = {}
+        # Each answer is recorded under the call that asked, where a report on that will find it.
+        self._records: dict[str, Callable[..., None]] = {}
         self._users: set[Work] = set()
         self._gone = False
 
@@ -43,15 +47,16 @@ class Attendant:
             caller.id == self.id and not caller.alias and self._account.caller.reaches(caller.ids)
         )
 
-    def ask(self, place: str, name: str, work: Work) -> bool:
+    def ask(self, asker: Account, work: Work, host: str, port: int, name: str) -> bool:
         """Waits for the answer. One that comes too late still holds for the next attempt."""
-        if not self._holds(place):
+        if not self._holds(place := join_host(host, port)):
             return False
         with self._changed:
             if place not in self._answers:
                 waiting = sum(answer is None for answer in self._answers.values())
                 if waiting >= MAX_WAITING or len(self._answers) >= MAX_QUESTIONS:
                     return False
+                self._records[place] = partial(asker.record, "net.answer", host=host, port=port)
                 self._answers[place] = None
                 self.questions.put((place, name))
             self._changed.wait_for(
@@ -64,7 +69,7 @@ class Attendant:
     def answer(self, place: str, allow: bool) -> None:
         if self._answers.get(place, False) is not None:
             raise InvalidRequest(f"{place[:300]!r} does not wait for an answer")
-        self._account.record("net.answer", asker=self.id, place=place, allowed=allow)
+        self._records[place](allowed=allow, answered_by=self._account.caller.id)
         with self._changed:
             self._answers[place] = allow
             self._changed.notify_all()

@@ -59,16 +59,12 @@ def egress_for(
     if localhost:
         rules = replace(rules, hosts=(*rules.hosts, "localhost"), localhost=_for_proxy(localhost))
     if attendant:
-        rules = replace(rules, hosts=(*rules.hosts, "*"), ask=partial(_ask, attendant, work))
+        rules = replace(rules, hosts=(*rules.hosts, "*"), ask=partial(attendant.ask, account, work))
     if rules.secrets:
         project = f"{grant.volume or ''}:{grant.workspace}"
         rules = replace(rules, placeholder_key=core.secrets.placeholder_key(project))
     upstream = UpstreamProxy(core.part(ProxySetting).variables)
     return Egress(rules, record, open_proxy, upstream=upstream)
-
-
-def _ask(attendant: Attendant, work: Work, host: str, port: int, name: str) -> bool:
-    return attendant.ask(join_host(host, port), name, work)
 
 
 def _for_proxy(localhost: Dial) -> Dial:

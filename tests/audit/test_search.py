@@ -13,7 +13,10 @@ from harness import Server, cli
 from oxios_server.cli import times
 from oxios_server.cli.commands.audit_activity import Activity
 from oxios_server.cli.commands.audit_text import account
+from oxios_server.core.account import record_body
+from oxios_server.core.store import log_index
 from oxios_server.core.store.log_index import BLOCK
+from oxios_server.core.store.sqlite import SqliteStore
 
 READER = {"allow": ["security:read"], "record_changes": True}
 
@@ -124,6 +127,38 @@ def test_a_report_never_looks_complete_when_it_is_not():
         *("created*  /p/f", "?  unknown: it could not be read  /p/x/", "with KEY  example.com:443"),
     ):
         assert part in text
+
+
+def test_a_report_shows_answers_ports_and_devices():
+    activity, when = Activity(), "2030-01-01T12:00:00+00:00"
+    for event, facts in (
+        ("net.answer", {"host": "::1", "port": 80, "allowed": True}),
+        ("net.answer", {"host": "example.com", "port": 443, "allowed": False}),
+        ("port.publish", {"publish": ["8080:80"]}),
+        ("port.connect", {"host_port": 8080, "port": 80}),
+        ("port.close", {"publish": ["8080:80"], "connections": 8, "unrecorded": 7}),
+        ("port.close", {"publish": ["1:2", "3:4"], "unrecorded": 5}),
+        ("port.connect", {"sandbox_id": "s", "port": 3000}),
+        ("devices", {"devices": ["/dev/fuse"]}),
+    ):
+        activity.add({"time": when, "link": "l", "call": "a", "event": event, **facts})
+    text = "\n".join(account({"filter": {"until": when}, **activity.summary()}, full=False))
+    for part in (
+        *("allowed  [::1]:80", "refused  example.com:443", "8x  80, published as localhost:8080"),
+        *("0x  4, published", "5x  published ports", "1x  3000, opened", "1x  /dev/fuse"),
+    ):
+        assert part in text
+    assert "Other events" not in text
+
+
+@pytest.mark.parametrize(("paths", "blocks"), [(1, 3), (20, 1)])
+def test_a_guests_paths_do_not_make_one_step_of_indexing_long(tmp_path, paths, blocks):
+    with closing(SqliteStore(tmp_path / "state.db")) as store:
+        for number in range(3 * BLOCK):
+            changed = [f"/{number}-{each}/{'d/' * 9}" for each in range(paths)]
+            store.append(record_body("changes", "c", (), labels=[], workspace="", changed=changed))
+        store.on_index(lambda db: log_index.extend(db, 3 * BLOCK), write=True)
+        assert store.on_index(log_index.end) == blocks
 
 
 def test_a_bad_filter_is_refused_with_its_cause(server):

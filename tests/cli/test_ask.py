@@ -74,7 +74,9 @@ def test_a_connection_waits_for_the_answer(host, parent, site, flags):
         # The answer is for that token alone.
         assert child.narrow().exec.run(shell=fetch(site, flags=flags)).exit_code
     eventually(lambda: child.exec.run(shell=fetch(site, flags=flags)).exit_code)
-    said = [(r["place"], r["allowed"]) for r in host.audit(parent) if r["event"] == "net.answer"]
+    answers = [r for r in host.audit(child) if r["event"] == "net.answer"]
+    assert {r["answered_by"] for r in answers} == {parent.token.id}
+    said = [(f"{r['host']}:{r['port']}", r["allowed"]) for r in answers]
     assert said[0] == (place, True) and said[-1] == (f"b.mock.test:{site.port}", False)
 
 

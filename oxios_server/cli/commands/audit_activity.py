@@ -1,4 +1,4 @@
-"""Sums audit records up into what was done: commands, files, hosts and refusals."""
+"""Sums audit records up into what was done: commands, files, hosts, ports and refusals."""
 
 from __future__ import annotations
 
@@ -32,7 +32,11 @@ class Activity:
         self._left_out: dict[tuple[str, str], Fields] = {}
         self._hosts: dict[str, Fields] = {}
         self._refusals: dict[tuple[str, str], Fields] = {}
-        self._ports: set[str] = set()
+        self._answers: list[Fields] = []
+        # Connections, by the host's port and the guest's. 0 stands for none.
+        self._ports: Counter[tuple[int, int]] = Counter()
+        # The sandboxes that had each.
+        self._devices: Counter[str] = Counter()
         self._calls: Counter[str] = Counter()
         self._events: Counter[str] = Counter()
 
@@ -49,11 +53,16 @@ class Activity:
             self._changes(record)
         elif event == "net.connect":
             self._host(record)
-        elif event == "port.publish":
-            self._ports.update(record.get("publish", ()))
+        elif event == "net.answer":
+            answer = {name: record[name] for name in ("time", "allowed")}
+            self._answers.append({**answer, "host": join_host(record["host"], record["port"])})
+        elif event.startswith("port."):
+            self._port(record)
+        elif event == "devices":
+            self._devices.update(record["devices"])
         elif event in ("refusal", "net.refuse", "net.overflow") or _is_denial(record):
             self._refusal(record, tool)
-        elif event not in (*_ENDS, "usage", "mint", "port.close"):
+        elif event not in (*_ENDS, "usage", "mint"):
             self._events[event] += 1
         for note in record.get("undone", ()):
             self._refusal({**record, "message": note}, "undone")
@@ -67,7 +76,14 @@ class Activity:
             "files": [self._files[path] for path in sorted(self._files)],
             "left_out": [self._left_out[place] for place in sorted(self._left_out)],
             "hosts": sorted(self._hosts.values(), key=lambda host: -host["connections"]),
-            "ports": sorted(self._ports),
+            "answers": self._answers,
+            "ports": [
+                {"host_port": outside or None, "port": inside or None, "connections": count}
+                for (outside, inside), count in sorted(self._ports.items())
+            ],
+            "devices": [
+                {"path": path, "sandboxes": n} for path, n in sorted(self._devices.items())
+            ],
             "refusals": [*self._refusals.values()],
             "other_calls": dict(self._calls.most_common()),
             "other_events": dict(self._events.most_common()),
@@ -131,6 +147,18 @@ class Activity:
         host = self._hosts.setdefault(name, {"host": name, "connections": 0, "secrets": []})
         host["connections"] += record.get("count", 1)
         host["secrets"] = sorted({*host["secrets"], *record.get("secrets", ())})
+
+    def _port(self, record: Fields) -> None:
+        if record["event"] == "port.connect":
+            self._ports[record.get("host_port", 0), record["port"]] += 1
+            return
+        published = [(*map(int, name.split(":")),) for name in record["publish"]]
+        for outside, inside in published:
+            self._ports[outside, inside] += 0
+        if unrecorded := record.get("unrecorded"):
+            # They are counted for the sandbox, and not for each of its ports.
+            outside, inside = published[0] if len(published) == 1 else (0, 0)
+            self._ports[outside, inside] += unrecorded
 
     def _refusal(self, record: Fields, tool: str) -> None:
         what, why = tool, record.get("message") or record.get("reason", "")

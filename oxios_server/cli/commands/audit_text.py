@@ -72,11 +72,18 @@ def account(summary: Fields, *, full: bool) -> Iterator[str]:
         )
         for each in summary["left_out"]
     ]
+    answers = [
+        (_time(each, clock), "allowed" if each["allowed"] else "refused", each["host"])
+        for each in summary["answers"]
+    ]
+    devices = [(f"{each['sandboxes']}x", each["path"]) for each in summary["devices"]]
     yield from _section("Commands", commands, full)
     yield from _section(f"Files in {base}" if base else "Files", files, full, 5 * _MAX_ROWS)
     yield from _section("Changes that are not listed", left_out, full)
     yield from _section("Hosts", [*map(_host, summary["hosts"])], full)
-    yield from _section("Published ports", [(port,) for port in summary["ports"]], full)
+    yield from _section("Answers about hosts", answers, full)
+    yield from _section("Ports", [*map(_port, summary["ports"])], full)
+    yield from _section("Devices", devices, full)
     yield from _section("Refusals", refusals, full)
     if notes := [*_notes(summary)]:
         yield from ("", *notes)
@@ -116,6 +123,16 @@ def _refusal(refusal: Fields) -> str:
 def _host(host: Fields) -> tuple[str, str, str]:
     secrets = f"with {', '.join(host['secrets'])}" if host["secrets"] else ""
     return f"{host['connections']}x", secrets, host["host"]
+
+
+def _port(port: Fields) -> tuple[str, str]:
+    if port["host_port"]:
+        what = f"{port['port']}, published as localhost:{port['host_port']}"
+    elif port["port"]:
+        what = f"{port['port']}, opened by the browser or web.fetch"
+    else:
+        what = "published ports, too many to record one by one"
+    return f"{port['connections']}x", what
 
 
 def _files(files: Iterable[Fields], base: str, clock: str, full: bool) -> Iterator[tuple[str, ...]]:

@@ -18,8 +18,8 @@ from oxios_server.core.store import subjects
 from oxios_server.core.store.connection import Connection
 
 BLOCK = 64
-# For one transaction, which holds up every call.
-_BLOCKS_AT_ONCE = 8
+# For one transaction, which holds up every call. A guest's paths can give a block 100,000 terms.
+_BLOCKS_AT_ONCE, _TERMS_AT_ONCE = 8, 10_000
 _RESTRICTION = "SELECT restriction FROM links WHERE id = ?"
 
 
@@ -52,10 +52,12 @@ def end(db: Connection) -> int:
 
 def extend(db: Connection, last: int) -> bool:
     """Indexes some blocks, of a log that ends at `last`. Says whether that was all of them."""
-    blocks = range(end(db), (last + 1) // BLOCK)
-    for block in blocks[:_BLOCKS_AT_ONCE]:
-        _add(db, block)
-    return len(blocks) <= _BLOCKS_AT_ONCE
+    terms = 0
+    for done, block in enumerate(range(end(db), (last + 1) // BLOCK)):
+        if done == _BLOCKS_AT_ONCE or terms >= _TERMS_AT_ONCE:
+            return False
+        terms += _add(db, block)
+    return True
 
 
 def read(db: Connection, block: int, *, certain: bool = False) -> tuple[str, list[float]]:
@@ -83,7 +85,8 @@ def read(db: Connection, block: int, *, certain: bool = False) -> tuple[str, lis
     return json.dumps(sorted(terms.union(map(_term, about)))), times
 
 
-def _add(db: Connection, block: int) -> None:
+def _add(db: Connection, block: int) -> int:
+    """Returns how many terms it has."""
     terms, times = read(db, block)
     query = "INSERT INTO audit_terms SELECT CAST(value AS BIGINT), ? FROM json_each(?)"
     db.execute(query, (block, terms))
@@ -93,6 +96,7 @@ def _add(db: Connection, block: int) -> None:
     earliest, latest = min(times, default=latest), max([latest, *times])
     db.execute("UPDATE audit_blocks SET earliest = ? WHERE earliest > ?", (earliest, earliest))
     db.execute("INSERT INTO audit_blocks VALUES (?, ?, ?)", (block, earliest, latest))
+    return terms.count(",") + 1
 
 
 def next_block(db: Connection, wanted: Wanted, start: int) -> int:
