@@ -19,6 +19,7 @@ from oxios_sandbox.inside.mounts import EMPTY_FILE, HIDDEN_LINK
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.masks import Masks
 from oxios_sandbox.plan import Plan
+from oxios_sandbox.spare_overlays import SpareOverlays
 from oxios_sandbox.spec import View
 from oxios_sandbox.wire import Message, readable
 
@@ -37,6 +38,7 @@ class InitHandle:
         self.control = control
         self.groups = groups
         self.counters = cgroup.Counters(groups)
+        # A folder on the host that the launcher removes after it, or empty.
         self.scratch = scratch
         # Once sealed: its pid as it sees it, and descriptors for it and, if it has them, its root,
         # its mount namespace and its layout.CLOSED.
@@ -51,6 +53,7 @@ class InitHandle:
         # Those that are not folders. Each can be unlinked, which drops its mount, and linked again.
         self._linked: list[str] = []
         self._compared = False
+        self._spares: SpareOverlays | None = None
         self._view = View()
 
     @property
@@ -69,6 +72,9 @@ class InitHandle:
 
     def seal_ahead(self, plan: Plan) -> None:
         self._view = plan.view
+        if plan.overlays:
+            self._spares = SpareOverlays(plan, self.scratch)
+            plan = plan.onto(self._spares.overlays)
         inner = [p for p in plan.roots if within_any(os.path.dirname(p), plan.roots)]
         for path in {*plan.masks.pinned, *inner}:
             self._pins[path] = open_exact(path, os.O_PATH | os.O_NOFOLLOW)
@@ -109,6 +115,8 @@ class InitHandle:
     def is_current(self, plan: Plan) -> bool:
         """Whether a sandbox that was sealed ahead shows what one sealed now would."""
         try:
+            if self._spares and not self._spares.are_current():
+                return False
             for path in self._linked:
                 if os.readlink(f"/proc/self/fd/{self._pins[path]}") != path:
                     return False
@@ -119,6 +127,15 @@ class InitHandle:
             return masked and all(self._stands_in(*paths) for paths in stand_ins)
         except OSError:
             return False
+
+    def take_over_overlays(self, plan: Plan) -> bool:
+        """At the call. False if the stage's file system cannot exchange two folders."""
+        try:
+            if self._spares:
+                self._spares.become(plan.overlays)
+        except OSError:
+            return False
+        return True
 
     def _stands_in(self, path: str, ours: str) -> bool:
         return os.path.samestat(os.lstat(self.root + path), os.lstat(self.root + ours))
@@ -174,5 +191,7 @@ class InitHandle:
         wire.close_all([*self.handles, *self.listeners, *self._pins.values()])
         while self.mirrors:
             self.mirrors.popitem()[1].close()
+        if self._spares:
+            self._spares.close()
         self.counters.close()
         self.control.close()

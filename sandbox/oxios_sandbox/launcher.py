@@ -56,9 +56,10 @@ class Launcher:
         self._preloaded: set[str] = set()
         self._closed = False
 
-    def fork(self) -> InitHandle:
+    def fork(self, scratch_in: str = "") -> InitHandle:
         """Asks for a sandbox with no grant. Does not wait for it."""
-        name = new_name()
+        name, scratch_in = new_name(), scratch_in or self._settings["scratch"]
+        scratch = scratch_in and f"{scratch_in}/{name}"
         with self._lock:
             if self._closed:
                 raise SandboxError("the kernel is stopping")
@@ -67,9 +68,8 @@ class Launcher:
             ours, theirs = socket.socketpair()
             # If the launcher has just died, the sandbox is found lost when it is awaited.
             with theirs, suppress(ConnectionError):
-                self._send({"make": name}, [theirs.fileno()])
+                self._send({"make": name, "scratch": scratch}, [theirs.fileno()])
             groups = cgroup.beneath(self._groups, name)
-        scratch = self._settings["scratch"] and f"{self._settings['scratch']}/{name}"
         return InitHandle(name, ours, groups, scratch)
 
     def amend(self, init: InitHandle, operations: list[Any]) -> None:

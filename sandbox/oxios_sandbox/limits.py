@@ -92,7 +92,7 @@ class Meter:
     ):
         self._groups = init.groups
         self._counters = init.counters
-        self._scratch = init.scratch
+        self._scratch = "" if init.root else init.scratch
         # With no namespaces: a folder elsewhere that counts as its scratch space too.
         self.shared_tmp = ""
         self._limits = limits

@@ -21,7 +21,7 @@ from oxios_sandbox.git.tracked import may_be_tracked
 from oxios_sandbox.masks import Masks, outermost
 from oxios_sandbox.paths import granted_link
 from oxios_sandbox.readset import ReadSet
-from oxios_sandbox.spec import OwnFiles, Spec, View
+from oxios_sandbox.spec import Overlay, OwnFiles, Spec, View
 from oxios_sandbox.spelling import evades_mounts
 from oxios_sandbox.wire import Message
 
@@ -61,6 +61,17 @@ class Plan:
     fds: Sequence[int] = ()
     # Files in the home that it leaves empty, for the kernel to fill at the call.
     late_files: tuple[str, ...] = ()
+    overlays: tuple[Overlay, ...] = ()
+    spares_in: str = ""
+
+    def onto(self, overlays: tuple[Overlay, ...]) -> Plan:
+        """The same plan, with other upper and work folders."""
+        places = {each.folder: (each.upper, each.work) for each in overlays}
+        operations = [
+            (*each[:3], *places[each[1]], *each[5:]) if each[0] == "overlay" else each
+            for each in self.operations
+        ]
+        return replace(self, operations=operations, overlays=overlays)
 
     @property
     def request(self) -> Message:
@@ -77,22 +88,36 @@ class Planner:
         self._cache: dict[Hashable, Plan] = {}
 
     def plan(self, spec: Spec, *, persistent: bool) -> Plan:
-        if persistent or spec.tmp or spec.overlays or spec.layers or spec.mounts:
+        if persistent or spec.tmp or spec.layers or spec.mounts or _has_own_overlays(spec):
             return with_namespaces(spec, () if spec.has_image else self.system)
-        spec = replace(spec, home_files={**spec.home_files, **dict.fromkeys(spec.late_files, b"")})
+        blank = {**spec.home_files, **dict.fromkeys(spec.late_files, b"")}
+        nowhere = tuple(Overlay(each.folder, "", "") for each in spec.overlays)
+        plan = self._cached(replace(spec, home_files=blank, overlays=nowhere))
+        return plan.onto(spec.overlays) if spec.overlays else plan
+
+    def _cached(self, spec: Spec) -> Plan:
         files = (spec.home_defaults, *spec.home_files.items())
         inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
         inputs += (spec.devices, spec.writable_proc, spec.late_files, spec.listeners, spec.catch)
-        inputs += (spec.java_store, java_stores.installed(spec))
+        inputs += (spec.java_store, java_stores.installed(spec), spec.overlays, spec.spares_in)
         if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
             return plan
         plan = with_namespaces(spec, self.system)
-        plan = replace(plan, key=_key(plan), late_files=spec.late_files)
+        plan = replace(
+            plan, late_files=spec.late_files, overlays=spec.overlays, spares_in=spec.spares_in
+        )
+        plan = replace(plan, key=_key(plan))
         with self._lock:
             self._cache[inputs] = plan
             if len(self._cache) > _MAX_CACHED:
                 del self._cache[next(iter(self._cache))]
         return plan
+
+
+def _has_own_overlays(spec: Spec) -> bool:
+    """Whether they hold something from the start, or sealing writes a kept home's links to them."""
+    folders = [overlay.folder for overlay in spec.overlays]
+    return bool(folders) and (not spec.spares_in or within_any(spec.view.home or "-", folders))
 
 
 def _key(plan: Plan) -> str:
@@ -103,7 +128,7 @@ def _key(plan: Plan) -> str:
     held += tuple(f"{c.folder}/{name}" for c in plan.copies for name, _ in c.shared)
     # A sandbox has its own copy of each submodule's `.git` file.
     pointers = plan.masks.repositories and sorted(plan.masks.repositories.pointers.items())
-    return json.dumps([plan.request, [*map(plan.reads.status, held)], pointers])
+    return json.dumps([plan.request, [*map(plan.reads.status, held)], pointers, plan.spares_in])
 
 
 def init_settings(spec: Spec) -> Message:
@@ -305,7 +330,7 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
         *(("make", path) for path in bare),
         *(("link", spelling, real) for spelling, real in aliases),
         *(("mount", path, assets[name], False) for name, path in spec.assets),
-        *_mounts(spec, roots),
+        *_mounts(spec, roots, reads),
         *(("show the device", path, number) for path, number in nodes.items()),
         *([("let guests write in", "/proc")] if spec.writable_proc else []),
         *(_resolver_over_the_hosts() if spec.catch and within_any(_RESOLVER[0], roots) else ()),
@@ -337,8 +362,8 @@ def with_namespaces(spec: Spec, system: Sequence[str]) -> Plan:
     sources = {view.shown(path): path for path in roots if not within_any(path, found.hidden)}
     sources |= {assets[name]: path for name, path in spec.assets}
     sources |= {path: path for path in nodes}
-    for operation in last:
-        sources.pop(operation[1], None)
+    for path in (*(each[1] for each in last), *(view.shown(each.folder) for each in spec.overlays)):
+        sources.pop(path, None)
     if view.home:
         names = [(path.removeprefix(f"{layout.HOME}/"), op == "link") for op, path, _ in furnishing]
         defaults = [(name, content.decode("latin-1")) for name, content in spec.home_defaults]
@@ -411,12 +436,13 @@ def masking(view: View, roots: dict[str, bool], found: Masks) -> Iterator[tuple[
             yield "pin folders in", view.shown(root), [*map(view.shown, pins)]
 
 
-def _mounts(spec: Spec, roots: dict[str, bool]) -> Iterator[tuple[Any, ...]]:
+def _mounts(spec: Spec, roots: dict[str, bool], reads: ReadSet) -> Iterator[tuple[Any, ...]]:
     overlays = {overlay.folder: overlay for overlay in spec.overlays}
     for path, writable in roots.items():
         if not (writable and overlays):
             yield "mount", path, spec.view.shown(path), writable
         elif path in overlays:
-            yield "overlay", path, spec.view.shown(path), overlays[path].upper, overlays[path].work
+            places = overlays[path].upper, overlays[path].work
+            yield "overlay", path, spec.view.shown(path), *places, reads.status(path)
         else:
             raise BadInput(f"writes to {path} cannot be staged")

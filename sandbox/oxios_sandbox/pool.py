@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from oxios_sandbox import layout
-from oxios_sandbox.errors import SandboxError
+from oxios_sandbox.errors import Changed, SandboxError
 from oxios_sandbox.init_handle import InitHandle, OnWait
 from oxios_sandbox.launcher import Launcher, Stalled
 from oxios_sandbox.plan import Plan
@@ -94,7 +94,7 @@ class Pool:
                 init.await_sealed(on_wait)
                 if waited and left + 1 < _ENOUGH_UNDER_WAY:
                     self._tasks.put(partial(self._stock_up, plan))
-                if init.is_current(plan):
+                if init.is_current(plan) and init.take_over_overlays(plan):
                     return init
             except BaseException as error:
                 if isinstance(error, Stalled) or not isinstance(error, SandboxError):
@@ -173,7 +173,8 @@ class Pool:
     def _replace(self, used: InitHandle, plan: Plan | None) -> None:
         try:
             if plan and plan.key:
-                self._stock_up(plan)
+                with suppress(Changed):
+                    self._stock_up(plan)
                 self._check_next(plan)
             with self._lock:
                 self._drop_stale()
@@ -217,10 +218,10 @@ class Pool:
                 self.launcher.release(init)
 
     def _seal_one(self, plan: Plan) -> InitHandle:
-        init = self.launcher.fork()
+        init = self.launcher.fork(plan.spares_in)
         try:
             init.seal_ahead(plan)
-        except OSError:
+        except (SandboxError, OSError):
             self.launcher.release(init)
             raise
         return init

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from oxios_policies.patterns import Pattern, within
@@ -64,6 +64,13 @@ class Overlay:
     folder: str
     upper: str
     work: str
+
+    @classmethod
+    def all_in(cls, home: str, folders: Sequence[str]) -> tuple[Overlay, ...]:
+        return tuple(
+            cls(folder, f"{home}/{number}/upper", f"{home}/{number}/work")
+            for number, folder in enumerate(folders)
+        )
 
 
 @dataclass(frozen=True)
@@ -128,6 +135,8 @@ class Spec:
     # The one of `home_files` that Java is to use as its trust store.
     java_store: str = ""
     overlays: tuple[Overlay, ...] = ()
+    # If those are empty and from `Overlay.all_in`: where to make others ahead, to take their place.
+    spares_in: str = ""
     # (granted path, a second place for it in the sandbox).
     mounts: tuple[tuple[str, str], ...] = ()
     layers: Layers | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +34,7 @@ from oxios_server.runtime.helpers import HelperPool, Helpers
 
 # The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
 _MAX_SECONDS = 7 * 86_400
+_MAX_UNWANTED = 8
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class StageRegistry:
         self._store = core.store
         self._registry = core.registry
         self._watched: dict[str, Work] = {}
+        # Those of calls that have their reply, and have yet to be removed.
+        self._unwanted: set[Stage] = set()
+        self._remover = ThreadPoolExecutor(1, "oxios-stages")
+        core.on_close.callback(self._close)
 
     @classmethod
     def open(cls, core: Core) -> Self:
@@ -92,6 +98,25 @@ class StageRegistry:
         return Stage.create(
             self.root, view, vars(Owner.of(caller, argv)), stopped, self._remove_tree
         )
+
+    def discard_after(self, work: Work, stage: Stage) -> None:
+        """Removing a stage takes longer than a short command, so the reply goes first."""
+
+        def submit() -> None:
+            # Once the kernel is stopping, `_close` sees to it.
+            with suppress(RuntimeError):
+                self._remover.submit(self._discard, stage)
+
+        if len(self._unwanted) >= _MAX_UNWANTED:
+            stage.discard()
+        else:
+            self._unwanted.add(stage)
+            work.afterwards(submit)
+
+    def _close(self) -> None:
+        self._remover.shutdown()
+        for stage in self._unwanted.copy():
+            self._discard(stage)
 
     def copy(self, stage: Stage, work: Work) -> Stage:
         """Guests may be changing the stage, and as other users. The copy has neither trouble."""
@@ -187,6 +212,7 @@ class StageRegistry:
             log.failure("a stage could not be discarded", stage=stage.id)
         finally:
             self.forget(stage.id)
+            self._unwanted.discard(stage)
 
 
 def _restrictions(links: Sequence[Link | KnownLink]) -> list[Restriction]:

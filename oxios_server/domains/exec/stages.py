@@ -29,6 +29,7 @@ from oxios_server.runtime.disk.room import Room
 MAX_WAITING = 64
 _PAGE_CHANGES, _PAGE_BYTES = 1000, 1 << 20
 _MAX_LEFT_OUT = 100
+_SMALL_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ class Stages:
         try:
             yield staging
         finally:
-            if not staging.kept:
+            if staging.is_small and not staging.kept:
+                self._registry.discard_after(self._work, staging.stage)
+            elif not staging.kept:
                 staging.stage.discard()
 
     def list(self) -> list[tuple[str, Owner]]:
@@ -102,10 +105,10 @@ class Stages:
     def _copy(self, stage: Stage) -> Stage:
         return self._registry.copy(stage, self._work)
 
-    def _seal(self, stage: Stage, keep: bool) -> pb.Stage:
-        outcome = stage.seal(self._files, self._stopped)
+    def _seal(self, stage: Stage, outcome: Outcome, keep: bool) -> pb.Stage:
         keep = keep and bool(outcome.changes)
         if keep:
+            stage.keep(outcome)
             self._account.record("stage", stage=stage.id, changes=len(outcome.changes))
             self._registry.watch(stage)
         return _message(self._files, stage.id if keep else "", outcome, 0)
@@ -134,6 +137,8 @@ class Staging:
 
     def __init__(self, stages: Stages, stage: Stage, *, keep: bool) -> None:
         self.kept = False
+        # Whether its changes take so little room that the next call would not miss it.
+        self.is_small = False
         self.stage = stage
         self._stages = stages
         self._keep = keep
@@ -145,7 +150,10 @@ class Staging:
                 # It may have left files of other users, which the kernel cannot read.
                 run, self.stage = self.stage, self._stages._copy(self.stage)
                 run.discard()
-            result.stage.CopyFrom(self._stages._seal(self.stage, self._keep))
+            outcome = self.stage.review(self._stages._files, self._stages._stopped)
+            sizes = (change.after.size + 4096 for change in outcome.changes if change.after)
+            self.is_small = sum(sizes) < _SMALL_BYTES
+            result.stage.CopyFrom(self._stages._seal(self.stage, outcome, self._keep))
             self.kept = bool(result.stage.id)
         return result
 

@@ -51,6 +51,7 @@ class Launcher:
         # The pid of each sandbox by name, and the names of released ones by pidfd.
         self._live: dict[str, int] = {}
         self._ending: dict[int, str] = {}
+        self._scratches: dict[str, str] = {}
 
     def serve(self) -> None:
         self._poll.register(self._kernel, select.POLLIN)
@@ -65,7 +66,7 @@ class Launcher:
                 if request is None:
                     return
                 if "make" in request:
-                    self._make(request["make"], socket.socket(fileno=fds[0]))
+                    self._make(request["make"], request["scratch"], socket.socket(fileno=fds[0]))
                 elif "amend" in request:
                     _amend(request["amend"], fds)
                 elif "preload" in request:
@@ -81,7 +82,7 @@ class Launcher:
                     self._ending[pidfd] = request["release"]
                     self._poll.register(pidfd, select.POLLIN)
 
-    def _make(self, name: str, control: socket.socket) -> None:
+    def _make(self, name: str, scratch: str, control: socket.socket) -> None:
         groups = cgroup.beneath(self._settings["cgroups"], name)
         with control:
             try:
@@ -94,11 +95,10 @@ class Launcher:
                     wire.send_reply(control, {"error": str(error)})
                 return
             if pid:
-                self._live[name] = pid
+                self._live[name], self._scratches[name] = pid, scratch
                 return
             try:
                 spawn.close_except([control.fileno()])
-                scratch = self._scratch(name)
                 become_init(control, self._tier, self._worker, groups, self._own_cgroups, scratch)
             except ConnectionError:
                 pass
@@ -107,14 +107,11 @@ class Launcher:
             finally:
                 os._exit(0)
 
-    def _scratch(self, name: str) -> str:
-        return f"{self._settings['scratch']}/{name}" if self._settings["scratch"] else ""
-
     def _clear(self, name: str) -> None:
         _, status = os.waitpid(self._live.pop(name), 0)
         if status and self._settings["tier"] != "full":
             self._kill_strays()
-        leftovers.remove(cgroup.beneath(self._settings["cgroups"], name), self._scratch(name))
+        leftovers.remove(cgroup.beneath(self._settings["cgroups"], name), self._scratches.pop(name))
 
     def _kill_strays(self) -> None:
         """With no pid namespace, the guests of an init that was killed fall to us."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 
 from oxios_sandbox import linux
+from oxios_sandbox.inside.steps import step
 from oxios_sandbox.layout import EMPTY, HOST, PINS
 
 READ_ONLY, NO_SUID, NO_DEV, NO_EXEC = 1, 2, 4, 8
@@ -117,17 +120,24 @@ def show_too(target: str, source: str, root: str) -> None:
     os.close(top)
 
 
-def overlay(folder: str, target: str, upper: str, work: str) -> None:
-    merge([HOST + folder], target, HOST + upper, HOST + work)
+def overlay(folder: str, target: str, upper: str, work: str, planned: tuple[int, ...]) -> None:
+    """`planned` is the folder's mode, inode and device, which the overlay does not show."""
+    with step(f"overlay {folder}", on_host=True):
+        lower = linux.open_exact(HOST + folder, os.O_PATH)
+        if os.fstat(lower)[1:3] != planned[1:]:
+            raise OSError(errno.ENOENT, "it is another folder")
+    merge([lower], target, HOST + upper, HOST + work)
 
 
-def merge(lower: list[str], target: str, upper: str = "", work: str = "", *options: str) -> None:
-    """An overlay. With no `upper`, it is read-only."""
+def merge(
+    lower: Sequence[str | int], target: str, upper: str = "", work: str = "", *options: str
+) -> None:
+    """An overlay. With no `upper`, it is read-only. It closes the descriptors in `lower`."""
     held = [make(target)]
 
-    def opened(path: str) -> str:
+    def opened(path: str | int) -> str:
         # Descriptors stand in for the paths, which may hold commas and colons.
-        held.append(linux.open_exact(path, os.O_PATH))
+        held.append(path if isinstance(path, int) else linux.open_exact(path, os.O_PATH))
         return f"/proc/self/fd/{held[-1]}"
 
     try:

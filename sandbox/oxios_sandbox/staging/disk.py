@@ -24,13 +24,19 @@ _FEW = 64
 _READING = os.O_RDONLY | os.O_NONBLOCK
 
 
-def save(path: str, record: dict[str, Any]) -> None:
+class Damaged(SandboxError):
+    """A record that cannot be read, as one that was not durable may be after a power cut."""
+
+
+def save(path: str, record: dict[str, Any], *, durable: bool = True) -> None:
     with open(path + ".new", "w") as file:
         file.write(json.dumps({"format": FORMAT, **record}))
         file.flush()
-        os.fsync(file.fileno())
+        if durable:
+            os.fsync(file.fileno())
     os.rename(path + ".new", path)
-    flush(os.path.dirname(path), [os.path.dirname(path)])
+    if durable:
+        flush(os.path.dirname(path), [os.path.dirname(path)])
 
 
 def load(path: str) -> dict[str, Any] | None:
@@ -40,7 +46,7 @@ def load(path: str) -> dict[str, Any] | None:
     except FileNotFoundError:
         return None
     except ValueError:
-        raise SandboxError(f"{path} is damaged") from None
+        raise Damaged(f"{path} is damaged") from None
     if record.get("format") != FORMAT:
         raise SandboxError(
             f"{path} has format {record.get('format')}, and this oxios reads {FORMAT}",

@@ -50,6 +50,9 @@ class Copies:
             if status := self._made[real]:
                 self._finish(staged_path(overlay, real), status)
 
+    def __len__(self) -> int:
+        return len(self._made)
+
     def drop_untouched(self, upper: str) -> None:
         """Or a change that someone else has made to an original would pass for the run's.
 

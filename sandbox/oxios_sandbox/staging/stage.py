@@ -5,6 +5,8 @@ baseline       what those folders held when the run started
 N/upper, work  the overlay of the Nth folder
 changes.json   written when the run has ended, as is `diff`
 journal.json   only while a commit is under way
+
+A crash ends a run, whose stage is then dropped. So nothing is flushed to disk before the seal.
 """
 
 from __future__ import annotations
@@ -34,6 +36,8 @@ from oxios_sandbox.staging.foreign import Copies
 from oxios_sandbox.staging.prepare import pieces
 
 _ID = re.compile(r"stage_[0-9a-f]{24}")
+# See spare_overlays.py.
+_SPARE = re.compile(r"oxios-\d+-\d+-[0-9a-f]+")
 # A folder without stage.json may be one that another kernel has only just made.
 _RUBBISH_SECONDS = 60
 # Removes a tree. A guest with root can leave one that the kernel's own user cannot.
@@ -59,7 +63,7 @@ class Stage:
         if record is None:
             raise unknown(stage_id)
         self.owner: Mapping[str, Any] = record["owner"]
-        self.overlays = _overlays(self._home, record["folders"])
+        self.overlays = Overlay.all_in(self._home, record["folders"])
         self._running = ExitStack()
         self._copies: list[Copies] = []
 
@@ -87,13 +91,14 @@ class Stage:
             try:
                 _require_attributes(home)
                 foreign = baseline.record(os.path.join(home, "baseline"), files, folders, stopped)
-                for overlay in _overlays(home, folders):
+                for overlay in Overlay.all_in(home, folders):
                     os.makedirs(overlay.upper)
                     os.mkdir(overlay.work)
                     copies.append(Copies(overlay, foreign, stopped))
                     # The top of an overlay shows the upper folder's mode.
                     os.chmod(overlay.upper, stat.S_IMODE(os.lstat(overlay.folder).st_mode))
-                disk.save(os.path.join(home, "stage.json"), {"folders": folders, "owner": owner})
+                record = {"folders": folders, "owner": owner}
+                disk.save(os.path.join(home, "stage.json"), record, durable=False)
             except BaseException:
                 disk.remove_tree(home)
                 raise
@@ -127,7 +132,10 @@ class Stage:
         # A sandbox would make a missing protected folder, in the real one. Here there is no need:
         # whatever the run puts in its place cannot be committed.
         protect = tuple(pattern._replace(folder=False) for pattern in spec.view.protect)
-        return replace(spec, view=replace(view, protect=protect), overlays=self.overlays)
+        view, empty = replace(view, protect=protect), not any(self._copies)
+        return replace(
+            spec, view=view, overlays=self.overlays, spares_in=self._root if empty else ""
+        )
 
     def copy(self, copy_tree: Callable[[str, str], None], stopped: Stop = never) -> Stage:
         """Another stage with the changes so far, to seal or discard. The run may be going on."""
@@ -138,7 +146,7 @@ class Stage:
             running.enter_context(disk.exclusive(home, stopped))
             try:
                 os.link(self._file("baseline"), os.path.join(home, "baseline"))
-                for old, new in zip(self.overlays, _overlays(home, folders), strict=True):
+                for old, new in zip(self.overlays, Overlay.all_in(home, folders), strict=True):
                     os.mkdir(os.path.dirname(new.upper))
                     copy_tree(old.upper, new.upper)
                 record = {"folders": folders, "owner": self.owner}
@@ -169,8 +177,17 @@ class Stage:
     def seal(
         self, files: Files, stopped: Stop = never, max_diff_bytes: int = patch.MAX_BYTES
     ) -> Outcome:
-        """Works out the changes, once nothing of the run is alive. `files` is the run's view."""
-        with self._running, open(self._file("baseline"), "rb") as file:
+        """Works out the changes, and keeps them."""
+        return self.keep(self.review(files, stopped, max_diff_bytes))
+
+    def review(
+        self, files: Files, stopped: Stop = never, max_diff_bytes: int = patch.MAX_BYTES
+    ) -> Outcome:
+        """Works out the changes, once nothing of the run is alive. `files` is the run's view.
+
+        Call it once, and then `keep` or `discard`.
+        """
+        with open(self._file("baseline"), "rb") as file:
             for copies, overlay in zip(self._copies, self.overlays, strict=False):
                 copies.drop_untouched(overlay.upper)
             reader = Reader(files, baseline.Baseline(file), stopped)
@@ -178,8 +195,12 @@ class Stage:
                 reader.read(overlay)
             maker = patch.Patch(files, self.overlays, max_diff_bytes)
             diff = maker.of(reader.changes, stopped)
-            Path(self._file("diff")).write_bytes(diff)
-            outcome = Outcome(reader.changes, reader.left_out, diff, maker.truncated)
+        return Outcome(reader.changes, reader.left_out, diff, maker.truncated)
+
+    def keep(self, outcome: Outcome) -> Outcome:
+        with self._running:
+            disk.flush(self._home, [self._file("stage.json")])
+            Path(self._file("diff")).write_bytes(outcome.diff)
             self._save(outcome)
             os.unlink(self._file("baseline"))
         return outcome
@@ -268,19 +289,23 @@ def unknown(stage_id: str) -> Missing:
 def stages(root: str, remove: Remove = disk.remove_tree) -> Iterator[Stage]:
     """The stages that this version can read. Clears away what a crash left of others."""
     with suppress(FileNotFoundError):
-        for name in sorted(filter(_ID.fullmatch, os.listdir(root))):
-            home = os.path.join(root, name)
+        for name in sorted(os.listdir(root)):
             try:
                 stage = Stage(root, name, remove)
-            except Missing:
-                with suppress(Stopped, OSError), disk.exclusive(home, stopped=lambda: True):
-                    old = time.time() - os.stat(home).st_mtime > _RUBBISH_SECONDS
-                    if old and not os.path.exists(os.path.join(home, "stage.json")):
-                        remove(home)
+            except (Missing, disk.Damaged):
+                if _ID.fullmatch(name) or _SPARE.fullmatch(name):
+                    _remove_if_rubbish(os.path.join(root, name), remove)
             except SandboxError:
                 continue
             else:
                 yield stage
+
+
+def _remove_if_rubbish(home: str, remove: Remove) -> None:
+    with suppress(Stopped, OSError), disk.exclusive(home, stopped=lambda: True):
+        old = time.time() - os.stat(home).st_mtime > _RUBBISH_SECONDS
+        if old and not {"stage.json", "changes.json"} <= set(os.listdir(home)):
+            remove(home)
 
 
 def _require_attributes(home: str) -> None:
@@ -292,13 +317,6 @@ def _require_attributes(home: str) -> None:
             f"cannot stage in {home}: it takes no extended attributes ({error.strerror})",
             "set OXIOS_HOME to a folder on a local file system, such as ext4",
         ) from None
-
-
-def _overlays(home: str, folders: list[str]) -> tuple[Overlay, ...]:
-    return tuple(
-        Overlay(folder, f"{home}/{number}/upper", f"{home}/{number}/work")
-        for number, folder in enumerate(folders)
-    )
 
 
 def _without_home(view: View) -> View:
