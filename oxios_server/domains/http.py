@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Coroutine
-from contextlib import closing, suppress
+from collections.abc import Coroutine, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx2
 
-from oxios.errors import Cancelled
+from oxios.errors import Cancelled, Unavailable
 from oxios_sandbox.egress.trust import kernel_roots, verifying_context
 from oxios_sandbox.egress.upstream import UpstreamProxy
 from oxios_sandbox.inside.helper import Caller
@@ -25,13 +25,24 @@ def client(url: str, **options: Any) -> httpx2.AsyncClient:
     """For the service at `url`. It follows no redirect, so a key goes to that host alone."""
     parts = httpx2.URL(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
-    return httpx2.AsyncClient(
-        verify=verifying_context(kernel_roots()),
-        follow_redirects=False,
-        # httpx alone would send loopback through a proxy, and knows no ranges of addresses.
-        trust_env=not UpstreamProxy(os.environ).exempts(parts.host, port),
-        **options,
-    )
+    with usable_proxy():
+        return httpx2.AsyncClient(
+            verify=verifying_context(kernel_roots()),
+            follow_redirects=False,
+            # httpx alone would send loopback through a proxy, and knows no ranges of addresses.
+            trust_env=not UpstreamProxy(os.environ).exempts(parts.host, port),
+            **options,
+        )
+
+
+@contextmanager
+def usable_proxy() -> Iterator[None]:
+    """Around the making of a client, which is when httpx reads the proxy variables."""
+    try:
+        yield
+    except (ImportError, ValueError):
+        remedy = "name an http:// proxy in HTTPS_PROXY, or for SOCKS5 install socksio"
+        raise Unavailable("the kernel's proxy variables cannot be used", remedy=remedy) from None
 
 
 def run(main: Coroutine[Any, Any, T], caller: Caller) -> T:

@@ -26,6 +26,7 @@ from oxios_sandbox.egress import Egress
 from oxios_sandbox.egress.forwarding import request_for
 from oxios_sandbox.egress.upstream import Hop, UpstreamProxy
 from oxios_server.core.home import Home
+from oxios_server.domains import http
 from oxios_server.domains.channels import config as channels
 from oxios_server.domains.mcp.config import Configuration
 
@@ -256,6 +257,13 @@ def test_a_socks_proxy_gives_the_tunnel_and_is_never_gone_round(start, tcp):
     assert asked == [b"\5\1\0\3\x10" + NAME.encode() + b"\0\x16"]
     assert "user and password" in through(url.replace("staff", "guest"))
     assert "NO_PROXY='*'" in through(url.replace("socks5", "socks4"))
+
+
+def test_a_helper_names_a_proxy_that_it_cannot_use(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"ALL_PROXY": "socks4://127.0.0.1:1"})
+    with pytest.raises(oxios.Unavailable, match="proxy variables"):
+        http.client(f"https://{NAME}")
+    assert http.client("https://localhost")
 
 
 def test_channels_take_it_even_beside_a_socks_variable(company, home, web):

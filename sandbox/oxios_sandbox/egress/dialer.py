@@ -7,14 +7,14 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from oxios_sandbox.egress.access import Access
 from oxios_sandbox.egress.addresses import LOCAL, is_loopback, is_public, join_authority, literal
 from oxios_sandbox.egress.reports import Reports
-from oxios_sandbox.egress.rules import Caps, Carried, Check, Event, Failure, Permit, Rules
+from oxios_sandbox.egress.rules import Caps, Carried, Check, Event, Failure, Rules
 from oxios_sandbox.egress.upstream import Hop, UpstreamProxy, looks_internal
-from oxios_sandbox.egress.vault import may_send_in_clear
 
 Resolve = Callable[[str, int], Sequence[str]]
 _MOST_ADDRESSES = 16
@@ -58,13 +58,13 @@ class Dialer:
     ) -> None:
         self._rules = rules
         self.reports = reports
+        self.access = Access(rules, reports)
         self._resolve = resolve
         self._caps = caps
         self._upstream = upstream
         self._lock = threading.Lock()
         self._closed = False
         self._dialling: set[socket.socket] = set()
-        self._answered: set[tuple[str, int]] = set()
 
     def close(self) -> None:
         self.reports.close()
@@ -74,29 +74,10 @@ class Dialer:
                 with contextlib.suppress(OSError):
                     sock.shutdown(socket.SHUT_RDWR)
 
-    def admit(self, host: str, port: int) -> None:
-        """Raises unless the grant has it. Port 0 is a look-up, for which any port will do."""
-        names = LOCAL if host == "localhost" else (host,)
-        ports = {port} if port else {443, *self._rules.ports}
-        if any(self._names(name, each) for name in names for each in ports):
-            return
-        # A look-up gives only a stand-in, so the question can wait for the port.
-        if not (self._asked(host, port) if port else self._rules.ask):
-            where = join_authority(host, port) if port else host
-            raise self.reports.refuse(host, port, f"{where} is not granted", where)
-
-    def _asked(self, host: str, port: int, name: str = "") -> bool:
-        # The whole address would be a way round the rules on its name.
-        if not self._rules.ask or (name and Permit() not in self._permits(name, port)):
-            return False
-        if allowed := self._rules.ask(host, port, name):
-            self._answered.add((host, port))
-        return allowed
-
     def connect(self, host: str, port: int) -> Connection:
         if self._rules.localhost and host in (*LOCAL, "0.0.0.0"):
             return Connection(self._rules.localhost(port), (), ())
-        self.admit(host, port)
+        self.access.admit(host, port)
         where = join_authority(host, port)
         try:
             hop = self._upstream.hop_for(host, port)
@@ -107,19 +88,19 @@ class Dialer:
             raise self._unreachable(host, f"cannot resolve {host}")
         if hop and not (found and all(map(is_loopback, found))):
             return self._connect_through(hop, host, port, found)
-        allowed = [a for a in found if is_public(a) or self._names(a, port)][:_MOST_ADDRESSES]
-        if not (allowed or self._asked(found[0], port, host)):
-            raise self._refuse_address(host, port, found[0])
-        allowed = allowed or found[:1]
+        allowed = [a for a in found if is_public(a) or self.access.grants(a, port)]
+        if not (allowed or self.access.asks(found[0], port, host)):
+            raise self.access.refuse_address(host, port, found[0])
+        allowed = allowed[:_MOST_ADDRESSES] or found[:1]
 
-        secrets = {address: tuple(self._secrets(host, port, address)) for address in allowed}
+        secrets = {address: tuple(self.access.secrets(host, port, address)) for address in allowed}
         names = sorted({secret.name for each in secrets.values() for secret in each})
         if not self.reports.record(Event("connect", host, port, tuple(allowed), tuple(names))):
             raise self.reports.refuse(host, port, f"the connection to {where} could not be audited")
 
         for address in allowed:
             try:
-                checks = self._checks(host, port, address)
+                checks = self.access.checks(host, port, address)
                 return Connection(self._dial(address, port), secrets[address], checks)
             except OSError as error:
                 cause = os.strerror(error.errno) if error.errno else "timed out"
@@ -133,27 +114,24 @@ class Dialer:
             self.reports.hints.append(message)
         return Failure(502, message)
 
-    def _refuse_address(self, host: str, port: int, address: str) -> Failure:
-        reason = f"{host} resolves to {address}, which is not a public address"
-        return self.reports.refuse(host, port, reason, self._rule_like(host, port, address))
-
     def _connect_through(self, hop: Hop, host: str, port: int, found: list[str]) -> Connection:
         """The proxy resolves the name again, and may choose any of its addresses."""
         where = join_authority(host, port)
         for address in found:
-            if not (
-                is_public(address) or self._names(address, port) or self._asked(address, port, host)
-            ):
-                raise self._refuse_address(host, port, address)
-        named = self._rules.spells_out(host) or (host, port) in self._answered
+            granted = is_public(address) or self.access.grants(address, port)
+            if not (granted or self.access.asks(address, port, host)):
+                raise self.access.refuse_address(host, port, address)
+        named = self.access.spells_out(host, port)
         if not found and looks_internal(host) and not named:
             # No flag would help, since * takes in any name that is granted beside it.
             reason = f"{host} looks like an internal name: grant it by name, and not by *"
             raise self.reports.refuse(host, port, reason)
 
         # By its name, since it is on no loopback, where a secret could go in clear text.
-        secrets = tuple(self._secrets(host, port, host))
-        checks = {c.host: c for each in found or [host] for c in self._checks(host, port, each)}
+        secrets = tuple(self.access.secrets(host, port, host))
+        checks = {
+            c.host: c for each in found or [host] for c in self.access.checks(host, port, each)
+        }
         names = tuple(sorted({secret.name for secret in secrets}))
         if not self.reports.record(Event("connect", host, port, secrets=names, proxy=hop.where)):
             raise self.reports.refuse(host, port, f"the connection to {where} could not be audited")
@@ -177,37 +155,6 @@ class Dialer:
         looking.start()
         looking.join(_LOOK_SECONDS)
         return found[:]
-
-    def _names(self, host: str, port: int) -> bool:
-        names = (host, *["localhost"] * (host in LOCAL))
-        return any(self._rules.allows(n, port) or (n, port) in self._answered for n in names)
-
-    def _permits(self, host: str, port: int) -> list[Permit]:
-        if not self._rules.requests:
-            return [Permit()]
-        names = LOCAL if host == "localhost" else (host, *["localhost"] * (host in LOCAL))
-        found = [permit for name in names for permit in self._rules.requests.permits(name, port)]
-        return found or [Permit() for name in names if (name, port) in self._answered]
-
-    def _checks(self, host: str, port: int, address: str) -> tuple[Check, ...]:
-        """An address that is not public needs a grant of its own, so its rules hold as well."""
-        names = dict.fromkeys((host,) if is_public(address) else (host, address))
-        checks = (Check(name, self._permits(name, port)) for name in names)
-        return tuple(check for check in checks if Permit() not in check.permits)
-
-    def _rule_like(self, host: str, port: int, address: str) -> str:
-        """For the address of `host`. The whole address would be a way round the rules on `host`."""
-        where, permits = join_authority(address, port), self._permits(host, port)
-        if not permits or Permit() in permits:
-            return where
-        return f"{','.join(permits[0].methods)} {where}{permits[0].path}".lstrip()
-
-    def _secrets(self, host: str, port: int, address: str) -> Iterator[Carried]:
-        names = ("localhost", address) if host in LOCAL else (host,)
-        for secret in self._rules.secrets:
-            if any(secret.applies(name, port) for name in names):
-                in_clear = may_send_in_clear(secret, host, port, address)
-                yield Carried(secret.name, secret.value, secret.withheld, in_clear)
 
     def _addresses(self, host: str, port: int) -> list[str]:
         if host == "localhost":

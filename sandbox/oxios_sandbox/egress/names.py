@@ -52,7 +52,7 @@ class Names:
             return "127.0.0.1"
         if address := self._addresses.get(name):
             return address
-        self._dialer.admit(name, 0)
+        self._dialer.access.admit(name, 0)
         if not self._caught:
             raise self._dialer.reports.refuse(name, 0, _NOT_CAUGHT.format(name))
         with self._lock:

@@ -14,6 +14,7 @@ from oxios.errors import InvalidRequest, NotFound, PermissionDenied, Unavailable
 from oxios_sandbox.egress.addresses import is_loopback
 from oxios_sandbox.egress.trust import kernel_roots, verifying_context
 from oxios_sandbox.wire import Message
+from oxios_server.domains.http import usable_proxy
 from oxios_server.domains.images import limits
 from oxios_server.domains.images.helper import manifests
 
@@ -42,13 +43,14 @@ class Registry:
         secret = base64.b64encode(f"{username}:{password}".encode()).decode()
         self._basic = f"Basic {secret}" if username else ""
         self._authorization = ""
-        self._client = httpx2.Client(
-            verify=verifying_context(kernel_roots()),
-            # A proxy's loopback is not ours.
-            trust_env=not self._local,
-            timeout=_SILENCE_SECONDS,
-            headers={"Accept": f"{_ACCEPT}, */*", "Accept-Encoding": "identity"},
-        )
+        with usable_proxy():
+            self._client = httpx2.Client(
+                verify=verifying_context(kernel_roots()),
+                # A proxy's loopback is not ours.
+                trust_env=not self._local,
+                timeout=_SILENCE_SECONDS,
+                headers={"Accept": f"{_ACCEPT}, */*", "Accept-Encoding": "identity"},
+            )
 
     def describe(self) -> Message:
         if self._local and not self._speaks_tls():
