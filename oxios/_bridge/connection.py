@@ -11,7 +11,7 @@ from mcp.shared.subscriptions import ToolsListChanged
 
 from oxios._client import AsyncKernel
 from oxios._toolbox import AsyncToolbox
-from oxios._toolbox.tmp import SharedTmp, held_open
+from oxios._toolbox.tmp import AsyncSharedTmp, held_open
 from oxios.errors import OxiosError, Unavailable
 from oxios.v1.mcp_pb2 import WatchMcpToolsRequest
 
@@ -23,7 +23,7 @@ _RETRY_SECONDS = 2
 class Connection:
     def __init__(self, kernel: AsyncKernel) -> None:
         self._kernel = kernel
-        self._tmp = SharedTmp(kernel)
+        self._tmp = AsyncSharedTmp(kernel)
         self.box = AsyncToolbox(kernel, tmp=self._tmp, patience=_PATIENCE_SECONDS)
         self._bus = InMemorySubscriptionBus()
         # How a host of 2026 or later hears of changes. An earlier one is told unasked.

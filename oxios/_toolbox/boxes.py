@@ -26,7 +26,7 @@ from oxios.v1.mcp_pb2 import CallMcpToolRequest, ListMcpToolsResponse, McpProgre
 from oxios.v1.tools_pb2 import ListToolsResponse
 
 if TYPE_CHECKING:
-    from oxios._toolbox.tmp import SharedTmp
+    from oxios._toolbox.tmp import AsyncSharedTmp, SharedTmp
 
 OnProgress = Callable[[McpProgress], Awaitable[None]]
 _PICTURE = "/oxios.v1.FilesService/Picture"
@@ -128,9 +128,11 @@ def _has_gateway(tools: list[Tool]) -> bool:
 class Toolbox(_Box):
     """Safe to share between threads."""
 
-    def __init__(self, kernel: Kernel, *, max_chars: int = MAX_CHARS) -> None:
+    def __init__(
+        self, kernel: Kernel, *, max_chars: int = MAX_CHARS, tmp: SharedTmp | None = None
+    ) -> None:
         super().__init__(max_chars)
-        self._kernel = kernel
+        self._kernel, self._tmp = kernel, tmp
 
     def tools(self) -> list[Tool]:
         """What the token may call, which starts its MCP servers. Raises OxiosError."""
@@ -150,9 +152,12 @@ class Toolbox(_Box):
             alias, name, arguments = aliases.unwrap(name, arguments)
             kernel = self._kernel.with_alias(alias) if alias else self._kernel
             rpc, request, doubts = self._prepare(name, arguments, kernel.token._workspace)
+            if self._tmp and not alias:
+                self._tmp.apply(rpc, request)
             for doubt in doubts:
                 with _unless_found(doubt):
-                    kernel.files.ls(path=doubt.path, limit=1)
+                    where = getattr(request, "sandbox_id", "")
+                    kernel.files.ls(path=doubt.path, limit=1, sandbox_id=where)
         except OxiosError as error:
             return Pending(self, error)
         future = kernel._transport.future(rpc.path, request, rpc.response)
@@ -209,7 +214,7 @@ class AsyncToolbox(_Box):
         kernel: AsyncKernel,
         *,
         max_chars: int = MAX_CHARS,
-        tmp: SharedTmp | None = None,
+        tmp: AsyncSharedTmp | None = None,
         patience: float = 0,
     ) -> None:
         super().__init__(max_chars)

@@ -12,6 +12,7 @@ from functools import partial
 from oxios import _toolbox
 from oxios._client import Kernel
 from oxios._toolbox.arguments import as_object
+from oxios._toolbox.tmp import SharedTmp
 from oxios.agent._conversation import Conversation
 from oxios.agent._journal import State
 from oxios.agent._offer import Offer, chat_tool
@@ -39,8 +40,8 @@ _UNKNOWN = (
 )
 _NOT_RUN = "This call did not run, because the run stopped first. Make it again if it is needed."
 _HANDLES_ENDED = (
-    "The run was stopped and has been resumed. Files are as you left them, but your sandboxes,"
-    " processes, stages, variables, browser pages, sub-agents, jobs and aliases are gone."
+    "The run was stopped and has been resumed. Files are as you left them, but your /tmp,"
+    " sandboxes, processes, stages, variables, browser pages, sub-agents, jobs and aliases are gone."
 )
 
 
@@ -83,10 +84,14 @@ class Loop:
     # Saves the state. Given true, it returns only once that would outlast a power cut.
     _save: Callable[[bool], None]
     _tell: Listener
+    _tmp: SharedTmp | None
     _slips: Counter[Stop] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self._box = _toolbox.Toolbox(self._kernel, max_chars=_RESULT_CHARS)
+        self._size_results(_RESULT_CHARS)
+
+    def _size_results(self, chars: int) -> None:
+        self._box = _toolbox.Toolbox(self._kernel, max_chars=chars, tmp=self._tmp)
 
     def run(self, message: str, max_steps: int, *, new_link: bool) -> Stop:
         """Raises OxiosError if the model or the token fails, or the state cannot be saved."""
@@ -101,7 +106,7 @@ class Loop:
                 state.steps += 1
                 if 0 < (most := reply.context_tokens * 3 // 4) < _RESULT_CHARS:
                     # About a quarter of the context. A short page is better than one cut later.
-                    self._box = _toolbox.Toolbox(self._kernel, max_chars=max(most, _LEAST_CHARS))
+                    self._size_results(max(most, _LEAST_CHARS))
                 if calls := self._take(reply):
                     self._save(False)
                     self._call_all(calls)
@@ -206,7 +211,7 @@ class Loop:
         """A call with effects starts only once a resumed run would know that it may have."""
         state = self._state
         plain = call.name.startswith(("files", "exec", "memory", "programs"))
-        state.has_handles |= not plain or '"stage"' in call.arguments
+        state.has_handles |= not plain or '"stage"' in call.arguments or "/tmp" in call.arguments
         state.in_flight = True
         try:
             self._save(True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from oxios._client import Kernel
+from oxios._toolbox.tmp import SharedTmp
 from oxios.agent._conversation import Conversation
 from oxios.agent._cspace import register_tools_from_cspace
 from oxios.agent._journal import Journal, State
@@ -38,6 +39,8 @@ def check_message(message: str) -> None:
 
 
 class Run:
+    _shares_tmp = True
+
     def __init__(
         self, runtime: AgentRuntime, seed: Seed, cspace: Kernel, journal: Journal | None = None
     ) -> None:
@@ -49,6 +52,7 @@ class Run:
         self._cancelled = threading.Event()
         self._listener: Listener | None = None
         self._offer: Offer | None = None
+        self._tmp = SharedTmp(cspace) if self._shares_tmp else None
         self._closed = False
         self._talk = talk = Conversation(
             cspace,
@@ -121,7 +125,7 @@ class Run:
         new_link = self._offer is None
         offer = self._offer or self._begin(attended)
         parts = (self._state, self._talk, offer, self._search, self._save, self._tell)
-        loop = Loop(self.kernel, self.seed, *parts)
+        loop = Loop(self.kernel, self.seed, *parts, self._tmp)
         return loop.run(message, self._runtime.max_steps, new_link=new_link)
 
     def _search(self, query: str) -> list[Capability]:
@@ -187,6 +191,8 @@ class Run:
                     self._save(False)
         finally:
             self._closed = True
+            if self._tmp:
+                self._tmp.close()
             if self._journal:
                 self._journal.close()
         return unrevoked

@@ -289,3 +289,12 @@ def test_an_exception_to_a_mask_holds_only_if_both_runs_have_it(
     assert (
         "canary" in resume(read, "Ok.", message="m", kernel=kernel).messages[-2].text
     ) == readable
+
+
+def test_a_runs_commands_and_file_tools_share_a_tmp_that_ends_with_it(start, resume):
+    write = tool_call("exec_run", shell="echo kept >/tmp/note")
+    read = tool_call("files_read", path="/tmp/note")
+    first = start(Seed("g", checks=["test -s /tmp/note"]), [write, read], DONE)
+    assert first.success and "kept" in first.messages[3].text
+    second = resume(read, tool_call("finish", success=False, summary=""), message="m")
+    assert "your /tmp" in second.messages[-5].text and "not found" in second.messages[-2].text

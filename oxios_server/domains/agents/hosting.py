@@ -23,6 +23,9 @@ _OUTPUT_CHARS = 30_000
 
 
 class _HostedRun(Run):
+    # One minted token has room for far fewer of those than of sub-agents.
+    _shares_tmp = False
+
     def _revoke(self) -> None:
         """The host does. A revocation through the gate waits for revoked work, such as this run."""
 
