@@ -20,6 +20,8 @@ PATCHES = {
     "none": "pass",
     "masks": "from oxios_sandbox import plan; plan.masking = lambda *_: (); "
     f"from oxios_sandbox import reconciler; reconciler.Reconciler.restore = {NOTHING}",
+    "notifications": "from oxios_sandbox.notifications import Notifications; "
+    "Notifications.changed = lambda self: set()",
     "landlock": _in_launcher(
         f"import oxios_sandbox.inside.landlock as module; module.Ruleset.enforce = {NOTHING}"
     ),

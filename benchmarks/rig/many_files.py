@@ -49,12 +49,12 @@ def hide(kernel, files, rounds):
 
 
 def _timed(workspace, work):
-    """Whatever came before is on the disk first."""
-    os.sync()
     start = time.perf_counter()
     work()
     spent = (time.perf_counter() - start) * 1000
     shutil.rmtree(f"{workspace}/copy")
+    # So that the next subject does not pay for that.
+    os.sync()
     return spent
 
 
@@ -77,6 +77,7 @@ def committing(kernel):
 
 def commit(kernel, files, rounds):
     _fill(Path(kernel.workspace, "source"), files)
+    os.sync()
     base = "cp -r and a sync"
     subjects = {base: (copying, kernel), "oxios, stages.commit": (committing, kernel)}
     samples = sampling.latencies(subjects, rounds)

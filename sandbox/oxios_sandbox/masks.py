@@ -88,6 +88,18 @@ def matches_any(pattern: Pattern, visible: Sequence[str]) -> bool:
     return any(_matches(pattern, visible, [], View(), ReadSet()))
 
 
+def matching(patterns: Sequence[Pattern], roots: Sequence[str]) -> list[str]:
+    """What they match by name: no link's target, and no folder that is merely closed."""
+    reads = ReadSet()
+    found = (
+        path
+        for pattern in _merged(patterns)
+        for path in _matches(pattern, roots, [], View(), reads)
+        if pattern.covers(path)
+    )
+    return outermost(list(found))
+
+
 def _repositories(view: View, _: str) -> Survey | None:
     return survey(view)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox import landlock_plan
+from oxios_sandbox.appearing import Appearing
 from oxios_sandbox.aside import exists, move_aside
 from oxios_sandbox.git import copies
 from oxios_sandbox.git.guard import Guard
@@ -51,6 +52,7 @@ class Reconciler:
         self._commands = 0 if persistent else 1
         # Whether no guest has run since the repositories were last checked.
         self._checked = persistent
+        self._appearing: Appearing | None = None
         self._git: Guard | None = None
         # A staged run changes nothing here, and its commit is checked.
         if first.masks.repositories and not spec.overlays:
@@ -90,7 +92,7 @@ class Reconciler:
         with self._lock:
             if self._git and not self._closed:
                 self._git.close()
-            self._closed = True
+            self._closed, self._appearing = True, None
 
     def is_idle(self) -> bool:
         if self._commands or not self._init.root:
@@ -134,6 +136,10 @@ class Reconciler:
                 masks, new = self._with_copies(masks, reads, self._git.copies, adopt)
         if self._init.root:
             self._mask(masks, new)
+            if not anew:
+                if not self._appearing:
+                    self._appearing = Appearing(self._spec.view, self._roots, self._hide)
+                self._appearing.follow()
         elif masks != self._masks:
             landlock_plan.amend(self._spec, self._system, self._init.scratch, self._roots, masks)
         self._masks, self._reads = masks, reads
@@ -156,6 +162,11 @@ class Reconciler:
         )
         masks = replace(masks, protected=tuple(protected))
         return copies.masks_left(masks, new), new
+
+    def _hide(self, paths: tuple[str, ...]) -> None:
+        with self._lock:
+            if not self._closed:
+                self._mask(Masks(paths, (), ()), [])
 
     def _mask(self, masks: Masks, new: list[copies.Copy]) -> None:
         hidden, protected = self._init.unmasked(masks)

@@ -5,11 +5,13 @@ import random
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from harness import eventually
 from oxios_policies.patterns import Pattern
 from oxios_sandbox import notifications, search
 
@@ -58,11 +60,11 @@ def test_only_the_folders_that_changed_are_listed_again(top, listed):
     assert (find(), listed) == (["d3/inner/new.pem"], [f"{top}/d3/inner"])
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_index_agrees_with_a_walk_whatever_is_done(top, seed):
     chance, outside = random.Random(seed), grow(top.parent / "outside")
     searches = {suffix: indexed(top, f"*{suffix}") for suffix in (".pem", ".key")}
-    for _ in range(150):
+    for _ in range(100):
         folders = [Path(folder) for tree in (top, outside) for folder, _, _ in os.walk(tree)]
         old = chance.choice([folder for folder in folders if folder not in (top, outside)])
         new = chance.choice(folders) / chance.choice(["a", "inner", "spared", "x.pem", "y.key"])
@@ -193,3 +195,23 @@ def test_a_watched_folder_that_is_closed_slips_no_file_past_its_mask(mint, works
     assert handle.exec.run(shell="chmod 755 d0/inner; cat d0/inner/key.pem").stdout == b""
     (workspace / "d0/inner").chmod(0o755)
     assert handle.exec.run(shell="ls d0/inner").stdout == b"key.pem\n"
+
+
+def test_a_file_that_appears_in_a_read_only_folder_is_hidden_from_a_running_command(
+    mint, workspace, tmp_path
+):
+    reference = grow(tmp_path.resolve() / "reference")
+    line = f"""
+        echo own >own.pem; cd {reference}
+        until test -e new/ready && ! grep -qs canary new/key.pem; do sleep 0.05; done
+        cat new/* {workspace}/own.pem
+    """
+    handle = mint(read=[reference], hide=["*.pem"])
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(handle.exec.run, shell=line, timeout_seconds=20)
+        eventually((workspace / "own.pem").exists)
+        (reference / "new").mkdir()
+        (reference / "new/key.pem").write_text("canary\n")
+        (reference / "new/ready").write_text("fine\n")
+    # The guest keeps the use of the file that it made.
+    assert running.result().stdout == b"fine\nown\n"

@@ -10,6 +10,8 @@ import pytest
 
 NOTICED_BY = {
     "masks": "confinement/test_masks.py::test_hidden_content_never_appears[on_demand-cat .env]",
+    "notifications": "confinement/test_search.py::"
+    "test_a_file_that_appears_in_a_watched_tree_is_hidden_from_the_next_command",
     "landlock": "confinement/test_isolation.py::"
     "test_landlock_holds_where_a_read_only_mount_does_not[ahead]",
     "seccomp": "confinement/test_isolation.py::"

@@ -1,4 +1,8 @@
+import fcntl
 import os
+import shlex
+import struct
+import sys
 
 import pytest
 
@@ -140,3 +144,62 @@ def test_a_file_that_is_written_during_the_commit_is_not_lost(root, proj, files)
     with pytest.raises(Changed, match="during the commit"):
         stage.commit(files, stopped=write_once_the_commit_has_begun)
     assert [(proj / name).read_text() for name in "ab"] == ["1\n", "theirs"]
+
+
+def test_plain_files_are_committed_without_a_copy(root, proj, files):
+    sh(proj, "echo 1 >old")
+    stage = run(root, proj, "echo 2 >old; mkdir d; echo 2 >d/new")
+    staged = [os.stat(f"{stage.overlays[0].upper}/{name}").st_ino for name in ("old", "d/new")]
+    stage.commit(files)
+    for name, inode in zip(("old", "d/new"), staged, strict=True):
+        status = (proj / name).stat()
+        assert (status.st_ino, status.st_nlink, os.listxattr(proj / name)) == (inode, 1, [])
+
+
+GET_FLAGS, SET_FLAGS, NO_DUMP = 0x80086601, 0x40086602, 0x40
+MARKING = f"""
+import fcntl, os, struct, sys
+noted, setuid, padded, flagged, plain = (os.open(name, os.O_WRONLY) for name in sys.argv[1:])
+os.setxattr(noted, "user.note", b"x")
+os.chmod(setuid, 0o4755)
+flags = struct.unpack("l", fcntl.ioctl(flagged, {GET_FLAGS}, bytes(8)))[0]
+fcntl.ioctl(flagged, {SET_FLAGS}, struct.pack("l", flags | {NO_DUMP}))
+"""
+
+
+@pytest.mark.parametrize("before", ["touch noted setuid padded flagged plain", "true"])
+def test_nothing_else_that_a_guest_did_to_a_file_comes_with_it(root, proj, files, before):
+    def traits(name):
+        with open(proj / name) as file:
+            status, flags = os.fstat(file.fileno()), fcntl.ioctl(file, GET_FLAGS, bytes(8))
+        return status.st_mode & 0o7000, status.st_blocks, os.listxattr(proj / name), flags
+
+    sh(proj, before)
+    names = "noted setuid padded flagged plain"
+    marking = shlex.join([sys.executable, "-c", MARKING])
+    script = f"echo 2 | tee {names}; fallocate -n -l 4M padded; {marking} {names}"
+    run(root, proj, script).commit(files)
+    assert [*map(traits, names.split())] == [traits("plain")] * 5
+
+
+def test_a_new_file_gets_what_its_folder_now_hands_down(root, proj, files):
+    stage = run(root, proj, "mkdir d; echo 2 >d/new")
+    # The owner, the user 1234, the group, the mask and the others.
+    entries = ((1, 7, -1), (2, 7, 1234), (4, 5, -1), (16, 7, -1), (32, 5, -1))
+    acl = struct.pack("I", 2) + b"".join(struct.pack("HHi", *entry) for entry in entries)
+    os.setxattr(proj, "system.posix_acl_default", acl)
+    stage.commit(files)
+    assert os.listxattr(proj / "d/new") == ["system.posix_acl_access"]
+
+
+def test_an_edit_during_a_failed_commit_is_kept_and_never_passes_for_the_runs(root, proj, files):
+    def edit_and_stop():
+        return (proj / "a").exists() and bool((proj / "a").write_text("my own work"))
+
+    stage = run(root, proj, "echo 2 >a; echo 2 >b")
+    with pytest.raises(Stopped):
+        stage.commit(files, stopped=edit_and_stop)
+    (proj / "a").rename(proj / "mine")
+    with pytest.raises(Changed, match="edited while an earlier commit"):
+        stage.commit(files)
+    assert [(path.name, path.read_text()) for path in proj.iterdir()] == [("mine", "my own work")]

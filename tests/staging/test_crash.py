@@ -13,7 +13,7 @@ from staging.staged import run, sh, snapshot
 
 BEFORE = "mkdir gone ro; for f in a gone/x turns ro/y; do echo old $f >$f; done; chmod 555 ro"
 SCRIPT = """
-    echo new >a; rm -r gone turns; mkdir turns; ln -s a turns/link; chmod 500 turns
+    echo new >a; echo new >added; rm -r gone turns; mkdir turns; ln -s a turns/link; chmod 500 turns
     chmod u+w ro; rm ro/y; chmod u-w ro
 """
 

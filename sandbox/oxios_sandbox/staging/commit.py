@@ -1,9 +1,9 @@
 """Puts a stage's changes in place, all or none.
 
 Nothing is deleted until the journal says "done": an original is only moved into a holding folder,
-as `N.old`, and its successor, prepared there as `N.new`, is a copy. Before that point `undo` can
-restore the folders from what it finds on disk, however far the commit got, and can itself be
-interrupted.
+as `N.old`, and its successor, prepared there as `N.new`, is a copy or a second link (see reuse.py),
+so the stage stays whole. Before that point `undo` can restore the folders from what it finds on
+disk, however far the commit got, and can itself be interrupted.
 
     preparing   the holding folders may exist; the granted folders are untouched
     applying    some changes may be in place
@@ -16,9 +16,10 @@ import os
 import posixpath
 import secrets
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cache
 
 from oxios_policies.patterns import within
 from oxios_sandbox.descriptors import beside
@@ -31,6 +32,7 @@ from oxios_sandbox.staging import disk
 from oxios_sandbox.staging.baseline import Node
 from oxios_sandbox.staging.changes import Change, overlay_of, require_allowed, staged_path
 from oxios_sandbox.staging.prepare import can_move, prepare
+from oxios_sandbox.staging.reuse import Reuse
 
 _RUN_AGAIN = "discard the stage and run the command again"
 
@@ -55,6 +57,8 @@ class Commit:
         numbered = [(n, change) for n, change in enumerate(changes) if not change.keeps_folder]
         self._going = [(number, change) for number, change in numbered if change.before]
         self._coming = [(number, change) for number, change in numbered if change.after]
+        # The added files that are linked straight into place, by the numbers of their changes.
+        self._reused: dict[int, str] = {}
         record = disk.load(self._path)
         self.journal = Journal(**{k: v for k, v in (record or {}).items() if k != "format"})
 
@@ -65,17 +69,13 @@ class Commit:
             require_allowed(files, change)
             if change.problem:
                 raise BadInput(change.problem, "discard the stage")
-        paths = {change.path for change in self._changes}
-        for change in self._changes:
-            check(stopped)
-            if not _as_it_was(change, paths):
-                raise Changed(f"{change.path} has changed since the run started", _RUN_AGAIN)
+        self._check_originals(stopped)
 
     def apply(self, files: Files, stopped: Stop) -> None:
         """If this raises, `undo` has to follow."""
         self._prepare(files, stopped)
         # Copying may have taken a while.
-        self.check(files, stopped)
+        self._check_originals(stopped)
         self.journal.modes = self._modes_at_stake()
         self._save("applying")
         self._open_up(self.journal.modes)
@@ -121,11 +121,22 @@ class Commit:
             with suppress(FileNotFoundError):
                 os.unlink(self._path)
 
+    def _check_originals(self, stopped: Stop) -> None:
+        paths, folder_at = {change.path for change in self._changes}, cache(Node.at)
+        for change in self._changes:
+            check(stopped)
+            if not _as_it_was(change, paths, folder_at):
+                raise Changed(f"{change.path} has changed since the run started", _RUN_AGAIN)
+
     def _prepare(self, files: Files, stopped: Stop) -> None:
+        """Makes the holding folders, and gets each new file onto the disk."""
+        near = set()
         for overlay in {overlay_of(self._overlays, change) for change in self._changes}:
             # Out of every guest's reach if possible; else where a rename can get to.
             hold = posixpath.join(posixpath.dirname(overlay.upper), "hold")
-            if not can_move(overlay.upper, overlay.folder):
+            if can_move(overlay.upper, overlay.folder):
+                near.add(overlay)
+            else:
                 hold = posixpath.join(overlay.folder, f".oxios-commit-{secrets.token_hex(8)}")
                 files.check(hold, write=True)
             self.journal.holds[overlay.folder] = hold
@@ -135,20 +146,24 @@ class Commit:
                 os.mkdir(name, 0o700, dir_fd=parent)
         written: dict[str, list[str]] = {hold: [hold] for hold in self.journal.holds.values()}
         copies: dict[int, str] = {}
+        reuse = Reuse()
         for number, change in self._coming:
             if change.after is None or change.after.folder:
                 continue
             check(stopped)
-            new = self._held(number, change, "new")
-            with explained(change.path), beside(new) as (parent, name):
-                # Files that the run hard-linked to each other stay linked.
-                if change.after.inode not in copies or not _linked(copies[change.after.inode], new):
-                    staged = staged_path(overlay_of(self._overlays, change), change.path)
-                    prepare(change, staged, parent, name, stopped)
-                    copies[change.after.inode] = new
-                self.journal.prepared[change.path] = Node.of(os.lstat(name, dir_fd=parent))
+            overlay = overlay_of(self._overlays, change)
+            staged = staged_path(overlay, change.path)
+            with explained(change.path):
+                node = reuse.fitting(change, staged) if overlay in near else None
+                if node and not change.before:
+                    new = self._reused[number] = staged
+                else:
+                    new = self._held(number, change, "new")
+                    if not (node and _linked(staged, new)):
+                        node = _copy(change, staged, new, copies, stopped)
+            self.journal.prepared[change.path] = node
             if stat.S_ISREG(change.after.mode):
-                written[posixpath.dirname(new)].append(new)
+                written[self.journal.holds[overlay.folder]].append(new)
         for hold, paths in written.items():
             disk.flush(hold, [posixpath.dirname(hold), *paths])
 
@@ -159,6 +174,12 @@ class Commit:
 
     def _put_in(self, number: int, change: Change) -> None:
         assert change.after
+        if number in self._reused:
+            try:
+                _link(self._reused[number], change.path)
+            except FileExistsError:
+                raise Changed(f"{change.path} appeared during the commit", _RUN_AGAIN) from None
+            return
         new, old = (self._held(number, change, side) for side in ("new", "old"))
         if change.after.folder:
             with beside(change.path) as (parent, name):
@@ -213,11 +234,11 @@ class Commit:
         raise SandboxError(f"cannot put back {change.path}: the original is kept at {old}")
 
     def _modes_at_stake(self) -> dict[str, int]:
-        modes = {}
+        modes, status_at = {}, cache(status_of)
         for change in self._changes:
             paths = [posixpath.dirname(change.path)] if change.parent else []
             for path in [*paths, change.path] if change.before and change.before.folder else paths:
-                status = status_of(path)
+                status = status_at(path)
                 if status is None or status.st_uid != os.geteuid():
                     continue
                 if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
@@ -258,15 +279,30 @@ class Commit:
         return f"{self.journal.holds[overlay_of(self._overlays, change).folder]}/{number}.{side}"
 
     def _save(self, state: str) -> None:
-        disk.save(self._path, {**asdict(self.journal), "state": state})
+        disk.save(self._path, {**vars(self.journal), "state": state})
         self.journal.state = state
 
 
-def _as_it_was(change: Change, changed_paths: set[str]) -> bool:
+def _copy(change: Change, staged: str, new: str, copies: dict[int, str], stopped: Stop) -> Node:
+    """Files that the run hard-linked to each other stay linked: `copies` has each by its inode."""
+    assert change.after
+    with beside(new) as (parent, name):
+        if change.after.inode not in copies or not _linked(copies[change.after.inode], new):
+            prepare(change, staged, parent, name, stopped)
+            copies[change.after.inode] = new
+        return Node.of(os.lstat(name, dir_fd=parent))
+
+
+def _as_it_was(
+    change: Change, changed_paths: set[str], folder_at: Callable[[str], Node | None]
+) -> bool:
     if change.parent:
-        parent = Node.at(posixpath.dirname(change.path))
+        parent = folder_at(posixpath.dirname(change.path))
         if parent is None or not parent.folder or parent.inode != change.parent:
             return False
+    elif change.before is None:
+        # The run made its folder, whose own change tells whether that is still missing.
+        return True
     now = Node.at(change.path)
     if change.before is None:
         return now is None
@@ -288,10 +324,14 @@ def _rename(source: str, target: str) -> None:
         os.rename(old, new, src_dir_fd=one, dst_dir_fd=other)
 
 
+def _link(source: str, target: str) -> None:
+    with beside(source) as (one, old), beside(target) as (other, new):
+        os.link(old, new, src_dir_fd=one, dst_dir_fd=other, follow_symlinks=False)
+
+
 def _linked(source: str, target: str) -> bool:
     try:
-        with beside(source) as (one, old), beside(target) as (other, new):
-            os.link(old, new, src_dir_fd=one, dst_dir_fd=other, follow_symlinks=False)
+        _link(source, target)
     except OSError:
         return False
     return True
