@@ -25,7 +25,7 @@ from rig.options import new_file, positive
 
 LATENCY = ("exec", "wasm", "python", "read")
 GROUPS = (*LATENCY, "throughput", "flood", "cli", "network", "stream", "revoke", "idle")
-GROUPS += ("hide", "commit", "requests")
+GROUPS += ("heavy", "hide", "commit", "requests")
 
 
 def parse():
@@ -69,7 +69,7 @@ def measure(options, scratch):
             yield from network.measure(kernel, max(1, options.mebibytes // 10), one_in(10))
     if "flood" in groups:
         with new_kernel() as kernel:
-            yield from flooding.measure(kernel, seconds)
+            yield from flooding.floods(kernel, seconds)
     if "hide" in groups:
         with new_kernel() as kernel:
             yield from many_files.hide(kernel, options.files, rounds)
@@ -78,6 +78,7 @@ def measure(options, scratch):
             yield from network.small_requests(kernel, one_in(10))
     others = {
         "throughput": lambda kernel: speed.throughput(kernel, min(3, rounds), seconds),
+        "heavy": lambda kernel: flooding.heavy_calls(kernel, seconds),
         "cli": lambda kernel: speed.command_line(kernel, one_in(10)),
         "stream": lambda kernel: streaming.measure(kernel, options.mebibytes, one_in(100)),
         "revoke": lambda kernel: revoking.measure(kernel, options.commands, one_in(30)),

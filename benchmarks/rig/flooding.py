@@ -3,9 +3,8 @@
 import itertools
 import threading
 import time
-from contextlib import ExitStack
 
-from rig import calls
+from rig import calls, heavy
 from rig.client import Client, expect
 from rig.report import Row, Table
 
@@ -72,20 +71,32 @@ def _samples(client, seconds):
     return samples
 
 
-def measure(kernel, seconds):
-    """The idle samples are taken between the floods, so that all meet the same machine."""
-    samples, rates = {IDLE: []}, []
-    with ExitStack() as stack:
-        client = stack.enter_context(Client(quiet, kernel))
+def _beside(kernel, jobs, seconds):
+    """Samples by job, and what each job said at its end. Idle samples are taken in between."""
+    samples, said = {IDLE: []}, {}
+    with Client(quiet, kernel) as client:
         client.hear()
         _samples(client, seconds / 10)
-        for name, (threads, kind) in FLOODS.items():
-            with Client(flood, kernel, threads, kind) as flooder:
-                flooder.hear()
+        for name, job in jobs.items():
+            with Client(*job) as other:
+                other.hear()
                 time.sleep(seconds / 10)
                 samples[IDLE] += _samples(client, seconds / 5)
-                flooder.sample()
+                other.sample()
                 samples[name] = _samples(client, seconds)
-                rates.append(Row(name, flooder.sample(), "calls/s"))
+                said[name] = other.sample()
+    return samples, said
+
+
+def floods(kernel, seconds):
+    jobs = {name: (flood, kernel, *how) for name, how in FLOODS.items()}
+    samples, rates = _beside(kernel, jobs, seconds)
     yield Table.against("A quiet token's /bin/true", "ms", samples, IDLE, samples)
-    yield Table("The flood's own rate", rates)
+    yield Table("The flood's own rate", [Row(*each, "calls/s") for each in rates.items()])
+
+
+def heavy_calls(kernel, seconds):
+    folder = heavy.prepare(kernel)
+    jobs = {name: (heavy.repeated, kernel, folder, kind) for name, kind in heavy.KINDS.items()}
+    samples, _ = _beside(kernel, jobs, seconds)
+    return Table.against("A quiet /bin/true, beside one heavy call", "ms", samples, IDLE, samples)

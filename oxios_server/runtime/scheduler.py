@@ -20,8 +20,9 @@ CALLS_PER_TOKEN = 256
 _NEVER_QUEUED = ("tokens.revoke", "tokens.rotate")
 # Past this many, the interpreter is the limit and not the cores.
 _MOST_TURNS = 8
-_REFUSAL_SECONDS = 0.004
-_LONGEST_PAUSE_SECONDS = 1
+# A refusal pauses for longer with each other one that is pausing.
+_LEAST_PAUSE_SECONDS, _PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS = 0.0005, 0.01, 1
+_MOST_PAUSED = 512
 
 
 class Scheduler:
@@ -31,7 +32,7 @@ class Scheduler:
         self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192, spare=16)
         self._turns = Turns(min(len(os.sched_getaffinity(0)) + 1, _MOST_TURNS))
         self._lock = threading.Lock()
-        self._refuse_at = 0.0
+        self._paused = 0
 
     def count(self, caller: Caller, *, free: bool) -> Callable[[], None]:
         if free:
@@ -48,9 +49,9 @@ class Scheduler:
     def pace_refusal(self) -> None:
         """A refusal takes no turn, so a caller that tried again at once would fill the kernel."""
         with self._lock:
-            now = time.monotonic()
-            pause = max(self._refuse_at - now, 0)
-            if pause > _LONGEST_PAUSE_SECONDS:
+            if (others := self._paused) >= _MOST_PAUSED:
                 return
-            self._refuse_at = now + pause + _REFUSAL_SECONDS
-        time.sleep(pause)
+            self._paused += 1
+        time.sleep(min(_LEAST_PAUSE_SECONDS + others * _PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS))
+        with self._lock:
+            self._paused -= 1

@@ -56,6 +56,16 @@ def test_one_bad_edit_stops_them_all(files, put, second, reason):
     assert path.read_text() == "first\ntwice\ntwice aaa\n"
 
 
+def test_many_edits_are_found_once_wherever_the_search_takes_its_steps(files, put, monkeypatch):
+    monkeypatch.setattr("oxios_sandbox.files.edit._STEP_CHARACTERS", 7)
+    olds = [f"<é{n}>" for n in range(120)]
+    path = put("a", "".join(olds))
+    with pytest.raises(BadInput, match="not unique"):
+        edit(files, "a", [(old, "x") for old in [*olds[:40], "9><"]])
+    edit(files, "a", [(old, "x") for old in olds])
+    assert path.read_text() == "x" * 120
+
+
 def test_a_dry_run_gives_a_diff_that_git_applies(files, proj, put):
     before = "\ufeff" + "".join(f"line {n}\r\n" for n in range(40)) + "end"
     path = put("a b.txt", before)

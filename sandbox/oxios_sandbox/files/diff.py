@@ -19,6 +19,8 @@ FILE, PROGRAM, LINK = 0o100644, 0o100755, 0o120000
 # In pairs of lines: for one gap, and for all the gaps of a file.
 _GAP_BUDGET = 20_000
 _FILE_BUDGET = 1_000_000
+# No other thread runs during a call into C, so a large file is taken in steps.
+_STEP_BYTES, _STEP_LINES = 1 << 16, 1 << 11
 
 # Where a run of equal lines starts on each side, and its length.
 Run = tuple[int, int, int]
@@ -43,8 +45,22 @@ def unified(
     if (old or b"") != (new or b""):
         for mark, side in ((b"---", left), (b"+++", right)):
             out.append(b"%s %s%s\n" % (mark, side, b"\t" if b" " in side else b""))
-        out += _hunks(io.BytesIO(old or b"").readlines(), io.BytesIO(new or b"").readlines())
+        out += _hunks(_lines(old or b""), _lines(new or b""))
     return b"".join(out)
+
+
+def _lines(data: bytes) -> list[bytes]:
+    stream, lines = io.BytesIO(data), []
+    while some := stream.readlines(_STEP_BYTES):
+        lines += some
+    return lines
+
+
+def _counts(lines: Sequence[AnyStr]) -> Counter[AnyStr]:
+    counts: Counter[AnyStr] = Counter()
+    for at in range(0, len(lines), _STEP_LINES):
+        counts.update(lines[at : at + _STEP_LINES])
+    return counts
 
 
 def matching(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> list[Run]:
@@ -80,7 +96,7 @@ def _common_ends(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> tuple[int, int
 
 def _anchors(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> list[tuple[int, int]]:
     """The longest series of lines that occur once on each side, in the same order."""
-    old_counts, new_counts = Counter(old), Counter(new)
+    old_counts, new_counts = _counts(old), _counts(new)
     places = {line: j for j, line in enumerate(new) if new_counts[line] == old_counts[line] == 1}
     pairs = [(i, places[line]) for i, line in enumerate(old) if line in places]
     tops: list[int] = []

@@ -27,6 +27,8 @@ _LINE_END = re.compile(r"\r?\n")
 _FEW = 32
 # An automaton takes some 60 bytes for each character, so many pieces are sought in batches.
 _BATCH_CHARACTERS = 1 << 19
+# No other thread runs while the automaton searches, so it is given the text in steps.
+_STEP_CHARACTERS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,11 @@ def _occurrences(text: str, pieces: Iterable[str], stopped: Stop) -> Iterator[tu
             for piece in batch:
                 automaton.add_word(piece, piece)
             automaton.make_automaton()
-            yield from ((piece, end + 1 - len(piece)) for end, piece in automaton.iter(text))
+            longest = len(batch[-1])
+            for at in range(0, len(text), step := max(_STEP_CHARACTERS, longest)):
+                for end, piece in automaton.iter(text[at : at + step + longest]):
+                    if (start := end + 1 - len(piece)) < step:
+                        yield piece, at + start
 
 
 def _batches(pieces: Iterable[str]) -> Iterator[list[str]]:

@@ -205,4 +205,8 @@ def sniff(fd: int, given: Encoding | None = None) -> Encoding | None:
 
 
 def displayable(text: str) -> str:
-    return _SURROGATE.sub("\ufffd", text)
+    if text.isascii():
+        return text
+    # In steps, since no other thread runs during a search.
+    steps = (text[at : at + CHUNK] for at in range(0, len(text), CHUNK))
+    return "".join(_SURROGATE.sub("\ufffd", step) for step in steps)
