@@ -41,7 +41,8 @@ _UNKNOWN = (
 _NOT_RUN = "This call did not run, because the run stopped first. Make it again if it is needed."
 _HANDLES_ENDED = (
     "The run was stopped and has been resumed. Files are as you left them, but your /tmp,"
-    " sandboxes, processes, stages, variables, browser pages, sub-agents, jobs and aliases are gone."
+    " sandboxes, processes, stages, variables, browser pages, sub-agents, jobs and aliases are"
+    " gone."
 )
 
 
