@@ -18,6 +18,7 @@ from oxios_sandbox.egress.names import Names
 from oxios_sandbox.egress.plan import Endpoint
 from oxios_sandbox.egress.rules import MOST_LOOKUPS, Caps, Failure
 from oxios_sandbox.egress.standby import Standby
+from oxios_sandbox.egress.workers import Workers
 from oxios_sandbox.wire import Message
 
 _log = logging.getLogger(__name__)
@@ -160,7 +161,7 @@ class _Proxy:
         self._names = names
         # A connection asks one thing at a time, and may ask again as its answer is being sent.
         # One that is forwarded holds a third thread.
-        self._room = threading.Semaphore(3 * caps.connections + 2 * MOST_LOOKUPS)
+        self._workers = Workers("oxios-dial", 3 * caps.connections + 2 * MOST_LOOKUPS)
         with ExitStack() as held:
             self.channel = held.enter_context(open_proxy())
             self._reader = threading.Thread(target=self._read, name="oxios-proxy", daemon=True)
@@ -185,6 +186,7 @@ class _Proxy:
         with suppress(Exception):
             for question in self.channel:
                 self._take(question)
+        self._workers.close()
         self.channel.interrupt()
 
     def _take(self, question: Message) -> None:
@@ -221,17 +223,7 @@ class _Proxy:
 
     def _aside(self, job: Callable[[], None]) -> None:
         """The reader never sends, or each side could wait for the other to read."""
-
-        def run() -> None:
-            try:
-                job()
-            finally:
-                self._room.release()
-
-        if not self._room.acquire(blocking=False):
-            raise ValueError
-        # A look-up cannot be interrupted, so nothing waits for this thread.
-        threading.Thread(target=run, name="oxios-dial", daemon=True).start()
+        self._workers.start(job)
 
     def _look_up(self, id: int, name: str) -> None:
         answer: Message = {"id": id}

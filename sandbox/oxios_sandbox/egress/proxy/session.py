@@ -27,7 +27,8 @@ from oxios_sandbox.egress.proxy.messages import (
 )
 from oxios_sandbox.egress.proxy.permits import Refused, admit
 from oxios_sandbox.egress.proxy.sniff import sniff, watched
-from oxios_sandbox.egress.proxy.streams import Stream, Tcp, Tls, pieces, relay
+from oxios_sandbox.egress.proxy.streams import Stream, Tcp, Tls, relay
+from oxios_sandbox.egress.proxy.tunnel import pass_through
 from oxios_sandbox.egress.rules import Caps, Failure
 from oxios_sandbox.egress.trust import verifying_context
 from oxios_sandbox.egress.vault import Vault
@@ -81,7 +82,7 @@ class Session:
     async def _tunnel(self, upstream: Upstream) -> None:
         guest, server, host, port = self._guest, upstream.tcp, upstream.host, upstream.port
         if not (upstream.secrets or upstream.checks):
-            return await relay(guest, server, pieces(server))
+            return await pass_through(guest, server)
 
         async def refuse(what: str) -> Failure:
             return await self._kernel.refuse(host, port, f"{join_authority(host, port)} {what}")

@@ -71,12 +71,28 @@ class Tcp(Stream):
         await asyncio.sleep(0)
         while True:
             try:
-                data = self._socket.recv(PIECE)
+                return self._receive_now()
             except BlockingIOError:
                 await readable(self._socket)
-            else:
-                self._moved(0, len(data))
-                return data
+
+    def _receive_now(self) -> bytes:
+        data = self._socket.recv(PIECE)
+        self._moved(0, len(data))
+        return data
+
+    def read_now(self) -> bytes:
+        """Raises BlockingIOError where `read` would wait."""
+        data, self._unread = self._unread, b""
+        return data or self._receive_now()
+
+    def write_now(self, data: bytes) -> bytes:
+        """Returns what there was no room for."""
+        try:
+            sent = self._socket.send(data)
+        except BlockingIOError:
+            return data
+        self._moved(sent, 0)
+        return data[sent:]
 
     async def write(self, data: bytes) -> None:
         if data:
@@ -84,8 +100,14 @@ class Tcp(Stream):
             self._moved(len(data), 0)
 
     async def finish(self) -> None:
+        self.finish_now()
+
+    def finish_now(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def is_quiet(self) -> bool:
         """Whether the peer has neither sent anything nor hung up."""
