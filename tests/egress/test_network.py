@@ -1,7 +1,9 @@
 """Who may be reached, and that what is reached works."""
 
+import contextlib
 import hashlib
 import json
+import random
 import re
 import socket
 import threading
@@ -12,6 +14,7 @@ import pytest
 from egress.rig import fetch, grant, read_all, read_until, rules, secret
 from harness import eventually
 from oxios_sandbox.egress import Caps, Event
+from oxios_sandbox.egress.dialer import reset_on_close
 from oxios_sandbox.egress.handover import Handover
 from oxios_sandbox.egress.reports import Reports
 from oxios_sandbox.wire import readable
@@ -151,6 +154,51 @@ def test_a_client_may_speak_first_in_its_own_protocol(start, tcp, secrets):
     sock = start(*grant(mock), secrets=secrets).connect(("127.0.0.1", mock.port))
     sock.sendall(b"GET key\r\n")
     assert read_until(sock, b"\n") == b"GET key\r\n"
+
+
+def test_a_tunnel_keeps_early_bytes_and_holds_back_a_writer_until_its_reader_reads(start, tcp):
+    mock, piece = tcp(echo), random.Random(0).randbytes(1 << 20)
+    sock = start(*grant(mock)).connect()
+    sock.sendall(b"CONNECT api.test:%d HTTP/1.1\r\nHost: x\r\n\r\nearly" % mock.port)
+    assert read_until(sock, b"early").endswith(b"\r\n\r\nearly")
+    sent = bytearray()
+    sock.settimeout(0.2)
+    with pytest.raises(TimeoutError):
+        while len(sent) < 256 << 20:
+            sent += piece[: sock.send(piece)]
+    sock.settimeout(10)
+    sock.shutdown(socket.SHUT_WR)
+    assert hashlib.sha256(read_all(sock)).digest() == hashlib.sha256(sent).digest()
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_tunnel_that_the_server_cuts_does_not_look_complete(start, stack, reset):
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    listener.settimeout(10)
+    address = listener.getsockname()
+    sock = start(f"127.0.0.1:{address[1]}").connect(address)
+    with listener.accept()[0] as server:
+        server.sendall(b"part")
+        read_until(sock, b"part")
+        reset_on_close(server, reset)
+    with pytest.raises(ConnectionResetError) if reset else contextlib.nullcontext():
+        assert read_all(sock) == b""
+
+
+def test_each_connection_is_recorded_and_waits_for_no_look_up_and_no_thread_stays(start, tcp):
+    before, asked, released = set(threading.enumerate()), threading.Event(), threading.Event()
+    mock = tcp(greet_then_count)
+    rig = start(*grant(mock), resolve=lambda *_: asked.set() or (released.wait(30) and []))
+    for count in range(1, 7):
+        if count == 4:
+            rig.connect(rig.egress.listeners[1])
+            assert asked.wait(10)
+        assert read_until(rig.connect(("127.0.0.1", mock.port)), b"\n") == b"hello\n"
+        assert [event.kind for event in rig.events] == ["connect"] * count
+    dialling = [each for each in set(threading.enumerate()) - before if each.name == "oxios-dial"]
+    rig.egress.close()
+    released.set()
+    assert dialling and eventually(lambda: not any(each.is_alive() for each in dialling))
 
 
 def test_a_named_hosts_own_address_passes_the_same_decision(start, tcp):

@@ -16,9 +16,11 @@ async def pass_through(guest: Tcp, server: Tcp) -> None:
     ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def on_end(error: OSError | None) -> None:
-        if error and not ended.done():
+        if ended.done():
+            return
+        if error:
             ended.set_exception(error)
-        elif all(way.over for way in ways) and not ended.done():
+        elif all(way.over for way in ways):
             ended.set_result(None)
 
     ways = _OneWay(guest, server, on_end), _OneWay(server, guest, on_end)
@@ -56,20 +58,23 @@ class _OneWay:
         try:
             data = self._source.read_now()
         except BlockingIOError:
-            return
+            return None
         except OSError as error:
-            return self._end(error)
-        if not data:
+            self._end(error)
+            return
+        if data:
+            self._write(data)
+        else:
             self._sink.finish_now()
-            return self._end()
-        self._write(data)
+            self._end()
 
     def _write(self, data: bytes) -> None:
         try:
             rest = self._sink.write_now(data)
         except OSError:
             # The other direction may still hold this peer's last words.
-            return self._end()
+            self._end()
+            return
         if rest and not self._held:
             self._loop.remove_reader(self._source.fileno())
             self._loop.add_writer(self._sink.fileno(), lambda: self._write(self._held))
