@@ -58,7 +58,7 @@ class _OneWay:
         try:
             data = self._source.read_now()
         except BlockingIOError:
-            return None
+            return
         except OSError as error:
             self._end(error)
             return
