@@ -1,5 +1,6 @@
 import os
 import socket
+import tempfile
 
 import pytest
 
@@ -47,6 +48,20 @@ def configure(server, mock):
     file.unlink()
     for name in ("CHAT_KEY", "MESSAGES_KEY"):
         secrets.remove(name)
+
+
+@pytest.fixture(scope="session")
+def chatters(server, tmp_path_factory):
+    return server.mint("worker", workspace=tmp_path_factory.mktemp("chat"), models="chat/m")
+
+
+@pytest.fixture
+def chatter(chatters):
+    """A worker with the model chat/m. All are one tree, and so share one provider's helper."""
+    workspace = tempfile.mkdtemp(dir=chatters.token._workspace)
+    handle = chatters.narrow(workspace=workspace, write=[workspace])
+    yield handle
+    chatters.tokens.revoke(token=handle.token.reveal())
 
 
 @pytest.fixture

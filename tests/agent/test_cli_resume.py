@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -19,8 +20,8 @@ def told(mock):
 
 
 @pytest.fixture
-def served(server, mint, configure, home):
-    token = mint(models="chat/m").token.reveal()
+def served(server, chatter, configure, home):
+    token = chatter.token.reveal()
     return {"OXIOS_HOME": str(home), "OXIOS_ADDRESS": server.address, "OXIOS_TOKEN": token}
 
 
@@ -54,9 +55,9 @@ def test_a_run_on_its_own_kernel_goes_on_after_a_kill(
 
 
 def test_resuming_ends_what_a_killed_run_left_and_flags_can_ask_for_more(
-    served, mock, home, workspace
+    served, mock, home, chatter
 ):
-    sleeper = Sleeper()
+    sleeper, workspace = Sleeper(), Path(chatter.token._workspace)
     mock.script = [Says(calls=[("processes_start", {"argv": sleeper.argv})]), Says(ending="hang")]
     command = [*AGENT, "g", "--model", "chat/m", "--policy", "readonly", "--exec", "argv"]
     with subprocess.Popen(command, env={**os.environ, **served}) as process:

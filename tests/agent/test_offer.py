@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from mocks.models import Says
@@ -12,6 +14,9 @@ from oxios.agent import (
 )
 from oxios.agent._offer import Offer
 from oxios_policies.policy import TEMPLATES
+from oxios_server.domains.models import helper
+from oxios_server.domains.models.presets import Endpoint
+from oxios_server.domains.models.remote import Remote
 
 DONE = tool_call("finish", success=True, summary="done")
 
@@ -24,23 +29,30 @@ def search(query):
     return tool_call("search_capabilities", query=query)
 
 
+def bytes_sent(request, mock):
+    """In this process, since each minted token's helper would load the SDK anew."""
+    mock.script = [Says("Hi.")]
+    asked = Remote("chat", Endpoint(f"{mock.url}/v1"), "").message(request)
+    helper.generate(asked, SimpleNamespace(send=lambda _: None, on_stop=lambda _: None))
+    return int(mock.headers[-1]["content-length"])
+
+
 @pytest.mark.parametrize("template", TEMPLATES)
-def test_the_first_request_is_small(mint, mock, configure, template):
-    kernel = mint(template, models="chat/m", spaces=template)
+def test_the_first_request_is_small(play, mint, mock, template):
+    kernel = mint(template, models="inline/bot", spaces=template)
     goal = "schedule a job that spawns a sub-agent, and run a python program in a sandbox"
     if "memory:write" in kernel.tokens.inspect().grant.allow.names:
         for number in range(5):
             kernel.memory.write(text=f"{number} {goal} " * 40, space=template)
-    mock.script = [Says("Hi.")]
-    assert AgentRuntime(kernel, "chat/m").run(Seed(goal, cspace_hint="inherit")).output == "Hi."
-    assert int(mock.headers[0]["content-length"]) < 10_000
+    assert play(Seed(goal, cspace_hint="inherit"), "Hi.", kernel=kernel).output == "Hi."
+    assert 3000 < bytes_sent(play.seen[0], mock) < 10_000
 
 
-def test_a_large_file_can_be_read_in_a_context_of_4096_tokens(mint, mock, configure, workspace):
-    (workspace / "big").write_text("".join(f"line {number}\n" for number in range(5000)))
+def test_a_large_file_can_be_read_in_a_context_of_4096_tokens(chatter, mock, configure):
+    chatter.files.write(path="big", text="".join(f"line {number}\n" for number in range(5000)))
     configure('models."chat/m".context_tokens = 4096')
     mock.script = [Says(calls=[("files_read", {"path": "big"})], usage=(1500, 9)), Says("Hi.")]
-    assert AgentRuntime(mint(models="chat/m"), "chat/m").run("xyzzy").output == "Hi."
+    assert AgentRuntime(chatter, "chat/m").run("xyzzy").output == "Hi."
     page = mock.requests[1]["messages"][-1]["content"]
     assert "next_offset" in page and "cut ..." not in page
     assert int(mock.headers[1]["content-length"]) < 10_000

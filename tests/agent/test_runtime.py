@@ -194,9 +194,9 @@ def test_a_429_and_a_broken_stream_are_retried(model, mint, mock, configure, wor
     assert result.stop is Stop.ERROR and "429" in str(result.error)
 
 
-def test_cancelling_ends_a_wait_between_retries(mint, mock, configure):
+def test_cancelling_ends_a_wait_between_retries(chatter, mock, configure):
     mock.script = [Fails(429, headers={"retry-after": "100"}), Says("late")]
-    run = AgentRuntime(mint(models="chat/m"), "chat/m").prepare("g")
+    run = AgentRuntime(chatter, "chat/m").prepare("g")
     assert run.execute(lambda event: run.cancel()).stop is Stop.CANCELLED
 
 
@@ -237,7 +237,7 @@ def test_a_full_context_is_compacted_and_the_run_goes_on(known, mint, mock, conf
     assert second.role == pb.CHAT_ROLE_ASSISTANT
 
 
-def test_a_context_that_can_never_fit_ends_the_run(mint, mock, configure):
+def test_a_context_that_can_never_fit_ends_the_run(chatter, mock, configure):
     mock.script = [Says(calls=[("files_ls", {})]), *[Fails(400, "prompt is too long")] * 9]
-    result = AgentRuntime(mint(models="chat/m"), "chat/m").run("g")
+    result = AgentRuntime(chatter, "chat/m").run("g")
     assert isinstance(result.error, oxios.ContextFull) and mock.script
