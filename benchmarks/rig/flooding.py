@@ -17,7 +17,6 @@ FLOODS = {
     "from 400, past its limit on calls": (400, "sibling"),
     "another minted token floods from 200": (200, "stranger"),
 }
-_SETTLE_SECONDS = 1
 
 
 def quiet(kernel):
@@ -51,7 +50,10 @@ def flood(kernel, threads, kind):
             running.extend(threading.Thread(target=repeat, daemon=True) for _ in range(threads))
             for thread in running:
                 thread.start()
-            time.sleep(_SETTLE_SECONDS)
+            # By then the calls that all came at once have reached the kernel's queue.
+            end = time.monotonic() + 60
+            while len(ends) < threads and not failures and time.monotonic() < end:
+                time.sleep(0.05)
             ends[:] = [time.monotonic()]
             return 0
         rate = (len(ends) - 1) / (time.monotonic() - ends[0])

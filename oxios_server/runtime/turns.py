@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 
 from oxios_server.core.work import Work
 
-# A thread that has used no CPU from one look to the next is waiting.
+# A thread that has used no CPU from one look to the next, and wants none, is waiting.
 _LOOK_SECONDS = 0.005
 # How long a turn lasts at most, and how long while it is kept.
 _LONGEST_SECONDS, _LONGEST_KEPT_SECONDS = 0.25, 2
@@ -46,6 +46,7 @@ class _Call:
     # Its thread's CPU clock, and the last reading.
     clock: int
     cpu: int = -1
+    thread: int = field(default_factory=threading.get_native_id)
     wake: threading.Event = field(default_factory=threading.Event)
     # When it last got a turn.
     since: float = 0
@@ -133,6 +134,7 @@ class Turns:
             branch.calls -= 1
             if not branch.calls:
                 del parent.branches[name]
+        self._root.calls -= 1
         call.path = []
 
     def _next(self) -> _Call:
@@ -179,8 +181,12 @@ class Turns:
     def _look(self) -> None:
         while True:
             with self._lock:
-                for call in [*filter(_has_lapsed, self._holders)]:
-                    self._release(call)
+                holders = [*self._holders]
+            lapsed = [(call, call.kept) for call in holders if _has_lapsed(call)]
+            with self._lock:
+                for call, kept in lapsed:
+                    if call.kept == kept:
+                        self._release(call)
                 self._hand_out()
                 if not self._root.waiting:
                     self._watching = False
@@ -189,11 +195,17 @@ class Turns:
 
 
 def _has_lapsed(call: _Call) -> bool:
-    try:
-        before, call.cpu = call.cpu, time.clock_gettime_ns(call.clock)
-    except OSError:
-        return True  # Its thread has ended.
     held = time.monotonic() - call.since
     if call.kept:
         return held > _LONGEST_KEPT_SECONDS
-    return call.cpu == before or held > _LONGEST_SECONDS
+    try:
+        before, call.cpu = call.cpu, time.clock_gettime_ns(call.clock)
+        return held > _LONGEST_SECONDS or (call.cpu == before and not _wants_a_core(call.thread))
+    except OSError:
+        return True  # Its thread has ended.
+
+
+def _wants_a_core(thread: int) -> bool:
+    """On a busy host, more turns would be handed out just when there is least room for them."""
+    with open(f"/proc/self/task/{thread}/stat", "rb", buffering=0) as stat:
+        return stat.read(512).rpartition(b") ")[2].startswith(b"R")
