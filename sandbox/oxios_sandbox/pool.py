@@ -27,6 +27,8 @@ from oxios_sandbox.plan import Plan
 
 _MAX_SEALED = 16
 _MAX_PLANS = 16
+# They wait in a message, and Linux caps the descriptors that all of a user's messages hold.
+_MAX_LISTENERS = 256
 _MAX_BARE = 8
 # With this many on their way, a call that waits is short of CPU and not of sandboxes.
 _ENOUGH_UNDER_WAY = 4
@@ -46,6 +48,8 @@ class _Stock:
     least: int = 0
     uses: int = 0
     used_at: float = 0
+    # How many each sandbox has.
+    listeners: int = 0
 
 
 class Pool:
@@ -188,6 +192,7 @@ class Pool:
             self._drop_stale()
             stock = self._stocks[plan.key] = self._stocks.pop(plan.key, _Stock())
             stock.uses, stock.used_at = stock.uses + 1, time.monotonic()
+            stock.listeners = len(plan.settings["listeners"])
             generation, missing = self._generation, max(1, self._warm - len(stock.inits))
             self._make_room()
         for _ in range(missing if self._warm and stock.uses > 1 else 0):
@@ -231,3 +236,6 @@ class Pool:
             self._release(self._stocks.pop(next(iter(self._stocks))).inits, _MAX_SEALED)
         for stock in (stocks := list(self._stocks.values())):
             self._release(stock.inits, sum(len(each.inits) for each in stocks) - _MAX_SEALED)
+            if stock.listeners:
+                excess = sum(len(each.inits) * each.listeners for each in stocks) - _MAX_LISTENERS
+                self._release(stock.inits, math.ceil(excess / stock.listeners))

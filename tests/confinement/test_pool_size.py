@@ -23,3 +23,16 @@ def test_the_pool_shrinks_after_a_burst_of_commands_that_outlast_its_trimming(mo
                 process.wait()
             assert sum(process._owner._init in waiting for process in running) > 4
         eventually(lambda: len(bench.stock()) == 2)
+
+
+def test_waiting_sandboxes_hold_only_so_many_listeners(monkeypatch):
+    listeners = tuple(("127.0.0.1", port) for port in range(2000, 2004))
+    with closing(Engine()) as engine:
+        bench = Stocked(engine, Spec(View(), listeners=listeners))
+        plan = engine._planner.plan(bench.spec, persistent=False)
+        for most, fit in (9, 2), (12, 3):
+            monkeypatch.setattr(pool, "_MAX_LISTENERS", most)
+            monkeypatch.setattr(pool, "_TRIM_SECONDS", 60)
+            for _ in range(4):
+                bench.pool._stock_up(plan)
+            assert len(bench.stock()) == fit
