@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import oxios
 from harness import Sleeper, eventually
 from oxios_server.core.caller import Caller
+from oxios_server.ops.health import Health
 from oxios_server.ops.open_calls import MOST_WAITING
 from oxios_server.runtime import scheduler, turns
 from oxios_server.runtime.quota import Quota
@@ -181,3 +182,23 @@ def test_stalled_calls_do_not_block_health(kernel, method):
         watch = health.Watch(request, timeout=20)
         stack.callback(watch.cancel)
         assert next(watch).status == serving
+
+
+def test_a_watch_hears_each_change_of_health(tmp_path):
+    health, server = Health(), grpc.server(ThreadPoolExecutor(1))
+    health.add_services(server)
+    server.add_insecure_port(address := f"unix:{tmp_path}/s")
+    server.start()
+    with ExitStack() as stack:
+        stack.callback(server.stop, 0)
+        stub = health_pb2_grpc.HealthStub(stack.enter_context(grpc.insecure_channel(address)))
+        watch = stub.Watch(health_pb2.HealthCheckRequest(), timeout=20)
+        heard = [next(watch).status]
+        for change in (health.start, health.stop):
+            change()
+            heard.append(next(watch).status)
+        statuses = health_pb2.HealthCheckResponse
+        assert heard == [statuses.NOT_SERVING, statuses.SERVING, statuses.NOT_SERVING]
+        unknown = health_pb2.HealthCheckRequest(service="other")
+        assert next(stub.Watch(unknown)).status == statuses.SERVICE_UNKNOWN
+        assert stub.Check.future(unknown).code() == grpc.StatusCode.NOT_FOUND
