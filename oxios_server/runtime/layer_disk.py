@@ -141,6 +141,10 @@ class LayerDisk:
         folder = f"{self.path}/layers"
         with self.locked("sweep"):
             with self.locked():
+                # Records that a killed kernel was writing.
+                for kind in ("images", "snapshots"):
+                    for unfinished in Path(self.path, kind).glob("*.new"):
+                        unfinished.unlink()
                 kept = set(named())
                 loose = {
                     name: self.about(name)

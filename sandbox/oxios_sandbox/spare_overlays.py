@@ -42,7 +42,8 @@ class SpareOverlays:
         self.overlays = Overlay.all_in(home, folders)
         os.mkdir(home, 0o700)
         with ExitStack() as held:
-            try_lock(held.enter_context(opened(home, os.O_RDONLY | os.O_DIRECTORY)))
+            if not try_lock(held.enter_context(opened(home, os.O_RDONLY | os.O_DIRECTORY))):
+                raise Changed("the spare folder is being looked at as rubbish")
             for overlay in self.overlays:
                 os.makedirs(overlay.upper)
                 os.mkdir(overlay.work)

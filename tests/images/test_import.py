@@ -180,8 +180,9 @@ def test_an_import_that_is_cancelled_or_killed_leaves_nothing(home, store_of):
         server.stop(signal.SIGKILL)
         del replies
     assert store.listing("work")
+    (store.path / "images/half-written.json.new").write_text("{")
     assert cli("image", "list", "--json", home=home).stdout.strip() == "[]"
-    assert store.listing("work") == store.listing("layers") == []
+    assert store.listing("work") == store.listing("layers") == store.listing("images") == []
 
 
 def test_an_import_leaves_room_on_the_disk(home, store_of):

@@ -95,3 +95,11 @@ def test_work_done_between_a_crash_and_its_recovery_is_kept(root, proj):
     stage.discard()
     (original,) = proj.glob("a.oxios-original-*")
     assert ((proj / "a").read_text(), original.read_text()) == ("my own work", "old a\n")
+
+
+def test_a_half_made_stage_goes_at_once_but_not_one_that_is_about_to_be_locked(root):
+    half, new = (root / f"stage_{digit * 24}" for digit in "01")
+    (half / "0/upper").mkdir(parents=True)
+    new.mkdir()
+    assert not list(stages(str(root)))
+    assert os.listdir(root) == [new.name]

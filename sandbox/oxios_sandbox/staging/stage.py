@@ -38,7 +38,7 @@ from oxios_sandbox.staging.prepare import pieces
 _ID = re.compile(r"stage_[0-9a-f]{24}")
 # See spare_overlays.py.
 _SPARE = re.compile(r"oxios-\d+-\d+-[0-9a-f]+")
-# A folder without stage.json may be one that another kernel has only just made.
+# An empty folder may be one that another kernel has only just made, and is about to lock.
 _RUBBISH_SECONDS = 60
 # Removes a tree. A guest with root can leave one that the kernel's own user cannot.
 Remove = Callable[[str], None]
@@ -304,7 +304,8 @@ def stages(root: str, remove: Remove = disk.remove_tree) -> Iterator[Stage]:
 def _remove_if_rubbish(home: str, remove: Remove) -> None:
     with suppress(Stopped, OSError), disk.exclusive(home, stopped=lambda: True):
         old = time.time() - os.stat(home).st_mtime > _RUBBISH_SECONDS
-        if old and not {"stage.json", "changes.json"} <= set(os.listdir(home)):
+        names = set(os.listdir(home))
+        if (old or names) and not {"stage.json", "changes.json"} <= names:
             remove(home)
 
 
