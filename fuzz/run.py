@@ -21,7 +21,9 @@ GUIDES = ["h11", "tomllib", "yaml", "pathspec"]
 def fuzz(name, seconds, work):
     import atheris
 
-    with atheris.instrument_imports(include=OWN + GUIDES, exclude=["oxios.v1"]):
+    # The threads of a real kernel would make the coverage of each input differ.
+    left_out = ["oxios.v1", *["oxios_server", "oxios_sandbox"] * (name == "e2b")]
+    with atheris.instrument_imports(include=OWN + GUIDES, exclude=left_out):
         target = importlib.import_module(f"fuzz_{name}")
         # Some of the parsers import lazily.
         for seed in target.SEEDS:
