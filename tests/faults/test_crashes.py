@@ -1,4 +1,4 @@
-"""kill -9 under load. CRASHES=200 is the full run."""
+"""kill -9 under load. `make crashes` is the full run."""
 
 import contextlib
 import os
@@ -6,12 +6,14 @@ import random
 import signal
 import time
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import oxios
+from faults import interrupted
 from harness import Server, Sleeper, eventually
 from oxios_sandbox import cgroup
 
@@ -84,33 +86,55 @@ def leftovers(pids):
     return [name for name in names if any(f"-{pid}-" in name for pid in pids)]
 
 
-@pytest.mark.timeout(120 + 20 * CRASHES)
+def settle(server, works):
+    for work in works:
+        work.settle(server.owner)
+    if works:
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: not interrupted.left_behind(server.home))
+        assert interrupted.left_behind(server.home) == []
+
+
+@pytest.mark.timeout(120 + 30 * CRASHES)
 def test_a_killed_kernel_loses_nothing_that_it_acknowledged_and_leaves_nothing(home, workspace):
     chance, sleeper, pids, rounds = random.Random(0), Sleeper(), set(), []
     mounts = Path("/proc/self/mountinfo").read_text()
+    works, killed_in, began = [], Counter(), time.monotonic()
     for round in range(CRASHES):
-        with Server(home) as server, ThreadPoolExecutor(len(KINDS)) as pool:
+        with Server(home) as server, ThreadPoolExecutor(16) as pool:
+            settle(server, works)
             handle = server.mint("supervisor", workspace=workspace)
             load, acknowledged = Load(handle, sleeper), {kind: [] for kind in KINDS}
+            works = [kind(server, handle, workspace) for kind in interrupted.KINDS]
             rounds.append((handle, acknowledged))
-            work = [pool.submit(keep_going, getattr(load, k), acknowledged[k]) for k in KINDS]
+            # Each kind in turn is killed at some point of its step.
+            target = works[round // 2 % len(works)]
+            loops = [pool.submit(keep_going, work.repeat, work.acknowledged) for work in works]
             try:
+                eventually(lambda all_=works: all(work.acknowledged for work in all_), 60)
+                loops += [pool.submit(keep_going, getattr(load, k), acknowledged[k]) for k in KINDS]
                 eventually(lambda done=acknowledged: all(done.values()), 60)
                 time.sleep(chance.random() / 4)
+                target.in_step.wait(5)
+                time.sleep(chance.random() * target.seconds)
             finally:
                 # Every other time the launcher goes too, and cannot clear up.
                 for pid in (server.process.pid, *(server.children() if round % 2 else ())):
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
+                [each.result() for each in loops]
             pids.add(server.process.pid)
-            [each.result() for each in work]
+            killed_in.update(type(work).__name__ for work in works if work.in_step.is_set())
         eventually(lambda: sleeper.count() == 0)
 
     with Server(home) as server:
+        settle(server, works)
         everything = {kind: [x for _, done in rounds for x in done[kind]] for kind in KINDS}
         assert lost(server, [handle for handle, _ in rounds], everything) == []
         assert server.owner.audit.verify().ok
         assert not leftovers(pids)
     assert Path("/proc/self/mountinfo").read_text() == mounts
     assert os.listdir(home / "run") == []
-    print({kind: len(items) for kind, items in everything.items()})
+    print(f"\n{CRASHES} kills, {(time.monotonic() - began) / CRASHES:.1f} s each")
+    print("killed in:", dict(killed_in))
+    print("acknowledged:", {kind: len(items) for kind, items in everything.items()})
