@@ -105,3 +105,11 @@ def test_a_small_index_cannot_stand_for_a_huge_one():
     assert len(index.parse(index_of(5), 20).entries) == 5
     with pytest.raises(ValueError, match="not an index"):
         index.parse(index_of(10_000), 20)
+
+
+def test_only_a_split_index_can_have_an_entry_with_no_path():
+    """Git would keep that entry, and no check would see it."""
+    body = index.Index(20, {(b"", 0): (bytes(60), 0, 0)}).to_bytes()[:-20]
+    assert index.parse(body + b"link" + bytes(24), 20).is_split
+    with pytest.raises(ValueError, match="not an index"):
+        index.parse(body + bytes(20), 20)

@@ -129,7 +129,7 @@ def _parse(content: bytes, hash_bytes: int) -> Index:
         name, size = struct.unpack_from(">4sI", content, at)
         extensions.add(name)
         at += 8 + size
-    if at != len(content) - hash_bytes:
+    if at != len(content) - hash_bytes or (len(entries) < count and b"link" not in extensions):
         raise ValueError
     return Index(hash_bytes, entries, frozenset(extensions))
 
