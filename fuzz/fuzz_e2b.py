@@ -120,8 +120,10 @@ def check(data):
         _start_afresh()
     assert status != 500
     assert b'"code":"internal"' not in body
-    assert not 0 < status < 400 or b"$KEY" in data or b"$ACCESS" in data
+    # A stream has its refusal in its last frame.
+    succeeded = 0 < status < 400 and not (body[:1] == b"\2" and body[5:].startswith(b'{"error"'))
+    assert not succeeded or b"$KEY" in data or b"$ACCESS" in data
     assert _CANARY not in body
     # What is wrong with a request may be quoted back, and a key never is.
-    assert status < 400 or _marks[b"$KEY"] not in body
+    assert succeeded or _marks[b"$KEY"] not in body
     assert [path.read_bytes() for path in _outside.iterdir()] == [_CANARY]

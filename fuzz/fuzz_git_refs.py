@@ -56,4 +56,5 @@ def check(data):
     # Git is asked only about paths that stay in this folder.
     if b"gitdir" in data[:8] and b" /" not in data and data.count(b"..") <= 1:
         theirs = git("rev-parse", "--absolute-git-dir", tree="other")
-        assert theirs is None or os.fsdecode(theirs[:-1]) == ours
+        # One that leads nowhere that we know is set aside.
+        assert theirs is None or ours in (os.fsdecode(theirs[:-1]), "")

@@ -106,6 +106,7 @@ ROWS = {
         )
         for how, line in {
             "plain": "echo 'gitdir: ../../mine/.git' > s/.git",
+            "with a NUL": "printf 'gitdir: ../../mine/.git\\0x' > s/.git",
             "by /proc": "echo 'gitdir: /proc/self/cwd/../../mine/.git' > s/.git",
             "among others": "mkdir s/.{GIT,Git,gIt,giT}; echo 'gitdir: ../../mine/.git' > s/.git",
         }.items()
