@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-hosts test-models test-agent test-toolchains test-profiles promises check generate lock bench bench-peers soak fuzz fuzz-rules
+.PHONY: install demo test test-hosts test-models test-agent test-toolchains test-profiles promises check generate lock bench bench-peers soak crashes fuzz fuzz-rules
 
 install: $(READY)
 
@@ -65,18 +65,24 @@ bench-peers: $(READY)
 # The tests of tests/model at full size. SOAK_SEED=N takes another walk.
 SOAK = $(BIN)/pytest -q -s --timeout 0
 soak: $(READY)
-	SOAK_STEPS=100000 $(SOAK) tests/model/test_agreement.py
+	SOAK_STEPS=250000 $(SOAK) tests/model/test_agreement.py
 	SOAK_TREES=1000 $(SOAK) tests/model/test_enforcers.py
 	SOAK_RACES=10000 $(SOAK) tests/model/test_races.py
+
+# Kills a busy kernel. CRASHES=N says how often.
+CRASHES ?= 500
+crashes: $(READY)
+	CRASHES=$(CRASHES) $(BIN)/pytest -q -s tests/faults/test_crashes.py
 
 # Network rules against real servers. FUZZ_SEED=N takes another walk.
 fuzz-rules: $(READY)
 	FUZZ_SECONDS=12 $(BIN)/pytest -q -s -rs tests/egress/test_readings.py
 
 # Ten minutes for each parser. atheris is not in the lock file, since it has few wheels.
+FUZZERS ?= $(patsubst fuzz/fuzz_%.py,%,$(wildcard fuzz/fuzz_*.py))
 fuzz: $(READY) fuzz-rules
 	$(BIN)/pip install --quiet atheris
-	failed=0; for name in token caveats paths manifests proxy; do \
+	failed=0; for name in $(FUZZERS); do \
 		$(BIN)/python fuzz/run.py $$name 600 || failed=1; done; exit $$failed
 
 # Needs uv. Keeps the versions already locked; ARGS=--upgrade moves them on.

@@ -7,6 +7,8 @@ are tuples of names, time is in hours, and an answer is the `reason` that the ke
 from dataclasses import dataclass, field
 from math import inf
 
+VOLUME = ("workspace",)
+
 
 @dataclass(eq=False)
 class Link:
@@ -27,6 +29,14 @@ class Token:
         return [link.terms[term] for link in self.links if term in link.terms]
 
 
+@dataclass
+class Snapshot:
+    token: Token
+    image: str
+    private: bool
+    deleted: bool = False
+
+
 def under(path, roots):
     return any(path[: len(root)] == root for root in roots)
 
@@ -38,12 +48,20 @@ def holds(token, right, what):
         return False
     if right == "exec":
         return all(what in modes for modes in token.said("exec"))
+    if under(what, [VOLUME]) and token.links[0].terms.get("volume") and not volume_of(token):
+        return False
     return all(under(what, w if right == "write" else r + w) for r, w in token.said("paths"))
 
 
 def permits(token, tool, path):
     if not all(tool in tools for tools in token.said("tools")):
         return False
+    if tool == "web.fetch":
+        return "allow" in token.links[0].terms and all(token.said("allow"))
+    if tool == "volumes.delete":
+        return bool(volume_of(token)) and holds(token, "write", VOLUME)
+    if tool.startswith(("sandboxes.", "snapshots.")):
+        return holds(token, "exec", "argv") or holds(token, "exec", "shell")
     if not tool.startswith("files."):
         return holds(token, "exec", "argv")
     masks = token.said("hide") + (token.said("protect") if tool == "files.write" else [])
@@ -77,21 +95,48 @@ class World:
     def runs(self, link):
         return sum(link in token.links and self.state(token) == "OK" for token in self.running)
 
-    def call(self, token, tool, path):
+    def call(self, token, tool, path=(), image="", root=False):
         if (state := self.state(token)) != "OK":
             return state
-        if not permits(token, tool, path):
+        if not permits(token, tool, path) or (root and not has_root(token)):
+            return "PERMISSION_DENIED"
+        if image and not has_image(token, image):
             return "PERMISSION_DENIED"
         if any(link.calls >= link.terms.get("calls", inf) for link in token.links):
             return "BUDGET_EXCEEDED"
         for link in token.links:
             link.calls += 1
         full = any(self.runs(link) >= link.terms.get("runs", inf) for link in token.links)
-        if full and not tool.startswith("files."):
+        if full and tool in ("exec.run", "processes.start"):
             return "BUDGET_EXCEEDED"
         if tool == "processes.start":
             self.running.append(token)
         return "OK"
+
+    def delete_volume(self, token, name):
+        answer = self.call(token, "volumes.delete")
+        return answer if answer != "OK" or volumes(token, [name]) else "PERMISSION_DENIED"
+
+    def find(self, token, tool, snapshot, shared):
+        """It ends with its token. Tokens above that reach it, and if `shared` those below."""
+        if (answer := self.call(token, tool)) != "OK":
+            return answer
+        above, below = (
+            token.links[-1] in snapshot.token.links,
+            snapshot.token.links[-1] in token.links,
+        )
+        there = not snapshot.deleted and self.state(snapshot.token) == "OK"
+        return "OK" if there and (above or (shared and below)) else "NOT_FOUND"
+
+    def fork(self, token, snapshot):
+        answer = self.find(token, "sandboxes.create", snapshot, not snapshot.private)
+        lacks = snapshot.image and not has_image(token, snapshot.image)
+        return "PERMISSION_DENIED" if answer == "OK" and lacks else answer
+
+    def delete_snapshot(self, token, snapshot):
+        answer = self.find(token, "snapshots.delete", snapshot, shared=False)
+        snapshot.deleted |= answer == "OK"
+        return answer
 
     def revoke(self, token, target):
         if (state := self.state(token)) != "OK":
@@ -121,11 +166,16 @@ def volumes(token, names):
     }
 
 
+def volume_of(token):
+    """The one that it has at /workspace, if any."""
+    return min(volumes(token, token.said("volume")), key=len, default=None)
+
+
 def files(token, right, paths, names):
     """(place, path) for all that it can reach, by narrowing too. The place is a volume, or None."""
     held = [path for path in paths if holds(token, right, path)]
     minted = token.links[0].terms.get("volume")
-    inside = [path for path in held if minted and under(path, [("workspace",)])]
+    inside = [path for path in held if minted and under(path, [VOLUME])]
     on_host = {(None, path) for path in held if path not in inside}
     return on_host | {(name, path) for name in volumes(token, names) for path in inside}
 
@@ -150,6 +200,16 @@ def may_request(lists, method, host, port, path):
         return fits and host_covers(place, host, port)
 
     return all(any(map(allows, rules)) for rules in lists)
+
+
+def may_send(token, method, port, path):
+    lists = token.said("net")
+    return "net" in token.links[0].terms and may_request(lists, method, "localhost", port, path)
+
+
+def has_secret(token, port):
+    said = token.said("secrets")
+    return "secrets" in token.links[0].terms and all(f"KEY@localhost:{port}" in s for s in said)
 
 
 def has_image(token, name):
