@@ -135,7 +135,8 @@ class Machine:
             SEEN["work", "stopped"] += 1
             slots = sum(len(token.said("runs")) for token in live)
             eventually(lambda: sum(self.slots_taken()) == slots)
-        eventually(lambda: self.sleeper.count() == len(live))
+        if not at_once:
+            eventually(lambda: self.sleeper.count() == len(live))
         self.world.running = live
 
     def slots_taken(self):
@@ -221,8 +222,8 @@ class Machine:
         token, handle = self.pick(back)
         if stay and len(self.world.running) < 2:
             got = outcome(handle.processes.start, argv=self.sleeper.argv)
-            self.agree("run", self.world.call(token, "processes.start"), got)
-            self.work_agrees(at_once=False)
+            if self.agree("run", self.world.call(token, "processes.start"), got):
+                self.work_agrees(at_once=False)
         else:
             got = outcome(handle.exec.run, argv=["true"])
             if self.agree("run", self.world.call(token, "exec.run"), got):

@@ -23,9 +23,9 @@ from model.resources import PATHS
 
 KINDS = ["paths", "exec", "tools", "hide", "protect", "calls", "runs", "ttl"]
 KINDS += ["net", "secrets", "volume", "images", "root"]
-WEIGHTS = {"mint": 40, "narrow": 30, "narrow_by_hand": 70, "call": 70, "spend": 25, "run": 16}
-WEIGHTS |= {"revoke": 18, "expire": 8, "rotate": 5, "tenants": 8, "start": 10}
-WEIGHTS |= {"requests": 0.9, "fetches": 0.35, "snapshots": 0.6}
+WEIGHTS = {"mint": 25, "narrow": 30, "narrow_by_hand": 70, "call": 70, "spend": 35, "run": 12}
+WEIGHTS |= {"revoke": 18, "expire": 8, "rotate": 5, "tenants": 8, "start": 8}
+WEIGHTS |= {"requests": 0.9, "fetches": 0.35, "snapshots": 1}
 
 
 class Walker:
@@ -121,9 +121,9 @@ class Walker:
             self.do("narrow_by_hand", self.chance.randrange(count), self.terms(kinds, 2), 0)
 
     def tenants(self):
-        for _ in self.family(["volume", "paths"], 2):
-            self.do("use_volume", self.recent())
-        self.do("delete_volume", self.recent(), self.one(VOLUMES))
+        for _ in self.family(self.one([["volume"], ["volume"], ["volume", "paths"]]), 2):
+            self.do("use_volume", self.one([0, 0, self.recent()]))
+        self.do("delete_volume", self.one([0, 1, 2, 3]), self.one([*self.machine.notes] or [()]))
 
     def requests(self):
         """Several, since a tree's first one starts its proxy."""
@@ -136,9 +136,12 @@ class Walker:
 
     def snapshots(self):
         list(self.family(["images"], 2))
-        self.do("snapshot", self.recent(), self.one(["", *IMAGES]), self.flip())
-        for _ in range(4 if self.machine.snapshots else 0):
-            self.one([self.narrow_by_hand] * 3 + [self.revoke, self.expire])()
-            self.do("fork", self.recent(), self.one([0, 0, 0, 1]))
+        self.do("snapshot", self.one([0, 1, 2, 2]), self.one(["", *IMAGES]), self.flip())
+        for _ in range(5 if self.machine.snapshots else 0):
+            if self.chance.random() < 0.1:
+                self.one([self.revoke, self.rotate])()
+            elif self.flip():
+                self.do("narrow_by_hand", self.one([0, 1, 2]), self.terms(["images", "ttl"], 1), 0)
+            self.do("fork", self.one([0, 1, 2, 3]), self.one([0, 0, 0, 1]))
             if self.chance.random() < 0.2:
-                self.do("delete_snapshot", self.recent())
+                self.do("delete_snapshot", self.one([0, 1, 2, 3]))
