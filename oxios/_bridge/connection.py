@@ -22,7 +22,7 @@ _RETRY_SECONDS = 2
 
 class Connection:
     def __init__(self, kernel: AsyncKernel) -> None:
-        self._kernel = kernel
+        self._kernel, self.held = kernel, kernel.token._held
         self._tmp = AsyncSharedTmp(kernel)
         self.box = AsyncToolbox(kernel, tmp=self._tmp, patience=_PATIENCE_SECONDS)
         self._bus = InMemorySubscriptionBus()

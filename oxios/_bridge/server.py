@@ -15,7 +15,7 @@ from mcp.server.models import InitializationOptions
 from mcp.server.stdio import stdio_server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from oxios._bridge import compact, messages
+from oxios._bridge import brief, compact, messages
 from oxios._bridge.connection import Connection
 from oxios._bridge.progress import Progress
 from oxios._client import connect_async
@@ -29,7 +29,8 @@ Context = ServerRequestContext[Any, Any]
 _INSTRUCTIONS = (
     "These tools run in a sandbox that reaches only the folders and hosts that were granted."
     " A relative path starts at the workspace{}. Commands and file tools share a private /tmp,"
-    " until this connection ends. When something is refused, the error names the flag that would"
+    " until this connection ends. With sandbox_id, from sandboxes_create, they act in that sandbox."
+    " When something is refused, the error names the flag that would"
     " allow it: only the user can add that, so tell them."
 )
 
@@ -62,7 +63,7 @@ class Bridge(Server[Any]):
             tools = await connection.box.tools()
         except OxiosError as error:
             raise MCPError(types.INTERNAL_ERROR, redact(str(error))) from None
-        shown = compact.listing(tools) if self._compact else tools
+        shown = compact.listing(tools) if self._compact else brief.listing(tools, connection.held)
         return types.ListToolsResult(tools=[*map(messages.tool, shown)])
 
     async def _listen(

@@ -61,6 +61,11 @@ def unpack(failure: Any, address: str) -> errors.OxiosError:
                 )
     if code == grpc.StatusCode.UNAVAILABLE:
         return _unreachable(failure, address)
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return errors.OxiosError(
+            "the kernel lacks this call, as an older version of oxios would",
+            remedy="restart it with this version",
+        )
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
         return errors.InvalidRequest(f"the message is too large: {message}")
     return (errors._by_reason(code.name) or errors.OxiosError)(message or code.name)

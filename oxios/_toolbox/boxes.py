@@ -15,7 +15,7 @@ from oxios._client import AsyncKernel, Kernel
 from oxios._shared import rpc_status
 from oxios._shared.catalog import Rpc
 from oxios._shared.scopes import one_of
-from oxios._toolbox import aliases, arguments, gateway, pictures, results, slips
+from oxios._toolbox import aliases, arguments, gateway, pictures, released, results, slips
 from oxios._toolbox.arguments import Arguments
 from oxios._toolbox.results import MAX_CHARS, Result
 from oxios._toolbox.tools import Tool, describe, model_name, offered
@@ -39,8 +39,11 @@ class _Box:
         self._relayed: dict[str, str] = {}
         # Whether the kernel is new enough to relay progress, as far as is known.
         self._streams = True
+        # Whether it is known to be newer than the first release.
+        self._current = False
 
     def _describe(self, listing: ListToolsResponse) -> list[Tool]:
+        self._current = listing.checked
         # A newer kernel may have tools that this client has no descriptors for.
         names = [model_name(tool.name) for tool in listing.tools if not tool.unavailable]
         known = [describe(self._rpcs[name]) for name in names if name in self._rpcs]
@@ -152,6 +155,10 @@ class Toolbox(_Box):
             alias, name, arguments = aliases.unwrap(name, arguments)
             kernel = self._kernel.with_alias(alias) if alias else self._kernel
             rpc, request, doubts = self._prepare(name, arguments, kernel.token._workspace)
+            if not self._current and (refusal := released.refusal(rpc, request)):
+                self._describe(self._kernel.tools.list(check=True))
+                if not self._current:
+                    raise refusal
             if self._tmp and not alias:
                 self._tmp.apply(rpc, request)
             for doubt in doubts:
@@ -236,6 +243,10 @@ class AsyncToolbox(_Box):
             if gateway.is_hashed(name) and name not in self._relayed:
                 await self.tools()
             rpc, request, doubts = self._prepare(name, arguments, kernel.token._workspace)
+            if not self._current and (refusal := released.refusal(rpc, request)):
+                self._describe(await self._kernel.tools.list(check=True))
+                if not self._current:
+                    raise refusal
             if self._tmp and not alias:
                 await self._tmp.apply(rpc, request)
             for doubt in doubts:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/tools.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"!\n\x10ListToolsRequest\x12\r\n\x05\x63heck\x18\x01 \x01(\x08\"6\n\x11ListToolsResponse\x12!\n\x05tools\x18\x01 \x03(\x0b\x32\x12.oxios.v1.ToolInfo\"\x92\x01\n\x08ToolInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12 \n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\x0e\x32\x10.oxios.v1.Effect\x12\x1f\n\x06rights\x18\x04 \x03(\x0e\x32\x0f.oxios.v1.Right\x12\x0b\n\x03rpc\x18\x05 \x01(\t\x12\x13\n\x0bunavailable\x18\x06 \x01(\t2v\n\x0cToolsService\x12W\n\tListTools\x12\x1a.oxios.v1.ListToolsRequest\x1a\x1b.oxios.v1.ListToolsResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x04list0\x01\x1a\r\xa2\x9f\x19\t\n\x05tools\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14oxios/v1/tools.proto\x12\x08oxios.v1\x1a\x16oxios/v1/options.proto\"!\n\x10ListToolsRequest\x12\r\n\x05\x63heck\x18\x01 \x01(\x08\"G\n\x11ListToolsResponse\x12!\n\x05tools\x18\x01 \x03(\x0b\x32\x12.oxios.v1.ToolInfo\x12\x0f\n\x07\x63hecked\x18\x02 \x01(\x08\"\x92\x01\n\x08ToolInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12 \n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\x0e\x32\x10.oxios.v1.Effect\x12\x1f\n\x06rights\x18\x04 \x03(\x0e\x32\x0f.oxios.v1.Right\x12\x0b\n\x03rpc\x18\x05 \x01(\t\x12\x13\n\x0bunavailable\x18\x06 \x01(\t2v\n\x0cToolsService\x12W\n\tListTools\x12\x1a.oxios.v1.ListToolsRequest\x1a\x1b.oxios.v1.ListToolsResponse\"\x11\xa2\x9f\x19\r\n\x01\x01\x10\x01\"\x04list0\x01\x1a\r\xa2\x9f\x19\t\n\x05tools\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,9 +39,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTTOOLSREQUEST']._serialized_start=58
   _globals['_LISTTOOLSREQUEST']._serialized_end=91
   _globals['_LISTTOOLSRESPONSE']._serialized_start=93
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=147
-  _globals['_TOOLINFO']._serialized_start=150
-  _globals['_TOOLINFO']._serialized_end=296
-  _globals['_TOOLSSERVICE']._serialized_start=298
-  _globals['_TOOLSSERVICE']._serialized_end=416
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=164
+  _globals['_TOOLINFO']._serialized_start=167
+  _globals['_TOOLINFO']._serialized_end=313
+  _globals['_TOOLSSERVICE']._serialized_start=315
+  _globals['_TOOLSSERVICE']._serialized_end=433
 # @@protoc_insertion_point(module_scope)

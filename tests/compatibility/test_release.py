@@ -1,11 +1,13 @@
 """The two promises to users of the release: their programs work, and what they stored opens."""
 
+import asyncio
 import json
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 from compatibility import versions
 
@@ -45,16 +47,44 @@ def test_a_program_written_for_the_release_works(installed, home, workspace, cli
         installed[client].program("client.py", workspace, home=home.with_name("own"), **given)
 
 
-def test_todays_oxios_run_passes_its_input_to_a_released_kernel(installed, home, workspace):
+@pytest.fixture(scope="module")
+def on_released_kernel(installed):
+    """The environment in which today's commands use a released kernel."""
     old, new = installed.values()
+    home = old.command.parents[1] / "state/home"
+    (workspace := home.with_name("project")).mkdir(parents=True)
     with old.serving(home) as address:
         token = old.oxios("token", "mint", "--workspace", workspace, home=home).strip()
-        env = new.environment(home, OXIOS_ADDRESS=address, OXIOS_TOKEN=token)
-        line = "head -c 3000000 /dev/zero | oxios run -- wc -c; oxios run -- cat </dev/null; "
-        line += "oxios run -- yes | head -1; oxios run --shell -- exit 3; echo $?"
-        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 60}
-        done = subprocess.run(["sh", "-c", line], env=env, **options)
+        yield new.environment(home, OXIOS_ADDRESS=address, OXIOS_TOKEN=token)
+
+
+def test_todays_oxios_run_passes_its_input_to_a_released_kernel(on_released_kernel):
+    line = "head -c 3000000 /dev/zero | oxios run -- wc -c; oxios run -- cat </dev/null; "
+    line += "oxios run -- yes | head -1; oxios run --shell -- exit 3; echo $?"
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 60}
+    done = subprocess.run(["sh", "-c", line], env=on_released_kernel, **options)
     assert (done.stdout, done.stderr) == ("3000000\ny\n3\n", "")
+
+
+def test_todays_oxios_mcp_serves_a_released_kernel(installed, on_released_kernel):
+    command = str(installed[NEW].command)
+    bridge = StdioServerParameters(command=command, args=["mcp"], env=on_released_kernel)
+
+    async def scene():
+        async with Client(bridge) as client:
+
+            async def said(tool, **arguments):
+                return (await client.call_tool(tool, arguments)).content[0].text
+
+            assert "would ignore stage" in await said("sandboxes_create", stage=True)
+            assert await said("sandboxes_list") == "sandboxes: (empty)"
+            names = {tool.name for tool in (await client.list_tools()).tools}
+            assert "exec_run" in names and "files_move" not in names
+            line = r"printf '\211PNG\0' > a.png; echo done"
+            assert await said("exec_run", shell=line) == "exit code 0\nstdout:\ndone"
+            assert "older version" in await said("files_read", path="a.png")
+
+    asyncio.run(scene())
 
 
 def test_a_released_home_and_its_backup_open_whole(installed, home, workspace):

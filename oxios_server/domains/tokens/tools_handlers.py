@@ -26,5 +26,6 @@ def list_(call: Call, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
                 unavailable=obstacles.get(rpc.name, ""),
             )
             for rpc in rpcs
-        )
+        ),
+        checked=request.check,
     )
