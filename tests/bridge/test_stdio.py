@@ -3,14 +3,19 @@ import json
 import os
 import re
 import subprocess
-import sys
+from contextlib import ExitStack, closing
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
+import oxios
 from harness import OXIOS, PYTHON, Sleeper, cli, eventually
 from mocks import mcp_stdio
+from oxios._bridge.connection import Connection
+from oxios._bridge.server import Bridge
+from oxios_server.cli.commands.mcp import _as_before
 from oxios_server.core.home import Home
+from oxios_server.domains.exec import MCP_LABEL
 from oxios_server.domains.mcp.config import Configuration
 
 
@@ -35,13 +40,16 @@ def test_with_no_set_up_it_serves_the_current_folder_under_worker(home, workspac
     async def scene():
         async with Client(bridge(cwd=workspace, OXIOS_HOME=str(home))) as client:
             assert str(workspace) in client.instructions
-            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            listing = await client.list_tools()
+            assert len(listing.model_dump_json(exclude_none=True)) < 21_000
+            tools = {tool.name: tool for tool in listing.tools}
             assert tools["files_read"].annotations.read_only_hint
             assert tools["files_write"].annotations.destructive_hint
             assert tools["files_read"].input_schema["required"] == ["path"]
             assert not [name for name in tools if name.startswith(("tokens", "audit", "mcp"))]
             await client.call_tool("files_write", {"path": "a.txt", "text": "é\n"})
-            ran = await client.call_tool("exec_run", {"shell": "cat a.txt"})
+            assert "clear_env" not in tools["exec_run"].input_schema["properties"]
+            ran = await client.call_tool("exec_run", {"shell": "cat a.txt", "clear_env": True})
             assert (ran.content[0].text, ran.is_error) == ("exit code 0\nstdout:\né", False)
             refused = await client.call_tool("files_read", {"path": "../outside"})
             assert refused.is_error and f"--read {tmp_path}/outside" in refused.content[0].text
@@ -119,69 +127,79 @@ async def said(client, tool, **arguments):
     return (await client.call_tool(tool, arguments)).content[0].text
 
 
-def test_the_compact_list_is_small_and_every_tool_can_still_be_found_and_called(home, workspace):
+def test_the_compact_list_is_small_and_every_tool_can_still_be_found_and_called(kernel, workspace):
+    async def check(client):
+        listing = await client.list_tools()
+        assert len(listing.model_dump_json(exclude_none=True)) < 5000
+        assert "processes" in listing.tools[-2].description
+        assert "processes_start" not in [tool.name for tool in listing.tools]
+        found = await said(client, "tools_find", query="start a server in the background")
+        assert "processes_start" in [json.loads(line)["name"] for line in found.splitlines()]
+        names = await said(client, "tools_find")
+        assert "files_mkdir" in names and "web_search" not in names
+        await said(client, "tools_call", name="files_mkdir", arguments={"path": "/tmp/made"})
+        await said(client, "files_move", path="/tmp/made", to="moved")
+        assert (workspace / "moved").is_dir()
+        for bad in ({"name": "nope"}, {"name": "tokens_mint"}, {"tool": "files_ls"}):
+            assert (await client.call_tool("tools_call", bad)).is_error
+        # The token may make these calls, but a model may not.
+        for name in ("tokens_inspect", "tokens.inspect", "files_picture", "exec_share_tmp"):
+            assert "unknown tool" in await said(client, "tools_call", name=name)
+        assert "permission denied" in await said(client, "tools_call", name="memory_list")
+
     async def scene():
-        async with Client(bridge("--compact", cwd=workspace, OXIOS_HOME=str(home))) as client:
-            listing = await client.list_tools()
-            assert len(listing.model_dump_json(exclude_none=True)) < 5000
-            assert "processes" in listing.tools[-2].description
-            assert "processes_start" not in [tool.name for tool in listing.tools]
-            found = await said(client, "tools_find", query="start a server in the background")
-            assert "processes_start" in [json.loads(line)["name"] for line in found.splitlines()]
-            names = await said(client, "tools_find")
-            assert "files_mkdir" in names and "web_search" not in names
-            await said(client, "tools_call", name="files_mkdir", arguments={"path": "/tmp/made"})
-            await said(client, "files_move", path="/tmp/made", to="moved")
-            assert (workspace / "moved").is_dir()
-            for bad in ({"name": "nope"}, {"name": "tokens_mint"}, {"tool": "files_ls"}):
-                assert (await client.call_tool("tools_call", bad)).is_error
+        async with oxios.connect_async(kernel.address, kernel.token) as handle:
+            with closing(Connection(handle)) as connection:
+                async with Client(Bridge(lambda context: connection, compact=True)) as client:
+                    await check(client)
 
     asyncio.run(scene())
 
 
-async def staged(parameters):
-    async with Client(parameters) as client:
-        text = await said(client, "exec_run", shell="echo hi >new", stage=True)
-        return re.search(r"stage_\w+", text)[0]
+def stage_by(handle, name):
+    return handle.exec.run(shell=f"echo hi >{name}", stage=True).stage.id
 
 
 def test_a_restart_takes_over_its_own_stages_and_no_others(home, workspace):
     def start(*flags):
-        return bridge(*flags, cwd=workspace, OXIOS_HOME=str(home))
+        return Client(bridge(*flags, cwd=workspace, OXIOS_HOME=str(home)))
 
-    theirs = (
-        "import oxios\nwith oxios.local(workspace='.') as kernel:\n"
-        "    print(kernel.exec.run(shell='echo >other', stage=True).stage.id)"
-    )
-    env = {**os.environ, "OXIOS_HOME": str(home)}
-    other = subprocess.check_output(
-        [sys.executable, "-c", theirs], cwd=workspace, env=env, text=True
-    )
+    def local(**terms):
+        return oxios.local(home=home, workspace=workspace, auto_toolchains=False, **terms)
+
+    def found(**terms):
+        """By the kernel that `oxios mcp` would start, without the cost of the rest."""
+        with local(label=MCP_LABEL, **terms) as kernel:
+            return str(kernel.stages.list())
 
     async def scene():
-        stage = await staged(start())
-        async with Client(start("--hide", "new")) as narrower:
-            assert stage not in await said(narrower, "stages_list")
-        async with Client(start("--net", "example.test")) as client:
-            listed = await said(client, "stages_list")
-            assert stage in listed and other.strip() not in listed
-            async with Client(start()) as beside:
-                assert stage not in await said(beside, "stages_list")
-            assert await said(client, "stages_commit", id=stage) == "changes: 1"
+        with local() as theirs:
+            other = stage_by(theirs, "other")
+        async with start("--compact") as client:
+            assert (await client.list_tools()).tools[-1].name == "tools_call"
+            text = await said(client, "exec_run", shell="echo hi >new", stage=True)
+        stage = re.search(r"stage_\w+", text)[0]
+        assert stage not in found(hide=["new"])
+        with local(label=MCP_LABEL, net=["example.test"]) as heir:
+            listed = str(heir.stages.list())
+            assert stage in listed and other not in listed
+            assert stage not in found()
+            assert heir.stages.commit(id=stage).changes == 1
 
     asyncio.run(scene())
     assert (workspace / "new").read_text() == "hi\n"
 
 
-def test_so_does_one_whose_flags_narrow_a_token(server, kernel):
-    start = bridge(
-        "--timeout", "60", OXIOS_ADDRESS=server.address, OXIOS_TOKEN=kernel.token.reveal()
-    )
+def test_so_does_one_whose_flags_narrow_a_token(server, kernel, monkeypatch):
+    env = {"OXIOS_ADDRESS": server.address, "OXIOS_TOKEN": kernel.token.reveal()}
+    monkeypatch.setenv("OXIOS_TOKEN", env["OXIOS_TOKEN"])
+    with ExitStack() as held:
+        stage = stage_by(_as_before(kernel.narrow(timeout=60), held), "new")
 
     async def scene():
-        stage = await staged(start)
-        async with Client(start) as client, Client(start) as beside:
+        async with Client(bridge("--timeout", "60", **env)) as client:
             assert stage in await said(client, "stages_list")
-            assert stage not in await said(beside, "stages_list")
+            with ExitStack() as held:
+                assert not _as_before(kernel.narrow(timeout=60), held).stages.list().stages
 
     asyncio.run(scene())

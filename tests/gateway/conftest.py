@@ -44,3 +44,50 @@ def configure(server):
     yield add
     for name in set(names):
         configuration.remove(name)
+
+
+@pytest.fixture(scope="module")
+def trees_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("gateway")
+
+
+@pytest.fixture
+def tmp_path(trees_folder):
+    (folder := trees_folder / uuid.uuid4().hex[:12]).mkdir()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tree(server, trees_folder):
+    """A tree has a helper for each server's name, which is slow to start. So tests share both."""
+    handle = server.mint(workspace=trees_folder, mcp=["*"])
+    yield handle, f"s{uuid.uuid4().hex[:12]}"
+    server.owner.tokens.revoke(id=handle.token.id)
+
+
+@pytest.fixture
+def name(configure, tree):
+    handle, name = tree
+    # A revocation ends a helper that nobody else uses, so the tree's own token keeps a server.
+    configure(name, command=PYTHON, args=[MOCK], toolchains=[MOCK])
+    handle.mcp.list(server=name)
+    return configure(name)
+
+
+@pytest.fixture
+def narrowed(tree, workspace):
+    """Like `mint`, for a token of that tree."""
+    handle, made = tree[0], []
+
+    def make(**terms):
+        made.append(handle.narrow(**{"workspace": workspace, "write": ["."], **terms}))
+        return made[-1]
+
+    yield make
+    for each in made:
+        handle.tokens.revoke(id=each.token.id)
+
+
+@pytest.fixture
+def user(narrowed, name):
+    return narrowed(mcp=[name])

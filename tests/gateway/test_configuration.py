@@ -10,15 +10,16 @@ from oxios_server.domains.mcp.config import Configuration, parse
 
 
 def test_the_reference_server_started_on_the_root_sees_only_what_was_granted(
-    server, mint, workspace, tmp_path, packages
+    server, mint, workspace, tmp_path, packages, monkeypatch
 ):
     filesystem_server = packages / "node_modules/.bin/mcp-server-filesystem"
     for file in (workspace / "a.txt", workspace / ".env", tmp_path / "outside.txt"):
         file.write_text(f"canary {file.name}")
-    added = server.cli("mcp", "add", "fs", "--offline", "--", filesystem_server, "/")
-    assert added.returncode == 0, added.stderr
+    monkeypatch.setenv("OXIOS_HOME", str(server.home))
+    assert not main(["mcp", "add", "fs", "--offline", "--", str(filesystem_server), "/"])
     try:
-        box = Toolbox(mint(mcp=["fs"]))
+        wider = mint(mcp=["fs"], read=[tmp_path])
+        box = Toolbox(wider.narrow(write=["."]))
         tools = {tool.name: tool for tool in box.tools()}
         assert tools["fs__read_text_file"].schema["required"] == ["path"]
 
@@ -32,8 +33,7 @@ def test_the_reference_server_started_on_the_root_sees_only_what_was_granted(
         assert box.call("fs__list_directory", {"path": str(tmp_path)}).text == "[DIR] proj"
         box.call("fs__write_file", {"path": str(workspace / "b.txt"), "content": "é"})
         assert (workspace / "b.txt").read_text() == "é"
-        wider = Toolbox(mint(mcp=["fs"], read=[tmp_path]))
-        assert read(tmp_path / "outside.txt", wider).text == "canary outside.txt"
+        assert read(tmp_path / "outside.txt", Toolbox(wider)).text == "canary outside.txt"
     finally:
         Configuration(Home(str(server.home))).remove("fs")
 

@@ -28,16 +28,6 @@ def running(name):
     return found
 
 
-@pytest.fixture
-def name(configure):
-    return configure()
-
-
-@pytest.fixture
-def user(mint, name):
-    return mint(mcp=[name])
-
-
 def test_tools_keep_their_schemas_and_arguments_their_types(user, name):
     tools = user.mcp.list().tools
     assert [tool.name for tool in tools] == [f"{name}/{tool}" for tool in mcp_stdio.TOOLS]
@@ -158,11 +148,11 @@ def test_a_bad_request_or_answer_leaves_the_server_running(user, name):
     assert say(user, f"{name}/instance") == first
 
 
-def test_servers_that_do_not_start_do_not_hide_the_others(mint, name, configure, caplog):
+def test_servers_that_do_not_start_do_not_hide_the_others(narrowed, name, configure, caplog):
     silent = configure(command="sleep", args=["300"], start_seconds=0.3)
     missing = configure(command="/no/such/server")
     removed = configure(command="true", toolchains=["/no/such/folder"])
-    handle = mint(mcp=[name, silent, missing, removed, "absent"])
+    handle = narrowed(mcp=[name, silent, missing, removed, "absent"])
     listing = handle.mcp.list()
     failures = {failure.server: failure.message for failure in listing.failures}
     assert len(listing.tools) == len(mcp_stdio.TOOLS) and len(failures) == 3
@@ -187,17 +177,17 @@ def test_revoking_returns_once_the_server_is_gone(server, user, name, workspace)
     assert {("call", "mcp.call"), ("mcp.start", None), ("exit", None)} <= set(events)
 
 
-def test_an_idle_server_ends_and_gives_back_its_slot(mint, configure):
-    name = configure(idle_seconds=0.5)
-    handle = mint(mcp=[name], max_concurrent_runs=1)
+def test_an_idle_server_ends_and_gives_back_its_slot(narrowed, name, configure):
+    configure(name, idle_seconds=0.5)
+    handle = narrowed(mcp=[name], max_concurrent_runs=1)
     first = say(handle, f"{name}/instance")
     eventually(lambda: not running(name))
     eventually(lambda: not Toolbox(handle).call("exec_run", {"argv": ["true"]}).is_error)
     assert say(handle, f"{name}/instance") != first
 
 
-def test_a_server_counts_against_the_budget_of_concurrent_runs(mint, name):
-    handle = mint(mcp=[name], max_concurrent_runs=1)
+def test_a_server_counts_against_the_budget_of_concurrent_runs(narrowed, name):
+    handle = narrowed(mcp=[name], max_concurrent_runs=1)
     assert say(handle, f"{name}/echo") == "{}"
     with pytest.raises(oxios.BudgetExceeded):
         say(handle.narrow(), f"{name}/echo")

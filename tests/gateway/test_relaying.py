@@ -15,16 +15,6 @@ from oxios._toolbox.tmp import held_open
 from oxios.v1.mcp_pb2 import WatchMcpToolsRequest
 
 
-@pytest.fixture
-def name(configure):
-    return configure()
-
-
-@pytest.fixture
-def user(mint, name):
-    return mint(mcp=[name])
-
-
 def test_large_integers_and_the_order_of_keys_are_kept(user, name):
     box, big = Toolbox(user), {"z": mcp_stdio.BIG, "a": [-(2**63), 2**64 - 1, 1.0, None]}
     tools = {tool.name: tool for tool in box.tools()}
@@ -70,13 +60,15 @@ def test_progress_comes_in_order_and_only_to_who_asks(user, name):
     assert last.result.content[0].text == user.mcp.call(tool=f"{name}/steps").content[0].text
 
 
-def test_a_slow_server_holds_up_no_list_and_every_change_is_told(mint, name, configure, workspace):
+def test_a_slow_server_holds_up_no_list_and_every_change_is_told(
+    narrowed, name, configure, workspace
+):
     wait = f'until [ -e go ]; do sleep 0.05; done; exec {PYTHON} "$0"'
     script = mcp_stdio.__file__
     slow = configure(
         command="sh", args=["-c", wait, script], toolchains=[script], start_seconds=300
     )
-    user = mint(mcp=[name, slow, "later"])
+    user = narrowed(mcp=[name, slow, "later"])
 
     def servers(listing):
         return {tool.name.partition("/")[0] for tool in listing.tools}

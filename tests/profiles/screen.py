@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from functools import cached_property
 
 import pyte
 
@@ -33,7 +34,7 @@ class Screen(Terminal):
         self._display = _Display(self.type)
         self._stream = pyte.ByteStream(self._display)
 
-    @property
+    @cached_property
     def text(self):
         rows = (self._display.buffer[row] for row in range(ROWS))
         return "\n".join("".join(row[at].data for at in range(COLUMNS)).rstrip() for row in rows)
@@ -59,4 +60,5 @@ class Screen(Terminal):
     def _read(self, seconds):
         if ready := select.select([self._master], [], [], seconds)[0]:
             self._stream.feed(os.read(self._master, 1 << 16))
+            vars(self).pop("text", None)
         return bool(ready)
