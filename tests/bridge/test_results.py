@@ -83,3 +83,8 @@ def test_so_has_a_page_of_a_process(box):
     box.call("processes_wait", started)
     text = box.call("processes_read", started).text
     assert "total_bytes: 588888\n" in text and "\n99999\nstdout:\n1\n2\n" in text
+
+
+def test_a_picture_with_unreadable_exif_is_still_shown(kernel, workspace):
+    Image.new("RGB", (2100, 4)).save(workspace / "a.png", exif=b"Exif\0\0junk")
+    assert kernel.files.picture(path="a.png").change == "scaled to 2000x4"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import struct
 import warnings
 
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -37,11 +38,11 @@ def _fit(data: bytes) -> Message:
     kind, (width, height) = (source.format or "").replace("MPO", "JPEG"), source.size
     animated = kind != "JPEG" and getattr(source, "is_animated", False)
     source.load()
-    turned = source.getexif().get(_ORIENTATION, 1) != 1
+    turned = _is_turned(source)
     changes = ["only its first frame"] * animated
     odd = animated or turned or source.mode == "CMYK"
     if odd or len(data) > MAX_BYTES or max(width, height) > MAX_SIDE:
-        picture = _plain(ImageOps.exif_transpose(source))
+        picture = _plain(ImageOps.exif_transpose(source) if turned else source)
         width, height = picture.size
         picture.thumbnail((MAX_SIDE, MAX_SIDE))
         if kind == "JPEG" or len(data := _encoded(picture, kind := "PNG")) > MAX_BYTES:
@@ -55,6 +56,14 @@ def _fit(data: bytes) -> Message:
         "height": height,
         "change": ", ".join(changes),
     }
+
+
+def _is_turned(picture: Image.Image) -> bool:
+    try:
+        return bool(picture.getexif().get(_ORIENTATION, 1) != 1)
+    except (SyntaxError, struct.error):
+        # A viewer shows a picture whose notes it cannot read.
+        return False
 
 
 def _plain(picture: Image.Image) -> Image.Image:
