@@ -78,6 +78,7 @@ def test_each_missing_extra_gives_a_command_that_installs_it(machine, release, w
     for extra, commands in USES.items():
         done = [machine.run(*command, CHAT_URL="dummy://") for command in commands][-1]
         assert done.returncode != 0
+        assert commands[-1][0] == "python" or "Traceback" not in done.stderr
         # oxios is in no index, so the command must name a folder and say which.
         found = re.search(r'in a clone.*: pip install "(.*)"', done.stdout + done.stderr)
         advice[extra] = found[1] if found else done.stdout + done.stderr

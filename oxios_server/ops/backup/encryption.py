@@ -10,7 +10,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, Self
 
-from oxios._shared.extras import needing
+from oxios._shared.extras import how_to_install
 from oxios.errors import InvalidRequest
 from oxios_policies.policy import decode_text, read_limited
 
@@ -27,8 +27,11 @@ Cipher = Callable[[IO[bytes], IO[bytes]], object]
 
 
 def _age() -> Any:
-    with needing("encryption", "an encrypted backup"):
+    try:
         import pyrage
+    except ImportError:
+        message = "an encrypted backup needs the extra encryption"
+        raise InvalidRequest(message, remedy=how_to_install("encryption")) from None
     return pyrage
 
 
