@@ -13,7 +13,7 @@ from mcp import Client, StdioServerParameters
 from manual.pages import ROOT, blocks
 from mocks.models import MockProvider, Says
 
-SET_UP, COMMANDS, PYTHON, MCP, SANDBOX, E2B = blocks("README.md")
+SET_UP, COMMANDS, NETWORK, PYTHON, MCP, SANDBOX, E2B = blocks("README.md")
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +68,27 @@ def test_the_shell_examples(typed, workspace, home):
         done = typed(agent)
     assert (done.returncode, done.stdout.strip()) == (0, "Mended."), done.stderr
     assert "1 passed" in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_the_network_examples(typed, workspace):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    ask, rule, publish, audit = (line.partition("#")[0] for line in NETWORK.splitlines())
+    npm = f"#!/bin/sh\n[ $1 = install ] && echo installed || exec python3 -m http.server {port}\n"
+    report = f"#!/bin/sh\ncurl -s --noproxy '' -X DELETE http://127.0.0.1:{port}/repos\n"
+    for name, text in {"npm": npm, "report.sh": report}.items():
+        (workspace / name).write_text(text)
+        (workspace / name).chmod(0o755)
+
+    ask, publish = (line.replace("npm", "./npm") for line in (ask, publish))
+    assert "installed" in typed(f"script -qec {shlex.quote(ask)} /dev/null").stdout
+    fetch = f"curl -s --noproxy '*' localhost:{port}/input.txt"
+    wait = f"until {fetch}; do kill -0 $! || exit; sleep .1; done; kill $!; wait"
+    assert typed(f"{publish.replace('5173', port)}& {wait}").stdout.startswith("fig plum fig")
+    with socket.create_server(("127.0.0.1", int(port))):
+        typed(rule.replace("api.example.com", f"127.0.0.1:{port}"))
+    shown = typed(audit).stdout
+    assert "npm run dev" in shown and f"DELETE 127.0.0.1:{port}/repos is not granted" in shown
 
 
 def test_the_python_example(typed):
