@@ -94,7 +94,7 @@ spec:
       initContainers:
         # A rotation replaces the home's copy, so the Secret only seeds a new home.
         - name: root-key
-          image: registry.example.com/oxios:0.1.0
+          image: registry.example.com/oxios:0.2.0
           command:
             - sh
             - -ec
@@ -116,7 +116,7 @@ spec:
             - {name: root-key, mountPath: /etc/oxios/root-key, readOnly: true}
       containers:
         - name: kernel
-          image: registry.example.com/oxios:0.1.0
+          image: registry.example.com/oxios:0.2.0
           args: [serve]
           env:
             - {name: OXIOS_CONFIG, value: /etc/oxios/config/config.toml}
