@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-hosts test-models test-agent test-toolchains test-profiles promises check generate lock bench bench-peers soak crashes fuzz fuzz-rules
+.PHONY: install demo test test-hosts test-models test-agent test-toolchains test-profiles promises broken-guards check generate lock bench bench-peers soak crashes fuzz fuzz-rules
 
 install: $(READY)
 
@@ -21,6 +21,10 @@ test: $(READY)
 
 promises: $(READY)
 	$(BIN)/pytest -n 2 -m promise
+
+# Switches off each guard of tests/broken_guards.toml in turn. ARGS="-k V3" chooses one.
+broken-guards: $(READY)
+	ALL_GUARDS=1 $(BIN)/pytest tests/faults/test_the_tests_can_fail.py $(ARGS)
 
 # With the projects that need Cargo and Maven. docs/toolchains.md lists what to install.
 test-toolchains: $(READY)

@@ -1,37 +1,77 @@
-"""A pytest plugin that starts every kernel with the guard in BROKEN_GUARD switched off.
+"""Runs tests against a copy of the source in which a guard is switched off.
 
-The product has no such switch. These patch it from outside, before it starts.
+The product has no such switch. broken_guards.toml lists the substitutions. The copy goes first on
+the import path, which the kernel, the command, launchers, helpers and the test itself all follow.
 """
 
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
 
-import harness
+from promises import PROMISES
 
-
-def _in_launcher(patch):
-    boot = f"launcher._BOOT.replace('from oxios_sandbox', {patch!r} + '; from oxios_sandbox')"
-    return f"from oxios_sandbox import launcher; launcher._BOOT = {boot}"
-
-
-NOTHING = "lambda *arguments, **options: None"
-STORE = "from oxios_server.core.store.sqlite import SqliteStore"
-PATCHES = {
-    "none": "pass",
-    "masks": "from oxios_sandbox import plan; plan.masking = lambda *_: (); "
-    f"from oxios_sandbox import reconciler; reconciler.Reconciler.restore = {NOTHING}",
-    "notifications": "from oxios_sandbox.notifications import Notifications; "
-    "Notifications.changed = lambda self: set()",
-    "landlock": _in_launcher(
-        f"import oxios_sandbox.inside.landlock as module; module.Ruleset.enforce = {NOTHING}"
-    ),
-    "seccomp": _in_launcher(
-        f"import oxios_sandbox.inside.privileges as module; module.load_filter = {NOTHING}"
-    ),
-    "signature": "import oxios._shared.macaroon as m; m.Macaroon.signed_by = lambda *_: True",
-    "revocation": f"{STORE}; SqliteStore._revoked = lambda *_: []",
-    "budget": f"{STORE}; SqliteStore._reserve = lambda self, links, kind, amount, *_: amount",
+TESTS = Path(__file__).parent
+PACKAGES = {
+    Path(path).name: TESTS.parent / path
+    for path in ("oxios", "oxios_server", "policies/oxios_policies", "sandbox/oxios_sandbox")
 }
 
-if guard := os.environ.get("BROKEN_GUARD"):
-    harness.OXIOS[:] = [sys.executable, "-c", f"{PATCHES[guard]}; import oxios_server.__main__"]
+
+@dataclass(frozen=True)
+class Guard:
+    promise: str
+    off: list
+    test: str
+    fails: str
+
+    def node(self):
+        """The test's id, as pytest takes it."""
+        name, bracket, case = self.test.partition("[")
+        listed = [each for each in PROMISES[self.promise] if each.endswith(f"::test_{name}")]
+        assert listed, f"promises.py does not list {name} for {self.promise}"
+        return listed[0] + bracket + case
+
+    def patched(self):
+        """The new text of each file that it changes."""
+        texts = {}
+        for file, old, new in self.off:
+            package, _, rest = file.partition("/")
+            text = texts.get(file) or (PACKAGES[package] / rest).read_text()
+            assert text.count(old) == 1, (
+                f"{file} has {old!r} {text.count(old)} times: update broken_guards.toml"
+            )
+            texts[file] = text.replace(old, new)
+        return texts
+
+
+GUARDS = {
+    f"{promise}.{name}": Guard(promise, **fields)
+    for promise, guards in tomllib.loads((TESTS / "broken_guards.toml").read_text()).items()
+    for name, fields in guards.items()
+}
+
+
+def run(nodes, patched):
+    """Returns each test's <testcase> of the JUnit report, and all that pytest printed."""
+    with tempfile.TemporaryDirectory(prefix="oxios-broken-") as folder:
+        source, report = Path(folder, "source"), Path(folder, "report.xml")
+        for name, path in PACKAGES.items():
+            shutil.copytree(path, source / name)
+        for file, text in patched.items():
+            (source / file).write_text(text)
+        options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--junit-xml={report}"]
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", *options, *nodes],
+            cwd=TESTS,
+            env={**os.environ, "PYTHONPATH": str(source)},
+            capture_output=True,
+            text=True,
+        )
+        assert report.exists(), done.stderr
+        return list(ElementTree.parse(report).iter("testcase")), done.stdout + done.stderr

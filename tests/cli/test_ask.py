@@ -6,7 +6,7 @@ import queue
 import re
 import sys
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import pytest
 
@@ -83,10 +83,13 @@ def test_a_connection_waits_for_the_answer(host, parent, site, flags):
 def test_nobody_allows_what_they_lack_or_answers_for_a_stranger(host, parent, site, workspace):
     child = parent.narrow(net=[])
     stranger = host.mint(workspace=workspace, net=["*", "127.0.0.1"])
-    # Were any of these asked, the command would wait for the answer.
     for attendant, name in ((stranger, "a.mock.test"), (child, "a.mock.test"), (parent, "b.test")):
-        with attending(attendant, child):
-            assert child.exec.run(shell=fetch(site, name), timeout_seconds=30).exit_code in (6, 22)
+        with ThreadPoolExecutor(2) as pool, attending(attendant, child) as (questions, _):
+            asked = pool.submit(next, questions)
+            running = pool.submit(child.exec.run, shell=fetch(site, name))
+            wait([asked, running], return_when=FIRST_COMPLETED)
+            assert not asked.done()
+            assert running.result().exit_code in (6, 22)
     with attending(parent, child) as (questions, answer):
         answer(allow=f"a.mock.test:{site.port}")
         with pytest.raises(oxios.InvalidRequest, match="does not wait"):

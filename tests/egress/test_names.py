@@ -61,7 +61,8 @@ def test_only_granted_names_resolve_and_only_so_many(resolver):
     ask, events = resolver
     assert ask(query("a.mock.test")) == ask(query("A.Mock.TEST")) == (0, "127.77.0.1")
     assert ask(query("a.mock.test", AAAA)) == ask(query("a.mock.test", TXT)) == (0, None)
-    assert (ask(query("other.test")), events[0].rule) == ((3, None), "other.test")
+    assert ask(query("other.test")) == (3, None)
+    assert events[0].rule == "other.test"
     assert ask(query("b.mock.test")) == (0, "127.77.0.2")
     assert ask(query("c.mock.test")) == (3, None)
     assert "already looked up 2 names" in events[1].reason

@@ -1,54 +1,55 @@
-"""With any one guard switched off, the test that stands for it fails on its own assertion."""
+"""With any one guard switched off, the test that stands for it fails on its own assertion.
+
+`make test` switches off a few, and `make broken-guards` all of them.
+"""
 
 import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-NOTICED_BY = {
-    "masks": "confinement/test_masks.py::test_hidden_content_never_appears[on_demand-cat .env]",
-    "notifications": "confinement/test_search.py::"
-    "test_a_file_that_appears_in_a_watched_tree_is_hidden_from_the_next_command",
-    "landlock": "confinement/test_isolation.py::"
-    "test_landlock_holds_where_a_read_only_mount_does_not[ahead]",
-    "seccomp": "confinement/test_isolation.py::"
-    "test_dangerous_system_calls_are_filtered[ahead-clone3]",
-    "signature": "authority/test_every_rpc.py::"
-    "test_only_a_live_genuine_token_gets_through[exec.run]",
-    "revocation": "authority/test_revocation.py::"
-    "test_revocation_reaches_tokens_that_the_kernel_has_never_seen",
-    "budget": "authority/test_budgets.py::test_a_refused_call_costs_nothing",
+from broken_guards import GUARDS, TESTS, run
+from promises import PROMISES
+
+# One in the kernel, and one in the launcher.
+FEW = ("A1.signature", "F3.seccomp")
+CHOSEN = list(GUARDS if os.environ.get("ALL_GUARDS") else FEW)
+# The first release's promises, which need no entry.
+RELEASED = {
+    f"{letter}{number}"
+    for letter, last in {"A": 14, "N": 7, "F": 9, "L": 3}.items()
+    for number in range(1, last + 1)
 }
 
 
-def run_tests(guard, tests):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "broken_guards",
-        "-p",
-        "no:cacheprovider",
-    ]
-    options = {"cwd": Path(__file__).parent.parent, "capture_output": True, "text": True}
-    env = {**os.environ, "BROKEN_GUARD": guard}
-    return subprocess.run([*command, *tests], env=env, **options).stdout
+def test_every_later_promise_has_a_guard_to_switch_off():
+    lacking = set(PROMISES) - RELEASED - {guard.promise for guard in GUARDS.values()}
+    assert not lacking, "add each to broken_guards.toml"
 
 
-@pytest.mark.parametrize("guard", NOTICED_BY)
-def test_a_guard_that_is_off_is_noticed(guard):
-    report = run_tests(guard, [NOTICED_BY[guard]])
-    assert report.splitlines()[-1].startswith("1 failed in"), report
-    assert re.search(r"^E +(assert|AssertionError: assert|Failed: DID NOT RAISE)", report, re.M), (
-        report
-    )
+@pytest.mark.parametrize("name", GUARDS)
+def test_an_entry_still_fits_the_source_and_its_test(name):
+    guard = GUARDS[name]
+    for file, text in guard.patched().items():
+        compile(text, file, "exec")
+    assert guard.fails in (TESTS / guard.node().partition("::")[0]).read_text()
 
 
+@pytest.mark.parametrize("name", CHOSEN)
+def test_a_guard_that_is_off_is_noticed(name):
+    guard = GUARDS[name]
+    cases, printed = run([guard.node()], guard.patched())
+    failures = [failure for case in cases for failure in case.iter("failure")]
+    assert len(cases) == len(failures) == 1, printed
+    # Not a crash, and not a wait that ran out.
+    asserted = r"assert |AssertionError(?!: the condition never held)|Failed: DID NOT RAISE"
+    assert re.match(asserted, failures[0].get("message")), printed
+    statements = re.findall(r"^    .*", failures[0].text, re.M)
+    assert guard.fails in "\n".join(statements), printed
+
+
+@pytest.mark.timeout(60 * len(CHOSEN) + 60)
 def test_the_same_tests_pass_with_nothing_off():
-    report = run_tests("none", NOTICED_BY.values())
-    assert report.splitlines()[-1].startswith(f"{len(NOTICED_BY)} passed in"), report
+    nodes = sorted({GUARDS[name].node() for name in CHOSEN})
+    cases, printed = run(nodes, {})
+    assert [len(case) for case in cases] == [0] * len(nodes), printed

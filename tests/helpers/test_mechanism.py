@@ -153,11 +153,13 @@ def test_killing_a_helper_fails_only_its_own_calls(rig):
         one.call(PROBE, "echo", {}, sharing="tree") as doomed,
         other.call(PROBE, "echo", {}, sharing="tree") as spared,
     ):
-        os.kill(doomed.receive()["pid"], signal.SIGKILL)
+        pid = doomed.receive()["pid"]
+        assert pid != spared.receive()["pid"]
+        os.kill(pid, signal.SIGKILL)
         with pytest.raises(oxios.Unavailable, match="the helper for probing has ended"):
             doomed.receive()
         spared.send({"still": "here"})
-        assert [spared.receive(), spared.receive()][1] == {"still": "here"}
+        assert spared.receive() == {"still": "here"}
     with one.call(PROBE, "echo", {}, sharing="tree") as again:
         assert runs(again.receive()["pid"])
 

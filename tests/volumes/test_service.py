@@ -21,7 +21,7 @@ def test_a_token_lists_and_deletes_only_its_own_volume_and_those_beneath(backend
     assert [volume.used_bytes for volume in acme.volumes.list().volumes] == [16384] * 2
     first = backend.volumes.list(page_size=2)
     assert names(backend, page_token=first.next_page_token) == [f"{top}/acme/1"]
-    for name in (top, f"{top}/acme-old"):
+    for name in (f"{top}/acme-old", top):
         for call in (acme.volumes.delete, acme.volumes.list):
             with pytest.raises(oxios.PermissionDenied):
                 call(name=name)
@@ -72,8 +72,10 @@ def test_a_deletion_that_a_crash_interrupted_shows_nothing_and_is_finished(home)
     (trash / "folder").mkdir(parents=True)
     home.chmod(0o700)
     with Server(home) as server:
-        assert names(server.owner) == []
         eventually(lambda: not trash.exists())
+        # Another, since the first may be gone before anyone can ask.
+        trash.with_name(".4567").mkdir()
+        assert names(server.owner) == []
 
 
 def test_narrowing_makes_only_so_many_volumes(backend, tenant, top):
