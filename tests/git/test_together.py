@@ -21,7 +21,10 @@ def start(clone, workspace):
 def test_the_users_git_config_opens_no_gap(start, workspace):
     wait = start("until [ -e go ]; do echo '[core]fsmonitor=x' > .git/config; done")
     for number in range(20):
-        sh(workspace, f"git config alias.a{number} x; ! git config core.fsmonitor")
+        # The kernel takes git's lock to look at the guest's change, and git does not wait for it.
+        line = f"git config alias.a{number} x && echo set"
+        eventually(lambda line=line: sh(workspace, line, check=False))
+        assert not sh(workspace, "git config core.fsmonitor", check=False)
     (workspace / "go").touch()
     wait()
     assert sh(workspace, "! git config core.fsmonitor; git config -l | grep -c alias") == "20\n"
