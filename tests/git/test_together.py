@@ -18,6 +18,14 @@ def start(clone, workspace):
     return start
 
 
+def test_a_guest_writes_to_a_copy_of_the_configuration(start, workspace):
+    wait = start("echo '[core]fsmonitor=x' >> .git/config && touch wrote; after go")
+    eventually((workspace / "wrote").exists)
+    assert "fsmonitor" not in (workspace / ".git/config").read_text()
+    (workspace / "go").touch()
+    wait()
+
+
 def test_the_users_git_config_opens_no_gap(start, workspace):
     wait = start("until [ -e go ]; do echo '[core]fsmonitor=x' > .git/config; done")
     for number in range(20):
