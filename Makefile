@@ -16,8 +16,9 @@ $(READY): requirements.lock pyproject.toml
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
+# A worker more than CI has cores, since the tests spend a quarter of their time waiting.
 test: $(READY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 promises: $(READY)
 	$(BIN)/pytest -n 2 -m promise

@@ -54,6 +54,6 @@ def test_minting_spells_the_names_for_a_client_that_does_not(server):
 
 
 def test_the_tables_are_loaded_only_for_a_name_that_needs_them():
-    code = "import sys, oxios._shared.scopes as s; s.normal_host('a.test')"
+    code = "import sys, oxios._shared.hosts as s; s.normal_host('a.test')"
     code += "; print('idna' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

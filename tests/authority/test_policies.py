@@ -3,7 +3,6 @@ import itertools
 import pytest
 
 import oxios
-from oxios._shared.terms import Terms
 from oxios_policies import policy, schema
 from oxios_policies.grant import first
 from oxios_server.cli import grants
@@ -30,8 +29,9 @@ def test_each_template_holds_more_than_the_one_before():
 
 
 def test_files_flags_and_arguments_know_the_same_terms():
-    terms = Terms.__annotations__.keys()
-    assert grants._COMMON.keys() | grants._MORE.keys() | {*grants._ON_OR_OFF, "image"} == terms
+    terms = oxios.MintTerms.__annotations__.keys()
+    only_in_files = {"image", "home_defaults"}
+    assert {*grants._COMMON, *grants._MORE, *grants._ON_OR_OFF, *only_in_files} == terms
     assert terms - schema.PolicyFile.model_fields.keys() == {"workspace"}
 
 

@@ -113,7 +113,7 @@ def test_pymacaroons_can_narrow_and_cannot_widen(kernel, workspace):
         '{"origin": {"owner": true}}',
         '{"budget": {"calls": -1}}',
         '{"limits": {"cpuSeconds": "NaN"}}',
-        '{"net": {"names": ["http://x"]}}',
+        '{"net": {"names": ["ftp://x"]}}',
         '{"exec": {}, "exec": {"names": ["argv"]}}',
         "time < 2030-01-01",
         "[]",

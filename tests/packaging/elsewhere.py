@@ -37,7 +37,7 @@ def main():
     # These bring libraries that the client lacks, or that choose by sys.platform.
     extras = ("oxios._bridge.", "oxios._e2b.", "oxios.integrations.", "oxios.testing")
     for found in pkgutil.walk_packages(oxios.__path__, "oxios."):
-        if not found.name.startswith((*extras, "oxios.agent.retrieval._m")):
+        if not found.name.startswith((*extras, "oxios.agent.retrieval._rerank")):
             importlib.import_module(found.name)
 
     with oxios.connect() as kernel:

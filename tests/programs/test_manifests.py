@@ -70,7 +70,7 @@ def test_files_as_people_save_them_give_the_same_program(tmp_path, save):
         ('[tools."A b"]\ncommand = "x"', "must be 1 to 64"),
         ('[requires_tools]\nnames = ["files.raed"]', "did you mean 'files.read'"),
         ('[host_requirements]\nrequired = ["/bin/sh"]', "bare name"),
-        ('[capabilities]\nnet = ["https://x.test/"]', "capabilities: net: .*scheme"),
+        ('[capabilities]\nnet = ["https://x.test/?a"]', "capabilities: net: .*query"),
         ('[capabilities]\nmemory = "lots"', "capabilities: memory"),
         ('[capabilities]\nread = ["~/data"]', "does not expand ~"),
         ('[[mcp]]\ncommand = "x"', "a server's name"),
