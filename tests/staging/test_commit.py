@@ -1,8 +1,10 @@
 import fcntl
 import os
 import shlex
+import socket
 import struct
 import sys
+import tempfile
 
 import pytest
 
@@ -203,3 +205,28 @@ def test_an_edit_during_a_failed_commit_is_kept_and_never_passes_for_the_runs(ro
     with pytest.raises(Changed, match="edited while an earlier commit"):
         stage.commit(files)
     assert [(path.name, path.read_text()) for path in proj.iterdir()] == [("mine", "my own work")]
+
+
+PASSING = """
+import os, socket, sys
+with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as out, open("new", "w") as file:
+    file.write("reviewed")
+    out.connect(sys.argv[1])
+    socket.send_fds(out, [b"."], [file.fileno()])
+"""
+
+
+def test_a_descriptor_that_left_the_run_does_not_reach_a_committed_file(mint, workspace):
+    # Beneath /tmp, where no version of Landlock keeps a guest from a granted socket.
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as shared,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener,
+    ):
+        listener.bind(f"{shared}/socket")
+        handle = mint(read=[shared])
+        result = handle.exec.run(argv=["python3", "-c", PASSING, f"{shared}/socket"], stage=True)
+        assert result.exit_code == 0, result
+        with open(socket.recv_fds(listener, 1, 1)[1][0], "w") as kept:
+            handle.stages.commit(id=result.stage.id)
+            kept.write(", and then changed")
+    assert (workspace / "new").read_text() == "reviewed"

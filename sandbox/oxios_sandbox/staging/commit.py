@@ -71,9 +71,9 @@ class Commit:
                 raise BadInput(change.problem, "discard the stage")
         self._check_originals(stopped)
 
-    def apply(self, files: Files, stopped: Stop) -> None:
-        """If this raises, `undo` has to follow."""
-        self._prepare(files, stopped)
+    def apply(self, files: Files, stopped: Stop, *, link: bool) -> None:
+        """If this raises, `undo` has to follow. `link` is that nobody can hold a staged file."""
+        self._prepare(files, stopped, link)
         # Copying may have taken a while.
         self._check_originals(stopped)
         self.journal.modes = self._modes_at_stake()
@@ -128,7 +128,7 @@ class Commit:
             if not _as_it_was(change, paths, folder_at):
                 raise Changed(f"{change.path} has changed since the run started", _RUN_AGAIN)
 
-    def _prepare(self, files: Files, stopped: Stop) -> None:
+    def _prepare(self, files: Files, stopped: Stop, link: bool) -> None:
         """Makes the holding folders, and gets each new file onto the disk."""
         near = set()
         for overlay in {overlay_of(self._overlays, change) for change in self._changes}:
@@ -154,7 +154,7 @@ class Commit:
             overlay = overlay_of(self._overlays, change)
             staged = staged_path(overlay, change.path)
             with explained(change.path):
-                node = reuse.fitting(change, staged) if overlay in near else None
+                node = reuse.fitting(change, staged) if link and overlay in near else None
                 if node and not change.before:
                     new = self._reused[number] = staged
                 else:

@@ -50,6 +50,8 @@ class Outcome:
     left_out: list[str]
     diff: bytes
     diff_truncated: bool
+    # The run saw no folder but the staged ones, so had no socket to pass an open file out by.
+    enclosed: bool = False
 
 
 class Stage:
@@ -195,7 +197,9 @@ class Stage:
                 reader.read(overlay)
             maker = patch.Patch(files, self.overlays, max_diff_bytes)
             diff = maker.of(reader.changes, stopped)
-        return Outcome(reader.changes, reader.left_out, diff, maker.truncated)
+        view = _without_home(files.view)
+        enclosed = all(within_any(path, view.write) for path in view.read)
+        return Outcome(reader.changes, reader.left_out, diff, maker.truncated, enclosed)
 
     def keep(self, outcome: Outcome) -> Outcome:
         with self._running:
@@ -211,7 +215,8 @@ class Stage:
             raise BadInput(f"the run of {self.id} has not ended")
         changes = [Change.from_record(change) for change in record["changes"]]
         diff = Path(self._file("diff")).read_bytes()
-        return Outcome(changes, record["left_out"], diff, record["diff_truncated"])
+        enclosed = record.get("enclosed", False)
+        return Outcome(changes, record["left_out"], diff, record["diff_truncated"], enclosed)
 
     def commit(self, files: Files, stopped: Stop = never) -> Outcome:
         """Applies every change and ends the stage; or raises, and leaves all as it was."""
@@ -223,7 +228,7 @@ class Stage:
             commit = Commit(self._home, self.overlays, outcome.changes)
             commit.check(files, stopped)
             try:
-                commit.apply(files, stopped)
+                commit.apply(files, stopped, link=outcome.enclosed)
             finally:
                 self._settle()
         return outcome
@@ -265,6 +270,7 @@ class Stage:
 
     def _save(self, outcome: Outcome) -> None:
         record = {"left_out": outcome.left_out, "diff_truncated": outcome.diff_truncated}
+        record["enclosed"] = outcome.enclosed
         disk.save(self._file("changes.json"), {**record, "changes": [*map(vars, outcome.changes)]})
 
     def _remove(self) -> None:
