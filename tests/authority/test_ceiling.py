@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pwd
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -181,7 +182,9 @@ def test_a_restarted_mcp_server_finds_its_stages(tmp_path, home, proj, monkeypat
     start = test_stdio.bridge(cwd=proj, OXIOS_HOME=str(home))
 
     async def scene():
-        stage = await test_stdio.staged(start)
+        async with Client(start) as client:
+            text = await test_stdio.said(client, "exec_run", shell="echo hi >new", stage=True)
+        stage = re.search(r"stage_\w+", text)[0]
         async with Client(start) as client:
             assert stage in await test_stdio.said(client, "stages_list")
 

@@ -216,3 +216,12 @@ def test_check_shows_the_grant_or_names_the_mistake(policy):
     for text, said in mistakes.items():
         code, _, err = policy("check", text)
         assert code == 125 and "0.toml" in err and said in err
+
+
+def test_a_hidden_link_to_its_own_folder_is_not_said_to_hide_that(policy, workspace):
+    (workspace / "loop").symlink_to(".")
+    (workspace / "file").touch()
+    assert main(["why", "--hide", "./loop", "read", "file"]) == 0
+    assert main(["why", "--hide", "./file", "read", "file"]) == 1
+    code, said, _ = policy("diff", "", 'read=["."]\nhide=["./loop"]', flags=())
+    assert code == 1 and f"can read {workspace}" in said

@@ -194,7 +194,9 @@ def check(case, top, server, probes):
         token = token.restrict(restriction(terms, now=0))
     grant = effective(token._links)
     grant = replace(
-        grant, hide=with_link_targets(grant.hide), protect=with_link_targets(grant.protect)
+        grant,
+        hide=with_link_targets(grant.hide, above=False),
+        protect=with_link_targets(grant.protect),
     )
 
     operations, expected = [], []

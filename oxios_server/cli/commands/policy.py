@@ -170,5 +170,7 @@ def _as_here(link: Restriction, name: str) -> Grant:
     except ValueError as error:
         raise InvalidRequest(f"{name}: {error}") from None
     return replace(
-        grant, hide=with_link_targets(grant.hide), protect=with_link_targets(grant.protect)
+        grant,
+        hide=with_link_targets(grant.hide, above=False),
+        protect=with_link_targets(grant.protect),
     )

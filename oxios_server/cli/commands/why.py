@@ -148,7 +148,10 @@ def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision,
     real = files.view.shown(real)
 
     def decision(step: Grant) -> Refusal | None:
-        masks = {"hide": with_link_targets(step.hide), "protect": with_link_targets(step.protect)}
+        masks = {
+            "hide": with_link_targets(step.hide, above=False),
+            "protect": with_link_targets(step.protect),
+        }
         return decide.path(replace(step, **masks), real, write=write)  # type: ignore[arg-type]
 
     asked = f"{'write' if write else 'read'} {real}"
