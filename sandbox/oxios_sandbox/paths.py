@@ -14,7 +14,7 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import BinaryIO
@@ -34,11 +34,13 @@ from oxios_sandbox.spelling import as_stored, folded, ignores_case
 MAX_PATH = 4095
 
 
-def with_link_targets(patterns: tuple[Pattern, ...], *, above: bool = True) -> tuple[Pattern, ...]:
+def with_link_targets(
+    patterns: tuple[Pattern, ...], granted: Sequence[str] = ()
+) -> tuple[Pattern, ...]:
     """Adds the real place of each pattern whose literal part leads through a link.
 
-    A hidden `.env` that is a link to `config/prod.env` has to hide that file as well. Without
-    `above`, a link to a folder that holds the link is passed over, since a guest can make one.
+    A hidden `.env` that is a link to `config/prod.env` has to hide that file as well. In what is
+    `granted`, a link to a folder that holds the link is passed over, since a guest can make one.
     """
     targets = []
     for pattern in patterns:
@@ -47,7 +49,8 @@ def with_link_targets(patterns: tuple[Pattern, ...], *, above: bool = True) -> t
         except OSError as error:
             if error.errno == errno.ELOOP:
                 real = resolved(pattern.base)
-                if real and (above or not within(pattern.base, real)):
+                planted = within_any(pattern.base, granted)
+                if real and not (planted and within(pattern.base, real)):
                     targets.append(pattern._replace(base=real))
     return (*patterns, *targets)
 
@@ -94,7 +97,10 @@ class Files:
     def _out_of_reach(self) -> tuple[tuple[str, ...], tuple[Pattern, ...]]:
         """The host's own folders, and all that is hidden."""
         paths, patterns = _host_only(self._readable)
-        return paths, (*with_link_targets(self.view.hide, above=False), *patterns)
+        return paths, (
+            *with_link_targets(self.view.hide, self.view.read + self.view.write),
+            *patterns,
+        )
 
     def hidden(self, real: str) -> bool:
         return real.startswith(self._bases) and any(each.covers(real) for each in self._hide)

@@ -198,3 +198,16 @@ def test_granting_everything_does_not_show_the_kernels_own_process(server, mint,
             reader.files.read(path=path)
     listed = {entry.name for entry in reader.files.ls(path="/").entries}
     assert "usr" in listed and not listed & {"proc", "dev"}
+
+
+def test_the_tools_and_commands_agree_on_a_hidden_link_to_a_folder_above_it(mint, workspace):
+    (workspace / "file").write_text("here")
+    (workspace / "loop").symlink_to(".")
+    whole = mint(hide=["./loop"])
+    assert whole.files.read(path="file").text == "here"
+    assert whole.exec.run(argv=["cat", "file"]).stdout == b"here"
+    # No guest of this one could have made the link.
+    part = whole.narrow(read=["file"])
+    assert part.exec.run(argv=["cat", "file"]).stdout == b""
+    with pytest.raises(oxios.PermissionDenied, match="hidden"):
+        part.files.read(path="file")

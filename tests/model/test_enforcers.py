@@ -195,7 +195,7 @@ def check(case, top, server, probes):
     grant = effective(token._links)
     grant = replace(
         grant,
-        hide=with_link_targets(grant.hide, above=False),
+        hide=with_link_targets(grant.hide, grant.read),
         protect=with_link_targets(grant.protect),
     )
 

@@ -171,6 +171,6 @@ def _as_here(link: Restriction, name: str) -> Grant:
         raise InvalidRequest(f"{name}: {error}") from None
     return replace(
         grant,
-        hide=with_link_targets(grant.hide, above=False),
+        hide=with_link_targets(grant.hide, grant.read),
         protect=with_link_targets(grant.protect),
     )

@@ -149,7 +149,7 @@ def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision,
 
     def decision(step: Grant) -> Refusal | None:
         masks = {
-            "hide": with_link_targets(step.hide, above=False),
+            "hide": with_link_targets(step.hide, step.read),
             "protect": with_link_targets(step.protect),
         }
         return decide.path(replace(step, **masks), real, write=write)  # type: ignore[arg-type]

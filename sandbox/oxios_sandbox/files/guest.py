@@ -34,7 +34,9 @@ def outline(spec: Spec, own: Sequence[str], *, anywhere: bool) -> dict[str, Any]
     system = [] if spec.has_image else [(path, path) for path in (*layout.SYSTEM, "/etc")]
     writable = [(real, shown) for real, shown in places if within_any(real, view.write)]
     return {
-        "hide": [*_placed(with_link_targets(view.hide, above=False), [*places, *system])],
+        "hide": [
+            *_placed(with_link_targets(view.hide, view.read + view.write), [*places, *system])
+        ],
         "protect": [*_placed(with_link_targets(view.protect), writable)],
         "roots": [*(shown for _, shown in places), *own, *_SCRATCH],
         "write": ["/"] if anywhere else [*(shown for _, shown in writable), *own, *_SCRATCH],
