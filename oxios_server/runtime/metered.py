@@ -131,7 +131,7 @@ class MeteredSandbox:
         if egress:
             held.callback(lambda: egress.close(0 if sandbox.cause else _FLUSH_SECONDS))
         held.callback(self._close_sandbox)
-        self.inbound = inbound = Inbound(sandbox)
+        self.inbound = inbound = Inbound(sandbox, lambda: self._work.stopped)
         held.callback(lambda: inbound.close(0 if sandbox.cause else _DELIVERY_SECONDS))
         disk.attach(sandbox)
         self.tally, running = Tally(account, self._used), runtime.core.part(Tallies).running

@@ -44,8 +44,9 @@ class NoAnswer(SandboxError):
 class Inbound:
     """Make it before the sandbox's listeners are handed on. Any thread may call it."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, stopped: Callable[[], object]) -> None:
+        """`stopped` is that it is about to be killed: its commands may be killed first."""
+        self._sandbox, self._stopped = sandbox, stopped
         self._changed = threading.Condition()
         self._open: set[Connection] = set()
         self._closed = False
@@ -58,7 +59,7 @@ class Inbound:
 
     @property
     def killed(self) -> bool:
-        return self._sandbox.cause is not None
+        return self._sandbox.cause is not None or bool(self._stopped())
 
     def check(self, port: int | None = None) -> None:
         """Raises unless a guest's server could be reached, on that port."""
