@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from oxios_server.core.caller import Caller
 from oxios_server.core.work import Work
+from oxios_server.runtime.arrivals import Arrivals
 from oxios_server.runtime.quota import Quota
 from oxios_server.runtime.turns import Turns
 
@@ -30,15 +31,25 @@ class Scheduler:
         self.calls = Quota("calls in progress", per_tree=CALLS_PER_TOKEN, in_all=768, spare=64)
         # Apart, so that a token that has used up its calls can still be revoked by its parent.
         self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192, spare=16)
-        self._turns = Turns(min(len(os.sched_getaffinity(0)) + 1, _MOST_TURNS))
+        size = min(len(os.sched_getaffinity(0)) + 1, _MOST_TURNS)
+        self._turns = Turns(size, shared=max(size - 2, 1))
+        self.arrivals = Arrivals()
         self._lock = threading.Lock()
         self._paused = 0
 
     def count(self, caller: Caller, *, free: bool) -> Callable[[], None]:
         if free:
             # One is left for each token above, so none can keep those from revoking it.
-            return self._free_calls.take(caller, leaving=len(caller.links) - 1)
-        return self.calls.take(caller)
+            give_back = self._free_calls.take(caller, leaving=len(caller.links) - 1)
+        else:
+            give_back = self.calls.take(caller)
+        ended = self.arrivals.add()
+
+        def count_out() -> None:
+            give_back()
+            ended.set()
+
+        return count_out
 
     def turn(self, tool: str, work: Work) -> AbstractContextManager[None]:
         return nullcontext() if tool in _NEVER_QUEUED else self._turns.take(work.caller.ids, work)

@@ -23,6 +23,8 @@ from oxios_server.core.work import Work
 _LOOK_SECONDS = 0.005
 # How long a turn lasts at most, and how long while it is kept.
 _LONGEST_SECONDS, _LONGEST_KEPT_SECONDS = 0.25, 2
+# A token that has gone ahead of a queue is expected back for this long, as an agent would be.
+_EXPECTED_SECONDS = 60
 
 
 @dataclass(eq=False)
@@ -60,10 +62,13 @@ class _Current(threading.local):
 
 
 class Turns:
-    """`size` calls have one at a time. As many again may go ahead of a queue without waiting."""
+    """`size` calls have one at a time. As many again may go ahead of a queue without waiting.
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    While tokens do go ahead, the queue gets only `shared` turns, which leaves them a core.
+    """
+
+    def __init__(self, size: int, shared: int) -> None:
+        self._size, self._shared, self._shared_until = size, shared, 0.0
         self._lock = threading.Lock()
         self._order = itertools.count()
         self._root = _Branch(0)
@@ -125,6 +130,8 @@ class Turns:
         call.path[-1].queue.append(call)
         # Or it would wait for the end of one of the flood's calls, however heavy those are.
         call.ahead = not call.path[-1].holding and self._next() is call
+        if call.ahead and self._root.waiting > 1:
+            self._shared_until = time.monotonic() + _EXPECTED_SECONDS
         self._hand_out()
         return call
 
@@ -147,7 +154,8 @@ class Turns:
     def _hand_out(self) -> None:
         while self._root.waiting:
             call = self._next()
-            if self._root.holding >= self._size * (2 if call.ahead else 1):
+            size = self._shared if time.monotonic() < self._shared_until else self._size
+            if self._root.holding >= (2 * self._size if call.ahead else size):
                 return
             self._unqueue(call)
             self._hold(call)

@@ -14,7 +14,7 @@ from harness import Sleeper, eventually
 from oxios_server.core.caller import Caller
 from oxios_server.ops.health import Health
 from oxios_server.ops.open_calls import MOST_WAITING
-from oxios_server.runtime import scheduler, turns
+from oxios_server.runtime import arrivals, scheduler, turns
 from oxios_server.runtime.quota import Quota
 
 
@@ -22,7 +22,7 @@ class Line:
     """Calls that keep their turns until told to end. "a/b" is the token b, narrowed from a."""
 
     def __init__(self, size):
-        self.turns, self.started, self._ends = turns.Turns(size), [], []
+        self.turns, self.started, self._ends = turns.Turns(size, shared=1), [], []
 
     def call(self, *tokens):
         for token in tokens:
@@ -80,6 +80,37 @@ def test_two_floods_alternate_however_many_tokens_each_has(line):
     line.call("c", "c", *(f"a/many/{n}" for n in range(6)), *["a/one"] * 4)
     served = [token.split("/")[1] for token in line.serve(7) if token != "c"]
     assert served in (["one", "many"] * 3, ["many", "one"] * 3)
+
+
+@pytest.mark.parametrize(("expected_seconds", "at_once"), [(3600, 1), (0, 3)])
+def test_a_flood_leaves_room_while_a_quiet_token_is_expected(
+    monkeypatch, expected_seconds, at_once
+):
+    monkeypatch.setattr(turns, "_has_lapsed", lambda call: False)
+    monkeypatch.setattr(turns, "_EXPECTED_SECONDS", expected_seconds)
+    (line := Line(3)).call(*["flood"] * 9)
+    assert line.turns._root.holding == 3
+    line.call("quiet")
+    line.serve(3)
+    assert line.turns._root.holding - at_once in (0, 1)
+    line.close()
+
+
+def test_a_long_computation_waits_for_a_new_call_and_is_not_starved(monkeypatch):
+    monkeypatch.setattr(arrivals, "_NEW_SECONDS", 3600)
+    monkeypatch.setattr(arrivals, "time", clock := SimpleNamespace(cpu=0, wall=0))
+    clock.thread_time, clock.monotonic = lambda: clock.cpu, lambda: clock.wall
+    latest, work = arrivals.Arrivals(), SimpleNamespace(stopped=None)
+    stopped = latest.stop_for(work)
+    with ThreadPoolExecutor(1) as other:
+        ended = other.submit(latest.add).result()
+    ended.wait = lambda seconds: setattr(clock, "wall", clock.wall + 1)
+    assert (stopped(), clock.wall) == (False, 0)
+    clock.cpu = 2.5
+    assert ([stopped() for _ in range(9)], clock.wall) == ([False] * 9, 3)
+    clock.cpu, work.stopped = 9, "revoked"
+    ended.set()
+    assert (stopped(), clock.wall) == (True, 3)
 
 
 def test_one_token_gets_no_spare_turn_and_nothing_is_kept_of_it(line):

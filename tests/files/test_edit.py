@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from oxios_sandbox.errors import BadInput, Changed, PathRefused
 from oxios_sandbox.files import diff, replace
 from oxios_sandbox.files.edit import edit
+from oxios_sandbox.files.stop import Stopped
 
 
 @pytest.mark.parametrize(
@@ -135,3 +136,12 @@ def test_far_apart_changes_in_a_long_file_make_a_short_diff():
     middle = b"".join(b"%d\n}\n" % n for n in range(20_000))
     patch = diff.unified(b"f", b"a\n" + middle + b"b\n", b"A\n" + middle + b"B\n")
     assert patch.count(b"\n") == 3 + 2 * 6
+
+
+def test_a_large_diff_can_be_stopped():
+    old, new = (b"".join(b"%d\n" % n for n in numbers) for numbers in (range(9000), range(1, 9001)))
+    asked = []
+    assert diff.unified(b"f", old, new, stopped=lambda: asked.append(None))
+    halfway = iter([False] * (len(asked) // 2) + [True])
+    with pytest.raises(Stopped):
+        diff.unified(b"f", old, new, stopped=halfway.__next__)

@@ -13,6 +13,7 @@ from oxios.v1 import stages_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_sandbox.files.listing import octal
 from oxios_sandbox.files.names import escape, shown
+from oxios_sandbox.files.stop import Stop
 from oxios_sandbox.git.guard import checked
 from oxios_sandbox.paths import Files
 from oxios_sandbox.staging.changes import Change
@@ -23,6 +24,7 @@ from oxios_server.core.context import Core
 from oxios_server.core.directory import Directory
 from oxios_server.core.work import Work
 from oxios_server.domains.exec.stage_registry import Owner, StageRegistry
+from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.disk.room import Room
 
 # For one minted token and all that is narrowed from it.
@@ -40,12 +42,13 @@ class Stages:
     _files: Files
     _directory: Directory
     _call: Call
+    _stopped: Stop
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(
-            core.part(StageRegistry), call.account, call.work, call.files, call.get(Directory), call
-        )
+        registry, directory = core.part(StageRegistry), call.get(Directory)
+        stopped = core.part(Runtime).scheduler.arrivals.stop_for(call.work)
+        return cls(registry, call.account, call.work, call.files, directory, call, stopped)
 
     @contextmanager
     def around(self, request: RunRequest) -> Iterator[Staging]:
@@ -127,9 +130,6 @@ class Stages:
 
     def _mine(self, stage: Stage) -> bool:
         return self._account.caller.reaches(tuple(Owner(**stage.owner).links))
-
-    def _stopped(self) -> bool:
-        return self._work.stopped is not None
 
 
 class Staging:

@@ -11,11 +11,13 @@ from oxios._shared.catalog import catalog
 from oxios.errors import InvalidRequest
 from oxios.v1 import files_pb2 as pb
 from oxios.v1.options_pb2 import RIGHT_WRITE
-from oxios_sandbox.files.tools import TOOLS
+from oxios_sandbox.files.stop import Stop, checking
+from oxios_sandbox.files.tools import TOOLS, Fields
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
 from oxios_server.domains.files import pictures, worker
 from oxios_server.domains.files.ripgrep import sandboxed_ripgrep
+from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.disk.room import Room
 from oxios_server.runtime.helpers import Helpers
 from oxios_server.runtime.quota import Quota
@@ -23,6 +25,7 @@ from oxios_server.runtime.runner import Runner
 from oxios_server.runtime.tally import counting
 
 M = TypeVar("M", bound=Message)
+_LISTS = frozenset({"matches", "entries"})
 
 
 class _Watches(Quota):
@@ -33,13 +36,16 @@ class _Watches(Quota):
 
 
 class Handlers:
-    def __init__(self, call: Call, watches: Quota) -> None:
+    def __init__(self, call: Call, watches: Quota, stopped: Stop) -> None:
         self._call = call
         self._watches = watches
+        self._stopped = stopped
 
     @classmethod
     def of(cls, core: Core, call: Call) -> Self:
-        return cls(call, core.part(_Watches))
+        return cls(
+            call, core.part(_Watches), core.part(Runtime).scheduler.arrivals.stop_for(call.work)
+        )
 
     def read(self, request: pb.ReadRequest) -> pb.ReadResponse:
         return self._once("read", request, pb.ReadResponse)
@@ -127,8 +133,8 @@ class Handlers:
                 from oxios_server.runtime.changes.direct import RecordedFiles
 
                 files = call.get(RecordedFiles)
-            for each in TOOLS[tool](files, stopped=lambda: bool(call.work.stopped), **fields):
-                yield reply(**each)
+            for each in TOOLS[tool](files, stopped=self._stopped, **fields):
+                yield _built(reply, each, self._stopped)
             return
         with closing(worker.run(call, user, tool, fields, writes=writes)) as replies:
             for each in replies:
@@ -137,6 +143,16 @@ class Handlers:
                 except (TypeError, ValueError):
                     raise worker.malformed() from None
                 yield message
+
+
+def _built(reply: type[M], fields: Fields, stopped: Stop) -> M:
+    """No other thread runs while protobuf converts a list, so a long one goes in steps."""
+    message = reply(**{name: fields[name] for name in fields if name not in _LISTS})
+    for name in fields.keys() & _LISTS:
+        add = getattr(message, name).add
+        for each in checking(fields[name], stopped):
+            add(**each)
+    return message
 
 
 def _chunks(requests: Iterator[pb.UploadRequest]) -> Iterator[bytes]:

@@ -14,20 +14,28 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import AnyStr
 
+from oxios_sandbox.files.stop import Stop, check, checking, never
+
 CONTEXT = 3
 FILE, PROGRAM, LINK = 0o100644, 0o100755, 0o120000
 # In pairs of lines: for one gap, and for all the gaps of a file.
 _GAP_BUDGET = 20_000
 _FILE_BUDGET = 1_000_000
 # No other thread runs during a call into C, so a large file is taken in steps.
-_STEP_BYTES, _STEP_LINES = 1 << 16, 1 << 11
+_STEP_BYTES = 1 << 16
 
 # Where a run of equal lines starts on each side, and its length.
 Run = tuple[int, int, int]
 
 
 def unified(
-    name: bytes, old: bytes | None, new: bytes | None, old_mode: int = FILE, new_mode: int = FILE
+    name: bytes,
+    old: bytes | None,
+    new: bytes | None,
+    old_mode: int = FILE,
+    new_mode: int = FILE,
+    *,
+    stopped: Stop = never,
 ) -> bytes:
     """One file's part of a patch. None stands for a side where the file does not exist."""
     if old == new and old_mode == new_mode:
@@ -45,36 +53,32 @@ def unified(
     if (old or b"") != (new or b""):
         for mark, side in ((b"---", left), (b"+++", right)):
             out.append(b"%s %s%s\n" % (mark, side, b"\t" if b" " in side else b""))
-        out += _hunks(_lines(old or b""), _lines(new or b""))
+        out += checking(
+            _hunks(_lines(old or b"", stopped), _lines(new or b"", stopped), stopped), stopped
+        )
     return b"".join(out)
 
 
-def _lines(data: bytes) -> list[bytes]:
+def _lines(data: bytes, stopped: Stop) -> list[bytes]:
     stream, lines = io.BytesIO(data), []
     while some := stream.readlines(_STEP_BYTES):
+        check(stopped)
         lines += some
     return lines
 
 
-def _counts(lines: Sequence[AnyStr]) -> Counter[AnyStr]:
-    counts: Counter[AnyStr] = Counter()
-    for at in range(0, len(lines), _STEP_LINES):
-        counts.update(lines[at : at + _STEP_LINES])
-    return counts
-
-
-def matching(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> list[Run]:
+def matching(old: Sequence[AnyStr], new: Sequence[AnyStr], stopped: Stop = never) -> list[Run]:
     """Runs of equal lines, in order. The last is empty and marks the end of both sides."""
-    head, tail = _common_ends(old, new)
+    head, tail = _common_ends(old, new, stopped)
     old_end, new_end = len(old) - tail, len(new) - tail
-    unique = _anchors(old[head:old_end], new[head:new_end])
-    anchors: list[Run] = [(a + head, b + head, 1) for a, b in unique]
+    unique = _anchors(old[head:old_end], new[head:new_end], stopped)
+    anchors: list[Run] = [(a + head, b + head, 1) for a, b in checking(unique, stopped)]
     runs: list[Run] = [(0, 0, head)]
     budget, i, j = _FILE_BUDGET, head, head
-    for anchor in [*anchors, (old_end, new_end, tail)]:
+    for anchor in checking([*anchors, (old_end, new_end, tail)], stopped):
         if anchor[0] > i and anchor[1] > j:
             left, right = old[i : anchor[0]], new[j : anchor[1]]
-            start, end = _common_ends(left, right)
+            start, end = _common_ends(left, right, stopped)
             left, right = left[start : len(left) - end], right[start : len(right) - end]
             runs.append((i, j, start))
             if 0 < len(left) * len(right) <= min(_GAP_BUDGET, budget):
@@ -84,38 +88,39 @@ def matching(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> list[Run]:
             runs.append((anchor[0] - end, anchor[1] - end, end))
         runs.append(anchor)
         i, j = anchor[0] + anchor[2], anchor[1] + anchor[2]
-    return [*(run for run in runs if run[2]), (len(old), len(new), 0)]
+    return [*(run for run in checking(runs, stopped) if run[2]), (len(old), len(new), 0)]
 
 
-def _common_ends(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> tuple[int, int]:
+def _common_ends(old: Sequence[AnyStr], new: Sequence[AnyStr], stopped: Stop) -> tuple[int, int]:
     most = min(len(old), len(new))
-    head = next((at for at in range(most) if old[at] != new[at]), most)
-    tail = next((at for at in range(most - head) if old[-1 - at] != new[-1 - at]), most - head)
-    return head, tail
+    head = next((at for at in checking(range(most), stopped) if old[at] != new[at]), most)
+    rest = checking(range(most - head), stopped)
+    return head, next((at for at in rest if old[-1 - at] != new[-1 - at]), most - head)
 
 
-def _anchors(old: Sequence[AnyStr], new: Sequence[AnyStr]) -> list[tuple[int, int]]:
+def _anchors(old: Sequence[AnyStr], new: Sequence[AnyStr], stopped: Stop) -> list[tuple[int, int]]:
     """The longest series of lines that occur once on each side, in the same order."""
-    old_counts, new_counts = _counts(old), _counts(new)
-    places = {line: j for j, line in enumerate(new) if new_counts[line] == old_counts[line] == 1}
-    pairs = [(i, places[line]) for i, line in enumerate(old) if line in places]
+    old_counts, new_counts = Counter(checking(old, stopped)), Counter(checking(new, stopped))
+    numbered = enumerate(checking(new, stopped))
+    places = {line: j for j, line in numbered if new_counts[line] == old_counts[line] == 1}
+    pairs = [(i, places[line]) for i, line in enumerate(checking(old, stopped)) if line in places]
     tops: list[int] = []
     lengths = []
-    for _, j in pairs:
+    for _, j in checking(pairs, stopped):
         length = bisect_left(tops, j)
         tops[length : length + 1] = [j]
         lengths.append(length)
     series: list[tuple[int, int]] = []
-    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+    for pair, length in zip(checking(reversed(pairs), stopped), reversed(lengths), strict=True):
         if length == len(tops) - 1 - len(series):
             series.append(pair)
     return series[::-1]
 
 
-def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+def _hunks(old: list[bytes], new: list[bytes], stopped: Stop) -> Iterator[bytes]:
     groups: list[list[tuple[int, int, int, int]]] = []
     i = j = 0
-    for old_start, new_start, size in matching(old, new):
+    for old_start, new_start, size in checking(matching(old, new, stopped), stopped):
         if (i, j) != (old_start, new_start):
             if not groups or i - groups[-1][-1][1] > 2 * CONTEXT:
                 groups.append([])

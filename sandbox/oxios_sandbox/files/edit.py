@@ -15,7 +15,7 @@ from oxios_sandbox.errors import BadInput, Changed, Missing
 from oxios_sandbox.files import diff
 from oxios_sandbox.files.names import shown, unescape
 from oxios_sandbox.files.replace import Draft, locked
-from oxios_sandbox.files.stop import Stop, check, never
+from oxios_sandbox.files.stop import Stop, check, checking, never
 from oxios_sandbox.files.text import SNIFF_BYTES, Span, displayable, named, replaced, sniff
 from oxios_sandbox.files.write import locate_file
 from oxios_sandbox.paths import Files, explained
@@ -71,7 +71,7 @@ def edit(
         mark = "\ufeff" if found.bom else ""
         old, new = (displayable(mark + text).encode() for text in (before, after))
         name = os.fsencode(unescape(shown(files, real)))
-        patch = diff.unified(name, old, new).decode()
+        patch = diff.unified(name, old, new, stopped=stopped).decode()
         atomic = True
         check(stopped)
         if not dry_run and after != before:
@@ -151,11 +151,12 @@ def _occurrences(text: str, pieces: Iterable[str], stopped: Stop) -> Iterator[tu
             import ahocorasick
 
             automaton = ahocorasick.Automaton()
-            for piece in batch:
+            for piece in checking(batch, stopped):
                 automaton.add_word(piece, piece)
             automaton.make_automaton()
             longest = len(batch[-1])
             for at in range(0, len(text), step := max(_STEP_CHARACTERS, longest)):
+                check(stopped)
                 for end, piece in automaton.iter(text[at : at + step + longest]):
                     if (start := end + 1 - len(piece)) < step:
                         yield piece, at + start

@@ -16,7 +16,7 @@ from oxios_sandbox.files.listing import MAX_BYTES, chooses_file
 from oxios_sandbox.files.named import named_paths
 from oxios_sandbox.files.names import shown
 from oxios_sandbox.files.read import require_counts
-from oxios_sandbox.files.stop import Stop, check, never
+from oxios_sandbox.files.stop import Stop, check, checking, never
 from oxios_sandbox.files.text import named
 from oxios_sandbox.files.walk import Tree, is_folder, starting_points
 from oxios_sandbox.linux import open_exact
@@ -109,7 +109,7 @@ def grep(
             os.close(fd)
         if read_as and read_as.guessed and (matches or not expression.is_ascii):
             found.guessed[shown(files, real)] = read_as.name
-        for match in matches:
+        for match in checking(matches, stopped):
             matched.add(real)
             match.path = shown(files, real)
             texts = [match.path, match.text, *match.before, *match.after]

@@ -44,11 +44,11 @@ def search(
     if encoding is None or (encoding.name.startswith("utf-32") and not given):
         return [], None
     blocks = _blocks(fd, head, whole, encoding, stopped)
-    return _matches(blocks, expression, context, most), encoding
+    return _matches(blocks, expression, context, most, stopped), encoding
 
 
 def _matches(
-    blocks: Iterator[bytes], expression: Expression, context: int, most: int
+    blocks: Iterator[bytes], expression: Expression, context: int, most: int, stopped: Stop
 ) -> list[Match]:
     matches: list[Match] = []
     number, earlier = 1, b""
@@ -61,6 +61,7 @@ def _matches(
             break
         at = counted = 0
         while len(matches) < most and at < len(block):
+            check(stopped)
             found = expression.find(block, at)
             start = block.rfind(b"\n", 0, max(found, 0)) + 1
             if found < 0 or start == len(block):

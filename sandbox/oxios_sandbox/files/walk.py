@@ -16,7 +16,7 @@ from oxios_policies.patterns import within, within_any
 from oxios_sandbox.errors import BadInput, Missing, PathRefused
 from oxios_sandbox.files.globs import Globs, IgnoreFile, ignored
 from oxios_sandbox.files.names import locate
-from oxios_sandbox.files.stop import Stop, check
+from oxios_sandbox.files.stop import Stop, check, checking
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.paths import Files, explained, lstat, status_of
 
@@ -91,9 +91,7 @@ class Tree:
                     rules = self._rules_in(path, rules)
                 prefix = path.rstrip("/") + "/"
                 kept = []
-                for count, entry in enumerate(entries, 1):
-                    if not count % 4096:
-                        check(stopped)
+                for entry in checking(entries, stopped):
                     folder = _is_folder(entry)
                     if not self._leaves_out(prefix, entry.name, folder, rules):
                         kept.append((entry, folder))

@@ -41,7 +41,7 @@ class Patch:
         for change in sorted(changes, key=_urgency):
             check(stopped)
             blocked = change.path in stuck or (staying and staying & _above(change.path))
-            part = b"" if blocked else self._part(change)
+            part = b"" if blocked else self._part(change, stopped)
             if part and self._fits(len(part)):
                 self._room -= len(part)
                 parts[change.path], change.in_diff = part, True
@@ -52,7 +52,7 @@ class Patch:
                     staying.add(change.path)
         return b"".join(parts.get(change.path, b"") for change in changes)
 
-    def _part(self, change: Change) -> bytes:
+    def _part(self, change: Change, stopped: Stop) -> bytes:
         name = os.fsencode(unescape(shown(self._files, change.path)))
         old_mode, new_mode = _git_mode(change.before), _git_mode(change.after)
         if change.problem or b".git" in name.lower().split(b"/") or not (old_mode or new_mode):
@@ -70,7 +70,7 @@ class Patch:
         if old_mode and new_mode and (old_mode == diff.LINK) != (new_mode == diff.LINK):
             removal = diff.unified(name, old, None, old_mode)
             return removal + diff.unified(name, None, new, new_mode=new_mode)
-        return diff.unified(name, old, new, old_mode, new_mode)
+        return diff.unified(name, old, new, old_mode, new_mode, stopped=stopped)
 
     def _fits(self, size: int) -> bool:
         self.truncated |= size > self._room
