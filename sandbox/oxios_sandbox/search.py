@@ -41,14 +41,14 @@ class Search:
     def __call__(self, start: str) -> tuple[str, ...]:
         matches: list[str] = []
         pending = [(start, self.pattern.walk(start))]
-        if index := _indexes.get((self.pattern, start)):
-            matches, pending = index.look()
+        if index := _indexes.get((self, start)):
+            matches, pending = index.look(self)
         cost = 0
         while pending:
             path, states = pending.pop()
             try:
                 with opened(path, _FOLDER) as fd:
-                    listing = _list(self.pattern, path, states, fd)
+                    listing = self.listing(path, states, fd)
             except OSError as error:
                 matches += [] if error.errno in _GONE else [path]
                 continue
@@ -56,18 +56,22 @@ class Search:
             pending += ((inner, after) for inner, (_, after) in listing.folders.items())
             cost += listing.size + _FOLDER_COST
         if not index and cost > _WORTH_WATCHING:
-            _keep(self.pattern, start)
+            _keep(self, start)
         return tuple(sorted(matches))
 
+    def listing(self, path: str, states: States, fd: int) -> Listing:
+        """It may depend only on the folder's entries, and on their modes and owners."""
+        return _list(self.pattern, path, states, fd)
 
-class _Listing(NamedTuple):
+
+class Listing(NamedTuple):
     matches: list[str]
     # The inode and the states of each folder that may hold more, by path.
     folders: dict[str, tuple[int, States]]
     size: int
 
 
-def _list(pattern: Pattern, path: str, states: States, fd: int) -> _Listing:
+def _list(pattern: Pattern, path: str, states: States, fd: int) -> Listing:
     if len(path) > _MAX_FOLDER_BYTES // 4 and len(os.fsencode(path)) > _MAX_FOLDER_BYTES:
         # Of merged patterns, the first.
         shown = pattern._replace(parts=tuple(part.partition("/")[0] for part in pattern.parts))
@@ -86,7 +90,7 @@ def _list(pattern: Pattern, path: str, states: States, fd: int) -> _Listing:
                     matches.append(posixpath.join(path, entry.name))
                 elif after and is_folder:
                     folders[posixpath.join(path, entry.name)] = entry.inode(), after
-    return _Listing(matches, folders, size)
+    return Listing(matches, folders, size)
 
 
 def _identity(status: os.stat_result) -> str:
@@ -141,21 +145,21 @@ class _Index:
         self._matches: dict[str, list[str]] = {}
         self._unwatched = {self._start}
 
-    def look(self) -> tuple[list[str], list[tuple[str, States]]]:
+    def look(self, search: Search) -> tuple[list[str], list[tuple[str, States]]]:
         """The matches in the watched folders, and the folders that are left to walk."""
         with self._watcher.lock:
             self.used_at = time.monotonic()
             self._watcher.indexes.add(self)
             try:
                 self._watcher.hear()
-                self._refresh()
+                self._refresh(search)
             except BaseException:
                 self.clear()
                 raise
             matches = [path for paths in self._matches.values() for path in paths]
             return matches, [(path, self._folders[path].states) for path in self._unwatched]
 
-    def _refresh(self) -> None:
+    def _refresh(self, search: Search) -> None:
         stale = self._unwatched.union(*(self._paths.get(each, ()) for each in self.unread))
         self.unread = set()
         # Nothing is told when a folder above is replaced.
@@ -166,14 +170,14 @@ class _Index:
             pending = [top] if top in stale and top in self._folders else []
             while pending:
                 stale.discard(path := pending.pop())
-                pending += self._read(path)
+                pending += self._read(search, path)
 
     def _is_same(self, path: str) -> bool:
         with suppress(OSError), opened(path, os.O_PATH) as fd:
             return _identity(os.fstat(fd)) == self._folders[path].identity
         return False
 
-    def _read(self, path: str) -> list[str]:
+    def _read(self, search: Search, path: str) -> list[str]:
         """Returns the folders in it that have to be read too."""
         folder = self._folders[path]
         try:
@@ -181,7 +185,7 @@ class _Index:
                 # Before it is listed, so that no change falls between the two.
                 identity = self._watcher.watch(fd)
                 above = _identity(os.stat("..", dir_fd=fd))
-                listing = _list(self._pattern, path, folder.states, fd)
+                listing = search.listing(path, folder.states, fd)
             # While a folder above is swapped, the path leads into another tree.
             trusted = path == self._start or above == self._folders[os.path.dirname(path)].identity
         except OSError:
@@ -219,15 +223,15 @@ class _Index:
 
 
 _lock = threading.Lock()
-_indexes: dict[tuple[Pattern, str], _Index] = {}
+_indexes: dict[tuple[Search, str], _Index] = {}
 _watchers: weakref.WeakValueDictionary[str, _Watcher] = weakref.WeakValueDictionary()
 
 
-def _keep(pattern: Pattern, start: str) -> None:
+def _keep(search: Search, start: str) -> None:
     """The next search fills the index. Those that go give their watches back."""
     with _lock:
         for key, index in sorted(_indexes.items(), key=lambda item: item[1].used_at):
             if len(_indexes) >= _MAX_INDEXES or time.monotonic() > index.used_at + _KEPT_SECONDS:
                 del _indexes[key]
         watcher = _watchers.setdefault(start, _Watcher())
-        _indexes.setdefault((pattern, start), _Index(pattern, start, watcher))
+        _indexes.setdefault((search, start), _Index(search.pattern, start, watcher))

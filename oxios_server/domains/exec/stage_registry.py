@@ -94,10 +94,17 @@ class StageRegistry:
                 if stage.sealed:
                     log.failure("a stage could not be recovered", stage=stage.id)
 
-    def begin(self, caller: Caller, view: View, argv: Sequence[str], stopped: Stopped) -> Stage:
-        return Stage.create(
-            self.root, view, vars(Owner.of(caller, argv)), stopped, self._remove_tree
-        )
+    def begin(
+        self,
+        caller: Caller,
+        view: View,
+        argv: Sequence[str],
+        stopped: Stopped,
+        *,
+        dry: bool = False,
+    ) -> Stage:
+        owner = vars(Owner.of(caller, argv))
+        return Stage.create(self.root, view, owner, stopped, self._remove_tree, dry=dry)
 
     def discard_after(self, work: Work, stage: Stage) -> None:
         """Removing a stage takes longer than a short command, so the reply goes first."""

@@ -59,7 +59,9 @@ class Stages:
             if waiting >= MAX_WAITING:
                 raise Conflict(f"{waiting} stages are waiting", remedy="commit or discard some")
         argv = request.argv or [request.shell]
-        stage = self._registry.begin(caller, self._files.view, argv, self._stopped)
+        stage = self._registry.begin(
+            caller, self._files.view, argv, self._stopped, dry=request.dry_run
+        )
         staging = Staging(self, stage, keep=not request.dry_run)
         try:
             yield staging

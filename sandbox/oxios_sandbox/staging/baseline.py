@@ -11,12 +11,15 @@ import stat
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
+from oxios_policies.patterns import Pattern, States
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput
-from oxios_sandbox.files.stop import Stop, check
-from oxios_sandbox.paths import Files, explained, status_of
+from oxios_sandbox.files.stop import Stop, check, checking
+from oxios_sandbox.paths import Files, explained, lstat, status_of
+from oxios_sandbox.search import Listing, Search
 
 MAX_ENTRIES = 2_000_000
 # File times move in steps of a clock tick, which is at most this long.
@@ -100,14 +103,19 @@ def record(
 
 
 def _list(folder: str) -> tuple[dict[str, Node], set[str]]:
-    nodes, others, own = {}, set(), (os.geteuid(), os.getegid())
     with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:
-        for name in sorted(os.listdir(fd)):
-            with suppress(FileNotFoundError):
-                status = os.lstat(name, dir_fd=fd)
-                nodes[name] = Node.of(status)
-                if (status.st_uid, status.st_gid) != own:
-                    others.add(name)
+        return _entries(fd)
+
+
+def _entries(fd: int) -> tuple[dict[str, Node], set[str]]:
+    """With the names of those that are another user's or group's."""
+    nodes, others, own = {}, set(), (os.geteuid(), os.getegid())
+    for name in sorted(os.listdir(fd)):
+        with suppress(FileNotFoundError):
+            status = os.lstat(name, dir_fd=fd)
+            nodes[name] = Node.of(status)
+            if (status.st_uid, status.st_gid) != own:
+                others.add(name)
     return nodes, others
 
 
@@ -131,3 +139,42 @@ class Baseline:
             return None
         self._file.seek(offset)
         return {name: Node(*node) for name, node in json.loads(self._file.readline()).items()}
+
+
+class Present:
+    """Takes a baseline's place for a dry run, which has no commit to check: the folders now."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def root(self, folder: str) -> Node:
+        with explained(folder):
+            return Node.of(lstat(folder))
+
+    def entries(self, folder: str) -> dict[str, Node] | None:
+        with suppress(OSError):
+            return None if self._files.hidden(folder) else _list(folder)[0]
+        return None
+
+
+def foreign_in(files: Files, folders: Sequence[str], stopped: Stop) -> list[tuple[str, Node]]:
+    """What `record` returns. In folders that it has seen before, it lists only what has changed."""
+    paths = (p for each in folders for p in _Foreign(Pattern(each, ("**",)), stopped)(each))
+    seen = (path for path in checking(paths, stopped) if not files.hidden(path))
+    # A search also gives each folder that it cannot list.
+    found, own = ((path, status_of(path)) for path in seen), (os.geteuid(), os.getegid())
+    return [(p, Node.of(each)) for p, each in found if each and (each.st_uid, each.st_gid) != own]
+
+
+@dataclass(frozen=True)
+class _Foreign(Search):
+    stopped: Stop = field(compare=False)
+
+    def listing(self, path: str, states: States, fd: int) -> Listing:
+        check(self.stopped)
+        nodes, others = _entries(fd)
+        prefix = path.rstrip("/") + "/"
+        folders = {
+            prefix + name: (node.inode, states) for name, node in nodes.items() if node.folder
+        }
+        return Listing([prefix + name for name in others], folders, len(nodes))

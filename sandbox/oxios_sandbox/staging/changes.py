@@ -18,7 +18,7 @@ from oxios_sandbox.files.text import CHUNK
 from oxios_sandbox.files.walk import names_in
 from oxios_sandbox.paths import MAX_PATH, Files, by_descriptor, open_folder, open_regular
 from oxios_sandbox.spec import Overlay
-from oxios_sandbox.staging.baseline import Baseline, Node
+from oxios_sandbox.staging.baseline import Baseline, Node, Present
 
 MAX_CHANGES = 500_000
 MAX_DEPTH = 200
@@ -85,7 +85,7 @@ class Reader:
     It opens up their modes as it goes. The modes that the guest left are in the changes.
     """
 
-    def __init__(self, files: Files, baseline: Baseline, stopped: Stop) -> None:
+    def __init__(self, files: Files, baseline: Baseline | Present, stopped: Stop) -> None:
         self.changes: list[Change] = []
         # Pipes and sockets, which mean nothing without the program that made them.
         self.left_out: list[str] = []

@@ -1,7 +1,7 @@
 """A stage and its folder.
 
 stage.json     the granted folders and the owner; without it the folder is rubbish
-baseline       what those folders held when the run started
+baseline       what those folders held when the run started; a dry run has none
 N/upper, work  the overlay of the Nth folder
 changes.json   written when the run has ended, as is `diff`
 journal.json   only while a commit is under way
@@ -18,7 +18,7 @@ import secrets
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,7 @@ class Stage:
         self.overlays = Overlay.all_in(self._home, record["folders"])
         self._running = ExitStack()
         self._copies: list[Copies] = []
+        self._dry = False
 
     @classmethod
     def create(
@@ -77,8 +78,13 @@ class Stage:
         owner: Mapping[str, Any],
         stopped: Stop = never,
         remove: Remove = disk.remove_tree,
+        *,
+        dry: bool = False,
     ) -> Stage:
-        """Call just before the run, and `seal` or `discard` after it. `owner` is kept as is."""
+        """Call just before the run, and `seal` or `discard` after it. `owner` is kept as is.
+
+        A `dry` one can be reviewed, and never kept.
+        """
         files = Files(_without_home(view))
         folders = _folders(files)
         os.makedirs(root, 0o700, exist_ok=True)
@@ -92,7 +98,10 @@ class Stage:
             running.enter_context(disk.exclusive(home, stopped))
             try:
                 _require_attributes(home)
-                foreign = baseline.record(os.path.join(home, "baseline"), files, folders, stopped)
+                if dry:
+                    foreign = baseline.foreign_in(files, folders, stopped)
+                else:
+                    foreign = baseline.record(f"{home}/baseline", files, folders, stopped)
                 for overlay in Overlay.all_in(home, folders):
                     os.makedirs(overlay.upper)
                     os.mkdir(overlay.work)
@@ -107,7 +116,7 @@ class Stage:
             stage = cls(root, os.path.basename(home), remove)
             # Held until the seal, so that `recover` can tell a running stage from an abandoned one.
             stage._running = running.pop_all()
-            stage._copies = copies
+            stage._copies, stage._dry = copies, dry
         return stage
 
     @property
@@ -147,7 +156,8 @@ class Stage:
         with ExitStack() as running:
             running.enter_context(disk.exclusive(home, stopped))
             try:
-                os.link(self._file("baseline"), os.path.join(home, "baseline"))
+                if not self._dry:
+                    os.link(self._file("baseline"), os.path.join(home, "baseline"))
                 for old, new in zip(self.overlays, Overlay.all_in(home, folders), strict=True):
                     os.mkdir(os.path.dirname(new.upper))
                     copy_tree(old.upper, new.upper)
@@ -158,6 +168,7 @@ class Stage:
                 raise
             stage = Stage(self._root, os.path.basename(home))
             stage._running, stage._copies = running.pop_all(), self._copies
+            stage._dry = self._dry
         return stage
 
     def digest(self, outcome: Outcome, stopped: Stop = never) -> str:
@@ -189,10 +200,11 @@ class Stage:
 
         Call it once, and then `keep` or `discard`.
         """
-        with open(self._file("baseline"), "rb") as file:
+        with nullcontext() if self._dry else open(self._file("baseline"), "rb") as file:
             for copies, overlay in zip(self._copies, self.overlays, strict=False):
                 copies.drop_untouched(overlay.upper)
-            reader = Reader(files, baseline.Baseline(file), stopped)
+            before = baseline.Baseline(file) if file else baseline.Present(files)
+            reader = Reader(files, before, stopped)
             for overlay in self.overlays:
                 reader.read(overlay)
             maker = patch.Patch(files, self.overlays, max_diff_bytes)
@@ -202,6 +214,7 @@ class Stage:
         return Outcome(reader.changes, reader.left_out, diff, maker.truncated, enclosed)
 
     def keep(self, outcome: Outcome) -> Outcome:
+        assert not self._dry
         with self._running:
             disk.flush(self._home, [self._file("stage.json")])
             Path(self._file("diff")).write_bytes(outcome.diff)
