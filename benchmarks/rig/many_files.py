@@ -22,10 +22,10 @@ def _fill(top, count):
         (folder / f"file{number}.txt").write_text(f"{number}\n" * 20)
 
 
-def hiding(kernel, token):
+def hiding(kernel, token, dry_run):
     handle = calls.connect({**kernel, "token": token})
     expect(handle.exec.run(argv=["cat", "deep/key.pem"]).stdout, b"")
-    return lambda: calls.check(handle.exec.run(argv=["/bin/true"]))
+    return lambda: calls.check(handle.exec.run(argv=["/bin/true"], dry_run=dry_run))
 
 
 def hide(kernel, files, rounds):
@@ -39,12 +39,13 @@ def hide(kernel, files, rounds):
         for grant, flag in (
             ("--hide '*.pem'", "--hide=*.pem"),
             ("a profile", "--policy=coding-agent"),
+            ("a dry run", "--hide=*.pem"),
         ):
             token = kernels.mint(kernel.home, kernel.address, workspace, flag)
-            subjects[grant, name] = (hiding, kernel, token)
+            subjects[grant, name] = (hiding, kernel, token, "dry" in grant)
     subjects = {f"oxios, {grant}, {name}": job for (grant, name), job in subjects.items()}
     samples, names = sampling.latencies(subjects, rounds), list(subjects)
-    for pair in (names[::2], names[1::2]):
+    for pair in (names[at::3] for at in range(3)):
         yield Table.against("/bin/true, hiding at any depth", "ms", samples, pair[0], pair)
 
 

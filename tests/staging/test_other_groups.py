@@ -8,6 +8,7 @@ from oxios_sandbox.paths import Files
 from oxios_sandbox.spec import Overlay
 from oxios_sandbox.staging import foreign
 from oxios_sandbox.staging.baseline import Node
+from oxios_sandbox.staging.stage import Stage
 from staging.staged import run, sh, snapshot, start, view_of
 
 
@@ -32,6 +33,27 @@ def test_a_staged_run_changes_them_and_a_commit_keeps_their_group(kernel, worksp
     files = [workspace / "src/deep" / name for name in ("a", "d", "new")]
     assert [file.read_text() for file in files] == ["1\n2\n", "1\n", "3\n"]
     assert {file.stat().st_gid for file in files} == {group}
+
+
+def test_a_dry_run_finds_those_that_came_since_the_last(kernel, workspace, group):
+    sh(workspace, "for d in $(seq 20); do mkdir $d; echo 1 >$d/a; done")
+    for _ in range(3):
+        assert not kernel.exec.run(argv=["true"], dry_run=True).stage.changes
+    sh(workspace, f"mkdir -p 2/new; echo 1 >2/new/b; chgrp -R {group} 1/a 2/new 3")
+    result = kernel.exec.run(shell="for f in 1/a 2/new/b 3/a; do echo 2 >>$f; done", dry_run=True)
+    assert (result.exit_code, result.stderr) == (0, b"")
+    assert [change.path for change in result.stage.changes] == ["1/a", "2/new/b", "3/a"]
+
+
+@pytest.mark.parametrize("dry", [False, True])
+def test_nothing_in_a_hidden_folder_is_copied_or_compared(root, proj, group, dry):
+    sh(proj, f"mkdir .env; echo 1 >.env/canary; echo 1 >plain; chgrp -R {group} .")
+    stage = Stage.create(str(root), view_of(proj), {}, dry=dry)
+    upper = stage.overlays[0].upper
+    assert os.listdir(upper) == ["plain"]
+    sh(upper, "echo x >.env")
+    assert [c.path for c in stage.review(Files(view_of(proj))).changes] == [f"{proj}/.env"]
+    stage.discard()
 
 
 def test_what_someone_else_does_to_an_untouched_one_is_no_change(root, proj, group):
