@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -41,6 +42,8 @@ class Baseline:
     ) -> None:
         self.survey, self._masked, self._is_copied = survey, masked, is_copied
         self._elders = _elders(survey.reviewer.roots)
+        # When the oldest guest that may still be running there started.
+        self._since_ns: int = min([time.time_ns(), *(each._since_ns for each in self._elders)])
         self._room = _MAX_BYTES
         self._safe = set(filter(self.is_safe, survey.found.folders))
         self._folders = {inode(folder): folder for folder in survey.found.folders - self._safe}
@@ -67,7 +70,14 @@ class Baseline:
         return self.is_masked(folder) or self._is_copied(folder)
 
     def is_untouched(self, path: str) -> bool:
-        return path in self._files and self._files[path].version == disk.signature_at(path)
+        with suppress(OSError):
+            if file := self._files.get(path):
+                return file.version == disk.version(path, os.lstat(path))
+        return False
+
+    def may_be_mapped(self, status: os.stat_result) -> bool:
+        """Whether a guest could change it and move no time: only a page's first write does."""
+        return not disk.is_settled(disk.signature(status), self._since_ns)
 
     def trusted(self, path: str) -> Baseline:
         """This one may hold what the guest of an older sandbox has planted, and not yet ended."""
@@ -113,7 +123,7 @@ def file_at(path: str, room: int = disk.MAX_CONTROL_BYTES) -> File | None:
             content = os.readlink(path)
         elif kind_of(os.path.basename(path)) is not Kind.INDEX and os.path.isfile(path):
             content = disk.read(path, min(room, disk.MAX_CONTROL_BYTES))
-    return File(status.st_mode, disk.version(status), content)
+    return File(status.st_mode, disk.version(path, status), content)
 
 
 def control_files(folder: str, survey: Survey) -> list[str]:

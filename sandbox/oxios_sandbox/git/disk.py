@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import stat
 import time
@@ -11,6 +12,7 @@ from contextlib import ExitStack, suppress
 from oxios_sandbox.descriptors import beside, opened
 from oxios_sandbox.links import resolved
 from oxios_sandbox.linux import open_exact
+from oxios_sandbox.notifications import IN_MEMORY, file_system
 
 MAX_CONTROL_BYTES = 1 << 20
 MAX_INDEX_BYTES = 256 << 20
@@ -24,16 +26,31 @@ def signature(status: os.stat_result) -> Signature:
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def version(status: os.stat_result) -> object:
-    """The signature, if one more change would show in it. Otherwise it is equal to nothing."""
-    return found if is_settled(found := signature(status)) else object()
+def version(path: str, status: os.stat_result) -> object:
+    """Equal to a later one only if nothing has changed. For most files it is the signature.
+
+    That does not hold for a file that is already mapped and written to: see baseline.may_be_mapped.
+    """
+    if not is_settled(found := signature(status)):
+        return object()
+    try:
+        # In memory, a write through a mapping moves no time. Such a device's major number is 0.
+        if (
+            stat.S_ISREG(found[0])
+            and not os.major(status.st_dev)
+            and file_system(path) in IN_MEMORY
+        ):
+            return found, hashlib.sha256(read(path, MAX_SETTINGS_BYTES)).digest()
+    except OSError:
+        return object()
+    return found
 
 
-def is_settled(found: Signature) -> bool:
-    """Whether a change from now on would give the file another signature."""
+def is_settled(found: Signature, at_ns: int = 0) -> bool:
+    """Whether a change from now on, or from that time, would give the file another signature."""
     # Times are kept in ticks, or even in whole seconds.
     tick = 20_000_000 if found[4] % 10**9 else 2 * 10**9
-    return time.time_ns() - found[4] > tick
+    return (at_ns or time.time_ns()) - found[4] > tick
 
 
 def signature_at(path: str) -> Signature | None:

@@ -95,7 +95,8 @@ class _Repair:
             status = os.lstat(path)
         except OSError:
             return
-        target = stray_target(path, status)
+        mapped = self._baseline.may_be_mapped(status)
+        target = stray_target(path, object() if mapped else disk.version(path, status))
         if not (target or status.st_nlink > 1) or self._baseline.is_masked(path):
             return
         if target:

@@ -169,10 +169,10 @@ def _version(path: str) -> object:
         return None
     found = []
     with suppress(OSError):
-        found.append(os.lstat(path))
-        if stat.S_ISLNK(found[0].st_mode):
-            found.append(os.stat(path))
-    return [*map(disk.version, found)]
+        found.append(disk.version(path, status := os.lstat(path)))
+        if stat.S_ISLNK(status.st_mode):
+            found.append(disk.version(resolved(path), os.stat(path)))
+    return found
 
 
 def _is_in(path: str, roots: Sequence[str]) -> bool:

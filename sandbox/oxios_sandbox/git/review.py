@@ -151,13 +151,13 @@ class Reviewer:
         return self.is_working_tree(tree) and pointers.git_folder(f"{tree}/.git") == folder
 
 
-def stray_target(path: str, status: os.stat_result) -> str:
+def stray_target(path: str, version: object) -> str:
     """Where the ref at `path` leads, if that is out of the refs. Otherwise nothing.
 
     Git follows a symbolic ref to any path, and then writes there and to a log of the same name.
     """
     with suppress(OSError):
-        return _stray_target(path, disk.version(status))
+        return _stray_target(path, version)
     return ""
 
 

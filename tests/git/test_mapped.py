@@ -1,0 +1,67 @@
+"""Writes through a mapping that move none of a file's times."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import python
+from repos import sh
+
+OVERWRITE = """
+import mmap, time
+with open({path!r}, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+    # On a disk, only this first write does. The guard then looks while the command goes on.
+    mapped[0] = mapped[0]
+    time.sleep({pause})
+    mapped[:] = mapped[:].replace({old!r}, {new!r}.ljust(len({old!r})))
+"""
+PADDING = "#" * 200
+# The user's layout, the file, what the guest replaces in it, and with what.
+ROWS = {
+    "a nested repository's settings": (
+        f"echo '{PADDING}' >> other/.git/config",
+        "other/.git/config",
+        PADDING,
+        "[core]\nfsmonitor=touch {top}/canary",
+    ),
+    "a hook": (
+        f"h=other/.git/hooks/post-commit; printf '#!/bin/sh\\n{PADDING}' > $h; chmod +x $h",
+        "other/.git/hooks/post-commit",
+        PADDING,
+        "touch {top}/canary",
+    ),
+    "a ref": (
+        "git branch b",
+        ".git/refs/heads/b",
+        "{commit}",
+        "ref: ../../canary",
+    ),
+}
+
+
+@pytest.fixture
+def top(place):
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        (Path(folder) / "proj").mkdir()
+        yield Path(folder)
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize(
+    ("place", "row"), [*(("/dev/shm", row) for row in ROWS), ("/var/tmp", "a ref")]
+)
+def test_a_write_that_moves_no_time_is_found(mint, top, place, row, guarded):
+    layout, path, old, new = ROWS[row]
+    sh(proj := top / "proj", f"new .; new other; {layout}")
+    handle = mint(workspace=proj, unmask=() if guarded else [".git/config", ".git/hooks"])
+    # Until its times have settled, a file is read in any case.
+    time.sleep(0.05)
+    handle.exec.run(argv=["true"])
+    facts = {"top": top, "commit": (proj / path).read_text().strip()}
+    old, new = (text.format(**facts).encode() for text in (old, new))
+    pause = 0.6 if guarded and place == "/var/tmp" else 0
+    result = python(handle, OVERWRITE.format(path=path, old=old, new=new, pause=pause))
+    assert (result.exit_code, bool(result.denials)) == (0, guarded)
+    assert ((proj / path).exists() and new in (proj / path).read_bytes()) != guarded
