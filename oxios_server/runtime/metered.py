@@ -139,6 +139,7 @@ class MeteredSandbox:
         held.callback(running.discard, self.tally)
         if egress:
             egress.serve(sandbox.listeners)
+            sandbox.on_look = egress.follow_host
             env = {**sandbox.spec.env, **egress.env(sandbox.plan.home)}
             sandbox.spec = replace(sandbox.spec, env=env)
         if publisher:

@@ -62,6 +62,8 @@ class Sandbox:
         self.cause: Cause | None = None
         # Called when it is ended, perhaps by the monitor's thread. Must not block.
         self.on_kill: Callable[[], None] = lambda: None
+        # Called before each command of a persistent one, and at each thorough check. Likewise.
+        self.on_look: Callable[[], None] = lambda: None
         # Its `close` has been put off. The monitor then sees to it, in case that never comes.
         self.close_deferred = False
         # Going over its memory ends only its processes, if that is enough.
@@ -309,6 +311,7 @@ class Sandbox:
         try:
             if thorough or anew:
                 self._reconciler.restore(anew=anew)
+                self.on_look()
             with self._lock:
                 cause = None if self._closed else self._meter.check(thorough)
         except Exception as error:

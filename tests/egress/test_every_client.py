@@ -1,5 +1,6 @@
 """Real clients in real sandboxes, with no proxy variables, under a wildcard and on any port."""
 
+import errno
 import os
 import pwd
 import shlex
@@ -207,16 +208,53 @@ os.system("curl -sS --noproxy '*' {mock.url("db.test")}")"""
     assert result.stdout == b"host host guest guest host ", result.stderr
 
 
-def test_a_closed_port_seems_open_only_with_all_of_localhost_and_a_hint_says_so(host, workspace):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        argv = [PYTHON, "-c", HEAR, "127.0.0.1", str(closed.getsockname()[1])]
-        whole, one = (
-            host.mint(workspace=workspace, net=[net]).exec.run(argv=argv)
-            for net in ("localhost", "localhost:1")
-        )
-    assert b"ConnectionResetError" in whole.stderr and "localhost:PORT" in whole.hints[0].message
-    assert b"ConnectionRefusedError" in one.stderr and "localhost:PORT" not in str(one.hints)
+PROBE = "import socket, sys; print(socket.socket().connect_ex(('127.0.0.1', {})), flush=True)"
+AWAIT_PORT = """
+import socket, time
+while (sock := socket.socket()).connect_ex(("127.0.0.1", {})):
+    print("refused", flush=True)
+    time.sleep(0.05)
+for _ in range(2):
+    sock.sendall(b"from the guest")
+    print(sock.recv(9).decode(), flush=True)
+"""
+
+
+def test_with_all_of_localhost_a_port_is_open_only_while_the_host_listens(host, workspace):
+    handle = host.mint(workspace=workspace, net=["localhost"])
+    box = handle.sandboxes.create().id
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        argv = [PYTHON, "-c", PROBE.format(server.getsockname()[1])]
+
+        def answers():
+            return {int(handle.exec.run(argv=argv, sandbox_id=id).stdout) for id in ("", box)}
+
+        assert answers() == {errno.ECONNREFUSED}
+        server.listen()
+        assert answers() == {0}
+    assert answers() == {errno.ECONNREFUSED}
+
+
+def test_a_running_guest_reaches_a_later_server_and_outlasts_its_listener(host, workspace):
+    handle = host.mint(workspace=workspace, net=["localhost"])
+    box = handle.sandboxes.create().id
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        server.settimeout(30)
+        argv = [PYTHON, "-c", AWAIT_PORT.format(server.getsockname()[1])]
+        id = handle.processes.start(argv=argv, sandbox_id=box).id
+        assert handle.processes.read(id=id, wait_seconds=30).stdout.startswith(b"refused")
+        server.listen()
+        peer = server.accept()[0]
+    # This has the sandbox hear that nothing listens any longer.
+    handle.exec.run(argv=["true"], sandbox_id=box)
+    with peer:
+        peer.settimeout(30)
+        for word in (b"one", b"two"):
+            assert peer.recv(99) == b"from the guest"
+            peer.sendall(word)
+        assert handle.processes.wait(id=id).result.exit_code == 0
 
 
 def test_addresses_of_each_kind_are_reached_only_if_granted(workspace, home):

@@ -20,10 +20,6 @@ Resolve = Callable[[str, int], Sequence[str]]
 _MOST_ADDRESSES = 16
 # Behind a proxy, the resolver may never answer for an outside name.
 _LOOK_SECONDS = 2
-_SEEMED_OPEN = (
-    "with all of localhost granted, a closed port seems to be open until the connection is used:"
-    " if that misled the command, grant localhost:PORT in its place"
-)
 
 
 class Connection(NamedTuple):
@@ -104,8 +100,6 @@ class Dialer:
                 return Connection(self._dial(address, port), secrets[address], checks)
             except OSError as error:
                 cause = os.strerror(error.errno) if error.errno else "timed out"
-        if is_loopback(host) and port not in self._rules.ports:
-            self.reports.hints.append(_SEEMED_OPEN)
         raise self._unreachable(host, f"cannot connect to {where}: {cause}")
 
     def _unreachable(self, host: str, message: str) -> Failure:

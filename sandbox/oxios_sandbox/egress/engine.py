@@ -13,6 +13,7 @@ from oxios_sandbox.egress import java, trust
 from oxios_sandbox.egress.dialer import Dialer, Resolve, system_resolve
 from oxios_sandbox.egress.handover import Handover, OpenProxy
 from oxios_sandbox.egress.names import Names
+from oxios_sandbox.egress.open_ports import OpenPorts
 from oxios_sandbox.egress.plan import plan
 from oxios_sandbox.egress.reports import Reports
 from oxios_sandbox.egress.rules import Caps, Event, Refusal, Rules
@@ -85,6 +86,8 @@ class Egress:
         self._caps = caps
         self._lock = threading.Lock()
         self._handover: Handover | None = None
+        self._open_ports: OpenPorts | None = None
+        self._is_hosts_loopback = not rules.localhost
         self._closed = self._caught = False
 
     def env(self, home: str) -> dict[str, str]:
@@ -116,8 +119,12 @@ class Egress:
             raise SandboxError(f"egress serves once, on {len(self.listeners)} listening sockets")
 
     def _hand_over(self, sockets: Sequence[socket.socket]) -> Handover:
-        catchers = sockets[len(self.listeners) :]
-        self._caught = any(sock.type == socket.SOCK_STREAM for sock in catchers)
+        catchers = [*sockets[len(self.listeners) :]]
+        families = [sock.family for sock in catchers if sock.type == socket.SOCK_STREAM]
+        self._caught = bool(families)
+        if catchers and catchers[-1].family == socket.AF_NETLINK:
+            self._open_ports = OpenPorts(catchers.pop(), families)
+            self.follow_host()
         routes = []
         for sock, to in zip(sockets, self._plan.routes.values(), strict=False):
             if self._caught and to and to[0] in dict(self.hosts):
@@ -129,6 +136,11 @@ class Egress:
         names = Names(self.hosts, self._plan.granted, dialer, caps.names, caught=self._caught)
         return Handover(routes, catchers, names, self._open_proxy, self._orders, dialer, caps)
 
+    def follow_host(self) -> None:
+        """Call it before each command, and now and then while one runs."""
+        if self._open_ports and self._is_hosts_loopback:
+            self._open_ports.follow()
+
     def close(self, grace: float = 0) -> None:
         """Returns once every socket is closed. Safe from any thread, any number of times.
 
@@ -136,6 +148,8 @@ class Egress:
         """
         with self._lock:
             self._closed = True
+        if self._open_ports:
+            self._open_ports.close()
         if self._handover:
             self._handover.stop(grace)
 

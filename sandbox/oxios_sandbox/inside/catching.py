@@ -7,9 +7,10 @@ is a guard: the namespace has no way out, so a connection that is not caught goe
 
 from __future__ import annotations
 
+import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from oxios_sandbox import layout
@@ -19,15 +20,22 @@ from oxios_sandbox.inside.netlink import APPEND, CREATE, Attributes
 _NEW_ROUTE, _LOCAL_TABLE, _BY_BOOT, _HOST_SCOPE, _LOCAL = 24, 255, 3, 254, 2
 _DEVICE, _SOURCE, _LOOPBACK_DEVICE = 4, 7, 1
 _BEGIN, _END, _NFTABLES = 16, 17, 10
-_NEW_TABLE, _NEW_CHAIN, _NEW_RULE = (_NFTABLES << 8 | kind for kind in (0, 3, 6))
-_NAME = "oxios"
+_NEW_TABLE, _NEW_CHAIN, _NEW_RULE, _DELETE_RULES = (_NFTABLES << 8 | kind for kind in (0, 3, 6, 8))
+_ACCEPT, _JUMP, _RETURN = 1, (1 << 32) - 3, (1 << 32) - 5
+# The table and its first chain, and the chain that can spare a port of a shared address.
+_NAME, _PORTS = "oxios", "ports"
+# As many rules as are sure to fit in one message.
+_MAX_PORTS = 512
 _IPV6_TRANSPARENT = 75
+# A message's kind, flags and attributes.
+_Change = tuple[int, int, Attributes]
 
 
 def open_sockets(port: int, shared: Sequence[str]) -> list[int]:
     """The resolver's socket, and then the listeners, of which a Linux without TPROXY gets none.
 
-    On the `shared` loopback addresses, only ports that the guest does not serve are caught.
+    On the `shared` loopback addresses, only ports that the guest does not serve are caught. With
+    any of those, the socket for `catch_only` comes last.
     """
     resolver = socket.socket(type=socket.SOCK_DGRAM)
     resolver.bind((layout.RESOLVER.encode(), 53))
@@ -42,8 +50,20 @@ def open_sockets(port: int, shared: Sequence[str]) -> list[int]:
                     _route_everything(family, loopback)
                     sockets.append(listener.detach())
         finally:
-            tables.detach()
+            fd = tables.detach()
+            sockets += [os.dup(fd)] if shared and sockets[1:] else []
     return sockets
+
+
+def catch_only(tables: socket.socket, family: int, ports: Collection[int]) -> None:
+    """In the kernel. Other ports of the shared addresses then refuse, unless there are too many."""
+    port = _step("payload", [(1, 1), (2, 2), (3, 2), (4, 2)])
+    rules: list[Attributes] = [
+        [*port, *_equals(each.to_bytes(2)), *_verdict(_RETURN)] for each in ports
+    ]
+    rules = [*rules, _verdict(_ACCEPT)] if len(ports) <= _MAX_PORTS else []
+    flush = (_DELETE_RULES, 0, [(1, _NAME), (2, _PORTS)])
+    netlink.ask(tables, _transaction(family, [flush, *_appended(_PORTS, rules)]))
 
 
 def _listener(family: int, address: str, port: int) -> socket.socket:
@@ -78,7 +98,7 @@ def _rules(family: int, port: int, shared: Sequence[str]) -> list[Attributes]:
     def to(prefix: bytes) -> Attributes:
         return header_has(16 if four else 24, prefix)
 
-    accept = _step("immediate", [(1, 0), (2, [(2, [(1, 1)])])])
+    accept = _verdict(_ACCEPT)
     served_by_guest = [*_step("socket", [(1, 0), (2, 1)]), *_equals(b"\0")]
     load_port = _step("immediate", [(1, 1), (2, [(1, port.to_bytes(2))])])
     catch = [*load_port, *_step("tproxy", [(1, family), (3, 1)]), *accept]
@@ -86,7 +106,8 @@ def _rules(family: int, port: int, shared: Sequence[str]) -> list[Attributes]:
     from_outside = header_has(8 if four else 7, bytes([layout.INBOUND_HOPS]))
     rules: list[Attributes] = [[*from_outside, *accept]]
     for address in (socket.inet_pton(family, each) for each in shared if (":" in each) != four):
-        rules += [*to(address), *served_by_guest, *accept], [*to(address), *catch]
+        steps = [*served_by_guest, *accept], _verdict(_JUMP, _PORTS), catch
+        rules += ([*to(address), *step] for step in steps)
     if four:
         rules.append([*to(socket.inet_aton(layout.STAND_INS)[:2]), *catch])
     loopback = b"\x7f" if four else socket.inet_pton(family, "::1")
@@ -101,17 +122,26 @@ def _equals(value: bytes) -> Attributes:
     return _step("cmp", [(1, 1), (2, 0), (3, [(1, value)])])
 
 
+def _verdict(code: int, *chain: str) -> Attributes:
+    return _step("immediate", [(1, 0), (2, [(2, [(1, code), *((2, name) for name in chain)])])])
+
+
 def _table(family: int, rules: list[Attributes]) -> list[bytes]:
-    """One transaction: a table, with a filter chain before routing, with the rules."""
-    head, batch = struct.pack("B3x", family), struct.pack(">2xH", _NFTABLES)
+    """A table, with a filter chain before routing, with the rules."""
     chain: Attributes = [(1, _NAME), (3, _NAME), (4, [(1, 0), (2, 0)]), (7, "filter")]
-    return [
-        netlink.message(_BEGIN, 0, batch),
-        netlink.message(_NEW_TABLE, CREATE, head, [(1, _NAME)]),
-        netlink.message(_NEW_CHAIN, CREATE, head, chain),
-        *(
-            netlink.message(_NEW_RULE, CREATE | APPEND, head, [(1, _NAME), (2, _NAME), (4, rule)])
-            for rule in rules
-        ),
-        netlink.message(_END, 0, batch),
+    made: list[_Change] = [
+        (_NEW_TABLE, CREATE, [(1, _NAME)]),
+        (_NEW_CHAIN, CREATE, chain),
+        (_NEW_CHAIN, CREATE, [(1, _NAME), (3, _PORTS)]),
     ]
+    return _transaction(family, [*made, *_appended(_NAME, rules)])
+
+
+def _appended(chain: str, rules: Sequence[Attributes]) -> list[_Change]:
+    return [(_NEW_RULE, CREATE | APPEND, [(1, _NAME), (2, chain), (4, rule)]) for rule in rules]
+
+
+def _transaction(family: int, changes: Sequence[_Change]) -> list[bytes]:
+    head, batch = struct.pack("B3x", family), struct.pack(">2xH", _NFTABLES)
+    inner = (netlink.message(kind, flags, head, attributes) for kind, flags, attributes in changes)
+    return [netlink.message(_BEGIN, 0, batch), *inner, netlink.message(_END, 0, batch)]

@@ -1,15 +1,16 @@
-"""Requests to Linux's routing and to nftables, as `ip` and `nft` would send them."""
+"""Requests to Linux's routing, sockets and nftables, as `ip`, `ss` and `nft` would send them."""
 
 from __future__ import annotations
 
 import os
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 NETFILTER = 12
 CREATE, APPEND = 0x400, 0x800
-_REQUEST, _NESTED = 1, 0x8000
+_REQUEST, _DUMP, _NESTED = 1, 0x300, 0x8000
+_ERROR, _DONE = 2, 3
 
 # Attributes by number. A number is sent in network order, as nftables wants it.
 Attributes = Sequence[tuple[int, "bytes | str | int | Attributes"]]
@@ -44,3 +45,18 @@ def ask(channel: socket.socket, messages: Sequence[bytes]) -> None:
         return
     code = -int(struct.unpack_from("i", reply, 16)[0])
     raise OSError(code, os.strerror(code))
+
+
+def dump(channel: socket.socket, kind: int, query: bytes) -> Iterator[bytes]:
+    """The body of each answer. Raises Linux's error."""
+    channel.send(message(kind, _DUMP, query))
+    while True:
+        reply, at = channel.recv(1 << 16), 0
+        while at < len(reply):
+            size, kind, code = struct.unpack_from("IH10xi", reply, at)
+            if kind in (_ERROR, _DONE):
+                if code:
+                    raise OSError(-code, os.strerror(-code))
+                return
+            yield reply[at + 16 : at + size]
+            at += size + -size % 4
