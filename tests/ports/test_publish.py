@@ -1,11 +1,14 @@
 import re
 import socket
 from contextlib import suppress
+from threading import Timer
 
 import pytest
 
 import oxios
 from harness import PYTHON, eventually
+from oxios_sandbox.sandbox import Sandbox
+from oxios_server.cli.sessions import embedded
 from serving import (
     answers,
     ask,
@@ -208,3 +211,14 @@ def test_so_does_policy_learn(home, workspace, port):
 
     with running(*command, cwd=workspace, OXIOS_HOME=home) as run:
         assert eventually(answer) and run.wait(30) == 0
+
+
+def test_a_server_that_is_killed_before_its_sandbox_resets_too(home, workspace, port, monkeypatch):
+    terms = {"workspace": str(workspace), "publish": [f"{port}:3000"]}
+    with embedded("worker", terms, [], home=str(home)) as kernel:
+        child = kernel.narrow()
+        serve(child, sandbox_id=child.sandboxes.create(publish=terms["publish"]).id)
+        held, kill = hold(port), Sandbox.kill
+        monkeypatch.setattr(Sandbox, "kill", lambda *given: Timer(0.2, kill, given).start())
+        kernel.tokens.revoke(token=child.token)
+        assert_reset(held)
