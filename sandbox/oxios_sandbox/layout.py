@@ -37,6 +37,8 @@ CODE = "code"
 # What each sandbox has of its own, whatever its image holds there.
 OWN = ("/proc", "/dev", "/sys", PRIVATE)
 USER = "oxios"
+# The name of a process that runs a file tool.
+FILE_WORKER = b"oxios-files"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 SYSTEM = (

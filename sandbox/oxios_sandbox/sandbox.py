@@ -254,12 +254,12 @@ class Sandbox:
                 process.cause = process.cause or (outcome, message)
         self._order({"kill_all": True}, (outcome, message))
 
-    def open_files(self) -> list[tuple[os.stat_result, bool]]:
+    def open_files(self, *, tools: bool = True) -> list[tuple[os.stat_result, bool]]:
         with self._lock:
             if self._closed or self._empty:
                 return []
             watch = Watch(self._init.root, self._init.pid)
-        return watch.open_files()
+        return watch.open_files(tools=tools)
 
     def check(self, *, anew: bool = False) -> None:
         """The monitor's look at the clocks, the meter and the masks. For `anew`, see Reconciler."""

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from oxios_sandbox.layout import FILE_WORKER
+
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -74,13 +76,15 @@ class Watch:
         memory = self._in_use(pids[1:], files) if most > memory_limit else 0
         return Sample(cpu, memory, tasks)
 
-    def open_files(self) -> list[tuple[os.stat_result, bool]]:
+    def open_files(self, *, tools: bool) -> list[tuple[os.stat_result, bool]]:
         """The guests' regular files, each with whether it is open for writing. Less the scratch."""
         found, scratch = [], None
         with suppress(OSError):
             scratch = os.stat(f"{self._root}/dev/shm").st_dev
             for pid in self._guests():
                 with suppress(OSError), os.scandir(f"{self._proc}/{pid}/fd") as entries:
+                    if not tools and _read(f"{self._proc}/{pid}/comm")[:-1] == FILE_WORKER:
+                        continue
                     for entry in entries:
                         with suppress(OSError):
                             file = entry.stat()

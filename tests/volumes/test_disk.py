@@ -167,6 +167,23 @@ def test_file_tools_are_refused_before_they_change_anything(tenant, inside):
         acme.files.write(path="/tmp/c", text="x" * 2 * MIB, **at)
 
 
+def test_a_slow_replacement_in_a_sandbox_does_not_count_twice(tenant):
+    acme = tenant(disk="1M")
+    box = acme.sandboxes.create().id
+    acme.files.write(path="a", text="x" * 600_000)
+
+    def slowly():
+        yield UploadRequest(start={"path": "a", "sandbox_id": box})
+        yield UploadRequest(data=bytes(900_000))
+        # Long enough for the watch to measure.
+        assert acme.exec.run(shell="sleep 0.6", sandbox_id=box).exit_code == 0
+        yield FINISH
+
+    assert acme.files.upload(slowly()).size == 900_000
+    control = "exec 3>b; rm b; head -c 900000 /dev/zero >&3; sleep 60"
+    assert "may use 1M" in acme.exec.run(shell=control, sandbox_id=box).message
+
+
 def test_the_file_tools_make_room_for_a_tenant_that_is_over(tenant):
     acme = tenant(disk="1M")
     write(acme, "big", "2M")

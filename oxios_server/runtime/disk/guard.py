@@ -318,7 +318,8 @@ class DiskGuard:
             self._sandbox.kill(Outcome.CANCELLED, "its volume was deleted")
 
     def _unnamed(self) -> int:
-        files = self._sandbox.open_files() if self._sandbox else ()
+        # A file tool has asked for room, and its draft takes the place of the old content.
+        files = self._sandbox.open_files(tools=False) if self._sandbox else ()
         deleted = {(f.st_dev, f.st_ino): f for f, _ in files if not f.st_nlink}
         return sum(file.st_blocks * 512 for file in deleted.values())
 

@@ -22,7 +22,7 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from oxios_sandbox import frames, linux
+from oxios_sandbox import frames, layout, linux
 from oxios_sandbox.errors import PathRefused, SandboxError
 from oxios_sandbox.files import text
 from oxios_sandbox.files.guest import GuestFiles
@@ -58,6 +58,7 @@ def _keep_chardet() -> None:
 
 def work(request: Message, fds: list[int]) -> int:
     linux.as_guest = True
+    linux.prctl(linux.PR_SET_NAME, layout.FILE_WORKER)
     kernel = _Kernel(socket.socket(fileno=fds[0]))
     tool, outline, fields = marshal.loads(kernel.receive()[1])
     if tool == "upload":
