@@ -100,6 +100,7 @@ class Planner:
         inputs = (spec.view, spec.limits, spec.assets, spec.hosts, spec.root, *files)
         inputs += (spec.devices, spec.writable_proc, spec.late_files, spec.listeners, spec.catch)
         inputs += (spec.java_store, java_stores.installed(spec), spec.overlays, spec.spares_in)
+        inputs += (spec.user, spec.writable_root)
         if (plan := self._cache.get(inputs)) and plan.reads.is_valid():
             return plan
         plan = with_namespaces(spec, self.system)
@@ -115,16 +116,18 @@ class Planner:
 
 
 def _has_own_overlays(spec: Spec) -> bool:
-    """Whether they hold something from the start, or sealing writes a kept home's links to them."""
-    folders = [overlay.folder for overlay in spec.overlays]
-    return bool(folders) and (not spec.spares_in or within_any(spec.view.home or "-", folders))
+    """Whether they hold something from the start."""
+    return bool(spec.overlays) and not spec.spares_in
 
 
 def _key(plan: Plan) -> str:
     """Names all that init is told, and the very files that it will mount."""
-    if len(plan.masks.pinned) > _MAX_PINS:
+    # Sealing reads and writes a kept home, which any other run may change meanwhile.
+    if plan.view.home or len(plan.masks.pinned) > _MAX_PINS:
         return ""
     held = (*plan.sources.values(), *plan.masks.pinned, *(last[1] for last in plan.last))
+    # A layer never notices that the host has replaced a folder on the way to one of its masks.
+    held += tuple(str(p) for op in plan.last if op[0] == "hide" for p in PurePath(op[1]).parents)
     held += tuple(f"{c.folder}/{name}" for c in plan.copies for name, _ in c.shared)
     # A sandbox has its own copy of each submodule's `.git` file.
     pointers = plan.masks.repositories and sorted(plan.masks.repositories.pointers.items())

@@ -182,6 +182,29 @@ def test_it_stands_in_for_a_java_store_that_is_new_or_was_replaced(engine, tmp_p
     assert stocked.run(f"cat {store}")[0] == b"theirs"
 
 
+@pytest.mark.parametrize("writable", [False, True])
+def test_a_kept_home_is_furnished_at_the_call(engine, tmp_path, writable):
+    sh(home := str(tmp_path.resolve()), "echo one > login; echo one > settings")
+    view = View(read=(home,), write=(home,) * writable, home=home)
+    stocked = Stocked(engine, Spec(view, home_defaults=(("login", b""), ("settings", b"new\n"))))
+    for _ in range(3):
+        assert stocked.run(f"cd {home}; cat login settings")[0] == b"one\none\n"
+    stocked.settle()
+    eventually(lambda: all(init.has_answered() for init in stocked.stock()))
+    sh(home, "echo two > saved; mv saved login; rm settings")
+    assert stocked.run(f"cd {home}; cat login settings")[0] == b"two\nnew\n"
+
+
+def test_a_cache_shows_a_folder_that_was_replaced_around_a_hidden_file(engine, tmp_path):
+    sh(cache := str(tmp_path.resolve()), "mkdir d; echo one > d/file; echo canary > d/key")
+    view = View(toolchains=(cache,), caches=(("c", cache),), hide=(Pattern(f"{cache}/d/key"),))
+    stocked, line = Stocked(engine, Spec(view)), "cat ~/c/d/*"
+    waiting = stocked.waiting()
+    assert stocked.run(line) == (b"one\n", waiting[0])
+    sh(cache, "mv d old; mkdir d; mv old/key d; echo two > d/file")
+    assert stocked.run(line)[0] == b"two\n"
+
+
 GIT_CHANGES = [
     "echo two > file; git commit -qam two",
     "git config user.name Other",
