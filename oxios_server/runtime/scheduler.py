@@ -33,7 +33,7 @@ class Scheduler:
         self._free_calls = Quota("calls on tokens in progress", per_tree=64, in_all=192, spare=16)
         size = min(len(os.sched_getaffinity(0)) + 1, _MOST_TURNS)
         self._turns = Turns(size, shared=max(size - 2, 1))
-        self.arrivals = Arrivals()
+        self.arrivals = Arrivals(self._turns.paused)
         self._lock = threading.Lock()
         self._paused = 0
 
@@ -52,7 +52,9 @@ class Scheduler:
         return count_out
 
     def turn(self, tool: str, work: Work) -> AbstractContextManager[None]:
-        return nullcontext() if tool in _NEVER_QUEUED else self._turns.take(work.caller.ids, work)
+        if tool in _NEVER_QUEUED:
+            return nullcontext()
+        return self._turns.take(work.caller.ids, work, self.arrivals.queued)
 
     def busy(self) -> AbstractContextManager[None]:
         return self._turns.kept()

@@ -13,8 +13,8 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from oxios_server.core.work import Work
@@ -25,6 +25,9 @@ _LOOK_SECONDS = 0.005
 _LONGEST_SECONDS, _LONGEST_KEPT_SECONDS = 0.25, 2
 # A token that has gone ahead of a queue is expected back for this long, as an agent would be.
 _EXPECTED_SECONDS = 60
+# Meanwhile, another token's turn counts against the queue's smaller share for only this long.
+_BRIEF_SECONDS = 0.02
+Around = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(eq=False)
@@ -53,6 +56,7 @@ class _Call:
     # When it last got a turn.
     since: float = 0
     kept: bool = False
+    paused: bool = False
     # It was first in line when it came, and its token had no turn.
     ahead: bool = False
 
@@ -81,8 +85,8 @@ class Turns:
         return self._root.waiting
 
     @contextmanager
-    def take(self, links: Sequence[str], work: Work) -> Iterator[None]:
-        """Waits for one. Raises if the work is stopped first."""
+    def take(self, links: Sequence[str], work: Work, queued: Around = nullcontext) -> Iterator[None]:
+        """Waits for one, inside `queued`. Raises if the work is stopped first."""
         # A guest's call may come on the thread of the call that started the guest.
         outer = self._current.call
         with self._lock:
@@ -93,7 +97,8 @@ class Turns:
             if not call.since:
                 work.on_stop(lambda why: call.wake.set())
                 self._watch()
-                call.wake.wait()
+                with queued():
+                    call.wake.wait()
                 work.check()
             yield
         finally:
@@ -118,6 +123,17 @@ class Turns:
         finally:
             if call:
                 call.kept = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a pause in this thread's work. If its turn lapsed, a flood would all run at once."""
+        if call := self._current.call:
+            call.paused = True
+        try:
+            yield
+        finally:
+            if call:
+                call.paused, call.cpu = False, -1
 
     def _join(self, links: Sequence[str]) -> _Call:
         call = _Call((*links, ""), [self._root], time.pthread_getcpuclockid(threading.get_ident()))
@@ -152,14 +168,22 @@ class Turns:
         return branch.queue[0]
 
     def _hand_out(self) -> None:
-        while self._root.waiting:
-            call = self._next()
-            size = self._shared if time.monotonic() < self._shared_until else self._size
-            if self._root.holding >= (2 * self._size if call.ahead else size):
-                return
+        while self._root.waiting and self._has_room(call := self._next()):
             self._unqueue(call)
             self._hold(call)
             call.wake.set()
+
+    def _has_room(self, call: _Call) -> bool:
+        if call.ahead:
+            return self._root.holding < 2 * self._size
+        if self._root.holding >= self._size:
+            return False
+        if (now := time.monotonic()) >= self._shared_until:
+            return True
+        # Or one token's heavy calls would leave every other token's queue a few turns a second.
+        others = (each for each in self._holders if each.names != call.names)
+        heavy = sum(now - each.since >= _BRIEF_SECONDS for each in others)
+        return self._root.holding - heavy < self._shared
 
     def _unqueue(self, call: _Call) -> None:
         call.path[-1].queue.remove(call)
@@ -208,7 +232,8 @@ def _has_lapsed(call: _Call) -> bool:
         return held > _LONGEST_KEPT_SECONDS
     try:
         before, call.cpu = call.cpu, time.clock_gettime_ns(call.clock)
-        return held > _LONGEST_SECONDS or (call.cpu == before and not _wants_a_core(call.thread))
+        is_idle = call.cpu == before and not (call.paused or _wants_a_core(call.thread))
+        return held > _LONGEST_SECONDS or is_idle
     except OSError:
         return True  # Its thread has ended.
 

@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import grpc
@@ -88,6 +88,7 @@ def test_a_flood_leaves_room_while_a_quiet_token_is_expected(
 ):
     monkeypatch.setattr(turns, "_has_lapsed", lambda call: False)
     monkeypatch.setattr(turns, "_EXPECTED_SECONDS", expected_seconds)
+    monkeypatch.setattr(turns, "_BRIEF_SECONDS", 3600)
     (line := Line(3)).call(*["flood"] * 9)
     assert line.turns._root.holding == 3
     line.call("quiet")
@@ -96,11 +97,55 @@ def test_a_flood_leaves_room_while_a_quiet_token_is_expected(
     line.close()
 
 
+@pytest.mark.parametrize(("brief_seconds", "started"), [(3600, 0), (0, 1)])
+def test_a_heavy_call_does_not_take_the_smaller_share_from_another_token(
+    monkeypatch, brief_seconds, started
+):
+    monkeypatch.setattr(turns, "_has_lapsed", lambda call: False)
+    monkeypatch.setattr(turns, "_BRIEF_SECONDS", brief_seconds)
+    (line := Line(3)).call(*["busy"] * 6, "heavy")
+    for _ in range(3):
+        end, thread = line._ends.pop(0)
+        end.set()
+        thread.join()
+    assert line.turns.waiting == 3 - started
+    monkeypatch.setattr(turns, "_BRIEF_SECONDS", 3600)
+    eventually(lambda: len(line.started) == 4 + started)
+    line.close()
+
+
+@pytest.mark.parametrize("pausing", [True, False])
+def test_a_call_keeps_its_turn_while_it_pauses(monkeypatch, pausing):
+    monkeypatch.setattr(turns, "_LONGEST_SECONDS", 3600)
+    monkeypatch.setattr(turns, "_wants_a_core", lambda thread: False)
+    monkeypatch.setattr(turns.time, "clock_gettime_ns", lambda clock: 0)
+    shared = turns.Turns(1, shared=1)
+    with shared.take(["a"], None), shared.paused() if pausing else nullcontext():
+        (call,) = shared._holders
+        assert [turns._has_lapsed(call), turns._has_lapsed(call)] == [False, not pausing]
+
+
+def test_nothing_pauses_for_a_call_while_it_is_queued(monkeypatch):
+    monkeypatch.setattr(arrivals, "_NEW_SECONDS", 3600)
+    monkeypatch.setattr(arrivals, "time", clock := SimpleNamespace(cpu=0, monotonic=lambda: 0))
+    clock.thread_time, latest, awaited = lambda: clock.cpu, arrivals.Arrivals(nullcontext), []
+    stopped, clock.cpu = latest.stop_for(SimpleNamespace(stopped=None)), 1
+    with ThreadPoolExecutor(1) as other:
+        for name in ("quiet", "flood"):
+            other.submit(latest.add).result().wait = lambda _, name=name: awaited.append(name)
+        queued = latest.queued()
+        other.submit(queued.__enter__).result()
+        stopped()
+        other.submit(queued.__exit__, None, None, None).result()
+        stopped()
+    assert awaited == ["quiet", "flood"]
+
+
 def test_a_long_computation_waits_for_a_new_call_and_is_not_starved(monkeypatch):
     monkeypatch.setattr(arrivals, "_NEW_SECONDS", 3600)
     monkeypatch.setattr(arrivals, "time", clock := SimpleNamespace(cpu=0, wall=0))
     clock.thread_time, clock.monotonic = lambda: clock.cpu, lambda: clock.wall
-    latest, work = arrivals.Arrivals(), SimpleNamespace(stopped=None)
+    latest, work = arrivals.Arrivals(nullcontext), SimpleNamespace(stopped=None)
     stopped = latest.stop_for(work)
     with ThreadPoolExecutor(1) as other:
         ended = other.submit(latest.add).result()
@@ -147,6 +192,7 @@ def test_a_revocation_takes_no_turn_and_a_stopped_call_leaves_the_queue(monkeypa
     work = SimpleNamespace(caller=Caller.stand_in("a"), on_stop=hooks.append, check=stopped)
 
     def call(tool):
+        shared.arrivals.add()
         with shared.turn(tool, work):
             return "done"
 
