@@ -36,7 +36,7 @@ class Arrivals:
 
     @contextmanager
     def queued(self) -> Iterator[None]:
-        """Nothing pauses for a call that is waiting for its turn. It is new again once it has one."""
+        """Nothing pauses for a call that waits for its turn. It is new again once it has one."""
         own, before = self._own.arrivals
         if self._latest is own:
             self._latest = before

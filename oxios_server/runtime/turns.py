@@ -85,7 +85,9 @@ class Turns:
         return self._root.waiting
 
     @contextmanager
-    def take(self, links: Sequence[str], work: Work, queued: Around = nullcontext) -> Iterator[None]:
+    def take(
+        self, links: Sequence[str], work: Work, queued: Around = nullcontext
+    ) -> Iterator[None]:
         """Waits for one, inside `queued`. Raises if the work is stopped first."""
         # A guest's call may come on the thread of the call that started the guest.
         outer = self._current.call

@@ -7,6 +7,7 @@ import os
 import select
 import struct
 import weakref
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from oxios_sandbox import linux
@@ -28,9 +29,18 @@ HEARD = ON_DISK | IN_MEMORY
 _ONLY_A_FOLDER, _NO_LINK = 0x1000000, 0x2000000
 _GONE, _FOLDER_OPENED = 0x8000, 0x40000020
 _EVENT = struct.Struct("iIII")
-# Editors and build tools share the user's allowance of inotify instances and watches.
-_MAX_INSTANCES, _SHARE_OF_WATCHES = 32, 4
-_instances: weakref.WeakSet[Notifications] = weakref.WeakSet()
+
+
+@dataclass
+class Allowance:
+    """A part of the user's inotify instances and watches, which editors and build tools share."""
+
+    instances: int
+    share_of_watches: float
+    users: weakref.WeakSet[Notifications] = field(default_factory=weakref.WeakSet)
+
+
+FOR_GUARDS = Allowance(32, 1 / 4)
 
 
 def file_system(path: str) -> int:
@@ -43,13 +53,18 @@ class Notifications:
     """Raises OSError for what it cannot watch. An event in `anywhere` changes all."""
 
     def __init__(
-        self, events: int = ENTRIES, anywhere: int = 0, kinds: frozenset[int] = HEARD
+        self,
+        events: int = ENTRIES,
+        anywhere: int = 0,
+        kinds: frozenset[int] = HEARD,
+        allowance: Allowance = FOR_GUARDS,
     ) -> None:
-        self._kinds = kinds
+        self._kinds, self._users = kinds, allowance.users
         self._events, self._anywhere = events | _ONLY_A_FOLDER | _NO_LINK, anywhere
-        if len(_instances) >= _MAX_INSTANCES:
+        if len(self._users) >= allowance.instances:
             raise OSError("too many trees are watched")
-        self._room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
+        watches = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
+        self._room = watches * allowance.share_of_watches
         self._fd = linux.checked(linux.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         weakref.finalize(self, os.close, self._fd)
         # Linux signals here when anything is mounted, which may put new folders in the tree.
@@ -59,17 +74,24 @@ class Notifications:
         self._poll.register(self._fd, select.POLLIN)
         self._poll.register(self._mounts, select.POLLPRI)
         self._paths: dict[int, str] = {}
-        _instances.add(self)
+        self._unique: set[str] = set()
+        self._users.add(self)
 
-    def watch(self, path: str, through: str = "") -> None:
-        """`through` is another way to the same folder."""
-        if sum(len(each._paths) for each in list(_instances)) * _SHARE_OF_WATCHES > self._room:
+    def watch(self, path: str, through: str = "", *, unique: bool = False) -> None:
+        """`through` is another way to the same folder.
+
+        With `unique`, `path` can name no other folder, so watching it again needs no room.
+        """
+        used = sum(len(each._paths) for each in list(self._users))
+        if used > self._room and path not in self._unique:
             raise OSError("too many folders are watched")
         if file_system(through or path) not in self._kinds:
             raise OSError("its file system does not tell of every change")
         way = os.fsencode(through or path)
         watch = linux.checked(linux.libc.inotify_add_watch(self._fd, way, self._events))
         self._paths[watch] = path
+        if unique:
+            self._unique.add(path)
 
     def changed(self) -> set[str] | None:
         """Since the last call. None if it could be any of them."""
@@ -86,8 +108,10 @@ class Notifications:
                 lost = lost or watch < 0 or bool(mask & self._anywhere)
                 if mask == _FOLDER_OPENED:
                     continue
-                if path := self._paths.pop(watch, "") if mask & _GONE else self._paths.get(watch):
+                if path := self._paths.get(watch):
                     found.add(path)
+                    if mask & _GONE:
+                        self._unique.discard(self._paths.pop(watch))
             if len(events) < 1 << 15:
                 break
         return None if lost else found

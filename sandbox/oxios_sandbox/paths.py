@@ -102,6 +102,11 @@ class Files:
             *patterns,
         )
 
+    @property
+    def hiding(self) -> tuple[Pattern, ...]:
+        """All that `hidden` depends on."""
+        return self._hide
+
     def hidden(self, real: str) -> bool:
         return real.startswith(self._bases) and any(each.covers(real) for each in self._hide)
 

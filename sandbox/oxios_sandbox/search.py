@@ -13,14 +13,23 @@ import posixpath
 import threading
 import time
 import weakref
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from oxios_policies.patterns import Pattern, States
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput
-from oxios_sandbox.notifications import ATTRIBUTES, ENTRIES, HEARD, ZFS, Notifications
+from oxios_sandbox.notifications import (
+    ATTRIBUTES,
+    ENTRIES,
+    FOR_GUARDS,
+    HEARD,
+    ZFS,
+    Allowance,
+    Notifications,
+)
 
 # With room for the longest name, and for what goes before a path while it is mounted on.
 _MAX_FOLDER_BYTES = 3800
@@ -28,8 +37,31 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 # In entries, of which opening a folder costs about 32.
 _WORTH_WATCHING, _FOLDER_COST = 256, 32
-_MAX_INDEXES, _KEPT_SECONDS = 16, 600
+_KEPT_SECONDS = 600
 _MAX_UNREAD = 1 << 16
+
+
+class Indexes:
+    """Those of one kind of search. They share no room, watch or lock with another kind's."""
+
+    def __init__(self, most: int, allowance: Allowance) -> None:
+        self._most, self._allowance = most, allowance
+        self._lock = threading.Lock()
+        self._kept: dict[tuple[Hashable, str], _Index] = {}
+        self._watchers: weakref.WeakValueDictionary[str, _Watcher] = weakref.WeakValueDictionary()
+
+    def get(self, search: Search, start: str) -> _Index | None:
+        return self._kept.get((search.key, start))
+
+    def keep(self, search: Search, start: str) -> None:
+        """The next search fills the index. Those that go give their watches back."""
+        with self._lock:
+            now = time.monotonic()
+            for key, index in sorted(self._kept.items(), key=lambda item: item[1].used_at):
+                if len(self._kept) >= self._most or now > index.used_at + _KEPT_SECONDS:
+                    del self._kept[key]
+            watcher = self._watchers.setdefault(start, _Watcher(self._allowance))
+            self._kept.setdefault((search.key, start), _Index(search.pattern, start, watcher))
 
 
 @dataclass(frozen=True)
@@ -37,11 +69,17 @@ class Search:
     """A reader for a ReadSet. A folder that cannot be listed counts as a match."""
 
     pattern: Pattern
+    indexes: ClassVar[Indexes] = Indexes(16, FOR_GUARDS)
+
+    @property
+    def key(self) -> Hashable:
+        """Searches with the same one share an index."""
+        return self.pattern
 
     def __call__(self, start: str) -> tuple[str, ...]:
         matches: list[str] = []
         pending = [(start, self.pattern.walk(start))]
-        if index := _indexes.get((self, start)):
+        if index := self.indexes.get(self, start):
             matches, pending = index.look(self)
         cost = 0
         while pending:
@@ -56,11 +94,11 @@ class Search:
             pending += ((inner, after) for inner, (_, after) in listing.folders.items())
             cost += listing.size + _FOLDER_COST
         if not index and cost > _WORTH_WATCHING:
-            _keep(self, start)
+            self.indexes.keep(self, start)
         return tuple(sorted(matches))
 
     def listing(self, path: str, states: States, fd: int) -> Listing:
-        """It may depend only on the folder's entries, and on their modes and owners."""
+        """It may depend only on `key`, the folder's entries, and their modes and owners."""
         return _list(self.pattern, path, states, fd)
 
 
@@ -108,7 +146,8 @@ class _Folder:
 class _Watcher:
     """One set of watches for all the patterns that start in a folder. The lock is theirs too."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
         self.lock = threading.Lock()
         self.indexes: weakref.WeakSet[_Index] = weakref.WeakSet()
         self._notifications: Notifications | None = None
@@ -117,9 +156,11 @@ class _Watcher:
         """Returns the identity by which it is heard of, since a folder can have many paths."""
         if not self._notifications:
             # A rollback of ZFS brings files back unheard.
-            self._notifications = Notifications(ENTRIES | ATTRIBUTES, kinds=HEARD - {ZFS})
+            self._notifications = Notifications(
+                ENTRIES | ATTRIBUTES, kinds=HEARD - {ZFS}, allowance=self._allowance
+            )
         identity = _identity(os.fstat(fd))
-        self._notifications.watch(identity, through=f"/proc/self/fd/{fd}/.")
+        self._notifications.watch(identity, through=f"/proc/self/fd/{fd}/.", unique=True)
         return identity
 
     def hear(self) -> None:
@@ -220,18 +261,3 @@ class _Index:
                 self._paths[folder.identity].remove(path)
                 if not self._paths[folder.identity]:
                     del self._paths[folder.identity]
-
-
-_lock = threading.Lock()
-_indexes: dict[tuple[Search, str], _Index] = {}
-_watchers: weakref.WeakValueDictionary[str, _Watcher] = weakref.WeakValueDictionary()
-
-
-def _keep(search: Search, start: str) -> None:
-    """The next search fills the index. Those that go give their watches back."""
-    with _lock:
-        for key, index in sorted(_indexes.items(), key=lambda item: item[1].used_at):
-            if len(_indexes) >= _MAX_INDEXES or time.monotonic() > index.used_at + _KEPT_SECONDS:
-                del _indexes[key]
-        watcher = _watchers.setdefault(start, _Watcher())
-        _indexes.setdefault((search, start), _Index(search.pattern, start, watcher))

@@ -14,6 +14,9 @@ import pytest
 from harness import eventually
 from oxios_policies.patterns import Pattern
 from oxios_sandbox import notifications, search
+from oxios_sandbox.paths import Files
+from oxios_sandbox.spec import View
+from oxios_sandbox.staging import baseline
 
 FUSE = 0x65735546
 
@@ -42,7 +45,7 @@ def walked(top, suffix):
 @pytest.fixture
 def top(tmp_path):
     yield grow(tmp_path.resolve() / "above/top")
-    search._indexes.clear()
+    search.Search.indexes._kept.clear()
 
 
 @pytest.fixture
@@ -133,19 +136,45 @@ def test_a_file_is_found_after_the_queue_has_overflowed(top):
 @pytest.mark.parametrize("cause", ["no instance", "few watches", "FUSE"])
 def test_what_cannot_be_watched_is_walked(top, monkeypatch, listed, cause):
     if cause == "no instance":
-        monkeypatch.setattr(notifications, "_MAX_INSTANCES", 0)
+        monkeypatch.setattr(notifications.FOR_GUARDS, "instances", 0)
     elif cause == "FUSE":
         monkeypatch.setattr(notifications, "file_system", lambda path: FUSE)
     else:
         room = int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
-        used = sum(len(each._paths) for each in notifications._instances)
-        monkeypatch.setattr(notifications, "_SHARE_OF_WATCHES", room / (used + 5))
+        used = sum(len(each._paths) for each in notifications.FOR_GUARDS.users)
+        monkeypatch.setattr(notifications.FOR_GUARDS, "share_of_watches", (used + 5) / room)
     find = indexed(top)
     listed.clear()
     assert find() == [] and listed
     for folder in top.glob("*/inner"):
         (folder / "key.pem").touch()
     assert len(find()) == 12
+
+
+def test_a_tree_keeps_its_watches_once_the_share_is_used_up(top, monkeypatch, listed):
+    find = indexed(top)
+    (top / "new").mkdir()
+    for each in notifications.FOR_GUARDS.users:
+        monkeypatch.setattr(each, "_room", 0)
+    assert find() == []
+    listed.clear()
+    (top / "new/key.pem").touch()
+    assert (find(), listed) == (["new/key.pem"], [f"{top}/new"])
+
+
+def test_dry_runs_take_no_index_and_no_watch_from_the_patterns(top, listed):
+    def watches():
+        return sum(len(each._paths) for each in notifications.FOR_GUARDS.users)
+
+    find = indexed(top)
+    before = watches()
+    for folder in [str(grow(top.parent / f"other{number}")) for number in range(17)]:
+        for _ in range(2):
+            baseline.foreign_in(Files(View(write=(folder,))), [folder], lambda: False)
+    listed.clear()
+    assert (find(), listed) == ([], []) and watches() <= before
+    # The control: they did get their own.
+    assert len(baseline._Foreign.indexes._allowance.users) == 8
 
 
 MOUNTING = """

@@ -4,9 +4,10 @@ import os
 
 import pytest
 
+from oxios_sandbox.errors import BadInput
 from oxios_sandbox.paths import Files
 from oxios_sandbox.spec import Overlay
-from oxios_sandbox.staging import foreign
+from oxios_sandbox.staging import baseline, foreign
 from oxios_sandbox.staging.baseline import Node
 from oxios_sandbox.staging.stage import Stage
 from staging.staged import run, sh, snapshot, start, view_of
@@ -54,6 +55,22 @@ def test_nothing_in_a_hidden_folder_is_copied_or_compared(root, proj, group, dry
     sh(upper, "echo x >.env")
     assert [c.path for c in stage.review(Files(view_of(proj))).changes] == [f"{proj}/.env"]
     stage.discard()
+
+
+@pytest.mark.parametrize("seen_before", [False, True])
+def test_a_dry_run_has_a_limit_on_those_that_are_not_hidden(
+    root, proj, group, monkeypatch, seen_before
+):
+    def dry_run(**grant):
+        Stage.create(str(root), view_of(proj, **grant), {}, dry=True).discard()
+
+    sh(proj, f"mkdir $(seq 20) .env; touch .env/a .env/b 1/a; chgrp {group} .env/* 1/a")
+    for _ in range(2 * seen_before):
+        dry_run(), dry_run(hide=())
+    monkeypatch.setattr(baseline, "MAX_ENTRIES", 2)
+    dry_run()
+    with pytest.raises(BadInput, match="more than 2 files of other users"):
+        dry_run(hide=())
 
 
 def test_what_someone_else_does_to_an_untouched_one_is_no_change(root, proj, group):

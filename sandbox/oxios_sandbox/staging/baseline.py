@@ -9,17 +9,19 @@ import json
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+from itertools import filterfalse
+from typing import BinaryIO, ClassVar, NamedTuple
 
 from oxios_policies.patterns import Pattern, States
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput
 from oxios_sandbox.files.stop import Stop, check, checking
+from oxios_sandbox.notifications import Allowance
 from oxios_sandbox.paths import Files, explained, lstat, status_of
-from oxios_sandbox.search import Listing, Search
+from oxios_sandbox.search import Indexes, Listing, Search
 
 MAX_ENTRIES = 2_000_000
 # File times move in steps of a clock tick, which is at most this long.
@@ -159,22 +161,44 @@ class Present:
 
 def foreign_in(files: Files, folders: Sequence[str], stopped: Stop) -> list[tuple[str, Node]]:
     """What `record` returns. In folders that it has seen before, it lists only what has changed."""
-    paths = (p for each in folders for p in _Foreign(Pattern(each, ("**",)), stopped)(each))
-    seen = (path for path in checking(paths, stopped) if not files.hidden(path))
+    paths: list[str] = []
+    for folder in filterfalse(files.hidden, folders):
+        paths += _Foreign(Pattern(folder, ("**",)), files, stopped)(folder)
+        _require_few(len(paths))
     # A search also gives each folder that it cannot list.
-    found, own = ((path, status_of(path)) for path in seen), (os.geteuid(), os.getegid())
+    found = ((path, status_of(path)) for path in checking(paths, stopped) if path not in folders)
+    own = os.geteuid(), os.getegid()
     return [(p, Node.of(each)) for p, each in found if each and (each.st_uid, each.st_gid) != own]
+
+
+def _require_few(foreign: int) -> None:
+    if foreign > MAX_ENTRIES:
+        raise BadInput(
+            f"cannot stage more than {MAX_ENTRIES:,} files of other users or groups",
+            "grant a smaller folder to write",
+        )
 
 
 @dataclass(frozen=True)
 class _Foreign(Search):
-    stopped: Stop = field(compare=False)
+    """For one call. It does not look in hidden folders."""
+
+    files: Files
+    stopped: Stop
+    found: set[str] = field(default_factory=set)
+    indexes: ClassVar[Indexes] = Indexes(8, Allowance(8, 1 / 8))
+
+    @property
+    def key(self) -> Hashable:
+        return self.files.hiding
 
     def listing(self, path: str, states: States, fd: int) -> Listing:
         check(self.stopped)
         nodes, others = _entries(fd)
-        prefix = path.rstrip("/") + "/"
-        folders = {
-            prefix + name: (node.inode, states) for name, node in nodes.items() if node.folder
-        }
-        return Listing([prefix + name for name in others], folders, len(nodes))
+        prefix, hidden = path.rstrip("/") + "/", self.files.hides_entry
+        inner = (name for name, node in nodes.items() if node.folder and not hidden(prefix, name))
+        folders = {prefix + name: (nodes[name].inode, states) for name in inner}
+        matches = [prefix + name for name in others if not hidden(prefix, name)]
+        self.found.update(matches)
+        _require_few(len(self.found))
+        return Listing(matches, folders, len(nodes))

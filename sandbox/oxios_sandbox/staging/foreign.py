@@ -37,7 +37,9 @@ class Copies:
         self._made: dict[str, os.stat_result | None] = {}
         room = min(MAX_BYTES, shutil.disk_usage(overlay.upper).free // 2) if foreign else 0
         inside = (entry for entry in foreign if within(entry[0], overlay.folder))
-        for real, node in sorted(inside, key=lambda each: (not each[1].folder, each[1].size)):
+        for real, node in sorted(
+            inside, key=lambda each: (not each[1].folder, each[1].size, each[0])
+        ):
             check(stopped)
             size = 0 if node.folder else node.size
             if len(self._made) >= MAX_ENTRIES or size > room:
