@@ -29,12 +29,12 @@ def hiding(kernel, token, dry_run):
 
 
 def hide(kernel, files, rounds):
-    """Each workspace has one key to hide."""
     subjects = {}
-    for name, count in (("empty", 0), (f"{files:,} files", files)):
-        workspace = kernels.make_workspace(Path(kernel.workspace).with_name(f"with{count}"))
-        (workspace / "deep").mkdir()
-        (workspace / "deep/key.pem").write_text("hidden\n")
+    for name, count, keys in (("empty", 0, 1), (f"{files:,} files", files, 1), ("50 keys", 0, 50)):
+        workspace = kernels.make_workspace(Path(kernel.workspace).with_name(f"with{count}-{keys}"))
+        for folder in ("deep", *map(str, range(1, keys))):
+            (workspace / folder).mkdir()
+            (workspace / folder / "key.pem").write_text("hidden\n")
         _fill(workspace, count)
         for grant, flag in (
             ("--hide '*.pem'", "--hide=*.pem"),
@@ -45,8 +45,8 @@ def hide(kernel, files, rounds):
             subjects[grant, name] = (hiding, kernel, token, "dry" in grant)
     subjects = {f"oxios, {grant}, {name}": job for (grant, name), job in subjects.items()}
     samples, names = sampling.latencies(subjects, rounds), list(subjects)
-    for pair in (names[at::3] for at in range(3)):
-        yield Table.against("/bin/true, hiding at any depth", "ms", samples, pair[0], pair)
+    for alike in (names[at::3] for at in range(3)):
+        yield Table.against("/bin/true, hiding at any depth", "ms", samples, alike[0], alike)
 
 
 def _timed(workspace, work):

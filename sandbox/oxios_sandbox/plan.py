@@ -31,8 +31,8 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _NEEDED = ("/bin", "/lib", "/usr", "/usr/bin", "/usr/lib")
 _RESOLVER = "/etc/resolv.conf", f"nameserver {layout.RESOLVER}\n"
 _MAX_CACHED = 128
-# Each pin is held open by the kernel while a sandbox waits.
-_MAX_PINS = 32
+# Each pin is held open by the kernel while a sandbox waits. The pool has room for twice this.
+MAX_PINS = 256
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _has_own_overlays(spec: Spec) -> bool:
 def _key(plan: Plan) -> str:
     """Names all that init is told, and the very files that it will mount."""
     # Sealing reads and writes a kept home, which any other run may change meanwhile.
-    if plan.view.home or len(plan.masks.pinned) > _MAX_PINS:
+    if plan.view.home or len(plan.masks.pinned) > MAX_PINS:
         return ""
     held = (*plan.sources.values(), *plan.masks.pinned, *(last[1] for last in plan.last))
     # A layer never notices that the host has replaced a folder on the way to one of its masks.

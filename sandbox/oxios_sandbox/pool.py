@@ -13,7 +13,7 @@ import queue
 import select
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,12 +23,12 @@ from oxios_sandbox import layout
 from oxios_sandbox.errors import Changed, SandboxError
 from oxios_sandbox.init_handle import InitHandle, OnWait
 from oxios_sandbox.launcher import Launcher, Stalled
-from oxios_sandbox.plan import Plan
+from oxios_sandbox.plan import MAX_PINS, Plan
 
 _MAX_SEALED = 16
 _MAX_PLANS = 16
-# They wait in a message, and Linux caps the descriptors that all of a user's messages hold.
-_MAX_LISTENERS = 256
+# Listeners wait in a message, and Linux caps the descriptors that all of a user's messages hold.
+_MAX_HELD = {"listeners": 256, "pins": 2 * MAX_PINS}
 _MAX_BARE = 8
 # With this many on their way, a call that waits is short of CPU and not of sandboxes.
 _ENOUGH_UNDER_WAY = 4
@@ -48,8 +48,8 @@ class _Stock:
     least: int = 0
     uses: int = 0
     used_at: float = 0
-    # How many each sandbox has.
-    listeners: int = 0
+    # How many descriptors of each kind one sandbox holds.
+    held: Counter[str] = field(default_factory=Counter)
 
 
 class Pool:
@@ -192,7 +192,8 @@ class Pool:
             self._drop_stale()
             stock = self._stocks[plan.key] = self._stocks.pop(plan.key, _Stock())
             stock.uses, stock.used_at = stock.uses + 1, time.monotonic()
-            stock.listeners = len(plan.settings["listeners"])
+            listeners, pins = len(plan.settings["listeners"]), len(plan.masks.pinned)
+            stock.held = +Counter(listeners=listeners, pins=pins)
             generation, missing = self._generation, max(1, self._warm - len(stock.inits))
             self._make_room()
         for _ in range(missing if self._warm and stock.uses > 1 else 0):
@@ -236,6 +237,6 @@ class Pool:
             self._release(self._stocks.pop(next(iter(self._stocks))).inits, _MAX_SEALED)
         for stock in (stocks := list(self._stocks.values())):
             self._release(stock.inits, sum(len(each.inits) for each in stocks) - _MAX_SEALED)
-            if stock.listeners:
-                excess = sum(len(each.inits) * each.listeners for each in stocks) - _MAX_LISTENERS
-                self._release(stock.inits, math.ceil(excess / stock.listeners))
+            for kind, count in stock.held.items():
+                excess = sum(len(each.inits) * each.held[kind] for each in stocks) - _MAX_HELD[kind]
+                self._release(stock.inits, math.ceil(excess / count))
