@@ -15,10 +15,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from oxios_policies.patterns import Pattern, any_of, components, within, within_any
-from oxios_sandbox import layout
-from oxios_sandbox.errors import Changed
 from oxios_sandbox.git.survey import Survey, survey
-from oxios_sandbox.links import MAX_LINKS
+from oxios_sandbox.linked_masks import is_misleading, locate
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.readset import ReadSet
 from oxios_sandbox.search import Search
@@ -53,10 +51,13 @@ def find(view: View, visible: Sequence[str], reads: ReadSet) -> Masks:
     if repositories := reads.read(partial(_repositories, view), "") if view.write else None:
         view = replace(view, protect=(*view.protect, *repositories.patterns))
 
-    def matches(patterns: Sequence[Pattern], roots: Sequence[str]) -> list[str]:
-        return [p for each in _merged(patterns) for p in _matches(each, roots, links, view, reads)]
+    def matches(
+        patterns: Sequence[Pattern], roots: Sequence[str], doubted: Sequence[str] = ()
+    ) -> list[str]:
+        each = (_matches(one, roots, links, view, reads, doubted) for one in _merged(patterns))
+        return [path for paths in each for path in paths]
 
-    hidden = outermost(matches(view.hide, visible))
+    hidden = outermost(matches(view.hide, visible, view.read + view.write))
     found = [path for path in matches(view.protect, view.write) if not within_any(path, hidden)]
     links += filter(reads.is_link, found)
     protected = outermost([path for path in found if path not in links])
@@ -114,11 +115,17 @@ def _is_open_place(path: str, view: View, masked: Sequence[str], reads: ReadSet)
 
 
 def _matches(
-    pattern: Pattern, roots: Sequence[str], links: list[str], view: View, reads: ReadSet
+    pattern: Pattern,
+    roots: Sequence[str],
+    links: list[str],
+    view: View,
+    reads: ReadSet,
+    doubted: Sequence[str] = (),
 ) -> Iterator[str]:
-    base, state, passed = _locate(pattern.base, reads)
+    """A link in a `doubted` folder is not followed to what commands need."""
+    base, state, passed = locate(pattern.base, reads)
     links += passed
-    if passed and _is_for_hiding(pattern, view) and _is_misleading(passed, base, view):
+    if passed and is_misleading(passed, base, doubted):
         return
     if state == "missing" and pattern.folder and not pattern.parts and pattern in view.protect:
         state = _make_folder(base, view, reads)
@@ -132,50 +139,6 @@ def _matches(
             yield start
         elif states:
             yield from reads.read(Search(located), start)
-
-
-def _is_for_hiding(pattern: Pattern, view: View) -> bool:
-    return pattern in view.hide or pattern in _merged(view.hide)
-
-
-def _is_misleading(links: list[str], target: str, view: View) -> bool:
-    """Whether a guest may have linked a hidden name to what commands need, so as to stop them."""
-    granted = (*view.read, *view.write)
-    if not (planted := [link for link in links if within_any(link, granted)]):
-        return False
-    if any(within(needed, target) for needed in (*planted, *layout.SYSTEM)):
-        return True
-    return not within_any(target, granted) and not any(within(root, target) for root in granted)
-
-
-def _locate(path: str, reads: ReadSet) -> tuple[str, str, list[str]]:
-    """Where a path leads, how the walk ended (found, missing, file, closed), and its links."""
-    if (error := reads.error(path)) in (0, errno.ENOENT):
-        return path, "missing" if error else "found", []
-    here, pending = "/", components(path)[::-1]
-    links: list[str] = []
-    while pending and len(links) <= MAX_LINKS:
-        step = posixpath.normpath(posixpath.join(here, pending.pop()))
-        status = reads.status(step)
-        if status == errno.ENOENT:
-            return posixpath.join(step, *pending[::-1]), "missing", links
-        if isinstance(status, int):
-            return here, "file" if status == errno.ENOTDIR else "closed", links
-        if reads.is_link(step):
-            links.append(step)
-            if not (target := reads.read(_target, step)):
-                raise Changed(f"{step} was replaced while the sandbox was being made")
-            pending += components(target)[::-1]
-            step = "/" if target.startswith("/") else here
-        here = step
-    return here, "missing" if pending else "found", links
-
-
-def _target(link: str) -> str:
-    try:
-        return os.readlink(link)
-    except OSError:
-        return ""
 
 
 def _make_folder(path: str, view: View, reads: ReadSet) -> str:

@@ -14,45 +14,24 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import BinaryIO
 
 from oxios_policies.patterns import Pattern, components, within, within_any
-from oxios_sandbox import linux
+from oxios_sandbox import linked_masks, linux
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput, Missing, NoSpace, PathRefused
 from oxios_sandbox.git.survey import Survey, survey
 from oxios_sandbox.git.writes import is_control_file
 from oxios_sandbox.layout import VOLUME
-from oxios_sandbox.links import MAX_LINKS, resolved
+from oxios_sandbox.links import MAX_LINKS
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.spec import View
 from oxios_sandbox.spelling import as_stored, folded, ignores_case
 
 MAX_PATH = 4095
-
-
-def with_link_targets(
-    patterns: tuple[Pattern, ...], granted: Sequence[str] = ()
-) -> tuple[Pattern, ...]:
-    """Adds the real place of each pattern whose literal part leads through a link.
-
-    A hidden `.env` that is a link to `config/prod.env` has to hide that file as well. In what is
-    `granted`, a link to a folder that holds the link is passed over, since a guest can make one.
-    """
-    targets = []
-    for pattern in patterns:
-        try:
-            os.close(open_exact(pattern.base, os.O_PATH))
-        except OSError as error:
-            if error.errno == errno.ELOOP:
-                real = resolved(pattern.base)
-                planted = within_any(pattern.base, granted)
-                if real and not (planted and within(pattern.base, real)):
-                    targets.append(pattern._replace(base=real))
-    return (*patterns, *targets)
 
 
 class explained:
@@ -97,10 +76,7 @@ class Files:
     def _out_of_reach(self) -> tuple[tuple[str, ...], tuple[Pattern, ...]]:
         """The host's own folders, and all that is hidden."""
         paths, patterns = _host_only(self._readable)
-        return paths, (
-            *with_link_targets(self.view.hide, self.view.read + self.view.write),
-            *patterns,
-        )
+        return paths, (*linked_masks.hidden(self.view.hide, self._readable), *patterns)
 
     @property
     def hiding(self) -> tuple[Pattern, ...]:
@@ -207,7 +183,7 @@ class Files:
 
     @cached_property
     def _protect(self) -> tuple[Pattern, ...]:
-        return with_link_targets(self.view.protect)
+        return linked_masks.protected(self.view.protect)
 
     @cached_property
     def _hidden_names(self) -> re.Pattern[str]:

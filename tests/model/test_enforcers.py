@@ -30,7 +30,7 @@ from oxios._shared.terms import restriction
 from oxios_policies import decide
 from oxios_policies.grant import effective
 from oxios_policies.patterns import within
-from oxios_sandbox.paths import with_link_targets
+from oxios_sandbox import linked_masks
 
 TREES = int(os.environ.get("SOAK_TREES", 12))
 NAMES = ["a", "a-old", ".env", "k.pem", "two words", "é", "[x]", "-r", "*", "line\nbreak"]
@@ -195,8 +195,8 @@ def check(case, top, server, probes):
     grant = effective(token._links)
     grant = replace(
         grant,
-        hide=with_link_targets(grant.hide, grant.read),
-        protect=with_link_targets(grant.protect),
+        hide=linked_masks.hidden(grant.hide, grant.read),
+        protect=linked_masks.protected(grant.protect),
     )
 
     operations, expected = [], []

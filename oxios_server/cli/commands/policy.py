@@ -156,7 +156,7 @@ def _link(
 
 def _as_here(link: Restriction, name: str) -> Grant:
     """With symbolic links resolved as a kernel would, except that paths need not exist."""
-    from oxios_sandbox.paths import with_link_targets
+    from oxios_sandbox import linked_masks
 
     try:
         for path in (".", *link.paths.read, *link.paths.write, *link.toolchains.names):
@@ -171,6 +171,6 @@ def _as_here(link: Restriction, name: str) -> Grant:
         raise InvalidRequest(f"{name}: {error}") from None
     return replace(
         grant,
-        hide=with_link_targets(grant.hide, grant.read),
-        protect=with_link_targets(grant.protect),
+        hide=linked_masks.hidden(grant.hide, grant.read),
+        protect=linked_masks.protected(grant.protect),
     )

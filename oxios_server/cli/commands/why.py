@@ -133,8 +133,9 @@ def _question(action: str, target: str, grant: Grant) -> tuple[str, Decision, Re
 
 
 def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision, Refusal | None]:
+    from oxios_sandbox import linked_masks
     from oxios_sandbox.errors import PathRefused
-    from oxios_sandbox.paths import Files, with_link_targets
+    from oxios_sandbox.paths import Files
     from oxios_server.app import reserved
     from oxios_server.config import load_for
 
@@ -149,8 +150,8 @@ def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision,
 
     def decision(step: Grant) -> Refusal | None:
         masks = {
-            "hide": with_link_targets(step.hide, step.read),
-            "protect": with_link_targets(step.protect),
+            "hide": linked_masks.hidden(step.hide, step.read),
+            "protect": linked_masks.protected(step.protect),
         }
         return decide.path(replace(step, **masks), real, write=write)  # type: ignore[arg-type]
 

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Any
 
 from oxios_policies.patterns import Pattern, within, within_any
-from oxios_sandbox import layout, trees
+from oxios_sandbox import layout, linked_masks, trees
 from oxios_sandbox.errors import NoSpace, PathRefused
 from oxios_sandbox.inside.mounts import HIDDEN
-from oxios_sandbox.paths import Files, with_link_targets
+from oxios_sandbox.paths import Files
 from oxios_sandbox.spec import Spec, View
 
 # (a path on the host, where a guest has it).
@@ -35,9 +35,9 @@ def outline(spec: Spec, own: Sequence[str], *, anywhere: bool) -> dict[str, Any]
     writable = [(real, shown) for real, shown in places if within_any(real, view.write)]
     return {
         "hide": [
-            *_placed(with_link_targets(view.hide, view.read + view.write), [*places, *system])
+            *_placed(linked_masks.hidden(view.hide, view.read + view.write), [*places, *system])
         ],
-        "protect": [*_placed(with_link_targets(view.protect), writable)],
+        "protect": [*_placed(linked_masks.protected(view.protect), writable)],
         "roots": [*(shown for _, shown in places), *own, *_SCRATCH],
         "write": ["/"] if anywhere else [*(shown for _, shown in writable), *own, *_SCRATCH],
         "granted": {shown: within_any(real, view.write) for real, shown in granted},
