@@ -20,11 +20,13 @@ from oxios.errors import InvalidRequest, PermissionDenied, Unavailable
 from oxios.v1.grant_pb2 import Restriction
 from oxios_policies.aliases import floating
 from oxios_policies.exceptions import with_exceptions
-from oxios_policies.patterns import within_any
+from oxios_policies.grant import check_link
+from oxios_policies.patterns import components, within_any
 from oxios_policies.policy import read_toml
 
 # No setting or variable moves it, since those are the user's.
 PATH = Path("/etc/oxios/ceiling.toml")
+_DAMAGED = "no token can be minted, because of the administrator's ceiling"
 _PATHS = ("read", "write", "toolchains")
 _NO_BOUNDS = ("label", "volume")
 # Every template names these, so saying that they were cut would be noise at every run.
@@ -38,6 +40,7 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
     held = narrowing.held_by([minted])
     # The kernel makes these two, and they hold only what guests have put there.
     kept = [path for path in (held.volume and VOLUME_PATH, minted.origin.home) if path]
+    vouched = "toolchains" in terms
     if "write" in terms:
         terms.setdefault("read", ["/"])
     if "read" in terms:
@@ -53,6 +56,9 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
     # Met here, without the token's other spellings, by which a user's link could redirect these.
     plain = Holdings(**{name: getattr(held, name) for name in (*_PATHS, "devices")})
     common = _unmatched(narrowing.narrow(plain, link), link, kept)
+    if not vouched:
+        unsearched = [path for path in common.toolchains if not within_any(path, held.read)]
+        link.hide[:] = list(_also_in(unsearched, link.hide))
     if link.HasField("paths") or (common.read, common.write) != (held.read, held.write):
         link.paths.SetInParent()
         link.paths.read[:] = (path for path in common.read if path not in common.write)
@@ -80,6 +86,22 @@ def _unmatched(held: Holdings, link: Restriction, kept: list[str]) -> Holdings:
     )
 
 
+def _also_in(toolchains: Sequence[str], hide: Sequence[str]) -> Iterator[str]:
+    """A floating pattern is not looked for in toolchains, and any folder can be granted as one."""
+    # A token has no room for each pattern in each toolchain. Only what is granted gets searched.
+    groups: dict[str, list[str]] = {}
+    for path in toolchains:
+        # Every guest reads /usr, with no grant.
+        if not within_any(path, ["/usr"]):
+            groups.setdefault("".join(components(path)[:1]), []).append(path)
+    tops = [os.path.commonpath(paths) for paths in groups.values()]
+    exceptions = dict(with_exceptions(hide))
+    for text in hide:
+        yield text
+        if text in exceptions:
+            yield from map(str, floating([(text, exceptions[text])], tops))
+
+
 def as_minted(links: Sequence[Restriction]) -> bool:
     """Whether no holder has narrowed the token. One who holds it whole could make it seem so."""
     return len(links) == 1 or (len(links) == 2 and str(PATH) in links[1].protect)
@@ -105,6 +127,18 @@ def check(added: Restriction) -> None:
             raise PermissionDenied(f"the ceiling in {PATH} does not allow {extra}")
 
 
+def problem() -> str:
+    """Why no token can be minted, or nothing."""
+    try:
+        if link := link_for(Restriction(), 0):
+            check_link(link)
+    except Unavailable as error:
+        return error.message
+    except (InvalidRequest, ValueError) as error:
+        return f"{_DAMAGED}: {PATH}: {error}"
+    return ""
+
+
 def _read() -> dict[str, Any] | None:
     try:
         try:
@@ -118,7 +152,7 @@ def _read() -> dict[str, Any] | None:
     except (OSError, InvalidRequest) as error:
         cause = f"{PATH}: {error.strerror}" if isinstance(error, OSError) else error.message
         raise Unavailable(
-            f"no token can be minted, because of the administrator's ceiling: {cause}",
+            f"{_DAMAGED}: {cause}",
             remedy="ask the administrator to mend it",
         ) from None
 

@@ -1,6 +1,7 @@
 """The administrator's ceiling. Only where it is looked for, and whose it must be, are changed."""
 
 import asyncio
+import json
 import os
 import pwd
 import re
@@ -17,8 +18,9 @@ import strategies
 from authority.test_narrowing import allowed
 from bridge import test_stdio
 from harness import Server, eventually
+from oxios._shared.catalog import catalog
 from oxios._shared.terms import restriction
-from oxios_policies import ceiling
+from oxios_policies import ceiling, decide
 from oxios_policies.grant import effective, first
 
 
@@ -90,6 +92,31 @@ def test_granting_a_match_does_not_evade_a_pattern(bounded, proj, tmp_path):
         assert bool(handle.exec.run(argv=["touch", str(notes)]).exit_code) == bool(text)
 
 
+def test_granting_a_folder_as_a_toolchain_does_not_evade_a_pattern(bounded, proj, tmp_path):
+    folders, names = [tmp_path / "a, [b]", tmp_path / "c"], ("a.pem", "b.key", "cacert.pem", "tool")
+    for folder in folders:
+        (folder / "deep").mkdir(parents=True)
+        for name in names:
+            (folder / "deep" / name).write_text(name[0])
+    hide = 'hide = ["*.{pem,key}", "!cacert.pem"]\n'
+    for text, granted, seen in (
+        (hide, folders[:1], b"ct"),
+        (f'{hide}read = ["{proj}", "{tmp_path}"]', folders, b"ctct"),
+        (f'{hide}toolchains = ["{tmp_path}"]', folders[:1], b"abct"),
+    ):
+        bounded.file.write_text(text)
+        files = [str(folder / "deep" / name) for folder in granted for name in names]
+        handle = bounded.mint(workspace=proj, toolchains=granted)
+        assert handle.exec.run(argv=["cat", *files]).stdout == seen
+
+
+def test_a_list_of_tools_bounds_forwarding(bounded, proj):
+    for text, held in (("publish = []", True), ('tools = ["exec.run"]', False)):
+        bounded.file.write_text(text)
+        grant = effective(bounded.mint(workspace=proj).token._links)
+        assert (decide.rpc(grant, catalog()["ports.connect"]) is None) == held
+
+
 def test_a_volume_is_no_folder_of_the_host(bounded):
     bounded.file.write_text('read = ["/nowhere"]')
     assert bounded.mint(volume="t").exec.run(argv=["touch", "new"]).exit_code == 0
@@ -145,6 +172,29 @@ def test_nothing_is_minted_under_a_damaged_ceiling(bounded, proj, text, cause):
     bounded.file.write_text(text)
     with pytest.raises(oxios.Unavailable, match=cause):
         bounded.mint(workspace=proj)
+
+
+def test_doctor_fails_under_a_damaged_ceiling(tmp_path, home, proj, monkeypatch):
+    monkeypatch.setattr(harness, "OXIOS", command(file := tmp_path / "ceiling.toml"))
+    for text, damaged in (('net = ["a.test"]', False), ("net = [", True)):
+        file.write_text(text)
+        ran = harness.cli("doctor", "--json", home=home, cwd=proj)
+        assert (str(file) in json.loads(ran.stdout)["ceiling_problem"]) == damaged
+        assert bool(ran.returncode) == damaged
+
+
+@pytest.mark.parametrize(
+    "text", ['hide = ["!a"]', 'hide = ["*/../a"]', 'memory = "x"', 'net = ["a b/c d"]', "nett = 1"]
+)
+def test_each_mistake_that_stops_minting_is_found(bounded, proj, monkeypatch, text):
+    monkeypatch.setattr(ceiling, "PATH", bounded.file)
+    monkeypatch.setattr(ceiling, "_check_owner", id)
+    bounded.file.write_text('hide = ["./a", "*.pem"]\nttl = "1h"\nread = ["~"]')
+    assert not ceiling.problem()
+    bounded.file.write_text(text)
+    with pytest.raises(oxios.OxiosError):
+        bounded.mint(workspace=proj)
+    assert str(bounded.file) in ceiling.problem()
 
 
 def test_a_ceiling_that_others_could_write_is_not_believed(tmp_path, monkeypatch):

@@ -114,6 +114,8 @@ def _exposed() -> list[str]:
 
 
 def doctor(arguments: argparse.Namespace) -> None:
+    from oxios.errors import Unavailable
+    from oxios_policies import ceiling
     from oxios_sandbox import userns
     from oxios_sandbox.engine import Engine
 
@@ -125,7 +127,7 @@ def doctor(arguments: argparse.Namespace) -> None:
         engine.close()
     remedies = userns.remedies() if host.shortfall else []
     uncapped, warnings = host.cgroup_shortfall, _exposed()
-    guards = _guards(host, network)
+    guards, damage = _guards(host, network), ceiling.problem()
     if arguments.json:
         print_json(
             {
@@ -136,16 +138,19 @@ def doctor(arguments: argparse.Namespace) -> None:
                 "cgroup_shortfall": str(uncapped or ""),
                 "guards": guards,
                 "warnings": warnings,
+                "ceiling_problem": damage,
             }
         )
-        return
-    print_table([("tier", host.tier), ("landlock abi", host.landlock_abi), *guards.items()])
-    if host.shortfall:
-        _section(f"The full tier failed here: {host.shortfall}.", remedies)
-    if uncapped:
-        _section(f"No cgroup caps memory here: {uncapped}.", [uncapped.remedy])
-    if warnings:
-        _section("In this folder, under the default policy:", warnings)
+    else:
+        print_table([("tier", host.tier), ("landlock abi", host.landlock_abi), *guards.items()])
+        if host.shortfall:
+            _section(f"The full tier failed here: {host.shortfall}.", remedies)
+        if uncapped:
+            _section(f"No cgroup caps memory here: {uncapped}.", [uncapped.remedy])
+        if warnings:
+            _section("In this folder, under the default policy:", warnings)
+    if damage:
+        raise Unavailable(damage, remedy="ask the administrator to mend it")
 
 
 def _section(title: str, lines: list[str]) -> None:
