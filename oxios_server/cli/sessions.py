@@ -95,7 +95,9 @@ def mint(owner: oxios.Kernel, link: Restriction) -> oxios.Token:
     minted = owner.tokens.mint(grant=link)
     if minted.withheld:
         complain(f"warning: the ceiling in {ceiling.PATH} withholds {', '.join(minted.withheld)}")
-    return oxios.Token(minted.token)
+    token = oxios.Token(minted.token)
+    warn_of_open_code(token)
+    return token
 
 
 @contextmanager
@@ -120,8 +122,20 @@ def granted(
     with oxios.connect() as kernel:
         if terms or arguments.policy or arguments.unmask:
             kernel = kernel.with_token(grants.narrowed(kernel.token, arguments, terms, forwarded))
+            warn_of_open_code(kernel.token)
             warn_of_unmatched(kernel.token, terms)
         yield kernel
+
+
+def warn_of_open_code(token: oxios.Token) -> None:
+    if token._held.programs and not addressing.is_remote():
+        from oxios_server.cli.commands import exposed
+
+        if folders := exposed.open_to_the_holder(token._links):
+            complain(
+                "warning: this token's holder can choose the code that its programs run, since it"
+                f" may write {', '.join(folders)}"
+            )
 
 
 def warn_of_unmatched(token: oxios.Token, terms: Mapping[str, Any]) -> None:

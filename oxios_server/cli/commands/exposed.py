@@ -1,6 +1,7 @@
 """Names the files in a workspace that look like secrets, and that a grant leaves readable.
 
-Also the hide patterns that match nothing, since a slip in one leaves its files readable too.
+Also the hide patterns that match nothing, since a slip in one leaves its files readable too, and
+the folders through which a token's holder could choose a program's code.
 """
 
 from __future__ import annotations
@@ -29,6 +30,10 @@ _SECRET = re.compile(
 )
 _HARMLESS = re.compile(r"example|sample|template|\.dist|cacert")
 _NOT_THE_PROJECTS = (".git", "node_modules", "site-packages", "target", "vendor")
+_CODE_PATHS = (
+    *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "NODE_PATH"),
+    *("PERL5LIB", "RUBYLIB", "GEM_HOME", "GEM_PATH"),
+)
 _MAX_FOLDERS, _MAX_NAMED = 5000, 10
 
 
@@ -57,6 +62,21 @@ def unmatched(links: Sequence[Restriction], texts: Iterable[str]) -> Iterator[st
             patterns = (p for reading in each for p in bind(reading, grant.workspace, grant.read))
             if not any(masks.matches_any(p, (*granted, *layout.SYSTEM)) for p in patterns):
                 yield f"the hide pattern {text!r} matches nothing that is granted, for now"
+
+
+def open_to_the_holder(links: Sequence[Restriction]) -> list[str]:
+    """Where a token that may run only programs can leave code that they would load."""
+    grant = effective(links)
+    if not grant.programs or not {"argv", "shell"}.isdisjoint(grant.exec):
+        return []
+    found = []
+    for name in _CODE_PATHS:
+        for entry in grant.env[name].split(":") if name in grant.env else ():
+            # A program starts in the workspace.
+            folder = os.path.realpath(os.path.join(grant.workspace, entry))
+            if not decide.path(grant, folder, write=True):
+                found.append(f"{folder} (on {name})")
+    return list(dict.fromkeys(found))
 
 
 def _readable_secrets(grant: Grant) -> Iterator[str]:

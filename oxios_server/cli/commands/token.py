@@ -82,6 +82,7 @@ def narrow(arguments: argparse.Namespace) -> None:
     """Print OXIOS_TOKEN with less authority, offline. Only the kinds that the flags name change."""
     terms = grants.terms_of(arguments)
     sessions.warn_of_unmatched(token := grants.narrowed(_as_token(None), arguments, terms), terms)
+    sessions.warn_of_open_code(token)
     _print_token(token, arguments.json)
 
 
