@@ -19,8 +19,7 @@ from oxios_server.core.call import Call
 from oxios_server.core.gate import table
 from oxios_server.domains.files import worker
 
-# In the full tier, the forks of init that are not init.
-WORKERS = "grep -l oxios-init /proc/[0-9]*/comm | cut -d/ -f3 | grep -vx 1"
+WORKERS = "grep -l oxios-files /proc/[0-9]*/comm | cut -d/ -f3 | grep ."
 
 
 def upload(box, path, chunks, **start):
