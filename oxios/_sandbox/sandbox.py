@@ -14,7 +14,7 @@ from oxios._sandbox.process import AsyncProcess
 from oxios._sandbox.results import Result
 from oxios._sandbox.session import Options, Session
 from oxios._sandbox.streams import MAX_OUTPUT
-from oxios.errors import NotFound
+from oxios.errors import NotFound, WrongNode
 from oxios.v1.sandboxes_pb2 import CommitSandboxResponse, DiffSandboxResponse
 
 if TYPE_CHECKING:
@@ -95,10 +95,13 @@ class AsyncSandbox:
         if self._session.closed:
             return False
         try:
-            listed = await settled((await self._session.open()).sandboxes.list())
+            await self._session.open()
+            await self._session.info()
+        except WrongNode:
+            raise
         except NotFound:
             return False
-        return any(each.id == self.id for each in listed.sandboxes)
+        return True
 
     async def set_timeout(self, seconds: float) -> None:
         """Ends it this long from now, and not when it was going to."""

@@ -15,8 +15,9 @@ from oxios._client import AsyncKernel, Kernel
 from oxios._embedded import EmbeddedKernel
 from oxios._sandbox.modes import Asyncio, Blocking, settled
 from oxios._shared.terms import StrPath, Terms
-from oxios.errors import InvalidRequest, InvalidToken, NotFound
+from oxios.errors import InvalidRequest, InvalidToken, NotFound, OxiosError, Unavailable, WrongNode
 from oxios.v1.exec_pb2 import Isolation, Mount
+from oxios.v1.sandboxes_pb2 import SandboxInfo
 
 
 class Closed(ValueError):
@@ -159,11 +160,21 @@ class Session:
         self.id, self.isolation = made.id, made.isolation
 
     async def _find(self) -> None:
+        info = await self.info()
+        self.options = Options(root=info.root, stage=info.stage, labels=dict(info.labels))
+        self.isolation = info.isolation
+
+    async def info(self) -> SandboxInfo:
+        info: SandboxInfo
         for info in (await settled(self.kernel.sandboxes.list())).sandboxes:
             if info.id == self.id:
-                self.options = Options(root=info.root, stage=info.stage, labels=dict(info.labels))
-                self.isolation = info.isolation
-                return
+                return info
+        # A list shows one node. A call by id, here one that changes nothing, asks the others.
+        try:
+            await settled(self.kernel.sandboxes.diff(id=self.id))
+        except OxiosError as error:
+            if isinstance(error, WrongNode | Unavailable):
+                raise
         raise NotFound(f"the sandbox {self.id!r} has ended, or is not in this token's reach")
 
     async def close(self) -> None:

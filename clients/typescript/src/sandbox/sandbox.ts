@@ -1,8 +1,12 @@
 // A persistent sandbox.
 
 import { resolveAddress } from "../channel.js";
-import { InvalidToken, NotFound } from "../errors.js";
-import type { CommitSandboxResponse, DiffSandboxResponse } from "../gen/oxios/v1/sandboxes.js";
+import { InvalidToken, NotFound, Unavailable, WrongNode } from "../errors.js";
+import type {
+  CommitSandboxResponse,
+  DiffSandboxResponse,
+  SandboxInfo,
+} from "../gen/oxios/v1/sandboxes.js";
 import { connect, Kernel } from "../kernel.js";
 import { type Cell, type CellSettings, runCell } from "./cells.js";
 import { type Command, run, type RunSettings, type Settings } from "./command.js";
@@ -70,7 +74,7 @@ export class Sandbox implements AsyncDisposable {
   /** A sandbox that is running already. Closing this closes it for everyone. */
   static async attach(kernel: Kernel | undefined, id: string): Promise<Sandbox> {
     kernel ??= usualKernel();
-    const found = (await kernel.sandboxes.list()).sandboxes.find((each) => each.id === id);
+    const found = await find(kernel, id);
     if (!found) throw new NotFound(`the sandbox ${id} has ended, or is not in this token's reach`);
     return new Sandbox(kernel, id, { root: found.root, stage: found.stage, labels: found.labels });
   }
@@ -108,7 +112,7 @@ export class Sandbox implements AsyncDisposable {
 
   async running(): Promise<boolean> {
     if (this.#session.closed) return false;
-    return (await this.#stub.list()).sandboxes.some((each) => each.id === this.id);
+    return (await find(this.#session.kernel, this.id)) !== undefined;
   }
 
   /** Has it end this many seconds from now. */
@@ -177,4 +181,15 @@ let usual: Kernel | undefined;
 function usualKernel(): Kernel {
   if (usual?.address !== resolveAddress()) usual = connect();
   return usual.withToken(process.env.OXIOS_TOKEN ?? "");
+}
+
+async function find(kernel: Kernel, id: string): Promise<SandboxInfo | undefined> {
+  const found = (await kernel.sandboxes.list()).sandboxes.find((each) => each.id === id);
+  if (!found) {
+    // A list shows one node. A call by id, here one that changes nothing, asks the others.
+    await kernel.sandboxes.diff({ id }).catch((error) => {
+      if (error instanceof WrongNode || error instanceof Unavailable) throw error;
+    });
+  }
+  return found;
 }
