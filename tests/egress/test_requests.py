@@ -97,6 +97,10 @@ def test_every_request_of_a_connection_is_checked_and_a_refusal_names_its_rule(r
         request("POST /a", MULTIPART, PART.replace("; ", f'; x="{"y" * 300}"; ')),
         request("POST /a", MULTIPART, PART.replace("; ", ";\r\n ")),
         request("POST /a", MULTIPART, PART.replace('"_', '" \\_')),
+        # Rack 2.2 takes each of these for a PUT.
+        *(request("POST /a", FORM, f"a=b&{name}=PUT") for name in ("[_method]", "_method%5D")),
+        *(request("POST /a", MULTIPART, PART.replace("_m", name)) for name in ("_\\m", "]][_m")),
+        request("POST /a", MULTIPART, "--b\r\nContent-ID:\r\n _method\r\n\r\nPUT\r\n--b--"),
         request("POST /a", FORM + "Content-Encoding: gzip\r\n", "unread"),
         request("GET /a", UPGRADE),
     ],
@@ -163,7 +167,8 @@ def test_one_rules_methods_do_not_join_anothers_paths(ruled, web, path, header):
     assert status(rig, mock, request("GET /a", override)) == 200
 
 
-def test_padding_hides_no_field_in_a_form_that_comes_in_pieces():
+@pytest.mark.parametrize("padding", [b"+%20", b"[%5d"])
+def test_padding_hides_no_field_in_a_form_that_comes_in_pieces(padding):
     async def passed(*pieces):
         async def body():
             for piece in pieces:
@@ -173,8 +178,8 @@ def test_padding_hides_no_field_in_a_form_that_comes_in_pieces():
         checks = [Check("h", [Permit(["POST"])])]
         return [each async for each in admit(post, b"/", body(), checks, websocket=False)[1]]
 
-    start = b"a=b&" + b"+%20" * 300
-    assert asyncio.run(passed(start, b"c=d")) == [start, b"c=d"]
+    start = b"a=b&" + padding * 300
+    assert asyncio.run(passed(start, b"c[_method]=d")) == [start, b"c[_method]=d"]
     with pytest.raises(Refused):
         asyncio.run(passed(start, b"_method=PUT"))
 

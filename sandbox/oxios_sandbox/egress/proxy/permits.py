@@ -27,16 +27,22 @@ _HOST_HEADER = re.compile(
 )
 # Readers of these disagree with the proxy on where the request ends.
 _FRAMING_HEADER = re.compile(r"content-length|transfer-encoding")
-# PHP reads " _method" and ".method" as _method. Google's APIs have $httpMethod and $httpHeaders.
+# PHP reads " _method" and ".method" as _method, and Rack 2 "[_method]". Google's APIs have
+# $httpMethod and $httpHeaders.
 _METHOD_FIELD = re.compile(
-    rb"[&;][ +]*([_.]method|[$_]?httpmethod|\$httpheaders|x.(http.)?method(.override)?)[=\[\0]",
+    rb"[&;][ +\[\]]*([_.]method|[$_]?httpmethod|\$httpheaders|x.(http.)?method(.override)?)"
+    rb"[=\[\]\0]",
     re.IGNORECASE,
 )
-# Not tied to its header's start, which other parameters can put any distance away.
+# Not tied to its header's start, which other parameters can put any distance away. Rack names a
+# part by its Content-ID if it has no other name.
 _METHOD_PART = re.compile(
-    rb"""(?i)(;|disposition:) ?name\*? ?= ?([\w-]{0,20}'[\w-]{0,20}')?["' \\]{0,4}[_.]method\b"""
+    rb"(?i)((;|disposition:) ?name\*? ?= ?([\w-]{0,20}'[\w-]{0,20}')?|content-id:)"
+    rb"""["' \[]{0,4}[_.]method\b"""
 )
+# Runs that a reader passes over, and that could be longer than what is looked back at.
 _PADDING = re.compile(rb"(?:[\s+]|%20)+")
+_BRACKETS = re.compile(rb"(?i)(?:[\[\]]|%5[bd])+")
 _LOOK_BACK = 256
 
 
@@ -131,7 +137,9 @@ async def _without_method(body: AsyncIterator[bytes], refused: Refused) -> Async
     """Stops before the piece that would complete the field, so the server never has it."""
     seen = b"&"
     async for data in body:
-        seen = _PADDING.sub(b" ", seen[-_LOOK_BACK:] + data)
+        # In a part's name, a backslash may come before any character.
+        seen = (seen[-_LOOK_BACK:] + data).replace(b"\\", b"")
+        seen = _BRACKETS.sub(b"[", _PADDING.sub(b" ", seen))
         if _names_method(seen) or _METHOD_PART.search(seen):
             raise refused
         yield data
