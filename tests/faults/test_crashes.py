@@ -14,7 +14,7 @@ import pytest
 
 import oxios
 from faults import interrupted
-from harness import Server, Sleeper, eventually
+from harness import PATIENCE, Server, Sleeper, eventually
 from oxios_sandbox import cgroup
 
 CRASHES = int(os.environ.get("CRASHES", "2"))
@@ -95,7 +95,7 @@ def settle(server, works):
         assert interrupted.left_behind(server.home) == []
 
 
-@pytest.mark.timeout(120 + 30 * CRASHES)
+@pytest.mark.timeout((120 + 30 * CRASHES) * PATIENCE)
 def test_a_killed_kernel_loses_nothing_that_it_acknowledged_and_leaves_nothing(home, workspace):
     chance, sleeper, pids, rounds = random.Random(0), Sleeper(), set(), []
     mounts = Path("/proc/self/mountinfo").read_text()
