@@ -17,7 +17,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 States = frozenset[int]
-_SET = re.compile(r"\[([!^]?)(\]?(?:\[:\w{1,32}:\]|[^\]]){0,256}+)\]")
+_SET = re.compile(r"\[([!^]?)(\]?(?>(?:\[:\w{1,32}:\]|[^\]]){0,256}))\]")
 # In ASCII, and without the slash.
 _CLASSES = {
     "alpha": "a-zA-Z",

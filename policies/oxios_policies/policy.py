@@ -25,7 +25,9 @@ _FOLDER = Path(__file__).parent / "templates"
 _REPLACED = ("exec", "commands", "tools", "certificates")
 _MAX_BYTES = 1 << 20
 # tomllib takes memory by the square of the number of parts in a dotted key.
-_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){16}""")
+_DEEP_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]|\\.)*)"|'[^'\n]*+')[ \t]*+){16}"""
+)
 
 
 @dataclass(frozen=True)

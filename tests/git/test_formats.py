@@ -42,6 +42,13 @@ def test_an_edit_changes_just_its_own_key(content, values, key):
         assert as_git_reads(edited) == {k: v for k, v in {**before, key: values}.items() if v}
 
 
+def test_nothing_is_added_to_a_last_value_that_has_no_end():
+    start, change = b"[user]\nname = a", {"user.email": ["b"]}
+    assert as_git_reads(config.edit(start + b"\\", change)) == {"user.name": ["a"], **change}
+    with pytest.raises(ValueError, match="line 2"):
+        config.edit(start + b'"open', change)
+
+
 @pytest.mark.parametrize(
     ("url", "harmless"),
     [

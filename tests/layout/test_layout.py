@@ -2,6 +2,7 @@
 
 import graphlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -62,6 +63,15 @@ with oxios.local(allow=["clock:read"]) as kernel:
 def test_the_core_is_small_enough_to_read():
     files = (ROOT / "oxios_server/core").rglob("*.py")
     assert 1000 < sum(len(file.read_text().splitlines()) for file in files) <= 6000
+
+
+def test_no_expression_repeats_a_group_possessively():
+    """Python before 3.11.5, as on Debian 12, matches those wrongly. An atomic group is right."""
+    folders = (ROOT / name for name in ("oxios", "oxios_server", "sandbox", "policies"))
+    files = [file for folder in folders for file in folder.rglob("*.py")]
+    possessive = re.compile(r"(?<![(\\])\)([*+?]|\{[\d,]+\})\+")
+    assert len(files) > 100 and possessive.search("(?:a|b)*+")
+    assert [file.name for file in files if possessive.search(file.read_text())] == []
 
 
 def test_no_module_imports_itself_by_way_of_others():

@@ -21,7 +21,7 @@ _ESCAPE_BYTES = 36
 _SHORTEST_BASE64 = 8
 # What a reader looks past, as a JSON string has it: tags, Markdown's marks, and what is invisible.
 _MARKUP = (
-    r"<[^<>]*+>|\]\((?:[^()]|\([^()]*+\))*+\)|[*`~\[]|\\[\"\\]"
+    r"<[^<>]*+>|\]\((?>(?:[^()]|\([^()]*+\))*)\)|[*`~\[]|\\[\"\\]"
     "|\u00ad|\u200b|\u200c|\u200d|\u2060|\ufeff|&(?:shy|zwn?j|#8203|#x200[bB]);"
 )
 _SPACING = r"| ++|[|]|\\[nrt]"

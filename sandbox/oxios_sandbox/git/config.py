@@ -12,9 +12,9 @@ Settings = Mapping[str, Sequence[str]]
 
 _PART = re.compile(
     r"""\s++|\ufeff|[#;][^\n]*+
-    | \[(?P<section>[\w.-]++)(?:[ \t]++"(?P<subsection>(?:[^"\\\n]|\\[^\n])*+)")?\]
+    | \[(?P<section>[\w.-]++)(?:[ \t]++"(?P<subsection>(?>(?:[^"\\\n]|\\[^\n])*))")?\]
     | (?P<name>[a-zA-Z][\w-]*+)[ \t]*+
-      (?:=(?P<value>(?:[^"\\\n#;]|\\\r?.|"(?:[^"\\\n]|\\\r?.)*+")*+))?
+      (?:=(?P<value>(?>(?:[^"\\\n#;]|\\\r?.|"(?>(?:[^"\\\n]|\\\r?.)*)")*)))?
       (?:[#;][^\n]*+)?(?=\r?\n|\Z)""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
@@ -29,6 +29,11 @@ class _Line(NamedTuple):
     value: str
     start: int
     end: int
+
+
+def _text(content: bytes) -> str:
+    """As git does, it takes the end for a line's, which a backslash may come before."""
+    return content.decode(errors="surrogateescape").removesuffix("\n") + "\n"
 
 
 def _lines(text: str) -> list[_Line]:
@@ -54,7 +59,7 @@ def _lines(text: str) -> list[_Line]:
 def parse(content: bytes) -> Settings:
     """Raises ValueError."""
     found: dict[str, list[str]] = {}
-    for line in _lines(content.decode(errors="surrogateescape")):
+    for line in _lines(_text(content)):
         if line.name:
             found.setdefault(f"{line.section}.{line.name}", []).append(line.value)
     return found
@@ -62,7 +67,7 @@ def parse(content: bytes) -> Settings:
 
 def edit(content: bytes, changes: Settings) -> bytes:
     """Gives each key just these values. They are written out afresh, never copied as typed."""
-    text = content.decode(errors="surrogateescape")
+    text = _text(content)
     lines = _lines(text)
     added: dict[str, str] = {}
     for key, values in changes.items():

@@ -19,7 +19,7 @@ from oxios_sandbox.git.settings import is_harmless
 _MAX_NEW_KEYS = 2000
 _OBJECT = rb"[0-9a-f]{40}|[0-9a-f]{64}"
 # A ref's name that stays among the refs.
-_REF = rb"refs/(?:(?!\.\.)[^\x00-\x20\x7f])++"
+_REF = rb"refs/(?>(?:(?!\.\.)[^\x00-\x20\x7f])+)"
 _SYMBOLIC_REF = re.compile(rb"ref: (HEAD|%b)\n?" % _REF)
 _MAX_REF_BYTES = 8192
 _HEAD = re.compile(rb"(ref: %b|%b)\n?" % (_REF, _OBJECT))
@@ -37,7 +37,7 @@ _LINES = {
     "git-rebase-todo": _STEP,
     "todo": _STEP,
     "strategy": _STRATEGY,
-    "strategy_opts": rb"([ '\"-]++%b?)*+" % _STRATEGY_OPTION,
+    "strategy_opts": rb"(?>([ '\"-]++%b?)*)" % _STRATEGY_OPTION,
     "opts": rb"\[options\]|\t((?!(?i:strategy))[\w-]+ = [\w -]*|strategy = %b|strategy-option = %b)"
     % (_STRATEGY, _STRATEGY_OPTION),
     "apply-opt": rb"( '(-[Cp]\d+|--(whitespace=[\w-]+|ignore-[\w-]+|reject"
