@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import h11
 
+from oxios_sandbox.egress.proxy import session as sessions
 from oxios_sandbox.egress.proxy.kernel import Upstream
 from oxios_sandbox.egress.proxy.session import Session, Shared
-from oxios_sandbox.egress.proxy.streams import Stream
+from oxios_sandbox.egress.proxy.streams import Stream, pieces, relay
 from oxios_sandbox.egress.rules import Caps, Carried, Check, Failure, Permit, Secret
 from oxios_sandbox.egress.vault import Vault, placeholders_for
 
@@ -19,6 +20,8 @@ _carried = Carried("KEY", VALUE, withheld=False, in_clear=True)
 _placeholders = placeholders_for([Secret("KEY", VALUE, max)], b"key")
 _vault = Vault([("KEY", VALUE)], _placeholders)
 _loop = asyncio.new_event_loop()
+# It needs real sockets, and parses nothing.
+sessions.pass_through = lambda guest, server: relay(guest, server, pieces(server))
 
 SEEDS = [
     b"GET http://plain.test/a?b HTTP/1.1\r\nHost: x\r\nConnection: te, a\r\nA: $KEY\r\n\r\n",

@@ -49,6 +49,13 @@ def test_nothing_is_added_to_a_last_value_that_has_no_end():
         config.edit(start + b'"open', change)
 
 
+@pytest.mark.parametrize("rest", [b"[c]k = 3\n[b]", b"; a comment"])
+def test_a_header_that_goes_leaves_the_rest_of_its_line_apart(rest):
+    content = b"[a]\nk\n[b]%b\nk = 2\n" % rest
+    others = {key: values for key, values in as_git_reads(content).items() if key != "b.k"}
+    assert as_git_reads(config.edit(content, {"b.k": []})) == others
+
+
 @pytest.mark.parametrize(
     ("url", "harmless"),
     [

@@ -82,6 +82,8 @@ def edit(content: bytes, changes: Settings) -> bytes:
     pieces, at = [], 0
     for line in lines:
         before = text[at : line.start].rstrip(" \t").removesuffix("\n").removesuffix("\r")
+        # What follows a header on its line must not join the line before.
+        before += "" if text.startswith(("\n", "\r\n"), line.end) or line.name else "\n"
         pieces.append(before if line in going else text[at : line.end])
         if last[line.section] is line:
             pieces.append(added.pop(line.section, ""))

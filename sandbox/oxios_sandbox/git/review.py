@@ -134,6 +134,9 @@ class Reviewer:
             else:
                 refused.append(key)
         verdict = Verdict(config.edit(now, accepted) if accepted else now)
+        meant = {key: values for key, values in {**current, **accepted}.items() if values}
+        if config.parse(verdict.content or b"") != meant:
+            raise ValueError("it is laid out so that one setting cannot be changed alone")
         if accepted and len(verdict.content or b"") > max(MAX_CONTROL_BYTES, len(now)):
             raise ValueError(f"it would be larger than {MAX_CONTROL_BYTES >> 20} MiB")
         if refused:
