@@ -49,6 +49,13 @@ def test_nothing_is_added_to_a_last_value_that_has_no_end():
         config.edit(start + b'"open', change)
 
 
+@pytest.mark.parametrize("text", [b"[color]\na_b = 1\n", b"[a_b]\nc = 1\n"])
+def test_a_name_that_would_stop_git_is_no_setting(text):
+    assert as_git_reads(text) is None and config.parse(text.replace(b"_", b"-"))
+    with pytest.raises(ValueError, match="not a setting"):
+        config.parse(text)
+
+
 @pytest.mark.parametrize("rest", [b"[c]k = 3\n[b]", b"; a comment"])
 def test_a_header_that_goes_leaves_the_rest_of_its_line_apart(rest):
     content = b"[a]\nk\n[b]%b\nk = 2\n" % rest

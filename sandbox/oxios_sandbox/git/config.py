@@ -12,8 +12,8 @@ Settings = Mapping[str, Sequence[str]]
 
 _PART = re.compile(
     r"""\s++|\ufeff|[#;][^\n]*+
-    | \[(?P<section>[\w.-]++)(?:[ \t]++"(?P<subsection>(?>(?:[^"\\\n]|\\[^\n])*))")?\]
-    | (?P<name>[a-zA-Z][\w-]*+)[ \t]*+
+    | \[(?P<section>[a-zA-Z0-9.-]++)(?:[ \t]++"(?P<subsection>(?>(?:[^"\\\n]|\\[^\n])*))")?\]
+    | (?P<name>[a-zA-Z][a-zA-Z0-9-]*+)[ \t]*+
       (?:=(?P<value>(?>(?:[^"\\\n#;]|\\\r?.|"(?>(?:[^"\\\n]|\\\r?.)*)")*)))?
       (?:[#;][^\n]*+)?(?=\r?\n|\Z)""",
     re.VERBOSE | re.ASCII | re.DOTALL,
