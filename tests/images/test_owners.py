@@ -85,10 +85,11 @@ def test_the_git_guard_gets_into_folders_that_root_has_given_to_another_user(hom
         for *earlier, line in (
             ["chown 1000 a; chmod 711 a"],
             ["chown 1000 a/in/.git/config; chmod 1777 a/in/.git; chown 1000 a/in/.git"],
-            ["chown 1000 a; chmod 700 a", "chmod 755 a"],
+            ["mkdir -m 700 a; chown 1000 a; ", "chmod 755 a"],
         ):
             for closing in earlier:
-                kernel.exec.run(shell=PLANTED + closing, root=True)
+                # Closed first, or on a slow machine the guard would see it meanwhile.
+                kernel.exec.run(shell=closing + PLANTED, root=True)
             result = kernel.exec.run(shell=("" if earlier else PLANTED) + line, root=True)
             owners = {owner_of(top / "a"), owner_of(top / "a/in/.git")}
             assert result.denials and len(owners) == 2, line
