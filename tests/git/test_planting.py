@@ -442,3 +442,9 @@ def test_the_kernel_opens_no_pipe_that_a_guest_points_at(kernel, workspace):
         reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
         assert eventually(lambda: select.select([reader], [], [], 0)[0] and os.read(reader, 99))
         os.close(reader)
+
+
+def test_a_filters_placeholder_protects_no_file(kernel, workspace):
+    sh(workspace, "new .; touch f script; git config filter.x.clean 'sh script %f'")
+    works(kernel, "echo more >> f")
+    assert guest(kernel, "echo more >> script").exit_code

@@ -109,7 +109,8 @@ class Programs:
                 self._add_command(value[:_MAX_SCRIPT], tree)
 
     def _add_command(self, command: str, tree: str) -> None:
-        words = {*_words(command)}
+        # Git puts a path in the place of LFS's %f, which does not name a file called f.
+        words = {*_words(re.sub(r" %[A-Za-z](?!\S)", "", command))}
         # With quotes, a name can hold any character.
         with suppress(ValueError):
             words.update(shlex.split(_VARIABLE.sub("", command))[:256])
