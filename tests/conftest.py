@@ -91,6 +91,10 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
+    for value in item.funcargs.values() if report.failed else ():
+        if isinstance(value, Server) and (status := value.process.poll()) is not None:
+            last = value.log.read_text()[-2000:] if value.log.exists() else ""
+            report.sections.append((f"The kernel had ended, with status {status}", last))
     if report.skipped and os.environ.get("CI") and not item.get_closest_marker("opt_in"):
         report.outcome, report.longrepr = (
             "failed",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -18,6 +19,8 @@ from oxios_server.config import Tls
 from oxios_server.core import log
 
 _Texts = tuple[bytes, bytes, bytes | None]
+# Far longer than the few instructions that _Port waits for.
+_SETTLE_SECONDS = 0.5
 
 
 class Certificates:
@@ -31,8 +34,10 @@ class Certificates:
         self._expires_at = self._check(self._in_use)
 
     def credentials(self) -> grpc.ServerCredentials:
+        """For one port."""
+        first = self._current()
         return grpc.dynamic_ssl_server_credentials(
-            self._configuration(), self._configuration_now, bool(self._files.client_ca)
+            _configuration(first), _Port(self._current, first).renewal, bool(self._files.client_ca)
         )
 
     def current_expiry(self) -> float:
@@ -54,14 +59,9 @@ class Certificates:
                     self._complaint = error.message
                     log.warn("the certificates in use are kept", error.message)
 
-    def _configuration_now(self) -> Any:
-        # Each port asks for itself, so "nothing has changed" could leave one behind.
+    def _current(self) -> _Texts:
         self._refresh()
-        return self._configuration()
-
-    def _configuration(self) -> Any:
-        certificate, key, client_ca = self._in_use
-        return grpc.ssl_server_certificate_configuration([(key, certificate)], client_ca)
+        return self._in_use
 
     def _read(self) -> _Texts:
         client_ca = self._text("client_ca") if self._files.client_ca else None
@@ -99,3 +99,29 @@ class Certificates:
         if (end := certificate.not_valid_after_utc).timestamp() < time.time():
             raise self._wrong("certificate", f"expired at {end:%Y-%m-%d %H:%M} UTC")
         return end.timestamp()
+
+
+class _Port:
+    """Gives a port new certificates only when they change, and no connection is being set up.
+
+    gRPC frees the old ones at once, though the connection before may be about to use them, which
+    crashes the process (its issue 36693).
+    """
+
+    def __init__(self, current: Callable[[], _Texts], first: _Texts) -> None:
+        self._current, self._given = current, first
+        self._asked_at = time.monotonic()
+
+    def renewal(self) -> Any:
+        """gRPC asks at each new connection, and holds back the port's next until it is answered."""
+        renewed = None
+        if (texts := self._current()) != self._given:
+            time.sleep(max(0, self._asked_at + _SETTLE_SECONDS - time.monotonic()))
+            self._given, renewed = texts, _configuration(texts)
+        self._asked_at = time.monotonic()
+        return renewed
+
+
+def _configuration(texts: _Texts) -> Any:
+    certificate, key, client_ca = texts
+    return grpc.ssl_server_certificate_configuration([(key, certificate)], client_ca)

@@ -1,6 +1,7 @@
 """Certificates for the tests, and a TCP relay that can fail as a network does."""
 
 import ipaddress
+import json
 import socket
 import threading
 from contextlib import suppress
@@ -52,11 +53,12 @@ def variables(connection):
     return {f"OXIOS_TLS_{name.upper()}": str(path) for name, path in connection.items()}
 
 
-def tls_server(home, authority, *, mutual):
-    """Its `address` is the Unix socket, and `tls` the other."""
+def tls_server(home, authority, *, mutual, hosts=("127.0.0.1",)):
+    """Its `address` is the Unix socket, and `tls` the first of the others."""
     authority.issue("kernel")
+    listen = [f"unix:{home}/kernel.sock", *(f"tls://{host}:0" for host in hosts)]
     (file := authority.folder / "oxios.toml").write_text(
-        f'version = 1\nlisten = ["unix:{home}/kernel.sock", "tls://127.0.0.1:0"]\n'
+        f"version = 1\nlisten = {json.dumps(listen)}\n"
         '[tls]\ncertificate = "kernel.pem"\nkey = "kernel.key"\n'
         + ('client_ca = "ca.pem"\n' if mutual else "")
     )

@@ -3,7 +3,10 @@
 import asyncio
 import json
 import shutil
+import socket
+import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -181,6 +184,49 @@ def test_a_renewed_certificate_is_served_without_a_restart(home, workspace):
             assert early.tools.list().tools
         events = [line["event"] for line in server.logged() if "certificates" in line["event"]]
         assert events == ["the certificates in use are kept", "certificates renewed"]
+
+
+def _greet(address, context, session=None):
+    """Makes one TLS connection. Gives its session, and whether that was resumed."""
+    host, _, port = address.removeprefix("tls://").rpartition(":")
+    with (
+        socket.create_connection((host, port), 60) as plain,
+        context.wrap_socket(plain, server_hostname="kernel.test", session=session) as secure,
+    ):
+        # The session's ticket comes before the kernel's first frame.
+        assert secure.recv(1)
+        return secure.session, secure.session_reused
+
+
+def test_connections_in_crowds_and_during_renewals_do_not_stop_the_kernel(home, workspace):
+    authority = Authority(home.parent)
+    context = ssl.create_default_context(cafile=authority.file)
+    context.set_alpn_protocols(["h2"])
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    over = threading.Event()
+
+    def crowd(address):
+        while not over.is_set():
+            _greet(address, context)
+
+    with tls_server(home, authority, mutual=False, hosts=("127.0.0.1", "localhost")) as server:
+        ports = server.serving["addresses"][1:]
+        with ThreadPoolExecutor(8) as threads:
+            crowds = [threads.submit(crowd, address) for address in ports * 4]
+            try:
+                for _ in range(2):
+                    # A session resumes only while gRPC keeps the certificates that it has loaded.
+                    sessions = {address: _greet(address, context)[0] for address in ports}
+                    assert all(_greet(port, context, sessions[port])[1] for port in ports)
+                    authority.issue("kernel")
+                    assert not any(_greet(port, context, sessions[port])[1] for port in ports)
+            finally:
+                over.set()
+            for each in crowds:
+                each.result()
+        token = server.mint(workspace=workspace).token
+        with oxios.connect(server.tls, token, ca=authority.file) as remote:
+            assert remote.tools.list().tools
 
 
 def test_what_needs_no_token_takes_no_thread_that_calls_need(home):
