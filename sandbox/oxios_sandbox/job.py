@@ -71,7 +71,7 @@ class _Input:
         """For a pipe. It keeps its content after its readers have gone."""
         if self.fd < 0 or not self.written:
             return 0
-        return int(struct.unpack("i", fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)))[0])
+        return wire.unread_bytes(self.fd)
 
     def close(self) -> None:
         if self.fd >= 0:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oxios_sandbox import linux
+from oxios_sandbox.wire import unread_bytes
 
 # Moved from or to, deleted, and itself deleted or moved.
 REMOVALS = 0x40 | 0x80 | 0x200 | 0x400 | 0x800
@@ -97,21 +98,14 @@ class Notifications:
         """Since the last call. None if it could be any of them."""
         ready = dict(self._poll.poll(0))
         found, lost = set(), self._mounts in ready
-        while self._fd in ready:
-            try:
-                events, at = os.read(self._fd, 1 << 16), 0
-            except BlockingIOError:
-                break
-            while at < len(events):
-                watch, mask, _, size = _EVENT.unpack_from(events, at)
-                at += _EVENT.size + size
-                lost = lost or watch < 0 or bool(mask & self._anywhere)
-                if mask == _FOLDER_OPENED:
-                    continue
-                if path := self._paths.get(watch):
-                    found.add(path)
-                    if mask & _GONE:
-                        self._unique.discard(self._paths.pop(watch))
-            if len(events) < 1 << 15:
-                break
+        # Only what waits now, since a guest can make events faster than they are read.
+        events, at = os.read(self._fd, unread_bytes(self._fd)) if self._fd in ready else b"", 0
+        while at < len(events):
+            watch, mask, _, size = _EVENT.unpack_from(events, at)
+            at += _EVENT.size + size
+            lost = lost or watch < 0 or bool(mask & self._anywhere)
+            if mask != _FOLDER_OPENED and (path := self._paths.get(watch)):
+                found.add(path)
+                if mask & _GONE:
+                    self._unique.discard(self._paths.pop(watch))
         return None if lost else found

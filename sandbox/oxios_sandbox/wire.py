@@ -6,12 +6,14 @@ bytes and tuples. Replies are JSON, which is safe to read from anyone.
 
 from __future__ import annotations
 
+import fcntl
 import json
 import marshal
 import os
 import select
 import socket
 import struct
+import termios
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -96,3 +98,7 @@ def readable(fd: int, seconds: float) -> bool:
     waiting = select.poll()
     waiting.register(fd, select.POLLIN)
     return bool(waiting.poll(seconds * 1000))
+
+
+def unread_bytes(fd: int) -> int:
+    return int(struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0])

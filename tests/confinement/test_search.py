@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -120,6 +121,27 @@ def test_a_folder_that_is_swapped_during_a_search_and_swapped_back_hides_nothing
     assert find() == []
     swap()
     assert find() == ["d0/inner/deep/key.pem"]
+
+
+def test_events_that_keep_coming_are_left_for_the_next_look(tmp_path, monkeypatch):
+    watched, read, storms = notifications.Notifications(), os.read, iter(range(3))
+    for name in ("early", "late"):
+        (tmp_path / name).mkdir()
+        watched.watch(str(tmp_path / name))
+
+    def storm(name, number):
+        for each in range(400):
+            (tmp_path / name / f"{number}-{each:0200}").touch()
+
+    def read_in_a_storm(*arguments):
+        events = read(*arguments)
+        storm("late", next(storms))
+        return events
+
+    storm("early", 0)
+    monkeypatch.setattr(notifications, "os", SimpleNamespace(read=read_in_a_storm))
+    assert watched.changed() == {str(tmp_path / "early")}
+    assert watched.changed() == {str(tmp_path / "late")}
 
 
 def test_a_file_is_found_after_the_queue_has_overflowed(top):

@@ -9,13 +9,13 @@ from __future__ import annotations
 import fcntl
 import os
 import select
-import struct
 import sys
 import termios
 from contextlib import suppress
 from typing import Any
 
 from oxios.v1.exec_pb2 import Terminal
+from oxios_sandbox.wire import unread_bytes
 
 _INPUT, _OUTPUT, _LOCAL, _CHARACTERS = 0, 1, 3, 6
 _NEW_LINES = termios.OPOST | termios.ONLCR
@@ -142,7 +142,7 @@ class Console:
         """The size of the whole lines that are typed and unread."""
         with suppress(OSError, termios.error):
             if termios.tcgetattr(self.fd)[_LOCAL] & termios.ICANON:
-                return int(struct.unpack("i", fcntl.ioctl(self.fd, termios.FIONREAD, bytes(4)))[0])
+                return unread_bytes(self.fd)
         return 0
 
     def take(self) -> bytes:
