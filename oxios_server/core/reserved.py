@@ -71,6 +71,7 @@ class Reserved:
             aliases=tuple(grant.aliases.items()),
             caches=tuple(sorted(grant.caches.items())),
             home=grant.kept_home,
+            given_up=grant.given_up,
         )
         return self._with_volume(view, grant, grant.volume) if grant.volume else view
 
@@ -135,6 +136,7 @@ class Reserved:
             workspace=view.real(view.workspace),
             read=tuple(map(view.real, view.read)),
             write=tuple(map(view.real, view.write)),
+            given_up=tuple(map(view.real, view.given_up)),
             hide=(
                 *(p for p in self.hide if p not in around),
                 *self._other_homes(grant),

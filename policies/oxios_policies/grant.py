@@ -41,6 +41,8 @@ class Grant(Holdings):
     protect: tuple[Pattern, ...] = ()
     # As the first link named them. Only there can naming a port allow clear text.
     minted_secrets: tuple[str, ...] = field(default=(), compare=False)
+    # What earlier links could read. Or narrowing could change what a hidden symbolic link hides.
+    given_up: tuple[str, ...] = field(default=(), compare=False)
     # The hide and protect patterns that were written from the workspace, and so go with it.
     anchored: tuple[tuple[str, str, tuple[str, ...]], ...] = field(default=(), compare=False)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -101,6 +103,8 @@ def _default_timeout(link: Restriction) -> float | None:
 def narrow(grant: Grant, link: Restriction) -> Grant:
     """The intersection of a grant and one more link, whose masks add to the grant's."""
     narrower = _masked(narrowing.narrow(grant, link), link, grant)
+    if link.HasField("paths") and (gone := set(grant.read) - set(narrower.read)):
+        narrower = replace(narrower, given_up=tuple(sorted(gone.union(grant.given_up))))
     return replace(narrower, owner=False) if grant.owner else narrower
 
 

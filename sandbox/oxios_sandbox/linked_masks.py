@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from oxios_policies.patterns import Pattern, components, within, within_any
 from oxios_sandbox import layout
 from oxios_sandbox.errors import Changed
-from oxios_sandbox.links import MAX_LINKS, resolved
+from oxios_sandbox.links import MAX_LINKS
 from oxios_sandbox.linux import open_exact
 from oxios_sandbox.readset import ReadSet
 
@@ -23,25 +23,35 @@ _NEEDED = (*layout.SYSTEM, "/usr/bin", "/usr/lib", "/etc/alternatives", "/etc/ld
 _NOT_NEEDED = ("/usr/src", "/usr/local/src", "/usr/local/etc")
 
 
-def hidden(patterns: tuple[Pattern, ...], granted: Sequence[str]) -> tuple[Pattern, ...]:
+def hidden(
+    patterns: tuple[Pattern, ...], granted: Sequence[str], volume: str = ""
+) -> tuple[Pattern, ...]:
     """Adds the real place of each hide pattern."""
     targets = []
     for pattern in _through_links(patterns):
-        real, state, links = locate(pattern.base, ReadSet())
+        real, state, links = locate(pattern.base, ReadSet(), volume)
         if state == "file" or len(links) > MAX_LINKS or is_misleading(links, real, granted):
             continue
         targets.append(Pattern(real) if state == "closed" else pattern._replace(base=real))
     return (*patterns, *targets)
 
 
-def protected(patterns: tuple[Pattern, ...]) -> tuple[Pattern, ...]:
+def protected(patterns: tuple[Pattern, ...], volume: str = "") -> tuple[Pattern, ...]:
     """Adds the real place of each protect pattern. Whoever made a link, your tools follow it."""
-    targets = (each._replace(base=resolved(each.base)) for each in _through_links(patterns))
-    return (*patterns, *(target for target in targets if target.base))
+    targets = []
+    for pattern in _through_links(patterns):
+        real, state, links = locate(pattern.base, ReadSet(), volume)
+        if len(links) <= MAX_LINKS:
+            reached = state in ("found", "missing")
+            targets.append(pattern._replace(base=real) if reached else Pattern(real))
+    return (*patterns, *targets)
 
 
 def is_misleading(links: Sequence[str], target: str, granted: Sequence[str]) -> bool:
-    """Whether a guest may have linked a hidden name to what commands need, so as to stop them."""
+    """Whether a guest may have linked a hidden name to what commands need, so as to stop them.
+
+    `granted` is all that any link of the token has held, so that narrowing uncovers nothing.
+    """
     if not (planted := [link for link in links if within_any(link, granted)]):
         return False
     if any(within(needed, target) for needed in (*planted, *_NEEDED)):
@@ -54,7 +64,7 @@ def is_misleading(links: Sequence[str], target: str, granted: Sequence[str]) -> 
     return not any(within(target, root) or within(root, target) for root in granted)
 
 
-def locate(path: str, reads: ReadSet) -> tuple[str, str, list[str]]:
+def locate(path: str, reads: ReadSet, volume: str = "") -> tuple[str, str, list[str]]:
     """Where a path leads, how the walk ended (found, missing, file, closed), and its links."""
     if (error := reads.error(path)) in (0, errno.ENOENT):
         return path, "missing" if error else "found", []
@@ -62,7 +72,17 @@ def locate(path: str, reads: ReadSet) -> tuple[str, str, list[str]]:
     links: list[str] = []
     while pending and len(links) <= MAX_LINKS:
         step = posixpath.normpath(posixpath.join(here, pending.pop()))
+        if volume and links and within(links[-1], volume):
+            # As the guest that made the link sees it.
+            if step == layout.VOLUME:
+                step = volume
+            elif here == volume and not within(step, volume):
+                step = "/"
         status = reads.status(step)
+        if status in (errno.ENOENT, errno.ENOTDIR) and ".." in pending:
+            # Or a guest could remove a folder on the way, or learn whether any path exists.
+            here = step
+            continue
         if status == errno.ENOENT:
             return posixpath.normpath(posixpath.join(step, *pending[::-1])), "missing", links
         if isinstance(status, int):

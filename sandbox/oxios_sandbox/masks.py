@@ -57,7 +57,7 @@ def find(view: View, visible: Sequence[str], reads: ReadSet) -> Masks:
         each = (_matches(one, roots, links, view, reads, doubted) for one in _merged(patterns))
         return [path for paths in each for path in paths]
 
-    hidden = outermost(matches(view.hide, visible, view.read + view.write))
+    hidden = outermost(matches(view.hide, visible, view.ever_granted))
     found = [path for path in matches(view.protect, view.write) if not within_any(path, hidden)]
     links += filter(reads.is_link, found)
     protected = outermost([path for path in found if path not in links])
@@ -123,7 +123,7 @@ def _matches(
     doubted: Sequence[str] = (),
 ) -> Iterator[str]:
     """A link in a `doubted` folder is not followed to what commands need."""
-    base, state, passed = locate(pattern.base, reads)
+    base, state, passed = locate(pattern.base, reads, view.volume)
     links += passed
     if passed and is_misleading(passed, base, doubted):
         return

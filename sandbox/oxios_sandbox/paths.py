@@ -76,7 +76,8 @@ class Files:
     def _out_of_reach(self) -> tuple[tuple[str, ...], tuple[Pattern, ...]]:
         """The host's own folders, and all that is hidden."""
         paths, patterns = _host_only(self._readable)
-        return paths, (*linked_masks.hidden(self.view.hide, self._readable), *patterns)
+        view = self.view
+        return paths, (*linked_masks.hidden(view.hide, view.ever_granted, view.volume), *patterns)
 
     @property
     def hiding(self) -> tuple[Pattern, ...]:
@@ -183,7 +184,7 @@ class Files:
 
     @cached_property
     def _protect(self) -> tuple[Pattern, ...]:
-        return linked_masks.protected(self.view.protect)
+        return linked_masks.protected(self.view.protect, self.view.volume)
 
     @cached_property
     def _hidden_names(self) -> re.Pattern[str]:

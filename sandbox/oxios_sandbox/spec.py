@@ -29,6 +29,13 @@ class View:
     volume: str = ""
     # A granted folder to use as HOME. If it is not writable, it gets a throw-away overlay.
     home: str = ""
+    # What earlier links of the token could read. It grants nothing.
+    given_up: tuple[str, ...] = ()
+
+    @property
+    def ever_granted(self) -> tuple[str, ...]:
+        """Where a guest may have made a link. Narrowing takes nothing from it."""
+        return (*self.read, *self.write, *self.given_up)
 
     def shown(self, real: str) -> str:
         """What callers and guests call a real path."""

@@ -60,3 +60,43 @@ def test_hiding_a_protected_link_too_does_not_free_its_target(mint, workspace):
 def test_what_a_guests_link_hides(target, granted, hidden):
     assert is_misleading(["/w/.env"], target, ["/w", *granted]) != hidden
     assert not is_misleading(["/elsewhere/.env"], target, ["/w"])
+
+
+def test_narrowing_uncovers_nothing_that_a_link_hid(mint, workspace, tmp_path):
+    (tools := tmp_path / "tools").mkdir()
+    (key := tools / "prod.env").write_text("canary")
+    (workspace / "key").symlink_to(key)
+    parent = mint(read=[tools], toolchains=[tools], hide=["./key"])
+    for handle in (parent, parent.narrow(write=[workspace])):
+        assert shown(handle, key) == [False] * 3
+    assert shown(mint(toolchains=[tools]), key) == [True, False, True]
+
+
+def test_a_link_in_a_folder_that_was_given_up_stops_nothing(mint, workspace):
+    (workspace / "sub").mkdir()
+    (workspace / "key").symlink_to("/usr/bin")
+    child = mint(hide=["./key"]).narrow(write=[workspace / "sub"])
+    assert child.exec.run(argv=["true"]).exit_code == 0
+
+
+@pytest.mark.parametrize("target", ["/workspace/file", "../workspace/file"])
+def test_a_link_in_a_volume_masks_its_target_however_it_is_spelled(server, target):
+    free = server.mint(volume="linked")
+    free.exec.run(shell=f"echo canary > file; ln -sf {target} key")
+    careful = free.narrow(protect=["./key"])
+    assert careful.exec.run(argv=["touch", "file"]).exit_code == 1
+    with pytest.raises(oxios.PermissionDenied, match="protected"):
+        careful.files.write(path="file", text="x")
+    assert shown(free.narrow(hide=["./key"]), "file") == [False] * 3
+    assert shown(free, "file") == [True] * 3
+
+
+@pytest.mark.parametrize("step", ["folder", "file", "missing"])
+def test_a_link_does_not_tell_what_is_outside_the_grant(mint, workspace, tmp_path, step):
+    (tmp_path / "folder").mkdir()
+    for file in (tmp_path / "file", workspace / "file"):
+        file.write_text("here")
+    (workspace / "key").symlink_to(
+        f"{tmp_path}/{step}{'/..' * len(tmp_path.parts)}{workspace}/file"
+    )
+    assert shown(mint(hide=["./key"]), "file") == [False] * 3

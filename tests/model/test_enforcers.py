@@ -195,7 +195,7 @@ def check(case, top, server, probes):
     grant = effective(token._links)
     grant = replace(
         grant,
-        hide=linked_masks.hidden(grant.hide, grant.read),
+        hide=linked_masks.hidden(grant.hide, grant.read + grant.given_up),
         protect=linked_masks.protected(grant.protect),
     )
 

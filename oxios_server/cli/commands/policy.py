@@ -171,6 +171,6 @@ def _as_here(link: Restriction, name: str) -> Grant:
         raise InvalidRequest(f"{name}: {error}") from None
     return replace(
         grant,
-        hide=linked_masks.hidden(grant.hide, grant.read),
+        hide=linked_masks.hidden(grant.hide, grant.read + grant.given_up),
         protect=linked_masks.protected(grant.protect),
     )

@@ -150,7 +150,7 @@ def _path_question(path: str, write: bool, grant: Grant) -> tuple[str, Decision,
 
     def decision(step: Grant) -> Refusal | None:
         masks = {
-            "hide": linked_masks.hidden(step.hide, step.read),
+            "hide": linked_masks.hidden(step.hide, step.read + step.given_up),
             "protect": linked_masks.protected(step.protect),
         }
         return decide.path(replace(step, **masks), real, write=write)  # type: ignore[arg-type]

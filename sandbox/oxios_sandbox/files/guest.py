@@ -33,11 +33,10 @@ def outline(spec: Spec, own: Sequence[str], *, anywhere: bool) -> dict[str, Any]
     places = [*granted, *spec.mounts]
     system = [] if spec.has_image else [(path, path) for path in (*layout.SYSTEM, "/etc")]
     writable = [(real, shown) for real, shown in places if within_any(real, view.write)]
+    hide = linked_masks.hidden(view.hide, view.ever_granted, view.volume)
     return {
-        "hide": [
-            *_placed(linked_masks.hidden(view.hide, view.read + view.write), [*places, *system])
-        ],
-        "protect": [*_placed(linked_masks.protected(view.protect), writable)],
+        "hide": [*_placed(hide, [*places, *system])],
+        "protect": [*_placed(linked_masks.protected(view.protect, view.volume), writable)],
         "roots": [*(shown for _, shown in places), *own, *_SCRATCH],
         "write": ["/"] if anywhere else [*(shown for _, shown in writable), *own, *_SCRATCH],
         "granted": {shown: within_any(real, view.write) for real, shown in granted},
