@@ -12,6 +12,7 @@ import wasmtime
 
 import oxios
 from harness import eventually
+from oxios._shared.terms import restriction
 from oxios.v1.files_pb2 import UploadRequest, UploadStart
 
 # Opens a path beneath the folder on descriptor 3 and exits with WASI's error number.
@@ -200,14 +201,18 @@ def test_granting_everything_does_not_show_the_kernels_own_process(server, mint,
     assert "usr" in listed and not listed & {"proc", "dev"}
 
 
-def test_the_tools_and_commands_agree_on_a_hidden_link_to_a_folder_above_it(mint, workspace):
+def test_the_tools_and_commands_agree_on_a_hidden_link_to_a_folder_above_it(
+    server, mint, workspace
+):
     (workspace / "file").write_text("here")
     (workspace / "loop").symlink_to(".")
     whole = mint(hide=["./loop"])
     assert whole.files.read(path="file").text == "here"
     assert whole.exec.run(argv=["cat", "file"]).stdout == b"here"
-    # No guest of this one could have made the link.
-    part = whole.narrow(read=["file"])
+    assert whole.narrow(read=["file"]).exec.run(argv=["cat", "file"]).stdout == b"here"
+    # No guest of this one, or of a token above it, could have made the link.
+    terms = {"workspace": workspace, "read": ["file"], "hide": ["./loop"], "exec": ["argv"]}
+    part = whole.with_token(server.owner.tokens.mint(grant=restriction(terms, 0)).token)
     assert part.exec.run(argv=["cat", "file"]).stdout == b""
     with pytest.raises(oxios.PermissionDenied, match="hidden"):
         part.files.read(path="file")
