@@ -42,6 +42,17 @@ def test_an_edit_changes_just_its_own_key(content, values, key):
         assert as_git_reads(edited) == {k: v for k, v in {**before, key: values}.items() if v}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(b"[a]\nk = %b\n" % value for value in (b"\\\n  v", b'"" \\\r\n\t"" v', b'" v"', b"v\0w")),
+        *(b"%b\nk = v\n" % header for header in (b'[ "b"]', b'[a\r"b"]')),
+    ],
+)
+def test_a_setting_that_is_oddly_laid_out_has_the_value_that_git_gives_it(text):
+    assert config.parse(text) == as_git_reads(text)
+
+
 def test_nothing_is_added_to_a_last_value_that_has_no_end():
     start, change = b"[user]\nname = a", {"user.email": ["b"]}
     assert as_git_reads(config.edit(start + b"\\", change)) == {"user.name": ["a"], **change}

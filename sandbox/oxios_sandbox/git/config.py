@@ -12,12 +12,15 @@ Settings = Mapping[str, Sequence[str]]
 
 _PART = re.compile(
     r"""\s++|\ufeff|[#;][^\n]*+
-    | \[(?P<section>[a-zA-Z0-9.-]++)(?:[ \t]++"(?P<subsection>(?>(?:[^"\\\n]|\\[^\n])*))")?\]
+    | \[(?!\])(?P<section>[a-zA-Z0-9.-]*+)
+      (?:[ \t\r]++"(?P<subsection>(?>(?:[^"\\\n]|\\[^\n])*))")?\]
     | (?P<name>[a-zA-Z][a-zA-Z0-9-]*+)[ \t]*+
       (?:=(?P<value>(?>(?:[^"\\\n#;]|\\\r?.|"(?>(?:[^"\\\n]|\\\r?.)*)")*)))?
       (?:[#;][^\n]*+)?(?=\r?\n|\Z)""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
+# Git passes over spaces until a value has its first character.
+_LEAD = re.compile(r'\A(?:[ \t\r]|\\\r?\n|"")+')
 _PIECE = re.compile(r'\\\r?\n|\\(.)|"', re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b"}
 
@@ -43,15 +46,17 @@ def _lines(text: str) -> list[_Line]:
         if not (part := _PART.match(text, at)):
             raise ValueError(f"line {text.count(chr(10), 0, at) + 1} is not a setting")
         at = part.end()
-        if part["section"]:
+        if part["section"] is not None:
             section = part["section"].lower()
             if part["subsection"] is not None:
                 section += "." + re.sub(r"\\(.)", r"\1", part["subsection"])
             lines.append(_Line(section, "", "", *part.span()))
         elif part["name"]:
-            raw = "true" if part["value"] is None else part["value"].strip(" \t\r")
+            raw = "true" if part["value"] is None else _LEAD.sub("", part["value"]).rstrip(" \t\r")
             value = _PIECE.sub(lambda piece: _ESCAPES.get(piece[1], piece[1] or ""), raw)
-            lines.append(_Line(section, part["name"].lower(), value, *part.span()))
+            lines.append(
+                _Line(section, part["name"].lower(), value.partition("\0")[0], *part.span())
+            )
     return lines
 
 
