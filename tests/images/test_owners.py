@@ -28,7 +28,7 @@ MIXED = tar_of(
 def served(home, first_id):
     """By a user who is not root. Root's tests give it a range, in a mount namespace of its own."""
     if not ROOT:
-        return Server(home)
+        return Server(home, env={"HOME": str(home.parent)})
     (ranges := home.with_name("ranges")).write_text(f"nobody:{first_id}:65536\n" * bool(first_id))
     shutil.chown(home.parent, NOBODY.pw_uid)
     script = 'mount --bind "$0" /etc/subuid && mount --bind "$0" /etc/subgid && exec "$@"'
@@ -99,6 +99,21 @@ def test_the_git_guard_gets_into_folders_that_root_has_given_to_another_user(hom
             assert kernel.exec.run(shell="rm -r a", root=True).exit_code == 0
         subprocess.run(["sh", "-c", PLANTED + "git status"], check=True, **host)
         assert (top / "ran").exists()
+
+
+@pytest.mark.skipif(not (ROOT or ids.id_range()), reason="needs a range of ids")
+def test_root_can_open_again_a_folder_that_it_closed_above_a_repository(home):
+    # An absolute path may also be one in each working tree, which the guard would protect.
+    (home.parent / ".gitconfig").write_text("[core]\neditor = /usr/bin/vi\n")
+    with served(home, 300_000) as server:
+        (top := home.with_name("work")).mkdir()
+        shutil.chown(top, owner_of(home))
+        kernel = server.mint(workspace=top, root=True)
+        # Enough for the tree to be watched.
+        lines = ["git init -q a/in"] * 3
+        for line in (*lines, "chown 1000 a; chmod 700 a", "touch a/new", "chmod 755 a", "rm -r a"):
+            result = kernel.exec.run(shell=line, root=True)
+            assert (result.exit_code, list(result.denials)) == (0, []), (line, result.stderr)
 
 
 def test_a_node_with_other_ids_refuses_an_image_that_has_users(store, small_tar):

@@ -90,10 +90,17 @@ class Tree:
             return sorted(p for p, f in self._folders.items() if signature_at(p) != f.version)
         if (changed := self._notifications.changed()) is None:
             return sorted(self._folders)
-        changed |= self._closed
+        changed |= {*self._closed, *self._newly_closed()}
         # Nothing is told when a folder above is replaced.
         is_same = signature_at(self._root) == root.version
         return sorted(changed if is_same else {*changed, self._root})
+
+    def _newly_closed(self) -> Iterator[str]:
+        """Nothing is told of it. A repository that stayed known there could have it masked whole."""
+        for path in (*self._found.folders, *self._found.pointers) if self._found else ():
+            while not os.access(path, os.F_OK, follow_symlinks=False):
+                if is_given_away(path := posixpath.dirname(path)):
+                    yield path
 
     def _read_all(self, stale: list[str]) -> None:
         pending, later = deque[str](), deque[str]()
