@@ -227,6 +227,15 @@ ROWS = {
         "git config filter.x.clean 'sh clean.sh'",
         "hook ./clean.sh; echo '* filter=x' > .gitattributes",
     ),
+    "a missing script with a plain name": (
+        "git config filter.x.clean 'sh tidy'",
+        "hook ./tidy; echo '* filter=x' > .gitattributes",
+    ),
+    "a trailer's program": (
+        HOOKS.format("h") + "; git config trailer.x.cmd h/pre-commit",
+        "hook h/pre-commit",
+        "git commit --allow-empty -m x --trailer x=y",
+    ),
     "core.hooksPath, in a worktree where a repository was": (
         "new wt; git config core.hooksPath h",
         "rm -rf wt; git worktree add -q wt; hook wt/h/pre-commit",
@@ -444,7 +453,15 @@ def test_the_kernel_opens_no_pipe_that_a_guest_points_at(kernel, workspace):
         os.close(reader)
 
 
-def test_a_filters_placeholder_protects_no_file(kernel, workspace):
-    sh(workspace, "new .; touch f script; git config filter.x.clean 'sh script %f'")
-    works(kernel, "echo more >> f")
-    assert guest(kernel, "echo more >> script").exit_code
+def test_only_the_words_that_could_be_run_protect_a_file(kernel, workspace):
+    free = "f clean smudge filter-process unlock less auth"
+    sh(
+        workspace,
+        f"new .; touch {free} script rules tool; chmod +x tool; git lfs install --local;"
+        "git config filter.x.clean 'sh script %f'; git config filter.x.smudge 'jq -f rules';"
+        """git config filter.y.clean '"/usr/bin/git-crypt" unlock'; git config core.pager less;"""
+        "git config credential.helper '!gh auth git-credential'; git config core.editor tool;"
+        "git config core.askpass ask.sh",
+    )
+    works(kernel, f"echo more | tee -a {free} ask.sh")
+    assert guest(kernel, "echo more | tee -a script rules tool").stderr.count(b"Read-only") == 3

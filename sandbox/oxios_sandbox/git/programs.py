@@ -24,9 +24,20 @@ _COMMAND = re.compile(
     r"core\.(fsmonitor|editor|pager|sshcommand|askpass|gitproxy|alternaterefscommand)"
     r"|filter\..+\.(clean|smudge|process)|diff\.(external|.+\.(textconv|command))|merge\..+\.driver"
     r"|hook\..+\.command|credential\.(.+\.)?helper|gpg\.(.+\.)?program|sequence\.editor|pager\..+"
+    r"|interactive\.difffilter|gpg\.ssh\.defaultkeycommand|trailer\..+\.(cmd|command)"
+    r"|(diff|merge)tool\..+\.(cmd|path)|remote\..+\.(upload|receive)pack|submodule\..+\.update"
+    r"|lfs\.(customtransfer\..+\.(path|args)|extension\..+\.(clean|smudge))"
 )
 # A word that would name a script, if there were one.
 _SCRIPT = re.compile(r"/|\.(\w*sh|py|pl|rb|php|lua|awk|sed|[cm]?[jt]s|jar)$")
+_INTERPRETED = re.compile(r"(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*|perl|ruby|node) +(\w[\w.-]*)")
+# These name no file: a placeholder such as %f, and a subcommand, as in `git-lfs clean`.
+_PLACEHOLDER = re.compile(r" %[A-Za-z](?!\S)")
+_SUBCOMMAND = re.compile(
+    r"""(?<![\w.-])((git-[\w-]+|git|gh)["']?)( lfs| auth)? [a-z][\w-]*(?!\S)"""
+)
+# A program that is looked for on the PATH.
+_ON_PATH = re.compile(r"""[!\s]*(["']?)([\w.+-]+)\1(?!\S)""")
 _VARIABLE = re.compile(r"\$(\w+|\{[^}]*\}|\([^)]*\))")
 _HOOKS = (
     *("applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit"),
@@ -109,15 +120,26 @@ class Programs:
                 self._add_command(value[:_MAX_SCRIPT], tree)
 
     def _add_command(self, command: str, tree: str) -> None:
-        # Git puts a path in the place of LFS's %f, which does not name a file called f.
-        words = {*_words(re.sub(r" %[A-Za-z](?!\S)", "", command))}
+        command = _SUBCOMMAND.sub(r"\1", _PLACEHOLDER.sub("", command))
+        scripts = _INTERPRETED.findall(command)
+        if program := _ON_PATH.match(command):
+            command = command[program.end() :]
+            # The PATH may have the working tree on it.
+            for path in _readings(program[2], tree):
+                if os.access(self._see(path), os.X_OK) and os.path.isfile(path):
+                    self.run.setdefault(path, tree)
+        words = {*_words(command)}
         # With quotes, a name can hold any character.
         with suppress(ValueError):
             words.update(shlex.split(_VARIABLE.sub("", command))[:256])
         for word in words:
             for path in _readings(word, tree) if re.search(r"\w", word) else ():
                 is_missing = not os.path.exists(self._see(path))
-                if _SCRIPT.search(word) if is_missing else os.path.isfile(path):
+                if (
+                    (word in scripts or _SCRIPT.search(word))
+                    if is_missing
+                    else os.path.isfile(path)
+                ):
                     self.run.setdefault(path, tree)
 
     def _add_hooks_path(self, path: str, tree: str) -> None:
