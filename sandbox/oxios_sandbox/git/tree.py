@@ -96,7 +96,7 @@ class Tree:
         return sorted(changed if is_same else {*changed, self._root})
 
     def _newly_closed(self) -> Iterator[str]:
-        """Nothing is told of it. A repository that stayed known there could have it masked whole."""
+        """Nothing is told of it. A repository still known there could have it masked whole."""
         for path in (*self._found.folders, *self._found.pointers) if self._found else ():
             while not os.access(path, os.F_OK, follow_symlinks=False):
                 if is_given_away(path := posixpath.dirname(path)):
