@@ -166,7 +166,9 @@ class Run:
         return self._box.egress.refusals_since(since) if self._box.egress else []
 
     def denials(self, since: int = 0) -> list[exec_pb2.Denial]:
-        return [exec_pb2.Denial(message=r.reason, flag=r.flag) for r in self.refusals(since)]
+        # One reason, such as a proxy's wrong password, can stand for many hosts and ports.
+        told = dict.fromkeys((refusal.reason, refusal.flag) for refusal in self.refusals(since))
+        return [exec_pb2.Denial(message=reason, flag=flag) for reason, flag in told]
 
     def scrub(self, data: bytes) -> bytes:
         """JSON about a web page, with placeholders for the secrets of this command's hosts."""

@@ -314,7 +314,7 @@ def test_the_browser_takes_it_with_its_chromium(company, outward):
 
 def test_an_embedded_kernel_reads_the_usual_variables(company, workspace, home):
     def run(url):
-        line = f"env; curl -sSf {company.tls.url(NAME, '/page')}"
+        line = f"env; curl -s https://{NAME}:1; curl -sSf {company.tls.url(NAME, '/page')}"
         env = {"PATH": "/usr/bin:/bin", "OXIOS_HOME": home, "HTTPS_PROXY": url, **company.env}
         argv = [*KERNEL, "run", "--net", NAME, "--", "sh", "-c", line]
         done = subprocess.run(argv, env=env, cwd=workspace, capture_output=True, text=True)
@@ -322,7 +322,7 @@ def test_an_embedded_kernel_reads_the_usual_variables(company, workspace, home):
         return done
 
     assert "Far away" in run(company.url).stdout
-    assert "user and password" in run(company.url.replace("staff", "guest")).stderr
+    assert run(company.url.replace("staff", "guest")).stderr.count("user and password") == 1
     assert "HTTPS_PROXY is of no use" in run(company.url.replace("http", "https")).stderr
 
 

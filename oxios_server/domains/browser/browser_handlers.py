@@ -124,7 +124,8 @@ class Handlers:
             if _is_for(refusal, reply.target):
                 kind = PermissionDenied if refusal.flag or refusal.method else Unavailable
                 raise kind(f"cannot open {request.url}: {refusal.reason}", flag=refusal.flag)
-        denials = [Denial(message=refusal.reason, flag=refusal.flag) for refusal in refusals]
+        told = dict.fromkeys((refusal.reason, refusal.flag) for refusal in refusals)
+        denials = [Denial(message=reason, flag=flag) for reason, flag in told]
         # With a sandbox it has a proxy, whatever its hosts.
         unseen = [url for url in reply.failed if url.startswith("file:") or not session.sandbox_id]
         for denial in replies.unproxied_denials(unseen, grant):
