@@ -54,3 +54,15 @@ def test_a_snapshot_counts_for_its_volume_under_any_link(store):
     with pytest.raises(oxios.DiskFull):
         acme("later").files.write(path="a", text="x" * 900_000)
     backend.narrow(volume="tenants/other", disk="2M").files.write(path="a", text="x" * 900_000)
+
+
+def test_the_watch_does_not_count_a_snapshot_that_was_just_deleted(store):
+    kernel = store.kernel(root=True, disk="4M")
+    box = kernel.sandboxes.create(image="small", root=True).id
+    write = "head -c 1500K /dev/zero >> /file"
+    assert kernel.exec.run(shell=write, sandbox_id=box).outcome == OUTCOME_EXITED
+    saved = kernel.sandboxes.snapshot(id=box).id
+    kernel.exec.run(argv=["true"], sandbox_id=box)
+    kernel.snapshots.delete(id=saved)
+    for outcome in (OUTCOME_EXITED, OUTCOME_OUT_OF_DISK):
+        assert kernel.exec.run(shell=f"{write}; sleep 0.2", sandbox_id=box).outcome == outcome

@@ -2,6 +2,9 @@
 
 import os
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -248,3 +251,32 @@ def test_two_kernels_on_one_storage_share_a_limit_and_a_deletion(home):
         here.volumes.delete(name="acme/2")
         eventually(lambda: not sleeper.count())
         assert write(there, "b", "100K").exit_code == 0
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@pytest.mark.parametrize("replacing", [False, True])
+def test_uploads_that_overlap_share_the_room(tenant, inside, replacing):
+    acme, all_begun = tenant(disk="1M"), threading.Event()
+    at = {"sandbox_id": acme.sandboxes.create().id} if inside else {}
+
+    def requests(name):
+        yield UploadRequest(start={"path": name, **at})
+        yield UploadRequest(data=bytes(600_000))
+        all_begun.wait(60)
+        yield FINISH
+
+    if replacing:
+        acme.files.write(path="a", text="x" * 600_000)
+    with ThreadPoolExecutor(2) as pool:
+        uploads = []
+        for name, following in ("ab", "bc"):
+            uploads.append(pool.submit(acme.files.upload, requests(name)))
+            # So that its draft is likely to be written. The limit must hold either way.
+            time.sleep(0.1)
+            if replacing:
+                # The next one then seems to need no room either.
+                acme.files.move(path=name, to=following)
+        all_begun.set()
+    refused = [each for each in uploads if isinstance(each.exception(), oxios.DiskFull)]
+    assert len(refused) == (2 if replacing else 1)
+    assert sum(entry.size for entry in acme.files.ls().entries) == 600_000

@@ -52,3 +52,12 @@ def test_a_guest_cannot_fill_the_kernels_disk(small, kind, place):
     assert not other.processes.read(id=waiting).HasField("result")
     assert hog.exec.run(shell="rm -r filler").exit_code == 0
     assert hog.exec.run(shell="echo x > more && rm more").exit_code == 0
+
+
+def test_a_draft_that_replaces_a_file_needs_room_above_the_floor(small):
+    hog = small.mint(volume="drafts")
+    hog.files.write(path="a", text="x" * (26 << 20))
+    with pytest.raises(oxios.DiskFull, match="nearly full"):
+        hog.files.write(path="a", text="y" * (25 << 20))
+    hog.files.write(path="a", text="y" * (2 << 20))
+    hog.files.remove(path="a")

@@ -8,7 +8,7 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -58,7 +58,8 @@ def run(
     chunks = fields.pop("chunks", iter(()))
     request = marshal.dumps((tool, _outline(box, writes, fresh), fields))
     channel, theirs = socket.socketpair()
-    with channel, box.recorded(call.account) if writes else nullcontext():
+    recorded = box.recorded(call.account) if writes else nullcontext()
+    with channel, recorded, box.disk.drafting() as set_aside:
         with theirs:
             # The default folder may be gone, and the tools must still be able to make it.
             command = Command((f"files.{tool}",), cwd="/", user=user)
@@ -67,7 +68,7 @@ def run(
         lost = False
         try:
             frames.send(channel, b"", request)
-            yield from _replies(call, channel, chunks)
+            yield from _replies(call, channel, chunks, set_aside)
         except ConnectionError:
             lost = True
         except TimeoutError:
@@ -101,7 +102,9 @@ def _outline(box: MeteredSandbox, writes: bool, fresh: bool) -> Fields:
     return {**found, "room": box.disk.room()} if writes else {**found, "write": []}
 
 
-def _replies(call: Call, channel: socket.socket, chunks: Iterator[bytes]) -> Iterator[Fields]:
+def _replies(
+    call: Call, channel: socket.socket, chunks: Iterator[bytes], set_aside: Callable[[int], str]
+) -> Iterator[Fields]:
     while True:
         deadline = time.monotonic() + SILENT_SECONDS
         while not readable(channel.fileno(), 0.1):
@@ -120,6 +123,8 @@ def _replies(call: Call, channel: socket.socket, chunks: Iterator[bytes]) -> Ite
             case {"more": True}:
                 chunk = next(chunks, None)
                 frames.send(channel, b"last" * (chunk is None), chunk or b"")
+            case {"room": int(size)} if size > 0:
+                frames.send(channel, b"", set_aside(size).encode())
             case {"done": True}:
                 return
             case {"error": dict(facts)}:

@@ -28,7 +28,7 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.disk.gauge import Gauge
-from oxios_server.runtime.disk.usage import Tree, Usage, bounds_of
+from oxios_server.runtime.disk.usage import Bound, Tree, Usage, bounds_of
 
 LOW = "the disk that the kernel's state is on is nearly full"
 REMEDY = "delete files, snapshots or stages"
@@ -144,6 +144,8 @@ class DiskGuard:
         self.bounds = bounds_of(caller)
         self.trees: list[Tree] = []
         self._own: list[Tree] = []
+        # What each file tool that is at work has been allowed to add.
+        self._drafts: dict[object, int] = {}
         # Its volume, if the file system can limit that, and the size that it may let it reach.
         self.project: Tree | None = None
         self.quota = math.inf
@@ -223,20 +225,51 @@ class DiskGuard:
         self.stop(str(excess))
         return replace(exit, outcome=outcome, exit_code=outcome.exit_code, message=str(excess))
 
-    def room(self) -> tuple[float, str, list[str]] | None:
+    def room(self) -> tuple[str, list[str]] | None:
         """For a file tool in the sandbox. See GuestFiles."""
         (why, closed), view = self._closed_paths(), self._spec.view
         if why:
-            return -math.inf, why, [view.shown(path) for path in view.write if path not in closed]
+            return why, [view.shown(path) for path in view.write if path not in closed]
         if not (self.bounds and self.trees):
             return None
-        tightest = min(self._usage.standing(self.bounds), key=lambda each: each.left)
         on_host = [path for path in view.write if view.shown(path) == path]
-        return (
-            tightest.left,
-            f"it would not fit: {tightest}",
-            [] if self._spec.overlays else on_host,
-        )
+        return "", [] if self._spec.overlays else on_host
+
+    @contextmanager
+    def drafting(self) -> Iterator[Callable[[int], str]]:
+        """Around a file tool. What it gives sets bytes aside for the tool, or says why it cannot.
+
+        They count only against other such tools. The watch would count a placed draft twice.
+        """
+        draft = object()
+        try:
+            yield partial(self._set_aside, draft)
+        finally:
+            with self._usage.lock:
+                size = self._drafts.pop(draft, 0)
+                for tree in self.trees if size else ():
+                    tree.unseen, tree.dirty = tree.unseen + size, True
+
+    def _set_aside(self, draft: object, size: int) -> str:
+        usage = self._usage
+
+        def wanted(bound: Bound) -> int:
+            sharing = (g for g in self._watch.guards.copy() if any(map(bound.covers, g.trees)))
+            drafts = (each for guard in sharing for each in guard._drafts.copy().items())
+            return size + sum(taken for other, taken in drafts if other is not draft)
+
+        excess = None
+        for bound in reversed(self.bounds):
+            excess = excess or usage.settle([bound], self.trees, wanted(bound))
+        with usage.lock:
+            # Again, since another call may have taken the room meanwhile.
+            for bound in self.bounds:
+                excess = excess or usage.excess([bound], wanted(bound))
+            if excess:
+                used = excess.used + wanted(excess.bound) - size
+                return f"it would not fit: {excess._replace(used=used)}"
+            self._drafts[draft] = size
+        return ""
 
     def _closed_paths(self) -> tuple[str, list[str]]:
         """Why a command may not write, if it may not, and the granted paths that this is about."""
@@ -302,6 +335,9 @@ class DiskGuard:
                 return
             if sum(tree.size for tree in self.trees) <= self._size_before + _SLACK_BYTES:
                 return
+        if self._usage.excess(self.bounds):
+            # The total may still have a snapshot or a stage that has just been deleted.
+            self._usage.recount()
         if excess := self._usage.excess(self.bounds):
             self.stop(str(excess))
         elif grown.gauge in self._watch.low():

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from oxios_sandbox.staging.baseline import Node
     from oxios_sandbox.staging.changes import Change
 
+# A draft lies beside the file that it replaces. One of this size may go under the floor.
+_SMALL_BYTES = 1 << 20
 _rooms: dict[Call, Room] = {}
 
 
@@ -88,7 +90,7 @@ class Room:
         """See `Files.need_room`."""
         view, name = self._call.files.view, self._call.grant.volume
         growth = trees.growth(real, size, added)
-        if growth > 0:
+        if growth > 0 or size > max(self._written, _SMALL_BYTES):
             self._check_floor(real, size - self._written)
         self._written = size
         if name and within(real, view.volume) and (more := growth - self._reserved) > 0:

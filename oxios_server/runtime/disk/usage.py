@@ -185,7 +185,7 @@ class Usage:
             tree.dirty = False
 
     def recount(self) -> None:
-        """For when a snapshot has been made."""
+        """For when a snapshot has been made, or may have been deleted."""
         self._totals.clear()
 
     def dirty(self) -> list[Tree]:

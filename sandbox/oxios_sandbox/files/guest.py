@@ -7,7 +7,7 @@ would find an empty file or a bare errno, and has a refusal come before any chan
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from oxios_sandbox.spec import Spec, View
 
 # (a path on the host, where a guest has it).
 Places = Sequence[tuple[str, str]]
+# Asks the kernel for so many bytes, and gives the reason if they are refused.
+Ask = Callable[[int], str]
 _SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 
 
@@ -54,32 +56,35 @@ def _placed(patterns: Sequence[Pattern], places: Places) -> Iterator[tuple[Any, 
 
 
 def _need_room(
-    left: float, why: str, uncounted: Sequence[str], real: str, size: int, added: bool = False
+    ask: Ask, why: str, uncounted: Sequence[str], real: str, size: int, added: bool = False
 ) -> None:
     scratch = os.lstat(trees.nearest(real)).st_dev == os.stat("/dev/shm").st_dev
-    if not (scratch or within_any(real, uncounted)) and trees.growth(real, size, added) > left:
+    if scratch or within_any(real, uncounted):
+        return
+    if why or ((growth := trees.growth(real, size, added)) > 0 and (why := ask(growth))):
         raise NoSpace(real, why=why)
 
 
 class GuestFiles(Files):
     def __init__(
         self,
+        ask: Ask,
         cwd: str,
         hide: Sequence[tuple[Any, ...]],
         protect: Sequence[tuple[Any, ...]],
         roots: Sequence[str],
         write: Sequence[str],
         granted: dict[str, bool],
-        room: tuple[float, str, Sequence[str]] | None = None,
+        room: tuple[str, Sequence[str]] | None = None,
         read: Sequence[str] = ("/",),
     ) -> None:
-        """`room` is the bytes that it may add, why no more, and the paths that do not count."""
+        """`room` is why it may not write at all, if so, and the paths that do not count."""
         # This process is a copy of init, which no guest may look into.
         own = ((f"/proc/{os.getpid()}",), (HIDDEN,))
         hidden, protected = (tuple(Pattern(*p) for p in each) for each in ((*hide, *own), protect))
         super().__init__(View(cwd, tuple(read), tuple(write), hide=hidden, protect=protected))
         if room:
-            self.need_room = partial(_need_room, *room)
+            self.need_room = partial(_need_room, ask, *room)
         self.roots = tuple(roots)
         self._granted = granted
         # The git guard runs around this process, as around any command.

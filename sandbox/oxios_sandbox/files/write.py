@@ -98,6 +98,8 @@ def upload(
                 raise BadInput(f"the upload to {real} has SHA-256 {received}, not {sha256}")
             while True:
                 with locked(real, stopped) as original:
+                    # Again, since the file that it was to replace may have been moved away.
+                    files.need_room(real, size)
                     if original:
                         return Written(size, False, draft.replace(original, mode), received)
                     if draft.create(mode):

@@ -4,6 +4,7 @@ It gets one request on a socket, and answers in frames: a JSON object, and then 
 
     {"reply": {...}}   one reply of the tool, whose `data` is the bytes
     {"more": true}     asks for an upload's next chunk
+    {"room": bytes}    asks to add that much in all, and hears why not, or nothing
     {}                 it is still working
     {"done": true}     the last, or else {"error": {...}}
 """
@@ -64,7 +65,8 @@ def work(request: Message, fds: list[int]) -> int:
     if tool == "upload":
         fields["chunks"] = kernel.chunks()
     try:
-        for reply in TOOLS[tool](GuestFiles(**outline), stopped=kernel.is_gone, **fields):
+        files = GuestFiles(kernel.ask_for_room, **outline)
+        for reply in TOOLS[tool](files, stopped=kernel.is_gone, **fields):
             data = reply.pop("data", b"")
             kernel.send({"reply": reply}, data)
         kernel.send({"done": True})
@@ -105,6 +107,10 @@ class _Kernel:
             if last:
                 return
             yield data
+
+    def ask_for_room(self, size: int) -> str:
+        self.send({"room": size})
+        return self.receive()[1].decode()
 
     def is_gone(self) -> bool:
         """The kernel sends nothing unasked, so anything to read is its end. Also signs of life."""
