@@ -21,7 +21,7 @@ from starlette.types import Receive, Scope, Send
 from oxios._bridge.connection import Connection
 from oxios._bridge.server import Bridge, Context
 from oxios._client import AsyncKernel
-from oxios._shared.channel import open_channel
+from oxios._shared.channel import shared_channel
 from oxios._shared.token import MAX_LENGTH, Token, redact
 from oxios._shared.transport import MAX_MESSAGE_BYTES, RelayTransport
 from oxios.errors import InvalidToken, OxiosError
@@ -128,7 +128,7 @@ def _bearer(request: Request) -> str:
 
 async def serve_http(address: str, listener: socket.socket, *, compact: bool = False) -> None:
     """Until SIGINT or SIGTERM."""
-    async with open_channel(address, grpc.aio) as channel:
+    async with shared_channel(address) as channel:
         app = _App(channel, address, compact)
         settings = uvicorn.Config(
             app,

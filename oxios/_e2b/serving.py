@@ -6,7 +6,6 @@ import asyncio
 import socket
 from typing import Any
 
-import grpc
 import h11
 import uvicorn
 from starlette.datastructures import Headers
@@ -19,7 +18,7 @@ from oxios._e2b.app import App
 from oxios._e2b.failures import Failure
 from oxios._e2b.ports import Visitor
 from oxios._shared import addressing
-from oxios._shared.channel import open_channel
+from oxios._shared.channel import shared_channel
 from oxios._shared.transport import RelayTransport
 
 _TICK_SECONDS = 2
@@ -105,7 +104,7 @@ async def serve(address: str, listener: socket.socket, tls: tuple[str, str] | No
     loopback = addressing.is_loopback(listener.getsockname()[0])
     assert loopback or tls
     files: dict[str, Any] = {"ssl_certfile": tls[0], "ssl_keyfile": tls[1]} if tls else {}
-    async with open_channel(address, grpc.aio) as channel:
+    async with shared_channel(address) as channel:
         app = App(
             lambda token: AsyncKernel(RelayTransport(channel, address, token)), loopback=loopback
         )

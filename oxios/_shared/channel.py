@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, TypedDict, Unpack
 
 import grpc
@@ -10,7 +12,7 @@ import grpc
 from oxios._shared import addressing, tls_settings, units
 from oxios._shared.scopes import one_of
 from oxios._shared.terms import StrPath
-from oxios._shared.transport import CHANNEL_OPTIONS
+from oxios._shared.transport import CHANNEL_OPTIONS, close_channel
 from oxios.errors import InvalidRequest
 
 KEEPALIVE_SECONDS = 30
@@ -69,3 +71,13 @@ def open_channel(address: str, flavour: Any = grpc, /, **given: Unpack[Connectio
     if name:
         options.append(("grpc.ssl_target_name_override", name))
     return flavour.secure_channel(f"dns:///{addressing.target(address)}", credentials, options)
+
+
+@asynccontextmanager
+async def shared_channel(address: str) -> AsyncIterator[Any]:
+    """For the transports of a server's requests, whose tasks may outlast the block."""
+    channel = open_channel(address, grpc.aio)
+    try:
+        yield channel
+    finally:
+        await close_channel(channel)

@@ -50,15 +50,16 @@ def unpack(failure: Any, address: str) -> errors.OxiosError:
     for key, value in failure.trailing_metadata() or ():
         if key != DETAILS_KEY:
             continue
-        for detail in status_pb2.Status.FromString(value).details:
+        # Its own message, since gRPC puts another there if the caller cancels as this arrives.
+        status = status_pb2.Status.FromString(value)
+        for detail in status.details:
             info = error_details_pb2.ErrorInfo()
             if detail.Unpack(info) and info.domain == errors.DOMAIN:
                 cause = info.metadata.get("cause", "")
                 kind = errors._by_reason(info.reason, cause) or errors.OxiosError
                 facts = {k: info.metadata.get(k, "") for k in _TEXTS}
-                return kind(
-                    message, retry_after=float(info.metadata.get("retry_after", 0)), **facts
-                )
+                wait = float(info.metadata.get("retry_after", 0))
+                return kind(status.message, retry_after=wait, **facts)
     if code == grpc.StatusCode.UNAVAILABLE:
         return _unreachable(failure, address)
     if code == grpc.StatusCode.UNIMPLEMENTED:

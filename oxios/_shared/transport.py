@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
@@ -117,6 +117,21 @@ def _explain_cancellation(requests: _Requests) -> None:
         raise Cancelled("the connection was closed during the call") from None
 
 
+async def _shielded(waiting: Awaitable[Any]) -> Any:
+    """gRPC would raise a CancelledError of its own, which an anyio scope does not know for the one
+    that it sent, and so lets out to cancel everything around it.
+    """
+    import asyncio
+
+    task = asyncio.ensure_future(waiting)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        # The call may have failed just before, and asyncio would log that nobody heard of it.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        raise
+
+
 class Replies(Generic[M]):
     """The replies of a streaming call. Leaving a `with` block cancels the call."""
 
@@ -162,10 +177,8 @@ class AsyncReplies(Generic[M]):
     async def __anext__(self) -> M:
         import asyncio
 
-        reading = asyncio.ensure_future(anext(self._replies, None))
         try:
-            # Shielded for the same reason as a unary call.
-            reply: M | None = await asyncio.shield(reading)
+            reply: M | None = await _shielded(anext(self._replies, None))
         except grpc.RpcError as failure:
             self._requests.check()
             raise rpc_status.unpack(failure, self._address) from None
@@ -206,6 +219,18 @@ class _Methods(dict[str, Any]):
             raise ValueError("the handle on this kernel has been closed")
 
 
+def _methods_of(channel: Any) -> _Methods:
+    methods: _Methods = vars(channel).setdefault("_oxios_methods", _Methods())
+    return methods
+
+
+def close_channel(channel: Any) -> Any:
+    """The only safe way, while a transport on it may be in use. With asyncio, await the result."""
+    with (methods := _methods_of(channel)).lock:
+        methods.closed = True
+    return channel.close()
+
+
 class _Base:
     _marks: tuple[tuple[str, str], ...] = ()
 
@@ -215,19 +240,15 @@ class _Base:
         self.token = token
         under = [(ALIAS_KEY, alias)] if alias else []
         self._metadata = (("authorization", f"Bearer {token.reveal()}"), *under, *self._marks)
-        self._methods = _Methods()
+        self._methods = _methods_of(channel)
 
     def under(self, token: Token, alias: str = "") -> Self:
         """The same connection, with other authority."""
-        other = type(self)(self.channel, self.address, token, alias)
-        other._methods = self._methods
-        return other
+        return type(self)(self.channel, self.address, token, alias)
 
     def close(self) -> Any:
         """Closes the channel, for every handle on it. With asyncio, await the result."""
-        with self._methods.lock:
-            self._methods.closed = True
-        return self.channel.close()
+        return close_channel(self.channel)
 
     def _method(self, path: str, request: Any, response: type[M], replies: str) -> Any:
         self._methods.check()
@@ -313,6 +334,9 @@ class AsyncTransport(_Base):
         call = super()._start(path, request, response, deadline, replies)
         if not isinstance(request, Message) and hasattr(call, "_cython_call"):
             call._cython_call = _KeepingStatus(call._cython_call)
+        # If the kernel ends the call, gRPC leaves this task waiting for the next request.
+        if sending := getattr(call, "_async_request_poller", None):
+            call.add_done_callback(lambda _: sending.cancel())
         return call
 
     async def unary(self, path: str, request: Any, response: type[M], deadline: float | None) -> M:
@@ -324,9 +348,7 @@ class AsyncTransport(_Base):
         while True:
             call = self._start(path, request, response, left, "unary")
             try:
-                # gRPC would raise a CancelledError of its own, which an anyio scope does not know
-                # for the one that it sent, and so lets out to cancel everything around it.
-                reply: M = await asyncio.shield(call)
+                reply: M = await _shielded(call)
                 return reply
             except grpc.RpcError as failure:
                 requests.check()

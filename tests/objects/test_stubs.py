@@ -1,6 +1,10 @@
 """The caller's own mistakes, on the stubs that the objects are built on."""
 
 import asyncio
+import gc
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -93,3 +97,69 @@ def test_a_refusal_is_not_lost_behind_the_requests_still_being_sent(kernel):
                     await handle.files.upload(requests())
 
     asyncio.run(attempts())
+
+
+def test_a_call_that_the_kernel_ends_stops_waiting_for_requests(kernel):
+    async def main():
+        let_go = asyncio.Event()
+
+        async def requests(idle):
+            try:
+                yield StreamRequest(start=RunRequest(argv=["true"]))
+                await idle
+            finally:
+                let_go.set()
+
+        async with oxios.connect_async(kernel.address, kernel.token) as handle:
+            replies = handle.exec.stream(requests(idle := asyncio.Future()))
+            assert [reply async for reply in replies][-1].HasField("result")
+            await asyncio.wait_for(let_go.wait(), 20)
+            assert idle.cancelled()
+
+    asyncio.run(main())
+
+
+def test_a_refusal_that_crosses_a_cancellation_is_not_logged(kernel, caplog):
+    async def main():
+        async with oxios.connect_async(kernel.address, kernel.token) as handle:
+            for turns in range(24):
+                call = handle.processes.read(id="process-0")
+                task = asyncio.ensure_future(call)
+                for turn in range(turns):
+                    # The refusal arrives meanwhile, and takes a few more turns to reach the task.
+                    time.sleep(0.03 * (turn == 4))
+                    await asyncio.sleep(0)
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+    asyncio.run(main())
+    gc.collect()
+    assert not caplog.text
+
+
+def test_a_refusal_that_crosses_a_cancellation_keeps_its_words(kernel):
+    with pytest.raises(oxios.NotFound) as first, kernel.processes.attach(id="process-0") as replies:
+        next(replies)
+    # As gRPC leaves a call that is cancelled just before its status arrives.
+    replies._call.details = lambda: "Locally cancelled by application!"
+    with pytest.raises(oxios.NotFound) as second:
+        next(replies)
+    assert second.value.message == first.value.message
+
+
+LATE_AGENT = """
+import sys
+from oxios_server.app import Kernel
+from oxios_server.core.home import Home
+from oxios_server.domains.agents.background import client
+
+with Kernel(Home(sys.argv[1])) as kernel:
+    handle = client(kernel._core, kernel.owner)
+    handle.tokens.inspect()
+handle.tools.list()
+"""
+
+
+def test_an_agents_call_after_its_kernel_has_closed_does_not_crash_the_process(home):
+    ran = subprocess.run([sys.executable, "-c", LATE_AGENT, home], capture_output=True, timeout=120)
+    assert (ran.returncode, b"has been closed" in ran.stderr) == (1, True), ran.stderr

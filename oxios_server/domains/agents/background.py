@@ -11,7 +11,7 @@ from typing import Self
 import grpc
 
 import oxios
-from oxios._shared.transport import CHANNEL_OPTIONS, Transport
+from oxios._shared.transport import CHANNEL_OPTIONS, Transport, close_channel
 from oxios_server.core import log
 from oxios_server.core.context import Core
 
@@ -23,7 +23,8 @@ class _OwnChannel:
     @classmethod
     def open(cls, core: Core) -> Self:
         channel = grpc.insecure_channel(core.peers.private_address, CHANNEL_OPTIONS)
-        return cls(core.on_close.enter_context(channel))
+        core.on_close.callback(close_channel, channel)
+        return cls(channel)
 
 
 def client(core: Core, token: oxios.Token) -> oxios.Kernel:
