@@ -13,8 +13,8 @@ FORKS = 20
 CONNECTIONS = 2048
 # A tree is a minted token with all that are narrowed from it.
 REQUESTS_PER_TREE = 256
-# To guests' servers, in all. A tree has REQUESTS_PER_TREE of these too.
-PORT_REQUESTS = 1024
+# To guests' servers. Each is a call, and visitors must leave a tree half of its calls.
+PORT_REQUESTS_PER_TREE, PORT_REQUESTS = 128, 1024
 WATCHERS_PER_SESSION = 16
 SESSIONS_PER_TREE, SESSIONS = 1024, 16_384
 

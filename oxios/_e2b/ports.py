@@ -90,7 +90,7 @@ class Ports:
     @contextmanager
     def _counted(self, tree: str) -> Iterator[None]:
         full = self._open.total() >= limits.PORT_REQUESTS
-        if full or self._open[tree] >= limits.REQUESTS_PER_TREE:
+        if full or self._open[tree] >= limits.PORT_REQUESTS_PER_TREE:
             raise Failure(429, "too many requests to sandboxes' ports are open")
         self._open[tree] += 1
         try:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
-from oxios._ports import CHUNK, DELIVERY_SECONDS, OnError
+from oxios._ports import CHUNK, DELIVERY_SECONDS, MOST_OPENING, OnError
 from oxios._shared.listening import check_port, listen_on_loopback, reset_on_close
 from oxios.errors import Cancelled, OxiosError
 from oxios.v1.ports_pb2 import ConnectPortRequest, GuestPort
@@ -85,6 +85,7 @@ class AsyncForward:
     def __init__(self, kernel: AsyncKernel, target: GuestPort, on_error: OnError | None) -> None:
         self._kernel, self._target, self._on_error = kernel, target, on_error
         self._relays: set[asyncio.Task[None]] = set()
+        self._opening = asyncio.Semaphore(MOST_OPENING)
         self._error: OxiosError | None = None
 
     @classmethod
@@ -142,7 +143,11 @@ class AsyncForward:
         try:
             # A ValueError says that the kernel's handle has been closed.
             with suppress(OSError, ValueError):
-                async with Tunnel(self._kernel, self._target) as tunnel:
+                async with AsyncExitStack() as held:
+                    async with self._opening:
+                        if writer.is_closing():
+                            return
+                        tunnel = await held.enter_async_context(Tunnel(self._kernel, self._target))
                     await tunnel.join(reader, writer)
                 writer.close()
         except OxiosError as error:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
-from oxios._ports import CHUNK, DELIVERY_SECONDS, OnError
+from oxios._ports import CHUNK, DELIVERY_SECONDS, MOST_OPENING, OnError
 from oxios._shared.listening import check_port, listen_on_loopback, reset_on_close
 from oxios.errors import Cancelled, OxiosError
 from oxios.v1.ports_pb2 import ConnectPortRequest, GuestPort
@@ -36,6 +36,7 @@ class Forward:
         self._kernel, self._on_error = kernel, on_error
         self._target = GuestPort(id=id, port=check_port(port))
         self._relays: set[_Relay] = set()
+        self._opening = threading.Semaphore(MOST_OPENING)
         self._error: OxiosError | None = None
         self._grace = 0.0
         with ExitStack() as held:
@@ -90,9 +91,12 @@ class Forward:
             relay.cut()
 
     def _accept(self, listener: socket.socket) -> None:
+        if not self._opening.acquire(timeout=0.1):
+            return
         try:
-            relay = _Relay(listener.accept()[0])
+            relay = _Relay(listener.accept()[0], self._opening.release)
         except OSError:
+            self._opening.release()
             # Out of descriptors, most likely. The connection waits in the backlog.
             time.sleep(0.1)
             return
@@ -121,8 +125,8 @@ class Forward:
 class _Relay:
     """One connection. gRPC's own thread reads from the client."""
 
-    def __init__(self, client: socket.socket) -> None:
-        self._client = client
+    def __init__(self, client: socket.socket, on_answer: Callable[[], None]) -> None:
+        self._client, self._on_answer = client, on_answer
         self._cancel: Callable[[], None] = lambda: None
         self._answered = threading.Event()
         self._cut = self._sending = False
@@ -139,7 +143,7 @@ class _Relay:
                 self._deliver(kernel, target)
         finally:
             self._cut = True
-            self._answered.set()
+            self._note_answer()
             # This wakes the thread that reads, and tells the client nothing.
             with client, suppress(OSError):
                 client.shutdown(socket.SHUT_RD)
@@ -149,7 +153,7 @@ class _Relay:
         with kernel.ports.connect(self._requests(target)) as replies:
             self._cancel = replies.cancel
             for reply in replies:
-                self._answered.set()
+                self._note_answer()
                 self._sending = True
                 if self._cut:
                     return
@@ -158,6 +162,11 @@ class _Relay:
                 if reply.end:
                     reset_on_close(self._client, reset=False)
                     self._client.shutdown(socket.SHUT_WR)
+
+    def _note_answer(self) -> None:
+        if not self._answered.is_set():
+            self._answered.set()
+            self._on_answer()
 
     def _requests(self, target: GuestPort) -> Iterator[ConnectPortRequest]:
         yield ConnectPortRequest(open=target)

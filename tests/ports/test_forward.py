@@ -1,11 +1,16 @@
 import asyncio
+import os
+import signal
+import time
 
 import pytest
 
 import oxios
 from harness import eventually
+from oxios._ports import MOST_OPENING
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.ports_pb2 import ConnectPortRequest, GuestPort
+from oxios.v1.stubs import AsyncPortsStub, PortsStub
 from serving import (
     answers,
     ask,
@@ -126,6 +131,34 @@ def test_connections_leave_a_token_room_for_its_other_calls(kernel):
         for client in held:
             client.close()
         eventually(lambda: answers(forward.port))
+
+
+@pytest.mark.parametrize("stub", [PortsStub, AsyncPortsStub])
+def test_a_crowd_waits_its_turn_outside_a_kernel_that_is_slow(server, kernel, monkeypatch, stub):
+    id, calls, connect = serve(kernel), [], stub.connect
+    monkeypatch.setattr(stub, "connect", lambda *given: calls.append(1) or connect(*given))
+
+    def crowd(port):
+        os.kill(server.process.pid, signal.SIGSTOP)
+        try:
+            clients = [ask(port, "/") for _ in range(MOST_OPENING + 8)]
+            eventually(lambda: len(calls) >= MOST_OPENING)
+            time.sleep(0.1)
+            assert len(calls) == MOST_OPENING
+        finally:
+            os.kill(server.process.pid, signal.SIGCONT)
+        assert all(b"200 OK" in rest(client) for client in clients)
+
+    async def main():
+        handle = oxios.connect_async(server.address, kernel.token)
+        async with handle, handle.forward(id, 3000) as forward:
+            await asyncio.to_thread(crowd, forward.port)
+
+    if stub is PortsStub:
+        with kernel.forward(id, 3000) as forward:
+            crowd(forward.port)
+    else:
+        asyncio.run(main())
 
 
 def test_a_commands_name_is_its_own_tokens(kernel):
