@@ -2,12 +2,15 @@
 
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from harness import python
-from repos import sh
+import oxios
+from harness import PYTHON, python
+from oxios_sandbox.git.baseline import file_at
+from repos import guest, sh
 
 OVERWRITE = """
 import mmap, time
@@ -65,3 +68,44 @@ def test_a_write_that_moves_no_time_is_found(mint, top, place, row, guarded):
     result = python(handle, OVERWRITE.format(path=path, old=old, new=new, pause=pause))
     assert (result.exit_code, bool(result.denials)) == (0, guarded)
     assert ((proj / path).exists() and new in (proj / path).read_bytes()) != guarded
+
+
+TAKE_OUT = """
+import mmap
+with open("other/.git/config", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+    was = mapped[:]
+    mapped[:] = was.replace(b"hooksPath", b"#ooksPath")
+    input("out")
+    mapped[:] = was
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "guarded"), [("/dev/shm", True), ("/var/tmp", True), ("/var/tmp", False)]
+)
+def test_a_setting_that_is_taken_out_for_a_while_still_protects_its_hook(mint, top, guarded):
+    sh(proj := top / "proj", "new .; new other; cd other; mkdir h; git config core.hooksPath h")
+    handle = mint(workspace=proj, unmask=() if guarded else [".git/config", ".git/hooks"])
+
+    def plant():
+        with suppress(oxios.PermissionDenied):
+            handle.files.write(path="other/h/post-commit", text="x")
+        guest(handle, "echo x > other/h/pre-commit")
+        return len(list((proj / "other/h").iterdir()))
+
+    id = handle.processes.start(argv=[PYTHON, "-c", TAKE_OUT]).id
+    assert handle.processes.read(id=id, wait_seconds=30).stdout == b"out"
+    # Nothing is remembered of a file until its times have settled.
+    time.sleep(0.05)
+    meanwhile = plant()
+    handle.processes.write(id=id, stdin=b"\n")
+    assert handle.processes.wait(id=id).result.exit_code == 0
+    assert (meanwhile, plant()) == ((0, 0) if guarded else (2, 2))
+
+
+@pytest.mark.parametrize("place", ["/dev/shm"])
+def test_holes_are_not_read_to_see_whether_a_file_has_changed(top):
+    sh(top, "truncate -s 2M holes; head -c 2M /dev/zero > solid")
+    time.sleep(0.05)
+    same = [file_at(f"{top}/{name}") == file_at(f"{top}/{name}") for name in ("holes", "solid")]
+    assert same == [False, True]

@@ -6,7 +6,6 @@ The state has the entry's ctime, which no program can set. A folder's path or na
 from __future__ import annotations
 
 import errno
-import hashlib
 import marshal
 import os
 import stat
@@ -17,6 +16,7 @@ from typing import Any
 
 from oxios_sandbox import trees
 from oxios_sandbox.descriptors import beside, opened
+from oxios_sandbox.digests import digest
 from oxios_sandbox.errors import Changed
 from oxios_sandbox.notifications import IN_MEMORY, ON_DISK, file_system
 from oxios_sandbox.paths import by_descriptor
@@ -147,11 +147,8 @@ class Scan:
         """Empty if it is not known."""
         if size <= self._hash_room:
             self._hash_room -= size
-            with suppress(OSError), opened(name, os.O_RDONLY | os.O_NONBLOCK, fd) as file:
-                digest = hashlib.sha256()
-                for offset in range(0, size, 1 << 20):
-                    digest.update(os.pread(file, 1 << 20, offset))
-                return digest.hexdigest()
+            with suppress(OSError):
+                return digest(name, size, fd)
         self.gaps[folder] = UNHASHED
         return ""
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
-import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,7 +10,8 @@ from typing import NamedTuple
 from oxios_policies.patterns import within_any
 from oxios_sandbox.aside import unlocked
 from oxios_sandbox.descriptors import opened
-from oxios_sandbox.git import disk
+from oxios_sandbox.digests import digest
+from oxios_sandbox.git import disk, running
 from oxios_sandbox.git.entries import Kind, is_nested, is_temporary, kind_of
 from oxios_sandbox.git.survey import Survey
 
@@ -30,10 +29,6 @@ class File(NamedTuple):
     content: bytes | str | None
 
 
-# Those whose guests may still be running, oldest first.
-_running: weakref.WeakKeyDictionary[Baseline, None] = weakref.WeakKeyDictionary()
-
-
 class Baseline:
     """The guest cannot change what is `masked`, nor a git folder that `is_copied`."""
 
@@ -43,7 +38,7 @@ class Baseline:
         self.survey, self._masked, self._is_copied = survey, masked, is_copied
         self._elders = _elders(survey.reviewer.roots)
         # When the oldest guest that may still be running there started.
-        self._since_ns: int = min([time.time_ns(), *(each._since_ns for each in self._elders)])
+        self.since_ns: int = running.since_ns(self._elders)
         self._room = _MAX_BYTES
         self._safe = set(filter(self.is_safe, survey.found.folders))
         self._folders = {inode(folder): folder for folder in survey.found.folders - self._safe}
@@ -53,15 +48,18 @@ class Baseline:
         self._files = {path: file for path in paths if (file := self._read(path))}
         self.missing = {path for path in survey.run if not os.path.exists(path)}
         self.mentioned = {path: disk.signature_at(path) for path in survey.mentioned}
-        _running[self] = None
+        # Its guests can take a setting out of such a repository for a while, and put it back.
+        named = (*survey.run, *survey.held) if self._folders else ()
+        self.programs = frozenset(named) - self.missing
+        running.baselines[self] = None
 
     def retire(self) -> None:
         """Once its guests have ended, and what they left has been checked."""
-        _running.pop(self, None)
+        running.baselines.pop(self, None)
 
     @property
     def is_running(self) -> bool:
-        return self in _running
+        return self in running.baselines
 
     def is_masked(self, path: str) -> bool:
         return within_any(path, self._masked)
@@ -72,12 +70,8 @@ class Baseline:
     def is_untouched(self, path: str) -> bool:
         with suppress(OSError):
             if file := self._files.get(path):
-                return file.version == disk.version(path, os.lstat(path))
+                return file.version == _version(path, os.lstat(path))
         return False
-
-    def may_be_mapped(self, status: os.stat_result) -> bool:
-        """Whether a guest could change it and move no time: only a page's first write does."""
-        return not disk.is_settled(disk.signature(status), self._since_ns)
 
     def trusted(self, path: str) -> Baseline:
         """This one may hold what the guest of an older sandbox has planted, and not yet ended."""
@@ -100,8 +94,8 @@ class Baseline:
 
 def _elders(roots: tuple[str, ...]) -> list[Baseline]:
     found: dict[tuple[str, ...], Baseline] = {}
-    for running in filter(None, (reference() for reference in _running.keyrefs())):
-        for elder in (*running._elders, running):
+    for other in running.now():
+        for elder in (*other._elders, other):
             theirs = elder.survey.reviewer.roots
             if any(within_any(a, roots) or within_any(b, theirs) for a in theirs for b in roots):
                 found.setdefault(theirs, elder)
@@ -123,7 +117,18 @@ def file_at(path: str, room: int = disk.MAX_CONTROL_BYTES) -> File | None:
             content = os.readlink(path)
         elif kind_of(os.path.basename(path)) is not Kind.INDEX and os.path.isfile(path):
             content = disk.read(path, min(room, disk.MAX_CONTROL_BYTES))
-    return File(status.st_mode, disk.version(path, status), content)
+    return File(status.st_mode, _version(path, status), content)
+
+
+def _version(path: str, status: os.stat_result) -> object:
+    """A guest that has the file mapped already is left to its own baseline."""
+    version = disk.version(status)
+    if not disk.is_in_memory(path, status):
+        return version
+    with suppress(OSError):
+        if status.st_size <= disk.MAX_INDEX_BYTES and not disk.has_holes(status):
+            return version, digest(path, status.st_size)
+    return object()
 
 
 def control_files(folder: str, survey: Survey) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import hashlib
 import os
 import stat
 import time
@@ -26,24 +25,35 @@ def signature(status: os.stat_result) -> Signature:
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def version(path: str, status: os.stat_result) -> object:
-    """Equal to a later one only if nothing has changed. For most files it is the signature.
+def version(status: os.stat_result) -> object:
+    """The signature, if one more change would show in it. Otherwise it is equal to nothing.
 
-    That does not hold for a file that is already mapped and written to: see baseline.may_be_mapped.
+    A write through a mapping need not show: see `may_be_mapped`.
     """
-    if not is_settled(found := signature(status)):
-        return object()
-    try:
-        # In memory, a write through a mapping moves no time. Such a device's major number is 0.
-        if (
-            stat.S_ISREG(found[0])
-            and not os.major(status.st_dev)
-            and file_system(path) in IN_MEMORY
-        ):
-            return found, hashlib.sha256(read(path, MAX_SETTINGS_BYTES)).digest()
-    except OSError:
-        return object()
-    return found
+    return found if is_settled(found := signature(status)) else object()
+
+
+def may_be_mapped(path: str, status: os.stat_result, since_ns: int) -> bool:
+    """Whether a guest that started after that time could change the file and move no time.
+
+    On a disk only the first write to a page moves one. In memory none does.
+    """
+    return not is_settled(signature(status), since_ns) or is_in_memory(path, status)
+
+
+def is_in_memory(path: str, status: os.stat_result) -> bool:
+    """Whether it is a regular file on tmpfs or the like. True if that cannot be told."""
+    # Such a device's major number is 0.
+    if not stat.S_ISREG(status.st_mode) or os.major(status.st_dev):
+        return False
+    with suppress(OSError):
+        return file_system(path) in IN_MEMORY
+    return True
+
+
+def has_holes(status: os.stat_result) -> bool:
+    """They cost a guest nothing, and would fill memory or the disk."""
+    return status.st_size > 4096 + (status.st_blocks << 10)
 
 
 def is_settled(found: Signature, at_ns: int = 0) -> bool:
@@ -85,11 +95,11 @@ def content_of(path: str, limit: int = MAX_CONTROL_BYTES) -> bytes:
 
 
 def _size(fd: int, solid: bool) -> int:
-    """`solid` refuses holes, which cost a guest nothing and would fill memory or the disk."""
+    """`solid` refuses holes."""
     status = os.fstat(fd)
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")
-    if solid and status.st_size > 4096 + (status.st_blocks << 10):
+    if solid and has_holes(status):
         raise OSError(errno.EINVAL, "it has holes")
     return status.st_size
 

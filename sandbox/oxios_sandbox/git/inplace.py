@@ -95,8 +95,8 @@ class _Repair:
             status = os.lstat(path)
         except OSError:
             return
-        mapped = self._baseline.may_be_mapped(status)
-        target = stray_target(path, object() if mapped else disk.version(path, status))
+        mapped = disk.may_be_mapped(path, status, self._baseline.since_ns)
+        target = stray_target(path, None if mapped else disk.signature(status))
         if not (target or status.st_nlink > 1) or self._baseline.is_masked(path):
             return
         if target:

@@ -31,8 +31,13 @@ def common_folder(folder: str) -> str:
 
 
 def settings_in(path: str) -> config.Settings:
+    return settings_of(content_of(path, MAX_SETTINGS_BYTES))
+
+
+def settings_of(content: bytes) -> config.Settings:
+    """Git takes none from a file that it cannot read to the end."""
     with suppress(ValueError):
-        return config.parse(content_of(path, MAX_SETTINGS_BYTES))
+        return config.parse(content)
     return {}
 
 

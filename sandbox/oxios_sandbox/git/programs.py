@@ -10,10 +10,11 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from hashlib import sha256
 
 from oxios_policies.patterns import within, within_any
-from oxios_sandbox.git import disk, pointers
-from oxios_sandbox.git.disk import content_of
+from oxios_sandbox.git import disk, pointers, running
+from oxios_sandbox.git.disk import MAX_CONTROL_BYTES, MAX_SETTINGS_BYTES, content_of
 from oxios_sandbox.links import resolved
 
 _MAX_FILES = 64
@@ -59,6 +60,8 @@ class Programs:
 
     def __init__(self, repositories: Iterable[tuple[str, str]], roots: Sequence[str]) -> None:
         self._seen: dict[str, object] = {}
+        # The path, limit and digest of each read whose file could change and keep its version.
+        self._mapped: set[tuple[str, int, bytes]] = set()
         # Each path that git runs or takes settings from, with its working tree. Some are missing.
         self.run: dict[str, str] = {}
         # Folders of hooks that a package manager writes again at each install.
@@ -76,12 +79,14 @@ class Programs:
         for folder, tree in sorted(repositories):
             self._add_repository(folder, tree)
         # Only what a guest could write matters.
-        self.run = {path: self.run[path] for path in sorted(self.run) if _is_in(path, roots)}
+        self.run = {path: self.run[path] for path in sorted(self.run) if is_in(path, roots)}
         self.generated = sorted({path for path in self.generated if within_any(path, roots)})
         self.mentioned = {p: hook for p, hook in self.mentioned.items() if within_any(p, roots)}
 
     def is_current(self) -> bool:
-        return all(_version(path) == version for path, version in self._seen.items())
+        return all(_version(path) == version for path, version in self._seen.items()) and all(
+            sha256(content_of(path, limit)).digest() == was for path, limit, was in self._mapped
+        )
 
     def _see(self, path: str) -> str:
         """For each path, before anything is learned from it."""
@@ -89,9 +94,20 @@ class Programs:
             self._seen[path] = _version(path)
         return path
 
+    def _read(self, path: str, limit: int = MAX_CONTROL_BYTES) -> bytes:
+        try:
+            status = os.stat(self._see(path))
+        except OSError:
+            return b""
+        # Asked first, since the guest may end just after the file is read.
+        mapped = disk.may_be_mapped(path, status, running.since_ns(running.now()))
+        content = content_of(path, limit)
+        if mapped:
+            self._mapped.add((path, limit, sha256(content).digest()))
+        return content
+
     def _add_repository(self, folder: str, tree: str) -> None:
-        self._see(f"{folder}/commondir")
-        common = pointers.common_folder(folder)
+        common = pointers.path_in(self._read(f"{folder}/commondir"), folder) or folder
         own = [f"{common}/config", f"{folder}/config.worktree"]
         self.run |= dict.fromkeys(
             filter(os.path.islink, map(self._see, (*own, f"{common}/hooks"))), tree
@@ -103,7 +119,7 @@ class Programs:
         """Follows every include, whatever its condition, since a guest can change the branch."""
         files = [*files]
         for file in files:
-            for key, values in pointers.settings_in(self._see(file)).items():
+            for key, values in pointers.settings_of(self._read(file, MAX_SETTINGS_BYTES)).items():
                 for value in values:
                     if not _INCLUDE.fullmatch(key):
                         yield key, value
@@ -161,7 +177,7 @@ class Programs:
             for name in set(os.listdir(self._see(folder))).intersection(_HOOKS):
                 if os.path.islink(hook := self._see(f"{folder}/{name}")):
                     self.run.setdefault(hook, tree)
-                for word in _words(os.fsdecode(content_of(hook)[:_MAX_SCRIPT])) if tree else ():
+                for word in _words(os.fsdecode(self._read(hook)[:_MAX_SCRIPT])) if tree else ():
                     if (word := _READ_BY.get(word, word)).strip("./") and re.search(
                         "[./A-Z]", word
                     ):
@@ -192,13 +208,13 @@ def _version(path: str) -> object:
         return None
     found = []
     with suppress(OSError):
-        found.append(disk.version(path, status := os.lstat(path)))
+        found.append(disk.version(status := os.lstat(path)))
         if stat.S_ISLNK(status.st_mode):
-            found.append(disk.version(resolved(path), os.stat(path)))
+            found.append(disk.version(os.stat(path)))
     return found
 
 
-def _is_in(path: str, roots: Sequence[str]) -> bool:
+def is_in(path: str, roots: Sequence[str]) -> bool:
     return within_any(path, roots) or within_any(resolved(path), roots)
 
 

@@ -154,18 +154,23 @@ class Reviewer:
         return self.is_working_tree(tree) and pointers.git_folder(f"{tree}/.git") == folder
 
 
-def stray_target(path: str, version: object) -> str:
+def stray_target(path: str, signature: disk.Signature | None) -> str:
     """Where the ref at `path` leads, if that is out of the refs. Otherwise nothing.
 
     Git follows a symbolic ref to any path, and then writes there and to a log of the same name.
+    The answer is remembered by `signature`, if there is one.
     """
     with suppress(OSError):
-        return _stray_target(path, version)
+        return _remembered_target(path, signature) if signature else _stray_target(path)
     return ""
 
 
 @lru_cache(1 << 14)
-def _stray_target(path: str, _: object) -> str:
+def _remembered_target(path: str, _: disk.Signature) -> str:
+    return _stray_target(path)
+
+
+def _stray_target(path: str) -> str:
     content = disk.start_of(path, _MAX_REF_BYTES)
     harmless = len(content) < _MAX_REF_BYTES and _SYMBOLIC_REF.fullmatch(content)
     if harmless or not content.startswith(b"ref:"):

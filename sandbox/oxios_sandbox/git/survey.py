@@ -11,8 +11,8 @@ from functools import lru_cache
 
 from oxios_policies.patterns import Pattern, components, within_any
 from oxios_sandbox.aside import unlocked
-from oxios_sandbox.git import disk, index, pointers
-from oxios_sandbox.git.programs import programs_of
+from oxios_sandbox.git import disk, index, pointers, running
+from oxios_sandbox.git.programs import is_in, programs_of
 from oxios_sandbox.git.review import Reviewer
 from oxios_sandbox.git.tree import Found, tree_of
 from oxios_sandbox.spec import View
@@ -34,10 +34,12 @@ class Survey:
     run: dict[str, str]
     generated: tuple[str, ...]
     mentioned: dict[str, str]
+    # What was in `run` when a guest started that is still running, and may be again when it ends.
+    held: tuple[str, ...]
 
     @property
     def patterns(self) -> tuple[Pattern, ...]:
-        return tuple(map(Pattern, (*self.run, *self.entered_by)))
+        return tuple(map(Pattern, (*self.run, *self.held, *self.entered_by)))
 
 
 def _protected(view: View, name: str) -> list[str]:
@@ -61,6 +63,8 @@ def survey(view: View) -> Survey | None:
     named, reviewer = _asked(view)
     if not (named and (roots := reviewer.roots)):
         return None
+    # Before and after, since a guest may start or end meanwhile.
+    earlier = running.programs()
     found, *more = (tree_of(root).search() for root in roots)
     if more:
         found = Found(*(frozenset().union(*sets) for sets in zip(found, *more, strict=True)))
@@ -74,8 +78,10 @@ def survey(view: View) -> Survey | None:
     programs = programs_of(frozenset(repositories), roots)
     entered = _entered(named, found, leads) if trees else ((), ())
     generated = tuple(programs.generated)
+    dropped = sorted((earlier | running.programs()).difference(programs.run))
+    held = tuple(path for path in dropped if is_in(path, roots) and os.path.exists(path))
     return Survey(
-        reviewer, found, trees, leads, *entered, programs.run, generated, programs.mentioned
+        reviewer, found, trees, leads, *entered, programs.run, generated, programs.mentioned, held
     )
 
 

@@ -161,7 +161,7 @@ class Tree:
             return _UNREAD
         try:
             self._watch(path)
-            seen = version(path, os.fstat(fd))
+            seen = version(os.fstat(fd))
             with os.scandir(fd) as entries:
                 for entry in entries:
                     name = entry.name

@@ -18,7 +18,7 @@ _REF = re.compile(r"refs(/.+)?|[A-Z]+_[A-Z_]+(?<!MSG)", re.DOTALL | re.IGNORECAS
 
 
 def is_control_file(real: str, survey: Survey) -> bool:
-    if within_any(real, map(resolved, survey.run)):
+    if within_any(real, map(resolved, (*survey.run, *survey.held))):
         return True
     folder, name = posixpath.split(real)
     if name.casefold() == ".git":
