@@ -17,7 +17,7 @@ from oxios_policies.patterns import Pattern
 from oxios_sandbox import notifications, search
 from oxios_sandbox.paths import Files
 from oxios_sandbox.spec import View
-from oxios_sandbox.staging import baseline
+from oxios_sandbox.staging import foreign
 
 FUSE = 0x65735546
 
@@ -192,11 +192,11 @@ def test_dry_runs_take_no_index_and_no_watch_from_the_patterns(top, listed):
     before = watches()
     for folder in [str(grow(top.parent / f"other{number}")) for number in range(17)]:
         for _ in range(2):
-            baseline.foreign_in(Files(View(write=(folder,))), [folder], lambda: False)
+            foreign.find(Files(View(write=(folder,))), [folder], lambda: False)
     listed.clear()
     assert (find(), listed) == ([], []) and watches() <= before
     # The control: they did get their own.
-    assert len(baseline._Foreign.indexes._allowance.users) == 8
+    assert len(foreign._Foreign.indexes._allowance.users) == 8
 
 
 MOUNTING = """

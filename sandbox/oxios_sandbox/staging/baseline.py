@@ -9,19 +9,14 @@ import json
 import os
 import stat
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import filterfalse
-from typing import BinaryIO, ClassVar, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from oxios_policies.patterns import Pattern, States
 from oxios_sandbox.descriptors import opened
 from oxios_sandbox.errors import BadInput
-from oxios_sandbox.files.stop import Stop, check, checking
-from oxios_sandbox.notifications import Allowance
+from oxios_sandbox.files.stop import Stop, check
 from oxios_sandbox.paths import Files, explained, lstat, status_of
-from oxios_sandbox.search import Indexes, Listing, Search
 
 MAX_ENTRIES = 2_000_000
 # File times move in steps of a clock tick, which is at most this long.
@@ -106,10 +101,10 @@ def record(
 
 def _list(folder: str) -> tuple[dict[str, Node], set[str]]:
     with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as fd:
-        return _entries(fd)
+        return entries_in(fd)
 
 
-def _entries(fd: int) -> tuple[dict[str, Node], set[str]]:
+def entries_in(fd: int) -> tuple[dict[str, Node], set[str]]:
     """With the names of those that are another user's or group's."""
     nodes, others, own = {}, set(), (os.geteuid(), os.getegid())
     for name in sorted(os.listdir(fd)):
@@ -157,48 +152,3 @@ class Present:
         with suppress(OSError):
             return None if self._files.hidden(folder) else _list(folder)[0]
         return None
-
-
-def foreign_in(files: Files, folders: Sequence[str], stopped: Stop) -> list[tuple[str, Node]]:
-    """What `record` returns. In folders that it has seen before, it lists only what has changed."""
-    paths: list[str] = []
-    for folder in filterfalse(files.hidden, folders):
-        paths += _Foreign(Pattern(folder, ("**",)), files, stopped)(folder)
-        _require_few(len(paths))
-    # A search also gives each folder that it cannot list.
-    found = ((path, status_of(path)) for path in checking(paths, stopped) if path not in folders)
-    own = os.geteuid(), os.getegid()
-    return [(p, Node.of(each)) for p, each in found if each and (each.st_uid, each.st_gid) != own]
-
-
-def _require_few(foreign: int) -> None:
-    if foreign > MAX_ENTRIES:
-        raise BadInput(
-            f"cannot stage more than {MAX_ENTRIES:,} files of other users or groups",
-            "grant a smaller folder to write",
-        )
-
-
-@dataclass(frozen=True)
-class _Foreign(Search):
-    """For one call. It does not look in hidden folders."""
-
-    files: Files
-    stopped: Stop
-    found: set[str] = field(default_factory=set)
-    indexes: ClassVar[Indexes] = Indexes(8, Allowance(8, 1 / 8))
-
-    @property
-    def key(self) -> Hashable:
-        return self.files.hiding
-
-    def listing(self, path: str, states: States, fd: int) -> Listing:
-        check(self.stopped)
-        nodes, others = _entries(fd)
-        prefix, hidden = path.rstrip("/") + "/", self.files.hides_entry
-        inner = (name for name, node in nodes.items() if node.folder and not hidden(prefix, name))
-        folders = {prefix + name: (nodes[name].inode, states) for name in inner}
-        matches = [prefix + name for name in others if not hidden(prefix, name)]
-        self.found.update(matches)
-        _require_few(len(self.found))
-        return Listing(matches, folders, len(nodes))

@@ -10,20 +10,72 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import filterfalse
+from typing import ClassVar
 
-from oxios_policies.patterns import within
+from oxios_policies.patterns import Pattern, States, within
 from oxios_sandbox.descriptors import beside, opened
-from oxios_sandbox.files.stop import Stop, check
-from oxios_sandbox.paths import by_descriptor
+from oxios_sandbox.errors import BadInput
+from oxios_sandbox.files.stop import Stop, check, checking
+from oxios_sandbox.notifications import Allowance
+from oxios_sandbox.paths import Files, by_descriptor, status_of
+from oxios_sandbox.search import Indexes, Listing, Search
 from oxios_sandbox.spec import Overlay
+from oxios_sandbox.staging import baseline
 from oxios_sandbox.staging.baseline import Node
 from oxios_sandbox.staging.changes import staged_path
 from oxios_sandbox.staging.prepare import copy_content
 
 MAX_ENTRIES = 50_000
 MAX_BYTES = 256 << 20
+
+
+def find(files: Files, folders: Sequence[str], stopped: Stop) -> list[tuple[str, Node]]:
+    """What `baseline.record` returns. It lists a folder again only if that has changed."""
+    paths: list[str] = []
+    for folder in filterfalse(files.hidden, folders):
+        paths += _Foreign(Pattern(folder, ("**",)), files, stopped)(folder)
+        _require_few(len(paths))
+    # A search also gives each folder that it cannot list.
+    found = ((path, status_of(path)) for path in checking(paths, stopped) if path not in folders)
+    own = os.geteuid(), os.getegid()
+    return [(p, Node.of(each)) for p, each in found if each and (each.st_uid, each.st_gid) != own]
+
+
+def _require_few(foreign: int) -> None:
+    if foreign > baseline.MAX_ENTRIES:
+        raise BadInput(
+            f"cannot stage more than {baseline.MAX_ENTRIES:,} files of other users or groups",
+            "grant a smaller folder to write",
+        )
+
+
+@dataclass(frozen=True)
+class _Foreign(Search):
+    """For one call. It does not look in hidden folders."""
+
+    files: Files
+    stopped: Stop
+    found: set[str] = field(default_factory=set)
+    indexes: ClassVar[Indexes] = Indexes(8, Allowance(8, 1 / 8))
+
+    @property
+    def key(self) -> Hashable:
+        return self.files.hiding
+
+    def listing(self, path: str, states: States, fd: int) -> Listing:
+        check(self.stopped)
+        nodes, others = baseline.entries_in(fd)
+        prefix, hidden = path.rstrip("/") + "/", self.files.hides_entry
+        inner = (name for name, node in nodes.items() if node.folder and not hidden(prefix, name))
+        folders = {prefix + name: (nodes[name].inode, states) for name in inner}
+        matches = [prefix + name for name in others if not hidden(prefix, name)]
+        self.found.update(matches)
+        _require_few(len(self.found))
+        return Listing(matches, folders, len(nodes))
 
 
 class Copies:

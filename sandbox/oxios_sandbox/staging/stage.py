@@ -29,10 +29,9 @@ from oxios_sandbox.files.stop import Stop, Stopped, check, never
 from oxios_sandbox.files.walk import is_folder
 from oxios_sandbox.paths import Files, open_regular
 from oxios_sandbox.spec import Overlay, Spec, View
-from oxios_sandbox.staging import baseline, disk, patch
+from oxios_sandbox.staging import baseline, disk, foreign, patch
 from oxios_sandbox.staging.changes import Change, Reader, overlay_of, read_link, staged_path
 from oxios_sandbox.staging.commit import Commit
-from oxios_sandbox.staging.foreign import Copies
 from oxios_sandbox.staging.prepare import pieces
 
 _ID = re.compile(r"stage_[0-9a-f]{24}")
@@ -67,7 +66,7 @@ class Stage:
         self.owner: Mapping[str, Any] = record["owner"]
         self.overlays = Overlay.all_in(self._home, record["folders"])
         self._running = ExitStack()
-        self._copies: list[Copies] = []
+        self._copies: list[foreign.Copies] = []
         self._dry = False
 
     @classmethod
@@ -99,13 +98,13 @@ class Stage:
             try:
                 _require_attributes(home)
                 if dry:
-                    foreign = baseline.foreign_in(files, folders, stopped)
+                    others = foreign.find(files, folders, stopped)
                 else:
-                    foreign = baseline.record(f"{home}/baseline", files, folders, stopped)
+                    others = baseline.record(f"{home}/baseline", files, folders, stopped)
                 for overlay in Overlay.all_in(home, folders):
                     os.makedirs(overlay.upper)
                     os.mkdir(overlay.work)
-                    copies.append(Copies(overlay, foreign, stopped))
+                    copies.append(foreign.Copies(overlay, others, stopped))
                     # The top of an overlay shows the upper folder's mode.
                     os.chmod(overlay.upper, stat.S_IMODE(os.lstat(overlay.folder).st_mode))
                 record = {"folders": folders, "owner": owner}
