@@ -34,6 +34,7 @@ class Urgency(enum.IntEnum):
     # It shows what there is to stop.
     SHOWS = 1
     STOPS = 2
+    REVOKES = 3
 
 
 def record_body(event: str, call: str, links: tuple[str, ...], **facts: object) -> str:
@@ -89,7 +90,7 @@ class Account:
         try:
             self._store.revoke(link, body)
         except Unavailable:
-            if not self._store.postpone(Claim(self._tree, stops=True), body, link):
+            if not self._store.postpone(self._claim(Urgency.REVOKES), body, link):
                 raise
 
     def admit(self, *, counted: bool, urgency: Urgency, **facts: object) -> None:
@@ -107,10 +108,13 @@ class Account:
             if self._store.distant:
                 raise
             self.check_live()
-            claim = Claim(self._tree, stops=urgency is Urgency.STOPS)
-            if not (urgency and self._store.postpone(claim, body)):
+            if not (urgency and self._store.postpone(self._claim(urgency), body)):
                 raise
         self.about.update(facts)
+
+    def _claim(self, urgency: Urgency) -> Claim:
+        level = len(self.caller.links) if urgency is Urgency.REVOKES else 0
+        return Claim(self._tree, urgency >= Urgency.STOPS, level)
 
     def check_live(self) -> None:
         for link in self._store.revoked_among(self.caller.ids):

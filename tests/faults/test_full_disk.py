@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import pytest
@@ -201,6 +202,26 @@ def test_no_token_can_use_up_the_room_that_is_kept_for_the_others(disk):
     assert "were carried over" in done.stdout
     for ended in (loud, quiet):
         assert "was revoked" in disk.cli("token", "inspect", token=ended.token).stderr
+
+
+def test_floods_leave_room_for_other_trees_and_for_their_parents_to_revoke(disk):
+    disk.seen(disk.workspace / "empty").mkdir()
+    with disk.serve() as server:
+        quiet, *parents = (server.mint(workspace=disk.workspace) for _ in range(5))
+        disk.fill()
+        use_up(quiet)
+        children = [parent.narrow() for parent in parents]
+        for child in children:
+            # Its records are long, so few calls use up its share. The child then fills the gaps.
+            deep = reduce(lambda handle, _: handle.narrow(), range(60), child)
+            for loud in (deep, child):
+                with pytest.raises(oxios.Unavailable, match="disk is full"):
+                    for _ in range(5000):
+                        loud.tokens.revoke(token=loud.narrow().token)
+        for parent, child in (*zip(parents, children, strict=True), (quiet, quiet.narrow())):
+            parent.tokens.revoke(token=child.token)
+            with pytest.raises(oxios.TokenRevoked):
+                child.files.ls()
 
 
 def test_a_log_that_cannot_be_written_fails_no_call():

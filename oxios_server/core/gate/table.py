@@ -32,7 +32,8 @@ _MAX_TEXT, _MAX_ITEMS = 1024, 64
 Handler = Callable[..., Any]
 # What goes on working when the disk is full. None of them starts anything.
 URGENT = {
-    **dict.fromkeys(("tokens.revoke", "tokens.rotate", "stages.discard"), Urgency.STOPS),
+    "tokens.revoke": Urgency.REVOKES,
+    **dict.fromkeys(("tokens.rotate", "stages.discard"), Urgency.STOPS),
     **dict.fromkeys(("sandboxes.close", "browser.close", "processes.signal"), Urgency.STOPS),
     **dict.fromkeys(("agent.kill", "cron.remove", "volumes.delete"), Urgency.STOPS),
     **dict.fromkeys(("tokens.inspect", "tokens.tree", "tools.list", "work.list"), Urgency.SHOWS),

@@ -92,6 +92,8 @@ class Claim:
     tree: str
     # Whether it is to stop something, which may take more of the room.
     stops: bool
+    # For a revocation: how many links the caller's token has.
+    level: int = 0
 
 
 class Revoked(Exception):

@@ -21,12 +21,14 @@ from oxios_server.core.store import Claim
 
 NAME = "pending.log"
 _BYTES = 512 << 10
+# Each of a tree's first levels has a share of its own, for a few revocations.
+_LEVELS, _LEVEL_BYTES = 4, 2 << 10
 _EMPTY = (b"", b"\0")
 
 
 @dataclass(frozen=True)
 class Entry:
-    # Whose share it counts against. See `Claim`.
+    # Whose share it counts against. See `_shares`.
     tree: str
     record: str
     revoked: str = ""
@@ -35,11 +37,15 @@ class Entry:
         return json.dumps({"version": 1, **vars(self)}).encode() + b"\n"
 
 
-def _fits(claim: Claim, used: int, own: int) -> bool:
-    """No token can use up the others' room, nor can all together use up the owner's."""
+def _shares(claim: Claim) -> Iterator[tuple[str, int, int]]:
+    """Each share that it may use: its name, its size, and how full the file may be afterwards."""
     if not claim.tree:
-        return used < _BYTES and (claim.stops or own <= _BYTES // 8)
-    return used <= _BYTES * 3 // 4 and own <= _BYTES // (4 if claim.stops else 8)
+        yield "", _BYTES if claim.stops else _BYTES // 8, _BYTES - 1
+        return
+    yield claim.tree, _BYTES // (4 if claim.stops else 8), _BYTES // 2
+    # Neither its own descendants nor a few other trees can keep a token from revoking.
+    if 0 < claim.level <= _LEVELS:
+        yield f"{claim.tree}/{claim.level}", _LEVEL_BYTES, _BYTES * 3 // 4
 
 
 class Pending:
@@ -78,14 +84,17 @@ class Pending:
 
     def add(self, claim: Claim, record: str, revoked: str) -> None:
         """Returns once it is on disk."""
-        line = Entry(claim.tree, record, revoked).encode()
         self.reopen()
         with self._locked() as lines:
             used = sum(map(len, lines))
-            start = line[: line.index(b'"record"')]
-            own = sum(len(each) for each in lines if each.startswith(start))
             gone = not os.fstat(self._fd).st_nlink or not self._path.exists()
-            if gone or not _fits(claim, used + len(line), own + len(line)):
+            for share, size, fullest in () if gone else _shares(claim):
+                line = Entry(share, record, revoked).encode()
+                start = line[: line.index(b'"record"')]
+                own = sum(len(each) for each in lines if each.startswith(start))
+                if len(line) <= min(size - own, fullest - used):
+                    break
+            else:
                 raise Unavailable(
                     f"the disk is full, and {self._path} has no more room for this token",
                     remedy="free some space; the owner has a share of its own for revoking",
