@@ -15,7 +15,7 @@ from oxios._client import AsyncKernel, Kernel
 from oxios._embedded import EmbeddedKernel
 from oxios._sandbox.modes import Asyncio, Blocking, settled
 from oxios._shared.terms import StrPath, Terms
-from oxios.errors import InvalidRequest, InvalidToken, NotFound, OxiosError, Unavailable, WrongNode
+from oxios.errors import InvalidRequest, InvalidToken, NotFound
 from oxios.v1.exec_pb2 import Isolation, Mount
 from oxios.v1.sandboxes_pb2 import SandboxInfo
 
@@ -166,15 +166,9 @@ class Session:
 
     async def info(self) -> SandboxInfo:
         info: SandboxInfo
-        for info in (await settled(self.kernel.sandboxes.list())).sandboxes:
+        for info in (await settled(self.kernel.sandboxes.list(id=self.id))).sandboxes:
             if info.id == self.id:
                 return info
-        # A list shows one node. A call by id, here one that changes nothing, asks the others.
-        try:
-            await settled(self.kernel.sandboxes.diff(id=self.id))
-        except OxiosError as error:
-            if isinstance(error, WrongNode | Unavailable):
-                raise
         raise NotFound(f"the sandbox {self.id!r} has ended, or is not in this token's reach")
 
     async def close(self) -> None:

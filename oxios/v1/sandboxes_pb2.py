@@ -28,7 +28,7 @@ from oxios.v1 import options_pb2 as oxios_dot_v1_dot_options__pb2
 from oxios.v1 import stages_pb2 as oxios_dot_v1_dot_stages__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/sandboxes.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\x1a\x15oxios/v1/stages.proto\"\xdb\x02\n\x0bSandboxInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\tisolation\x18\x04 \x01(\x0b\x32\x13.oxios.v1.Isolation\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0c\n\x04root\x18\x06 \x01(\x08\x12\x10\n\x08snapshot\x18\x07 \x01(\t\x12\x31\n\x06labels\x18\x08 \x03(\x0b\x32!.oxios.v1.SandboxInfo.LabelsEntry\x12\r\n\x05stage\x18\t \x01(\x08\x12(\n\x04\x65nds\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07publish\x18\x0b \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x03\n\x14\x43reateSandboxRequest\x12\x17\n\x0ftimeout_seconds\x18\x01 \x01(\x01\x12\x13\n\x05image\x18\x02 \x01(\tB\x04\xa0\x9f\x19\n\x12\x12\n\x04root\x18\x03 \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12%\n\x06mounts\x18\x04 \x03(\x0b\x32\x0f.oxios.v1.MountB\x04\xa8\x9f\x19\x01\x12\x34\n\x03\x65nv\x18\x05 \x03(\x0b\x32\'.oxios.v1.CreateSandboxRequest.EnvEntry\x12\x16\n\x08snapshot\x18\x06 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x11\n\x03\x63wd\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12:\n\x06labels\x18\x08 \x03(\x0b\x32*.oxios.v1.CreateSandboxRequest.LabelsEntry\x12\x13\n\x05stage\x18\t \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x12\n\x04user\x18\n \x01(\tB\x04\xa8\x9f\x19\x01\x12\x12\n\x04sudo\x18\x0b \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12\x1b\n\rwritable_root\x18\x0c \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x15\n\x07publish\x18\r \x03(\tB\x04\xa0\x9f\x19\x10\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x15\x43reateSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\tisolation\x18\x02 \x01(\x0b\x32\x13.oxios.v1.Isolation\"\x16\n\x14ListSandboxesRequest\"A\n\x15ListSandboxesResponse\x12(\n\tsandboxes\x18\x01 \x03(\x0b\x32\x15.oxios.v1.SandboxInfo\"\xc1\x01\n\x16SnapshotSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x15\n\x07private\x18\x02 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\r\n\x05label\x18\x03 \x01(\t\x12<\n\x06labels\x18\x04 \x03(\x0b\x32,.oxios.v1.SnapshotSandboxRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x17SnapshotSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\"S\n\x18SetSandboxTimeoutRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12!\n\x0ftimeout_seconds\x18\x02 \x01(\x01\x42\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x1b\n\x19SetSandboxTimeoutResponse\"+\n\x13\x43loseSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14\x43loseSandboxResponse\":\n\x12\x44iffSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\"E\n\x13\x44iffSandboxResponse\x12\x1e\n\x05stage\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Stage\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"<\n\x14\x43ommitSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\":\n\x15\x43ommitSandboxResponse\x12\x0f\n\x07\x63hanges\x18\x01 \x01(\x05\x12\x10\n\x08warnings\x18\x02 \x03(\t\"+\n\x13ResetSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14ResetSandboxResponse2\xd6\x06\n\x10SandboxesService\x12\x63\n\rCreateSandbox\x12\x1e.oxios.v1.CreateSandboxRequest\x1a\x1f.oxios.v1.CreateSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x02\"\x06\x63reate\x12\x61\n\rListSandboxes\x12\x1e.oxios.v1.ListSandboxesRequest\x1a\x1f.oxios.v1.ListSandboxesResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12k\n\x0fSnapshotSandbox\x12 .oxios.v1.SnapshotSandboxRequest\x1a!.oxios.v1.SnapshotSandboxResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x03\x10\x02\"\x08snapshot\x12[\n\x0b\x44iffSandbox\x12\x1c.oxios.v1.DiffSandboxRequest\x1a\x1d.oxios.v1.DiffSandboxResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04\x64iff\x12\x63\n\rCommitSandbox\x12\x1e.oxios.v1.CommitSandboxRequest\x1a\x1f.oxios.v1.CommitSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06\x63ommit\x12_\n\x0cResetSandbox\x12\x1d.oxios.v1.ResetSandboxRequest\x1a\x1e.oxios.v1.ResetSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05reset\x12v\n\x11SetSandboxTimeout\x12\".oxios.v1.SetSandboxTimeoutRequest\x1a#.oxios.v1.SetSandboxTimeoutResponse\"\x18\xa2\x9f\x19\x14\n\x01\x03\x10\x03\"\x0bset_timeout0\x01\x12_\n\x0c\x43loseSandbox\x12\x1d.oxios.v1.CloseSandboxRequest\x1a\x1e.oxios.v1.CloseSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05\x63lose\x1a\x11\xa2\x9f\x19\r\n\tsandboxes\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18oxios/v1/sandboxes.proto\x12\x08oxios.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13oxios/v1/exec.proto\x1a\x16oxios/v1/options.proto\x1a\x15oxios/v1/stages.proto\"\xdb\x02\n\x0bSandboxInfo\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12+\n\x07\x63reated\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\tisolation\x18\x04 \x01(\x0b\x32\x13.oxios.v1.Isolation\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0c\n\x04root\x18\x06 \x01(\x08\x12\x10\n\x08snapshot\x18\x07 \x01(\t\x12\x31\n\x06labels\x18\x08 \x03(\x0b\x32!.oxios.v1.SandboxInfo.LabelsEntry\x12\r\n\x05stage\x18\t \x01(\x08\x12(\n\x04\x65nds\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07publish\x18\x0b \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x03\n\x14\x43reateSandboxRequest\x12\x17\n\x0ftimeout_seconds\x18\x01 \x01(\x01\x12\x13\n\x05image\x18\x02 \x01(\tB\x04\xa0\x9f\x19\n\x12\x12\n\x04root\x18\x03 \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12%\n\x06mounts\x18\x04 \x03(\x0b\x32\x0f.oxios.v1.MountB\x04\xa8\x9f\x19\x01\x12\x34\n\x03\x65nv\x18\x05 \x03(\x0b\x32\'.oxios.v1.CreateSandboxRequest.EnvEntry\x12\x16\n\x08snapshot\x18\x06 \x01(\tB\x04\xa8\x9f\x19\x01\x12\x11\n\x03\x63wd\x18\x07 \x01(\tB\x04\xa8\x9f\x19\x01\x12:\n\x06labels\x18\x08 \x03(\x0b\x32*.oxios.v1.CreateSandboxRequest.LabelsEntry\x12\x13\n\x05stage\x18\t \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x12\n\x04user\x18\n \x01(\tB\x04\xa8\x9f\x19\x01\x12\x12\n\x04sudo\x18\x0b \x01(\x08\x42\x04\xa0\x9f\x19\x0b\x12\x1b\n\rwritable_root\x18\x0c \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\x15\n\x07publish\x18\r \x03(\tB\x04\xa0\x9f\x19\x10\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x15\x43reateSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\tisolation\x18\x02 \x01(\x0b\x32\x13.oxios.v1.Isolation\"(\n\x14ListSandboxesRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xa8\x9f\x19\x01\"A\n\x15ListSandboxesResponse\x12(\n\tsandboxes\x18\x01 \x03(\x0b\x32\x15.oxios.v1.SandboxInfo\"\xc1\x01\n\x16SnapshotSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x15\n\x07private\x18\x02 \x01(\x08\x42\x04\xa8\x9f\x19\x01\x12\r\n\x05label\x18\x03 \x01(\t\x12<\n\x06labels\x18\x04 \x03(\x0b\x32,.oxios.v1.SnapshotSandboxRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"9\n\x17SnapshotSandboxResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\"S\n\x18SetSandboxTimeoutRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12!\n\x0ftimeout_seconds\x18\x02 \x01(\x01\x42\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x1b\n\x19SetSandboxTimeoutResponse\"+\n\x13\x43loseSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14\x43loseSandboxResponse\":\n\x12\x44iffSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06offset\x18\x02 \x01(\x05\"E\n\x13\x44iffSandboxResponse\x12\x1e\n\x05stage\x18\x01 \x01(\x0b\x32\x0f.oxios.v1.Stage\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\"<\n\x14\x43ommitSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\":\n\x15\x43ommitSandboxResponse\x12\x0f\n\x07\x63hanges\x18\x01 \x01(\x05\x12\x10\n\x08warnings\x18\x02 \x03(\t\"+\n\x13ResetSandboxRequest\x12\x14\n\x02id\x18\x01 \x01(\tB\x08\xa8\x9f\x19\x01\xb0\x9f\x19\x01\"\x16\n\x14ResetSandboxResponse2\xd6\x06\n\x10SandboxesService\x12\x63\n\rCreateSandbox\x12\x1e.oxios.v1.CreateSandboxRequest\x1a\x1f.oxios.v1.CreateSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x02\"\x06\x63reate\x12\x61\n\rListSandboxes\x12\x1e.oxios.v1.ListSandboxesRequest\x1a\x1f.oxios.v1.ListSandboxesResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04list\x12k\n\x0fSnapshotSandbox\x12 .oxios.v1.SnapshotSandboxRequest\x1a!.oxios.v1.SnapshotSandboxResponse\"\x13\xa2\x9f\x19\x0f\n\x01\x03\x10\x02\"\x08snapshot\x12[\n\x0b\x44iffSandbox\x12\x1c.oxios.v1.DiffSandboxRequest\x1a\x1d.oxios.v1.DiffSandboxResponse\"\x0f\xa2\x9f\x19\x0b\n\x01\x03\x10\x01\"\x04\x64iff\x12\x63\n\rCommitSandbox\x12\x1e.oxios.v1.CommitSandboxRequest\x1a\x1f.oxios.v1.CommitSandboxResponse\"\x11\xa2\x9f\x19\r\n\x01\x03\x10\x03\"\x06\x63ommit\x12_\n\x0cResetSandbox\x12\x1d.oxios.v1.ResetSandboxRequest\x1a\x1e.oxios.v1.ResetSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05reset\x12v\n\x11SetSandboxTimeout\x12\".oxios.v1.SetSandboxTimeoutRequest\x1a#.oxios.v1.SetSandboxTimeoutResponse\"\x18\xa2\x9f\x19\x14\n\x01\x03\x10\x03\"\x0bset_timeout0\x01\x12_\n\x0c\x43loseSandbox\x12\x1d.oxios.v1.CloseSandboxRequest\x1a\x1e.oxios.v1.CloseSandboxResponse\"\x10\xa2\x9f\x19\x0c\n\x01\x03\x10\x03\"\x05\x63lose\x1a\x11\xa2\x9f\x19\r\n\tsandboxes\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -61,6 +61,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATESANDBOXREQUEST'].fields_by_name['writable_root']._serialized_options = b'\250\237\031\001'
   _globals['_CREATESANDBOXREQUEST'].fields_by_name['publish']._loaded_options = None
   _globals['_CREATESANDBOXREQUEST'].fields_by_name['publish']._serialized_options = b'\240\237\031\020'
+  _globals['_LISTSANDBOXESREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_LISTSANDBOXESREQUEST'].fields_by_name['id']._serialized_options = b'\250\237\031\001'
   _globals['_SNAPSHOTSANDBOXREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_SNAPSHOTSANDBOXREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_SNAPSHOTSANDBOXREQUEST'].fields_by_name['id']._loaded_options = None
@@ -110,35 +112,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATESANDBOXRESPONSE']._serialized_start=980
   _globals['_CREATESANDBOXRESPONSE']._serialized_end=1055
   _globals['_LISTSANDBOXESREQUEST']._serialized_start=1057
-  _globals['_LISTSANDBOXESREQUEST']._serialized_end=1079
-  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=1081
-  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=1146
-  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_start=1149
-  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_end=1342
+  _globals['_LISTSANDBOXESREQUEST']._serialized_end=1097
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_start=1099
+  _globals['_LISTSANDBOXESRESPONSE']._serialized_end=1164
+  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_start=1167
+  _globals['_SNAPSHOTSANDBOXREQUEST']._serialized_end=1360
   _globals['_SNAPSHOTSANDBOXREQUEST_LABELSENTRY']._serialized_start=442
   _globals['_SNAPSHOTSANDBOXREQUEST_LABELSENTRY']._serialized_end=487
-  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_start=1344
-  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_end=1401
-  _globals['_SETSANDBOXTIMEOUTREQUEST']._serialized_start=1403
-  _globals['_SETSANDBOXTIMEOUTREQUEST']._serialized_end=1486
-  _globals['_SETSANDBOXTIMEOUTRESPONSE']._serialized_start=1488
-  _globals['_SETSANDBOXTIMEOUTRESPONSE']._serialized_end=1515
-  _globals['_CLOSESANDBOXREQUEST']._serialized_start=1517
-  _globals['_CLOSESANDBOXREQUEST']._serialized_end=1560
-  _globals['_CLOSESANDBOXRESPONSE']._serialized_start=1562
-  _globals['_CLOSESANDBOXRESPONSE']._serialized_end=1584
-  _globals['_DIFFSANDBOXREQUEST']._serialized_start=1586
-  _globals['_DIFFSANDBOXREQUEST']._serialized_end=1644
-  _globals['_DIFFSANDBOXRESPONSE']._serialized_start=1646
-  _globals['_DIFFSANDBOXRESPONSE']._serialized_end=1715
-  _globals['_COMMITSANDBOXREQUEST']._serialized_start=1717
-  _globals['_COMMITSANDBOXREQUEST']._serialized_end=1777
-  _globals['_COMMITSANDBOXRESPONSE']._serialized_start=1779
-  _globals['_COMMITSANDBOXRESPONSE']._serialized_end=1837
-  _globals['_RESETSANDBOXREQUEST']._serialized_start=1839
-  _globals['_RESETSANDBOXREQUEST']._serialized_end=1882
-  _globals['_RESETSANDBOXRESPONSE']._serialized_start=1884
-  _globals['_RESETSANDBOXRESPONSE']._serialized_end=1906
-  _globals['_SANDBOXESSERVICE']._serialized_start=1909
-  _globals['_SANDBOXESSERVICE']._serialized_end=2763
+  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_start=1362
+  _globals['_SNAPSHOTSANDBOXRESPONSE']._serialized_end=1419
+  _globals['_SETSANDBOXTIMEOUTREQUEST']._serialized_start=1421
+  _globals['_SETSANDBOXTIMEOUTREQUEST']._serialized_end=1504
+  _globals['_SETSANDBOXTIMEOUTRESPONSE']._serialized_start=1506
+  _globals['_SETSANDBOXTIMEOUTRESPONSE']._serialized_end=1533
+  _globals['_CLOSESANDBOXREQUEST']._serialized_start=1535
+  _globals['_CLOSESANDBOXREQUEST']._serialized_end=1578
+  _globals['_CLOSESANDBOXRESPONSE']._serialized_start=1580
+  _globals['_CLOSESANDBOXRESPONSE']._serialized_end=1602
+  _globals['_DIFFSANDBOXREQUEST']._serialized_start=1604
+  _globals['_DIFFSANDBOXREQUEST']._serialized_end=1662
+  _globals['_DIFFSANDBOXRESPONSE']._serialized_start=1664
+  _globals['_DIFFSANDBOXRESPONSE']._serialized_end=1733
+  _globals['_COMMITSANDBOXREQUEST']._serialized_start=1735
+  _globals['_COMMITSANDBOXREQUEST']._serialized_end=1795
+  _globals['_COMMITSANDBOXRESPONSE']._serialized_start=1797
+  _globals['_COMMITSANDBOXRESPONSE']._serialized_end=1855
+  _globals['_RESETSANDBOXREQUEST']._serialized_start=1857
+  _globals['_RESETSANDBOXREQUEST']._serialized_end=1900
+  _globals['_RESETSANDBOXRESPONSE']._serialized_start=1902
+  _globals['_RESETSANDBOXRESPONSE']._serialized_end=1924
+  _globals['_SANDBOXESSERVICE']._serialized_start=1927
+  _globals['_SANDBOXESSERVICE']._serialized_end=2781
 # @@protoc_insertion_point(module_scope)

@@ -1663,11 +1663,12 @@ class SandboxesStub:
     def list(
         self,
         *,
+        id: str | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.ListSandboxesResponse:
         """Lists persistent sandboxes."""
         return self._transport.unary(
-            "/oxios.v1.SandboxesService/ListSandboxes", build(sandboxes_pb2.ListSandboxesRequest), sandboxes_pb2.ListSandboxesResponse, deadline
+            "/oxios.v1.SandboxesService/ListSandboxes", build(sandboxes_pb2.ListSandboxesRequest, id=id), sandboxes_pb2.ListSandboxesResponse, deadline
         )
 
     def snapshot(
@@ -3984,11 +3985,12 @@ class AsyncSandboxesStub:
     async def list(
         self,
         *,
+        id: str | None = None,
         deadline: float | None = None,
     ) -> sandboxes_pb2.ListSandboxesResponse:
         """Lists persistent sandboxes."""
         return await self._transport.unary(
-            "/oxios.v1.SandboxesService/ListSandboxes", build(sandboxes_pb2.ListSandboxesRequest), sandboxes_pb2.ListSandboxesResponse, deadline
+            "/oxios.v1.SandboxesService/ListSandboxes", build(sandboxes_pb2.ListSandboxesRequest, id=id), sandboxes_pb2.ListSandboxesResponse, deadline
         )
 
     async def snapshot(

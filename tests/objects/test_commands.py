@@ -153,6 +153,16 @@ def test_cells_share_their_variables(box):
     eventually(lambda: not box.running())
 
 
+def test_asking_whether_an_ended_sandbox_runs_is_one_call(server, kernel):
+    with oxios.Sandbox(kernel) as box:
+        assert box.running()
+        kernel.sandboxes.close(id=box.id)
+        assert not box.running()
+        own = [record for record in server.audit() if kernel.token.id in record["links"]]
+    calls = [record["tool"] for record in own if record["event"] == "call"]
+    assert calls[calls.index("sandboxes.close") :] == ["sandboxes.close", "sandboxes.list"]
+
+
 def test_leaving_a_block_ends_the_process_or_the_sandbox(make, kernel):
     sleeper = Sleeper()
     with make(kernel) as box:

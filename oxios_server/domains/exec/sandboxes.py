@@ -11,6 +11,7 @@ from typing import Self
 from oxios_server.core.call import Call
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
+from oxios_server.core.directory import Directory
 from oxios_server.core.owned import Owned
 from oxios_server.domains.exec.persistent import Persistent
 from oxios_server.domains.exec.shared_tmp import Shares
@@ -87,5 +88,9 @@ class Sandboxes:
     def close(self, id: str) -> None:
         self._all.get(self._call, id).close()
 
-    def list(self) -> list[tuple[str, Caller, Persistent]]:
-        return [row for row in self._all.reached_by(self._call.caller) if not row[2].ended]
+    def list(self, id: str = "") -> list[tuple[str, Caller, Persistent]]:
+        """All on this node, or the one with this id. Raises WrongNode if another node has that."""
+        rows = [row for row in self._all.reached_by(self._call.caller) if id in ("", row[0])]
+        if id and not rows:
+            self._call.get(Directory).redirect(self._all.noun, id)
+        return [row for row in rows if not row[2].ended]

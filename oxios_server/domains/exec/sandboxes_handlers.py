@@ -64,7 +64,7 @@ def set_timeout(call: Call, request: pb.SetSandboxTimeoutRequest) -> pb.SetSandb
 
 def list_(call: Call, request: pb.ListSandboxesRequest) -> pb.ListSandboxesResponse:
     reply = pb.ListSandboxesResponse()
-    for id, owner, found in call.get(Sandboxes).list():
+    for id, owner, found in call.get(Sandboxes).list(request.id):
         isolation = isolation_message(found.box.sandbox.isolation)
         info = reply.sandboxes.add(
             id=id, token_id=owner.id, isolation=isolation, labels=found.labels

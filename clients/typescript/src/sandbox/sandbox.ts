@@ -1,7 +1,7 @@
 // A persistent sandbox.
 
 import { resolveAddress } from "../channel.js";
-import { InvalidToken, NotFound, Unavailable, WrongNode } from "../errors.js";
+import { InvalidToken, NotFound } from "../errors.js";
 import type {
   CommitSandboxResponse,
   DiffSandboxResponse,
@@ -184,12 +184,5 @@ function usualKernel(): Kernel {
 }
 
 async function find(kernel: Kernel, id: string): Promise<SandboxInfo | undefined> {
-  const found = (await kernel.sandboxes.list()).sandboxes.find((each) => each.id === id);
-  if (!found) {
-    // A list shows one node. A call by id, here one that changes nothing, asks the others.
-    await kernel.sandboxes.diff({ id }).catch((error) => {
-      if (error instanceof WrongNode || error instanceof Unavailable) throw error;
-    });
-  }
-  return found;
+  return (await kernel.sandboxes.list({ id })).sandboxes.find((each) => each.id === id);
 }
