@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from oxios._shared import narrowing
-from oxios._shared.narrowing import Holdings
+from oxios._shared.narrowing import MAX_ENTRIES, Holdings
 from oxios._shared.scopes import VOLUME_PATH
 from oxios._shared.terms import Terms, restriction
 from oxios.errors import InvalidRequest, PermissionDenied, Unavailable
@@ -59,6 +59,12 @@ def link_for(minted: Restriction, now: float) -> Restriction | None:
     if not vouched:
         unsearched = [path for path in common.toolchains if not within_any(path, held.read)]
         link.hide[:] = list(_also_in(unsearched, link.hide))
+        if unsearched and (count := len(set(link.hide))) > MAX_ENTRIES:
+            raise Unavailable(
+                f"with these toolchains, the ceiling in {PATH} hides {count} patterns,"
+                f" and a token can hold {MAX_ENTRIES}",
+                remedy="ask the administrator to list toolchains there, or grant fewer",
+            )
     if link.HasField("paths") or (common.read, common.write) != (held.read, held.write):
         link.paths.SetInParent()
         link.paths.read[:] = (path for path in common.read if path not in common.write)

@@ -110,6 +110,16 @@ def test_granting_a_folder_as_a_toolchain_does_not_evade_a_pattern(bounded, proj
         assert handle.exec.run(argv=["cat", *files]).stdout == seen
 
 
+def test_too_many_patterns_for_the_toolchains_are_blamed_on_the_ceiling(bounded, proj, tmp_path):
+    (tools := tmp_path / "tools").mkdir()
+    hide = f"hide = {json.dumps([f'*.k{number}' for number in range(130)])}\n"
+    bounded.file.write_text(hide)
+    with pytest.raises(oxios.Unavailable, match=r"ceiling.*260 patterns.*list toolchains"):
+        bounded.mint(workspace=proj, toolchains=[tools])
+    bounded.file.write_text(f'{hide}toolchains = ["{tools}"]')
+    assert bounded.mint(workspace=proj, toolchains=[tools]).tokens.inspect().grant.toolchains.names
+
+
 def test_a_list_of_tools_bounds_forwarding(bounded, proj):
     for text, held in (("publish = []", True), ('tools = ["exec.run"]', False)):
         bounded.file.write_text(text)
