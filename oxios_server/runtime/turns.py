@@ -177,7 +177,9 @@ class Turns:
 
     def _has_room(self, call: _Call) -> bool:
         if call.ahead:
-            return self._root.holding < 2 * self._size
+            # One is left at each fork above, or a flood of many tokens could take them all.
+            left = sum(bool(branch.holding) for branch in call.path[1:])
+            return self._root.holding < max(2 * self._size - left, self._size + 1)
         if self._root.holding >= self._size:
             return False
         if (now := time.monotonic()) >= self._shared_until:

@@ -158,6 +158,14 @@ def test_a_long_computation_waits_for_a_new_call_and_is_not_starved(monkeypatch)
     assert (stopped(), clock.wall) == (True, 3)
 
 
+def test_a_flood_of_one_call_for_each_token_leaves_spare_turns(monkeypatch):
+    monkeypatch.setattr(turns, "_has_lapsed", lambda call: False)
+    (line := Line(3)).call(*(f"backend/loud/{number}" for number in range(6)))
+    line.call("backend/quiet", "other")
+    assert {"backend/quiet", "other"} <= set(line.started) and line.turns.waiting == 2
+    line.close()
+
+
 def test_one_token_gets_no_spare_turn_and_nothing_is_kept_of_it(line):
     line.call("a", "a", "a")
     assert (line.started, line.turns.waiting) == (["a"], 2)
