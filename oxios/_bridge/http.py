@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import socket
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -71,6 +72,11 @@ class _App:
         return _bearer(request), request.headers.get("mcp-session-id", "")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Uvicorn cancels it only as it stops, and would log that as a fault.
+        with suppress(asyncio.CancelledError):
+            await self._answer(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         if refusal := await self._refusal(request := Request(scope)):
             await refusal(scope, receive, send)
             return

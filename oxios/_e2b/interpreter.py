@@ -18,6 +18,7 @@ from oxios._e2b import http, lifecycle, limits
 from oxios._e2b.failures import Failure, unsupported
 from oxios._e2b.http import Body, Json, Streamed
 from oxios._e2b.sessions import Actor, Session
+from oxios._shared.shielding import shielded
 from oxios.errors import Conflict, OxiosError
 from oxios.v1 import code_pb2 as pb
 
@@ -81,7 +82,7 @@ async def _contexts(actor: Actor) -> dict[str, pb.CodeContext]:
     if _DEFAULT not in found:
         # It is taken only if another call has just made it.
         with suppress(Conflict):
-            found = {_DEFAULT: await asyncio.shield(_create(actor, _Context(), _DEFAULT)), **found}
+            found = {_DEFAULT: await shielded(_create(actor, _Context(), _DEFAULT)), **found}
     await actor.session.check_running()
     return found
 

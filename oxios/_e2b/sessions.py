@@ -16,6 +16,7 @@ from oxios._client import AsyncKernel
 from oxios._e2b import guest, lifecycle, limits, records
 from oxios._e2b.failures import Failure, failure_of, gone
 from oxios._e2b.records import Found
+from oxios._shared.shielding import shielded
 from oxios.errors import InvalidToken, OxiosError, TokenRevoked, Unavailable
 from oxios.v1.sandboxes_pb2 import SandboxInfo
 
@@ -166,7 +167,7 @@ class Sessions:
 
         if session.found.resumes_itself and not session.found.running:
             # A client that leaves must not cut it short.
-            await asyncio.shield(resume())
+            await shielded(resume())
 
     async def _look_later(self, session: Session, least: float = 0.2) -> None:
         """At its timeout, to pause or forget it. And now and then, since its key may have ended."""

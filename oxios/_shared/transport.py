@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 
 from oxios._shared import rpc_status
 from oxios._shared.patience import Retries, default_deadline
+from oxios._shared.shielding import shielded
 from oxios._shared.token import Token
 from oxios.errors import Cancelled, InvalidRequest
 
@@ -117,21 +118,6 @@ def _explain_cancellation(requests: _Requests) -> None:
         raise Cancelled("the connection was closed during the call") from None
 
 
-async def _shielded(waiting: Awaitable[Any]) -> Any:
-    """gRPC would raise a CancelledError of its own, which an anyio scope does not know for the one
-    that it sent, and so lets out to cancel everything around it.
-    """
-    import asyncio
-
-    task = asyncio.ensure_future(waiting)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        # The call may have failed just before, and asyncio would log that nobody heard of it.
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        raise
-
-
 class Replies(Generic[M]):
     """The replies of a streaming call. Leaving a `with` block cancels the call."""
 
@@ -178,7 +164,8 @@ class AsyncReplies(Generic[M]):
         import asyncio
 
         try:
-            reply: M | None = await _shielded(anext(self._replies, None))
+            # Shielded for the same reason as a unary call.
+            reply: M | None = await shielded(anext(self._replies, None))
         except grpc.RpcError as failure:
             self._requests.check()
             raise rpc_status.unpack(failure, self._address) from None
@@ -348,7 +335,9 @@ class AsyncTransport(_Base):
         while True:
             call = self._start(path, request, response, left, "unary")
             try:
-                reply: M = await _shielded(call)
+                # gRPC would raise a CancelledError of its own, which an anyio scope does not know
+                # for the one that it sent, and so lets out to cancel everything around it.
+                reply: M = await shielded(call)
                 return reply
             except grpc.RpcError as failure:
                 requests.check()

@@ -1,7 +1,9 @@
 import asyncio
 import os
+import socket
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -18,8 +20,8 @@ ABOUT = {"name": "test", "version": "1"}
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": ABOUT}
 
 
-@pytest.fixture(scope="module")
-def url(server):
+@contextmanager
+def bridge(server):
     env = {**os.environ, "OXIOS_HOME": str(server.home)}
     command = [*OXIOS, "mcp", "--http", "0"]
     with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
@@ -27,7 +29,14 @@ def url(server):
             yield process.stderr.readline().removeprefix("serving MCP at ").strip()
         finally:
             process.terminate()
-        assert process.wait(30) == 0
+        assert "Traceback" not in (log := process.communicate(timeout=30)[1]), log
+        assert process.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def url(server):
+    with bridge(server) as served:
+        yield served
 
 
 def bearer(handle):
@@ -76,6 +85,16 @@ def test_a_request_needs_a_live_token(url, kernel):
     for headers in ({}, {"Authorization": "Bearer nonsense"}, bearer(child)):
         refused = post(url, headers)
         assert refused.status_code == 401 and "Bearer" in refused.headers["WWW-Authenticate"]
+
+
+def test_it_stops_cleanly_with_a_request_open(server, kernel):
+    headers = {**bearer(kernel), "Host": "localhost", "Content-Type": "application/json"}
+    headers |= {"Content-Length": "9", "Expect": "100-continue"}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    with socket.socket() as client, bridge(server) as url:
+        client.connect(("127.0.0.1", urlsplit(url).port))
+        client.sendall(f"POST /mcp HTTP/1.1\r\n{lines}\r\n".encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 100")
 
 
 def test_a_foreign_origin_or_host_is_refused(url, kernel):

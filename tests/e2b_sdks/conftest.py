@@ -11,6 +11,7 @@ def endpoint(server):
         yield running
     # No test has made it fail, and its log holds no secret.
     assert "failed with" not in running.log.read_text(), running.log.read_text()
+    assert "Task " not in running.log.read_text(), running.log.read_text()
     assert "oxios_cap_" not in running.log.read_text()
 
 
