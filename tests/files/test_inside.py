@@ -284,14 +284,22 @@ def test_a_stopped_worker_is_given_up(home, workspace):
 
 
 @pytest.mark.parametrize(
-    "head", [b"[", pytest.param(b"[" * 9999, id="deep"), b"[]", b'{"reply": 1}', b'{"done": 0}']
+    "head",
+    [
+        b"[",
+        pytest.param(b"[" * 9999, id="deep"),
+        b"[]",
+        b'{"reply": 1}',
+        b'{"done": 0}',
+        b'{"room": -1}',
+    ],
 )
 def test_a_malformed_frame_is_refused(head):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         frames.send(theirs, b'{"reply": {"size": 1}}', b"")
         frames.send(theirs, head, b"")
-        replies = worker._replies(MagicMock(), ours, iter(()))
+        replies = worker._replies(MagicMock(), ours, iter(()), MagicMock())
         assert next(replies) == {"size": 1}
         with pytest.raises(oxios.OxiosError, match="malformed"):
             next(replies)
