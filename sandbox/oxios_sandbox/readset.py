@@ -50,7 +50,7 @@ class ReadSet:
             known: T = self._results[reader, path]
             return known
         result = reader(path)
-        self._room -= 1 + (len(result) // 16 if isinstance(result, list) else 0)
+        self._room -= 1 + (len(result) // 16 if isinstance(result, list | tuple) else 0)
         if self.complete:
             self._results[reader, path] = result
         return result
