@@ -20,9 +20,9 @@ ENTRIES = REMOVALS | 0x100
 ATTRIBUTES = 0x4
 # Or written, closed after writing, or opened.
 ACCESSES = ENTRIES | ATTRIBUTES | 0x2 | 0x8 | 0x20
-ZFS = 0x2FC12FC1
-# With ext4, XFS, Btrfs, F2FS and overlayfs. On NFS or FUSE, a change may come from elsewhere.
-ON_DISK = frozenset({ZFS, 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x794C7630})
+ZFS, OVERLAY = 0x2FC12FC1, 0x794C7630
+# With ext4, XFS, Btrfs and F2FS. On NFS or FUSE, a change may come from elsewhere.
+ON_DISK = frozenset({ZFS, 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, OVERLAY})
 # tmpfs and ramfs.
 IN_MEMORY = frozenset({0x01021994, 0x858458F6})
 # The kinds of file system on which inotify hears of every writer.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import oxios
-from harness import PYTHON, python
+from harness import PYTHON, Server, python
 from oxios_sandbox.git.baseline import file_at
 from repos import guest, sh
 
@@ -68,6 +68,34 @@ def test_a_write_that_moves_no_time_is_found(mint, top, place, row, guarded):
     result = python(handle, OVERWRITE.format(path=path, old=old, new=new, pause=pause))
     assert (result.exit_code, bool(result.denials)) == (0, guarded)
     assert ((proj / path).exists() and new in (proj / path).read_bytes()) != guarded
+
+
+def test_such_a_write_is_found_on_an_overlay_that_keeps_it_in_memory(home, proj, tmp_path):
+    layout, path, old, new = ROWS["a nested repository's settings"]
+    old, new = old.encode(), new.format(top=tmp_path).encode()
+    sh(proj, f"new .; new other; {layout}")
+    (memory := tmp_path / "memory").mkdir()
+    script = (
+        f"mount -t tmpfs -o size=16m memory {memory} && mkdir {memory}/upper {memory}/work && mount"
+        f" -t overlay -o lowerdir={proj},upperdir={memory}/upper,workdir={memory}/work live {proj}"
+        # This brings the file into the upper layer.
+        f' && touch {proj}/{path} && exec "$@"'
+    )
+    with Server(home, wrapper=["unshare", "-Urm", "sh", "-c", script, "sh"]) as server:
+        seen = Path(f"/proc/{server.process.pid}/root{proj}/{path}")
+        code = OVERWRITE.format(path=path, old=old, new=new, pause=0)
+        free = server.mint(
+            workspace=proj, unmask=[".git/config", ".git/hooks"], record_changes=True
+        )
+        before = seen.stat().st_ctime_ns
+        assert python(free, code).exit_code == 0 and new in seen.read_bytes()
+        recorded = [each["changed"] for each in server.audit(free) if each["event"] == "changes"]
+        assert (recorded, seen.stat().st_ctime_ns) == ([[f"{proj}/{path}"]], before)
+
+        seen.write_bytes((proj / path).read_bytes())
+        time.sleep(0.05)
+        assert python(server.mint(workspace=proj), code).denials
+        assert new not in seen.read_bytes()
 
 
 TAKE_OUT = """

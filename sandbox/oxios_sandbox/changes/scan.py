@@ -16,9 +16,9 @@ from typing import Any
 
 from oxios_sandbox import trees
 from oxios_sandbox.descriptors import beside, opened
-from oxios_sandbox.digests import digest
+from oxios_sandbox.digests import digest, is_on_a_disk, may_hold_memory
 from oxios_sandbox.errors import Changed
-from oxios_sandbox.notifications import IN_MEMORY, ON_DISK, file_system
+from oxios_sandbox.notifications import ON_DISK, file_system
 from oxios_sandbox.paths import by_descriptor
 from oxios_sandbox.wire import Message
 
@@ -53,7 +53,7 @@ class Scan:
         self._skip = skip
         self._before_listing = before_listing
         self._hash_room = MAX_HASHED_BYTES
-        self._kinds: dict[int, int] = {}
+        self._memory: dict[int, bool] = {}
 
     def top(self, path: str) -> list[str]:
         """Lists `path` as the one entry of the folder "". Returns it if it is a folder."""
@@ -98,7 +98,7 @@ class Scan:
             raise trees.TooLarge
         entries: Entries = {}
         with opened(folder, _FOLDER) as fd:
-            self._kind(fd, os.fstat(fd).st_dev)
+            self._may_hold_memory(fd, os.fstat(fd).st_dev)
             self._before_listing(folder, fd)
             if len(os.fsencode(folder)) > _MAX_FOLDER_BYTES:
                 return self._list_deep(folder, fd)
@@ -132,16 +132,18 @@ class Scan:
         if changed > self.newest_ns:
             self.newest_ns = changed
         state = status.st_nlink, mode, status.st_ino, status.st_size, changed
-        # There, a write through a mapping may move no time.
-        if self._kind(fd, status.st_dev) in IN_MEMORY and stat.S_ISREG(mode):
+        doubted = self._may_hold_memory(fd, status.st_dev) and stat.S_ISREG(mode)
+        if doubted and not is_on_a_disk(name, fd):
+            # In memory, a write through a mapping may move no time.
+            self.watchable = False
             return *state, self._digest(folder, fd, name, status.st_size)
         return state
 
-    def _kind(self, fd: int, device: int) -> int:
-        if device not in self._kinds:
-            self._kinds[device] = file_system(by_descriptor(fd))
-            self.watchable = self.watchable and self._kinds[device] in ON_DISK
-        return self._kinds[device]
+    def _may_hold_memory(self, fd: int, device: int) -> bool:
+        if device not in self._memory:
+            self._memory[device] = may_hold_memory(by_descriptor(fd))
+            self.watchable = self.watchable and file_system(by_descriptor(fd)) in ON_DISK
+        return self._memory[device]
 
     def _digest(self, folder: str, fd: int, name: str, size: int) -> str:
         """Empty if it is not known."""

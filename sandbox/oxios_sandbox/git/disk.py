@@ -9,9 +9,9 @@ import time
 from contextlib import ExitStack, suppress
 
 from oxios_sandbox.descriptors import beside, opened
+from oxios_sandbox.digests import is_on_a_disk, may_hold_memory
 from oxios_sandbox.links import resolved
 from oxios_sandbox.linux import open_exact
-from oxios_sandbox.notifications import IN_MEMORY, file_system
 
 MAX_CONTROL_BYTES = 1 << 20
 MAX_INDEX_BYTES = 256 << 20
@@ -47,7 +47,7 @@ def is_in_memory(path: str, status: os.stat_result) -> bool:
     if not stat.S_ISREG(status.st_mode) or os.major(status.st_dev):
         return False
     with suppress(OSError):
-        return file_system(path) in IN_MEMORY
+        return may_hold_memory(path) and not is_on_a_disk(path)
     return True
 
 
