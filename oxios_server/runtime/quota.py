@@ -30,10 +30,10 @@ class Quota:
         self._lock = threading.Lock()
         self._emptied = threading.Condition(self._lock)
         self._taken: dict[str, int] = {}
-        self.total = 0
+        self.total = self._awaited = 0
         self._draining = False
 
-    def take(self, caller: Caller, *, leaving: int = 0) -> Callable[[], None]:
+    def take(self, caller: Caller, *, leaving: int = 0, awaited: bool = True) -> Callable[[], None]:
         """Returns what gives it back. The last `leaving` of the tree's are not this caller's."""
         tree, limits = caller.ids[0], self._limits(caller)
         with self._lock:
@@ -48,7 +48,8 @@ class Quota:
             for key in limits:
                 self._taken[key] = self._taken.get(key, 0) + 1
             self.total += 1
-        return partial(self._give_back, limits)
+            self._awaited += awaited
+        return partial(self._give_back, limits, awaited)
 
     def _limits(self, caller: Caller) -> dict[str, int]:
         if not self._spare:
@@ -59,9 +60,10 @@ class Quota:
     def _full(self, who: str, held: int) -> Unavailable:
         return Unavailable(f"{who} already has {held} {self._what}", retry_after=_RETRY_SECONDS)
 
-    def _give_back(self, keys: Iterable[str]) -> None:
+    def _give_back(self, keys: Iterable[str], awaited: bool) -> None:
         with self._lock:
             self.total -= 1
+            self._awaited -= awaited
             for key in keys:
                 if left := self._taken.pop(key) - 1:
                     self._taken[key] = left
@@ -69,7 +71,7 @@ class Quota:
                 self._emptied.notify()
 
     def drain(self, seconds: float) -> bool:
-        """Gives out no more, and says whether all came back in time."""
+        """Gives out no more, and says whether all that are `awaited` came back in time."""
         with self._lock:
             self._draining = True
-            return self._emptied.wait_for(lambda: not self.total, seconds)
+            return self._emptied.wait_for(lambda: not self._awaited, seconds)

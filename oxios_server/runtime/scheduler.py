@@ -19,6 +19,8 @@ from oxios_server.runtime.turns import Turns
 THREADS = 2048
 CALLS_PER_TOKEN = 256
 _NEVER_QUEUED = ("tokens.revoke", "tokens.rotate")
+# These last for as long as their client likes, so a kernel that is stopping does not wait for them.
+_ENDLESS = ("files.watch", "ports.watch", "tokens.attend", "model.serve")
 # Past this many, the interpreter is the limit and not the cores.
 _MOST_TURNS = 8
 # A refusal pauses for longer with each other one that is pausing.
@@ -37,12 +39,12 @@ class Scheduler:
         self._lock = threading.Lock()
         self._paused = 0
 
-    def count(self, caller: Caller, *, free: bool) -> Callable[[], None]:
+    def count(self, tool: str, caller: Caller, *, free: bool) -> Callable[[], None]:
         if free:
             # One is left for each token above, so none can keep those from revoking it.
             give_back = self._free_calls.take(caller, leaving=len(caller.links) - 1)
         else:
-            give_back = self.calls.take(caller)
+            give_back = self.calls.take(caller, awaited=tool not in _ENDLESS)
         ended = self.arrivals.add()
 
         def count_out() -> None:

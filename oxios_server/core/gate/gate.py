@@ -33,7 +33,7 @@ from oxios_server.core.work import Stop, Work
 class Scheduler(Protocol):
     """Shares the kernel out. It can delay a call or refuse it, and never allow one."""
 
-    def count(self, caller: Caller, *, free: bool) -> Callable[[], None]:
+    def count(self, tool: str, caller: Caller, *, free: bool) -> Callable[[], None]:
         """Counts one more call in progress. Returns what counts it out again."""
 
     def turn(self, tool: str, work: Work) -> AbstractContextManager[None]:
@@ -136,7 +136,7 @@ class Gate:
         if not core.registry.seen_revoked.isdisjoint(caller.ids):
             account.check_live()
         free = _is_free(entry.rpc)
-        held.callback(self._scheduler.count(caller, free=free))
+        held.callback(self._scheduler.count(entry.rpc.name, caller, free=free))
         work = record.work = held.enter_context(core.registry.add(caller))
         work.about, work.counted = account.about, not free
         # Not yet, or a text could open a call, and send its request once it has expired.
