@@ -21,10 +21,12 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 for name in [name for name in os.environ if name.startswith("OXIOS_")]:
     del os.environ[name]
 
-# A shell starts a background job with these ignored, and every command here would inherit that.
+# A background job and nohup start with these ignored, and every command here would inherit that.
 for number in (signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def _short_folder():
