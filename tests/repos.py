@@ -2,6 +2,10 @@
 
 import os
 import subprocess
+import time
+from contextlib import contextmanager
+
+from harness import PYTHON, eventually
 
 WHO = {
     f"GIT_{role}_{part}": value
@@ -47,3 +51,24 @@ def works(handle, line, **options):
     result = guest(handle, f"set -e; {line}", **options)
     assert (result.exit_code, [d.message for d in result.denials]) == (0, []), result.stderr
     return result.stdout.decode()
+
+
+@contextmanager
+def running(handle, code="input('out')"):
+    """Runs Python code up to its prompt, and the rest of it as the block ends."""
+    id = handle.processes.start(argv=[PYTHON, "-c", code], env=ENV).id
+    eventually(lambda: handle.processes.read(id=id, wait_seconds=1).stdout)
+    # Nothing is remembered of a file until its times have settled.
+    time.sleep(0.05)
+    try:
+        yield
+    finally:
+        handle.processes.write(id=id, stdin=b"\n")
+        ended = handle.processes.wait(id=id)
+        assert ended.HasField("result") and ended.result.exit_code == 0, ended
+
+
+def shell(before="", after=""):
+    """Code for `running`, with a line that must succeed on each side of its prompt."""
+    first, last = (f"assert not os.system({line!r})" for line in (before, after))
+    return f"import os; {first}; input('out'); {last}"

@@ -2,15 +2,15 @@
 
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 import oxios
-from harness import PYTHON, Server, python
+from harness import Server, python
 from oxios_sandbox.git.baseline import file_at
-from repos import guest, sh
+from repos import guest, running, sh, shell, works
 
 OVERWRITE = """
 import mmap, time
@@ -115,20 +115,36 @@ def test_a_setting_that_is_taken_out_for_a_while_still_protects_its_hook(mint, t
     sh(proj := top / "proj", "new .; new other; cd other; mkdir h; git config core.hooksPath h")
     handle = mint(workspace=proj, unmask=() if guarded else [".git/config", ".git/hooks"])
 
-    def plant():
+    def plant(name):
         with suppress(oxios.PermissionDenied):
-            handle.files.write(path="other/h/post-commit", text="x")
-        guest(handle, "echo x > other/h/pre-commit")
-        return len(list((proj / "other/h").iterdir()))
+            handle.files.write(path=f"other/h/{name}", text="x")
+        return running(handle, shell(f"echo x > other/h/{name}.sh; true"))
 
-    id = handle.processes.start(argv=[PYTHON, "-c", TAKE_OUT]).id
-    assert handle.processes.read(id=id, wait_seconds=30).stdout == b"out"
-    # Nothing is remembered of a file until its times have settled.
-    time.sleep(0.05)
-    meanwhile = plant()
-    handle.processes.write(id=id, stdin=b"\n")
-    assert handle.processes.wait(id=id).result.exit_code == 0
-    assert (meanwhile, plant()) == ((0, 0) if guarded else (2, 2))
+    with ExitStack() as second, running(handle, TAKE_OUT):
+        second.enter_context(plant("meanwhile"))
+    with plant("afterwards"):
+        planted = sorted(path.stem for path in (proj / "other/h").iterdir())
+    assert planted == ([] if guarded else ["afterwards"] * 2 + ["meanwhile"] * 2)
+
+
+def test_a_hook_stays_protected_outside_the_folders_of_the_guest_that_has_its_setting(
+    kernel, workspace
+):
+    sh(workspace, "new .; new other; mkdir h; git -C other config core.hooksPath ../h")
+    with running(kernel.narrow(write=[workspace / "other"]), TAKE_OUT):
+        assert guest(kernel, "touch h/pre-commit").exit_code == 1
+    sh(workspace, "git -C other config core.hooksPath elsewhere")
+    works(kernel, "touch h/pre-commit")
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("place", ["/dev/shm"])
+def test_one_command_cannot_hide_what_another_planted_until_that_is_checked(mint, top, guarded):
+    sh(proj := top / "proj", "new .; new other; echo '#ooksPath = h' >> other/.git/config")
+    handle = mint(workspace=proj, unmask=() if guarded else [".git/config", ".git/hooks"])
+    with ExitStack() as second, running(handle, shell("sed -i s/#ooks/hooks/ other/.git/config")):
+        second.enter_context(running(handle, TAKE_OUT))
+    assert sh(proj, "git -C other config core.hooksPath", check=False) == ("" if guarded else "h\n")
 
 
 @pytest.mark.parametrize("place", ["/dev/shm"])

@@ -35,7 +35,7 @@ class Baseline:
     def __init__(
         self, survey: Survey, masked: Collection[str], is_copied: Callable[[str], bool]
     ) -> None:
-        self.survey, self._masked, self._is_copied = survey, masked, is_copied
+        self.survey, self._masked, self._is_copied = survey, frozenset(masked), is_copied
         self._elders = _elders(survey.reviewer.roots)
         # When the oldest guest that may still be running there started.
         self.since_ns: int = running.since_ns(self._elders)
@@ -48,9 +48,11 @@ class Baseline:
         self._files = {path: file for path in paths if (file := self._read(path))}
         self.missing = {path for path in survey.run if not os.path.exists(path)}
         self.mentioned = {path: disk.signature_at(path) for path in survey.mentioned}
-        # Its guests can take a setting out of such a repository for a while, and put it back.
-        named = (*survey.run, *survey.held) if self._folders else ()
-        self.programs = frozenset(named) - self.missing
+        # Its guests can take out a setting for a while, and put it back if a trusted one had it.
+        trusted = {*self._elders, *map(self.trusted, self._folders.values())}
+        self.programs = {
+            path for each in trusted if each._folders for path in each.survey.named - each.missing
+        }
         running.baselines[self] = None
 
     def retire(self) -> None:
@@ -64,13 +66,21 @@ class Baseline:
     def is_masked(self, path: str) -> bool:
         return within_any(path, self._masked)
 
+    def was_always_masked(self, path: str) -> bool:
+        """For its own guests, and for the older ones that could reach it."""
+        elders = (each for each in self._elders if within_any(path, each.survey.reviewer.roots))
+        return all(each.is_masked(path) for each in (self, *elders))
+
     def is_safe(self, folder: str) -> bool:
         return self.is_masked(folder) or self._is_copied(folder)
 
     def is_untouched(self, path: str) -> bool:
         with suppress(OSError):
-            if file := self._files.get(path):
-                return file.version == _version(path, os.lstat(path))
+            status = os.lstat(path)
+            # In memory a guest can hide what an older one planted, until that one has been checked.
+            known = self.trusted(path) if self._elders and disk.is_in_memory(path, status) else self
+            if file := known.file(path):
+                return file.version == _version(path, status)
         return False
 
     def trusted(self, path: str) -> Baseline:
@@ -93,13 +103,18 @@ class Baseline:
 
 
 def _elders(roots: tuple[str, ...]) -> list[Baseline]:
-    found: dict[tuple[str, ...], Baseline] = {}
+    found: list[Baseline] = []
     for other in running.now():
         for elder in (*other._elders, other):
-            theirs = elder.survey.reviewer.roots
-            if any(within_any(a, roots) or within_any(b, theirs) for a in theirs for b in roots):
-                found.setdefault(theirs, elder)
-    return list(found.values())
+            if running.overlaps(elder, roots) and not any(_covers(each, elder) for each in found):
+                found.append(elder)
+    return found
+
+
+def _covers(older: Baseline, newer: Baseline) -> bool:
+    """Whether the older one's guests could write all that the newer one's can."""
+    same = older.survey.reviewer.roots == newer.survey.reviewer.roots
+    return same and older._safe <= newer._safe and older._masked <= newer._masked
 
 
 def inode(folder: str) -> int:

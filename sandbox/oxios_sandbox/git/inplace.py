@@ -197,7 +197,7 @@ class _Repair:
     def program(self, path: str) -> None:
         """Only what was there at the start could be masked."""
         trusted, real = self._baseline.trusted(path), resolved(path)
-        if trusted.is_masked(real) or not os.path.exists(path):
+        if self._baseline.was_always_masked(real) or not os.path.exists(path):
             return
         known, tree = trusted.survey, self.now.run[path]
         # In a repository that is where it was, only the user can have named another program.

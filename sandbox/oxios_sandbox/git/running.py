@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from oxios_policies.patterns import within_any
+
 if TYPE_CHECKING:
     from oxios_sandbox.git.baseline import Baseline
 
@@ -24,6 +26,11 @@ def since_ns(among: Iterable[Baseline]) -> int:
     return min([time.time_ns(), *(baseline.since_ns for baseline in among)])
 
 
-def programs() -> set[str]:
-    """What git would have run when they started."""
-    return {path for baseline in now() for path in baseline.programs}
+def overlaps(baseline: Baseline, roots: tuple[str, ...]) -> bool:
+    theirs = baseline.survey.reviewer.roots
+    return any(within_any(a, roots) or within_any(b, theirs) for a in theirs for b in roots)
+
+
+def programs(roots: tuple[str, ...]) -> set[str]:
+    """What those in these folders could make git run again. Others have no say here."""
+    return {path for each in now() if overlaps(each, roots) for path in each.programs}

@@ -34,7 +34,9 @@ class Survey:
     run: dict[str, str]
     generated: tuple[str, ...]
     mentioned: dict[str, str]
-    # What was in `run` when a guest started that is still running, and may be again when it ends.
+    # As `run`, with what only other guests could write.
+    named: frozenset[str]
+    # What is not in `run`, but may be again when a running guest ends.
     held: tuple[str, ...]
 
     @property
@@ -64,7 +66,7 @@ def survey(view: View) -> Survey | None:
     if not (named and (roots := reviewer.roots)):
         return None
     # Before and after, since a guest may start or end meanwhile.
-    earlier = running.programs()
+    earlier = running.programs(roots)
     found, *more = (tree_of(root).search() for root in roots)
     if more:
         found = Found(*(frozenset().union(*sets) for sets in zip(found, *more, strict=True)))
@@ -76,13 +78,11 @@ def survey(view: View) -> Survey | None:
         *(repository for root in roots for repository in _above(root)),
     ]
     programs = programs_of(frozenset(repositories), roots)
-    entered = _entered(named, found, leads) if trees else ((), ())
-    generated = tuple(programs.generated)
-    dropped = sorted((earlier | running.programs()).difference(programs.run))
+    entered, entered_by = _entered(named, found, leads) if trees else ((), ())
+    settings = programs.run, tuple(programs.generated), programs.mentioned, programs.named
+    dropped = sorted((earlier | running.programs(roots)).difference(programs.run))
     held = tuple(path for path in dropped if is_in(path, roots) and os.path.exists(path))
-    return Survey(
-        reviewer, found, trees, leads, *entered, programs.run, generated, programs.mentioned, held
-    )
+    return Survey(reviewer, found, trees, leads, entered, entered_by, *settings, held)
 
 
 def _lead(entry: str) -> tuple[str, str]:
