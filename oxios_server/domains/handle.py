@@ -39,9 +39,13 @@ class LedgerHandle:
 
     def _revoke(self, link: str) -> None:
         """Returns once the link's work has stopped."""
-        core = self._core
-        core.link_states().check_reach(self._caller, link)
+        self._core.link_states().check_reach(self._caller, link)
         self._account.revoke(link)
+        self._stop_revoked()
+
+    def _stop_revoked(self) -> None:
+        """On every kernel. Returns once that work has stopped."""
+        core = self._core
         done: Future[int] = Future()
 
         def stop() -> None:

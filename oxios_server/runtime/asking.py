@@ -20,7 +20,7 @@ from oxios_policies import ceiling
 from oxios_server.core.account import Account
 from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
-from oxios_server.core.work import Stop, Work
+from oxios_server.core.work import Stop, Work, wait_for
 
 WAIT_SECONDS = 120
 # Each question disturbs a person.
@@ -75,12 +75,13 @@ class Attendant:
             self._changed.notify_all()
 
     def leave(self) -> None:
-        """Whatever has used an answer is stopped, since its connections may still be open."""
+        """Returns once whatever has used an answer has stopped: its connections may be open."""
         with self._changed:
             self._gone = True
             self._changed.notify_all()
         for work in self._users:
             work.stop(Stop.CANCELLED)
+        wait_for(self._users)
 
     def _holds(self, place: str) -> bool:
         grant = self._account.caller.grant

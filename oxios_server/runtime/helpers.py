@@ -40,7 +40,9 @@ class _Helper:
 
     def __init__(self, process: Popen[bytes], control: socket.socket, tree: str) -> None:
         self.tree = tree
-        self.calls, self.idle_since = 0, time.monotonic()
+        # The work that each call in progress is for.
+        self.calls: list[Work] = []
+        self.idle_since = time.monotonic()
         self.killed = False
         self.gone = threading.Event()
         self._process = process
@@ -100,13 +102,13 @@ class HelperPool:
         self, spec: HelperSpec, function: str, work: Work, sharing: Sharing
     ) -> Iterator[Channel]:
         work.check()
-        process = self._take(spec, work.caller, sharing)
+        process = self._take(spec, work, sharing)
         with ExitStack() as stack:
-            stack.callback(self._give_back, process)
+            stack.callback(self._give_back, process, work)
             ended, running = map(stack.enter_context, socket.socketpair())
             ours, theirs = map(stack.enter_context, socket.socketpair())
             channel = Channel(spec, ours, work)
-            stack.callback(self._await_end, process, channel, ended, work, sharing)
+            stack.callback(self._await_end, process, channel, ended, sharing)
             stack.callback(channel.interrupt)
             with theirs, running:
                 process.begin(function, (theirs.fileno(), running.fileno()))
@@ -121,14 +123,15 @@ class HelperPool:
             process.gone.wait()
         self._starter.shutdown()
 
-    def _take(self, spec: HelperSpec, caller: Caller, sharing: Sharing) -> _Helper:
+    def _take(self, spec: HelperSpec, work: Work, sharing: Sharing) -> _Helper:
+        caller = work.caller
         among = {"call": object(), "tree": caller.ids[0], "kernel": ""}[sharing]
         key = (spec, among, spec.network and helper.resolver_version())
         with self._lock:
             if not ((process := self._live.get(key)) and process.usable):
                 self._make_room(caller)
                 process = self._live[key] = self._start(spec, caller, sharing, key)
-            process.calls += 1
+            process.calls.append(work)
             return process
 
     def _make_room(self, caller: Caller) -> None:
@@ -155,13 +158,13 @@ class HelperPool:
         return process
 
     def _await_end(
-        self, process: _Helper, channel: Channel, ended: socket.socket, work: Work, sharing: Sharing
+        self, process: _Helper, channel: Channel, ended: socket.socket, sharing: Sharing
     ) -> None:
         """Returns once the call's function has ended, or its whole helper has."""
         # A helper could lie about that, so it is believed only where others need it to go on.
-        trusted = sharing != "call" and work.stopped in (None, Stop.CANCELLED)
         with self._lock:
-            if process.calls == 1 and not trusted:
+            needed = any(work.stopped in (None, Stop.CANCELLED) for work in process.calls)
+            if sharing == "call" or not needed:
                 process.kill()
         if process.killed or not readable(ended.fileno(), _STOP_SECONDS):
             process.kill()
@@ -170,9 +173,10 @@ class HelperPool:
             # A dying process closes its sockets first, and the next call must not be given to it.
             process.gone.wait(1)
 
-    def _give_back(self, process: _Helper) -> None:
+    def _give_back(self, process: _Helper, work: Work) -> None:
         with self._lock:
-            process.calls, process.idle_since = process.calls - 1, time.monotonic()
+            process.calls.remove(work)
+            process.idle_since = time.monotonic()
 
     def _keep(self, process: _Helper, key: Hashable, held: ExitStack) -> None:
         with held:
@@ -187,7 +191,7 @@ class HelperPool:
 
 def _end_idle(processes: Iterable[_Helper], most: int) -> bool:
     """Ends those that have been idle longest until fewer than `most` are left, if it can."""
-    left = sorted((p for p in processes if p.usable), key=lambda p: (p.calls, p.idle_since))
+    left = sorted((p for p in processes if p.usable), key=lambda p: (len(p.calls), p.idle_since))
     while len(left) >= most and not left[0].calls:
         left.pop(0).kill()
     return len(left) < most

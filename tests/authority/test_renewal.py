@@ -3,12 +3,15 @@
 import math
 import queue
 import time
+from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import harness
 import oxios
 import strategies
 from harness import Server, Sleeper, admitted, eventually
@@ -16,7 +19,7 @@ from oxios import Outcome, Token
 from oxios._shared.macaroon import Macaroon
 from oxios._shared.token import expiry_of, link_id, read_caveat, renewed, write_caveat
 from oxios.v1.exec_pb2 import RunRequest, StreamRequest
-from oxios.v1.tokens_pb2 import LINK_STATE_EXPIRED, LINK_STATE_LIVE
+from oxios.v1.tokens_pb2 import LINK_STATE_EXPIRED, LINK_STATE_LIVE, AttendRequest
 from oxios_policies.grant import effective, ending_at
 from oxios_server.core.caller import Caller
 
@@ -129,6 +132,26 @@ def test_renewed_work_goes_on_and_the_rest_stops_with_its_text(mint):
     backend.tokens.revoke(token=tenant.token)
     assert (kept.count(), beneath.count(), talking.count()) == (0, 0, 0)
     assert list(streamed)[-1].result.outcome == Outcome.OUTCOME_REVOKED
+
+
+def test_an_expired_text_hears_nothing_more_through_a_call_that_waits(mint):
+    backend, answers = mint("supervisor"), queue.SimpleQueue()
+    new = backend.renew(old := backend.narrow(ttl=1), ttl="10m")
+    cat = new.processes.start(argv=["cat"]).id
+    answers.put(AttendRequest(id=new.narrow().token.id))
+    waits = (
+        lambda text: text.processes.read(id=cat, wait_seconds=10).stdout,
+        lambda text: text.a2a.receive(wait_seconds=10).messages[0].text.encode(),
+        lambda text: list(text.tokens.attend(iter(answers.get, None))),
+    )
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(wait, old) for wait in waits]
+        ended = futures.wait(waiting, 10 * harness.PATIENCE).done
+        answers.put(None)
+    assert [type(each.exception()) for each in ended] == [oxios.TokenExpired] * len(waits)
+    new.processes.write(id=cat, stdin=b"later")
+    new.a2a.send(to=new.token.id, text="later")
+    assert [wait(new) for wait in waits[:2]] == [b"later"] * 2
 
 
 def test_only_the_token_that_it_was_narrowed_from_renews_it(server, mint):

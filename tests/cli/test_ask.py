@@ -15,7 +15,10 @@ import oxios
 from exec.test_network import RESOLVING
 from harness import PYTHON, Server, Sleeper, eventually
 from mocks.web import WebMock
+from oxios.v1.grant_pb2 import Origin, Restriction
 from oxios.v1.tokens_pb2 import AttendRequest
+from oxios_server.core.home import Home
+from oxios_server.core.keys import Keys
 from terminal import Terminal
 
 COMMAND = [sys.executable, "-c", RESOLVING]
@@ -112,6 +115,21 @@ def test_what_used_an_answer_stops_when_the_attendant_leaves(parent, site):
             answer(allow=next(questions).place)
             eventually(sleeper.count)
         assert running.result().outcome == oxios.Outcome.OUTCOME_CANCELLED
+
+
+def test_revoking_the_attendant_takes_its_answers_back(host, parent, site):
+    # A credential of the owner's, whose end is not that of the tokens that it answers for.
+    credential = Keys(Home(str(host.home))).issue(Restriction(origin=Origin(owner=True)))
+    child, sleeper = parent.narrow(net=[f"127.0.0.1:{site.port}"]), Sleeper()
+    with attending(parent.with_token(credential), child) as (questions, answer):
+        running = child.processes.start(shell=f"{fetch(site)} && {sleeper.shell}")
+        answer(allow=next(questions).place)
+        eventually(sleeper.count)
+        host.owner.tokens.revoke(token=credential)
+        assert child.processes.read(id=running.id).result.outcome == oxios.Outcome.OUTCOME_CANCELLED
+        assert child.exec.run(shell=fetch(site)).exit_code and len(site.requests) == 1
+        with pytest.raises(oxios.TokenRevoked):
+            next(questions)
 
 
 class Asked(Terminal):

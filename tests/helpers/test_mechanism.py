@@ -188,6 +188,21 @@ def test_a_helper_that_will_not_stop_is_killed(rig, sharing):
     assert not runs(pid)
 
 
+@pytest.mark.parametrize("revoked", [1, 2])
+def test_a_helper_is_believed_only_for_the_sake_of_a_call_that_goes_on(rig, revoked):
+    root = rig.mint()
+    tokens = [root.narrow(), root.narrow()]
+    first, second = map(rig.helpers, tokens)
+    with second.call(PROBE, "echo", {}, sharing="tree") as later:
+        with first.call(PROBE, "echo", {}, sharing="tree") as earlier:
+            (pid,) = {each.receive()["pid"] for each in (earlier, later)}
+            for token in tokens[:revoked]:
+                rig.core.store.revoke(token.id, "{}")
+            rig.core.registry.stop_revoked()
+        # Had the two calls left at once, each would have been spared for the other's sake.
+        assert runs(pid) == (revoked == 1)
+
+
 def test_a_slow_helper_is_left_at_the_deadline(rig):
     with pytest.raises(oxios.DeadlineExceeded):
         rig.helpers().ask(PROBE, "ignore_the_stop", {}, seconds=0.5)

@@ -191,7 +191,8 @@ class Gate:
     def _admit(self, entry: Entry, call: Call, record: Record) -> None:
         """One transaction checks revocations, charges the budgets and writes the audit record."""
         call.work.renewable = _outlasts_its_text(entry.rpc)
-        if free := _is_free(entry.rpc):
+        free = _is_free(entry.rpc)
+        if free and not entry.rpc.method.server_streaming:
             self._core.registry.remove(call.work)
         call.account.admit(counted=not free, urgency=entry.urgency, **record.facts)
         record.admitted = True
@@ -243,7 +244,8 @@ class Gate:
 def _is_free(rpc: Rpc) -> bool:
     """Calls on one's own token are not charged, nor stopped once their request has come.
 
-    So a token can always revoke itself, and a revocation never waits for another.
+    So a token can always revoke itself, and a revocation never waits for another. A stream is
+    stopped all the same, since it lasts as long as its client likes.
     """
     return rpc.resource == options.RESOURCE_SELF
 
@@ -251,7 +253,8 @@ def _is_free(rpc: Rpc) -> bool:
 def _outlasts_its_text(rpc: Rpc) -> bool:
     """Only a stream of its own command or reply does, or a leaked text could watch for ever."""
     own = rpc.effect == options.EFFECT_DESTRUCTIVE or rpc.name == "model.generate"
-    return own or not rpc.method.server_streaming
+    # These two wait for what is yet to be written, and so watch as a stream does.
+    return own or not (rpc.method.server_streaming or rpc.name in ("processes.read", "a2a.receive"))
 
 
 def _parse(rpc: Rpc, data: bytes) -> Message:

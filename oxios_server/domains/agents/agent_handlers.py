@@ -105,6 +105,9 @@ class Handlers(LedgerHandle):
             self._table.update(request.id, lambda agent: setattr(agent, "stop", "killed"))
         if item.row.open:
             self._revoke(item.value.link)
+        else:
+            # Its link may have been revoked only this moment, by its end or by reading its row.
+            self._stop_revoked()
         return pb.KillAgentResponse(agent=self._wait(self._table, request.id, 0))
 
     def budget(self, request: pb.GetAgentBudgetRequest) -> pb.GetAgentBudgetResponse:

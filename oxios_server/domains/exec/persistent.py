@@ -71,15 +71,25 @@ class Persistent:
         if self.box.sandbox.cause:
             self._killed.set()
 
-    def _keep(self) -> None:
-        while not self.ended and (left := self._began + self.seconds - time.monotonic()) > 0:
-            self._woken.wait(min(left, threading.TIMEOUT_MAX))
+    @property
+    def _left(self) -> float:
+        return max(0, self._began + self.seconds - time.monotonic())
+
+    def _await_end(self) -> None:
+        while not self.ended:
+            self._woken.wait(min(self._left, threading.TIMEOUT_MAX))
             self._woken.clear()
-        timed_out = not self.ended
+            # Under the lock, so that `end_in` either moves the end or is told that it is too late.
+            with self._changing:
+                if not self._left:
+                    late = f"its sandbox timed out after {self.seconds:g} s"
+                    self.box.sandbox.kill(Outcome.TIMED_OUT, late)
+                    return
+
+    def _keep(self) -> None:
+        self._await_end()
         with self._runner.work, self._changing:
             sandbox = self.box.sandbox
-            if timed_out:
-                sandbox.kill(Outcome.TIMED_OUT, f"its sandbox timed out after {self.seconds:g} s")
             try:
                 with self._held:
                     self.box.close()
@@ -101,5 +111,7 @@ class Persistent:
             return self.box
 
     def close(self) -> None:
-        self.current().sandbox.kill(Outcome.CANCELLED, "its sandbox was closed")
+        # Under the lock, or a commit or a reset could put another in its place first.
+        with self._changing:
+            self.box.sandbox.kill(Outcome.CANCELLED, "its sandbox was closed")
         self._runner.work.finished.wait()

@@ -91,6 +91,12 @@ class Handlers(LedgerHandle):
         self._check_rate(now)
         with table.attending(approval.id) as kernel:
             table.put(approval.id, caller.ids, approval, key=caller.id, expires=end, kernel=kernel)
+            try:
+                # Again, now that it has its place: others may have passed the first check with it.
+                self._check_rate(now, table.reach(caller, approval.id).row.position)
+            except BudgetExceeded:
+                table.delete(approval.id)
+                raise
             answer = self._await(approval, wait)
         return pb.RequestApprovalResponse(
             id=answer.id,
@@ -100,9 +106,10 @@ class Handlers(LedgerHandle):
             note=answer.note,
         )
 
-    def _check_rate(self, now: float) -> None:
+    def _check_rate(self, now: float, before: int | None = None) -> None:
         """Each request disturbs a person, however briefly it waits."""
-        recent = self._table.find(Where(tree=self._caller.ids[0]), _PER_HOUR)[_PER_HOUR - 1 :]
+        earlier = Where(tree=self._caller.ids[0], before=before)
+        recent = self._table.find(earlier, _PER_HOUR)[_PER_HOUR - 1 :]
         if recent and (left := recent[0].value.asked_at.seconds + 3600 - now) > 0:
             raise BudgetExceeded(
                 f"{_PER_HOUR} requests were made under this minted token in the last hour",
