@@ -165,7 +165,9 @@ async def kill(call: Call) -> Response:
 
 async def set_timeout(call: Call) -> Response:
     seconds = (await http.parsed(call.request, _Timeout)).timeout
-    call.sessions.open(call.key, await lifecycle.set_timeout(call.key, await call.found(), seconds))
+    async with lifecycle.lock(call.key, call.id):
+        found = await lifecycle.set_timeout(call.key, await call.found(), seconds)
+    call.sessions.open(call.key, found)
     return Response(status_code=204)
 
 

@@ -130,19 +130,22 @@ async def connect(key: AsyncKernel, id: str, seconds: int | None) -> Found:
             resumed = await _open(link, found.record, Source(snapshot=found.info.id), seconds)
             await link.snapshots.delete(id=found.info.id)
             return resumed
-    if time.time() + (seconds or DEFAULT_SECONDS) > found.ends:
-        try:
-            return await set_timeout(key, found, seconds or DEFAULT_SECONDS)
-        except PermissionDenied:
-            # The default gives way to the key's limit.
-            if seconds:
-                raise
-    return found
+        # Still under the lock, or this could take back the time that another call has just given.
+        if time.time() + (seconds or DEFAULT_SECONDS) > found.ends:
+            try:
+                return await set_timeout(key, found, seconds or DEFAULT_SECONDS)
+            except PermissionDenied:
+                # The default gives way to the key's limit.
+                if seconds:
+                    raise
+        return found
 
 
-async def pause(key: AsyncKernel, id: str) -> Found:
+async def pause(key: AsyncKernel, id: str, *, if_due: bool = False) -> Found:
     async with lock(key, id):
         found = await records.find(key, id)
+        if if_due and not found.due:
+            return found
         link = _own(key, found, "pause")
         if not found.running:
             raise Failure(409, "the sandbox is paused already")

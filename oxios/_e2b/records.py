@@ -6,6 +6,7 @@ sandbox is a snapshot that the same link took.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -76,6 +77,11 @@ class Found:
         if isinstance(self.info, SandboxInfo):
             return self.info.ends.ToMilliseconds() / 1000 - self.record.grace
         return self.info.created.ToMilliseconds() / 1000
+
+    @property
+    def due(self) -> bool:
+        """Whether it runs past its timeout."""
+        return self.running and self.ends <= time.time()
 
     @property
     def resumes_itself(self) -> bool:

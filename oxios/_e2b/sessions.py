@@ -178,9 +178,8 @@ class Sessions:
         session.timer = None
         try:
             found = await records.find(session.kernel, id)
-            due = found.running and found.ends <= time.time()
-            if due and found.record.grace and found.made_by(session.key.token):
-                found = await lifecycle.pause(session.key, id)
+            if found.due and found.record.grace and found.made_by(session.key.token):
+                found = await lifecycle.pause(session.key, id, if_due=True)
             self.update(found)
         except (OxiosError, Failure) as error:
             if session.timer or session not in self.of(id):
