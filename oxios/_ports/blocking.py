@@ -7,11 +7,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Self
 
 from oxios._ports import CHUNK, DELIVERY_SECONDS, MOST_OPENING, OnError
 from oxios._shared.listening import check_port, listen_on_loopback, reset_on_close
+from oxios._shared.shared_socket import SharedSocket
 from oxios.errors import Cancelled, OxiosError
 from oxios.v1.ports_pb2 import ConnectPortRequest, GuestPort
 
@@ -42,7 +43,9 @@ class Forward:
         with ExitStack() as held:
             self._listeners = [*map(held.enter_context, listen_on_loopback(local_port))]
             self.port: int = self._listeners[0].getsockname()[1]
-            self._stop, self._stopped = map(held.enter_context, socket.socketpair())
+            stop, stopped = socket.socketpair()
+            self._stop = held.enter_context(closing(SharedSocket(stop)))
+            self._stopped = held.enter_context(stopped)
             if watch:
                 next(news := held.enter_context(kernel.ports.watch(id=id)))
                 _start(self._watch, news)
@@ -61,8 +64,7 @@ class Forward:
 
     def _end(self, grace: float) -> None:
         self._grace = grace
-        with suppress(OSError):
-            self._stop.shutdown(socket.SHUT_WR)
+        self._stop.shutdown(socket.SHUT_WR)
 
     def _drain(self) -> None:
         """`close`, for a sandbox that has just ended."""
@@ -126,30 +128,29 @@ class _Relay:
     """One connection. gRPC's own thread reads from the client."""
 
     def __init__(self, client: socket.socket, on_answer: Callable[[], None]) -> None:
-        self._client, self._on_answer = client, on_answer
+        self._client, self._on_answer = SharedSocket(client), on_answer
         self._cancel: Callable[[], None] = lambda: None
         self._answered = threading.Event()
         self._cut = self._sending = False
         self.done = threading.Event()
 
     def run(self, kernel: Kernel, target: GuestPort) -> None:
-        client = self._client
         try:
             # A ValueError says that the kernel's handle has been closed.
-            with suppress(OSError, ValueError):
+            with suppress(OSError, ValueError), self._client.used() as client:
                 client.setblocking(True)
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 reset_on_close(client)
-                self._deliver(kernel, target)
+                self._deliver(client, kernel, target)
         finally:
             self._cut = True
             self._note_answer()
             # This wakes the thread that reads, and tells the client nothing.
-            with client, suppress(OSError):
-                client.shutdown(socket.SHUT_RD)
+            self._client.shutdown(socket.SHUT_RD)
+            self._client.close()
             self.done.set()
 
-    def _deliver(self, kernel: Kernel, target: GuestPort) -> None:
+    def _deliver(self, client: socket.socket, kernel: Kernel, target: GuestPort) -> None:
         with kernel.ports.connect(self._requests(target)) as replies:
             self._cancel = replies.cancel
             for reply in replies:
@@ -157,11 +158,11 @@ class _Relay:
                 self._sending = True
                 if self._cut:
                     return
-                self._client.sendall(reply.data)
+                client.sendall(reply.data)
                 self._sending = False
                 if reply.end:
-                    reset_on_close(self._client, reset=False)
-                    self._client.shutdown(socket.SHUT_WR)
+                    reset_on_close(client, reset=False)
+                    client.shutdown(socket.SHUT_WR)
 
     def _note_answer(self) -> None:
         if not self._answered.is_set():
@@ -172,18 +173,21 @@ class _Relay:
         yield ConnectPortRequest(open=target)
         self._answered.wait()
         try:
-            while not self._cut and (data := self._client.recv(CHUNK)):
+            while not self._cut and (data := self._receive()):
                 yield ConnectPortRequest(data=data)
         except OSError:
             self._cancel()
+
+    def _receive(self) -> bytes:
+        with self._client.used() as client:
+            return client.recv(CHUNK)
 
     def cut(self) -> None:
         self._cut = True
         self._cancel()
         if self._sending and not self.done.wait(0.05):
             # It waits for a client that does not read, and that the reset will reach first.
-            with suppress(OSError):
-                self._client.shutdown(socket.SHUT_RDWR)
+            self._client.shutdown()
 
 
 def _start(job: Callable[..., None], argument: object) -> threading.Thread:

@@ -19,6 +19,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from oxios._shared.shared_socket import SharedSocket
 from oxios.errors import Unavailable
 from oxios_server.core import work_list
 from oxios_server.core.caller import Caller
@@ -70,17 +71,17 @@ class Peers:
         self._fd = os.open(home.folder("run"), os.O_RDONLY)
         # Short enough for a socket's path, however long the home's is.
         self._folder = f"/proc/{os.getpid()}/fd/{self._fd}"
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener = SharedSocket(listener := socket.socket(socket.AF_UNIX))
         self._elsewhere = "" if has_room(home.path) else _folder_in_memory()
         # If the others cannot reach this kernel, it may stop things and must start nothing.
         self.listed = True
         try:
             # Named only once it listens, or another kernel would take it for dead.
-            home.with_room(lambda: self._listener.bind(f"{self._folder}/{self._name}"), SPARES_KEPT)
+            home.with_room(lambda: listener.bind(f"{self._folder}/{self._name}"), SPARES_KEPT)
         except HomeFull:
             self.listed = False
             return
-        self._listener.listen(128)
+        listener.listen(128)
         os.rename(f"{self._folder}/{self._name}", self._socket_of(self._name))
         threading.Thread(target=self._serve, name="oxios-peers", daemon=True).start()
 
@@ -143,8 +144,7 @@ class Peers:
     def close(self) -> None:
         if self._elsewhere:
             shutil.rmtree(self._elsewhere, ignore_errors=True)
-        if self.listed:
-            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.shutdown()
         self._listener.close()
         self._remove(self._name)
         os.close(self._fd)
@@ -195,9 +195,10 @@ class Peers:
                 os.unlink(path)
 
     def _serve(self) -> None:
-        while self._listener.fileno() >= 0:
+        while not self._listener.closed:
             try:
-                connection, _ = self._listener.accept()
+                with self._listener.used() as listener:
+                    connection, _ = listener.accept()
             except OSError:
                 threading.Event().wait(0.05)
                 continue

@@ -13,6 +13,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from oxios._shared.shared_socket import SharedSocket
 from oxios.errors import InvalidRequest
 
 _CONNECTIONS = 32
@@ -24,7 +25,7 @@ class Probes:
         self._registry, self._ready = registry, ready
         host, _, port = address.rpartition(":")
         try:
-            self._listener = socket.create_server(
+            listener = socket.create_server(
                 (host.strip("[]"), int(port)),
                 family=socket.AF_INET6 if ":" in host else socket.AF_INET,
                 dualstack_ipv6=host == "[::]",
@@ -33,14 +34,15 @@ class Probes:
             number = getattr(error, "errno", None) or 0
             cause = os.strerror(number) if number > 0 else error
             raise InvalidRequest(f"metrics.listen: cannot listen on {address}: {cause}") from None
-        self.address = f"{host}:{self._listener.getsockname()[1]}"
+        self.address = f"{host}:{listener.getsockname()[1]}"
+        self._listener = SharedSocket(listener)
         self._lock = threading.Lock()
         # Oldest first.
         self._open: dict[socket.socket, None] = {}
         threading.Thread(target=self._accept, name="oxios-probes", daemon=True).start()
 
     def close(self) -> None:
-        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.shutdown()
         self._listener.close()
 
     def answer(self, path: str, accept: str) -> tuple[int, str, bytes]:
@@ -54,9 +56,10 @@ class Probes:
         return 404, _TEXT, b"there are /metrics, /healthz and /readyz\n"
 
     def _accept(self) -> None:
-        while self._listener.fileno() >= 0:
+        while not self._listener.closed:
             try:
-                connection, _ = self._listener.accept()
+                with self._listener.used() as listener:
+                    connection, _ = listener.accept()
                 self._admit(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
             except (OSError, RuntimeError):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from oxios import errors
+from oxios._shared.shared_socket import SharedSocket
 from oxios_sandbox import wire
 from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.wire import Message
@@ -40,7 +41,7 @@ class Channel:
     def __init__(self, spec: HelperSpec, end: socket.socket, work: Work) -> None:
         self._name = spec.name
         self._limit = spec.message_bytes
-        self._socket = end
+        self._socket = SharedSocket(end)
         self._work = work
         self._sending = threading.Lock()
         self._last: Message | None = None
@@ -50,15 +51,16 @@ class Channel:
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """It may hold bytes. If the helper has gone, the next `receive` says so."""
-        with self._sending, suppress(OSError):
-            wire.send_request(self._socket, message, fds)
+        with self._sending, suppress(OSError), self._socket.used() as end:
+            wire.send_request(end, message, fds)
 
     def receive(self) -> Message | None:
         """None once the function has ended. Raises what it raised, or why the work was stopped."""
         if self._last is None:
             message, how = None, "has ended"
             try:
-                message = wire.receive_untrusted(self._socket, self._limit)
+                with self._socket.used() as end:
+                    message = wire.receive_untrusted(end, self._limit)
             except ValueError as error:
                 how = f"broke the protocol: {error}"
             except OSError:
@@ -84,8 +86,10 @@ class Channel:
     def interrupt(self, *_: object) -> None:
         """From any thread. Ends a `receive` or a `send`, and tells the function to stop."""
         self._interrupted = True
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.shutdown()
+
+    def close(self) -> None:
+        self._socket.close()
 
     @contextmanager
     def deadline(self, seconds: float) -> Iterator[None]:

@@ -106,8 +106,8 @@ class HelperPool:
         with ExitStack() as stack:
             stack.callback(self._give_back, process, work)
             ended, running = map(stack.enter_context, socket.socketpair())
-            ours, theirs = map(stack.enter_context, socket.socketpair())
-            channel = Channel(spec, ours, work)
+            ours, theirs = socket.socketpair()
+            channel = stack.enter_context(closing(Channel(spec, ours, work)))
             stack.callback(self._await_end, process, channel, ended, sharing)
             stack.callback(channel.interrupt)
             with theirs, running:

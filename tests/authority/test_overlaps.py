@@ -3,15 +3,24 @@
 The kernel runs in this process, so that a test can make the second call at that very point.
 """
 
+import asyncio
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
 import oxios
 from harness import eventually
+from oxios._e2b import lifecycle, records
+from oxios._e2b.options import Creation
+from oxios._ports.blocking import _Relay
 from oxios.v1 import agent_pb2
+from oxios.v1.ports_pb2 import GuestPort
+from oxios_sandbox.helper import HelperSpec
 from oxios_sandbox.sandbox import Sandbox
 from oxios_server.app import Kernel
 from oxios_server.cli.grants import first_link
@@ -19,6 +28,7 @@ from oxios_server.core.home import Home
 from oxios_server.domains.agents.table import AgentTable
 from oxios_server.domains.exec.sandboxes import _AllSandboxes
 from oxios_server.domains.security import security_handlers
+from oxios_server.runtime.helper_channel import Channel
 
 
 @pytest.fixture
@@ -120,3 +130,63 @@ def test_killing_the_agent_of_a_dead_kernel_waits_for_its_work_here(running, bos
         assert not work.stopped
         assert boss.agent.kill(id=agent.id).agent.stop == "kernel_died"
         assert work.finished.is_set()
+
+
+def test_an_e2b_sandbox_keeps_the_time_that_a_connect_gave_it(server, kernel, monkeypatch):
+    set_timeout, longer = lifecycle.set_timeout, []
+
+    async def overtaken(key, found, seconds):
+        monkeypatch.setattr(lifecycle, "set_timeout", set_timeout)
+        longer.append(asyncio.create_task(lifecycle.connect(key, found.id, 900)))
+        if not lifecycle.lock(key, found.id).locked():
+            await longer[0]
+        return await set_timeout(key, found, seconds)
+
+    async def main():
+        async with oxios.connect_async(server.address, kernel.token) as key:
+            id = (await lifecycle.create(key, Creation().options(), 100, "")).id
+            monkeypatch.setattr(lifecycle, "set_timeout", overtaken)
+            await lifecycle.connect(key, id, 200)
+            await longer[0]
+            # As its timer would, having found it due just before.
+            assert (await lifecycle.pause(key, id, if_due=True)).running
+            assert (await records.find(key, id)).ends > time.time() + 500
+            assert not (await lifecycle.pause(key, id)).running
+
+    asyncio.run(main())
+
+
+class ClosedMidway(socket.socket):
+    """`meanwhile` runs where another thread could: the number has been read, and not yet used."""
+
+    def _overtaken(self, *arguments):
+        meanwhile, self.meanwhile = self.meanwhile, lambda: None
+        meanwhile()
+        self.was_open = self.fileno() >= 0
+        raise ConnectionResetError
+
+    shutdown = recv = sendmsg = _overtaken
+
+
+@pytest.mark.parametrize("use", [Channel.interrupt, Channel.receive, lambda c: c.send({})])
+def test_a_helpers_socket_keeps_its_number_until_its_last_user_is_done(use):
+    channel = Channel(HelperSpec("x", "y"), end := ClosedMidway(), SimpleNamespace(check=int))
+    end.meanwhile = channel.close
+    with suppress(oxios.Unavailable):
+        use(channel)
+    assert end.was_open and end.fileno() == -1
+
+
+def test_so_does_a_forwarded_connection(kernel):
+    relay, target = _Relay(client := ClosedMidway(), int), GuestPort(id="sandbox-none", port=1)
+
+    def end():
+        relay.cut()
+        with pytest.raises(oxios.NotFound):
+            relay.run(kernel, target)
+
+    client.meanwhile = end
+    relay._note_answer()
+    # What gRPC's own thread does.
+    list(relay._requests(target))
+    assert client.was_open and client.fileno() == -1

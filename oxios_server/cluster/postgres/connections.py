@@ -14,12 +14,13 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import psycopg
 
+from oxios._shared.shared_socket import SharedSocket
 from oxios.errors import Unavailable
 
 _WATCH_SECONDS = 0.25
@@ -113,7 +114,7 @@ class Session:
         self._lock = threading.Lock()
         self._connection: psycopg.Connection[Any] | None = None
         # A copy of the descriptor, which stays ours when libpq closes its own.
-        self._socket: socket.socket | None = None
+        self._socket: SharedSocket | None = None
 
     @contextmanager
     def held(self) -> Iterator[Session]:
@@ -181,8 +182,7 @@ class Session:
     def cut(self) -> None:
         """From any thread."""
         if copy := self._socket:
-            with suppress(OSError):
-                copy.shutdown(socket.SHUT_RDWR)
+            copy.shutdown()
 
     def close(self) -> None:
         if not self._lock.acquire(blocking=False):
@@ -207,7 +207,7 @@ class Session:
         self._drop()
         self.overdue = False
         self._connection = self._server._connect()
-        self._socket = socket.socket(fileno=os.dup(self._connection.fileno()))
+        self._socket = SharedSocket(socket.socket(fileno=os.dup(self._connection.fileno())))
         # Again, since there was no socket to cut while it connected.
         self._check()
         # A plan is kept, and one made for a small table would go on scanning it as it grows.
@@ -226,8 +226,9 @@ class Session:
     def _hung_up(self) -> bool:
         assert self._socket
         poll = select.poll()
-        poll.register(self._socket, select.POLLRDHUP)
-        return bool(poll.poll(0))
+        with self._socket.used() as copy:
+            poll.register(copy, select.POLLRDHUP)
+            return bool(poll.poll(0))
 
     def _drop(self) -> None:
         connection, copy = self._connection, self._socket
