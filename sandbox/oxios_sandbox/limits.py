@@ -32,6 +32,9 @@ class DiskGuard(Protocol):
     def before_command(self) -> list[str] | None:
         """None, or the granted paths where it may only delete, as it then may in its image."""
 
+    def after_start(self) -> None:
+        """For a command that may write, once an order to kill would reach it."""
+
     def after_command(self, exit: Exit) -> Exit: ...
 
 

@@ -135,6 +135,8 @@ class Sandbox:
             self._processes.add(process)
             if self._idle:
                 self._idle, self._next_thorough_check = False, time.monotonic() + _THOROUGH_SECONDS
+        if self.disk and "writable" not in request:
+            self.disk.after_start()
         return process
 
     def _writable_but(self, closed: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ import pytest
 from oxios_sandbox.errors import BadInput, Changed, Missing, PathRefused
 from oxios_sandbox.files.stop import Stopped
 from oxios_sandbox.paths import Files
+from oxios_sandbox.staging.stage import Stage
 from staging.staged import run, sh, snapshot, start, view_of
 
 BEFORE = """
@@ -230,3 +231,15 @@ def test_a_descriptor_that_left_the_run_does_not_reach_a_committed_file(mint, wo
             handle.stages.commit(id=result.stage.id)
             kept.write(", and then changed")
     assert (workspace / "new").read_text() == "reviewed"
+
+
+def test_a_stage_that_was_taken_over_is_lost_to_whoever_saw_its_earlier_owner(root, proj, files):
+    first = run(root, proj, "touch new")
+    second = Stage(str(root), first.id)
+    first.hand_over({"links": ("first",)})
+    for late in (lambda: second.hand_over({"links": ("second",)}), second.discard):
+        with pytest.raises(Missing):
+            late()
+    assert len(first.commit(files).changes) == 1
+    with pytest.raises(Missing):
+        second.outcome()

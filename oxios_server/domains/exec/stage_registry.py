@@ -13,6 +13,7 @@ from typing import Self
 
 from oxios._shared.scopes import meet_paths
 from oxios._shared.token import read_caveat
+from oxios.errors import Conflict
 from oxios.v1.grant_pb2 import Restriction
 from oxios.v1.tokens_pb2 import LINK_STATE_CLOSED
 from oxios_policies import ceiling
@@ -35,6 +36,8 @@ from oxios_server.runtime.helpers import HelperPool, Helpers
 # The token of an embedded kernel may never expire, and nobody holds it once that kernel is gone.
 _MAX_SECONDS = 7 * 86_400
 _MAX_UNWANTED = 8
+# For one minted token and all that is narrowed from it.
+MAX_WAITING = 64
 
 
 @dataclass(frozen=True)
@@ -86,13 +89,21 @@ class StageRegistry:
             try:
                 stage.recover()
                 if self.live(stage):
-                    if stage.sealed:
+                    if stage.waiting:
                         self.watch(stage)
                 else:
                     stage.discard(stopped=lambda: True)
+            except Missing:
+                continue
             except (SandboxError, OSError):
                 if stage.sealed:
                     log.failure("a stage could not be recovered", stage=stage.id)
+
+    def check_count(self, caller: Caller) -> None:
+        """Before work that may leave a stage. What is under way keeps its changes regardless."""
+        waiting = sum(owner.links[0] == caller.ids[0] for _, owner in self.waiting())
+        if waiting >= MAX_WAITING:
+            raise Conflict(f"{waiting} stages are waiting", remedy="commit or discard some")
 
     def begin(
         self,
@@ -149,7 +160,7 @@ class StageRegistry:
 
     def waiting(self) -> Iterator[tuple[Stage, Owner]]:
         for stage in stages(self.root):
-            if stage.sealed and self.live(stage):
+            if stage.waiting and self.live(stage):
                 yield stage, Owner(**stage.owner)
 
     def watch(self, stage: Stage) -> None:
@@ -165,7 +176,7 @@ class StageRegistry:
             stage = Stage(self.root, id)
         except Missing:
             return False
-        return caller.reaches(tuple(Owner(**stage.owner).links)) and stage.sealed
+        return caller.reaches(tuple(Owner(**stage.owner).links)) and stage.waiting
 
     def take_over(self, account: Account) -> None:
         """Gives the token of an `oxios mcp` the stages of earlier ones, whose kernels are gone."""

@@ -7,11 +7,12 @@ another in its place, with the same /tmp, home and changes to its image.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from oxios.errors import Conflict
+from oxios_sandbox.errors import Missing
 from oxios_sandbox.paths import Files
 from oxios_sandbox.process import Outcome as Ending
 from oxios_sandbox.staging.stage import Outcome, Stage
@@ -45,6 +46,7 @@ class Staged(Persistent):
     def _begin(self) -> None:
         core = self._core
         self._stages, self._view = core.part(StageRegistry), core.reserved.view(self._runner.grant)
+        self._stages.check_count(self._account.caller)
         base = hold_base(core.part(Runtime), self._account.caller, self.asked, self._held)
         self._extras = replace(self._extras, base=base)
         self._held.callback(self._drop_stage)
@@ -59,6 +61,7 @@ class Staged(Persistent):
     def commit(self, work: Work, digest: str, apply: Callable[[Stage], T]) -> T:
         """If that fails, the sandbox goes on with its changes."""
         with self._restarting("committed"), self._frozen(work) as (stage, outcome):
+            stage.keep(outcome, private=True)
             if digest and digest != stage.digest(outcome, lambda: work.stopped is not None):
                 raise Conflict(
                     "the sandbox's changes are no longer those of that digest",
@@ -85,19 +88,17 @@ class Staged(Persistent):
             stage.discard()
 
     @contextmanager
-    def _frozen(self, work: Work, *, keep: bool = False) -> Iterator[tuple[Stage, Outcome]]:
-        """A sealed copy of the stage. With `keep`, it becomes a waiting one if it has changes."""
+    def _frozen(self, work: Work) -> Iterator[tuple[Stage, Outcome]]:
+        """A copy of the stage. No other call sees it, and it goes, unless it is made to wait."""
         if not self._stage:
             raise self._gone()
-        stage, outcome = self._stages.copy(self._stage, work), None
+        stage = self._stages.copy(self._stage, work)
         try:
-            outcome = stage.seal(Files(self._view), lambda: work.stopped is not None)
-            yield stage, outcome
+            yield stage, stage.review(Files(self._view), lambda: work.stopped is not None)
         finally:
-            if keep and outcome and outcome.changes:
-                self._stages.watch(stage)
-            elif stage.exists:
-                stage.discard()
+            if not stage.waiting:
+                with suppress(Missing):
+                    stage.discard()
 
     @contextmanager
     def _restarting(self, why: str) -> Iterator[None]:
@@ -122,8 +123,10 @@ class Staged(Persistent):
         """An end that nobody asked for, such as a timeout, must not lose the changes."""
         work, cause = self._runner.work, self.box.sandbox.cause
         if self._stage and not work.stopped and cause and cause[0] is not Ending.CANCELLED:
-            with self._frozen(work, keep=True) as (stage, outcome):
+            with self._frozen(work) as (stage, outcome):
                 if outcome.changes:
+                    stage.keep(outcome)
+                    self._stages.watch(stage)
                     self._account.record("stage", stage=stage.id, changes=len(outcome.changes))
 
     def _gone(self) -> Conflict:

@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
-from oxios.errors import Conflict, InvalidRequest
+from oxios.errors import InvalidRequest
 from oxios.v1 import stages_pb2 as pb
 from oxios.v1.exec_pb2 import RunRequest, RunResponse
 from oxios_sandbox.files.listing import octal
@@ -27,8 +28,6 @@ from oxios_server.domains.exec.stage_registry import Owner, StageRegistry
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.disk.room import Room
 
-# For one minted token and all that is narrowed from it.
-MAX_WAITING = 64
 _PAGE_CHANGES, _PAGE_BYTES = 1000, 1 << 20
 _MAX_LEFT_OUT = 100
 _SMALL_BYTES = 256 << 10
@@ -55,9 +54,7 @@ class Stages:
         """For a run that asks to be staged. A stage that is not handed on is discarded."""
         caller = self._account.caller
         if not request.dry_run:
-            waiting = sum(owner.links[0] == caller.ids[0] for _, owner in self._registry.waiting())
-            if waiting >= MAX_WAITING:
-                raise Conflict(f"{waiting} stages are waiting", remedy="commit or discard some")
+            self._registry.check_count(caller)
         argv = request.argv or [request.shell]
         stage = self._registry.begin(
             caller, self._files.view, argv, self._stopped, dry=request.dry_run
@@ -91,9 +88,9 @@ class Stages:
 
     def apply(self, stage: Stage) -> pb.CommitStageResponse:
         id, files, owner = stage.id, self._files, Owner(**stage.owner)
-        self._call.get(Room).commit(id, stage.outcome().changes)
+        need_room = partial(self._call.get(Room).commit, stage.original)
         with checked(files.view) as notes:
-            changes = stage.commit(files, self._stopped).changes
+            changes = stage.commit(files, self._stopped, need_room).changes
         self._registry.forget(id)
         paths = [escape(files.view.shown(change.path)) for change in changes[:64]]
         self._account.record("commit", stage=id, changes=len(changes), paths=paths)
@@ -126,7 +123,7 @@ class Stages:
             self._directory.redirect("stage", id)
             raise unknown(id)
         stage = Stage(self._registry.root, id)
-        if not self._registry.live(stage):
+        if not (self._mine(stage) and self._registry.live(stage)):
             raise unknown(id)
         return stage
 

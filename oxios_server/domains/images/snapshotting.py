@@ -82,7 +82,9 @@ class Snapshots:
             )
             self._check_room(made.bytes)
             with store.disk.locked():
+                # Again, for what other nodes have stored meanwhile.
                 self._check_count()
+                self._check_room(made.bytes)
                 store.disk.add({layer: folder})
                 store.disk.write("snapshots", snapshot.id, asdict(snapshot))
         store.watch(snapshot)

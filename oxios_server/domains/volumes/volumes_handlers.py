@@ -10,6 +10,7 @@ from oxios_policies import decide
 from oxios_policies.patterns import within
 from oxios_sandbox import trees
 from oxios_sandbox.spec import View
+from oxios_sandbox.staging.stage import no_commit
 from oxios_server.core import pages
 from oxios_server.core.call import Call
 from oxios_server.core.context import Core
@@ -51,7 +52,9 @@ class Handlers:
         for name in names:
             self._call.work.check()
             self._check_masks(name)
-        deleted = [name for name in names if trash.put(core, name)]
+        # A commit that lost its volume would put the originals back in the next of that name.
+        with no_commit(str(core.home.path / "stages"), lambda: self._call.work.stopped is not None):
+            deleted = [name for name in names if trash.put(core, name)]
         watch = core.part(DiskWatch)
         for guard in watch.guards.copy():
             guard.check_volume()

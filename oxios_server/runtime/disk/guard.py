@@ -28,7 +28,7 @@ from oxios_server.core.caller import Caller
 from oxios_server.core.context import Core
 from oxios_server.runtime.context import Runtime
 from oxios_server.runtime.disk.gauge import Gauge
-from oxios_server.runtime.disk.usage import Bound, Tree, Usage, bounds_of
+from oxios_server.runtime.disk.usage import Tree, Usage, bounds_of
 
 LOW = "the disk that the kernel's state is on is nearly full"
 REMEDY = "delete files, snapshots or stages"
@@ -126,7 +126,7 @@ class DiskWatch:
         with _or_stop(lambda: [guard for guard in self._writers(tree) if guard.bounds]):
             self.usage.walk(tree)
             for guard in self._writers(tree) if tree.growth > 0 else ():
-                guard.judge(tree)
+                guard.judge_held_back(tree)
         self._walking.discard(tree)
 
     def _writers(self, tree: Tree) -> list[DiskGuard]:
@@ -144,14 +144,13 @@ class DiskGuard:
         self.bounds = bounds_of(caller)
         self.trees: list[Tree] = []
         self._own: list[Tree] = []
-        # What each file tool that is at work has been allowed to add.
-        self._drafts: dict[object, int] = {}
         # Its volume, if the file system can limit that, and the size that it may let it reach.
         self.project: Tree | None = None
         self.quota = math.inf
         self._volume = _inode(spec.view.volume) if spec.view.volume else None
         # Why its latest command may not write, and whether any that may has been started.
         self._held_back, self.free = "", False
+        self._last_stop: tuple[str, Outcome] | None = None
         self._cpu_seconds, self._size_before = -1.0, 0
         usage, whose = self._usage, (caller.last_volume, caller.ids)
         if self.bounds or caller.last_volume:
@@ -180,11 +179,15 @@ class DiskGuard:
         self._sandbox, sandbox.disk = sandbox, self
         if self.project and self.bounds and not (self._spec.overlays or self._spec.has_image):
             sandbox.isolation = replace(sandbox.isolation, disk="quota")
+        for tree in self.trees:
+            tree.on_growth.add(self._grown)
         self._watch.guards.add(self)
         self._watch.wake()
 
     def close(self) -> None:
         self._watch.guards.discard(self)
+        for tree in self.trees:
+            tree.on_growth.discard(self._grown)
         if self.project:
             self._watch.apply_quota(self.project)
         for tree in self._own:
@@ -198,13 +201,19 @@ class DiskGuard:
         isolation = self._sandbox.isolation
         if isolation.engine == "process":
             # In the other tier init opens the files. `min_disk` then ends a run of such commands.
-            self._held_back = why if isolation.tier == "full" else ""
+            self._held_back = why = why if isolation.tier == "full" else ""
         elif why and not self._held_back:
             raise DiskFull(f"cannot start a Wasm program: {why}", remedy=REMEDY)
-        if not self._held_back or isolation.engine == "wasm":
-            self.free = self.free or not self._held_back
-            return None
-        return closed
+        else:
+            why = self._held_back
+        if not why:
+            self.free = True
+        return closed if why and isolation.engine == "process" else None
+
+    def after_start(self) -> None:
+        """A stop since `before_command` has missed this command, and nothing would watch it."""
+        if not self.free and self._last_stop:
+            self.stop(*self._last_stop)
 
     def after_command(self, exit: Exit) -> Exit:
         if self.trees:
@@ -239,36 +248,22 @@ class DiskGuard:
     def drafting(self) -> Iterator[Callable[[int], str]]:
         """Around a file tool. What it gives sets bytes aside for the tool, or says why it cannot.
 
-        They count only against other such tools. The watch would count a placed draft twice.
+        They count against other calls that ask for room, and not against commands.
         """
         draft = object()
         try:
             yield partial(self._set_aside, draft)
         finally:
             with self._usage.lock:
-                size = self._drafts.pop(draft, 0)
-                for tree in self.trees if size else ():
-                    tree.unseen, tree.dirty = tree.unseen + size, True
+                where, size = self._usage.drafts.pop(draft, ((), 0))
+                for tree in where:
+                    tree.place(size)
 
     def _set_aside(self, draft: object, size: int) -> str:
-        usage = self._usage
-
-        def wanted(bound: Bound) -> int:
-            sharing = (g for g in self._watch.guards.copy() if any(map(bound.covers, g.trees)))
-            drafts = (each for guard in sharing for each in guard._drafts.copy().items())
-            return size + sum(taken for other, taken in drafts if other is not draft)
-
-        excess = None
-        for bound in reversed(self.bounds):
-            excess = excess or usage.settle([bound], self.trees, wanted(bound))
-        with usage.lock:
-            # Again, since another call may have taken the room meanwhile.
-            for bound in self.bounds:
-                excess = excess or usage.excess([bound], wanted(bound))
+        with self._usage.admitting(self.bounds, self.trees, size, draft) as excess:
             if excess:
-                used = excess.used + wanted(excess.bound) - size
-                return f"it would not fit: {excess._replace(used=used)}"
-            self._drafts[draft] = size
+                return f"it would not fit: {excess}"
+            self._usage.drafts[draft] = self.trees, size
         return ""
 
     def _closed_paths(self) -> tuple[str, list[str]]:
@@ -328,24 +323,31 @@ class DiskGuard:
                 tree.dirty = True
             self._seen = {gauge: gauge.grown for gauge in self._seen}
 
-    def judge(self, grown: Tree) -> None:
-        if not self.free:
-            others = (g for g in self._watch.guards.copy() if g.free and grown in g.trees)
-            if grown not in self._own and any(others):
-                return
-            if sum(tree.size for tree in self.trees) <= self._size_before + _SLACK_BYTES:
-                return
-        if self._usage.excess(self.bounds):
+    def _grown(self, tree: Tree) -> None:
+        """Whichever call's walk found it, since the watch's next one would find no growth."""
+        if self.free:
+            with _or_stop(partial(list, [self])):
+                self._judge(tree)
+
+    def judge_held_back(self, grown: Tree) -> None:
+        others = (g for g in self._watch.guards.copy() if g.free and grown in g.trees)
+        if self.free or (grown not in self._own and any(others)):
+            return
+        if sum(tree.size for tree in self.trees) > self._size_before + _SLACK_BYTES:
+            self._judge(grown)
+
+    def _judge(self, grown: Tree) -> None:
+        if self._usage.overrun(self.bounds):
             # The total may still have a snapshot or a stage that has just been deleted.
             self._usage.recount()
-        if excess := self._usage.excess(self.bounds):
+        if excess := self._usage.overrun(self.bounds):
             self.stop(str(excess))
         elif grown.gauge in self._watch.low():
             self.stop(LOW)
 
     def stop(self, why: str, outcome: Outcome = Outcome.OUT_OF_DISK) -> None:
         assert self._sandbox
-        self.free = False
+        self._last_stop, self.free = (why, outcome), False
         self._sandbox.kill_processes(outcome, why)
 
     def check_volume(self) -> None:

@@ -28,8 +28,9 @@ class Room:
         self._watch, self._usage, self._call = watch, watch.usage, call
         self._bounds = bounds_of(call.caller)
         # What this call has been allowed to add to its volume.
-        self._reserved = self._added = self._written = 0
+        self._reserved = self._written = 0
         self._kept: Tree | None = None
+        self._committed: Tree | None = None
         if call.grant.volume:
             self._usage.is_project(call.grant.volume)
 
@@ -50,8 +51,12 @@ class Room:
         if name := self._call.grant.volume:
             with self._usage.lock:
                 tree = self._usage.volume(name)
-                tree.reserved, tree.dirty = tree.reserved - self._reserved, True
-                tree.unseen += self._reserved + self._added
+                tree.reserved -= self._reserved
+                tree.place(self._reserved)
+                if stage := self._committed:
+                    stage.leaving = False
+                    if not os.path.exists(stage.folder):
+                        self._usage.drop(stage)
             self._watch.wake()
 
     def keep(self, what: str, size: int) -> None:
@@ -65,10 +70,9 @@ class Room:
         more = size - self._kept.reserved
         usage.look()
         usage.recount()
-        usage.settle(self._bounds, (), more)
-        with usage.lock:
+        with usage.admitting(self._bounds, (), more) as excess:
             low = more > 0 and usage.storage in self._watch.low(more + usage.promised)
-            if why := usage.excess(self._bounds, more) or (low and LOW):
+            if why := excess or (low and LOW):
                 raise DiskFull(f"cannot {what}: {why}", remedy=REMEDY)
             self._kept.reserved, usage.promised = size, usage.promised + more
 
@@ -79,12 +83,15 @@ class Room:
         if (size := sum(grown.values())) > 0:
             self._check_floor(max(grown, key=grown.__getitem__), size)
         size = sum(more for path, more in grown.items() if name and within(path, view.volume))
-        if name and size > 0 and self._bounds:
+        if name and size > 0:
             # The stage is counted already, and goes when it is committed.
-            freed = usage.walk(usage.stage(stage, name, self._call.caller.ids))
-            if excess := usage.settle(self._bounds, [usage.volume(name)], size - freed):
-                raise DiskFull(f"cannot commit {stage}: {excess}", remedy=REMEDY)
-        self._added = max(size, 0)
+            volume, staged = usage.volume(name), usage.stage(stage, name, self._call.caller.ids)
+            freed = usage.walk(staged) if self._bounds else 0
+            with usage.admitting(self._bounds, [volume], size - freed) as excess:
+                if excess:
+                    raise DiskFull(f"cannot commit {stage}: {excess}", remedy=REMEDY)
+                volume.reserved, self._reserved = volume.reserved + size, self._reserved + size
+                self._committed, staged.leaving = staged, True
 
     def need(self, real: str, size: int, added: bool = False) -> None:
         """See `Files.need_room`."""
@@ -93,7 +100,9 @@ class Room:
         if growth > 0 or size > max(self._written, _SMALL_BYTES):
             self._check_floor(real, size - self._written)
         self._written = size
-        if name and within(real, view.volume) and (more := growth - self._reserved) > 0:
+        if name and within(real, view.volume) and growth > 0:
+            # Even if it has the room, since commands do not leave that free.
+            more = max(growth - self._reserved, 0)
             self._reserve(self._usage.volume(name), more, view.shown(real))
 
     def _check_floor(self, real: str, more: int) -> None:
@@ -104,11 +113,8 @@ class Room:
             raise DiskFull(f"cannot write {shown}: {LOW}", remedy=REMEDY)
 
     def _reserve(self, tree: Tree, more: int, path: str) -> None:
-        usage = self._usage
-        excess = usage.settle(self._bounds, [tree], more)
-        with usage.lock:
-            # Again, since another call may have taken the room meanwhile.
-            if excess := excess or usage.excess(self._bounds, more):
+        with self._usage.admitting(self._bounds, [tree], more) as excess:
+            if excess:
                 raise DiskFull(f"cannot write {path}: it would not fit: {excess}", remedy=REMEDY)
             tree.reserved, self._reserved = tree.reserved + more, self._reserved + more
 

@@ -11,7 +11,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -78,8 +78,14 @@ class Tree:
     unnamed: Callable[[], int] = lambda: 0
     size: int = 0
     unseen: int = 0
-    # What file tools are writing, and have been allowed.
+    # What calls are writing, and have been allowed.
     reserved: int = 0
+    # The part of `unseen` that calls which have ended were allowed.
+    placed: int = 0
+    # A stage that is being committed counts through what its volume has reserved.
+    leaving: bool = False
+    # Those that are told when a walk finds that it has grown.
+    on_growth: set[Callable[[Tree], None]] = field(default_factory=set)
     # Whether it may have changed since the last walk began.
     dirty: bool = True
     walked: bool = False
@@ -95,6 +101,10 @@ class Tree:
         age = time.monotonic() - self.walked_at
         return self.dirty and age >= max(_PATIENCE * self.cost, at_least)
 
+    def place(self, size: int) -> None:
+        """Under the lock, as a call that could add this much ends."""
+        self.placed, self.unseen, self.dirty = self.placed + size, self.unseen + size, True
+
 
 class Total(NamedTuple):
     """What counts for a bound. `fixed` is the bytes of what this kernel is not writing to."""
@@ -105,7 +115,7 @@ class Total(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return self.fixed + sum(tree.size + tree.reserved for tree in self.trees)
+        return self.fixed + sum(t.size + t.reserved for t in self.trees if not t.leaving)
 
 
 class Standing(NamedTuple):
@@ -133,6 +143,9 @@ class Usage:
         self.home = self.storage = Gauge(str(core.home.path))
         # The bytes of the snapshots that are being taken.
         self.promised = 0
+        # For each file tool at work in a sandbox: where it may write, and how much.
+        self.drafts: dict[object, tuple[Sequence[Tree], int]] = {}
+        self._recounts = 0
         self._trees: dict[object, Tree] = {}
         self._totals: dict[Bound, Total] = {}
         folder = core.reserved.storage
@@ -181,12 +194,14 @@ class Usage:
     def drop(self, tree: Tree) -> None:
         with self.lock:
             self._trees.pop(tree.folder or tree, None)
-            tree.size = tree.unseen = 0
+            tree.size = tree.unseen = tree.placed = 0
             tree.dirty = False
 
     def recount(self) -> None:
         """For when a snapshot has been made, or may have been deleted."""
-        self._totals.clear()
+        with self.lock:
+            self._recounts += 1
+            self._totals.clear()
 
     def dirty(self) -> list[Tree]:
         return [tree for tree in self._trees.copy().values() if tree.dirty]
@@ -199,13 +214,15 @@ class Usage:
             start, cpu = time.monotonic(), time.thread_time()
             with self.lock:
                 unseen, tree.dirty, tree.freed_before = tree.unseen, False, tree.gauge.freed
+                placed = tree.placed
             try:
                 size = tree.unnamed() + self._size(tree)
             except BaseException:
                 tree.dirty, tree.walked_at, tree.cost = True, time.monotonic(), max(tree.cost, 0.02)
                 raise
             with self.lock:
-                tree.growth = size - tree.size if tree.walked else 0
+                tree.growth = growth = size - tree.size if tree.walked else 0
+                tree.placed = max(tree.placed - placed, 0)
                 tree.size, tree.unseen, tree.walked = size, max(tree.unseen - unseen, 0), True
                 tree.began_at, tree.walked_at = start, time.monotonic()
                 # A tiny tree must not look large because the machine was busy.
@@ -213,7 +230,9 @@ class Usage:
                 tree.cost = time.thread_time() - cpu if tiny else tree.walked_at - start
             if self._record_differs(tree):
                 self._record(tree.volume, size or None)
-            return size
+        for tell in tree.on_growth.copy() if growth > 0 else ():
+            tell(tree)
+        return size
 
     def doubts(self, bounds: Sequence[Bound], more: int = 0, *, growing: bool) -> Iterator[Tree]:
         """The trees to walk, to learn if `more` fits, or else if they are `growing`."""
@@ -229,6 +248,15 @@ class Usage:
     def excess(self, bounds: Sequence[Bound], more: int = 0) -> Standing | None:
         """By what is known, with no walk."""
         return next((each for each in self.standing(bounds) if more > each.left), None)
+
+    def overrun(self, bounds: Sequence[Bound]) -> Standing | None:
+        """Like `excess`, less what is reserved, which a walk may have found in place already."""
+        for bound in reversed(bounds):
+            total = self._total(bound)
+            used = total.fixed + sum(tree.size for tree in total.trees if not tree.leaving)
+            if used > bound.limit:
+                return Standing(bound, used)
+        return None
 
     def standing(self, bounds: Sequence[Bound]) -> Iterator[Standing]:
         return (Standing(bound, self._total(bound).bytes) for bound in reversed(bounds))
@@ -249,6 +277,40 @@ class Usage:
             if tree.cost < _AT_ONCE_SECONDS or self._record_differs(tree):
                 self.walk(tree)
         return self.excess(bounds, more)
+
+    @contextmanager
+    def admitting(
+        self, bounds: Sequence[Bound], own: Sequence[Tree], more: int, draft: object = None
+    ) -> Iterator[Standing | None]:
+        """Says which limit has no room for `more`. If none, take the room within the block.
+
+        `draft` is the caller's own key in `drafts`.
+        """
+        for tries_left in reversed(range(_TRIES)):
+            for bound in reversed(bounds):
+                self.settle([bound], own, more + self._drafted(bound, draft))
+            with self.lock:
+                # Other calls may have taken room meanwhile, and even ended.
+                excess = self._lacking(bounds, more, draft, placed=False)
+                doubt = self._lacking(bounds, more, draft, placed=True)
+                if excess or not (doubt and tries_left):
+                    yield excess or doubt
+                    return
+
+    def _lacking(
+        self, bounds: Sequence[Bound], more: int, draft: object, *, placed: bool
+    ) -> Standing | None:
+        for bound in reversed(bounds):
+            total = self._total(bound)
+            used = total.bytes + self._drafted(bound, draft)
+            used += sum(tree.placed for tree in total.trees) if placed else 0
+            if used + more > bound.limit:
+                return Standing(bound, used)
+        return None
+
+    def _drafted(self, bound: Bound, own: object) -> int:
+        others = (each for draft, each in self.drafts.copy().items() if draft is not own)
+        return sum(size for where, size in others if any(map(bound.covers, where)))
 
     def _size(self, tree: Tree) -> int:
         for _ in range(_TRIES if tree.folder else 0):
@@ -276,8 +338,10 @@ class Usage:
             else:
                 fixed += size
         self._find_stages()
-        fixed += self._snapshots(bound)
+        recounts, snapshots = self._recounts, self._snapshots(bound)
         with self.lock:
+            # One that was made meanwhile is neither in that sum nor reserved any more.
+            fixed += snapshots if recounts == self._recounts else self._snapshots(bound)
             if len(self._totals) > _MAX_TOTALS:
                 self._totals.clear()
             stale_at = time.monotonic() + max(_PATIENCE * (time.thread_time() - start), 0.25)
@@ -313,8 +377,8 @@ class Usage:
                     self.drop(tree)
             for id in ids:
                 with suppress(SandboxError):
-                    owner = Stage(self._stages, id).owner
-                    self.stage(id, owner.get("volume", ""), owner["links"])
+                    if (stage := Stage(self._stages, id)).original == id:
+                        self.stage(id, stage.owner.get("volume", ""), stage.owner["links"])
 
     def _record_differs(self, tree: Tree) -> bool:
         return self._is_volume(tree) and (self._recorded(tree.volume) or 0) != tree.size

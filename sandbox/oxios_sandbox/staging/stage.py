@@ -1,7 +1,7 @@
 """A stage and its folder.
 
 stage.json     the granted folders and the owner; without it the folder is rubbish
-baseline       what those folders held when the run started; a dry run has none
+baseline       what those folders held when the run started; it goes once the stage waits
 N/upper, work  the overlay of the Nth folder
 changes.json   written when the run has ended, as is `diff`
 journal.json   only while a commit is under way
@@ -65,7 +65,9 @@ class Stage:
             raise unknown(stage_id)
         self.owner: Mapping[str, Any] = record["owner"]
         self.overlays = Overlay.all_in(self._home, record["folders"])
-        self._running = ExitStack()
+        self._copy_of: str = record.get("copy_of", "")
+        # The lock, while its maker has it.
+        self._running: ExitStack | None = None
         self._copies: list[foreign.Copies] = []
         self._dry = False
 
@@ -126,12 +128,23 @@ class Stage:
     def sealed(self) -> bool:
         return os.path.exists(self._file("changes.json"))
 
+    @property
+    def waiting(self) -> bool:
+        """Whether it is there for others than its maker to see and commit."""
+        return self.sealed and not os.path.exists(self._file("baseline"))
+
+    @property
+    def original(self) -> str:
+        """The id of the stage that this is a copy of, for as long as that lasts. Else its own."""
+        lasts = self._copy_of and os.path.exists(f"{self._root}/{self._copy_of}/stage.json")
+        return self._copy_of if lasts else self.id
+
     def hand_over(self, owner: Mapping[str, Any]) -> None:
-        """Gives a sealed stage another owner. Raises Missing."""
+        """Gives a sealed stage another owner. Raises Missing, also if another has taken it."""
         with self._held(never):
             folders = [overlay.folder for overlay in self.overlays]
             disk.save(self._file("stage.json"), {"folders": folders, "owner": owner})
-        self.owner = owner
+            self.owner = Stage(self._root, self.id).owner
 
     def confine(self, spec: Spec) -> Spec:
         """The spec of the staged run."""
@@ -160,7 +173,7 @@ class Stage:
                 for old, new in zip(self.overlays, Overlay.all_in(home, folders), strict=True):
                     os.mkdir(os.path.dirname(new.upper))
                     copy_tree(old.upper, new.upper)
-                record = {"folders": folders, "owner": self.owner}
+                record = {"folders": folders, "owner": self.owner, "copy_of": self.id}
                 disk.save(os.path.join(home, "stage.json"), record)
             except BaseException:
                 disk.remove_tree(home)
@@ -212,32 +225,45 @@ class Stage:
         enclosed = all(within_any(path, view.write) for path in view.read)
         return Outcome(reader.changes, reader.left_out, diff, maker.truncated, enclosed)
 
-    def keep(self, outcome: Outcome) -> Outcome:
+    def keep(self, outcome: Outcome, *, private: bool = False) -> Outcome:
+        """A `private` one does not wait: it stays locked, for its maker to commit or discard."""
         assert not self._dry
-        with self._running:
+        with nullcontext() if private else self._held(never):
             disk.flush(self._home, [self._file("stage.json")])
             Path(self._file("diff")).write_bytes(outcome.diff)
             self._save(outcome)
-            os.unlink(self._file("baseline"))
+            if not private:
+                os.unlink(self._file("baseline"))
         return outcome
 
     def outcome(self) -> Outcome:
         record = disk.load(self._file("changes.json"))
+        try:
+            diff = Path(self._file("diff")).read_bytes()
+        except FileNotFoundError:
+            record = None
         if record is None:
-            raise BadInput(f"the run of {self.id} has not ended")
+            # Another call may just have committed or discarded it.
+            ended = not self.exists
+            raise unknown(self.id) if ended else BadInput(f"the run of {self.id} has not ended")
         changes = [Change.from_record(change) for change in record["changes"]]
-        diff = Path(self._file("diff")).read_bytes()
         enclosed = record.get("enclosed", False)
         return Outcome(changes, record["left_out"], diff, record["diff_truncated"], enclosed)
 
-    def commit(self, files: Files, stopped: Stop = never) -> Outcome:
+    def commit(
+        self,
+        files: Files,
+        stopped: Stop = never,
+        need_room: Callable[[list[Change]], None] = lambda changes: None,
+    ) -> Outcome:
         """Applies every change and ends the stage; or raises, and leaves all as it was."""
-        # One commit at a time, so that two stages cannot both pass the check for one file.
-        with self._held(stopped), disk.exclusive(self._root, stopped):
+        # So that two stages cannot both pass the check for one file, or for the same room.
+        with self._held(stopped), no_commit(self._root, stopped):
             if self._settle():
                 raise BadInput(f"{self.id} has been committed already")
             outcome = self.outcome()
             commit = Commit(self._home, self.overlays, outcome.changes)
+            need_room(outcome.changes)
             commit.check(files, stopped)
             try:
                 commit.apply(files, stopped, link=outcome.enclosed)
@@ -246,7 +272,6 @@ class Stage:
         return outcome
 
     def discard(self, stopped: Stop = never) -> None:
-        self._running.close()
         with self._held(stopped):
             if not self._settle():
                 self._remove()
@@ -254,7 +279,11 @@ class Stage:
     def recover(self) -> None:
         """Undoes or finishes an interrupted commit, and drops a stage whose run never ended."""
         with suppress(Stopped), self._held(stopped=lambda: True):
-            if not self._settle() and not self.sealed:
+            if self._settle():
+                return
+            if self.sealed:
+                Path(self._file("baseline")).unlink(missing_ok=True)
+            else:
                 self._remove()
 
     def _settle(self) -> bool:
@@ -273,10 +302,13 @@ class Stage:
 
     @contextmanager
     def _held(self, stopped: Stop) -> Iterator[None]:
-        with ExitStack() as held:
-            with suppress(FileNotFoundError):
-                held.enter_context(disk.exclusive(self._home, stopped))
-            if not self.exists:
+        running, self._running = self._running, None
+        with running or ExitStack() as held:
+            if not running:
+                with suppress(FileNotFoundError):
+                    held.enter_context(disk.exclusive(self._home, stopped))
+            # Whatever was decided about it held for the owner that it had then.
+            if Stage(self._root, self.id).owner != self.owner:
                 raise unknown(self.id)
             yield
 
@@ -298,6 +330,18 @@ def _digest_of_data(fd: int, stopped: Stop) -> bytes:
     for at, data in pieces(fd, stopped):
         found.update(b"%d:%d:" % (at, len(data)) + data)
     return found.digest()
+
+
+@contextmanager
+def no_commit(root: str, stopped: Stop) -> Iterator[None]:
+    """Waits for a commit that is under way in any kernel, and lets no other begin."""
+    with ExitStack() as held:
+        # A full disk may have no room for it, and must still let things be deleted.
+        with suppress(OSError):
+            os.makedirs(root, 0o700, exist_ok=True)
+        with suppress(FileNotFoundError):
+            held.enter_context(disk.exclusive(root, stopped))
+        yield
 
 
 def unknown(stage_id: str) -> Missing:
