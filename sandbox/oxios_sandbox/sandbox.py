@@ -122,7 +122,9 @@ class Sandbox:
             request["streams"] = (command.streams.targets, command.streams.modes)
         if self.disk and not self.cause and (paths := self.disk.before_command()) is not None:
             request["writable"] = self._writable_but(paths)
-            request["filter"] = seccomp.no_attributes()
+            # A file tool sets the mode only of a file that it has made.
+            layered = bool(self.spec.overlays or self.spec.has_image) and not job
+            request["filter"] = seccomp.no_attributes(layered=layered)
         if self.persistent:
             self.check(anew=True)
             if self.cause:

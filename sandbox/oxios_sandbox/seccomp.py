@@ -86,6 +86,8 @@ setgroups
 _TAKES_PID = "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler"
 # Without namespaces, these go to the sandbox's init: see inside/supervisor.
 _METADATA = f"{_CHMOD} chown fchown lchown fchownat utimensat"
+# FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR.
+_CHATTR = (0x40086602, 0x401C5820)
 _SUPERVISED = f"""{_METADATA}
 open openat creat truncate mkdir mkdirat mknod mknodat symlink symlinkat link linkat unlink unlinkat
 rmdir rename renameat renameat2 stat lstat statfs access readlink getxattr lgetxattr listxattr
@@ -253,10 +255,16 @@ def guarded(*, root: bool = False) -> str:
 
 
 @cache
-def no_attributes() -> str:
+def no_attributes(*, layered: bool) -> str:
     """For a command that may not use more disk. Landlock has no say in these."""
     rules = _Filter(allow=True)
     rules.deny("setxattr lsetxattr fsetxattr", code=errno.EDQUOT)
+    if layered:
+        # An overlay copies a whole file up to change anything about it.
+        rules.deny(f"{_METADATA} utime utimes futimesat", code=errno.EDQUOT)
+        rules.deny("removexattr lremovexattr fremovexattr", code=errno.EDQUOT)
+        for request in _CHATTR:
+            rules.deny("ioctl", rules.equal(1, request), code=errno.EDQUOT)
     return rules.program()
 
 

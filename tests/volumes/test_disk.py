@@ -82,6 +82,18 @@ def test_a_tenant_that_is_over_cannot_add_a_byte(tenant, line):
     assert tenant().exec.run(shell=line).exit_code == 0
 
 
+@pytest.mark.parametrize("line", ["chmod 600 old", "chown $(id -u) old", "touch -c old"])
+def test_nor_can_it_have_an_overlay_copy_a_file(tenant, line):
+    acme = tenant(disk="1M")
+    acme.files.write(path="old", text="x" * 400_000)
+    box = {"sandbox_id": acme.sandboxes.create(stage=True).id}
+    write(acme, "big", "2M", **box)
+    assert b"quota exceeded" in acme.exec.run(shell=line, **box).stderr
+    acme.files.write(path="/tmp/note", text="x", **box)
+    assert acme.exec.run(shell="rm big", **box).exit_code == 0
+    assert acme.exec.run(shell=line, **box).exit_code == 0
+
+
 def test_nor_can_it_through_a_mount_in_tmp_or_a_wasm_program(tenant):
     acme = tenant(disk="1M")
     write(acme, "big", "2M")

@@ -36,7 +36,7 @@ _MEASURED = (Outcome.EXITED, Outcome.SIGNALLED, Outcome.OUT_OF_DISK)
 _SLOW_SECONDS = 0.25
 # With no writer to be found, all that are busy are stopped once this much more of the margin goes.
 _BLIND_DEPTH = 0.25
-# A command that can only delete may still make a few whiteouts and copies in an overlay.
+# A command that can only delete may still make a few whiteouts and folders in an overlay.
 _SLACK_BYTES = 1 << 20
 
 
