@@ -5,6 +5,7 @@ import runpy
 import time
 from pathlib import Path
 
+from oxios_sandbox.staging import baseline
 from oxios_sandbox.staging.commit import Commit
 from oxios_sandbox.staging.stage import Stage
 from oxios_server.domains.exec import stage_registry
@@ -32,6 +33,7 @@ def pausable(kind, name):
 
 
 for kind, names in {
+    baseline: ["record"],
     Commit: ["_take_out"],
     DiskGuard: ["_set_aside", "before_command"],
     Room: ["keep"],
@@ -42,8 +44,8 @@ for kind, names in {
     for name in names:
         pausable(kind, name)
 
-# As if some call always measured a tree before the watch did.
-DiskWatch._walk_soon = lambda *_: None
+# As if some call always got there before the watch. So it takes no call's pause either.
+DiskWatch._look = lambda _: None
 stage_registry.MAX_WAITING = 2
 
 runpy.run_module("oxios_server", run_name="__main__")

@@ -159,6 +159,15 @@ def test_no_staged_work_starts_while_too_many_stages_wait(tenant):
     assert acme.sandboxes.create(stage=True).id
 
 
+def test_a_staged_run_is_told_that_its_volume_has_gone(tenant, top, paused):
+    acme = tenant()
+    with paused("record", acme.exec.run, shell="touch a", stage=True) as run:
+        acme.volumes.delete(name=f"{top}/acme")
+    with pytest.raises(oxios.NotFound, match="^/workspace does not exist"):
+        run.result()
+    assert acme.exec.run(shell="touch a", stage=True).stage.id
+
+
 def test_a_commit_puts_nothing_of_a_deleted_volume_in_its_successor(tenant, top, paused):
     acme = tenant()
     acme.files.write(path="secret", text="the last tenant's")

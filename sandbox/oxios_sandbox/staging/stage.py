@@ -27,7 +27,7 @@ from oxios_policies.patterns import within, within_any
 from oxios_sandbox.errors import BadInput, Missing, SandboxError, Unenforceable
 from oxios_sandbox.files.stop import Stop, Stopped, check, never
 from oxios_sandbox.files.walk import is_folder
-from oxios_sandbox.paths import Files, open_regular
+from oxios_sandbox.paths import Files, explained, open_regular
 from oxios_sandbox.spec import Overlay, Spec, View
 from oxios_sandbox.staging import baseline, disk, foreign, patch
 from oxios_sandbox.staging.changes import Change, Reader, overlay_of, read_link, staged_path
@@ -108,7 +108,8 @@ class Stage:
                     os.mkdir(overlay.work)
                     copies.append(foreign.Copies(overlay, others, stopped))
                     # The top of an overlay shows the upper folder's mode.
-                    os.chmod(overlay.upper, stat.S_IMODE(os.lstat(overlay.folder).st_mode))
+                    with explained(overlay.folder):
+                        os.chmod(overlay.upper, stat.S_IMODE(os.lstat(overlay.folder).st_mode))
                 record = {"folders": folders, "owner": owner}
                 disk.save(os.path.join(home, "stage.json"), record, durable=False)
             except BaseException:
