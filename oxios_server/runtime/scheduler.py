@@ -20,7 +20,7 @@ THREADS = 2048
 CALLS_PER_TOKEN = 256
 _NEVER_QUEUED = ("tokens.revoke", "tokens.rotate")
 # These last for as long as their client likes, so a kernel that is stopping does not wait for them.
-_ENDLESS = ("files.watch", "ports.watch", "tokens.attend", "model.serve")
+_ENDLESS = ("files.watch", "ports.watch", "model.serve")
 # Past this many, the interpreter is the limit and not the cores.
 _MOST_TURNS = 8
 # A refusal pauses for longer with each other one that is pausing.

@@ -132,6 +132,9 @@ def test_a_refusal_that_crosses_a_cancellation_is_not_logged(kernel, caplog):
                 task.cancel()
                 await asyncio.gather(task, return_exceptions=True)
 
+    # What earlier tests have dropped may log as it is collected.
+    gc.collect()
+    caplog.clear()
     asyncio.run(main())
     gc.collect()
     assert not caplog.text

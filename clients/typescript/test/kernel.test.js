@@ -1,6 +1,7 @@
 // Needs OXIOS_ADDRESS, and in OXIOS_TOKEN a worker's token. tests/clients gives it both.
 
 import assert from "node:assert/strict";
+import { once, setMaxListeners } from "node:events";
 import * as fs from "node:fs";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
@@ -204,4 +205,35 @@ while client := listener.accept()[0]:
   await own.close();
   await forward.wait();
   await assert.rejects(connect(forward.port, "127.0.0.1").toArray(), { code: "ECONNREFUSED" });
+});
+
+test("a crowd at a forwarded port opens 32 at a time, and all can stay", async () => {
+  const handle = kernel.narrow({});
+  const own = await oxios.Sandbox.create(handle);
+  const code = `import socket
+listener, held = socket.create_server(("127.0.0.1", 3000)), []
+print(flush=True)
+while client := listener.accept()[0]:
+    held.append(client)
+    client.send(b"hi")`;
+  for await (const _ of await own.start(["/usr/bin/python3", "-c", code])) break;
+  const forward = await own.forward(3000);
+  const [real, slow] = [handle.ports.connect.bind(handle.ports), new AbortController()];
+  let calls = 0;
+  handle.ports.connect = async function* (...given) {
+    calls++;
+    if (!slow.signal.aborted) await once(slow.signal, "abort");
+    yield* real(...given);
+  };
+  setMaxListeners(40, slow.signal);
+  const clients = Array.from({ length: 40 }, () => connect(forward.port, "127.0.0.1"));
+  const greetings = Promise.all(clients.map((client) => once(client, "data")));
+  while (calls < 32) await sleep(10);
+  await sleep(100);
+  const atFirst = calls;
+  slow.abort();
+  const heard = (await greetings).join("");
+  for (const client of clients) client.destroy();
+  await own.close();
+  assert.deepEqual([atFirst, heard], [32, "hi".repeat(40)]);
 });

@@ -7,12 +7,17 @@ import type { Kernel } from "../kernel.js";
 
 // Once the sandbox has ended, for a slow reader to take what its server had sent.
 const DELIVERY_MS = 2000;
+// Connections that the kernel has yet to answer. Each is a call, so a crowd must wait its turn here,
+// or it would take all of the token's calls.
+const MOST_OPENING = 32;
 
 /** Listens on `port` until it is closed or its sandbox ends. It keeps Node running. */
 export class Forward implements Disposable {
   readonly #servers: Server[] = [];
   readonly #clients = new Set<Socket>();
   readonly #closed = new AbortController();
+  readonly #opening = new Set<Socket>();
+  readonly #waiting: Socket[] = [];
   #port = 0;
   #ended!: Promise<void>;
 
@@ -62,7 +67,7 @@ export class Forward implements Disposable {
   async #listen(port: number): Promise<void> {
     for (const host of ["127.0.0.1", "::1"]) {
       const server = createServer({ allowHalfOpen: true, noDelay: true });
-      server.on("connection", (client) => void this.#relay(client));
+      server.on("connection", (client) => this.#accept(client));
       try {
         await once(server.listen(port, host), "listening");
       } catch (error) {
@@ -88,13 +93,27 @@ export class Forward implements Disposable {
     }
   }
 
+  #accept(client: Socket): void {
+    this.#clients.add(client);
+    client.on("error", () => {});
+    client.on("close", () => this.#clients.delete(client));
+    this.#waiting.push(client);
+    this.#openNext();
+  }
+
+  #openNext(): void {
+    while (this.#opening.size < MOST_OPENING && this.#waiting.length) {
+      const client = this.#waiting.shift()!;
+      if (!client.destroyed) void this.#relay(client);
+    }
+  }
+
   async #relay(client: Socket): Promise<void> {
     const [open, broken] = [this.target, new AbortController()];
     const { signal } = broken;
-    this.#clients.add(client);
-    client.on("error", () => {});
+    const answered = () => this.#opening.delete(client) && this.#openNext();
+    this.#opening.add(client);
     client.on("close", () => {
-      this.#clients.delete(client);
       if (!(client.readableEnded && client.writableFinished)) broken.abort();
     });
     async function* requests() {
@@ -103,12 +122,15 @@ export class Forward implements Disposable {
     }
     try {
       for await (const reply of this.kernel.ports.connect(requests(), { signal })) {
+        answered();
         if (reply.end) client.end();
         else if (!client.write(reply.data)) await once(client, "drain", { signal });
       }
       client.destroySoon();
     } catch {
       reset(client);
+    } finally {
+      answered();
     }
   }
 }
