@@ -148,6 +148,27 @@ def test_one_command_cannot_hide_what_another_planted_until_that_is_checked(mint
 
 
 @pytest.mark.parametrize("place", ["/dev/shm"])
+def test_your_own_setting_stays_if_no_command_was_running_there(mint, top):
+    sh(proj := top / "proj", "new .; new other; mkdir server")
+    handle = mint(workspace=proj)
+    with ExitStack() as server:
+        with running(handle):
+            server.enter_context(running(handle.narrow(write=[proj / "server"])))
+        sh(proj, "git -C other config core.pager mine")
+        with running(handle):
+            works(handle, "true")
+    assert sh(proj, "git -C other config core.pager") == "mine\n"
+
+
+@pytest.mark.parametrize("place", ["/dev/shm"])
+def test_a_warning_is_not_repeated_by_later_commands(mint, top):
+    sh(proj := top / "proj", "new .; new other")
+    with running(handle := mint(workspace=proj)):
+        assert guest(handle, "git -C other remote add up https://example.test/a").warnings
+        assert not guest(handle, "true").warnings
+
+
+@pytest.mark.parametrize("place", ["/dev/shm"])
 def test_holes_are_not_read_to_see_whether_a_file_has_changed(top):
     sh(top, "truncate -s 2M holes; head -c 2M /dev/zero > solid")
     time.sleep(0.05)

@@ -35,3 +35,16 @@ def test_an_older_command_vouches_for_nothing_in_a_folder_that_it_cannot_write(
         with ExitStack() as second, running(handle, shell(plant)):
             second.enter_context(running(handle, shell(after=plant)))
     assert bool(sh(workspace, "git -C other config core.pager", check=False)) != guarded
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_missing_hook_cannot_be_made_while_its_setting_is_out(mint, workspace, guarded):
+    sh(workspace, "new .; new other; git -C other config core.hooksPath ../h")
+    handle = mint(unmask=() if guarded else [".git/config", ".git/hooks"])
+    out, back = (
+        "cp other/.git/config other/was; : > other/.git/config",
+        "mv other/was other/.git/config",
+    )
+    with running(handle.narrow(write=[workspace / "other"]), shell(out, back)):
+        guest(handle, "mkdir h; touch h/pre-commit")
+    assert (workspace / "h").exists() != guarded

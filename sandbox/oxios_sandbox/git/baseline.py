@@ -13,6 +13,7 @@ from oxios_sandbox.descriptors import opened
 from oxios_sandbox.digests import digest
 from oxios_sandbox.git import disk, running
 from oxios_sandbox.git.entries import Kind, is_nested, is_temporary, kind_of
+from oxios_sandbox.git.running import Roots
 from oxios_sandbox.git.survey import Survey
 
 _SEARCHED = ("hooks", "rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
@@ -35,12 +36,17 @@ class Baseline:
     def __init__(
         self, survey: Survey, masked: Collection[str], is_copied: Callable[[str], bool]
     ) -> None:
-        self.survey, self._masked, self._is_copied = survey, frozenset(masked), is_copied
+        self.survey, self._masked, self._is_copied = survey, masked, is_copied
         self._elders = _elders(survey.reviewer.roots)
+        elders = [elder for elder, _ in self._elders]
         # When the oldest guest that may still be running there started.
-        self.since_ns: int = running.since_ns(self._elders)
+        self.since_ns: int = running.since_ns(elders)
         self._room = _MAX_BYTES
-        self._safe = set(filter(self.is_safe, survey.found.folders))
+        self._safe = frozenset(filter(self.is_safe, survey.found.folders))
+        self._always_masked: set[str] = set(masked)
+        for other in running.now():
+            doubted, roots = self._always_masked - other._always_masked, other.survey.reviewer.roots
+            self._always_masked -= {path for path in doubted if within_any(path, roots)}
         self._folders = {inode(folder): folder for folder in survey.found.folders - self._safe}
         paths = [*survey.found.pointers, *survey.found.links]
         for folder in self._folders.values():
@@ -49,10 +55,8 @@ class Baseline:
         self.missing = {path for path in survey.run if not os.path.exists(path)}
         self.mentioned = {path: disk.signature_at(path) for path in survey.mentioned}
         # Its guests can take out a setting for a while, and put it back if a trusted one had it.
-        trusted = {*self._elders, *map(self.trusted, self._folders.values())}
-        self.programs = {
-            path for each in trusted if each._folders for path in each.survey.named - each.missing
-        }
+        trusted = {*elders, *map(self.trusted, self._folders.values())}
+        self.programs = {path for each in trusted if each._folders for path in each.survey.named}
         running.baselines[self] = None
 
     def retire(self) -> None:
@@ -67,9 +71,8 @@ class Baseline:
         return within_any(path, self._masked)
 
     def was_always_masked(self, path: str) -> bool:
-        """For its own guests, and for the older ones that could reach it."""
-        elders = (each for each in self._elders if within_any(path, each.survey.reviewer.roots))
-        return all(each.is_masked(path) for each in (self, *elders))
+        """From its own guests, and from the older ones that could reach it."""
+        return within_any(path, self._always_masked)
 
     def is_safe(self, folder: str) -> bool:
         return self.is_masked(folder) or self._is_copied(folder)
@@ -85,8 +88,8 @@ class Baseline:
 
     def trusted(self, path: str) -> Baseline:
         """This one may hold what the guest of an older sandbox has planted, and not yet ended."""
-        for elder in self._elders:
-            if within_any(path, elder.survey.reviewer.roots) and path not in elder._safe:
+        for elder, shared in self._elders:
+            if within_any(path, shared) and path not in elder._safe:
                 return elder
         return self
 
@@ -102,19 +105,14 @@ class Baseline:
         return file
 
 
-def _elders(roots: tuple[str, ...]) -> list[Baseline]:
-    found: list[Baseline] = []
+def _elders(roots: Roots) -> list[tuple[Baseline, Roots]]:
+    """Oldest first, each with the folders where some guest has been running ever since."""
+    found: dict[object, tuple[Baseline, Roots]] = {}
     for other in running.now():
-        for elder in (*other._elders, other):
-            if running.overlaps(elder, roots) and not any(_covers(each, elder) for each in found):
-                found.append(elder)
-    return found
-
-
-def _covers(older: Baseline, newer: Baseline) -> bool:
-    """Whether the older one's guests could write all that the newer one's can."""
-    same = older.survey.reviewer.roots == newer.survey.reviewer.roots
-    return same and older._safe <= newer._safe and older._masked <= newer._masked
+        for elder, theirs in (*other._elders, (other, other.survey.reviewer.roots)):
+            if shared := running.shared(theirs, roots):
+                found.setdefault((shared, elder._safe), (elder, shared))
+    return list(found.values())
 
 
 def inode(folder: str) -> int:

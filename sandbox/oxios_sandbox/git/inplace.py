@@ -148,7 +148,9 @@ class _Repair:
             verdict = Verdict(None, "it is not a file that git wrote")
         else:
             verdict = self.now.reviewer.review(folder, name, kind, old, new, kept)
-        self._notes.warn(*verdict.warnings)
+        # Or in memory, each command would repeat them for as long as commands overlap.
+        if not _is_same(self._baseline.file(path), file):
+            self._notes.warn(*verdict.warnings)
         mode, content = (before or file).mode, verdict.content
         if verdict.refusal:
             self._set_aside(path, verdict.refusal)

@@ -12,6 +12,7 @@ from oxios_policies.patterns import within_any
 if TYPE_CHECKING:
     from oxios_sandbox.git.baseline import Baseline
 
+Roots = tuple[str, ...]
 # Oldest first.
 baselines: weakref.WeakKeyDictionary[Baseline, None] = weakref.WeakKeyDictionary()
 
@@ -26,11 +27,12 @@ def since_ns(among: Iterable[Baseline]) -> int:
     return min([time.time_ns(), *(baseline.since_ns for baseline in among)])
 
 
-def overlaps(baseline: Baseline, roots: tuple[str, ...]) -> bool:
-    theirs = baseline.survey.reviewer.roots
-    return any(within_any(a, roots) or within_any(b, theirs) for a in theirs for b in roots)
+def shared(one: Roots, other: Roots) -> Roots:
+    both = (root for root in {*one, *other} if within_any(root, one) and within_any(root, other))
+    return tuple(sorted(both))
 
 
-def programs(roots: tuple[str, ...]) -> set[str]:
+def programs(roots: Roots) -> set[str]:
     """What those in these folders could make git run again. Others have no say here."""
-    return {path for each in now() if overlaps(each, roots) for path in each.programs}
+    near = (each for each in now() if shared(each.survey.reviewer.roots, roots))
+    return {path for each in near for path in each.programs}

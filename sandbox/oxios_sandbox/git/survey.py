@@ -80,8 +80,8 @@ def survey(view: View) -> Survey | None:
     programs = programs_of(frozenset(repositories), roots)
     entered, entered_by = _entered(named, found, leads) if trees else ((), ())
     settings = programs.run, tuple(programs.generated), programs.mentioned, programs.named
-    dropped = sorted((earlier | running.programs(roots)).difference(programs.run))
-    held = tuple(path for path in dropped if is_in(path, roots) and os.path.exists(path))
+    dropped = sorted((earlier | running.programs(roots)).difference(programs.named))
+    held = tuple(path for path in dropped if is_in(path, roots))
     return Survey(reviewer, found, trees, leads, entered, entered_by, *settings, held)
 
 
