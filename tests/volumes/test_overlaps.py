@@ -163,7 +163,7 @@ def test_a_staged_run_is_told_that_its_volume_has_gone(tenant, top, paused):
     acme = tenant()
     with paused("record", acme.exec.run, shell="touch a", stage=True) as run:
         acme.volumes.delete(name=f"{top}/acme")
-    with pytest.raises(oxios.NotFound, match="^/workspace does not exist"):
+    with pytest.raises(oxios.NotFound, match=r"^/workspace does not exist"):
         run.result()
     assert acme.exec.run(shell="touch a", stage=True).stage.id
 
