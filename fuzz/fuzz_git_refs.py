@@ -40,10 +40,8 @@ def _stays_among_the_refs(content):
 
 def check(data):
     _REF.write_bytes(data)
-    # Writes can be too close together for the file's version to tell them apart.
-    review._stray_target.cache_clear()
     head = review.Reviewer(()).review(str(FOLDER), "HEAD", Kind.HEAD, None, data, None)
-    if (head.content or not review.stray_target(str(_REF), _REF.stat())) and b"ref" in data[:8]:
+    if (head.content or not review.stray_target(str(_REF), None)) and b"ref" in data[:8]:
         _stays_among_the_refs(data)
 
     own = b"%b refs/heads/the-hosts-own\n" % _ID
