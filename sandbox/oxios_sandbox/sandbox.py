@@ -70,6 +70,8 @@ class Sandbox:
         self.outlives_memory = False
         self._over_memory_since = 0.0
         self.disk: DiskGuard | None = None
+        # By its processes that have ended, on any disk. A guest can keep this low.
+        self.written_bytes = 0
         self._init = init
         self._on_close = on_close
         self._lock = threading.RLock()
@@ -335,6 +337,7 @@ class Sandbox:
         facts = report or {}
         with self._lock:
             self._processes.discard(process)
+            self.written_bytes = max(self.written_bytes, facts.get("written", 0))
             self._empty = not self.persistent and facts.get("alone", False)
             cause = process.cause or (self.cause if facts.get("alone", True) else None)
             if not self._closed:

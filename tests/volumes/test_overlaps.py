@@ -9,7 +9,9 @@ import pytest
 
 import oxios
 from harness import Server, Sleeper, eventually
+from oxios._shared.units import size
 from oxios.v1.exec_pb2 import OUTCOME_EXITED, OUTCOME_OUT_OF_DISK
+from oxios_sandbox.notifications import IN_MEMORY, file_system
 
 TEXT = "x" * 600_000
 WRITE = "head -c 600000 /dev/zero > {}"
@@ -75,6 +77,19 @@ def test_so_is_one_that_was_about_to_start_as_its_sandbox_was_stopped(tenant, pa
         acme.exec.run(shell=f"{WRITE.format('a')}; {WRITE.format('b')}", sandbox_id=box)
     assert late.result().outcome == (OUTCOME_EXITED if fits else OUTCOME_OUT_OF_DISK)
     assert late.result().usage.wall_seconds < 20
+
+
+@BOTH
+def test_a_command_is_judged_though_more_was_freed_meanwhile(server, top, tmp_path, disk, fits):
+    if file_system(str(tmp_path)) in IN_MEMORY:
+        pytest.skip("Linux counts no writes to tmpfs")
+    (tmp_path / "freed").write_bytes(bytes(20 << 20))
+    # Too many entries to be measured after every command.
+    limit = (1100 << 12) + size(disk)
+    acme = server.mint(volume=top, write=[tmp_path], disk=limit)
+    assert acme.exec.run(shell="seq 1100 | xargs touch").exit_code == 0
+    line = f"rm {tmp_path}/freed; {WRITE.format('a')}; {WRITE.format('b')}"
+    assert acme.exec.run(shell=line).outcome == (OUTCOME_EXITED if fits else OUTCOME_OUT_OF_DISK)
 
 
 @BOTH

@@ -151,7 +151,7 @@ class DiskGuard:
         # Why its latest command may not write, and whether any that may has been started.
         self._held_back, self.free = "", False
         self._last_stop: tuple[str, Outcome] | None = None
-        self._cpu_seconds, self._size_before = -1.0, 0
+        self._cpu_seconds, self._size_before, self._written = -1.0, 0, 0
         usage, whose = self._usage, (caller.last_volume, caller.ids)
         if self.bounds or caller.last_volume:
             if volume and any(within(path, spec.view.volume) for path in spec.view.write):
@@ -318,8 +318,11 @@ class DiskGuard:
 
     def note_growth(self) -> None:
         with self._usage.lock:
+            # The file system does not grow if others free as much meanwhile.
+            more = self._sandbox.written_bytes - self._written if self._sandbox else 0
+            self._written += more
             for tree in self.trees:
-                tree.unseen += tree.gauge.grown - self._seen[tree.gauge]
+                tree.unseen += tree.gauge.grown - self._seen[tree.gauge] + more
                 tree.dirty = True
             self._seen = {gauge: gauge.grown for gauge in self._seen}
 

@@ -289,7 +289,8 @@ class Init:
         used = used or resource.getrusage(resource.RUSAGE_CHILDREN)
         code, cpu = os.waitstatus_to_exitcode(status), used.ru_utime + used.ru_stime
         facts = {"code": code, "cpu": cpu - self._cpu_offset, "memory": used.ru_maxrss * 1024}
-        _report(self._commands.pop(pid)[1], {**facts, "alone": alone})
+        facts |= {"written": used.ru_oublock * 512, "alone": alone}
+        _report(self._commands.pop(pid)[1], facts)
 
 
 def _use_file_tool(request: Message, fds: list[int]) -> int:
