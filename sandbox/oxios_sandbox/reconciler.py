@@ -58,6 +58,8 @@ class Reconciler:
         if first.masks.repositories and not spec.overlays:
             self._git = Guard(spec.view, spec.home_files.get(".gitconfig", b""))
             self._start_guard(first.copies)
+            if persistent:
+                self._git.rest()
 
     def restore(self, *, anew: bool) -> None:
         """The monitor, which serves every sandbox, must not wait for a survey that is under way."""

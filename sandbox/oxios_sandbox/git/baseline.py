@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import os
+import stat
+import threading
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from oxios_policies.patterns import within_any
@@ -15,11 +21,13 @@ from oxios_sandbox.git import disk, running
 from oxios_sandbox.git.entries import Kind, is_nested, is_temporary, kind_of
 from oxios_sandbox.git.running import Roots
 from oxios_sandbox.git.survey import Survey
+from oxios_sandbox.links import resolved
 
 _SEARCHED = ("hooks", "rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
 _ALTERNATES = ("objects/info/alternates", "objects/info/http-alternates")
 # Past this, a file that changes is reviewed as if it were new.
 _MAX_BYTES = 16 << 20
+_inheriting = threading.Lock()
 
 
 class File(NamedTuple):
@@ -37,27 +45,66 @@ class Baseline:
         self, survey: Survey, masked: Collection[str], is_copied: Callable[[str], bool]
     ) -> None:
         self.survey, self._masked, self._is_copied = survey, masked, is_copied
-        self._elders = _elders(survey.reviewer.roots)
-        elders = [elder for elder, _ in self._elders]
+        self.order = time.monotonic_ns()
+        self._elders = _elders(roots := survey.reviewer.roots)
+        # Those of ended commands whose folders this one's guests may have come to write.
+        self.inherited: tuple[Baseline, ...] = ()
+        self._roots = {root: inode(root) for root in roots}
+        self._mounts = {path: _folder_version(path) for path in masked if within_any(path, roots)}
         # When the oldest guest that may still be running there started.
-        self.since_ns: int = running.since_ns(elders)
+        self.since_ns: int = running.since_ns(elder for elder, _ in self._elders)
         self._room = _MAX_BYTES
         self._safe = frozenset(filter(self.is_safe, survey.found.folders))
         self._always_masked: set[str] = set(masked)
-        for other in running.now():
-            doubted, roots = self._always_masked - other._always_masked, other.survey.reviewer.roots
-            self._always_masked -= {path for path in doubted if within_any(path, roots)}
+        for other in (near := running.near(survey.scope)):
+            doubted = self._always_masked - other._always_masked
+            self._always_masked -= {path for path in doubted if within_any(path, other._roots)}
         self._folders = {inode(folder): folder for folder in survey.found.folders - self._safe}
         paths = [*survey.found.pointers, *survey.found.links]
         for folder in self._folders.values():
             paths += (f"{folder}/{name}" for name in control_files(folder, survey))
         self._files = {path: file for path in paths if (file := self._read(path))}
-        self.missing = {path for path in survey.run if not os.path.exists(path)}
         self.mentioned = {path: disk.signature_at(path) for path in survey.mentioned}
-        # Its guests can take out a setting for a while, and put it back if a trusted one had it.
-        trusted = {*elders, *map(self.trusted, self._folders.values())}
-        self.programs = {path for each in trusted if each._folders for path in each.survey.named}
+        # Programs that no mask could cover, as they were missing or not yet named.
+        self.unmasked = {path for path in (*survey.run, *survey.held) if not os.path.exists(path)}
+        self.unmasked.update(map(resolved, tuple(self.unmasked)))
+        named = survey.named.items()
+        own = {path for path, tree in named if all(o._vouches(path, tree) for o in near)}
+        # Its guests can take the settings for these out for a while, and put them back.
+        self.programs: set[str] = (
+            {*own, *filter(None, map(resolved, own))} if self._folders else set()
+        )
+        self.programs.update(*(o.programs for o in near if running.shared(tuple(o._roots), roots)))
+        # The programs that the user has named, as far as that can be told.
+        self.vouched: set[str] = own.union(self.programs, *(other.programs for other in near))
         running.baselines[self] = None
+
+    def _vouches(self, path: str, tree: str) -> bool:
+        """That none of its guests has made the repository of that tree name that program."""
+        if path in self.vouched or not within_any(f"{tree}/.git", self._roots):
+            return True
+        folders = self.survey.folders_of(tree)
+        return bool(folders) and folders <= self._safe
+
+    def hand_over(self) -> None:
+        """A guest whose folder or mask has been moved can write where its own check does not look.
+
+        So this check is made again when that guest ends.
+        """
+        for other in running.near(self.survey.scope):
+            if other is not self and other._may_be_loose(self):
+                kept = copy.copy(self)
+                kept.inherited, kept._is_copied = (), partial(within_any, roots=self._safe)
+                with _inheriting:
+                    newest_first = (kept, *self.inherited, *other.inherited)
+                    other.inherited = tuple({e.survey.view: e for e in newest_first}.values())
+
+    def _may_be_loose(self, mover: Baseline) -> bool:
+        masks = (p for p in self._mounts if within_any(p, mover._roots) and not mover.is_masked(p))
+        return self.is_running and (
+            any(inode(root) != was for root, was in self._roots.items())
+            or any(_folder_version(path) != self._mounts[path] for path in masks)
+        )
 
     def retire(self) -> None:
         """Once its guests have ended, and what they left has been checked."""
@@ -77,13 +124,13 @@ class Baseline:
     def is_safe(self, folder: str) -> bool:
         return self.is_masked(folder) or self._is_copied(folder)
 
+    def was_unmasked(self, program: str) -> bool:
+        return program in self.unmasked or program in self.trusted(program).unmasked
+
     def is_untouched(self, path: str) -> bool:
         with suppress(OSError):
-            status = os.lstat(path)
-            # In memory a guest can hide what an older one planted, until that one has been checked.
-            known = self.trusted(path) if self._elders and disk.is_in_memory(path, status) else self
-            if file := known.file(path):
-                return file.version == _version(path, status)
+            if file := self.file(path):
+                return file.version == _version(path, os.lstat(path))
         return False
 
     def trusted(self, path: str) -> Baseline:
@@ -108,15 +155,22 @@ class Baseline:
 def _elders(roots: Roots) -> list[tuple[Baseline, Roots]]:
     """Oldest first, each with the folders where some guest has been running ever since."""
     found: dict[object, tuple[Baseline, Roots]] = {}
-    for other in running.now():
-        for elder, theirs in (*other._elders, (other, other.survey.reviewer.roots)):
-            if shared := running.shared(theirs, roots):
-                found.setdefault((shared, elder._safe), (elder, shared))
+    chains = ((*other._elders, (other, tuple(other._roots))) for other in running.now())
+    for elder, theirs in sorted(chain(*chains), key=lambda each: each[0].order):
+        if shared := running.shared(theirs, roots):
+            found.setdefault((shared, elder._safe), (elder, shared))
     return list(found.values())
 
 
 def inode(folder: str) -> int:
     return (disk.signature_at(folder) or (0, 0))[1]
+
+
+def _folder_version(path: str) -> object:
+    """Its inode alone will not do, since a new folder may be given the same."""
+    with suppress(OSError):
+        return disk.version(status) if stat.S_ISDIR((status := os.lstat(path)).st_mode) else None
+    return object()
 
 
 def file_at(path: str, room: int = disk.MAX_CONTROL_BYTES) -> File | None:

@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 
 from oxios_sandbox.descriptors import beside
 from oxios_sandbox.errors import SandboxError
 from oxios_sandbox.git import config, disk
-from oxios_sandbox.git.baseline import Baseline
+from oxios_sandbox.git.baseline import Baseline, inode
 from oxios_sandbox.git.copies import Copy
 from oxios_sandbox.git.inplace import check, remove_links
 from oxios_sandbox.git.mirror import Mirror
@@ -38,6 +39,7 @@ class Guard:
         self._mirrors: list[Mirror] = []
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
+        self._roots: dict[str, int] = {}
 
     @property
     def copies(self) -> list[Copy]:
@@ -56,6 +58,10 @@ class Guard:
         It takes what it can use out of `ahead`.
         """
         with self._lock:
+            for folder in found.reviewer.roots:
+                # The sandbox would go on writing to the old one, wherever that is now.
+                if self._roots.setdefault(folder, inode(folder)) != inode(folder):
+                    raise SandboxError(f"the granted path {folder} has been replaced")
             for copy in copies:
                 try:
                     made = ahead.pop(copy, None) if ahead else None
@@ -70,6 +76,10 @@ class Guard:
             stores = (path for path in shared if path.endswith("objects"))
             self._packs = {store: disk.signature_at(f"{store}/pack") for store in stores}
             self._logs = self._head_logs(found)
+
+    def rest(self) -> None:
+        """For a sandbox that has no command yet."""
+        self._baseline.retire()
 
     def follow(self) -> None:
         """For a command that goes on: the user and the guest then see each other's changes."""
@@ -92,6 +102,9 @@ class Guard:
                 self._carry_back(
                     mirror, [p for p in paths if p not in indexes[mirror]], _EVERYWHERE
                 )
+            self._baseline.hand_over()
+            for each in self._baseline.inherited:
+                check(each, partial(_survey_again, each), self._notes)
             now = check(self._baseline, lambda: survey(self._view) or self._found, self._notes)
             if quiet:
                 self._baseline.retire()
@@ -154,6 +167,10 @@ class Guard:
         """One of these changes with each commit."""
         logs = (f"{folder}/logs/HEAD" for folder in found.found.folders if self._left_out())
         return {log: status for log in logs if (status := disk.signature_at(log))}
+
+
+def _survey_again(baseline: Baseline) -> Survey:
+    return survey(baseline.survey.view) or baseline.survey
 
 
 def _drop_stale_graph(store: str) -> None:

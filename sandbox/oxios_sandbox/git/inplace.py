@@ -11,11 +11,12 @@ import posixpath
 import stat
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 
 from oxios_policies.patterns import within_any
 from oxios_sandbox.aside import exists, move_aside, unlocked
 from oxios_sandbox.descriptors import beside
-from oxios_sandbox.git import config, disk, pointers
+from oxios_sandbox.git import config, disk, pointers, running
 from oxios_sandbox.git.baseline import Baseline, File, control_files, file_at
 from oxios_sandbox.git.entries import Kind, kind_of
 from oxios_sandbox.git.notes import Notes
@@ -37,7 +38,7 @@ def check(baseline: Baseline, survey: Callable[[], Survey], notes: Notes) -> Sur
         (repair.folder, lambda now: now.found.folders),
         (repair.working_tree, lambda now: now.trees),
         (repair.pointer, lambda now: now.pointers),
-        (repair.program, lambda now: now.run),
+        (repair.program, lambda now: {*now.named, *now.held}),
     )
     for step, paths in steps:
         for path in sorted(paths(repair.now)):
@@ -80,9 +81,10 @@ class _Repair:
         self.changed = False
 
     def link(self, path: str) -> None:
-        if self._baseline.is_masked(path) or self._baseline.is_untouched(path):
+        trusted = self._baseline.trusted(path)
+        if self._baseline.is_masked(path) or trusted.is_untouched(path):
             return
-        if _is_same(self._baseline.trusted(path).file(path), file := file_at(path)) or not file:
+        if _is_same(trusted.file(path), file := file_at(path)) or not file:
             return
         folder = nearest(posixpath.dirname(path), self.now.found.folders)
         is_data = kind_of(path[len(folder) + 1 :]) is Kind.DATA
@@ -127,13 +129,14 @@ class _Repair:
         if self._baseline.is_safe(folder):
             return
         trusted = self._baseline.trusted(folder)
+        origin = trusted.moved_from(folder)
         for name in control_files(folder, self.now):
             path = f"{folder}/{name}"
             with unlocked(posixpath.dirname(path), os.X_OK):
-                if self._baseline.is_masked(path) or self._baseline.is_untouched(path):
+                if self._baseline.is_masked(path) or trusted.is_untouched(path):
                     continue
                 before, file = trusted.file(path), file_at(path)
-                moved = trusted.file(f"{trusted.moved_from(folder)}/{name}")
+                moved = self._baseline.trusted(origin).file(f"{origin}/{name}")
                 if file and not (_is_same(before, file) or _is_same(moved, file)):
                     self._file(folder, name, before, file)
                 self._separate(path)
@@ -148,7 +151,7 @@ class _Repair:
             verdict = Verdict(None, "it is not a file that git wrote")
         else:
             verdict = self.now.reviewer.review(folder, name, kind, old, new, kept)
-        # Or in memory, each command would repeat them for as long as commands overlap.
+        # Or each command would repeat them for as long as commands overlap.
         if not _is_same(self._baseline.file(path), file):
             self._notes.warn(*verdict.warnings)
         mode, content = (before or file).mode, verdict.content
@@ -177,7 +180,7 @@ class _Repair:
 
     def pointer(self, entry: str) -> None:
         (folder, tree), trusted = (lead := self.now.pointers[entry]), self._baseline.trusted(entry)
-        if lead == self._baseline.survey.pointers.get(entry) and self._baseline.is_untouched(entry):
+        if lead == trusted.survey.pointers.get(entry) and trusted.is_untouched(entry):
             return
         if not self._baseline.is_masked(entry):
             self._separate(entry)
@@ -198,25 +201,62 @@ class _Repair:
 
     def program(self, path: str) -> None:
         """Only what was there at the start could be masked."""
-        trusted, real = self._baseline.trusted(path), resolved(path)
-        if self._baseline.was_always_masked(real) or not os.path.exists(path):
-            return
-        known, tree = trusted.survey, self.now.run[path]
+        baseline, tree = self._baseline, self.now.named.get(path, "")
         # In a repository that is where it was, only the user can have named another program.
-        folders = _folders_of(tree, self.now)
-        stayed = {f for f in _folders_of(tree, known) if trusted.moved_from(f) == f}
-        if path not in trusted.missing and folders <= stayed:
+        is_new = path not in baseline.vouched and not self._has_stayed(tree)
+        if not (is_new or baseline.was_unmasked(path)):
             return
-        # A new worktree checks out the same hooks.
-        masked = (resolved(each) for each in known.run if each not in trusted.missing)
+        # Those that go on have no mask on it either. Tell them first, as they may end meanwhile.
+        for other in running.near(self.now.scope) if is_new or os.path.exists(path) else ():
+            other.unmasked.add(path)
+        if not os.path.exists(path):
+            return
+        links: list[str] = []
+        real, roots = resolved(path, links), self.now.reviewer.roots
         contents = _contents(real)
+        # A new worktree checks out the same hooks.
+        known = {*baseline.survey.run, *baseline.trusted(path).survey.run} & baseline.vouched
+        masked = (resolved(each) for each in known if not baseline.was_unmasked(each))
+        why = "git's settings would run it outside the sandbox"
         if any(contents.items() <= _contents(each).items() for each in masked):
-            for name in contents if within_any(real, self.now.reviewer.roots) else ():
+            for name in contents if within_any(real, roots) else ():
                 self._separate(real + name)
-        elif within_any(real, self.now.reviewer.roots) and real not in self.now.reviewer.roots:
-            self._set_aside(real, "git's settings would run it outside the sandbox")
-        else:
-            self._notes.warn(f"git's settings run {path}, which now leads to {real}")
+        elif self._was_writable(real) and real not in roots:
+            self._set_aside(real, why)
+        elif is_new and real in baseline.vouched and self._are_in_git(links):
+            # A hook that is a link has moved with its repository, and leads where it did.
+            return
+        elif link := next(filter(self._was_writable, links), ""):
+            self._set_aside(link, why)
+        elif is_new:
+            self._disown(tree)
+            self._notes.warn(f"git's settings in {tree} had come to name {real}")
+
+    def _has_stayed(self, tree: str) -> bool:
+        """True of a tree outside this guest's folders, which is left to those that can move it."""
+        return all(
+            folder in trusted.survey.folders_of(tree) and trusted.moved_from(folder) == folder
+            for folder in self.now.folders_of(tree)
+            for trusted in map(self._baseline.trusted, (folder, f"{tree}/.git"))
+            if not self._baseline.is_masked(f"{tree}/.git")
+        )
+
+    def _was_writable(self, path: str) -> bool:
+        is_inside = within_any(path, self.now.reviewer.roots)
+        return is_inside and not self._baseline.was_always_masked(path)
+
+    def _are_in_git(self, paths: list[str]) -> bool:
+        return bool(paths) and all(within_any(path, self.now.found.folders) for path in paths)
+
+    def _disown(self, tree: str) -> None:
+        """Takes a repository for the guest's own, so that it keeps only harmless settings."""
+        if (entry := f"{tree}/.git") in self.now.pointers:
+            self._set_aside(entry, "its repository's settings would run other files from there")
+            return
+        for folder in filterfalse(self._baseline.is_safe, self.now.folders_of(tree)):
+            for name in ("config", "config.worktree"):
+                if file := file_at(f"{folder}/{name}"):
+                    self._file(folder, name, None, file)
 
     def _set_aside(self, path: str, why: str) -> None:
         self.changed = True
@@ -240,12 +280,6 @@ def _replacing(path: str) -> Iterator[disk.Lock]:
         disk.Lock(path, force=True) as lock,
     ):
         yield lock
-
-
-def _folders_of(tree: str, survey: Survey) -> set[str]:
-    """The git folders whose programs are run there."""
-    own = {folder for folder, each in survey.trees.items() if (each or folder) == tree}
-    return own | {lead[0] for at, lead in survey.pointers.items() if posixpath.dirname(at) == tree}
 
 
 def _is_same(one: File | None, other: File | None) -> bool:

@@ -78,7 +78,7 @@ class Programs:
         self._add_settings(self._global, "")
         for folder, tree in sorted(repositories):
             self._add_repository(folder, tree)
-        self.named = frozenset(self.run)
+        self.named = self.run
         # Only what a guest could write matters.
         self.run = {path: self.run[path] for path in sorted(self.run) if is_in(path, roots)}
         self.generated = sorted({path for path in self.generated if within_any(path, roots)})

@@ -13,13 +13,18 @@ if TYPE_CHECKING:
     from oxios_sandbox.git.baseline import Baseline
 
 Roots = tuple[str, ...]
-# Oldest first.
 baselines: weakref.WeakKeyDictionary[Baseline, None] = weakref.WeakKeyDictionary()
 
 
 def now() -> list[Baseline]:
     """Any thread may be changing `baselines`."""
-    return [baseline for reference in baselines.keyrefs() if (baseline := reference())]
+    own = [baseline for reference in baselines.keyrefs() if (baseline := reference())]
+    return [each for baseline in own for each in (baseline, *baseline.inherited)]
+
+
+def near(scope: Roots) -> list[Baseline]:
+    """Those in other workspaces have no say in this one."""
+    return [each for each in now() if shared(each.survey.scope, scope)]
 
 
 def since_ns(among: Iterable[Baseline]) -> int:
@@ -32,7 +37,6 @@ def shared(one: Roots, other: Roots) -> Roots:
     return tuple(sorted(both))
 
 
-def programs(roots: Roots) -> set[str]:
-    """What those in these folders could make git run again. Others have no say here."""
-    near = (each for each in now() if shared(each.survey.reviewer.roots, roots))
-    return {path for each in near for path in each.programs}
+def programs(scope: Roots) -> set[str]:
+    """What they could make git run again."""
+    return {path for each in near(scope) for path in each.programs}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from oxios_policies.patterns import Pattern, components, within_any
+from oxios_policies.patterns import Pattern, components, within, within_any
 from oxios_sandbox.aside import unlocked
 from oxios_sandbox.git import disk, index, pointers, running
 from oxios_sandbox.git.programs import is_in, programs_of
@@ -20,7 +20,10 @@ from oxios_sandbox.spec import View
 
 @dataclass(frozen=True)
 class Survey:
+    view: View
     reviewer: Reviewer
+    # Where settings are looked for: the writable folders, and the workspace that is around them.
+    scope: tuple[str, ...]
     found: Found
     # The working tree of each git folder that has one.
     trees: dict[str, str]
@@ -35,13 +38,18 @@ class Survey:
     generated: tuple[str, ...]
     mentioned: dict[str, str]
     # As `run`, with what only other guests could write.
-    named: frozenset[str]
+    named: dict[str, str]
     # What is not in `run`, but may be again when a running guest ends.
     held: tuple[str, ...]
 
     @property
     def patterns(self) -> tuple[Pattern, ...]:
         return tuple(map(Pattern, (*self.run, *self.held, *self.entered_by)))
+
+    def folders_of(self, tree: str) -> set[str]:
+        """The git folders whose programs are run there."""
+        own = {folder for folder, each in self.trees.items() if (each or folder) == tree}
+        return own | {to[0] for at, to in self.pointers.items() if posixpath.dirname(at) == tree}
 
 
 def _protected(view: View, name: str) -> list[str]:
@@ -65,8 +73,9 @@ def survey(view: View) -> Survey | None:
     named, reviewer = _asked(view)
     if not (named and (roots := reviewer.roots)):
         return None
+    scope = _scope(view.workspace, roots)
     # Before and after, since a guest may start or end meanwhile.
-    earlier = running.programs(roots)
+    earlier = running.programs(scope)
     found, *more = (tree_of(root).search() for root in roots)
     if more:
         found = Found(*(frozenset().union(*sets) for sets in zip(found, *more, strict=True)))
@@ -76,13 +85,19 @@ def survey(view: View) -> Survey | None:
         *((folder, tree or folder) for folder, tree in trees.items()),
         *((lead[0], posixpath.dirname(entry)) for entry, lead in leads.items() if lead[0]),
         *(repository for root in roots for repository in _above(root)),
+        *(_in_workspace(view.workspace) if scope != roots else ()),
     ]
     programs = programs_of(frozenset(repositories), roots)
     entered, entered_by = _entered(named, found, leads) if trees else ((), ())
     settings = programs.run, tuple(programs.generated), programs.mentioned, programs.named
-    dropped = sorted((earlier | running.programs(roots)).difference(programs.named))
+    dropped = sorted((earlier | running.programs(scope)).difference(programs.named))
     held = tuple(path for path in dropped if is_in(path, roots))
-    return Survey(reviewer, found, trees, leads, entered, entered_by, *settings, held)
+    return Survey(view, reviewer, scope, found, trees, leads, entered, entered_by, *settings, held)
+
+
+def _scope(workspace: str, roots: tuple[str, ...]) -> tuple[str, ...]:
+    has_root = workspace and any(within(root, workspace) for root in roots)
+    return (*roots, workspace) if has_root and not within_any(workspace, roots) else roots
 
 
 def _lead(entry: str) -> tuple[str, str]:
@@ -96,6 +111,15 @@ def _above(root: str) -> Iterator[tuple[str, str]]:
     while root := root.rpartition("/")[0]:
         if os.access(entry := f"{root}/.git", os.F_OK) and (folder := pointers.git_folder(entry)):
             yield folder, root
+
+
+def _in_workspace(workspace: str) -> Iterator[tuple[str, str]]:
+    """So may a repository beside it."""
+    found = tree_of(workspace).search()
+    yield from ((folder, pointers.working_tree(folder) or folder) for folder in found.folders)
+    for entry in found.pointers:
+        if folder := pointers.git_folder(entry):
+            yield folder, posixpath.dirname(entry)
 
 
 def _entered(
