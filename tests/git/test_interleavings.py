@@ -249,6 +249,12 @@ FOUND = {
         ],
         site="a/b/other",
     ),
+    "a hook is a copy of one that another command made": Case(
+        [
+            *(start(0, protect=["./a/other"]), (0, "plant", "a/d/h/pre-commit")),
+            *(start(1, **NARROW), (1, "plant", "a/other/d/h/pre-commit"), (1, "end"), (0, "end")),
+        ]
+    ),
     "a link leads out of the command's folder": Case(
         [start(0, **NARROW), (0, "link", "a/other/d", "spare"), (0, "end")]
     ),

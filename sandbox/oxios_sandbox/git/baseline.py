@@ -127,6 +127,12 @@ class Baseline:
     def was_unmasked(self, program: str) -> bool:
         return program in self.unmasked or program in self.trusted(program).unmasked
 
+    def untouched_programs(self, beside: str) -> set[str]:
+        """The user's, which every guest that could reach them has had masked."""
+        views = {self, self.trusted(beside)}
+        named = {path for each in views for path in each.survey.run} & self.vouched
+        return {path for path in named if not any(each.was_unmasked(path) for each in views)}
+
     def is_untouched(self, path: str) -> bool:
         with suppress(OSError):
             if file := self.file(path):

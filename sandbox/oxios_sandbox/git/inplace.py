@@ -215,8 +215,7 @@ class _Repair:
         real, roots = resolved(path, links), self.now.reviewer.roots
         contents = _contents(real)
         # A new worktree checks out the same hooks.
-        known = {*baseline.survey.run, *baseline.trusted(path).survey.run} & baseline.vouched
-        masked = (resolved(each) for each in known if not baseline.was_unmasked(each))
+        masked = map(resolved, baseline.untouched_programs(path))
         why = "git's settings would run it outside the sandbox"
         if any(contents.items() <= _contents(each).items() for each in masked):
             for name in contents if within_any(real, roots) else ():
