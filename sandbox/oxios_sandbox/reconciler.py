@@ -61,19 +61,25 @@ class Reconciler:
             if persistent:
                 self._git.rest()
 
+    def begin(self) -> None:
+        """Before each command of a persistent sandbox. A request to a running one is none."""
+        with self._lock:
+            self._commands += 1
+
     def restore(self, *, anew: bool) -> None:
         """The monitor, which serves every sandbox, must not wait for a survey that is under way."""
         if self._lock.acquire(blocking=anew):
             try:
                 if not self._closed:
-                    self._restore(anew)
+                    # A request may come just after its command has ended.
+                    self._restore(anew and bool(self._commands))
             finally:
                 self._lock.release()
 
-    def sweep(self) -> tuple[str, ...]:
-        """After a command: undoes what no mask could prevent, and says what that was."""
+    def sweep(self, *, ended: bool) -> tuple[str, ...]:
+        """After a command or a request: undoes what no mask could prevent, and says what it was."""
         with self._lock:
-            self._commands = max(self._commands - 1, 0)
+            self._commands = max(self._commands - ended, 0)
             if self._git and not (self._closed or self._checked):
                 self._checked = self.is_idle()
                 refusals, warnings = self._git.finish(quiet=self._checked)
@@ -122,7 +128,7 @@ class Reconciler:
         # What has appeared while no guest was running is the user's own.
         adopt = anew and self._checked
         if anew:
-            self._commands, self._checked = self._commands + 1, False
+            self._checked = False
         if self._git and anew:
             self._git.exchange(reset=True)
         elif self._git:

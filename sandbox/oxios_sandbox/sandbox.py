@@ -128,6 +128,7 @@ class Sandbox:
             layered = bool(self.spec.overlays or self.spec.has_image) and not job
             request["filter"] = seccomp.no_attributes(layered=layered)
         if self.persistent:
+            self._reconciler.begin()
             self.check(anew=True)
             if self.cause:
                 raise Changed(f"the sandbox has ended: {self.cause[1]}", "create another")
@@ -346,7 +347,7 @@ class Sandbox:
                     cause = self._meter.out_of_memory(facts.get("code"))
                     self._outlives(cause)
         cpu, memory = self._meter.cpu_seconds - process.cpu_before, facts.get("memory", 0)
-        return self.swept(Exit(*describe(report, cause), wall, cpu, memory))
+        return self.swept(Exit(*describe(report, cause), wall, cpu, memory), ended=True)
 
     def read_cpu(self) -> float:
         """`cpu_seconds`, without waiting for the monitor's next look."""
@@ -355,9 +356,9 @@ class Sandbox:
                 self._meter.read_cpu()
         return self.cpu_seconds
 
-    def swept(self, exit: Exit) -> Exit:
+    def swept(self, exit: Exit, *, ended: bool = False) -> Exit:
         """The checks that follow a command, or a request to one that goes on."""
-        undone = tuple(map(self.spec.view.respelled, self._reconciler.sweep()))
+        undone = tuple(map(self.spec.view.respelled, self._reconciler.sweep(ended=ended)))
         exit = replace(exit, undone=undone, warnings=self._reconciler.warnings())
         if self.spec.view.volume:
             exit = replace(exit, message=self.spec.view.respelled(exit.message))
@@ -388,7 +389,7 @@ class Sandbox:
                 linux.pidfd_send_signal(pidfd, signal.SIGKILL)
             readable(pidfd, 30)
         os.close(pidfd)
-        self._reconciler.sweep()
+        self._reconciler.sweep(ended=True)
 
     def _kill_init(self) -> None:
         with suppress(ProcessLookupError):

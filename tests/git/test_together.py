@@ -85,3 +85,15 @@ def test_a_persistent_sandbox_follows_the_host_and_guards_what_appears(kernel, w
     assert works(kernel, "git remote; git branch --show-current", **box) == "main\n"
     assert guest(kernel, "git config core.pager x", **box).denials
     works(kernel, "! git config core.pager", **box)
+
+
+def test_a_sandbox_whose_process_was_written_to_comes_to_rest(kernel, workspace):
+    sh(workspace, "new .; new other")
+    box = kernel.sandboxes.create().id
+    process = kernel.processes.start(argv=["cat"], sandbox_id=box).id
+    kernel.processes.write(id=process, stdin=b"a\n", close=True)
+    kernel.processes.wait(id=process)
+    sh(workspace, "git -C other config core.pager less")
+    assert not kernel.exec.run(argv=["true"], sandbox_id=box).denials
+    assert sh(workspace, "git -C other config core.pager") == "less\n"
+    assert kernel.exec.run(shell="git -C other config core.pager more", sandbox_id=box).denials
