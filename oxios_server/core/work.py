@@ -21,7 +21,7 @@ from oxios_server.core.home import StateLost
 from oxios_server.core.keys import Keys
 from oxios_server.core.store import Store
 
-# A stopped call that waits for its client is cut off after this long. Any other is given longer,
+# A stopped call is cut off once its client has kept it waiting this long. Any other gets longer,
 # since a call that is cut off cannot say why it ended.
 _GRACE_SECONDS = 0.5
 _BUSY_GRACE_SECONDS = 5
@@ -65,7 +65,8 @@ class Work:
         self.stopped_at = 0.0
         # Ends the work's stream, if its client will not read or write.
         self.cut_off: Callable[[], object] = lambda: None
-        self.waits_for_client: Callable[[], bool] = lambda: False
+        # Since when it has been waiting for that.
+        self.waiting_since: Callable[[], float] = lambda: float("inf")
         # Has a function called once the reply has gone, or says that it cannot.
         self.defer: Callable[[Callable[[], None]], bool] = lambda chore: False
         self.finished = threading.Event()
@@ -246,8 +247,8 @@ class Registry:
                     due = work.stopped_at + _GRACE_SECONDS if work.stopped else self._end(work)
                     self._wake_by(min(max(due, now + 0.02), now + _RECHECK_SECONDS))
             for work in works:
-                grace = _GRACE_SECONDS if work.waits_for_client() else _BUSY_GRACE_SECONDS
-                if work.stopped and now >= work.stopped_at + grace:
+                stalled = max(work.stopped_at, work.waiting_since()) + _GRACE_SECONDS
+                if work.stopped and now >= min(stalled, work.stopped_at + _BUSY_GRACE_SECONDS):
                     work.cut_off()
 
     def _sleep(self) -> bool:

@@ -2,7 +2,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ from oxios.v1.exec_pb2 import RunRequest, StreamRequest
 from oxios.v1.files_pb2 import UploadRequest
 from oxios.v1.processes_pb2 import WaitProcessRequest, WaitProcessResponse
 from oxios_server.cli.sessions import embedded
+from oxios_server.core.gate import wire
 from oxios_server.runtime.run import Run
 from oxios_server.runtime.scheduler import CALLS_PER_TOKEN
 
@@ -126,6 +127,16 @@ def test_a_call_that_is_slow_to_stop_still_says_why(
     output, explained, started, sleeper = Run.output, Run._explained, threading.Event(), Sleeper()
     monkeypatch.setattr(Run, "output", lambda run: started.set() or output(run))
     monkeypatch.setattr(Run, "_explained", lambda *given: time.sleep(1) or explained(*given))
+    waited_for = wire._GrpcClient.waited_for
+
+    @contextmanager
+    def slowly(client):
+        """Long enough for the kernel to find the last reply on its way."""
+        with waited_for(client):
+            time.sleep(0.05)
+            yield
+
+    monkeypatch.setattr(wire._GrpcClient, "waited_for", slowly)
 
     def run(handle):
         if not streamed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -73,14 +74,14 @@ class _GrpcClient(Client):
             given.setdefault(key, []).append(str(value))
         super().__init__(
             _bearer(given.get("authorization", [])),
-            partial(_bind, context, waiting := set[int](), threading.get_ident()),
+            partial(_bind, context, waiting := dict[int, float](), threading.get_ident()),
             # Several are joined into a name that no alias has.
             alias=",".join(given.get(ALIAS_KEY, [])),
             traceparent=given.get("traceparent", [""])[-1],
         )
         self._context = context
         self._relayed = RELAYED_KEY in given
-        # The threads that wait for it to read or write.
+        # The threads that wait for it to read or write, and since when.
         self._waiting = waiting
 
     def certificate(self) -> str:
@@ -106,11 +107,11 @@ class _GrpcClient(Client):
 
     @contextmanager
     def waited_for(self) -> Iterator[None]:
-        self._waiting.add(thread := threading.get_ident())
+        self._waiting[thread := threading.get_ident()] = time.time()
         try:
             yield
         finally:
-            self._waiting.discard(thread)
+            self._waiting.pop(thread, None)
 
 
 def _bearer(values: list[str]) -> str | None:
@@ -118,10 +119,12 @@ def _bearer(values: list[str]) -> str | None:
     return token if scheme.lower() == "bearer" else None
 
 
-def _bind(context: grpc.ServicerContext, waiting: set[int], handler: int, work: Work) -> None:
+def _bind(
+    context: grpc.ServicerContext, waiting: dict[int, float], handler: int, work: Work
+) -> None:
     work.cut_off, work.defer = context.cancel, context.add_callback
     # Another thread may wait for a command's input for as long as the command runs.
-    work.waits_for_client = lambda: handler in waiting
+    work.waiting_since = lambda: waiting.get(handler, float("inf"))
     if not context.add_callback(partial(work.stop, Stop.CANCELLED)):
         work.stop(Stop.CANCELLED)
 
