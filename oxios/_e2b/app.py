@@ -113,6 +113,7 @@ class App:
                 raise
             except Exception as error:
                 response = _refusal(request, failure_of(error))
+                await http.skip_body(request)
             try:
                 await response(request.scope, request.receive, send)
             except Exception as error:
@@ -126,7 +127,7 @@ class App:
             raise unsupported(*next(known, ("this call", "docs/e2b.md lists what it does")))
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         key = self._key(request.headers.get("x-api-key") or bearer)
-        # No body is read for a key that is not good.
+        # No body is kept for a key that is not good.
         if request.method == "POST":
             await key.tokens.inspect()
             await self._count(key, held)

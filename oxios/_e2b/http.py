@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -41,6 +41,15 @@ async def chunks(request: Request) -> AsyncIterator[bytes]:
         if chunk is None:
             return
         yield chunk
+
+
+async def skip_body(request: Request) -> None:
+    """Before a refusal. The SDK can lose a reply that comes while it is still sending."""
+    # A RuntimeError says that all of it has been read.
+    with suppress(TimeoutError, RuntimeError):
+        async with asyncio.timeout(limits.REFUSAL_SECONDS):
+            async for _ in request.stream():
+                pass
 
 
 def check_size(size: int) -> None:

@@ -19,6 +19,8 @@ WATCHERS_PER_SESSION = 16
 SESSIONS_PER_TREE, SESSIONS = 1024, 16_384
 
 FIRST_REQUEST_SECONDS = 10
+# How long a refusal waits for the rest of its request.
+REFUSAL_SECONDS = 0.25
 # Longer than the SDKs keep an idle connection, or a request could meet its closing.
 IDLE_SECONDS = 330
 # For a client that has stopped sending its body, or reading its reply.

@@ -114,3 +114,10 @@ def test_a_watcher_is_polled_and_their_number_is_bounded(box):
         for _ in range(16):
             box.files.watch_dir("tree")
     watcher.stop()
+
+
+def test_a_refusal_that_needs_no_body_always_reaches_the_sdk(mint):
+    files = Sandbox.create(api_key=mint().token.reveal()).files
+    for _ in range(200):
+        with pytest.raises(e2b.SandboxException, match="does not support metadata"):
+            files.write("file", "", metadata={"a": "b"})
