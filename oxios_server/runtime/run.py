@@ -166,9 +166,7 @@ class Run:
         return self._box.egress.refusals_since(since) if self._box.egress else []
 
     def denials(self, since: int = 0) -> list[exec_pb2.Denial]:
-        # One reason, such as a proxy's wrong password, can stand for many hosts and ports.
-        told = dict.fromkeys((refusal.reason, refusal.flag) for refusal in self.refusals(since))
-        return [exec_pb2.Denial(message=reason, flag=flag) for reason, flag in told]
+        return denials_of(self.refusals(since))
 
     def scrub(self, data: bytes) -> bytes:
         """JSON about a web page, with placeholders for the secrets of this command's hosts."""
@@ -229,3 +227,9 @@ class Run:
         if self._result is None:
             self.process.kill(Outcome.CANCELLED, "the call was cancelled")
             self.result()
+
+
+def denials_of(refusals: list[egress.Refusal]) -> list[exec_pb2.Denial]:
+    """One reason, such as a proxy's wrong password, can stand for many hosts and ports."""
+    told = dict.fromkeys((refusal.reason, refusal.flag) for refusal in refusals)
+    return [exec_pb2.Denial(message=reason, flag=flag) for reason, flag in told]

@@ -26,6 +26,7 @@ from oxios_server.domains.exec.ports import Ports
 from oxios_server.domains.sessions import SessionPool
 from oxios_server.domains.web import arguments
 from oxios_server.runtime.command import within_limit
+from oxios_server.runtime.run import denials_of
 from oxios_server.runtime.runner import Runner
 
 Response = TypeVar("Response")
@@ -124,8 +125,7 @@ class Handlers:
             if _is_for(refusal, reply.target):
                 kind = PermissionDenied if refusal.flag or refusal.method else Unavailable
                 raise kind(f"cannot open {request.url}: {refusal.reason}", flag=refusal.flag)
-        told = dict.fromkeys((refusal.reason, refusal.flag) for refusal in refusals)
-        denials = [Denial(message=reason, flag=flag) for reason, flag in told]
+        denials = denials_of(refusals)
         # With a sandbox it has a proxy, whatever its hosts.
         unseen = [url for url in reply.failed if url.startswith("file:") or not session.sandbox_id]
         for denial in replies.unproxied_denials(unseen, grant):
